@@ -1,0 +1,1 @@
+"""The ``cuwheel`` command: one module for each subcommand."""

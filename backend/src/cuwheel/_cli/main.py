@@ -1,0 +1,42 @@
+"""Pick the subcommand and run it.
+
+A subcommand is a module of this package with ``add_arguments(parser)`` and ``run(args) -> int``.
+Only the chosen one is imported.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from cuwheel import __version__
+from cuwheel._boundary import errors_as_messages
+
+_SUMMARIES = {
+    "build": "build a wheel for each CUDA major, merge them and check the result",
+    "merge": "merge the wheels of several CUDA majors into one",
+    "check": "check a merged wheel's top level and RECORD",
+    "plan": "list modules and sources, and what would rerun and why",
+    "doctor": "show the toolkits, compilers and driver, and what to fix",
+    "toolkit": "install or list CUDA toolkits",
+    "cache": "inspect, prune or clear the build cache",
+    "include-dir": "print the folder from which to cimport an installed package",
+    "new-kernel": "write a starter folder for one PyTorch operator",
+    "export": "write a Hugging Face Kernels project",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="cuwheel", description="Build and merge CUDA wheels.")
+    parser.add_argument("--version", action="version", version=f"cuwheel {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _SUMMARIES.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            command = importlib.import_module(f"cuwheel._cli.{name.replace('-', '_')}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    args = parser.parse_args(words)
+    with errors_as_messages():
+        return int(args.run(args))
