@@ -1,0 +1,209 @@
+/* View any library's array, and learn from it the call's device and stream. */
+#include "dlpack.h"
+#include "driver.h"
+
+/* The traits that a reader in _arrays.py reports. */
+enum { STREAM_IS_CURRENT = 1, READ_ONLY = 2, BLOCKING = 4 };
+
+static const char AN_ARRAY[] = "a GPU array (with __dlpack__ or __cuda_array_interface__)";
+
+/* How instances of one type are read: by the library's table of C functions, or in Python. */
+typedef struct {
+    PyObject *type, *reader; /* both kept alive by find_reader's dict */
+    const dl_exchange *exchange;
+} array_reader;
+
+static int find_reader(PyObject *type, array_reader *found) {
+    static PyObject *readers;
+    static array_reader latest;
+    if (type != latest.type) {
+        if (!readers && !(readers = PyDict_New())) return -1;
+        PyObject *pair = PyDict_GetItemWithError(readers, type);
+        if (!pair) {
+            if (PyErr_Occurred()) return -1;
+            PyObject *made = PyObject_CallFunctionObjArgs(cw_python_reader_for, type, NULL);
+            if (!made) return -1;
+            /* Another thread may have stored and begun to use its own: that one must stay. */
+            pair = PyObject_CallMethod(readers, "setdefault", "OO", type, made);
+            Py_DECREF(made);
+            if (!pair) return -1;
+            Py_DECREF(pair);
+        }
+        PyObject *table = PyTuple_GetItem(pair, 0);
+        const dl_exchange *exchange = NULL;
+        if (PyCapsule_IsValid(table, "dlpack_exchange_api")) {
+            exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
+            if (exchange->major != DL_MAJOR || !exchange->view) exchange = NULL;
+        }
+        latest = (array_reader){type, PyTuple_GetItem(pair, 1), exchange};
+    }
+    *found = latest;
+    return 0;
+}
+
+static int note_device(cw_call *call, const cw_name *name, int device) {
+    if (call->device >= 0 && call->device != device) {
+        return cw_fail(call, name, PyExc_ValueError,
+                       "is on GPU %d, but the arrays before it are on GPU %d", device,
+                       call->device);
+    }
+    call->device = device;
+    return 0;
+}
+
+static void *plain_stream(void *stream) { return stream == CU_LEGACY_STREAM ? NULL : stream; }
+
+/* The first stream named is the launch's. The launch is ordered with those named later. */
+static int note_stream(cw_call *call, const cw_name *name, void *stream, bool is_current) {
+    stream = plain_stream(stream);
+    if (call->stream_origin == CW_STREAM_UNKNOWN) {
+        call->stream = stream;
+        call->stream_origin = CW_STREAM_FOUND;
+    }
+    if (stream == plain_stream(call->stream)) return 0;
+    if (is_current && call->stream_origin == CW_STREAM_GIVEN) return 0;
+    for (int i = 0; i < call->other_count; i++) {
+        if (call->others[i] == stream) return 0;
+    }
+    if (call->other_count == CW_MAX_STREAMS) {
+        return cw_fail(call, name, PyExc_ValueError,
+                       "is on one stream too many: a launch waits for at most %d", CW_MAX_STREAMS);
+    }
+    call->others[call->other_count++] = stream;
+    return 0;
+}
+
+static int in_host_memory(const cw_call *call, const cw_name *name) {
+    return cw_fail(call, name, PyExc_ValueError, "is in host memory; copy it to the GPU first");
+}
+
+static int view_tensor(cw_call *call, const cw_name *name, const dl_tensor *tensor,
+                       cw_array *array) {
+    if (tensor->device_type == DL_HOST || tensor->device_type == DL_PINNED_HOST) {
+        return in_host_memory(call, name);
+    }
+    if (tensor->device_type != DL_CUDA && tensor->device_type != DL_MANAGED) {
+        return cw_fail(call, name, PyExc_ValueError,
+                       "is not on a CUDA device (its DLPack device type is %d)",
+                       tensor->device_type);
+    }
+    array->data = tensor->data + tensor->byte_offset;
+    array->shape = tensor->shape;
+    array->strides = tensor->strides;
+    array->ndim = tensor->ndim;
+    array->dtype = CW_DTYPE(tensor->code, (uint8_t)(tensor->bits * tensor->lanes));
+    return note_device(call, name, tensor->device);
+}
+
+/* torch conjugates lazily: the memory of such a view holds other values than it shows. */
+static int refuse_conjugate(const cw_call *call, const cw_name *name, PyObject *object) {
+    if (!PyObject_HasAttrString(object, "is_conj")) return 0;
+    PyObject *answer = PyObject_CallMethod(object, "is_conj", NULL);
+    if (!answer) return -1;
+    bool is_conjugate = answer == Py_True;
+    Py_DECREF(answer);
+    if (!is_conjugate) return 0;
+    return cw_fail(call, name, PyExc_ValueError, "is a conjugate view; call resolve_conj() first");
+}
+
+static int unreadable(const cw_call *call, const cw_name *name) {
+    return cw_fail(call, name, PyExc_ValueError, "cannot be shared with a kernel");
+}
+
+static int read_by_exchange(cw_call *call, const cw_name *name, const dl_exchange *exchange,
+                            PyObject *object, cw_array *array) {
+    dl_tensor tensor;
+    if (exchange->view(object, &tensor)) return unreadable(call, name);
+    array->read_only = false;
+    if (view_tensor(call, name, &tensor, array)) return -1;
+    if (call->asked == exchange || call->stream_origin == CW_STREAM_GIVEN) return 0;
+    call->asked = exchange;
+    void *stream;
+    if (exchange->current_stream(DL_CUDA, tensor.device, &stream)) return unreadable(call, name);
+    return note_stream(call, name, stream, true);
+}
+
+/* The capsule is never marked as used, so dropping it runs the exporter's deleter. */
+static int view_capsule(cw_call *call, const cw_name *name, PyObject *capsule, cw_array *array) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        return view_tensor(call, name, PyCapsule_GetPointer(capsule, "dltensor"), array);
+    }
+    const dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!versioned) return unreadable(call, name);
+    if (versioned->major != DL_MAJOR) {
+        return cw_fail(call, name, PyExc_ValueError, "uses DLPack %u, and only 1 is understood",
+                       versioned->major);
+    }
+    /* What a kernel writes to a copy would be lost. */
+    if (versioned->flags & (DL_READ_ONLY | DL_COPIED)) array->read_only = true;
+    return view_tensor(call, name, &versioned->tensor, array);
+}
+
+/* `fields` is (address, dtype, shape and then strides as packed int64). */
+static int view_interface(cw_call *call, const cw_name *name, PyObject *fields, cw_array *array) {
+    unsigned long long address;
+    PyObject *extents;
+    if (!PyArg_ParseTuple(fields, "KHS", &address, &array->dtype, &extents)) {
+        return unreadable(call, name);
+    }
+    array->data = (char *)(uintptr_t)address;
+    array->ndim = (int)(PyBytes_Size(extents) / (2 * sizeof(int64_t)));
+    array->shape = (const int64_t *)PyBytes_AsString(extents);
+    array->strides = array->shape + array->ndim;
+    if (!address) return 0; /* an empty array is on no device */
+    if (cw_open_driver()) return -1;
+    int device;
+    int status = cw_driver.cuPointerGetAttribute(&device, CU_POINTER_DEVICE_ORDINAL, array->data);
+    if (status == CU_ERROR_INVALID_VALUE) return in_host_memory(call, name);
+    if (status) return cw_driver_error(status, "%U()", call->function);
+    return note_device(call, name, device);
+}
+
+static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, PyObject *object,
+                          cw_array *array) {
+    if (!call->held && !(call->held = PyList_New(0))) return -1;
+    PyObject *report = PyObject_CallFunctionObjArgs(reader, object, NULL);
+    if (!report) return unreadable(call, name);
+    int failed = PyList_Append(call->held, report);
+    Py_DECREF(report);
+    if (failed) return -1;
+    if (report == Py_None) return cw_wrong_type(call, name, AN_ARRAY, object);
+
+    PyObject *export = PyTuple_GetItem(report, 0), *stream = PyTuple_GetItem(report, 1);
+    long traits = PyLong_AsLong(PyTuple_GetItem(report, 2));
+    array->read_only = traits & READ_ONLY;
+    call->blocking |= (traits & BLOCKING) != 0;
+    if ((PyTuple_Check(export) ? view_interface : view_capsule)(call, name, export, array)) {
+        return -1;
+    }
+    if (stream == Py_None) return 0;
+    void *handle = PyLong_AsVoidPtr(stream);
+    if (PyErr_Occurred()) return unreadable(call, name);
+    return note_stream(call, name, handle, traits & STREAM_IS_CURRENT);
+}
+
+int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array) {
+    array_reader how;
+    if (find_reader((PyObject *)Py_TYPE(object), &how)) return -1;
+    if (how.exchange ? read_by_exchange(call, name, how.exchange, object, array)
+                     : read_in_python(call, name, how.reader, object, array)) {
+        return -1;
+    }
+    return array->dtype >> 8 == CW_COMPLEX ? refuse_conjugate(call, name, object) : 0;
+}
+
+bool cw_is_contiguous(const cw_array *array) {
+    if (!array->strides) return true;
+    bool is_dense = true;
+    int64_t expected = 1;
+    for (int axis = array->ndim - 1; axis >= 0; axis--) {
+        if (array->shape[axis] == 0) return true;
+        if (array->shape[axis] > 1 && array->strides[axis] != expected) is_dense = false;
+        expected *= array->shape[axis];
+    }
+    return is_dense;
+}
+
+PyObject *cw_dtype_name(cw_dtype dtype) {
+    return PyObject_CallFunction(cw_python_dtype_name, "H", dtype);
+}

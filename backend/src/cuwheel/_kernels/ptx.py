@@ -1,0 +1,26 @@
+"""The two things that are read from PTX: its kernels, and the bytes of its DWARF sections."""
+
+import re
+
+_ENTRY = re.compile(r"^(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)\s*\(([^)]*)\)", re.MULTILINE)
+_PARAMETER = re.compile(r"\.param\b[^,]*?\.[a-z](\d+)\b[^,\[]*(?:\[(\d+)\])?")
+_DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^\n/]+)", re.MULTILINE)
+
+
+def entries(ptx: str) -> dict[str, list[int]]:
+    """Each kernel's symbol, with the sizes of its parameters in bytes."""
+    return {
+        symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
+        for symbol, declared in _ENTRY.findall(ptx)
+    }
+
+
+def section(ptx: str, name: str) -> bytes:
+    """Assemble a data section. Labels become 0: they stand for addresses, which no type needs."""
+    found = re.search(rf"\.section\s+{re.escape(name)}\s*\{{([^}}]*)\}}", ptx)
+    assembled = bytearray()
+    for bits, values in _DATA.findall(found[1] if found else ""):
+        for value in values.split(","):
+            number = int(value) if value.strip().lstrip("-").isdigit() else 0
+            assembled += (number % (1 << int(bits))).to_bytes(int(bits) // 8, "little")
+    return bytes(assembled)

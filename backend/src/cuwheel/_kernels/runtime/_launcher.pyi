@@ -1,0 +1,15 @@
+from collections.abc import Callable
+from typing import Any, Self
+
+class Image:
+    def __new__(cls, code: bytes, archs: str, /) -> Self: ...
+
+class Kernel:
+    def __new__(cls, image: Image, symbol: bytes, name: str, layout: object, /) -> Self: ...
+
+def set_helpers(
+    reader_for: Callable[[type], object],
+    stream_handle: Callable[[Any], int],
+    dtype_name: Callable[[int], str],
+    /,
+) -> None: ...

@@ -1,0 +1,143 @@
+"""What a generated kernel module is written in: kernel handles and the layouts of parameters."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol, TypeAlias
+
+from . import _arrays, _launcher
+
+if TYPE_CHECKING:
+    import inspect
+    from typing import SupportsIndex
+
+    _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+_launcher.set_helpers(_arrays.reader_for, _arrays.stream_handle, _arrays.dtype_name)
+
+_P = ParamSpec("_P")
+
+
+class _ExportsDLPack(Protocol):
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _HasArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+
+Array: TypeAlias = _ExportsDLPack | _HasArrayInterface | None
+"""An array on a GPU, or None for a null pointer."""
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+Items = Sequence
+
+
+class Layout(NamedTuple):
+    """How a Python value becomes the bytes of a C++ one."""
+
+    # i, u: integers; b: bool; f: IEEE float; h: bfloat16; p: pointer; s: struct; a: array; r: bytes
+    kind: str
+    size: int
+    expected: str  # for error messages
+    members: tuple[Member, ...] = ()
+    dtypes: tuple[int, ...] = ()  # that a pointer takes; none means any
+    alignment: int = 1  # of what a pointer points at
+    writable: bool = False
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    layout: Layout
+    first_bit: int = 0
+    bit_count: int = 0
+
+
+def scalar(dtype: str) -> Layout:
+    kind = "h" if dtype == "bfloat16" else dtype[0]
+    return Layout(kind, (_arrays.DTYPES[dtype] & 0xFF) // 8, dtype)
+
+
+def pointer(*dtypes: str, const: bool = False, alignment: int = 1) -> Layout:
+    codes = tuple(_arrays.DTYPES[dtype] for dtype in dtypes)
+    return Layout("p", 8, " or ".join(dtypes), (), codes, alignment, not const)
+
+
+def struct(size: int, *members: Member) -> Layout:
+    names = ", ".join(member.name for member in members)
+    return Layout("s", size, f"a tuple ({names}) or {size} bytes", members)
+
+
+def array(item: Layout, length: int) -> Layout:
+    return Layout("a", item.size * length, f"a sequence of {length}", (Member("", 0, item),))
+
+
+def raw(size: int) -> Layout:
+    return Layout("r", size, f"{size} bytes")
+
+
+class Kernel(_launcher.Kernel, Generic[_P]):
+    """A ``__global__`` function. Launch it as ``kernel[grid, block](arguments)``."""
+
+    __name__: str
+    __wrapped__: Callable[_P, None]
+    symbol: str
+
+    if TYPE_CHECKING:
+
+        def __getitem__(
+            self,
+            configuration: tuple[_Extents, _Extents]
+            | tuple[_Extents, _Extents, object]
+            | tuple[_Extents, _Extents, object, SupportsIndex],
+        ) -> Callable[_P, None]: ...
+
+    else:
+        # inspect.signature wants a callable. Type checkers should go on rejecting this call.
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"a kernel needs a grid and a block: {self.__name__}[grid, block](...)")
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        import inspect
+
+        parameters = inspect.signature(self.__wrapped__).parameters.values()
+        return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}{self.__signature__}>"
+
+
+class Image:
+    """The GPU code of one compilation. It is read now, and given to the driver when first run."""
+
+    def __init__(self, module_file: str, name: str, archs: str) -> None:
+        self._image = _launcher.Image(read(module_file, name), archs)
+
+    def kernel(self, symbol: str, *layouts: Layout) -> Callable[[Callable[_P, None]], Kernel[_P]]:
+        """Make the handle of ``symbol`` from a function that declares its name and parameters."""
+
+        def make(declaration: Callable[_P, None]) -> Kernel[_P]:
+            names = declaration.__code__.co_varnames
+            members, size = [], 0
+            for name, layout in zip(names, layouts, strict=True):
+                members.append(Member(name, size, layout))
+                size += -(-layout.size // 8) * 8
+            parameters = Layout("s", size, ", ".join(names), tuple(members))
+            kernel: Kernel[_P] = Kernel(
+                self._image, symbol.encode(), declaration.__name__, parameters
+            )
+            kernel.__name__, kernel.__doc__ = declaration.__name__, declaration.__doc__
+            kernel.__module__, kernel.__wrapped__ = declaration.__module__, declaration
+            kernel.symbol = symbol
+            return kernel
+
+        return make
+
+
+def read(module_file: str, name: str) -> bytes:
+    with open(os.path.join(os.path.dirname(module_file), name), "rb") as file:
+        return file.read()
