@@ -1,0 +1,96 @@
+"""``cuwheel check``."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from cuwheel._wheels.check import Entry, Report, check_wheel
+from cuwheel._wheels.installed import list_majors
+from cuwheel._wheels.sizes import format_size
+from cuwheel.errors import WheelError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="a merged wheel")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a name or pattern that may stand at the package's top level; may be repeated",
+    )
+    parser.add_argument(
+        "--cuda",
+        type=_majors,
+        default=[],
+        metavar="MAJORS",
+        help="the majors to expect (default: those in the build record, else 12,13)",
+    )
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each wheel")
+
+
+def run(args: argparse.Namespace) -> int:
+    all_ok = True
+    for path in args.wheels:
+        try:
+            report = check_wheel(path, allow=args.allow, majors=args.cuda)
+        except WheelError as error:
+            if not args.json:
+                raise
+            print(json.dumps({"wheel": str(path), "ok": False, "error": error.message}))
+            all_ok = False
+        else:
+            print(_as_json(path, report) if args.json else as_text(path, report))
+            all_ok &= report.ok
+    return 0 if all_ok else 1
+
+
+def as_text(path: Path, report: Report) -> str:
+    verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
+    lines = [f"{path}: {verdict}"]
+    lines += (f"  build    {_describe(entry)}" for entry in report.builds)
+    lines += (f"  stray    {_describe(entry)}" for entry in report.stray)
+    lines += (f"  missing  {name}" for name in report.missing)
+    lines += (f"  RECORD   {fault}" for fault in report.record)
+    if report.stray:
+        total = sum(entry.size for entry in report.stray)
+        lines.append(f"  {total:,} stray bytes; pass --allow NAME for an entry that belongs there")
+    return "\n".join(lines)
+
+
+def _describe(entry: Entry) -> str:
+    count = f" ({entry.files:,} {'file' if entry.files == 1 else 'files'})"
+    return f"{format_size(entry.size):>10}  {entry.path}{count if entry.path.endswith('/') else ''}"
+
+
+def _as_json(path: Path, report: Report) -> str:
+    return json.dumps(
+        {
+            "wheel": str(path),
+            "ok": report.ok,
+            "majors": report.majors,
+            "packages": report.packages,
+            "builds": [entry._asdict() for entry in report.builds],
+            "stray": [entry._asdict() for entry in report.stray],
+            "missing": report.missing,
+            "record": report.record,
+        }
+    )
+
+
+def cuda_versions(text: str) -> dict[int, str]:
+    """``12,13.1`` as ``{12: "12", 13: "13.1"}``."""
+    versions: dict[int, str] = {}
+    for word in re.findall(r"[^,;\s]+", text.lower()) or [""]:
+        match = re.fullmatch(r"(?:cu)?(([1-9][0-9]?)(?:\.[0-9]+)?)", word)
+        if not match:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 12,13 or 12.9,13.0")
+        if int(match[2]) in versions:
+            raise argparse.ArgumentTypeError(f"{text!r} names CUDA {match[2]} twice")
+        versions[int(match[2])] = match[1]
+    return dict(sorted(versions.items()))
+
+
+def _majors(text: str) -> list[int]:
+    return list(cuda_versions(text))

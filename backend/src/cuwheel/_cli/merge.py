@@ -1,0 +1,65 @@
+"""``cuwheel merge``."""
+
+import argparse
+import re
+from pathlib import Path
+
+from cuwheel._console import say
+from cuwheel._wheels.half import Input
+from cuwheel._wheels.merge import Merged, merge_wheels
+from cuwheel._wheels.requirements import split_name
+from cuwheel._wheels.sizes import format_size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "wheels",
+        nargs="+",
+        type=_input,
+        metavar="[MAJOR=]WHEEL",
+        help="one wheel for each CUDA major; write 12=A.whl if the wheel does not say which",
+    )
+    add_output_arguments(parser)
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output-dir",
+        type=Path,
+        default=Path("dist"),
+        metavar="DIR",
+        help="the folder for the merged wheel (default: dist)",
+    )
+    parser.add_argument("--name", help="the merged distribution's name, if the inputs' differ")
+    parser.add_argument(
+        "--package",
+        action="append",
+        default=[],
+        help="a package to merge, such as cuda.core; may be repeated (default: all)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    merged = merge_wheels(args.wheels, args.output_dir, name=args.name, packages=args.package)
+    describe(merged)
+    print(merged.path)
+    return 0
+
+
+def describe(merged: Merged) -> None:
+    for extra in merged.split_extras:
+        choices = " or ".join(f"{merged.name}[{split_name(extra, x)}]" for x in merged.inputs)
+        subject = f"the extra {extra} differs" if extra else "the requirements differ"
+        say(f"cuwheel: {subject} between majors, so users install {choices}")
+    rows = {f"CUDA {major}": path for major, path in merged.inputs.items()}
+    for label, path in (rows | {"merged": merged.path}).items():
+        say(f"{label:<8}{format_size(path.stat().st_size):>11}  {path}")
+
+
+def _input(text: str) -> Input:
+    match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
+    if match and not Path(text).exists():
+        # A shell leaves the ~ in 12=~/a.whl alone.
+        return Input(Path(match[2]).expanduser(), int(match[1]))
+    return Input(Path(text))

@@ -1,0 +1,70 @@
+"""What an ELF binary asks of the dynamic loader."""
+
+import os
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+ReadAt = Callable[[int, int], bytes]
+"""Given an offset and a length, the file's bytes there; fewer at its end."""
+
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 15, 29
+_LONGEST_DYNAMIC_SEGMENT = 1 << 16
+_LONGEST_STRING = 1 << 16
+_STRING_STEP = 256
+
+
+class Linkage(NamedTuple):
+    needed: tuple[str, ...]
+    run_path: tuple[str, ...]
+    inherited: bool
+    """The run path is a DT_RPATH, which also serves the libraries that this one loads."""
+
+
+def read_linkage(read_at: ReadAt) -> Linkage | None:
+    """None for anything but a dynamic, 64-bit, little-endian ELF file, as all CUDA hosts have."""
+    header = read_at(0, 64)
+    if not header.startswith(b"\x7fELF\2\1"):
+        return None
+    try:
+        return _read_dynamic_segment(read_at, header)
+    except (struct.error, StopIteration):
+        # An object file, a cubin or debug symbols: nothing that the loader would link.
+        return None
+
+
+def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
+    table, count = struct.unpack_from("<32xQ16xH", header)
+    segments = list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
+    start, size = next((start, size) for kind, start, _, size in segments if kind == _PT_DYNAMIC)
+    entries = []
+    for tag, value in struct.iter_unpack(
+        "<qQ", read_at(start, min(size, _LONGEST_DYNAMIC_SEGMENT))
+    ):
+        if tag == _DT_NULL:
+            break
+        entries.append((tag, value))
+    strings_address = next(value for tag, value in entries if tag == _DT_STRTAB)
+    strings = next(
+        start + strings_address - address
+        for kind, start, address, size in segments
+        if kind == _PT_LOAD and address <= strings_address < address + size
+    )
+    texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_RPATH: [], _DT_RUNPATH: []}
+    # In the file's order, because going back in a compressed stream means starting again.
+    for offset, tag in sorted((value, tag) for tag, value in entries if tag in texts):
+        texts[tag].append(_read_string(read_at, strings + offset))
+    run_path = texts[_DT_RUNPATH] or texts[_DT_RPATH]
+    return Linkage(
+        needed=tuple(texts[_DT_NEEDED]),
+        run_path=tuple(entry for text in run_path for entry in text.split(":") if entry),
+        inherited=not texts[_DT_RUNPATH],
+    )
+
+
+def _read_string(read_at: ReadAt, offset: int) -> str:
+    data = read_at(offset, _STRING_STEP)
+    if b"\0" not in data:
+        data = read_at(offset, _LONGEST_STRING)
+    return os.fsdecode(data.partition(b"\0")[0])

@@ -1,0 +1,77 @@
+"""Look into an installed package without importing it. Standard library only, and quick to load."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from cuwheel.errors import WheelError
+
+# The first line of every selector. Installed wheels outlive the release that merged them, so every
+# later release must read it.
+_HEADER = "# Written by cuwheel merge. Builds:"
+_TREE = re.compile(r"cu([1-9][0-9]*)")
+
+
+def selector_header(folders: Mapping[int, str]) -> str:
+    """The line that says where each major's build lies, as seen from the package's folder."""
+    return " ".join([_HEADER, *(f"{major}={folder}" for major, folder in folders.items())])
+
+
+def folders_in_header(first_line: bytes) -> dict[int, str]:
+    """The reverse of `selector_header`; empty for any other line."""
+    line = first_line.decode(errors="replace")
+    if not line.startswith(_HEADER):
+        return {}
+    return {int(major): folder for major, folder in re.findall(r" ([0-9]+)=(\S+)", line)}
+
+
+def tree_major(folder_name: str) -> int | None:
+    """12 for ``cu12``."""
+    match = _TREE.fullmatch(folder_name)
+    return int(match[1]) if match else None
+
+
+def is_init(file_name: str) -> bool:
+    """Whether the file makes its folder a package. Cython can compile that file too."""
+    return file_name == "__init__.py" or (
+        file_name.startswith("__init__.") and file_name.endswith((".so", ".pyd"))
+    )
+
+
+def list_majors(majors: Iterable[int]) -> str:
+    *others, last = map(str, sorted(majors))
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def is_merged(package_dir: Path) -> bool:
+    return bool(_builds(package_dir))
+
+
+def build_folder(package_dir: Path, major: int) -> Path:
+    """The folder with the package's real content for that major: itself, for a plain package."""
+    builds = _builds(package_dir)
+    if not builds:
+        return package_dir
+    if major not in builds:
+        raise WheelError(
+            f"{package_dir} holds builds for CUDA {list_majors(builds)}, and none for CUDA {major}",
+            f"build for one of those, or install a release of it that supports CUDA {major}",
+        )
+    return builds[major]
+
+
+def _builds(package_dir: Path) -> dict[int, Path]:
+    init = package_dir / "__init__.py"
+    if not init.is_file():
+        return {}
+    with init.open("rb") as file:
+        folders = folders_in_header(file.readline())
+    if folders:
+        return {major: (package_dir / folder).resolve() for major, folder in folders.items()}
+    # Merged by another tool, as cuda-core is. A lone cuNN is an ordinary subpackage.
+    trees = {
+        major: tree
+        for tree in package_dir.glob("cu[0-9]*")
+        if (major := tree_major(tree.name)) and (tree / "__init__.py").is_file()
+    }
+    return trees if len(trees) > 1 else {}

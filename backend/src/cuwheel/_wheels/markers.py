@@ -1,0 +1,74 @@
+"""Take the ``extra`` out of an environment marker. ``packaging`` has no public way to do it."""
+
+import re
+from collections import deque
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+# These match a marker as packaging prints it, with single spaces.
+_OPERAND = r"""(?:"[^"]*"|'[^']*'|[\w.]+)"""
+_TOKEN = re.compile(rf"[()]|\b(?:and|or)\b|{_OPERAND} (?:not in|in|[<>=!~]+) {_OPERAND}")
+_ON_EXTRA = re.compile(r'extra == "([^"]*)"|"([^"]*)" == extra')
+
+_Condition = str | bool
+
+
+def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
+    """For each extra that brings the requirement, what else must hold. "" stands for no extra."""
+    if marker is None:
+        return {"": None}
+    tokens = _TOKEN.findall(str(marker))
+    extras = [extra for token in tokens if (extra := _tested_extra(token))]
+    conditions = {extra: _either(deque(tokens), extra) for extra in ["", *extras]}
+    return {
+        extra: Marker(condition) if isinstance(condition, str) else None
+        for extra, condition in conditions.items()
+        if condition
+    }
+
+
+def with_extra(condition: Marker | None, extra: str) -> Marker | None:
+    if not extra:
+        return condition
+    return Marker(f'({condition}) and extra == "{extra}"' if condition else f'extra == "{extra}"')
+
+
+def _tested_extra(token: str) -> str | None:
+    if match := _ON_EXTRA.fullmatch(token):
+        return canonicalize_name(match[1] or match[2] or "")
+    if token.startswith("extra ") or token.endswith(" extra"):
+        raise ValueError("an extra can be tested only with ==")
+    return None
+
+
+def _either(tokens: deque[str], extra: str) -> _Condition:
+    parts = [_both(tokens, extra)]
+    while tokens and tokens[0] == "or":
+        tokens.popleft()
+        parts.append(_both(tokens, extra))
+    return True in parts or _join(" or ", parts) or False
+
+
+def _both(tokens: deque[str], extra: str) -> _Condition:
+    parts = [_single(tokens, extra)]
+    while tokens and tokens[0] == "and":
+        tokens.popleft()
+        parts.append(_single(tokens, extra))
+    return False not in parts and (_join(" and ", parts) or True)
+
+
+def _single(tokens: deque[str], extra: str) -> _Condition:
+    token = tokens.popleft()
+    if token == "(":
+        inner = _either(tokens, extra)
+        tokens.popleft()
+        return inner
+    tested = _tested_extra(token)
+    return token if tested is None else tested == extra
+
+
+def _join(operator: str, parts: list[_Condition]) -> str:
+    texts = [part for part in parts if isinstance(part, str)]
+    text = operator.join(texts)
+    return f"({text})" if len(texts) > 1 and operator == " or " else text

@@ -1,0 +1,126 @@
+"""Unpack every member once, in parallel: verify it against RECORD and note how it is linked."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from cuwheel._wheels.archive import Archive, Member
+from cuwheel._wheels.elf import Linkage, read_linkage
+from cuwheel._wheels.progress import Advance, progress
+from cuwheel._wheels.record import UNLISTED, Row, format_hash, read_record
+from cuwheel._wheels.wheel import Wheel
+
+# The wheel format asks for sha256 or better.
+_STRONG_HASHES = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b"}
+_MOST_THREADS = 12
+
+
+@dataclass
+class Scan:
+    hashes: dict[str, str] = field(default_factory=dict)
+    """The sha256 of every member that RECORD can list, as RECORD writes it."""
+    linkage: dict[str, Linkage] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    """Where RECORD and the members disagree."""
+
+
+def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
+    scans = [Scan() for _ in wheels]
+    jobs = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
+    # Largest first, so that no thread is left with a large file at the end.
+    jobs.sort(key=lambda job: job[0].size, reverse=True)
+    queue = iter(jobs)
+    stop = threading.Event()
+
+    def work() -> None:
+        try:
+            for member, row, archive, scan in queue:
+                if stop.is_set():
+                    return
+                _scan_member(archive, member, row, scan, advance)
+        except BaseException:
+            stop.set()
+            raise
+
+    # zlib and hashlib release the GIL.
+    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    total = sum(job[0].size for job in jobs)
+    with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
+        try:
+            for worker in [pool.submit(work) for _ in range(threads)]:
+                worker.result()
+        finally:
+            stop.set()
+    for scan in scans:
+        scan.faults.sort()
+    return scans
+
+
+def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[tuple[Member, Row, Archive, Scan]]:
+    archive = wheel.archive
+    rows = read_record(archive, f"{wheel.dist_info}/RECORD")
+    unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
+    for name, member in archive.members.items():
+        row = rows.pop(name, None)
+        if name in unlisted:
+            continue
+        if row is None:
+            scan.faults.append(f"{name} is not in RECORD")
+        elif row.hash.partition("=")[0] not in _STRONG_HASHES:
+            scan.faults.append(f"{name} has no sha256 or stronger hash in RECORD")
+        else:
+            yield member, row, archive, scan
+    scan.faults += (
+        f"{name} is in RECORD, but not in the wheel" for name in rows if not name.endswith("/")
+    )
+
+
+def _scan_member(archive: Archive, member: Member, row: Row, scan: Scan, advance: Advance) -> None:
+    algorithm = row.hash.partition("=")[0]
+    hashers = {name: hashlib.new(name) for name in {algorithm, "sha256"}}
+
+    def hashed_chunks() -> Iterator[bytes]:
+        for chunk in archive.chunks(member):
+            for hasher in hashers.values():
+                hasher.update(chunk)
+            advance(len(chunk))
+            yield chunk
+
+    chunks = hashed_chunks()
+    if linkage := read_linkage(_Cursor(archive, member, chunks).read_at):
+        scan.linkage[member.name] = linkage
+    for _ in chunks:
+        pass
+    hashes = {name: format_hash(name, hasher.digest()) for name, hasher in hashers.items()}
+    scan.hashes[member.name] = hashes["sha256"]
+    if hashes[algorithm] != row.hash:
+        scan.faults.append(f"{member.name} does not match its hash in RECORD")
+    elif row.size not in ("", str(member.size)):
+        scan.faults.append(f"{member.name} has {member.size} bytes, and RECORD says {row.size}")
+
+
+class _Cursor:
+    """Random access to a member that costs nothing extra as long as the reads go forwards."""
+
+    def __init__(self, archive: Archive, member: Member, chunks: Iterator[bytes]) -> None:
+        self._archive = archive
+        self._member = member
+        self._chunks = chunks
+        self._head = self._window = next(chunks, b"")
+        self._start = 0
+
+    def read_at(self, offset: int, length: int) -> bytes:
+        end = min(offset + length, self._member.size)
+        # A binary's tables mostly lie at its start, and what points to them near its end.
+        if end <= len(self._head):
+            return self._head[offset:end]
+        if offset < self._start:
+            self._chunks, self._window, self._start = self._archive.chunks(self._member), b"", 0
+        while self._start + len(self._window) < end and (chunk := next(self._chunks, b"")):
+            passed = min(offset - self._start, len(self._window))
+            self._window = self._window[passed:] + chunk
+            self._start += passed
+        return self._window[offset - self._start : end - self._start]
