@@ -1,0 +1,1 @@
+"""What a project says: its settings, its modules by the source rule, and what ships."""

@@ -1,0 +1,163 @@
+"""The kinds of value that a setting takes, from TOML or from text.
+
+A parser raises ``ValueError`` with what it expected; the caller adds the key.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+Scalar = bool | int | float | str
+
+OLDEST_CUDA_MAJOR = 12
+_OLDEST_LIMITED_API = 11
+_TRUTH = {"true": True, "1": True, "on": True, "yes": True}
+_TRUTH |= {"false": False, "0": False, "off": False, "no": False}
+
+
+class Kind(NamedTuple):
+    name: str
+    parse: Callable[[Any], Any]
+    schema: Mapping[str, Any]
+
+
+class CudaRequest(NamedTuple):
+    major: int
+    minor: int | None = None
+
+    def __str__(self) -> str:
+        return str(self.major) if self.minor is None else f"{self.major}.{self.minor}"
+
+    def accepts(self, version: tuple[int, int]) -> bool:
+        return version[0] == self.major and self.minor in (None, version[1])
+
+
+def cuda_request(value: object) -> CudaRequest:
+    found = re.fullmatch(r"(?:cuda|cu)?[ -]?(\d\d)(?:\.(\d+)|\.[x*])?", str(value).strip().lower())
+    if not found or int(found[1]) < OLDEST_CUDA_MAJOR:
+        raise ValueError("one CUDA major from 12 on, such as 13, or a minor such as 13.3")
+    return CudaRequest(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def _boolean(value: object) -> bool:
+    truth = _TRUTH.get(str(value).strip().lower())
+    if truth is None:
+        raise ValueError("true or false")
+    return truth
+
+
+def _count(value: object) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) < 1:
+        raise ValueError("a whole number from 1 up")
+    return int(str(value))
+
+
+def _size(value: object) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", str(value).strip().lower())
+    if not found:
+        raise ValueError("a size with a unit, such as 500MB or 5GB")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("a string")
+    return value.strip()
+
+
+def _runtime(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in ("static", "shared"):
+        raise ValueError("static or shared")
+    return word
+
+
+def _limited_api(value: object) -> tuple[int, int] | None:
+    word = str(value).strip().lower()
+    if _TRUTH.get(word) is False:
+        return None
+    found = re.fullmatch(r"(?:cp)?3\.?(\d+)", word)
+    if not found or int(found[1]) < _OLDEST_LIMITED_API:
+        raise ValueError('a Python version from "3.11" on, or false')
+    return 3, int(found[1])
+
+
+def _archs(value: object) -> str:
+    # Only the toolkit can say which archs exist, so they stay text until one is chosen.
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(type(item) in (str, int, float) for item in items):
+        raise ValueError("archs such as 80,90a,120+PTX")
+    return _text(",".join(map(str, items)))
+
+
+def _list_of(split: Callable[[str], list[str]]) -> Callable[[object], tuple[str, ...]]:
+    def parse(value: object) -> tuple[str, ...]:
+        if isinstance(value, str):
+            try:
+                items: object = split(value)
+            except ValueError:
+                raise ValueError("words with balanced quotes") from None
+        else:
+            items = value
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValueError("a list of strings")
+        return tuple(item for item in items if item)
+
+    return parse
+
+
+_words = _list_of(shlex.split)
+
+
+def _defines(value: object) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        value = [
+            f"{name}={int(item) if isinstance(item, bool) else item}"
+            for name, item in _table(value).items()
+        ]
+    defines = tuple(word.removeprefix("-D") for word in _words(value))
+    if not all(re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?(=.*)?", word) for word in defines):
+        raise ValueError("NAME or NAME=value, on one line")
+    return defines
+
+
+def _scalar(text: str) -> Scalar:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
+def _table(value: object) -> dict[str, Scalar]:
+    if isinstance(value, str):
+        pairs = [pair.partition("=") for pair in re.split(r"[,;]", value) if pair.strip()]
+        if all(equals for _, equals, _ in pairs):
+            return {name.strip(): _scalar(item.strip()) for name, _, item in pairs}
+    elif isinstance(value, dict):
+        table: dict[str, Any] = {}
+        for name, item in value.items():
+            # TOML reads an unquoted `warn.unused = true` as a nested table.
+            inner = _table(item) if isinstance(item, dict) else {"": item}
+            table |= {f"{name}.{key}" if key else name: leaf for key, leaf in inner.items()}
+        if all(isinstance(item, Scalar) for item in table.values()):
+            return table
+    raise ValueError("a table of strings, numbers and booleans, or name=value,name=value")
+
+
+_STRINGS = {"type": ["array", "string"], "items": {"type": "string"}}
+
+ARCHS = Kind("string or list", _archs, {"type": ["string", "number", "array"]})
+BOOLEAN = Kind("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
+COUNT = Kind("integer", _count, {"type": ["integer", "string"], "minimum": 1})
+CUDA = Kind("version", cuda_request, {"type": ["string", "number"]})
+DEFINES = Kind("list or table", _defines, _STRINGS | {"type": ["array", "string", "object"]})
+LIMITED_API = Kind("version", _limited_api, {"type": ["string", "number", "boolean"]})
+NAMES = Kind("list", _list_of(lambda text: re.split(r"[\s,;]+", text)), _STRINGS)
+PATH = Kind("path", _text, {"type": "string"})
+PATHS = Kind("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
+REQUIREMENTS = Kind("list", _list_of(str.splitlines), _STRINGS)
+RUNTIME = Kind("string", _runtime, {"enum": ["static", "shared"]})
+SIZE = Kind("size", _size, {"type": "string"})
+TABLE = Kind("table", _table, {"type": ["object", "string"]})
+WORDS = Kind("list", _words, _STRINGS)
