@@ -1,0 +1,1 @@
+"""Find, install and identify the CUDA toolkit and the host compiler."""

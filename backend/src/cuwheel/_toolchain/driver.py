@@ -1,0 +1,36 @@
+"""What this machine's NVIDIA driver says of itself and its GPUs."""
+
+import ctypes
+
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
+
+
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA release that the driver serves."""
+    library, version = _library(), ctypes.c_int()
+    if library is None or library.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def gpu_capabilities() -> list[int]:
+    """Each GPU's compute capability, as 90 for 9.0. This starts the driver in this process."""
+    library, count = _library(), ctypes.c_int()
+    if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    capabilities = []
+    for ordinal in range(count.value):
+        device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        library.cuDeviceGet(ctypes.byref(device), ordinal)
+        library.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        library.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+        capabilities.append(major.value * 10 + minor.value)
+    return capabilities

@@ -1,0 +1,13 @@
+"""The one operating system that cuwheel builds on."""
+
+import sys
+
+from cuwheel.errors import ToolchainError
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise ToolchainError(
+            f"cuwheel builds on Linux only, and this is {sys.platform}",
+            "build under WSL 2 or in a Linux container",
+        )

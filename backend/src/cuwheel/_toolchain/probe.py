@@ -1,0 +1,25 @@
+"""Ask a tool a quick question."""
+
+import os
+import subprocess
+
+from cuwheel.errors import ToolchainError
+
+
+def ask(*command: str | os.PathLike[str]) -> str:
+    """Return all that the command prints, in English whatever the user's language."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("NVCC_")}
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment | {"LC_ALL": "C"},
+        )
+    except OSError as error:
+        raise ToolchainError(f"{command[0]} does not start: {error.strerror}") from None
+    output = os.fsdecode(done.stdout)
+    if done.returncode:
+        raise ToolchainError(f"`{' '.join(map(str, command))}` failed:\n{output.rstrip()}")
+    return output
