@@ -1,0 +1,1 @@
+"""Run steps in parallel and cache them by content. It knows no compiler."""

@@ -1,0 +1,97 @@
+"""What the files look like now: each is hashed, and each folder listed, once in a build."""
+
+import hashlib
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping
+
+from cuwheel._engine.stage import Stage
+from cuwheel._engine.store import Store, digest_of
+
+MISSING = "missing"
+
+# Hashing nvcc's programs takes 0.2 s, so the digests of large files are kept between builds.
+# They go by the change time, which unlike the modification time nobody can set back.
+_LARGE = 2**20
+_SETTLED_NS = 2 * 10**9
+_CLOCK_REALTIME_COARSE = 5
+
+Signature = tuple[int, ...]
+
+
+def file_clock() -> int:
+    """The time that a file changed now would get. It lags the usual clock by a few ms."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
+def _signature(status: os.stat_result) -> Signature:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Files:
+    def __init__(self, stage: Stage, store: Store) -> None:
+        self._stage = stage
+        self._store = store
+        self._digests: dict[str, str] = {}
+        self._signatures: dict[str, Signature] = {}
+        self._listings: dict[str, frozenset[str]] = {}
+
+    def digest(self, name: str) -> str:
+        return self._digests.get(name) or self._digests.setdefault(name, self._hash(name))
+
+    def combined_digest(self, names: Iterable[str | os.PathLike[str]]) -> str:
+        """One digest for the files' contents, wherever they lie."""
+        return digest_of(" ".join(self.digest(os.fspath(name)) for name in names).encode())
+
+    def _hash(self, name: str) -> str:
+        try:
+            with open(self._stage.path(name), "rb", buffering=0) as stream:
+                status = os.fstat(stream.fileno())
+                signature = self._signatures.setdefault(name, _signature(status))
+                if status.st_size < _LARGE:
+                    return digest_of(stream.readall())
+                key = f"digests/{digest_of(repr(signature).encode())}"
+                settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+                reusable = settled and not self._stage.owns(name)
+                if reusable and (known := self._store.read(key)):
+                    self._store.mark_used(key)
+                    return str(known, "ascii")
+                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        except OSError:
+            return MISSING
+        if reusable:
+            self._store.write(key, digest.encode())
+        return digest
+
+    def changed_since(self, name: str, start: int) -> bool:
+        """Whether a step that began at ``start`` may have read other bytes than were hashed."""
+        if self._stage.owns(name):
+            return False
+        try:
+            status = os.stat(self._stage.path(name))
+        except OSError:
+            return True
+        hashed = self._signatures.get(name, _signature(status))
+        return hashed != _signature(status) or start <= status.st_ctime_ns <= time.time_ns()
+
+    def matches(self, folders: Iterable[str], names: Mapping[str, Collection[str]]) -> set[str]:
+        """Which of the names, grouped by their own folder part, exist in which of the folders."""
+        found = set()
+        for folder in folders:
+            prefix = "" if folder == "." else f"{folder.rstrip('/')}/"
+            top = self._listing(prefix)
+            for below, leaves in names.items():
+                first = below.partition("/")[0]
+                if not below or first in top or first in ("", ".", ".."):
+                    place = below if below.startswith("/") else prefix + below
+                    found.update(place + leaf for leaf in self._listing(place).intersection(leaves))
+        return found
+
+    def _listing(self, folder: str) -> frozenset[str]:
+        if (listing := self._listings.get(folder)) is None:
+            try:
+                listing = frozenset(os.listdir(self._stage.path(folder)))
+            except OSError:
+                listing = frozenset()
+            listing = self._listings.setdefault(folder, listing)
+        return listing

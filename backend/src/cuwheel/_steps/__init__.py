@@ -1,0 +1,1 @@
+"""Steps for the engine: Cython, the host compiler, nvcc and the linker."""
