@@ -1,3 +1,30 @@
 """Put the sources where the name says, and get a correct CUDA wheel."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cuwheel import ops as ops
+    from cuwheel import torch as torch
+    from cuwheel._fusion.fuse import fuse
+    from cuwheel._kernels.load import load
+    from cuwheel._project.rule import extension_sources
+
 __version__ = "0.1.0"
+__all__ = ["extension_sources", "fuse", "load"]
+
+# Imported on first use: every build imports this file, and most need none of them.
+_FUNCTIONS = {
+    "extension_sources": "cuwheel._project.rule",
+    "fuse": "cuwheel._fusion.fuse",
+    "load": "cuwheel._kernels.load",
+}
+_SUBMODULES = ("errors", "ops", "torch")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(_FUNCTIONS[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """Where an error becomes a short message and an exit code, for the hooks and the command alike."""
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,9 @@ _INTERRUPTED = 130
 
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
+    # Compilers run in process groups of their own, so a signal to ours must be passed on.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main_thread else None
     try:
         yield
     except (CuwheelError, OSError) as error:
@@ -19,3 +24,6 @@ def errors_as_messages() -> Iterator[None]:
     except KeyboardInterrupt:
         say("cuwheel: interrupted")
         raise SystemExit(_INTERRUPTED) from None
+    finally:
+        if earlier is not None:
+            signal.signal(signal.SIGTERM, earlier)

@@ -1,0 +1,1 @@
+"""Build a whole project: from its modules to steps, and from steps to the wheel's files."""

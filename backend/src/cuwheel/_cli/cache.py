@@ -1,0 +1,36 @@
+"""``cuwheel cache info``, ``prune`` and ``clear``."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._engine.store import FORMAT, Store
+from cuwheel._project.configuration import Configuration, read_pyproject
+from cuwheel._wheels.sizes import format_size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    parser.set_defaults(size=None)
+    actions.add_parser("info", help="show where the cache is, and how large")
+    prune = actions.add_parser("prune", help="remove the least recently used steps")
+    prune.add_argument("--size", help="the size to keep, such as 500MB; by default `cache-size`")
+    actions.add_parser("clear", help="remove every cached step; installed toolkits stay")
+
+
+def run(args: argparse.Namespace) -> int:
+    overrides = {"cache-size": args.size} if args.size else {}
+    settings = Configuration(read_pyproject(Path.cwd()), overrides).settings()
+    store = Store(replace(settings, cache=False))  # Looking must not create the folder.
+    before = store.usage()
+    if args.action == "info":
+        print(f"folder  {store.folder}\nformat  {FORMAT}\nfiles   {before.files}")
+        print(f"size    {format_size(before.size)} of {format_size(store.limit)}")
+        return 0
+    if args.action == "prune":
+        store.prune(store.limit, down_to=store.limit)
+    else:
+        store.clear()
+    after = store.usage()
+    print(f"Freed {format_size(before.size - after.size)}; {format_size(after.size)} remain.")
+    return 0

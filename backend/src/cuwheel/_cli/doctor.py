@@ -1,0 +1,88 @@
+"""``cuwheel doctor``: what a build would find, why, and whether it works."""
+
+import argparse
+import platform
+import sys
+import sysconfig
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel import __version__
+from cuwheel._cli.project_options import add_project_arguments, config_settings
+from cuwheel._engine.jobs import default_jobs
+from cuwheel._project.configuration import Configuration, read_pyproject
+from cuwheel._project.settings import Settings
+from cuwheel._steps.compile import nvcc_call, nvcc_step
+from cuwheel._steps.link import link_step
+from cuwheel._steps.workspace import open_workspace
+from cuwheel._toolchain import discovery, driver, host
+from cuwheel._toolchain.parts import PARTS
+from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel.errors import ToolchainError
+
+_TRIAL = b"""
+__global__ void twice(float* values) { values[threadIdx.x] *= 2; }
+extern "C" void* PyInit_trial() { twice<<<1, 1>>>(nullptr); return nullptr; }
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_project_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    configuration = Configuration(read_pyproject(args.project), config_settings(args))
+    request = configuration.settings().cuda
+    print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
+    print(f"jobs: {configuration.settings().jobs or default_jobs()}")
+    _show_driver()
+    chosen = discovery.find_toolkit(request)
+    print("toolkits, in the order of the search:")
+    for candidate in discovery.candidates(request):
+        print(f"  {'*' if chosen and candidate.toolkit == chosen else '-'} {candidate}")
+    compiler = host.cxx_compiler()
+    print(f"C++ compiler: {compiler.path}, {compiler.family} {compiler.major}")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise ToolchainError("Python's headers are missing", "install python3-dev or its like")
+    toolkit = chosen or discovery.require_toolkit(request)
+    _show_toolkit(toolkit)
+    _compile_trial(toolkit, configuration.settings(toolkit.major))
+    return 0
+
+
+def _show_driver() -> None:
+    if version := driver.driver_version():
+        gpus = ", ".join(f"sm_{each}" for each in driver.gpu_capabilities()) or "none"
+        print(f"driver: serves CUDA {version[0]}.{version[1]}; GPUs: {gpus}")
+    else:
+        print("driver: none; wheels build without one, but kernels cannot run here")
+
+
+def _show_toolkit(toolkit: Toolkit) -> None:
+    print(f"in use: CUDA {toolkit.release}, the first that fits, from {toolkit.origin}")
+    present = [p.name for p in PARTS if p.libraries and toolkit.library(p.libraries[0])]
+    print(f"its libraries: {', '.join(present)}")
+    for warning in discovery.variable_warnings(toolkit):
+        print(f"warning: {warning.partition(';')[0]}")
+    if (served := driver.driver_version()) and served[0] < toolkit.major:
+        print(f"warning: this driver cannot run CUDA {toolkit.major} code; update it")
+
+
+def _compile_trial(toolkit: Toolkit, settings: Settings) -> None:
+    # The project's paths mean nothing to the trial, and a cached result would prove nothing.
+    options = replace(type(settings.options)(), nvcc_flags=settings.options.nvcc_flags)
+    with open_workspace(None, replace(settings, cache=False), toolkit) as workspace:
+        compiler = nvcc_call(workspace, options).host
+        print(f"nvcc's host compiler: {compiler.path}, {compiler.family} {compiler.major}")
+        source = workspace.stage.write("trial.cu", _TRIAL)
+        compiled = nvcc_step(workspace, source, f"{source}.o", options, subject="trial.cu")
+        linked = link_step(
+            workspace,
+            [compiled.name],
+            f"{source}.so",
+            options,
+            subject="trial",
+            module_name="trial",
+        )
+        workspace.engine.run([compiled, linked], quiet=True)
+        print(f"a trial kernel compiled and linked for {', '.join(workspace.archs.names)}")

@@ -1,0 +1,1 @@
+"""Attach to setuptools. No other part of cuwheel imports it."""

@@ -1,0 +1,53 @@
+"""Make ``sdist`` take all that the build reads, and write it repeatably, outside the tree."""
+
+import gzip
+import os
+import tarfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cuwheel._project import shipping
+from cuwheel._setuptools.session import Session
+
+if TYPE_CHECKING:
+    from setuptools.command.sdist import sdist as _Base
+else:
+    _Base = object
+
+
+class Sdist(_Base):
+    session: Session
+
+    def make_distribution(self) -> None:
+        session = self.session
+        files = {Path(name) for name in self.filelist.files if not os.path.isabs(name)}
+        files |= shipping.sdist_files(session.project, session.pyproject)
+        names = sorted(str(file) for file in files if not shipping.is_build_product(file))
+        tree = session.scratch / self.distribution.get_fullname()
+        self.make_release_tree(str(tree), names)
+        archive = Path(self.dist_dir, f"{tree.name}.tar.gz")
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        _write_archive(tree, archive)
+        self.archive_files = [str(archive)]
+
+    def copy_file(self, infile, outfile, *args, **options):  # type: ignore[no-untyped-def]
+        # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
+        return super().copy_file(infile, outfile, *args, **options | {"link": None})
+
+
+def _write_archive(tree: Path, archive: Path) -> None:
+    date = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
+
+    def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        member.mtime = date
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member
+
+    with (
+        gzip.GzipFile(archive, "wb", mtime=date) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        tar.add(tree, tree.name, filter=neutral)

@@ -1,0 +1,20 @@
+"""What one hook call shares with the setuptools commands that it runs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cuwheel._project.configuration import Configuration
+from cuwheel._project.project import Project
+from cuwheel._wheels.build_record import CudaBuild
+
+
+@dataclass
+class Session:
+    root: Path
+    configuration: Configuration
+    pyproject: dict[str, Any]
+    scratch: Path
+    project: Project = field(init=False)
+    """Known once setuptools has read the configuration."""
+    record: list[CudaBuild] = field(default_factory=list)

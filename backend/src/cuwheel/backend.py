@@ -1,0 +1,90 @@
+"""The PEP 517 and PEP 660 hooks: ``build-backend = "cuwheel.backend"``."""
+
+from collections.abc import Iterator as _Iterator
+from contextlib import contextmanager as _contextmanager
+
+from cuwheel._boundary import errors_as_messages as _errors_as_messages
+from cuwheel._project.configuration import ConfigSettings as _ConfigSettings
+from cuwheel._project.rule import extension_sources
+from cuwheel._setuptools.hooks import Setuptools as _Setuptools
+from cuwheel._toolchain.platform import require_linux as _require_linux
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "extension_sources",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_editable",
+    "prepare_metadata_for_build_wheel",
+]
+
+
+@_contextmanager
+def _hook(config_settings: _ConfigSettings | None) -> _Iterator[_Setuptools]:
+    with _errors_as_messages():
+        yield _Setuptools(config_settings)
+
+
+def get_requires_for_build_wheel(config_settings: _ConfigSettings | None = None) -> list[str]:
+    from cuwheel._build.needs import build_requirements
+
+    with _hook(config_settings) as setuptools:
+        _require_linux()
+        project, theirs = setuptools.survey()
+        declared = setuptools.pyproject.get("build-system", {}).get("requires", ())
+        return theirs + build_requirements(project, declared)
+
+
+def get_requires_for_build_editable(config_settings: _ConfigSettings | None = None) -> list[str]:
+    return get_requires_for_build_wheel(config_settings)
+
+
+def get_requires_for_build_sdist(config_settings: _ConfigSettings | None = None) -> list[str]:
+    with _hook(config_settings) as setuptools:
+        return setuptools.survey()[1]
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: _ConfigSettings | None = None
+) -> str:
+    with _hook(config_settings) as setuptools:
+        return str(setuptools.call("prepare_metadata_for_build_wheel", metadata_directory))
+
+
+def prepare_metadata_for_build_editable(
+    metadata_directory: str, config_settings: _ConfigSettings | None = None
+) -> str:
+    with _hook(config_settings) as setuptools:
+        return str(setuptools.call("prepare_metadata_for_build_editable", metadata_directory))
+
+
+def build_sdist(sdist_directory: str, config_settings: _ConfigSettings | None = None) -> str:
+    with _hook(config_settings) as setuptools:
+        return str(setuptools.call("build_sdist", sdist_directory))
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: _ConfigSettings | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    return _build("build_wheel", wheel_directory, config_settings, metadata_directory)
+
+
+def build_editable(
+    wheel_directory: str,
+    config_settings: _ConfigSettings | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    return _build("build_editable", wheel_directory, config_settings, metadata_directory)
+
+
+def _build(
+    hook: str, folder: str, config_settings: _ConfigSettings | None, metadata: str | None
+) -> str:
+    with _hook(config_settings) as setuptools:
+        _require_linux()
+        return str(setuptools.call(hook, folder, metadata_directory=metadata))

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace mypkg {
+
+int runtime_version();
+
+}  // namespace mypkg
