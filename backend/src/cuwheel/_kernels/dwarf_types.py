@@ -59,7 +59,7 @@ class TypeReader:
         return self._known[key]
 
     def _read(self, entry: DIE, behind_pointer: bool) -> Type:
-        name, size = _type_name(entry), _number(entry, "DW_AT_byte_size")
+        name, size = _type_name(entry), number_of(entry, "DW_AT_byte_size")
         if entry.tag in _ALIASES:
             meant = self.type_of(entry, behind_pointer)
             return replace(meant, spelling=name or _qualify(entry, meant))
@@ -67,7 +67,7 @@ class TypeReader:
             return self._pointer(entry, behind_pointer)
         match entry.tag:
             case "DW_TAG_base_type":
-                return _base_type(name, size, _number(entry, "DW_AT_encoding"))
+                return _base_type(name, size, number_of(entry, "DW_AT_encoding"))
             case "DW_TAG_enumeration_type":
                 return Scalar(name, size, _enum_dtype(entry, size))
             case "DW_TAG_array_type":
@@ -93,9 +93,9 @@ class TypeReader:
             if not isinstance(offset, int):
                 offset = DWARFExprParser(member.cu.structs).parse_expr(offset)[0].args[0]
             name, kind = unescape(name_of(member)), self.type_of(member, behind_pointer)
-            if bit_count := _number(member, "DW_AT_bit_size"):
+            if bit_count := number_of(member, "DW_AT_bit_size"):
                 # DWARF 2 counts from the most significant bit of the field's storage.
-                end = 8 * (offset + kind.size) - _number(member, "DW_AT_bit_offset")
+                end = 8 * (offset + kind.size) - number_of(member, "DW_AT_bit_offset")
                 if name:  # otherwise padding
                     yield Field(
                         name, (end - bit_count) // 8, kind, (end - bit_count) % 8, bit_count
@@ -110,7 +110,7 @@ def _referent(entry: DIE) -> DIE | None:
     return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
 
 
-def _number(entry: DIE, attribute: str) -> int:
+def number_of(entry: DIE, attribute: str) -> int:
     found = entry.attributes.get(attribute)
     return int(found.value) if found else 0
 
@@ -157,7 +157,7 @@ def _base_type(name: str, size: int, encoding: int) -> Type:
 
 def _enum_dtype(enum: DIE, size: int) -> str:
     """nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more."""
-    values = [_number(each, "DW_AT_const_value") for each in enum.iter_children()]
+    values = [number_of(each, "DW_AT_const_value") for each in enum.iter_children()]
     largest_signed = (1 << 8 * size - 1) - 1
     is_unsigned = min(values, default=0) >= 0 and (
         size < 4 or max(values, default=0) > largest_signed
@@ -168,9 +168,9 @@ def _enum_dtype(enum: DIE, size: int) -> str:
 def _array(entry: DIE, item: Type) -> Type:
     element, extents = item.spelling, ""
     for axis in reversed(list(entry.iter_children())):
-        length = _number(axis, "DW_AT_count")
+        length = number_of(axis, "DW_AT_count")
         if "DW_AT_upper_bound" in axis.attributes:
-            length = _number(axis, "DW_AT_upper_bound") + 1
+            length = number_of(axis, "DW_AT_upper_bound") + 1
         extents = f"[{length}]{extents}"
         item = Array(f"{element}{extents}", item.size * length, item, length)
     return item

@@ -6,8 +6,6 @@ from dataclasses import replace
 from cuwheel._kernels import accepted, naming
 from cuwheel._kernels.signature import Array, Pointer, Scalar, Signature, Struct, Type
 
-PTX_FILE = "kernels.ptx"
-
 _HEADER = '''\
 """CUDA kernels. Launch one as ``name[grid, block](arguments)``.
 
@@ -39,7 +37,7 @@ def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
             f"_image{index} = _rt.Image(__file__, {_quote(file)}, {_quote(archs)})"
             for index, file in enumerate(images)
         ),
-        f"PTX: str = _rt.read(__file__, {_quote(PTX_FILE)}).decode()",
+        'PTX: str = _rt.read(__file__, "kernels.ptx").decode()',
     ]
     table = _wrapped(
         "KERNELS: dict[str, _rt.Kernel[...]] = {", [f"{_quote(n)}: {n}" for n in names], "}"

@@ -1,10 +1,11 @@
 """Python names for C++ kernels, parameters, structs and fields."""
 
 import keyword
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from cuwheel._kernels.signature import Signature
 
@@ -56,8 +57,7 @@ def parameter_names(signature: Signature) -> list[str]:
 def handle_names(signatures: Sequence[Signature]) -> list[str]:
     """Each kernel's own name, lengthened only as far as it takes to tell it from the others."""
     names = [_handle_name(each.name) for each in signatures]
-    lengthenings: tuple[Callable[[list[Signature]], list[str]], ...] = (_with_scope, _with_types)
-    for lengthen in lengthenings:
+    for lengthen in (_with_scope, _with_types, _with_file):
         namesakes = defaultdict(list)
         for index, name in enumerate(names):
             namesakes[name].append(index)
@@ -85,6 +85,11 @@ def _with_types(overloads: list[Signature]) -> list[str]:
     shared = {i for i, column in enumerate(zip(*spellings, strict=False)) if len(set(column)) == 1}
     differing = [" ".join(s for i, s in enumerate(row) if i not in shared) for row in spellings]
     brief = [re.sub(r"\b(?:const|volatile)\b", "", text) for text in differing]
-    if len({identifier(text) for text in brief}) < len(overloads):
+    if len({identifier(text) for text in brief}) < len(set(differing)):
         brief = [text.replace("*", " ptr ") for text in differing]
     return [f"{name} {text}" for name, text in zip(_with_scope(overloads), brief, strict=True)]
+
+
+def _with_file(namesakes: list[Signature]) -> list[str]:
+    stems = (os.path.basename(each.file).partition(".")[0] for each in namesakes)
+    return [f"{name} {stem}" for name, stem in zip(_with_scope(namesakes), stems, strict=True)]

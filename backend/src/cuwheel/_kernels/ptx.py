@@ -1,9 +1,11 @@
-"""The two things that are read from PTX: its kernels, and the bytes of its DWARF sections."""
+"""What is read from PTX: its kernels, its source files, and the bytes of its DWARF sections."""
 
+import os
 import re
 
 _ENTRY = re.compile(r"^(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)\s*\(([^)]*)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"\.param\b[^,]*?\.[a-z](\d+)\b[^,\[]*(?:\[(\d+)\])?")
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)
 _DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^\n/]+)", re.MULTILINE)
 
 
@@ -13,6 +15,11 @@ def entries(ptx: str) -> dict[str, list[int]]:
         symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
         for symbol, declared in _ENTRY.findall(ptx)
     }
+
+
+def files(ptx: str) -> dict[int, str]:
+    """The source files, by the numbers that the debug information gives them."""
+    return {int(number): os.path.normpath(path) for number, path in _FILE.findall(ptx)}
 
 
 def section(ptx: str, name: str) -> bytes:

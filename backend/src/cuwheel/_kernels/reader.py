@@ -3,14 +3,14 @@
 import inspect
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from cuwheel._kernels import ptx
-from cuwheel._kernels.dwarf_types import TypeReader, name_of, unescape
+from cuwheel._kernels.dwarf_types import TypeReader, name_of, number_of, unescape
 from cuwheel._kernels.signature import Parameter, Signature
 from cuwheel.errors import CompileError
 
@@ -19,12 +19,28 @@ _PRIVATE_PREFIX = re.compile(r"^__nv_static_(\d+)_")
 _FILE_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w*?_cu_)[0-9a-f]{8}")
 
 
-def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
-    """The kernels of ``built_ptx``, in source order, described by its twin compiled for debugging.
+def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str, list[Signature]]:
+    """The kernels of each image. A unit is its image's name, its debug PTX and its built PTX."""
+    images: dict[str, list[Signature]] = {}
+    seen = set()
+    for image, debug_ptx, built_ptx in units:
+        for signature in read_signatures(debug_ptx, built_ptx):
+            # A kernel from a header is compiled once for each file that includes it.
+            definition = str(signature), signature.file, signature.line
+            if definition not in seen:
+                seen.add(definition)
+                images.setdefault(image, []).append(signature)
+    if not images:
+        raise CompileError(
+            f"{subject} defines no __global__ function",
+            "a template counts once it is instantiated: template __global__ void f<float>(float*);",
+        )
+    return images
 
-    The twin is compiled with ``compiler.SIGNATURE_FLAGS``.
-    """
-    entries = ptx.entries(built_ptx)
+
+def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
+    """The kernels of ``built_ptx``, described by the output of ``build.signature_step``."""
+    entries, files = ptx.entries(built_ptx), ptx.files(debug_ptx)
     symbols = {_stable(symbol): symbol for symbol in entries}
     types = TypeReader()
     found: dict[str, Signature] = {}
@@ -37,7 +53,9 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
                 if child.tag == "DW_TAG_formal_parameter"
             )
             name = unescape(name_of(function))
-            found[symbol] = Signature(symbol, name, _scope(linkage_name), parameters)
+            file = files.get(number_of(function, "DW_AT_decl_file"), "")
+            line = number_of(function, "DW_AT_decl_line")
+            found[symbol] = Signature(symbol, name, _scope(linkage_name), parameters, file, line)
 
     # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
     for symbol, sizes in entries.items():

@@ -78,6 +78,8 @@ class Signature:
     name: str  # with template arguments: "scale<float,4>"
     scope: tuple[str, ...]  # its named namespaces
     parameters: tuple[Parameter, ...]
+    file: str  # where it is defined
+    line: int
 
     @property
     def qualified_name(self) -> str:

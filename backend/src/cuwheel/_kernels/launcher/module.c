@@ -1,7 +1,6 @@
 /* The extension module and its types.
  *
- * One file may be imported under many names, once for each kernel module that shares it. Its state
- * is static, so all of them get the same types. */
+ * Its state is static, so importing the same file again gives the same types. */
 #include "kernel.h"
 
 PyObject *cw_kernel_type;
