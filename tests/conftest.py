@@ -1,8 +1,56 @@
+import os
+
 import pytest
 
-from support.needs import has_gpu
+from cuwheel._project.values import CudaRequest
+from cuwheel._toolchain.discovery import find_toolkit
+from support.needs import has_gpu, missing
+from support.projects import Project
+
+# What a developer's shell may hold, and would change what the tests build.
+_SETTINGS = ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "SOURCE_DATE_EPOCH", "MYPKG_CUDA_MAJOR")
+_PLACES = ("CUWHEEL_TOOLKITS_DIR", "CUWHEEL_SYSTEM_DIRS")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no NVIDIA GPU with a driver on this machine")
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """One folder for the whole run, whichever worker asks."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_fresh_cache(run_folder):
+    """Tests share the steps that they have in common, and never touch the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name in _SETTINGS or (name.startswith("CUWHEEL_") and name not in _PLACES):
+                patch.delenv(name)
+        patch.setenv("CUWHEEL_CACHE_DIR", str(run_folder / "cache"))
+        yield
+
+
+def _toolkit(major):
+    toolkit = find_toolkit(CudaRequest(major))
+    return toolkit or missing(f"no CUDA {major} toolkit; run `cuwheel toolkit install {major}`")
+
+
+@pytest.fixture(scope="session")
+def cuda12():
+    return _toolkit(12)
+
+
+@pytest.fixture(scope="session")
+def cuda13():
+    return _toolkit(13)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty project called ``pkg``, in the src layout."""
+    return Project(tmp_path / "project")

@@ -60,8 +60,8 @@ def _cuda_requirements(project: Project) -> list[str]:
         if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
             return list(settings.build_requires)
         say(
-            f"cuwheel: no CUDA {request} toolkit was found, so the build asks for NVIDIA's compiler "
-            f"from PyPI; `cuwheel toolkit install {request}` would keep one"
+            f"cuwheel: no CUDA {request} toolkit was found, so the build asks for NVIDIA's "
+            f"compiler from PyPI; `cuwheel toolkit install {request}` would keep one"
         )
         extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
     version = toolkit.release if toolkit else str(request)

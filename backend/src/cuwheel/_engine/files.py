@@ -76,7 +76,7 @@ class Files:
 
     def matches(self, folders: Iterable[str], names: Mapping[str, Collection[str]]) -> set[str]:
         """Which of the names, grouped by their own folder part, exist in which of the folders."""
-        found = set()
+        found: set[str] = set()
         for folder in folders:
             prefix = "" if folder == "." else f"{folder.rstrip('/')}/"
             top = self._listing(prefix)

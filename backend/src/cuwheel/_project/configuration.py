@@ -144,7 +144,9 @@ def _parse_table(table: object, scope: Scope, where: str) -> Table:
 
 def _from_pyproject(pyproject: Mapping[str, Any]) -> tuple[_Layer, dict[str, Table]]:
     where = "pyproject.toml: tool.cuwheel"
-    layer, modules, general = _Layer(), {}, {}
+    layer = _Layer()
+    modules: dict[str, Table] = {}
+    general: Table = {}
     for name, value in _entries(pyproject.get("tool", {}).get("cuwheel", {}), where).items():
         if major := _MAJOR_TABLE.fullmatch(_spelled(name)):
             layer.majors[int(major[1])] = _parse_table(value, Scope.MAJOR, f"{where}.{name}")

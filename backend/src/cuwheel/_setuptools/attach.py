@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -58,7 +58,7 @@ def plug_in(distribution: Distribution) -> None:
             # What `setup_requires` will install may be what the configuration needs.
             if options.get("ignore_option_errors"):
                 return
-            distribution.set_defaults()
+            distribution.set_defaults()  # type: ignore[attr-defined]
         except Exception as error:
             if type(error).__module__.partition(".")[0] not in (
                 "builtins",
@@ -78,7 +78,7 @@ def plug_in(distribution: Distribution) -> None:
 def _project_of(distribution: Distribution, session: Session) -> Project:
     folders = distribution.package_dir or {}
     packages = {name: _folder_of(name, folders) for name in distribution.packages or ()}
-    theirs = set()
+    theirs: set[Path] = set()
     for extension in distribution.ext_modules or ():
         theirs.update(Path(os.path.relpath(source)) for source in extension.sources)
         # After cythonize() the sources name the generated file, not the .pyx.
@@ -87,7 +87,7 @@ def _project_of(distribution: Distribution, session: Session) -> Project:
     return Project(session.root, session.configuration, packages, theirs)
 
 
-def _folder_of(package: str, folders: dict[str, str]) -> Path:
+def _folder_of(package: str, folders: Mapping[str, str]) -> Path:
     parts = package.split(".")
     for depth in range(len(parts), -1, -1):
         if (base := folders.get(".".join(parts[:depth]))) is not None:

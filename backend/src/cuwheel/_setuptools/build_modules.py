@@ -4,7 +4,7 @@ import os
 import shutil
 import sysconfig
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from setuptools import Command
 
@@ -16,7 +16,7 @@ class BuildModules(Command):
     """Follows setuptools' ``SubCommand`` protocol, which editable installs rely on."""
 
     session: Session
-    user_options: Any = []  # noqa: RUF012
+    user_options: ClassVar[Any] = []
 
     def initialize_options(self) -> None:
         self.build_lib: str | None = None

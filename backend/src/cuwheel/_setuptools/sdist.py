@@ -5,7 +5,7 @@ import os
 import tarfile
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cuwheel._project import shipping
 from cuwheel._setuptools.session import Session
@@ -31,9 +31,10 @@ class Sdist(_Base):
         _write_archive(tree, archive)
         self.archive_files = [str(archive)]
 
-    def copy_file(self, infile, outfile, *args, **options):  # type: ignore[no-untyped-def]
+    def copy_file(self, infile: Any, outfile: Any, *args: Any, **options: Any) -> Any:
         # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
-        return super().copy_file(infile, outfile, *args, **options | {"link": None})
+        options["link"] = None
+        return super().copy_file(infile, outfile, *args, **options)
 
 
 def _write_archive(tree: Path, archive: Path) -> None:

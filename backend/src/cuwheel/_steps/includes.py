@@ -32,7 +32,7 @@ def trace_includes(stage: Stage, depfile: str, search_dirs: Iterable[str], log: 
     # "x.h" is first looked for beside the file that includes it, and -include in the stage.
     folders = list(dict.fromkeys((*search_dirs, *(os.path.dirname(n) or "." for n in own), ".")))
     prefixes = {f"{each.rstrip('/')}/" for f in folders for each in (f, os.path.normpath(f))}
-    names = set()
+    names: set[str] = set()
     reads_clock = False
     for name in files:
         for spelling in {name, os.path.normpath(name)}:
