@@ -1,6 +1,9 @@
 """Where a launch goes: its grid, device and stream."""
 
+import copy
+import pickle
 import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -187,3 +190,37 @@ def test_other_driver_errors(ops, driver, status, message):
 def test_too_large_a_block_is_told_the_limit(ops, driver):
     with pytest.raises(RuntimeError, match=r"block \(64, 64, 1\) .* at most 1024 threads"):
         ops.nothing[1, (64, 64)]()
+
+
+def test_a_handle_is_copied_and_pickled_by_name(ops):
+    assert copy.deepcopy(ops.saxpy) is pickle.loads(pickle.dumps(ops.saxpy)) is ops.saxpy
+
+
+def test_cupy_is_asked_once_for_its_current_stream_on_the_arrays_gpu(ops, driver, monkeypatch):
+    asked = []
+
+    def get_current_stream(device):
+        asked.append(device)
+        return SimpleNamespace(ptr=77)
+
+    cuda = SimpleNamespace(get_current_stream=get_current_stream)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    attributes = {"__module__": "cupy", "__dlpack__": None}
+    attributes["data"] = SimpleNamespace(ptr=4096, device_id=1)
+    x = floats().view(type("ndarray", (np.ndarray,), attributes))
+    ops.saxpy[1, 1](1.0, x, x, 1)
+    ops.saxpy[1, 1, 5](1.0, x, x, 1)
+    assert (asked, story(driver)) == ([1], [("cuLaunchKernel", 77), ("cuLaunchKernel", 5)])
+    assert (driver.launches[0]["device"], driver.arguments[1]) == (1, struct.pack("Q", 4096))
+    with pytest.raises(ValueError, match="'y' is not C-contiguous"):
+        ops.saxpy[1, 1](1.0, x, x[::2], 1)
+
+
+def test_jax_is_waited_for_on_both_sides_and_never_written(ops, driver):
+    ready = []
+    attributes = {"__module__": "jaxlib._jax", "block_until_ready": lambda x: ready.append(x) or x}
+    x = type("ArrayImpl", (DLPack,), attributes)(floats())
+    ops.saxpy[1, 1](1.0, x, Exchange(floats()), 1)
+    assert (ready, story(driver)) == ([x], [("cuLaunchKernel", 100), ("cuStreamSynchronize", 100)])
+    with pytest.raises(ValueError, match="'y' is read-only"):
+        ops.saxpy[1, 1](1.0, None, x, 1)

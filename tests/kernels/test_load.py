@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-import cuwheel
 from cuwheel._kernels.load import uses_torch
 from cuwheel._kernels.request import make_request
 from cuwheel.errors import CompileError, ProjectError
-from support.needs import has_gpu, need_program
+from support.needs import need_program
 from support.standin import compile_driver
 
 STORE = "__global__ void store(int* out) { *out = VALUE; }"
@@ -150,13 +149,43 @@ def test_which_source_is_for_torch(source, expected):
     assert uses_torch(make_request(source=source, archs="80")) == expected
 
 
-def test_the_default_arch_is_the_local_gpus(load, monkeypatch):
-    monkeypatch.delenv("CUWHEEL_ARCHS", raising=False)
-    if has_gpu():
-        assert cuwheel.load(source=STORE, defines=["VALUE=1"]).store
-    else:
-        with pytest.raises(ProjectError, match=r'no GPU here.*\n.*archs="90"'):
-            cuwheel.load(source=STORE)
+GPUS = """
+#include <stdio.h>
+#include <stdlib.h>
+static int started;
+int cuInit(void) { return started = 1, puts("started"), fflush(stdout); }
+int cuDeviceGetCount(int* count) { *count = atoi(getenv("GPUS")) > 0; return !started; }
+int cuDeviceGet(void) { return 0; }
+int cuDeviceGetAttribute(int* value, int which) { *value = which == 75 ? 8 : 6; return 0; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(int* count) { *count = atoi(getenv("GPUS")); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(int index, long* handle) { *handle = index; return 0; }
+int nvmlDeviceGetCudaComputeCapability(long gpu, int* major, int* minor) {
+    *major = 8 + gpu, *minor = 6;
+    return 0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [("1", "^86$"), ("2", "^started\n86$"), ("0", 'no GPU here.*\n.*archs="90"')],
+    ids=["one kind", "two kinds, one visible", "none"],
+)
+def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, expected):
+    command = [need_program("gcc"), "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(command, input=GPUS, text=True, check=True)
+    (tmp_path / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
+    script = """
+from cuwheel._kernels.request import make_request, ProjectError
+try:
+    print(make_request(source="").settings.archs)
+except ProjectError as error:
+    print(error)
+"""
+    printed = python(script, GPUS=gpus, LD_LIBRARY_PATH=str(tmp_path), CUWHEEL_ARCHS="")
+    assert re.search(expected, printed), printed
 
 
 def test_many_processes_load_at_once_and_the_next_one_compiles_nothing(load, tmp_path):

@@ -121,7 +121,8 @@ def test_wrong_tensors_are_refused(ops, torch):
         (good.T, "'x' is not C-contiguous"),
         (good.cpu(), "'x' is in host memory"),
         (good.cpu().pin_memory(), "'x' is in host memory"),
-        (good.cfloat().conj(), "'x' is a conjugate view"),
+        (good.cfloat().conj(), r"'x' is a lazy view; call resolve_conj\(\)"),
+        (good.cfloat().conj().imag, r"'x' is a lazy view; call resolve_neg\(\)"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             ops.saxpy[1, 1](1.0, bad, good, 1)

@@ -69,14 +69,20 @@ def plan_kernels(
     }
 
     text = _text_step(workspace, work, sources, builds, twins, [image_names[i] for i in images])
-    launcher = _launcher_steps(workspace, extra_c)
-    outputs = {os.path.basename(output): output for output in (*text.outputs, launcher[-1].name)}
-    outputs |= {name: image for image, name in image_names.items()}
+    files = {f"{folder}/{os.path.basename(output)}": output for output in text.outputs}
+    files |= {f"{folder}/{name}": image for image, name in image_names.items()}
+    runtime = plan_runtime(workspace, folder, extra_c)
+    return ModulePlan([*steps, text, *runtime.steps], {**files, **runtime.files})
+
+
+def plan_runtime(workspace: Workspace, folder: str, extra_c: Sequence[Path] = ()) -> ModulePlan:
+    """The part of a module that is the same whatever its kernels: the launcher and its Python."""
+    steps = _launcher_steps(workspace, extra_c)
+    outputs = [steps[-1].name]
     for name in _RUNTIME_FILES:
         content = (_HERE / "runtime" / name).read_bytes()
-        outputs[name] = workspace.stage.write(f"kernel-runtime/{name}", content)
-    files = {f"{folder}/{name}": output for name, output in outputs.items()}
-    return ModulePlan([*steps, text, *launcher], files)
+        outputs.append(workspace.stage.write(f"kernel-runtime/{name}", content))
+    return ModulePlan(steps, {f"{folder}/{os.path.basename(each)}": each for each in outputs})
 
 
 def signature_step(workspace: Workspace, source: str, output: str, options: BuildOptions) -> Step:

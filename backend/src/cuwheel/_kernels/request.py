@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cuwheel._kernels.local_gpus import local_capabilities
 from cuwheel._project import rule, values
 from cuwheel._project.configuration import Configuration
 from cuwheel._project.settings import BuildOptions, Settings
 from cuwheel._steps.workspace import Workspace, open_workspace
 from cuwheel._toolchain.discovery import require_toolkit
-from cuwheel._toolchain.driver import gpu_capabilities
 from cuwheel.errors import ProjectError
 
 StrPath = str | os.PathLike[str]
@@ -56,11 +56,10 @@ def make_request(
     if source is not None and not isinstance(source, str):
         raise ProjectError(f"source= takes text, not {type(source).__name__}")
     files, own_dirs = _find(path) if path is not None else ((), ())
-    if isinstance(include_dirs, str | os.PathLike):
-        include_dirs = [include_dirs]
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
     settings = Configuration().settings()
     given = BuildOptions(
-        include_dirs=tuple(map(os.fspath, (*own_dirs, *include_dirs))),
+        include_dirs=tuple(str(Path(each)) for each in (*own_dirs, *folders)),
         defines=_parse("defines", values.DEFINES, defines),
         nvcc_flags=_parse("nvcc_flags", values.WORDS, nvcc_flags),
         rdc=rdc,
@@ -84,7 +83,7 @@ def _parse(name: str, kind: values.Kind, value: object) -> Any:
 
 
 def _local() -> str:
-    if capabilities := gpu_capabilities():
+    if capabilities := local_capabilities():
         return ",".join(map(str, capabilities))
     raise ProjectError(
         "there is no GPU here to compile for",

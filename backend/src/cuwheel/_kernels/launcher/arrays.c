@@ -3,7 +3,7 @@
 #include "driver.h"
 
 /* The traits that a reader in _arrays.py reports. */
-enum { STREAM_IS_CURRENT = 1, READ_ONLY = 2, BLOCKING = 4 };
+enum { READ_ONLY = 1, BLOCKING = 2 };
 
 static const char AN_ARRAY[] = "a GPU array (with __dlpack__ or __cuda_array_interface__)";
 
@@ -51,17 +51,23 @@ static int note_device(cw_call *call, const cw_name *name, int device) {
     return 0;
 }
 
+/* A library is asked for its current stream once, and not at all if the caller gave a stream. */
+static bool wants_stream(cw_call *call, const void *library) {
+    if (call->asked == library || call->stream_origin == CW_STREAM_GIVEN) return false;
+    call->asked = library;
+    return true;
+}
+
 static void *plain_stream(void *stream) { return stream == CU_LEGACY_STREAM ? NULL : stream; }
 
 /* The first stream named is the launch's. The launch is ordered with those named later. */
-static int note_stream(cw_call *call, const cw_name *name, void *stream, bool is_current) {
+static int note_stream(cw_call *call, const cw_name *name, void *stream) {
     stream = plain_stream(stream);
     if (call->stream_origin == CW_STREAM_UNKNOWN) {
         call->stream = stream;
         call->stream_origin = CW_STREAM_FOUND;
     }
     if (stream == plain_stream(call->stream)) return 0;
-    if (is_current && call->stream_origin == CW_STREAM_GIVEN) return 0;
     for (int i = 0; i < call->other_count; i++) {
         if (call->others[i] == stream) return 0;
     }
@@ -95,15 +101,16 @@ static int view_tensor(cw_call *call, const cw_name *name, const dl_tensor *tens
     return note_device(call, name, tensor->device);
 }
 
-/* torch conjugates lazily: the memory of such a view holds other values than it shows. */
-static int refuse_conjugate(const cw_call *call, const cw_name *name, PyObject *object) {
-    if (!PyObject_HasAttrString(object, "is_conj")) return 0;
-    PyObject *answer = PyObject_CallMethod(object, "is_conj", NULL);
+/* torch conjugates and negates lazily: such a view's memory holds other values than it shows. */
+static int refuse_lazy(const cw_call *call, const cw_name *name, PyObject *object,
+                       const char *question, const char *remedy) {
+    if (!PyObject_HasAttrString((PyObject *)Py_TYPE(object), question)) return 0;
+    PyObject *answer = PyObject_CallMethod(object, question, NULL);
     if (!answer) return -1;
-    bool is_conjugate = answer == Py_True;
+    bool is_lazy = answer == Py_True;
     Py_DECREF(answer);
-    if (!is_conjugate) return 0;
-    return cw_fail(call, name, PyExc_ValueError, "is a conjugate view; call resolve_conj() first");
+    if (!is_lazy) return 0;
+    return cw_fail(call, name, PyExc_ValueError, "is a lazy view; call %s() on it first", remedy);
 }
 
 static int unreadable(const cw_call *call, const cw_name *name) {
@@ -116,11 +123,10 @@ static int read_by_exchange(cw_call *call, const cw_name *name, const dl_exchang
     if (exchange->view(object, &tensor)) return unreadable(call, name);
     array->read_only = false;
     if (view_tensor(call, name, &tensor, array)) return -1;
-    if (call->asked == exchange || call->stream_origin == CW_STREAM_GIVEN) return 0;
-    call->asked = exchange;
+    if (!wants_stream(call, exchange)) return 0;
     void *stream;
     if (exchange->current_stream(DL_CUDA, tensor.device, &stream)) return unreadable(call, name);
-    return note_stream(call, name, stream, true);
+    return note_stream(call, name, stream);
 }
 
 /* The capsule is never marked as used, so dropping it runs the exporter's deleter. */
@@ -139,11 +145,11 @@ static int view_capsule(cw_call *call, const cw_name *name, PyObject *capsule, c
     return view_tensor(call, name, &versioned->tensor, array);
 }
 
-/* `fields` is (address, dtype, shape and then strides as packed int64). */
-static int view_interface(cw_call *call, const cw_name *name, PyObject *fields, cw_array *array) {
+static int view_fields(cw_call *call, const cw_name *name, PyObject *fields, cw_array *array) {
     unsigned long long address;
+    int device;
     PyObject *extents;
-    if (!PyArg_ParseTuple(fields, "KHS", &address, &array->dtype, &extents)) {
+    if (!PyArg_ParseTuple(fields, "KiHS", &address, &device, &array->dtype, &extents)) {
         return unreadable(call, name);
     }
     array->data = (char *)(uintptr_t)address;
@@ -151,8 +157,8 @@ static int view_interface(cw_call *call, const cw_name *name, PyObject *fields, 
     array->shape = (const int64_t *)PyBytes_AsString(extents);
     array->strides = array->shape + array->ndim;
     if (!address) return 0; /* an empty array is on no device */
+    if (device >= 0) return note_device(call, name, device);
     if (cw_open_driver()) return -1;
-    int device;
     int status = cw_driver.cuPointerGetAttribute(&device, CU_POINTER_DEVICE_ORDINAL, array->data);
     if (status == CU_ERROR_INVALID_VALUE) return in_host_memory(call, name);
     if (status) return cw_driver_error(status, "%U()", call->function);
@@ -162,7 +168,8 @@ static int view_interface(cw_call *call, const cw_name *name, PyObject *fields, 
 static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, PyObject *object,
                           cw_array *array) {
     if (!call->held && !(call->held = PyList_New(0))) return -1;
-    PyObject *report = PyObject_CallFunctionObjArgs(reader, object, NULL);
+    PyObject *wanted = wants_stream(call, reader) ? Py_True : Py_False;
+    PyObject *report = PyObject_CallFunctionObjArgs(reader, object, wanted, NULL);
     if (!report) return unreadable(call, name);
     int failed = PyList_Append(call->held, report);
     Py_DECREF(report);
@@ -173,13 +180,13 @@ static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, 
     long traits = PyLong_AsLong(PyTuple_GetItem(report, 2));
     array->read_only = traits & READ_ONLY;
     call->blocking |= (traits & BLOCKING) != 0;
-    if ((PyTuple_Check(export) ? view_interface : view_capsule)(call, name, export, array)) {
+    if ((PyTuple_Check(export) ? view_fields : view_capsule)(call, name, export, array)) {
         return -1;
     }
     if (stream == Py_None) return 0;
     void *handle = PyLong_AsVoidPtr(stream);
     if (PyErr_Occurred()) return unreadable(call, name);
-    return note_stream(call, name, handle, traits & STREAM_IS_CURRENT);
+    return note_stream(call, name, handle);
 }
 
 int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array) {
@@ -189,7 +196,12 @@ int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array
                      : read_in_python(call, name, how.reader, object, array)) {
         return -1;
     }
-    return array->dtype >> 8 == CW_COMPLEX ? refuse_conjugate(call, name, object) : 0;
+    if (array->dtype >> 8 == CW_COMPLEX) {
+        return refuse_lazy(call, name, object, "is_conj", "resolve_conj");
+    }
+    /* A negated view is a conjugate's imaginary part, so its elements are never adjacent. */
+    if (array->strides && array->ndim && array->strides[array->ndim - 1] == 1) return 0;
+    return refuse_lazy(call, name, object, "is_neg", "resolve_neg");
 }
 
 bool cw_is_contiguous(const cw_array *array) {

@@ -1,5 +1,6 @@
 """What the launcher must know of each library's arrays and streams."""
 
+import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -22,13 +23,15 @@ _TYPESTR_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _OPAQUE = 3 << 8
 
 # An array's traits, as arrays.c reads them.
-_STREAM_IS_CURRENT = 1  # its library's current stream, which a stream given by the caller replaces
-_READ_ONLY = 2
-_BLOCKING = 4  # the launch must finish before the call returns
+_READ_ONLY = 1
+_BLOCKING = 2  # the launch must finish before the call returns
 
-# (a DLPack capsule or the interface's fields, the stream that the array is used on, its traits)
+# (an export, the stream that the array is used on, its traits). The export is a DLPack capsule, or
+# (address, device or -1 if the driver must be asked, dtype, packed shape and strides).
 _Report = tuple[object, int | None, int]
-_Reader = Callable[[Any], _Report | None]
+_Extents = tuple[int, ...]
+# The flag says whether the library's current stream is still wanted in this call.
+_Reader = Callable[[Any, bool], _Report | None]
 
 
 def dtype_name(dtype: int) -> str:
@@ -61,7 +64,7 @@ def reader_for(kind: type) -> tuple[object, _Reader]:
     elif "torch" in libraries:
         reader = _read_torch
     elif "cupy" in libraries:
-        reader = _cupy_reader()
+        reader = _read_cupy
     elif libraries & {"jax", "jaxlib"}:
         reader = _read_jax
     else:
@@ -69,31 +72,34 @@ def reader_for(kind: type) -> tuple[object, _Reader]:
     return getattr(kind, "__dlpack_c_exchange_api__", None), reader
 
 
-def _read_torch(tensor: Any) -> _Report:
-    torch = sys.modules["torch"]
-    stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
-    return torch.utils.dlpack.to_dlpack(tensor), stream, _STREAM_IS_CURRENT
+def _read_torch(tensor: Any, wants_stream: bool) -> _Report:
+    torch, stream = sys.modules["torch"], None
+    if wants_stream and tensor.is_cuda:
+        stream = torch.cuda.current_stream(tensor.device).cuda_stream
+    return torch.utils.dlpack.to_dlpack(tensor), stream, 0
 
 
-def _cupy_reader() -> _Reader:
-    current_stream = sys.modules["cupy"].cuda.get_current_stream
-
-    def read(array: Any) -> _Report | None:
-        try:
-            capsule = array.__dlpack__(stream=-1)  # -1: no waiting
-        except BufferError:  # DLPack has no dtype for records
-            return _read_interface(array)
-        return capsule, current_stream(array.device.id).ptr, _STREAM_IS_CURRENT
-
-    return read
+def _read_cupy(array: Any, wants_stream: bool) -> _Report:
+    # The attributes that its exports are made from, which cost several times as much.
+    memory, stream = array.data, None
+    device = memory.device_id
+    if wants_stream:
+        stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr
+    dtype, extents = _cupy_layout(array.dtype, array.shape, array.strides)
+    return (memory.ptr, device, dtype, extents), stream, 0
 
 
-def _read_jax(array: Any) -> _Report:
+@functools.lru_cache(maxsize=1024)
+def _cupy_layout(dtype: Any, shape: _Extents, strides: _Extents) -> tuple[int, bytes]:
+    return DTYPES.get(dtype.name, _OPAQUE), _pack_extents(shape, strides, dtype.itemsize)
+
+
+def _read_jax(array: Any, _: bool) -> _Report:
     # JAX hides its streams, and reuses an array's memory as soon as the array is dropped.
     return array.block_until_ready().__dlpack__(), None, _READ_ONLY | _BLOCKING
 
 
-def _read_dlpack(array: Any) -> _Report:
+def _read_dlpack(array: Any, _: bool) -> _Report:
     # Asked with no stream, an exporter makes its array ready for the default one.
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
@@ -102,7 +108,7 @@ def _read_dlpack(array: Any) -> _Report:
     return capsule, 0, _BLOCKING
 
 
-def _read_interface(array: Any) -> _Report | None:
+def _read_interface(array: Any, _: bool) -> _Report | None:
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         return None
@@ -113,19 +119,20 @@ def _read_interface(array: Any) -> _Report | None:
     if order == ">" and size > 1:
         raise ValueError("it is big-endian")
     name = "bool" if kind == "b" else f"{_TYPESTR_KINDS.get(kind)}{size * 8}"
-    strides = _strides_in_elements(shape, interface.get("strides"), size)
-    extents = struct.pack(f"{2 * len(shape)}q", *shape, *strides)
+    extents = _pack_extents(shape, interface.get("strides"), size)
     address, read_only = interface["data"]
-    fields = address or 0, DTYPES.get(name, _OPAQUE), extents
-    return fields, interface.get("stream"), _READ_ONLY if read_only else 0
+    export = address or 0, -1, DTYPES.get(name, _OPAQUE), extents
+    return export, interface.get("stream"), _READ_ONLY if read_only else 0
 
 
-def _strides_in_elements(shape: list[int], strides: list[int] | None, size: int) -> list[int]:
+def _pack_extents(shape: _Extents, strides: _Extents | None, item_size: int) -> bytes:
+    """The shape and then the strides, in elements, as int64."""
     if strides is None:
-        dense = [1] * len(shape)
+        steps = [1] * len(shape)
         for axis in range(len(shape) - 1, 0, -1):
-            dense[axis - 1] = dense[axis] * shape[axis]
-        return dense
-    if any(stride % size and extent > 1 for stride, extent in zip(strides, shape, strict=True)):
+            steps[axis - 1] = steps[axis] * shape[axis]
+    elif any(step % item_size and extent > 1 for step, extent in zip(strides, shape, strict=True)):
         raise ValueError("its strides are not whole elements")
-    return [stride // size for stride in strides]
+    else:
+        steps = [stride // item_size for stride in strides]
+    return struct.pack(f"{2 * len(shape)}q", *shape, *steps)

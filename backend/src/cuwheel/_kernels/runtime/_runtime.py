@@ -107,6 +107,10 @@ class Kernel(_launcher.Kernel, Generic[_P]):
         parameters = inspect.signature(self.__wrapped__).parameters.values()
         return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
+    def __reduce__(self) -> str:
+        """It is copied and pickled by name, as a function is."""
+        return self.__name__
+
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self.__signature__}>"
 
