@@ -36,9 +36,8 @@ def run(args: argparse.Namespace) -> int:
         try:
             report = check_wheel(path, allow=args.allow, majors=args.cuda)
         except WheelError as error:
-            if not args.json:
-                raise
-            print(json.dumps({"wheel": str(path), "ok": False, "error": error.message}))
+            failure = {"wheel": str(path), "ok": False, "error": error.message}
+            print(json.dumps(failure) if args.json else f"FAILED {error}")
             all_ok = False
         else:
             print(_as_json(path, report) if args.json else as_text(path, report))

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from cuwheel._wheels.installed import tree_major
 from cuwheel._wheels.packages import init_files, outermost, parents, selectors
 from cuwheel._wheels.scan import scan_wheels
-from cuwheel._wheels.tags import read_tags
 from cuwheel._wheels.wheel import Wheel, open_wheel
 
 _USUAL_MAJORS = (12, 13)
@@ -49,7 +48,6 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
         packages = _find_packages(wheel)
         report = Report(majors, list(packages), record=scan_wheels([wheel])[0].faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
-        is_pure = read_tags(wheel).platform == "any"
     if not packages:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
     inits = init_files(sizes)
@@ -69,7 +67,7 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
             if folder not in inits:
                 is_there = any(name.startswith(f"{folder}/") for name in sizes)
                 report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
-    report.missing += _hollow_builds(report.builds, sizes, is_pure)
+    report.missing += _hollow_builds(report.builds, sizes)
     return report
 
 
@@ -104,19 +102,19 @@ def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
 
 
-def _hollow_builds(trees: Sequence[Entry], paths: Collection[str], is_pure: bool) -> list[str]:
-    """The majors that lack compiled code though another has some, or hold only an __init__.py."""
-    by_major: dict[str, list[str]] = {}
+def _hollow_builds(trees: Sequence[Entry], paths: Collection[str]) -> list[str]:
+    """The majors that lack compiled code though another has some, or hold only empty files."""
+    by_major: dict[str, list[Entry]] = {}
     for tree in trees:
-        by_major.setdefault(tree.path.split("/")[-2], []).append(tree.path)
-    contents = {
-        folders[0]: [path for path in paths if path.startswith(tuple(folders))]
-        for folders in by_major.values()
+        by_major.setdefault(tree.path.split("/")[-2], []).append(tree)
+    binaries = list(filter(_COMPILED.search, paths))
+    compiled = {
+        major
+        for major, own in by_major.items()
+        if any(binary.startswith(tree.path) for tree in own for binary in binaries)
     }
-    compiled = {tree for tree, files in contents.items() if any(map(_COMPILED.search, files))}
     return [
-        f"compiled code in {tree}"
-        for tree, files in contents.items()
-        if tree not in compiled
-        and (compiled or (not is_pure and all(x.endswith("/__init__.py") for x in files)))
+        f"compiled code in {own[0].path}"
+        for major, own in by_major.items()
+        if major not in compiled and (compiled or not any(tree.size for tree in own))
     ]

@@ -80,7 +80,7 @@ def choose(
     candidates = sorted(oldest_gpus, reverse=True)
     if any(needs.values()):
         candidates, found = best_supplied(needs, set(versions))
-        if len(candidates) == 1:
+        if found and len(candidates) == 1:
             return candidates[0], f"{found} is installed"
 
     driver = driver_version()
@@ -119,19 +119,24 @@ def installed_versions() -> dict[str, str]:
 
 
 def best_supplied(needs: dict[int, list[str]], distributions: set[str]) -> tuple[list[int], str]:
-    """The majors with the most of what they need, best first, and one thing that was found.
+    """The majors with the most of what they need, best first, and one thing found, if any.
 
     Libraries are looked for, not loaded: loading cuBLAS takes long, and cannot be undone.
     """
-    folders = [os.path.join(sys.prefix, "lib")]
+
+    def present_in(folders: list[str]) -> set[str]:
+        libraries = {name for names in needs.values() for name in names if ".so" in name}
+        return {x for x in libraries for folder in folders if os.access(f"{folder}/{x}", os.F_OK)}
+
+    folders = [f"{sys.prefix}/lib"]
     for root in (os.path.join(folder, "nvidia") for folder in sys.path):
-        folders += [os.path.join(root, part, "lib") for part in names_in(root)]
-    in_environment = distributions.union(*map(names_in, folders))
+        folders += [f"{root}/{part}/lib" for part in names_in(root)]
+    in_environment = distributions | present_in(folders)
 
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     for toolkit in filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))):
-        folders += [os.path.join(toolkit, "lib64"), os.path.join(toolkit, "lib")]
-    anywhere = in_environment.union(*map(names_in, filter(None, folders)))
+        folders += [f"{toolkit}/lib64", f"{toolkit}/lib"]
+    anywhere = in_environment | present_in(folders)
     try:
         with open("/etc/ld.so.cache", "rb") as file:
             loader_cache = file.read()
@@ -142,12 +147,14 @@ def best_supplied(needs: dict[int, list[str]], distributions: set[str]) -> tuple
         major: [name for name in names if name in anywhere or f"/{name}\0".encode() in loader_cache]
         for major, names in needs.items()
     }
-    shares = {
-        major: len(found[major]) / len(needs[major]) if needs[major] else 1 for major in needs
-    }
-    best = [major for major in needs if shares[major] == max(shares.values())]
-    best.sort(key=lambda major: (not in_environment.isdisjoint(found[major]), major), reverse=True)
-    return best, next(iter(found[best[0]]), "nothing that another build needs")
+    shares = {m: len(found[m]) / len(needs[m]) if needs[m] else 1 for m in needs}
+    ranking = sorted(
+        needs, key=lambda m: (shares[m], not in_environment.isdisjoint(found[m]), m), reverse=True
+    )
+    best = ranking[0]
+    if not found[best]:
+        return ranking, ""
+    return [major for major in ranking if shares[major] == shares[best]], found[best][0]
 
 
 def driver_version() -> int:

@@ -1,0 +1,174 @@
+"""``cuwheel build``: build each major, merge, check."""
+
+import argparse
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from cuwheel._cli.check import as_text, cuda_versions
+from cuwheel._cli.merge import add_output_arguments, describe
+from cuwheel._console import say
+from cuwheel._project.values import CudaRequest, cuda_request
+from cuwheel._toolchain.discovery import find_toolkit
+from cuwheel._wheels.check import check_wheel
+from cuwheel._wheels.half import Input
+from cuwheel._wheels.merge import merge_wheels
+from cuwheel._wheels.repair import repair_wheel
+from cuwheel._wheels.wheel import open_wheel
+from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "project", nargs="?", type=Path, default=Path(), help="the project's folder (default: .)"
+    )
+    parser.add_argument(
+        "--cuda",
+        type=_requests,
+        default="12,13",
+        metavar="VERSIONS",
+        help="majors or minors, such as 12.9,13 (default: 12,13)",
+    )
+    add_output_arguments(parser)
+    parser.add_argument(
+        "-C",
+        "--config-setting",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting for every build; may be repeated",
+    )
+    parser.add_argument(
+        "-n", "--no-isolation", action="store_true", help="build in this Python's environment"
+    )
+    parser.add_argument(
+        "--install-toolkits", action="store_true", help="first install any toolkit that is missing"
+    )
+    parser.add_argument(
+        "--repair", action="store_true", help="run auditwheel on each build, as PyPI requires"
+    )
+    parser.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="SONAME",
+        help="a library that --repair leaves out, besides NVIDIA's, such as 'libtorch*'",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_arguments(args)
+    if args.install_toolkits:
+        _install_missing(args.cuda)
+    args.output_dir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
+        scratch = Path(name).absolute()
+        halves = [_build_half(request, args, scratch) for request in args.cuda]
+        merged = merge_wheels(halves, scratch, name=args.name, packages=args.package)
+        report = check_wheel(merged.path)
+        output = args.output_dir / merged.path.name
+        if not report.ok:
+            raise WheelError(as_text(output, report), "see that each build holds the whole package")
+        merged.path.replace(output)
+    _set_aside_superseded(output)
+    describe(merged._replace(path=output))
+    say(as_text(output, report))
+    print(output)
+    return 0
+
+
+def _requests(text: str) -> list[CudaRequest]:
+    try:
+        requests = [cuda_request(version) for version in cuda_versions(text).values()]
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"each of {text} must be {expected}") from None
+    if len(requests) < 2:
+        raise argparse.ArgumentTypeError(
+            f"a merge needs two majors; for one, run: python -m build -w -C cuda={requests[0]}"
+        )
+    return requests
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    """Whatever can be found wrong before minutes go into compiling."""
+    if not (args.project / "pyproject.toml").is_file():
+        raise ProjectError(
+            f"{args.project.absolute()} has no pyproject.toml", "give the project's folder"
+        )
+    if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
+        raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
+    if args.exclude and not args.repair:
+        raise ProjectError("--exclude has no effect without --repair", "add --repair")
+    _require("build", "build")
+    if args.repair:
+        _require("auditwheel", "repair")
+
+
+def _require(module: str, extra: str) -> None:
+    spec = importlib.util.find_spec(module)
+    # A project's own build/ folder would pass as a namespace package.
+    if spec is None or spec.origin is None:
+        raise ToolchainError(
+            f"this command needs the package {module}", f"install cuwheel with its `{extra}` extra"
+        )
+
+
+def _install_missing(requests: list[CudaRequest]) -> None:
+    for request in requests:
+        if find_toolkit(request) is None:
+            from cuwheel._toolchain.installer import install_toolkit
+
+            install_toolkit(request)
+
+
+def _build_half(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> Input:
+    say(f"cuwheel: building for CUDA {request}")
+    folder = scratch / f"cu{request.major}"
+    command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
+    command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
+    command += ["--no-isolation"] if args.no_isolation else []
+    # Standard output is kept for the merged wheel's path.
+    result = subprocess.run([*command, args.project.absolute()], stdout=sys.stderr, check=False)
+    if result.returncode:
+        raise CompileError(f"the CUDA {request} build failed; the cause is above")
+    (path,) = folder.glob("*.whl")
+    with open_wheel(path) as wheel:
+        if not wheel.recorded_builds():
+            raise ProjectError(
+                f"{path.name} does not record a CUDA build, so -C cuda={request} had no effect",
+                'set build-backend = "cuwheel.backend" in a project with compiled modules; with '
+                "another backend, build each wheel yourself and run `cuwheel merge`",
+            )
+    if args.repair:
+        say(f"cuwheel: repairing {path.name}")
+        path = repair_wheel(path, folder / "repaired", args.exclude)
+    kept = args.output_dir / folder.name / path.name
+    kept.parent.mkdir(exist_ok=True)
+    path.replace(kept)
+    _set_aside_superseded(kept)
+    return Input(kept, request.major)
+
+
+def _set_aside_superseded(wheel: Path) -> None:
+    """So that ``dist/*.whl`` means the new wheel. Other projects, Pythons and machines stay."""
+    for other in sorted(wheel.parent.glob("*.whl")):
+        if other != wheel and _role(other) == _role(wheel):
+            previous = wheel.parent / "previous"
+            previous.mkdir(exist_ok=True)
+            other.replace(previous / other.name)
+            say(f"cuwheel: moved the earlier {other.name} to {previous}")
+
+
+def _role(wheel: Path) -> object:
+    try:
+        name, _, _, tags = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        return None
+    return name, {
+        (tag.interpreter, tag.abi, tag.platform.endswith(os.uname().machine)) for tag in tags
+    }

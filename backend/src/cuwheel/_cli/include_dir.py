@@ -1,0 +1,26 @@
+"""``cuwheel include-dir``."""
+
+import argparse
+
+from cuwheel._cli.check import cuda_versions
+from cuwheel._user_cache import user_cache_dir
+from cuwheel._wheels.include_dir import include_dir
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("package", help="the import name, such as cuda.core")
+    parser.add_argument(
+        "--cuda", required=True, type=_major, metavar="MAJOR", help="the major you are building for"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    print(include_dir(args.package, args.cuda, user_cache_dir() / "include"))
+    return 0
+
+
+def _major(text: str) -> int:
+    major, *others = cuda_versions(text)
+    if others:
+        raise argparse.ArgumentTypeError("give one major")
+    return major

@@ -1,0 +1,39 @@
+"""A folder in which Cython and the compiler see one build of a merged package under its name."""
+
+import hashlib
+import importlib.util
+from contextlib import suppress
+from pathlib import Path
+
+from cuwheel._wheels.installed import build_folder, is_init
+from cuwheel.errors import WheelError
+
+
+def include_dir(name: str, major: int, cache: Path) -> Path:
+    """Links for merged packages are kept below `cache`."""
+    package, folder = _find_package(name)
+    build = build_folder(folder, major)
+    if build.parts[-len(package) :] == package:
+        return build.parents[len(package) - 1]
+    root = cache / hashlib.sha256(repr((package, str(build))).encode()).hexdigest()[:16]
+    link = root.joinpath(*package)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(build, target_is_directory=True)
+    return root
+
+
+def _find_package(name: str) -> tuple[tuple[str, ...], Path]:
+    """The outermost regular package of a dotted name, and its folder. Nothing is imported."""
+    parts = tuple(name.split("."))
+    spec = importlib.util.find_spec(parts[0]) if all(map(str.isidentifier, parts)) else None
+    tops = (spec and spec.submodule_search_locations) or []
+    for depth in range(1, len(parts) + 1):
+        for top in tops:
+            folder = Path(top, *parts[1:depth]).absolute()
+            if any(is_init(file.name) for file in folder.glob("__init__.*")):
+                return parts[:depth], folder
+    raise WheelError(
+        f"no package {name} is installed for this Python",
+        "install it beside cuwheel, and give its import name: cuda.core, not cuda-core or cuda",
+    )

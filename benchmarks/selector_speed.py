@@ -1,0 +1,60 @@
+"""What a merged package's selector adds to an import: ``python benchmarks/selector_speed.py``."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from wheels.factory import make_halves, merge
+
+RUNS = 21
+TIMED_IMPORT = """
+import time
+start = time.perf_counter()
+import demo
+print(1000 * (time.perf_counter() - start), getattr(demo, "__cuda_reason__", ""))
+"""
+
+
+def unpacked(wheel: Path | str, site: Path) -> Path:
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    return site
+
+
+def time_import(site: Path, variables: dict[str, str]) -> tuple[float, str]:
+    # -S, so that no .pth file has loaded beforehand what the selector imports. site loads os.
+    command = [sys.executable, "-SPc", f"import os\n{TIMED_IMPORT}"]
+    environment = os.environ | variables | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": ""}
+    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    milliseconds, _, reason = output.stdout.partition(" ")
+    return float(milliseconds), reason.strip()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        halves = make_halves(folder)
+        plain = unpacked(halves[0].partition("=")[2], folder / "plain")
+        merged = unpacked(merge(folder, *halves), folder / "merged")
+        halves = make_halves(folder, headers=lambda major: [f"Requires-Dist: rmm-cu{major}"])
+        searching = unpacked(merge(folder, *halves), folder / "searching")
+        for number in range(300):
+            (searching / f"other{number}-1.0.dist-info").mkdir()
+        cases = {
+            "override": (merged, {"DEMO_CUDA_MAJOR": "12"}),
+            "driver": (merged, {}),
+            "search of 300 distributions, then driver": (searching, {}),
+        }
+        for label, (site, variables) in cases.items():
+            pairs = [(time_import(site, variables), time_import(plain, {})) for _ in range(RUNS)]
+            added = statistics.median(ours[0] - theirs[0] for ours, theirs in pairs)
+            print(f"{label:<42}+{added:5.2f} ms  ({pairs[0][0][1]})")
+
+
+if __name__ == "__main__":
+    main()

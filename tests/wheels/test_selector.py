@@ -1,0 +1,160 @@
+"""Which build the selector picks. The stand-in driver aborts the process on cuInit."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+from cuwheel._wheels import build_record
+from wheels.factory import basic, install, make_halves, merge, python, run, shared_library
+
+REPORT = "import demo; assert demo.BUILT_FOR == demo.__cuda_major__; "
+REPORT += "print(demo.__cuda_major__, demo.__cuda_reason__)"
+
+
+@pytest.fixture(scope="module")
+def choice(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("standin_driver.c").read_text()
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        shared_library(folder / name, source)
+
+    def choose(site, driver=13000, gpus="90", libraries="", **variables):
+        variables |= {"STANDIN_DRIVER": driver, "STANDIN_GPUS": gpus}
+        return python(site, REPORT, LD_LIBRARY_PATH=f"{folder}:{libraries}", **variables)
+
+    return choose
+
+
+def installed(folder, files=basic, **options):
+    return install(merge(folder, *make_halves(folder, files, **options)), folder)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return installed(tmp_path_factory.mktemp("selector"))
+
+
+def failure(site, **variables):
+    command = [sys.executable, "-SPc", "import demo"]
+    return run(*command, check=False, PYTHONPATH=site, **variables).stderr
+
+
+@pytest.mark.parametrize(
+    ("driver", "gpus", "expected"),
+    [
+        (13000, "90", "13 the driver supports CUDA 13.0"),
+        (13010, "75", "13 the driver supports CUDA 13.1"),
+        (14000, "90", "13 the driver supports CUDA 14.0"),
+        (12040, "90", "12 the driver supports CUDA 12.4"),
+        (13000, "70", "12 a GPU has compute capability 7.0, and the CUDA 13 build needs 7.5"),
+        (13000, "9061", "12 a GPU has compute capability 6.1, and the CUDA 13 build needs 7.5"),
+        (13000, "--90", "13 the driver supports CUDA 13.0"),
+        (13000, "", "13 the driver supports CUDA 13.0"),
+        (11080, "90", "12 the driver supports CUDA 11.8, which is too old for every build"),
+        (0, "", "13 no CUDA driver was found"),
+    ],
+)
+def test_the_driver_and_the_gpu_decide(site, choice, driver, gpus, expected):
+    assert choice(site, driver, gpus) == expected
+
+
+def test_a_driver_that_does_not_load(site, tmp_path):
+    (tmp_path / "libcuda.so.1").write_text("not a library")
+    assert python(site, REPORT, LD_LIBRARY_PATH=tmp_path) == "13 no CUDA driver was found"
+    code = "import demo, sys; print('ctypes' in sys.modules)"
+    assert python(site, code, LD_LIBRARY_PATH=tmp_path) == "False"
+
+
+@pytest.mark.parametrize(("value", "major"), [("12", 12), (" CU12\r", 12), ("", 13)])
+def test_the_override_comes_first(site, choice, value, major):
+    assert choice(site, DEMO_CUDA_MAJOR=value).startswith(f"{major} ")
+
+
+@pytest.mark.parametrize("value", ["11", "twelve", "12,13"])
+def test_a_bad_override_names_the_valid_values(site, value):
+    expected = f"ImportError: DEMO_CUDA_MAJOR is '{value}'; the valid values are 12, 13"
+    assert expected in failure(site, DEMO_CUDA_MAJOR=value)
+
+
+def test_a_builds_own_import_error_is_not_hidden(tmp_path):
+    site = installed(tmp_path, lambda x: {"demo/__init__.py": "import absent" * (x == 13)})
+    message = failure(site, DEMO_CUDA_MAJOR=13)
+    assert 'cu13/__init__.py", line 1' in message
+    assert "ModuleNotFoundError: No module named 'absent'" in message
+    assert "demo chose its CUDA 13 build" in message
+
+
+def test_three_majors(tmp_path, choice):
+    site = installed(tmp_path, majors=(11, 12, 14))
+    chosen = [choice(site, *x)[:2] for x in ((14000, "90"), (13000, "90"), (12000, "37"))]
+    assert chosen == ["14", "12", "11"]
+
+
+def test_the_recorded_archs_raise_a_builds_floor(tmp_path, choice):
+    def files(major):
+        archs = ("sm_80", "sm_90") if major == 12 else ("sm_90a", "compute_120")
+        record = build_record.dump([build_record.CudaBuild(f"{major}.0", archs)])
+        return basic(major) | {"{info}/cuwheel.json": record}
+
+    site = installed(tmp_path, files)
+    assert [choice(site, gpus=gpu)[:2] for gpu in ("90", "86", "70")] == ["13", "12", "12"]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "present", "expected"),
+    [
+        ("cuda-bindings=={}.*", "cuda_bindings-12.9.1", "12 cuda-bindings 12.9.1 is installed"),
+        ('cuda.bindings; extra == "cu{}"', "cuda_bindings-12.9", "12 cuda-bindings 12.9 is"),
+        ("cuda-python=={}.*", "cuda_python-12.3.0", "12 cuda-python 12.3.0 is installed"),
+        ("cuda-toolkit[nvrtc]=={}.*", "cuda_toolkit-12.9", "12 cuda-toolkit 12.9 is installed"),
+        ("rmm-cu{}", "rmm_cu12-26.2", "12 rmm_cu12 is installed"),
+        ("cuda-bindings=={}.*", "cuda_bindings-11.8", "13 the driver"),
+        ("cuda-bindings=={}.*", "numpy-2.0", "13 the driver"),
+        ('cuda-bindings; extra == "test"', "cuda_bindings-12.9", "13 the driver"),
+        ("numpy", "cuda_bindings-12.9", "13 the driver"),
+    ],
+)
+def test_installed_distributions_count_where_the_builds_need_them(
+    tmp_path, choice, requirement, present, expected
+):
+    site = installed(tmp_path, headers=lambda x: [f"Requires-Dist: {requirement.format(x)}"])
+    (site / f"{present}.dist-info").mkdir()
+    assert choice(site).startswith(expected)
+    assert choice(site, DEMO_CUDA_MAJOR=13).startswith("13 ")
+
+
+def test_a_build_that_needs_nothing_wins_unless_the_driver_cannot_run_it(tmp_path, choice):
+    site = installed(tmp_path, headers=lambda x: ["Requires-Dist: rmm-cu12"] * (x == 12))
+    assert [choice(site, driver)[:2] for driver in (13000, 12090)] == ["13", "12"]
+    site = installed(tmp_path / "b", headers=lambda x: ["Requires-Dist: rmm-cu13"] * (x == 13))
+    assert choice(site).startswith("12 ")
+
+
+def test_installed_libraries_count_where_the_builds_link_them(tmp_path, choice):
+    # Sonames that no real toolkit on this machine has.
+    def files(major):
+        needed = shared_library(tmp_path / f"system{major}/lib/libcufft.so.9{major}", "")
+        binary = shared_library(tmp_path / "_x.so", "", "-Wl,--no-as-needed", needed)
+        return basic(major) | {"demo/_x.so": binary.read_bytes()}
+
+    site = installed(tmp_path, files)
+    system12, system13 = tmp_path / "system12/lib", tmp_path / "system13/lib"
+    assert choice(site) == "13 the driver supports CUDA 13.0"
+    assert choice(site, libraries=system12) == "12 libcufft.so.912 is installed"
+    assert choice(site, CUDA_HOME=system12.parent) == "12 libcufft.so.912 is installed"
+    assert choice(site, libraries=f"{system12}:{system13}").startswith("13 the driver")
+    assert choice(site, 12090, libraries=f"{system12}:{system13}").startswith("12 the driver")
+
+    (site / "nvidia/cufft/lib").mkdir(parents=True)
+    (site / "nvidia/cufft/lib/libcufft.so.912").touch()
+    assert choice(site, 0) == "12 libcufft.so.912 is installed"
+    assert choice(site, libraries=system13).startswith("12 ")
+
+
+def test_the_selector_is_for_old_pythons_and_loads_next_to_nothing(site):
+    ast.parse((site / "demo/__init__.py").read_text(), feature_version=(3, 9))
+    code = "import os, sys; old = set(sys.modules); import demo; print(*set(sys.modules) - old)"
+    loaded = {name.partition(".")[0] for name in python(site, code, DEMO_CUDA_MAJOR=12).split()}
+    assert loaded <= {"demo", "importlib", "warnings"}
