@@ -81,6 +81,26 @@ def test_constness_is_seen_through_typedefs(names, tmp_path):
     assert len(driver.launches) == 1
 
 
+def test_parameters_that_the_debugger_would_not_list(load):
+    source = """
+        struct Large { float values[100]; };
+        __global__ void k(Large unused, const __grid_constant__ int2 fixed, int n) {}
+    """
+    module = load(source=source, archs="100f", nvcc_flags="-Xptxas -O3 -lineinfo")
+    assert signatures(module) == {"k": "(unused, fixed, n)"}
+
+
+def test_thrusts_types_work_for_several_archs_and_cubs_own_kernel_is_hidden(load):
+    source = """
+        #include <cub/util_device.cuh>
+        #include <thrust/device_ptr.h>
+        __global__ void k(thrust::device_ptr<float> data) {}
+    """
+    module = load(source=source, archs="80,90a")
+    assert "EmptyKernel" in module.PTX
+    assert signatures(module) == {"k": "(data)"}
+
+
 def test_parameters_that_change_under_debugging_are_refused(load):
     source = """
         #ifdef __CUDACC_DEBUG__

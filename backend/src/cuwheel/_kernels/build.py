@@ -28,8 +28,13 @@ _ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--
 
 # A static kernel that only Python launches would be reported as never referenced.
 _KEEP_QUIET = "-diag-suppress=177"
-# A __grid_constant__ parameter has no debug entry, so that attribute is swapped for an idle one.
-_SIGNATURE_MODE = ("-G", "-ptx", "-w", "-Dgrid_constant=unused")
+_SIGNATURE_MODE = (
+    *("-G", "-ptx", "-w"),
+    "-Xptxas=-O0",  # ptxas only checks this PTX, but refuses a user's -O3 beside -G.
+    # A parameter that is never copied gets no debug entry. These two make sure that each is.
+    "-Dgrid_constant=unused",
+    "-Xcicc=--no-opt-byval",
+)
 
 
 def plan_kernel_module(workspace: Workspace, module: Module, options: BuildOptions) -> ModulePlan:
@@ -89,8 +94,14 @@ def signature_step(workspace: Workspace, source: str, output: str, options: Buil
     """Compile to the debug PTX that ``reader.read_signatures`` takes."""
     arch = f"-arch=compute_{_newest_arch(workspace)}"
     mode = [*_SIGNATURE_MODE, arch, *(["-rdc=true"] if options.rdc else [])]
+    # Thrust and CUB put the list of archs into their namespaces' names, and so into symbols.
+    codes = {int(code.rstrip("af")) for code in (*workspace.archs.machine, *workspace.archs.ptx)}
+    listed = ",".join(f"{code}0" for code in sorted(codes))
+    options = options.extended(BuildOptions(defines=(f"__CUDA_ARCH_LIST__={listed}",)))
     subject = f"{os.path.basename(source)} (signatures)"
-    return nvcc_step(workspace, source, output, options, subject=subject, mode=mode)
+    step = nvcc_step(workspace, source, output, options, subject=subject, mode=mode)
+    # The real compile shows every warning that concerns the user.
+    return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
 
 
 def _newest_arch(workspace: Workspace) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
+from cuwheel._engine.stage import HOME
 from cuwheel._kernels import ptx
 from cuwheel._kernels.dwarf_types import TypeReader, name_of, number_of, unescape
 from cuwheel._kernels.signature import Parameter, Signature
@@ -64,7 +65,8 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
                 f"nvcc's debug information does not match the kernel {found.get(symbol, symbol)}",
                 "A kernel and its parameters must be the same with and without __CUDACC_DEBUG__.",
             )
-    return list(found.values())
+    # Without the toolkit's own kernels: merely including CUB instantiates one.
+    return [each for each in found.values() if f"{HOME}/cuda" not in each.file]
 
 
 def _functions(debug_ptx: str) -> Iterator[DIE]:
