@@ -34,8 +34,9 @@ class Contender(NamedTuple):
     host_code: str = ""
 
 
-BASELINE, NEW, CACHED = "nvcc -cubin", "cuwheel.load, new", "cuwheel.load, cached"
+NEW = "cuwheel.load, new"
 LOAD = Contender("from cuwheel import load", "load('k.cu', archs=ARCH or None).add")
+LAZY_LOAD = Contender("import cuwheel", f"cuwheel.{LOAD.timed}")
 CONTENDERS = {
     "torch load_inline": Contender(
         "from torch.utils.cpp_extension import load_inline",
@@ -48,7 +49,7 @@ CONTENDERS = {
         "load_inline('k', cuda_sources=SOURCE, functions=['run'], build_directory='.').run",
         HOST_FUNCTION.replace("TENSOR", "tvm::ffi::TensorView"),
     ),
-    BASELINE: Contender(
+    "nvcc -cubin": Contender(
         "import subprocess",
         "subprocess.run(['nvcc', '-cubin', f'-arch=sm_{ARCH}' if ARCH else '-arch=native', 'k.cu'],"
         " check=True)",
@@ -78,7 +79,8 @@ def measure(name: str, root: Path, arch: str) -> dict[str, float]:
         print(f"{name} failed: {error.stderr.strip().splitlines()[-1]}", file=sys.stderr)
         return {}
     if name == NEW:
-        times[CACHED] = time_once(contender, folder, arch)
+        times["cuwheel.load, cached"] = time_once(LOAD, folder, arch)
+        times["cuwheel.load, cached, with its lazy imports"] = time_once(LAZY_LOAD, folder, arch)
     return times
 
 
