@@ -77,7 +77,9 @@ def run(*command, cwd=None, env=None, status=0):
         text=True,
         errors="replace",
     )
-    assert done.returncode == status, f"{command} gave {done.returncode}\n{done.stdout}{done.stderr}"
+    assert done.returncode == status, (
+        f"{command} gave {done.returncode}\n{done.stdout}{done.stderr}"
+    )
     return done
 
 

@@ -14,7 +14,8 @@ from cuwheel._project.project import Project
 from cuwheel._project.settings import BuildOptions
 from cuwheel._steps.workspace import Workspace
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
-from cuwheel._wheels.installed import build_folder, is_merged
+from cuwheel._wheels.installed import build_folder
+from cuwheel.errors import WheelError
 
 FOLDER = f"{HOME}/packages"
 _CYTHONS_OWN = ("cpython", "cython", "libc", "libcpp", "openmp", "posix")
@@ -135,10 +136,13 @@ class Dependencies:
             if prefix in self._own and self._exists(f"{self._own[prefix]}/__init__.py"):
                 break
             if folder := _installed_package(prefix, tail):
-                if required or not is_merged(folder) or (folder / f"cu{self._major}").is_dir():
+                try:
                     self._mount(prefix, build_folder(folder, self._major))
-                    break
-                return
+                except WheelError:
+                    if required:
+                        raise
+                    return
+                break
             loose = (Path(entry, f"{tail}.pxd") for entry in sys.path)
             if pxd := next(filter(Path.is_file, loose), None):
                 self._stage.mount(f"packages/{tail}.pxd", pxd)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuwheel._build import run_paths
 from cuwheel._build.dependencies import FOLDER, Dependencies, Reach
-from cuwheel._engine.stage import HOME
+from cuwheel._engine.stage import HOME, plain_name
 from cuwheel._engine.step import Step
 from cuwheel._project.modules import Module
 from cuwheel._project.project import Project
@@ -140,7 +140,7 @@ class ExtensionPlanner:
     def _compile(self, module: Module, file: Path, options: BuildOptions) -> Step:
         source = self._workspace.stage.reach(file)
         # With its folders and ending, so that op.cpp, op.cu and sub/op.cu never meet.
-        output = f"{HOME}/objects/{module.name}/{source}.o"
+        output = f"{HOME}/objects/{module.name}/{plain_name(source)}.o"
         make = nvcc_step if file.suffix == ".cu" else host_step
         subject = _subject(module, file)
         return make(

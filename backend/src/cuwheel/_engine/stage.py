@@ -12,6 +12,11 @@ from pathlib import Path
 HOME = ".cuwheel"
 
 
+def plain_name(path: str) -> str:
+    """A distinct name for the path that nvcc's inner tools neither split nor expand."""
+    return re.sub(r"[^\w./-]", lambda found: f"+{ord(found[0]):x}+", path, flags=re.ASCII)
+
+
 class Stage:
     def __init__(self, folder: Path, root: Path | None) -> None:
         self.folder = folder

@@ -20,6 +20,11 @@ def is_source(path: Path) -> bool:
     return path.suffix in (".pyx", *rule.SOURCE_SUFFIXES)
 
 
+def is_data(path: Path) -> bool:
+    """MANIFEST.in and version control also list sources, which are for the sdist alone."""
+    return not is_source(path) and rule.SOURCES_FOLDER not in path.parts
+
+
 def is_build_product(path: Path) -> bool:
     """Whether an editable install, or Cython run by hand, left this file in the tree."""
     if _BINARY.fullmatch(path.name) or _is_generated_package(path.parent):
@@ -39,7 +44,9 @@ def interface_files(project: Project, package: str) -> list[Path]:
     return [
         file
         for file in project.files.get(package, ())
-        if file.suffix in _INTERFACE_SUFFIXES or file.name == "py.typed"
+        if file.suffix in _INTERFACE_SUFFIXES
+        or file.name == "py.typed"
+        or ("_include" in file.parts and not file.suffix)
     ]
 
 

@@ -19,7 +19,7 @@ from setuptools import Distribution
 from cuwheel._project.configuration import Configuration
 from cuwheel._project.project import Project
 from cuwheel._setuptools.commands import add_commands
-from cuwheel._setuptools.session import Session
+from cuwheel._setuptools.session import Session, Surveyed
 from cuwheel.errors import ProjectError
 
 _ENTRY_POINTS = f"[setuptools.finalize_distribution_options]\ncuwheel = {__name__}:plug_in\n"
@@ -27,17 +27,19 @@ _session: ContextVar[Session] = ContextVar("session")
 
 
 @contextmanager
-def attached(configuration: Configuration, pyproject: dict[str, Any]) -> Iterator[Session]:
+def attached(
+    configuration: Configuration, pyproject: dict[str, Any], survey_only: bool
+) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         plug_in_info = Path(folder, "plug-in", "cuwheel_plug_in-0.dist-info")
         plug_in_info.mkdir(parents=True)
         (plug_in_info / "METADATA").write_text("Name: cuwheel-plug-in\nVersion: 0\n")
         (plug_in_info / "entry_points.txt").write_text(_ENTRY_POINTS)
-        session = Session(Path.cwd(), configuration, pyproject, Path(folder))
+        session = Session(Path.cwd(), configuration, pyproject, Path(folder), survey_only)
         token, arguments = _session.set(session), sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
-            yield session
+            yield
         finally:
             sys.path.remove(str(plug_in_info.parent))
             sys.argv = arguments
@@ -55,9 +57,6 @@ def plug_in(distribution: Distribution) -> None:
         distribution.verbose = False
         try:
             read_configuration(*args, **options)
-            # What `setup_requires` will install may be what the configuration needs.
-            if options.get("ignore_option_errors"):
-                return
             distribution.set_defaults()  # type: ignore[attr-defined]
         except Exception as error:
             if type(error).__module__.partition(".")[0] not in (
@@ -70,6 +69,8 @@ def plug_in(distribution: Distribution) -> None:
                 f"setuptools refuses this project's configuration: {error}"
             ) from None
         session.project = _project_of(distribution, session)
+        if session.survey_only:
+            raise Surveyed(session.project)
         add_commands(distribution, session)
 
     distribution.parse_config_files = parse_config_files  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """Call setuptools' own PEP 517 hooks with cuwheel attached."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from cuwheel._project.configuration import (
 )
 from cuwheel._project.packages import plain_src_packages
 from cuwheel._project.project import Project
+from cuwheel._setuptools.session import Surveyed
 from cuwheel.errors import ProjectError
 
 
@@ -21,27 +23,35 @@ class Setuptools:
         self.pyproject = read_pyproject(Path.cwd())
         self.configuration = Configuration(self.pyproject, config_settings)
         self._their_settings = setuptools_settings(config_settings)
-        self._project: Project | None = None
 
     def call(self, hook: str, *arguments: str, **options: str | None) -> Any:
-        from setuptools import build_meta
-
-        from cuwheel._setuptools.attach import attached
-
-        with attached(self.configuration, self.pyproject) as session:
-            result = getattr(build_meta, hook)(*arguments, self._their_settings, **options)
-            self._project = getattr(session, "project", None)
-        return result
+        return self._call(hook, arguments, options, survey_only=False)
 
     def survey(self) -> tuple[Project, list[str]]:
         """The project, and the build requirements that its ``setup.py`` adds."""
         root = Path.cwd()
         if (packages := plain_src_packages(root, self.pyproject)) is not None:
             return Project(root, self.configuration, packages), []
-        requirements = self.call("get_requires_for_build_wheel")
-        if self._project is None:
-            raise ProjectError(
-                f"setup.py asks for {', '.join(requirements)} through setup_requires",
-                "move that to [build-system] requires in pyproject.toml",
-            )
-        return self._project, requirements
+        requirements: list[str] = []
+        try:
+            requirements = self._call("get_requires_for_build_wheel", (), {}, survey_only=True)
+            # That hook stopped at `setup_requires`. This one reads on.
+            self._call("prepare_metadata_for_build_wheel", (os.devnull,), {}, survey_only=True)
+        except Surveyed as stop:
+            return stop.project, requirements
+        raise ProjectError("setup.py never calls setup()", "call it, or delete the file")
+
+    def _call(
+        self, hook: str, arguments: tuple[str, ...], options: dict[str, Any], survey_only: bool
+    ) -> Any:
+        from setuptools import build_meta
+
+        from cuwheel._setuptools.attach import attached
+
+        with attached(self.configuration, self.pyproject, survey_only):
+            try:
+                return getattr(build_meta, hook)(*arguments, self._their_settings, **options)
+            except SystemExit as ending:
+                if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
+                    raise ending.__context__ from None
+                raise

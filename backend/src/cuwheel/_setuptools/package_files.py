@@ -18,12 +18,15 @@ class PackageFiles(_Base):
 
     def analyze_manifest(self) -> None:
         super().analyze_manifest()
+        project = self.session.project
+        # An unpacked sdist has no version control to ask, and holds just what the manifest listed.
+        is_sdist = (project.root / "PKG-INFO").exists() and self.distribution.include_package_data
         for package in self.packages or ():
-            # MANIFEST.in and version control list sources for the sdist, not for the wheel.
-            listed = self.manifest_files.get(package, ())
-            kept = [name for name in listed if not shipping.is_source(Path(name))]
-            interface = shipping.interface_files(self.session.project, package)
-            self.manifest_files[package] = kept + [str(file) for file in interface]
+            listed = [Path(name) for name in self.manifest_files.get(package, ())]
+            listed += project.files.get(package, ()) if is_sdist else ()
+            data = [file for file in listed if shipping.is_data(file)]
+            interface = shipping.interface_files(project, package)
+            self.manifest_files[package] = [str(file) for file in data + interface]
 
     def find_data_files(self, package: str, src_dir: str) -> list[str]:
         return [name for name in super().find_data_files(package, src_dir) if self._ships(name)]

@@ -9,12 +9,20 @@ from cuwheel._project.project import Project
 from cuwheel._wheels.build_record import CudaBuild
 
 
+class Surveyed(Exception):
+    """Ends a hook that was called only to have setuptools read the configuration."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+
+
 @dataclass
 class Session:
     root: Path
     configuration: Configuration
     pyproject: dict[str, Any]
     scratch: Path
+    survey_only: bool
     project: Project = field(init=False)
     """Known once setuptools has read the configuration."""
     record: list[CudaBuild] = field(default_factory=list)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cuwheel._engine.processes import Processes
+from cuwheel._engine.stage import plain_name
 from cuwheel._engine.step import Step, Trace
 from cuwheel._project.settings import BuildOptions
 from cuwheel._steps import flags
@@ -95,7 +96,7 @@ def nvcc_step(
     host_flags = _host_flags(workspace, call.host, options)
     host_flags += [flag for flag in given if not _NOT_UNDER_NVCC.fullmatch(flag)]
     own = [*call.start, *_standard_flag(given, call.user_flags), *_repeatable(workspace, source)]
-    own += flags.through_nvcc("-Xcompiler", host_flags)
+    own += flags.through_nvcc(host_flags)
     if workspace.settings.debug:
         own += ["-g", *([] if mode and "-G" in mode else ["-G"])]
     launcher = launcher_for(workspace, call.host, nvcc=True) if mode is None else ()
@@ -161,7 +162,7 @@ def _repeatable(workspace: Workspace, source: str) -> list[str]:
     """Without these, nvcc puts its process id and the source's full path into symbol names."""
     words = ["--objdir-as-tempdir"]
     if workspace.toolkit.takes_random_seed:
-        name = re.sub(r"[^\w./-]", lambda found: f"+{ord(found[0]):x}", source, flags=re.ASCII)
+        name = plain_name(source)
         words += [f"-frandom-seed={name}", f"-Xcudafe=--orig_src_path_name={name}"]
         words += [f"-Xcicc=--orig_src_path_name,{name}"]
     return words

@@ -58,6 +58,6 @@ def split_off_host_compiler(nvcc_flags: Sequence[str]) -> tuple[str | None, list
     return compiler, others
 
 
-def through_nvcc(option: str, flags: Iterable[str]) -> list[str]:
+def through_nvcc(flags: Iterable[str]) -> list[str]:
     """nvcc splits such a value at commas, then pastes the pieces unquoted into a shell command."""
-    return [f"{option}=" + re.sub(r'([\\,"])', r"\\\1", shlex.quote(flag)) for flag in flags]
+    return ["-Xcompiler=" + re.sub(r'([\\,"])', r"\\\1", shlex.quote(flag)) for flag in flags]

@@ -1,8 +1,7 @@
 """Steps that link objects into an extension, and the device link before that."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,8 +64,10 @@ def link_step(
             words.insert(0, f"-L{_mount_cuda_libraries(workspace, options)}")
             for folder in cuda_run_paths:
                 words += ["-Xlinker", f"-rpath={folder}"]
-            command = [*call.start, "-shared", "--no-device-link", f"-cudart={runtime}", *objects]
-            command += _through_nvcc(words)
+            # nvcc would put the flags before its inputs, where the linker drops a library as
+            # unused. So the objects go with the flags, and its one input is an empty archive.
+            command = [*call.start, "-shared", "--no-device-link", f"-cudart={runtime}"]
+            command += [*flags.through_nvcc([*objects, *words]), workspace.empty_archive]
             context |= workspace.nvcc_context
         else:
             command = [compiler.path, "-shared", *objects, *words]
@@ -74,7 +75,7 @@ def link_step(
 
         def perform(step: Step, _: Processes) -> Trace:
             listing = ["-Xlinker", f"--dependency-file={output}.d"]
-            listing = _through_nvcc(listing) if call else listing
+            listing = flags.through_nvcc(listing) if call else listing
             log = run_or_fail(workspace, step, [*step.command, *listing])
             read = _files_linked(workspace, f"{output}.d")
             check_symbols(workspace, step, module_name, read, given)
@@ -101,7 +102,7 @@ def device_link_step(
     names = [*options.libraries, "cudadevrt"]
     archives = [f"{folder}/lib{name}.a" for name in names for folder in folders]
     command = [*call.start, "-dlink", "--objdir-as-tempdir", *workspace.archs.flags]
-    command += flags.through_nvcc("-Xcompiler", ["-fPIC", *call.host.flags])
+    command += flags.through_nvcc(["-fPIC", *call.host.flags])
     command += [*(["-G"] if workspace.settings.debug else []), *call.user_flags, *objects]
     command += [each for each in archives if os.path.exists(workspace.stage.path(each))]
     return Step(
@@ -136,29 +137,6 @@ def _linker(workspace: Workspace, compiler: HostCompiler, given: Sequence[str]) 
         "the linker": workspace.engine.files.digest(program) if program else "",
         "the linker's search path": os.pathsep.join(compiler.library_dirs),
     }
-
-
-def _through_nvcc(words: Sequence[str]) -> list[str]:
-    """nvcc puts -Xcompiler flags before the objects, where a library would be dropped unused."""
-    return [
-        wrapped
-        for option, word in _routed(iter(words))
-        for wrapped in flags.through_nvcc(option, [word])
-    ]
-
-
-def _routed(words: Iterator[str]) -> Iterator[tuple[str, str]]:
-    for word in words:
-        if word == "-Xlinker":
-            yield word, next(words, "")
-        elif word == "-l":
-            yield "-Xlinker", word + next(words, "")
-        elif word.startswith("-Wl,"):
-            yield from (("-Xlinker", piece) for piece in word.split(",")[1:])
-        elif re.fullmatch(r"-l.+|[^-].*\.(?:a|o|so[.\d]*)", word):
-            yield "-Xlinker", word
-        else:
-            yield "-Xcompiler", word
 
 
 def _files_linked(workspace: Workspace, depfile: str) -> list[str]:

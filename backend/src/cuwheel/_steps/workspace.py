@@ -80,6 +80,10 @@ class Workspace:
         return self.stage.mount("cuda", self.toolkit.root) + "/bin/nvcc"
 
     @cached_property
+    def empty_archive(self) -> str:
+        return self.stage.write("empty.a", b"!<arch>\n")
+
+    @cached_property
     def cuda_include_dirs(self) -> tuple[str, ...]:
         """The same for every toolkit, so that majors share the steps that read nothing there."""
         if toolkit := self.optional_toolkit:

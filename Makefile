@@ -1,0 +1,42 @@
+# Each target sets up what it needs. The machine needs Python 3.11 or newer, make and gcc.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+.PHONY: wheel test lint docs toolkits benchmark clean
+
+wheel: .venv/backend
+	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
+
+test: .venv/test toolkits
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+lint: .venv/test .venv/lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+docs: .venv/backend
+	$(BIN)/python docs/update_settings.py
+
+benchmark: .venv/benchmark toolkits
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/build_speed.py $(ARGS)
+
+toolkits: .venv/backend
+	for major in 12 13; do \
+	  $(BIN)/cuwheel doctor -C cuda=$$major -C archs=75 >/dev/null 2>&1 \
+	    || $(BIN)/cuwheel toolkit install $$major || exit; \
+	done
+
+clean:
+	rm -rf .venv .tools build dist
+
+.venv/backend: backend/pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) "pip>=25.1"
+	$(PIP) --editable "./backend[build,toolkits]"
+	touch $@
+
+.venv/test .venv/lint .venv/benchmark: pyproject.toml .venv/backend
+	$(PIP) --group $(@F)
+	touch $@

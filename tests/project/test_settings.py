@@ -1,0 +1,160 @@
+import json
+import tomllib
+
+import jsonschema
+import pytest
+
+from cuwheel._project import reference
+from cuwheel._project.configuration import Configuration, setuptools_settings
+from cuwheel._project.values import CudaRequest
+from cuwheel.errors import ProjectError
+from support.projects import PYPROJECT, REPOSITORY, plain_module, returning
+
+EVERY_KEY = """
+[tool.cuwheel]
+cuda = 13.3
+archs = [80, "90a"]
+jobs = 3
+debug = true
+cache = false
+cache-dir = "here"
+cache-size = "2 GiB"
+launcher = "sccache"
+cuda-runtime = "shared"
+limited-api = "3.11"
+include-dirs = ["a b"]
+defines = { ON = true, TEXT = "x y" }
+libraries = ["cublas"]
+library-dirs = ["lib"]
+cxx-flags = "-Wall -DA='b c'"
+nvcc-flags = ["--use_fast_math"]
+link-flags = ["-Wl,-z,now"]
+rdc = true
+cython-directives = { boundscheck = false, warn.unused = true }
+cython-env = { N = 1 }
+
+[tool.cuwheel.cu12]
+archs = "70"
+defines = ["OLD"]
+build-requires = ["cuda-bindings>=12,<13"]
+cython-env = { N = 12 }
+
+[tool.cuwheel.modules."pkg._x"]
+sources = ["x.cpp"]
+defines = ["MINE"]
+rdc = false
+"""
+
+
+def settings(toml="", given=None, major=None):
+    return Configuration(tomllib.loads(toml), given).settings(major)
+
+
+def test_tables_for_a_major_and_a_module_extend_the_projects():
+    thirteen, twelve = settings(EVERY_KEY, major=13), settings(EVERY_KEY, major=12)
+    assert (thirteen.cuda, thirteen.archs, twelve.archs) == (CudaRequest(13, 3), "80,90a", "70")
+    assert (thirteen.build_requires, twelve.build_requires) == ((), ("cuda-bindings>=12,<13",))
+    assert (thirteen.cache_size, thirteen.limited_api) == (2 * 2**30, (3, 11))
+    assert thirteen.options.cxx_flags == ("-Wall", "-DA=b c")
+    assert thirteen.options.cython_directives == {"boundscheck": False, "warn.unused": True}
+    module = twelve.options_for("pkg._x")
+    assert module.defines == ("ON=1", "TEXT=x y", "OLD", "MINE")
+    assert (module.rdc, twelve.options.rdc, module.cython_env) == (False, True, {"N": 12})
+
+
+def test_the_frontend_beats_the_environment_which_beats_the_table(monkeypatch):
+    monkeypatch.setenv("CUWHEEL_ARCHS", "86")
+    monkeypatch.setenv("CUWHEEL_JOBS", "")
+    assert settings(EVERY_KEY, major=12).archs == "86"
+    assert settings(EVERY_KEY, major=12).jobs == 3
+    assert settings(EVERY_KEY, {"archs": "89"}, 12).archs == "89"
+    assert settings(EVERY_KEY, {"archs": "89", "cu12.archs": "60"}, 12).archs == "60"
+    assert settings(EVERY_KEY, {"defines": ["A", "B=2"]}, 12).options.defines == ("A", "B=2")
+
+
+@pytest.mark.parametrize(
+    ("word", "truth"),
+    [("false", False), ("0", False), ("OFF", False), (" No ", False), ("True", True), ("on", True)],
+)
+def test_switches_take_the_usual_words(word, truth):
+    assert settings(given={"debug": word}).debug is truth
+
+
+@pytest.mark.parametrize("word", ["12", " 12\r", "cu12", "CUDA 12", "12.x"])
+def test_cuda_takes_the_usual_spellings(word):
+    assert settings(given={"CUDA": word}).cuda == CudaRequest(12)
+
+
+def test_keys_take_underscores_and_module_names_need_no_quotes():
+    found = settings("[tool.cuwheel]\ncxx_flags = ['-a']\nmodules.pkg.sub._x.defines = ['B']")
+    assert (found.options.cxx_flags, found.modules["pkg.sub._x"].defines) == (("-a",), ("B",))
+
+
+@pytest.mark.parametrize(
+    ("toml", "given", "expected"),
+    [
+        ("[tool.cuwheel]\narch = '80'", {}, ["tool.cuwheel.arch:", "did you mean archs?"]),
+        ("[tool.cuwheel.cu12]\nnvcc-flag = []", {}, ["tool.cuwheel.cu12.nvcc-flag:", "nvcc-flags"]),
+        ("[tool.cuwheel.cu12]\njobs = 2", {}, ["cu12.jobs:", "put it under [tool.cuwheel]"]),
+        ('[tool.cuwheel.modules."p._x"]\nrdc = 2', {}, ['modules."p._x".rdc:', "true or false"]),
+        ("[tool.cuwheel]\ninclude-dirs = [1]", {}, ["include-dirs:", "a list of strings"]),
+        ("[tool.cuwheel]\nlimited-api = 3.10", {}, ["limited-api:", '"3.11"']),
+        ("[tool.cuwheel]\ncu12 = true", {}, ["tool.cuwheel.cu12:", "not a table"]),
+        ("[tool.cuwheel]\ncxx_flags = []\ncxx-flags = []", {}, ["set twice"]),
+        ("", {"cuda": "11"}, ["-C cuda:", "from 12 on"]),
+        ("", {"cuda": "12,13"}, ["-C cuda:", "one CUDA major"]),
+        ("", {"cuda": ["12", "13"]}, ["-C cuda:", "given twice"]),
+        ("", {"job": "2"}, ["-C job:", "did you mean jobs?"]),
+        ("", {"jobs": "0"}, ["-C jobs:", "from 1 up"]),
+        ("", {"cxx-flags": "-DA='b"}, ["-C cxx-flags:", "balanced quotes"]),
+        ("", {"cache-size": "500"}, ["-C cache-size:", "with a unit"]),
+    ],
+)
+def test_a_mistake_names_the_key_and_the_remedy(toml, given, expected):
+    with pytest.raises(ProjectError) as raised:
+        settings(toml, given)
+    assert [text for text in expected if text not in str(raised.value)] == []
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("CUWHEEL_CUDA_RUNTIME", "dynamic")
+    with pytest.raises(ProjectError, match=r"(?s)CUWHEEL_CUDA_RUNTIME.*static or shared"):
+        settings()
+
+
+def test_setuptools_own_keys_pass_through(project):
+    theirs = {"--build-option": "--build-number=7", "editable_mode": "strict"}
+    assert setuptools_settings({"jobs": "1", **theirs}) == theirs
+    assert project.build(**theirs).wheel.name == "pkg-1.0-7-py3-none-any.whl"
+
+
+def test_a_table_for_no_module_names_the_nearest(project):
+    project.write({"_m.cpp": plain_module()}).configure('[tool.cuwheel.modules."pkg._n"]')
+    assert "did you mean pkg._m?" in project.failure()
+
+
+def test_pyproject_may_have_crlf_and_a_bom_is_named(project):
+    text = PYPROJECT.format(name="pkg") + '[tool.cuwheel]\ndefines = ["V=4"]\n'
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning("V")})
+    assert (
+        project.write({"/pyproject.toml": text.replace("\n", "\r\n").encode()}).build().value() == 4
+    )
+    assert (
+        "byte order mark" in project.write({"/pyproject.toml": text.encode("utf-8-sig")}).failure()
+    )
+
+
+def test_the_schema_accepts_every_key_and_no_other():
+    table = tomllib.loads(EVERY_KEY)["tool"]["cuwheel"]
+    jsonschema.validate(table, reference.json_schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(table | {"cu13": {"jobs": 1}}, reference.json_schema())
+
+
+def test_the_reference_and_the_schema_on_disk_are_the_models():
+    """`make docs` rewrites them."""
+    assert reference.markdown_table() in (REPOSITORY / "docs/settings.md").read_text()
+    assert (
+        json.loads((REPOSITORY / "docs/settings.schema.json").read_text())
+        == reference.json_schema()
+    )

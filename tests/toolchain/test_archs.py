@@ -1,0 +1,112 @@
+import io
+import struct
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from cuwheel._toolchain.archs import choose_archs
+from cuwheel.errors import ProjectError
+from support.needs import has_gpu
+from support.projects import KERNEL, plain_module
+
+FATBIN_MAGIC = 0xBA55ED50
+LETTERS = {0x100000: "a", 0x200000: "f"}
+
+
+def archs_in(binary):
+    """Read the header of each image in the fat binaries, as cuobjdump does."""
+    data = ELFFile(io.BytesIO(binary.read_bytes())).get_section_by_name(".nv_fatbin").data()
+    found, position = set(), 0
+    while position < len(data):
+        magic, _, header_size, size = struct.unpack_from("<IHHQ", data, position)
+        assert magic == FATBIN_MAGIC
+        position += header_size
+        end = position + size
+        while position < end:
+            kind, _, header_size, size = struct.unpack_from("<HHIQ", data, position)
+            arch, _, _, flags = struct.unpack_from("<IIIQ", data, position + 28)
+            letter = "".join(letter for bit, letter in LETTERS.items() if flags & bit)
+            found.add(f"{'compute' if kind == 1 else 'sm'}_{arch}{letter}")
+            position += header_size + size
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("80,90a", "sm_80 sm_90a"),
+        (" 90A ,\t80\r\n", "sm_80 sm_90a"),
+        ("8.0;9.0+PTX", "sm_80 sm_90 compute_90"),
+        ("9.0 + ptx 8.0 8.0", "sm_80 sm_90 compute_90"),
+        ("SM_90 compute_80", "sm_90 compute_80"),
+        ("90-real;120-virtual", "sm_90 compute_120"),
+        ("12.0a,100f,75", "sm_75 sm_100f sm_120a"),
+    ],
+)
+def test_spellings(cuda13, text, expected):
+    assert " ".join(choose_archs(text, cuda13).names) == expected
+
+
+def test_the_default_covers_every_gpu_of_the_toolkit(cuda12, cuda13):
+    for toolkit, oldest in ((cuda12, "50"), (cuda13, "75")):
+        default = choose_archs(None, toolkit)
+        assert default == choose_archs("ALL-MAJOR", toolkit)
+        assert (default.machine[0], default.ptx) == (oldest, default.machine[-1:])
+        for gpu in map(int, choose_archs("all", toolkit).machine):
+            assert any(
+                int(code) // 10 == gpu // 10 and int(code) <= gpu for code in default.machine
+            )
+
+
+def test_other_tools_variables_serve_when_archs_is_unset(cuda13, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.6 8.9+PTX")
+    monkeypatch.setenv("CUDAARCHS", "")
+    assert choose_archs(None, cuda13).names == ("sm_86", "sm_89", "compute_89")
+    monkeypatch.setenv("CUDAARCHS", "80-real;90")
+    assert choose_archs(None, cuda13).names == ("sm_80", "sm_90", "compute_90")
+    assert choose_archs("75", cuda13).names == ("sm_75",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("hopper", "'hopper' is not a GPU arch"), ("100,100f", "both 100 and 100f"), ("80a", "80a")],
+)
+def test_mistakes(cuda13, text, message):
+    with pytest.raises(ProjectError, match=message):
+        choose_archs(text, cuda13)
+
+
+def test_native_means_this_machines_gpus_and_is_an_error_with_none(cuda13):
+    if has_gpu():
+        assert choose_archs("native", cuda13).machine
+    else:
+        with pytest.raises(ProjectError, match="`native` needs a GPU"):
+            choose_archs("native", cuda13)
+
+
+def test_an_arch_that_cuda_13_dropped_fails_before_any_compile(project, cuda13):
+    log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL}).failure(
+        cuda="13", archs="70"
+    )
+    assert "cannot build for 70" in log
+    assert ("takes 75, 80" in log, "[tool.cuwheel.cu12]" in log, "[1/" in log) == (
+        True,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"cuda": "12"}, {"sm_70", "sm_90a"}),
+        ({"cuda": "13"}, {"sm_80", "sm_100f", "compute_120"}),
+        ({"cuda": "13", "archs": "86", "rdc": "on"}, {"sm_86"}),
+    ],
+)
+def test_the_binary_holds_exactly_the_archs_asked_for(project, cuda12, cuda13, settings, expected):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    project.configure("[tool.cuwheel]\narchs = '80,100f,120-virtual'\ncu12.archs = '7.0;9.0a'")
+    built = project.build(**settings)
+    assert archs_in(built.binary()) == expected == set(built.record["builds"][0]["archs"])
+    assert built.record["builds"][0]["cuda"].startswith(settings["cuda"] + ".")

@@ -1,0 +1,159 @@
+import shutil
+import sys
+
+import pytest
+
+from cuwheel._project.values import CudaRequest
+from cuwheel._toolchain import discovery
+from support.environments import pypi_packages, without_toolkits
+from support.needs import need_module
+from support.projects import KERNEL, cuwheel, plain_module, returning
+
+LIBCUDACXX = (
+    "#include <cuda/std/array>\n" + "int three() { return cuda::std::array<int, 3>{}.size(); }"
+)
+CUDA_PROJECT = {"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL, "_cpp/m.cpp": LIBCUDACXX}
+
+
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory, cuda12, cuda13):
+    return without_toolkits(tmp_path_factory.mktemp("bare"))
+
+
+@pytest.fixture(scope="module")
+def pypi_site(run_folder):
+    return pypi_packages(run_folder, "pypi-nvcc", "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]==13.1.*")
+
+
+@pytest.fixture
+def machine(bare, monkeypatch):
+    for name, value in bare.items():
+        monkeypatch.setenv(name, str(value or ""))
+    return monkeypatch
+
+
+def test_the_order(machine, bare, tmp_path, cuda12, cuda13, pypi_site):
+    def origin():
+        return discovery.require_toolkit(None).origin
+
+    assert discovery.find_toolkit(None) is None
+    (tmp_path / "cuda-13").symlink_to(cuda13.root)
+    machine.setenv("CUWHEEL_SYSTEM_DIRS", str(tmp_path))
+    assert origin() == "the system's folders"
+    (tmp_path / "12.9/bin").mkdir(parents=True)
+    (tmp_path / "12.9/bin/nvcc").symlink_to(cuda12.nvcc)
+    (tmp_path / "12.9/cuwheel-toolkit.json").write_text(
+        '{"format": 1, "cuda": "12.9", "parts": []}'
+    )
+    machine.setenv("CUWHEEL_TOOLKITS_DIR", str(tmp_path))
+    assert origin() == "cuwheel's own installs"
+    machine.setenv("PATH", f"{bare['PATH']}:{cuda13.root}/bin")
+    assert origin() == "PATH"
+    machine.setenv("CONDA_PREFIX", str(cuda12.root))
+    assert origin() == "CONDA_PREFIX"
+    machine.setattr(sys, "path", [*sys.path, str(pypi_site)])
+    assert origin() == "the build environment's PyPI packages"
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        machine.setenv(variable, str(cuda12.root))
+        assert origin() == variable
+    assert discovery.require_toolkit(CudaRequest(13)).release == "13.1"
+
+
+def test_the_pypi_layout_builds(project, bare, pypi_site):
+    built = project.write(CUDA_PROJECT).build(bare | {"PYTHONPATH": pypi_site}, archs="75")
+    assert (built.value(), built.record["builds"][0]["cuda"]) == (13, "13.1")
+
+
+@pytest.mark.parametrize("major", [12, 13])
+@pytest.mark.parametrize("form", ["link", "script"])
+def test_an_nvcc_on_path_may_lie_anywhere(project, bare, tmp_path, request, major, form):
+    nvcc, real = tmp_path / "nvcc", request.getfixturevalue(f"cuda{major}").nvcc
+    if form == "link":
+        nvcc.symlink_to(real)
+    else:
+        nvcc.write_text(f'#!/bin/sh\nexec "{real}" "$@"\n')
+        nvcc.chmod(0o755)
+    env = bare | {"PATH": f"{tmp_path}:{bare['PATH']}"}
+    assert project.write(CUDA_PROJECT).build(env, archs="75").value() == major
+
+
+def test_variables_that_disagree_get_a_warning(project, bare, cuda12, cuda13):
+    env = bare | {"CUDA_PATH": cuda12.root, "CUDA_HOME": cuda13.root}
+    built = project.write(CUDA_PROJECT).build(env, archs="75")
+    assert (built.value(), f"warning: CUDA_HOME={cuda13.root} is not" in built.log) == (12, True)
+
+
+def test_the_wrong_major_is_never_used(project, bare, cuda13):
+    log = project.write(CUDA_PROJECT).failure(bare | {"CUDA_PATH": cuda13.root}, cuda="12")
+    assert f"CUDA_PATH: CUDA {cuda13.release} at {cuda13.root}, not CUDA 12" in log
+    assert "run `cuwheel toolkit install 12`" in log
+
+
+def test_a_compiler_and_headers_of_different_minors(project, bare, tmp_path, cuda13):
+    mixed = tmp_path / "mixed"
+    (mixed / "include").mkdir(parents=True)
+    (mixed / "bin").mkdir()
+    shutil.copy(cuda13.nvcc, mixed / "bin")
+    (mixed / "include/cuda_runtime_api.h").write_text("#define CUDART_VERSION  13090\n")
+    log = project.write(CUDA_PROJECT).failure(bare | {"CUDA_PATH": mixed}, archs="75")
+    assert f"mixes nvcc {cuda13.release} with the headers of CUDA 13.9" in log
+
+
+def test_what_needs_no_toolkit(project, bare):
+    project.write(CUDA_PROJECT)
+    assert project.sdist(bare).exists()
+    for kind in ("wheel", "editable"):
+        folder = project.output_folder()
+        name, _ = project.hook(f"prepare_metadata_for_build_{kind}", folder, env=bare)
+        assert "Name: pkg" in (folder / name / "METADATA").read_text()
+    project.write({"_cpp/m.cu": None, "_cpp/m.cpp": returning(5)})
+    built = project.build(bare | {"CUWHEEL_ARCHS": "90"})
+    assert (built.value(), built.record["builds"]) == (5, [])
+    log = project.write({"_cpp/m.cpp": "#include <cuda_runtime.h>\n"}).failure(bare)
+    assert 'set cuda = "13"' in log
+
+
+def test_build_requirements(project, bare, cuda12):
+    project.write(CUDA_PROJECT | {"_other.pyx": ""})
+    project.configure(
+        "[tool.cuwheel]\ncu12.build-requires = ['twelve']\ncu13.libraries = ['cufft']"
+    )
+    tools = ["Cython>=3.1", "pybind11>=2.13"]
+    compiler = "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cufft]"
+    assert project.requirements(bare) == [*tools, f"{compiler}==13.*"]
+    assert project.requirements(bare, cuda="13.1") == [*tools, f"{compiler}==13.1.*"]
+    assert project.requirements(bare, cuda="12") == [*tools, "twelve"]
+    assert project.requirements(bare | {"CUDA_PATH": cuda12.root}) == [*tools, "twelve"]
+
+
+def test_doctor(bare, cuda12, cuda13, tmp_path):
+    env = bare | {"CUDA_PATH": cuda12.root, "CUDA_HOME": cuda13.root}
+    report = cuwheel("doctor", "-C", "cuda=13", "-C", "archs=75", cwd=tmp_path, env=env).stdout
+    assert f"- CUDA_PATH: CUDA {cuda12.release} at {cuda12.root}, not CUDA 13" in report
+    assert f"* CUDA_HOME: CUDA {cuda13.release}" in report
+    assert "a trial kernel compiled and linked for sm_75" in report
+    assert "toolkit install 13" in cuwheel("doctor", cwd=tmp_path, env=bare, status=1).stderr
+
+
+def test_installing_a_toolkit(project, bare, tmp_path):
+    need_module("rattler")
+    home = tmp_path / "tool kits"
+    env = bare | {"CUWHEEL_TOOLKITS_DIR": home}
+    assert "13.99" in cuwheel("toolkit", "install", "13.99", env=env, status=1).stderr
+    assert (
+        "choose from"
+        in cuwheel("toolkit", "install", "13", "--with", "x", env=env, status=1).stderr
+    )
+    assert "No toolkit" in cuwheel("toolkit", "list", env=env).stdout
+
+    (home / ".partial/prefix").mkdir(parents=True)  # As kill -9 would leave it.
+    done = cuwheel("toolkit", "install", "13", "--with", "nvrtc,driver", env=env)
+    assert ("[1/" in done.stderr, (home / ".partial").exists()) == (True, False)
+    assert cuwheel("toolkit", "list", env=env).stdout == done.stdout
+    assert cuwheel("toolkit", "install", "13", "--with", "NVRTC", env=env).stderr == ""
+
+    uses_parts = "#include <cuda.h>\n#include <nvrtc.h>\nint f(int* v) { return nvrtcVersion(v, v) + cuInit(0); }"
+    project.write(CUDA_PROJECT | {"_cpp/m.cpp": LIBCUDACXX + "\n" + uses_parts})
+    built = project.build(env, archs="75", libraries="nvrtc,cuda")
+    assert built.record["builds"][0]["shared_libraries"] == ["nvrtc"]
+    shutil.rmtree(home)

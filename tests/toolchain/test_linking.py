@@ -1,0 +1,132 @@
+import re
+import shutil
+
+import pytest
+
+from support.environments import pypi_packages
+from support.projects import KERNEL, PYX, Built, cuwheel, plain_module, returning, run
+
+SEPARATE = {
+    "_m.cpp": plain_module(),
+    "_cpp/m/callee.cu": "__device__ int callee() { return 1; }\n",
+    "_cpp/m/caller.cu": "__device__ int callee();\n" + KERNEL.replace("= 1", "= callee()"),
+}
+NVRTC = """\
+#include <cuda_runtime_api.h>
+#include <nvrtc.h>
+int value() {
+  int major, minor, runtime;
+  nvrtcVersion(&major, &minor);
+  cudaRuntimeGetVersion(&runtime);
+  return 100 * major + runtime / 1000;
+}
+"""
+
+
+def dynamic(binary, tag):
+    return re.findall(rf"\({tag}\).*\[(.*)\]", run("readelf", "-d", binary).stdout)
+
+
+def nvidia_site(run_folder, toolkit):
+    requirement = f"cuda-toolkit[nvrtc,cudart]=={toolkit.release}.*"
+    return pypi_packages(run_folder, f"pypi-nvrtc-{toolkit.major}", requirement)
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_rdc_gets_its_device_link(project, cuda12, cuda13, major):
+    assert project.write(SEPARATE).build(cuda=str(major), archs="75", rdc="true").value() == major
+
+
+def test_forgetting_rdc_is_explained(project, cuda13):
+    assert "needs `rdc = true`" in project.write(SEPARATE).failure(archs="75")
+    assert "set `rdc = true`" in project.failure(archs="75", nvcc_flags="-rdc=true")
+
+
+def test_a_release_is_static_stripped_and_has_no_run_path(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    binary = project.build({"LD_RUN_PATH": "/this/machine"}, archs="75").binary()
+    assert [name for name in dynamic(binary, "NEEDED") if "cuda" in name] == []
+    assert dynamic(binary, "R(?:UN)?PATH") == []
+    assert ".symtab" not in run("readelf", "-S", binary).stdout
+
+
+def test_debug_keeps_symbols_and_does_not_optimise(project):
+    source = "#if defined(__OPTIMIZE__) || defined(NDEBUG)\n#error\n#endif\n" + returning(1)
+    built = project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source}).build(debug="true")
+    sections = run("readelf", "-S", built.binary()).stdout
+    assert (built.value(), ".symtab" in sections, ".debug_info" in sections) == (1, True, True)
+
+
+def test_shared_libraries_come_from_pypi_merged_or_not(project, run_folder, cuda12, cuda13):
+    project.write({"sub/__init__.py": "", "sub/_m.cpp": plain_module(), "sub/_cpp/m.cpp": NVRTC})
+    project.configure("[tool.cuwheel]\ncuda-runtime = 'shared'\nlibraries = ['nvrtc']")
+    sites = {toolkit.major: nvidia_site(run_folder, toolkit) for toolkit in (cuda12, cuda13)}
+    halves = {n: project.build({"PYTHONPATH": site}, cuda=str(n)) for n, site in sites.items()}
+    folder = project.output_folder()
+    cuwheel("merge", *(half.wheel for half in halves.values()), "-o", folder)
+    merged = Built(next(folder.glob("*.whl")), "")
+    for major, half in halves.items():
+        binary = half.binary("pkg/sub/_m")
+        assert f"libcudart.so.{major}" in dynamic(binary, "NEEDED")
+        assert all(p.startswith("$ORIGIN/") for p in dynamic(binary, "R(?:UN)?PATH")[0].split(":"))
+        for built in (half, merged):
+            (built.site / "nvidia").unlink(missing_ok=True)
+            (built.site / "nvidia").symlink_to(sites[major] / "nvidia")
+            code = (
+                f"import os; os.environ['PKG_CUDA_MAJOR'] = '{major}'; import pkg.sub._m as m; "
+                "print(m.get(), open('/proc/self/maps').read())"
+            )
+            result, maps = built.output(code).split(maxsplit=1)
+            assert int(result) == 101 * major
+            libraries = re.findall(r"\S*/lib(?:nvrtc|cudart)\.so\S*", maps)
+            assert libraries
+            assert all(path.startswith(str(sites[major])) for path in libraries)
+
+
+def test_an_editable_install_keeps_the_build_environments_libraries(
+    project, run_folder, tmp_path, cuda12
+):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": NVRTC})
+    site = shutil.copytree(nvidia_site(run_folder, cuda12), tmp_path / "build-environment")
+    settings = {"cuda": "12", "libraries": "nvrtc"}
+    project.hook(
+        "build_editable", project.output_folder(), settings=settings, env={"PYTHONPATH": site}
+    )
+    shutil.rmtree(site)
+    code = "import pkg._m as m; print(m.get())"
+    assert run(project.python, "-c", code, cwd=project.root / "src").stdout == "1212\n"
+
+
+def test_a_part_that_the_toolkit_lacks(project, cuda12):
+    if cuda12.library("nvjpeg"):
+        pytest.skip("this CUDA 12 toolkit is complete")
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": "#include <nvjpeg.h>\n"})
+    requirement = f"cuda-toolkit[nvjpeg]=={cuda12.release}.*"
+    assert requirement in project.requirements(cuda="12", libraries="nvjpeg")
+    log = project.failure(cuda="12")
+    assert (requirement in log, f"install {cuda12.release} --with nvjpeg" in log) == (True, True)
+
+
+def test_a_missing_symbol_fails_the_build(project):
+    assert (
+        "pkg._m would not import: nothing defines\n  value()"
+        in project.write({"_m.pyx": PYX}).failure()
+    )
+    assert project.build(link_flags="-Wl,-z,undefs").names == {"pkg/__init__.py", "pkg/_m.so"}
+
+
+def test_a_symbol_from_a_library_without_versions_is_not_missing(project):
+    project.write({"_m.cpp": plain_module(), "/v.cpp": returning(6)})
+    run("g++", "-shared", "-fPIC", "v.cpp", "-o", "src/pkg/libv.so", cwd=project.root)
+    project.configure(
+        "[tool.setuptools.package-data]\npkg = ['libv.so']\n[tool.cuwheel]\nlibraries = ['v']\n"
+        "library-dirs = ['src/pkg']\nlink-flags = ['-Wl,-rpath,$ORIGIN']"
+    )
+    assert project.build().value() == 6
+    project.write({"_cpp/m.cpp": "#include <cuda_runtime_api.h>\n"})  # Now it links with nvcc.
+    assert project.build(cuda="13").value() == 6
+
+
+def test_a_module_under_the_wrong_name_fails_the_build(project):
+    project.write({"_m.cpp": plain_module("_other"), "_cpp/m.cpp": returning(1)})
+    assert "PYBIND11_MODULE(_m, m)" in project.failure()
