@@ -11,10 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._wheels.archive import Archive, Member
 from cuwheel._wheels.output import Packed, Spool, write_wheel
 from cuwheel._wheels.scan import scan_wheels
 from cuwheel._wheels.wheel import open_wheel
@@ -22,6 +23,7 @@ from cuwheel._wheels.wheel import open_wheel
 MAJORS = (12, 13)
 PACKAGES = ("cupy", "cupy_backends", "cupyx")
 SCALE = 10
+EMPTY_DEFLATE_BLOCK = b"\0\0\0\xff\xff"
 
 # A child's peak memory starts from its parent's, so a small process must do the starting.
 MEASURE = """
@@ -70,15 +72,31 @@ def with_wheel(wheels: list[Path], scratch: Path) -> Cost:
     )
 
 
+class Padded(NamedTuple):
+    """Packs a file differently from its other copies, so that the merge must unpack each."""
+
+    archive: Archive
+    original: Member
+    padding: bytes
+
+    def packed_chunks(self, _member: Member) -> Iterator[bytes]:
+        yield self.padding
+        yield from self.archive.packed_chunks(self.original)
+
+
 def enlarged(path: Path, folder: Path) -> Path:
     """The wheel with SCALE copies of every file in its packages."""
     with open_wheel(path) as wheel, tempfile.TemporaryDirectory(dir=folder) as scratch:
         files = {}
         for name, hash_ in scan_wheels([wheel])[0].hashes.items():
-            files[name] = Packed(wheel.archive.members[name], hash_, wheel.archive)
+            member = wheel.archive.members[name]
+            files[name] = Packed(member, hash_, wheel.archive)
             top, _, rest = name.partition("/")
-            if top in PACKAGES:
-                files |= {f"{top}/copy{number}/{rest}": files[name] for number in range(1, SCALE)}
+            for number in range(1, SCALE if top in PACKAGES else 1):
+                padding = EMPTY_DEFLATE_BLOCK * number if member.method else b""
+                copy = member._replace(packed_size=member.packed_size + len(padding))
+                store = Padded(wheel.archive, member, padding)
+                files[f"{top}/copy{number}/{rest}"] = Packed(copy, hash_, store)
         spool = Spool(Path(scratch), (2026, 1, 1, 0, 0, 0))
         write_wheel(folder / path.name, files, wheel.dist_info, spool)
     return folder / path.name

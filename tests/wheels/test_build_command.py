@@ -5,11 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._project.values import CudaRequest
 from cuwheel._toolchain import installer
-from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel.errors import ToolchainError
-from support.needs import missing, need_module
+from support.needs import need_module
 from wheels.factory import TAG, contents, cuwheel, install, python, run, shared_library
 
 PYPROJECT = """
@@ -42,21 +40,13 @@ def project(tmp_path):
     return folder
 
 
-@pytest.fixture
-def toolkits():
-    need_module("build")
-    for major in (12, 13):
-        if find_toolkit(CudaRequest(major)) is None:
-            missing(f"no CUDA {major} toolkit is installed")
-
-
 def build(project, *arguments, **variables):
+    need_module("build")
     command = [sys.executable, "-m", "cuwheel", "build", "--no-isolation", *arguments]
-    cache = project.parent / "cache"
-    return run(*command, cwd=project, check=False, CUWHEEL_CACHE_DIR=cache, **variables)
+    return run(*command, cwd=project, check=False, **variables)
 
 
-def test_build_repair_merge_and_check(tmp_path, project, toolkits):
+def test_build_repair_merge_and_check(tmp_path, project, cuda12, cuda13):
     need_module("auditwheel")
     library = shared_library(tmp_path / "lib/libanswer.so", "int answer() { return 40; }")
     settings = ["-Clibraries=answer", "-C", f"library-dirs={library.parent}", "-Cdefines=EXTRA=2"]
@@ -83,15 +73,16 @@ def test_build_repair_merge_and_check(tmp_path, project, toolkits):
     # The runtime is found where NVIDIA's PyPI packages put it, and the library in the wheel.
     library.unlink()
     site = install(merged, tmp_path)
-    for major, folder in ((12, "cuda_runtime"), (13, "cu13")):
+    for toolkit, folder in ((cuda12, "cuda_runtime"), (cuda13, "cu13")):
+        major = toolkit.major
         link = site / f"nvidia/{folder}/lib/libcudart.so.{major}"
         link.parent.mkdir(parents=True)
-        link.symlink_to(find_toolkit(CudaRequest(major)).library("cudart"))
+        link.symlink_to(toolkit.library("cudart"))
         code = "from demo._x import value; print(value)"
         assert python(site, code, DEMO_CUDA_MAJOR=major) == f"({major}, 42)"
 
 
-def test_a_failed_build_shows_its_cause_and_leaves_no_wheel(project, toolkits):
+def test_a_failed_build_shows_its_cause_and_leaves_no_wheel(project, cuda12, cuda13):
     (project / "src/demo/_x.pyx").write_text("def broken(:\n")
     result = build(project)
     assert result.returncode == 1
@@ -101,12 +92,11 @@ def test_a_failed_build_shows_its_cause_and_leaves_no_wheel(project, toolkits):
 
 
 def test_a_backend_that_ignores_the_major_is_refused(project):
-    need_module("build")
     (project / "pyproject.toml").write_text(PYPROJECT.format(backend="setuptools.build_meta"))
     assert "-C cuda=12 had no effect" in build(project).stderr
 
 
-def test_only_missing_toolkits_are_installed(project, toolkits, monkeypatch):
+def test_only_missing_toolkits_are_installed(project, cuda12, cuda13, monkeypatch):
     def offline(request):
         raise ToolchainError(f"cannot fetch CUDA {request}")
 

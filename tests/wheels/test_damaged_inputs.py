@@ -129,6 +129,15 @@ def test_any_flipped_byte_is_refused_or_harmless(tmp_path, wheel, other):
     assert codes == {0, 1}
 
 
+@pytest.mark.parametrize("damaged", [0, 1])
+def test_a_file_that_both_wheels_list_alike_is_verified_in_each(tmp_path, damaged):
+    files = basic(0) | {"demo/same": "original"}
+    inputs = make_halves(tmp_path, lambda _: files, method=zipfile.ZIP_STORED)
+    (wheel,) = (tmp_path / f"in{12 + damaged}").iterdir()
+    wheel.write_bytes(wheel.read_bytes().replace(b"original", b"0riginal"))
+    assert f"{wheel}: demo/same lacks the size or checksum" in refusal(tmp_path, *inputs)
+
+
 def claim_size(wheel, name, size):
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.getinfo(name).file_size = size

@@ -35,8 +35,8 @@ def test_cython_and_the_compiler_see_the_major_that_was_asked_for(tmp_path, vend
     assert is_merged(site / "acme/gpu")
     for major in (12, 13):
         folder = include_dir(site, "acme.gpu", f"--cuda={major}")
-        (tmp_path / "use.c").write_text("#include <acme/gpu/api.h>\nBUILT_FOR\n")
-        output = run(need_program("gcc"), "-E", "-P", f"-I{folder}", tmp_path / "use.c")
+        (tmp_path / "include.c").write_text("#include <acme/gpu/api.h>\nBUILT_FOR\n")
+        output = run(need_program("gcc"), "-E", "-P", f"-I{folder}", tmp_path / "include.c")
         assert output.stdout.split() == [str(major)]
     assert include_dir(site, "acme.gpu.api", "--cuda=13.1") == folder
     (tmp_path / "use.pyx").write_text("from acme.gpu.api cimport only_in_13\nx = only_in_13\n")

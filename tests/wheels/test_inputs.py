@@ -27,6 +27,7 @@ def recording(cuda):
     [
         ({"file_name": f"demo-1.0-{TAG}.cu@.whl"}, [], "1.0"),
         ({"file_name": "anything.CU@.whl"}, [], "1.0"),
+        ({"file_name": f"demo_cu@-1.0-{TAG}.whl"}, [], "1.0"),
         ({"version": "1.0+cu@"}, [], "1.0"),
         ({"version": "1.0+cu@8"}, [], "1.0"),
         ({"version": "1.0+cuda@.8"}, [], "1.0"),
@@ -96,6 +97,7 @@ def test_swapped_inputs_are_caught_by_the_runtime_they_link(tmp_path):
         ("name", "demo-cu12", "demo-cu13", "--name demo\n"),
         ("tag", "cp311-cp311-win_amd64", "cp312-cp312-win_amd64", "different Pythons"),
         ("tag", "cp313-cp313-win_amd64", "cp313-cp313t-win_amd64", "different Pythons"),
+        ("tag", "cp38-cp38-win_amd64", "cp38-cp38-win_amd64", "needs Python 3.9"),
         ("tag", "py3-none-linux_x86_64", "py3-none-win_amd64", "different platforms"),
         ("tag", "py3-none-linux_x86_64", "py3-none-manylinux1_x86_64", "different platforms"),
         ("tag", "py3-none-manylinux2014_x86_64", "py3-none-manylinux2014_aarch64", "platforms"),

@@ -51,7 +51,10 @@ class Archive:
             raise self._damaged(f"it is truncated, or is no zip file ({error})") from None
         self._check_count(len(entries))
         self.members: dict[str, Member] = {}
+        dates: dict[Timestamp, Timestamp] = {}
         for entry in entries:
+            # Most members have the same few dates, and there can be very many members.
+            entry.date_time = dates.setdefault(entry.date_time, entry.date_time)
             self._add(entry)
         self._check_whole()
 

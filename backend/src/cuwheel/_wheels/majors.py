@@ -19,7 +19,7 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
     evidence = [(stated, "the command line")] if stated else []
     evidence += [(build.major, "its build record") for build in wheel.recorded_builds()]
     for pattern, text, source in (
-        (_IN_FILE_NAME, wheel.path.name, "its file name"),
+        (_IN_NAME, f"-{wheel.path.name}", "its file name"),
         (_IN_NAME, wheel.name, f"its name, {wheel.name},"),
         (_IN_LABEL, wheel.version.local or "", f"its version, {wheel.version},"),
         (_IN_LABEL, _label_in_file_name(wheel.path.name), "the version in its file name"),

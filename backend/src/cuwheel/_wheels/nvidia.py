@@ -12,6 +12,7 @@ TOOLKIT_LIBRARIES = tuple(
         *("cudart", "nvrtc*", "nvJitLink", "nvfatbin", "nvvm", "cupti", "nvToolsExt", "nvtx3*"),
         *("cublas*", "nvblas", "cufft*", "curand", "cusolver*", "cusparse*", "cufile*"),
         *("npp*", "nvjpeg*", "cudnn*", "cudss*", "cutensor*", "nccl", "nvshmem*", "nvcomp*"),
+        *("nvinfer*", "nvonnxparser", "nvimgcodec", "custatevec", "cudensitymat", "cudla"),
     )
 )
 

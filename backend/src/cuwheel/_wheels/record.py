@@ -17,6 +17,10 @@ class Row(NamedTuple):
     hash: str
     size: str
 
+    @property
+    def algorithm(self) -> str:
+        return self.hash.partition("=")[0]
+
 
 def format_hash(algorithm: str, digest: bytes) -> str:
     return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
@@ -24,7 +28,7 @@ def format_hash(algorithm: str, digest: bytes) -> str:
 
 def read_record(archive: Archive, name: str) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    reader = csv.reader(io.StringIO(archive.read_text(name)))
+    reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
     try:
         for path, hash_, size in filter(None, reader):
             row = Row(hash_.rstrip("="), size)
@@ -32,15 +36,15 @@ def read_record(archive: Archive, name: str) -> dict[str, Row]:
                 raise WheelError(f"{archive.path}: RECORD has two rows for {path}", GET_IT_AGAIN)
     except (ValueError, csv.Error):
         raise WheelError(
-            f"{archive.path}: line {reader.line_num} of RECORD is not 'path,hash,size'",
+            f"{archive.path}: line {reader.line_num} of RECORD is not 'path,hash,size' in UTF-8",
             GET_IT_AGAIN,
         ) from None
     return rows
 
 
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(rows)
-    writer.writerow((own_name, "", ""))
-    return text.getvalue().encode()
+    with io.TextIOWrapper(data := io.BytesIO(), "utf-8", write_through=True) as text:
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows(rows)
+        writer.writerow((own_name, "", ""))
+        return data.getvalue()

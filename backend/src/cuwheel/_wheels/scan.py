@@ -1,11 +1,14 @@
 """Unpack every member once, in parallel: verify it against RECORD and note how it is linked."""
 
 import hashlib
+import itertools
+import operator
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cuwheel._wheels.archive import Archive, Member
 from cuwheel._wheels.elf import Linkage, read_linkage
@@ -27,27 +30,42 @@ class Scan:
     """Where RECORD and the members disagree."""
 
 
+class _Job(NamedTuple):
+    archive: Archive
+    member: Member
+    row: Row
+    scan: Scan
+
+
+class _Content(NamedTuple):
+    hashes: dict[str, str]
+    """By algorithm: sha256, and RECORD's own if that is another."""
+    linkage: Linkage | None
+
+
 def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
     scans = [Scan() for _ in wheels]
-    jobs = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
+    every = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
+    total = sum(job.member.size for job in every)
     # Largest first, so that no thread is left with a large file at the end.
-    jobs.sort(key=lambda job: job[0].size, reverse=True)
-    queue = iter(jobs)
+    every.sort(key=lambda job: job.row.hash)
+    every.sort(key=lambda job: job.member.packed_size, reverse=True)
+    # Builds have many files in common. Comparing two packed copies is cheaper than unpacking one.
+    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(every, _claims)])
     stop = threading.Event()
 
     def work() -> None:
         try:
-            for member, row, archive, scan in queue:
+            for jobs in queue:
                 if stop.is_set():
                     return
-                _scan_member(archive, member, row, scan, advance)
+                _scan_lookalikes(jobs, advance)
         except BaseException:
             stop.set()
             raise
 
     # zlib and hashlib release the GIL.
     threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-    total = sum(job[0].size for job in jobs)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(work) for _ in range(threads)]:
@@ -59,7 +77,7 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
     return scans
 
 
-def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[tuple[Member, Row, Archive, Scan]]:
+def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[_Job]:
     archive = wheel.archive
     rows = read_record(archive, f"{wheel.dist_info}/RECORD")
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
@@ -69,34 +87,57 @@ def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[tuple[Member, Row, Archive,
             continue
         if row is None:
             scan.faults.append(f"{name} is not in RECORD")
-        elif row.hash.partition("=")[0] not in _STRONG_HASHES:
+        elif row.algorithm not in _STRONG_HASHES:
             scan.faults.append(f"{name} has no sha256 or stronger hash in RECORD")
         else:
-            yield member, row, archive, scan
+            yield _Job(archive, member, row, scan)
     scan.faults += (
         f"{name} is in RECORD, but not in the wheel" for name in rows if not name.endswith("/")
     )
 
 
-def _scan_member(archive: Archive, member: Member, row: Row, scan: Scan, advance: Advance) -> None:
-    algorithm = row.hash.partition("=")[0]
-    hashers = {name: hashlib.new(name) for name in {algorithm, "sha256"}}
+def _claims(job: _Job) -> object:
+    member = job.member
+    return job.row.hash, member.size, member.packed_size, member.crc, member.method
+
+
+def _scan_lookalikes(jobs: Sequence[_Job], advance: Advance) -> None:
+    first, *others = jobs
+    content = _unpack(first, advance)
+    _note(first, content)
+    for job in others:
+        packed = (each.archive.packed_chunks(each.member) for each in (first, job))
+        if all(map(operator.eq, *packed)):
+            advance(job.member.size)
+            _note(job, content)
+        else:
+            _note(job, _unpack(job, advance))
+
+
+def _unpack(job: _Job, advance: Advance) -> _Content:
+    hashers = {name: hashlib.new(name) for name in {job.row.algorithm, "sha256"}}
 
     def hashed_chunks() -> Iterator[bytes]:
-        for chunk in archive.chunks(member):
+        for chunk in job.archive.chunks(job.member):
             for hasher in hashers.values():
                 hasher.update(chunk)
             advance(len(chunk))
             yield chunk
 
     chunks = hashed_chunks()
-    if linkage := read_linkage(_Cursor(archive, member, chunks).read_at):
-        scan.linkage[member.name] = linkage
+    linkage = read_linkage(_Cursor(job.archive, job.member, chunks).read_at)
     for _ in chunks:
         pass
-    hashes = {name: format_hash(name, hasher.digest()) for name, hasher in hashers.items()}
-    scan.hashes[member.name] = hashes["sha256"]
-    if hashes[algorithm] != row.hash:
+    return _Content({name: format_hash(name, x.digest()) for name, x in hashers.items()}, linkage)
+
+
+def _note(job: _Job, content: _Content) -> None:
+    _, member, row, scan = job
+    sha256 = content.hashes["sha256"]
+    scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256  # One string, not two.
+    if content.linkage:
+        scan.linkage[member.name] = content.linkage
+    if content.hashes[row.algorithm] != row.hash:
         scan.faults.append(f"{member.name} does not match its hash in RECORD")
     elif row.size not in ("", str(member.size)):
         scan.faults.append(f"{member.name} has {member.size} bytes, and RECORD says {row.size}")

@@ -164,7 +164,8 @@ def driver_version() -> int:
         # Importing ctypes costs more than all the rest, so see first whether there is a driver.
         import _ctypes
 
-        getattr(_ctypes, "dlopen", str)(library)
+        if hasattr(_ctypes, "dlopen"):
+            _ctypes.dlopen(library)
         import ctypes
 
         version = ctypes.c_int()

@@ -65,6 +65,11 @@ def merge_tags(wheels: Sequence[Wheel]) -> Tags:
         raise WheelError(
             f"the wheels are for different Pythons:{listing}", "merge once for each Python"
         )
+    if re.fullmatch("cp3[0-8]m?", every[0].abi):
+        raise WheelError(
+            f"the selector needs Python 3.9 or newer, and these are for an older one:{listing}",
+            "publish them unmerged for that Python",
+        )
     if len({_machines(tags.platform)[0] for tags in every}) > 1:
         raise WheelError(
             f"the wheels are for different platforms:{listing}",
