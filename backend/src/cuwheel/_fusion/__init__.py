@@ -1,0 +1,1 @@
+"""Fused elementwise kernels: function -> graph -> typed program -> CUDA -> launch."""

@@ -1,0 +1,72 @@
+"""Elementwise operations, and their one registry."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from cuwheel._fusion.errors import FusionError
+
+if TYPE_CHECKING:
+    from cuwheel._fusion.value import Value
+
+PLACEHOLDER = re.compile(r"\{(\d+|T)\}")
+
+registry: dict[str, "Operation"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """Call it inside a fused function. ``cuwheel.ops.register`` makes one."""
+
+    name: str
+    arity: int
+    expressions: Mapping[str, str] = field(repr=False)
+    """CUDA for each kind of operand that it takes: "bool", "int" or "float"."""
+    result: str | None = None
+    """Its dtype, if that is not the operands'."""
+    commutative: bool = False
+    definitions: tuple[str, ...] = field(default=(), repr=False)
+
+    def __call__(self, *operands: Any) -> "Value":
+        from cuwheel._fusion.value import Value, as_operand
+
+        self.check_count(len(operands))
+        return Value(self, tuple(as_operand(each, f"{self.name}()") for each in operands))
+
+    def check_count(self, count: int) -> None:
+        if count != self.arity:
+            raise FusionError(f"{self.name}() takes {self.arity} operands, not {count}")
+
+
+def make_operation(
+    name: str,
+    expressions: Mapping[str, str | None],
+    result: str | None,
+    commutative: bool,
+    definitions: tuple[str, ...],
+) -> Operation:
+    if not name.isidentifier() or name.startswith("_"):
+        raise FusionError(
+            f"{name!r} cannot name an operation", "use a Python name with no _ at its start"
+        )
+    given = {kind: text for kind, text in expressions.items() if text}
+    used = {int(n) for text in given.values() for n in PLACEHOLDER.findall(text) if n != "T"}
+    if not used or len(used) != max(used) + 1:
+        raise FusionError(
+            f"the CUDA of {name}() must use each of its operands, numbered from {{0}}",
+            'for example: "{0} / (1 + fabs({1}))"',
+        )
+    return Operation(name, len(used), given, result, commutative, definitions)
+
+
+def find_operation(name: str) -> Operation:
+    if name not in registry:
+        import difflib
+
+        guesses = difflib.get_close_matches(name.lower(), registry, n=1)
+        raise FusionError(
+            f"there is no operation {name!r}",
+            f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register",
+        )
+    return registry[name]

@@ -1,0 +1,1 @@
+"""The files that are copied into every fused module. They import nothing of cuwheel."""

@@ -1,0 +1,93 @@
+"""What a fused function must know of an argument's type: is it a number, or how to make another."""
+
+import contextlib
+import functools
+import numbers
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+NUMBER_CODES: dict[type, int] = {bool: 6, int: 0, float: 2}  # DLPack's
+
+_Extents: TypeAlias = tuple[int, ...]
+# (an array of the library, its GPU, shape, dtype, strides in elements or None for C order)
+_Allocate: TypeAlias = Callable[[Any, int, _Extents, str, _Extents | None], object]
+
+
+class Library(NamedTuple):
+    number: int | None = None
+    allocate: _Allocate | None = None  # It may ignore the strides.
+    check: Callable[[Any], str | None] | None = None  # says what is wrong with an array
+
+
+class Libraries(dict[type, Library]):
+    def __missing__(self, kind: type) -> Library:
+        return self.setdefault(kind, _library_of(kind))
+
+
+def _library_of(kind: type) -> Library:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if kind is bool or ("numpy" in packages and kind.__name__.startswith("bool")):
+        return Library(NUMBER_CODES[bool])
+    if issubclass(kind, numbers.Real):
+        return Library(NUMBER_CODES[int if issubclass(kind, numbers.Integral) else float])
+    if "torch" in packages:
+        return Library(None, _allocate_torch, _check_torch)
+    if "cupy" in packages:
+        return Library(None, _allocate_cupy)
+    if packages & {"numba", "numba_cuda"}:
+        return Library(None, _allocate_numba)
+    return Library(None, _allocate_standard if hasattr(kind, "__array_namespace__") else None)
+
+
+def _check_torch(tensor: Any) -> str | None:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        return (
+            "requires a gradient, which a fused function does not record; detach it, or call "
+            "under torch.no_grad() or in a torch.autograd.Function"
+        )
+    return None
+
+
+def _allocate_torch(
+    like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
+) -> object:
+    kind = getattr(sys.modules["torch"], dtype)
+    if strides is None:
+        return like.new_empty(shape, dtype=kind)
+    return like.new_empty_strided(shape, strides, dtype=kind)
+
+
+def _allocate_cupy(
+    like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
+) -> object:
+    cupy, kind = sys.modules["cupy"], _numpy_dtype(dtype)
+    if cupy.cuda.runtime.getDevice() == device:
+        array = cupy.ndarray(shape, kind)
+    else:
+        with like.device:
+            array = cupy.ndarray(shape, kind)
+    if strides is None:
+        return array
+    return cupy.ndarray(shape, kind, array.data, tuple(step * kind.itemsize for step in strides))
+
+
+def _allocate_numba(
+    like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
+) -> object:
+    cuda = sys.modules["numba.cuda"]
+    with cuda.gpus[device] if device >= 0 else contextlib.nullcontext():
+        return cuda.device_array(shape, _numpy_dtype(dtype), stream=like.stream)
+
+
+def _allocate_standard(
+    like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
+) -> object:
+    """By the array API standard, which JAX follows."""
+    library = like.__array_namespace__()
+    return library.empty(shape, dtype=getattr(library, dtype), device=like.device)
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> Any:
+    return sys.modules["numpy"].dtype(name)

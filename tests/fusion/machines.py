@@ -1,0 +1,152 @@
+"""Two places to run fused functions, with one interface: a GPU, and the host.
+
+On the host a call goes through the real launcher to the stand-in driver, which logs the launch.
+When a result is read, the generated CUDA is compiled for the host and the log is played on it.
+"""
+
+import ctypes
+import functools
+import subprocess
+import types
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import cuwheel
+from cuwheel._fusion import jit
+from cuwheel._fusion.codegen import cuda_source
+from cuwheel._fusion.dtypes import SIZES
+from cuwheel._toolchain.discovery import require_toolkit
+from support.needs import need_program
+from support.standin import Driver, Exchange, on_standin
+
+DTYPES = tuple(SIZES)
+FATBIN_MAGIC = bytes.fromhex("50ed55ba")
+UNDEFINED = "alignment,signed-integer-overflow,shift,float-cast-overflow,integer-divide-by-zero"
+
+
+class Gpu:
+    def __init__(self, cupy):
+        self.array = cupy.asarray
+        self.fuse = functools.cache(cuwheel.fuse)
+
+    def map(self, function, *items):
+        """Each first call compiles, so they are made side by side."""
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(function, *items))
+
+
+class HostArray(Exchange):
+    """Has the few methods of CuPy's arrays that tests use, and the array API's way to make more."""
+
+    def __init__(self, machine, host, device=0):
+        is_bfloat16 = host.dtype == ml_dtypes.bfloat16
+        super().__init__(host.view(np.uint16) if is_bfloat16 else host, device)
+        if is_bfloat16:
+            self.tensor.rest[4] = 4  # DLPack's type code
+        self.machine, self.values = machine, host
+        self.shape, self.dtype, self.strides = host.shape, host.dtype, host.strides
+        machine.alive.append(self)
+
+    def __getitem__(self, index):
+        return HostArray(self.machine, self.values[index], self.device)
+
+    def transpose(self, *axes):
+        return HostArray(self.machine, self.values.transpose(*axes), self.device)
+
+    def get(self):
+        self.machine.finish()
+        return self.values.copy()
+
+    def __array_namespace__(self):
+        return types.SimpleNamespace(empty=self.machine.empty, **{name: name for name in DTYPES})
+
+
+class Host:
+    def __init__(self, folder):
+        self.folder, self.alive = folder, []
+        self.fuse = functools.cache(cuwheel.fuse)
+        built = types.SimpleNamespace(__path__=jit.runtime().__path__, PTX="")
+        self.runtime = on_standin(built, folder)
+        self._symbols, self._runners = {}, {}
+
+    def take_over(self, monkeypatch):
+        monkeypatch.setattr(jit, "runtime", lambda: self.runtime)
+        monkeypatch.setattr(jit, "compiled", self._compiled)
+        self.driver, self._played = Driver(self.folder), 0
+        self.alive.clear()
+
+    def array(self, values, device=0):
+        """Aligned as a GPU's allocations are."""
+        values = np.asarray(values)
+        raw = np.empty(values.nbytes + 256, np.uint8)
+        copy = raw[-raw.ctypes.data % 256 :][: values.nbytes].view(values.dtype)
+        copy[:] = values.ravel()
+        return HostArray(self, copy.reshape(values.shape), device)
+
+    def empty(self, shape, dtype, device):
+        return self.array(np.full(shape, 77, dtype), device)
+
+    def map(self, function, *items):
+        return list(map(function, *items))
+
+    @property
+    def kernel_count(self):
+        return len(self._symbols)
+
+    def finish(self):
+        launches = self.driver.launches[self._played :]
+        self._played += len(launches)
+        if any(launch["symbol"] not in self._runners for launch in launches):
+            self._compile()
+        for launch in launches:
+            values = [bytes.fromhex(each) for each in launch["arguments"]]
+            pointers = (ctypes.c_char_p * len(values))(*values)
+            sizes = (ctypes.c_int * len(values))(*map(len, values))
+            runner = self._runners[launch["symbol"]]
+            assert runner(launch["grid"][0], launch["block"][0], pointers, sizes)
+
+    def _compiled(self, name, unit, variant):
+        launcher, unchecked = self.runtime._launcher, self.runtime._runtime.struct(0)
+        image, kernels = launcher.Image(FATBIN_MAGIC, "the host"), {}
+        for own, program in unit.kernels.items():
+            symbol = self._symbols.get(program) or self._declare(program)
+            kernels[own] = launcher.Kernel(image, symbol.encode(), name, unchecked)
+        return self.runtime._fused.variant(kernels, *variant)
+
+    def _declare(self, program):
+        symbol = self._symbols[program] = f"host_{len(self._symbols)}"
+        count = sum(each.is_array for each in program.inputs) + len(program.outputs)
+        numbers = [SIZES[each.dtype] for each in program.inputs if not each.is_array]
+        sizes = [32 + 8 * (16 + 8 * count), *[8] * count, *numbers]
+        declared = (ctypes.c_int * len(sizes))(*sizes)
+        self.driver.library.standin_declare(symbol.encode(), len(sizes), declared)
+        return symbol
+
+    def _compile(self):
+        new = {name: each for each, name in self._symbols.items() if name not in self._runners}
+        runners = (
+            f'extern "C" int run_{name}(unsigned b, unsigned t, const char** a, const int* s) '
+            f"{{ return run({name}, {{b, t, a, s}}); }}\n"
+            for name in new
+        )
+        library = self.folder / f"{next(iter(new))}.so"
+        command = [need_program("g++"), "-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
+        command += [
+            "-fmax-errors=3",
+            f"-fsanitize={UNDEFINED}",
+            f"-I{require_toolkit(None).include_dir}",
+        ]
+        command += [
+            "-include",
+            Path(__file__).with_name("host_shim.h"),
+            "-xc++",
+            "-",
+            "-o",
+            library,
+        ]
+        subprocess.run(command, input=cuda_source(new) + "".join(runners), text=True, check=True)
+        loaded = ctypes.CDLL(str(library))
+        self._runners |= {name: loaded[f"run_{name}"] for name in new}

@@ -1,0 +1,138 @@
+"""Every operation, and seeded random graphs, against NumPy: on the host, and on a GPU."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from cuwheel import ops
+from cuwheel.ops import Graph, Node
+from fusion import reference
+from fusion.machines import DTYPES
+
+CASTS = [f"to_{dtype}" for dtype in DTYPES]
+NAMES = [*reference.FUNCTIONS, *CASTS]
+REALS = [
+    0.0,
+    -0.0,
+    math.inf,
+    -math.inf,
+    math.nan,
+    1,
+    -1,
+    2,
+    3,
+    0.5,
+    -0.5,
+    0.1,
+    2.5,
+    -3.5,
+    -7,
+    0.999,
+]
+EXTREMES = [1e-40, 1e-7, 20, -20, 100, -100, 60000, 3e9, -3e9, 1e19, -3e38]
+INTEGERS = [0, 1, -1, 2, 3, -7, 31, 32, 63, 64, 100]
+CONSTANTS = [0.1, 2, -0.0, 0.5, -3, 1, 0, 1.5, True, math.inf, math.nan]
+
+
+def takes(name, dtypes):
+    return name not in reference.BITWISE or "float" not in reference.promoted(dtypes)
+
+
+def samples(dtype):
+    if dtype.startswith("int"):
+        return np.array([*INTEGERS, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    with np.errstate(over="ignore"):
+        return np.array([0, 1] if dtype == "bool" else REALS + EXTREMES).astype(dtype)
+
+
+def check(machine, cases):
+    """Run each (graph, arguments), and return the share of its results that was judged."""
+
+    def call(graph, arguments):
+        placed = (machine.array(a) if isinstance(a, np.ndarray) else a for a in arguments)
+        results = machine.fuse(graph)(*placed)
+        return results if isinstance(results, tuple) else (results,)
+
+    every = machine.map(call, *zip(*cases, strict=True))
+    return [
+        reference.judge(graph, arguments, [each.get() for each in results])
+        for (graph, arguments), results in zip(cases, every, strict=True)
+    ]
+
+
+def test_the_reference_knows_every_operation():
+    built_in = {name for name, each in vars(ops).items() if isinstance(each, ops.Operation)}
+    assert built_in == {*NAMES, "cast_like"}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_operation_on_special_values(machine, dtype):
+    values, cases = samples(dtype), []
+    for arity in (1, 2, 3):
+        names = [n for n in NAMES if getattr(ops, n).arity == arity and takes(n, [dtype])]
+        inputs, arguments = "xyz"[:arity], np.meshgrid(*[values] * arity)
+        # A cast to float64 widens the rest of its kernel, so it gets one of its own.
+        batches = [[name] for name in names if name == "to_float64"]
+        names = [name for name in names if name != "to_float64"]
+        batches += [names[start : start + 20] for start in range(0, len(names), 20)]
+        for batch in batches:
+            nodes = [Node(name, name, list(inputs)) for name in batch]
+            cases.append((Graph(list(inputs), nodes, batch), arguments))
+    assert min(check(machine, cases)) > 0.8
+
+
+def random_array(rng, dtype):
+    draw = np.random.default_rng(rng.getrandbits(32))
+    if "float" not in dtype:
+        return draw.integers(*((0, 2) if dtype == "bool" else (-9, 10)), 203).astype(dtype)
+    special = draw.choice(REALS, 203)
+    return np.where(draw.random(203) < 0.25, special, draw.normal(0, 2, 203)).astype(dtype)
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+    palette = rng.sample(DTYPES, rng.choice([1, 1, 2, 3]))
+    arguments = [random_array(rng, rng.choice(palette)) for _ in range(rng.randint(1, 3))]
+    arguments += rng.sample([0.3, -2.5, 3, True], rng.randint(0, 1))
+    dtypes = {f"in{i}": reference.dtype_of(each) for i, each in enumerate(arguments)}
+    inputs, nodes, size = list(dtypes), [], rng.randint(4, 12)
+    while len(nodes) < size:
+        name = rng.choice(rng.choice([NAMES, [*reference.ARITHMETIC, *reference.EXACT]]))
+        # Each node reads the one before it, so that all are live and in one group.
+        operands = [nodes[-1].name if nodes else "in0"]
+        for _ in range(getattr(ops, name).arity - 1):
+            operands.append(rng.choice(list(dtypes) if rng.random() < 0.75 else CONSTANTS))
+        rng.shuffle(operands)
+        given = [dtypes[o] if isinstance(o, str) else type(o).__name__ for o in operands]
+        if takes(name, given):
+            nodes.append(Node(f"n{len(nodes)}", name, operands))
+            dtypes[nodes[-1].name] = reference.result_dtype(name, given)
+    used = [i for i, name in enumerate(inputs) if any(name in node.reads for node in nodes)]
+    outputs = [node.name for node in (*rng.sample(nodes, 2), nodes[-1])]
+    return Graph([inputs[i] for i in used], nodes, outputs), [arguments[i] for i in used]
+
+
+@pytest.mark.parametrize("first_seed", range(0, 120, 40))
+def test_random_graphs(machine, first_seed):
+    cases = [random_case(seed) for seed in range(first_seed, first_seed + 40)]
+    assert np.mean(check(machine, cases)) > 0.9
+
+
+def test_the_judge_sees_small_errors_and_lost_nans():
+    graph = Graph(["x"], [Node("y", "exp", ["x"])], ["y"])
+    x = np.array([0.5, math.nan, math.inf, -math.inf], np.float32)
+    assert reference.judge(graph, [x], [np.exp(x)]) == 1
+    for wrong in (np.exp(x) * np.float32(1.00001), np.nan_to_num(np.exp(x)), np.exp(x) + (x < 0)):
+        with pytest.raises(AssertionError):
+            reference.judge(graph, [x], [wrong])
+
+
+def test_activations_are_as_accurate_as_stated(machine):
+    x = np.linspace(-30, 30, 60001, dtype=np.float32)
+    fused = machine.fuse(lambda x: (ops.gelu(x), ops.sigmoid(x)))
+    gelu, sigmoid = (each.get() for each in fused(machine.array(x)))
+    exact = x.astype(float)
+    assert (abs(gelu - reference.FUNCTIONS["gelu"](exact)) <= 3e-7 * abs(exact)).all()
+    np.testing.assert_allclose(sigmoid, reference.sigmoid(exact), rtol=4e-7)
