@@ -1,0 +1,36 @@
+"""``cuwheel export SOURCE --name N --repo-id R -o DIR``."""
+
+import argparse
+from pathlib import Path
+
+from cuwheel._hub.export import export_project
+from cuwheel._hub.source import read_source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="a .cu, a folder of them, or a .py that assigns CUDA_SRC")
+    add("--name", required=True, help="the kernel's name: lower case, with hyphens")
+    add("--repo-id", required=True, metavar="OWNER/NAME", help="its repository on the Hub")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="write DIR/NAME/")
+    add("--license", default="unknown", help="such as MIT (default: %(default)s)")
+    add("--archs", help="such as 80,90a; by default all that the builder supports")
+    add("-I", dest="include_dirs", type=Path, action="append", metavar="DIR", help="for headers")
+    add("-D", dest="defines", action="append", metavar="NAME[=VALUE]", help="define a macro")
+    add("--build", action="store_true", help="also build it here, into build/<variant>/")
+    add("--force", action="store_true", help="write over an earlier export")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = export_project(
+        read_source(args.source, args.include_dirs or (), args.defines or ()),
+        args.output,
+        name=args.name,
+        repo_id=args.repo_id,
+        license=args.license,
+        archs=args.archs,
+        build=args.build,
+        force=args.force,
+    )
+    print(folder)
+    return 0

@@ -1,0 +1,1 @@
+"""Export kernels as a source project for Hugging Face's kernel builder."""

@@ -1,0 +1,77 @@
+"""What is exported: a ``.cu``, a folder of them, a Python file's ``CUDA_SRC``, or text."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel.errors import ProjectError
+
+_VARIABLE = "CUDA_SRC"
+_EXPECTED = f'expected one plain assignment at the top level: {_VARIABLE} = r"""..."""'
+
+
+class Source(NamedTuple):
+    """Either ``path`` or ``text``."""
+
+    path: Path | None = None
+    text: str | None = None
+    include_dirs: Sequence[Path] = ()
+    defines: Sequence[str] = ()
+    origin: tuple[Path, int] | None = None
+    """The file and line at which ``text`` starts."""
+
+
+def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:
+    path = path.expanduser()
+    if path.is_file() and path.suffix not in (".cu", ".py"):
+        raise ProjectError(
+            f"{path} is neither a .cu nor a .py",
+            f"give a .cu file, a folder of them, or a .py that assigns {_VARIABLE}",
+        )
+    if path.suffix != ".py" or not path.is_file():
+        return Source(path, None, include_dirs, defines)
+    value = _assigned(path)
+    origin = path.absolute(), value.lineno
+    return Source(None, _text(value, path), (path.parent, *include_dirs), defines, origin)
+
+
+def _assigned(file: Path) -> ast.expr:
+    """From the syntax tree: the file may import anything, or do anything, when it runs."""
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+    except (SyntaxError, ValueError) as error:
+        raise ProjectError(f"{file} is not valid Python: {error}") from None
+    stores = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name) and node.id == _VARIABLE and isinstance(node.ctx, ast.Store)
+    ]
+    if not stores:
+        raise ProjectError(f"{file} does not assign {_VARIABLE}", _EXPECTED)
+    if len(stores) > 1:
+        lines = ", ".join(map(str, sorted(node.lineno for node in stores)))
+        raise ProjectError(f"{file} assigns {_VARIABLE} on lines {lines}", _EXPECTED)
+    for statement in tree.body:
+        match statement:
+            case ast.Assign(targets, value) if stores[0] in targets:
+                return value
+            case ast.AnnAssign(target, value=ast.expr() as value) if target is stores[0]:
+                return value
+    raise _computed(file, stores[0])
+
+
+def _text(value: ast.expr, file: Path) -> str:
+    match value:
+        case ast.Constant(str() as text):
+            return text
+        case ast.BinOp(left, ast.Add(), right):
+            return _text(left, file) + _text(right, file)
+    raise _computed(file, value)
+
+
+def _computed(file: Path, node: ast.expr) -> ProjectError:
+    return ProjectError(
+        f"{file}:{node.lineno}: only running the file would tell the value of {_VARIABLE}",
+        _EXPECTED,
+    )

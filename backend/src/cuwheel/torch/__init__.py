@@ -1,0 +1,5 @@
+"""Replace PyTorch's operators with your own kernels."""
+
+from cuwheel.torch._override import override
+
+__all__ = ["override"]

@@ -1,0 +1,97 @@
+"""Steps that compile sources against PyTorch, with debug information for their signatures."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._engine.processes import Processes
+from cuwheel._engine.stage import HOME
+from cuwheel._engine.step import Step, Trace
+from cuwheel._engine.store import digest_of
+from cuwheel._project.settings import BuildOptions
+from cuwheel._steps.compile import LINK_RANK, host_step, nvcc_call, nvcc_step
+from cuwheel._steps.diagnosis import run_or_fail
+from cuwheel._steps.workspace import Workspace
+from cuwheel.errors import CompileError
+from cuwheel.torch import _headers
+from cuwheel.torch._installation import HALF_DEFINES, Installation
+
+EXTENSION = "_extension"
+
+
+def work_folder(*sources: str) -> str:
+    return f"{HOME}/torch/{digest_of(os.fsencode(os.pathsep.join(sources)))[:16]}"
+
+
+def object_step(
+    workspace: Workspace, torch: Installation, source: str, given: BuildOptions
+) -> Step:
+    """Compile as ``load_inline`` would, but with lean headers wherever they are enough."""
+    stage, work, cuda = workspace.stage, work_folder(source), source.endswith(".cu")
+    common = torch.compiling.extended(
+        BuildOptions(
+            include_dirs=(work, *workspace.python_include_dirs),
+            defines=(f"TORCH_EXTENSION_NAME={EXTENSION}", *HALF_DEFINES),
+        )
+    )
+
+    def compiling(name: str, prelude: str, own: BuildOptions) -> Step:
+        stage.write(f"{work.removeprefix(f'{HOME}/')}/cuwheel_{name}.h", prelude.encode())
+        included = ("-include", f"cuwheel_{name}.h")
+        first = BuildOptions(nvcc_flags=included) if cuda else BuildOptions(cxx_flags=included)
+        options = common.extended(first).extended(own).extended(given)
+        options = options.extended(_debugging(workspace, given, cuda))
+        make_step = nvcc_step if cuda else host_step
+        return make_step(workspace, source, f"{work}/code.o", options, subject=Path(source).name)
+
+    folders = [Path(stage.path(folder)) for folder in given.include_dirs]
+    own_folders = [folder for folder in folders if not folder.is_relative_to(torch.folder)]
+    text = "\n".join(_headers.texts_with_headers(Path(stage.path(source)), own_folders).values())
+    full = compiling("full", _headers.full_prelude(cuda=cuda), BuildOptions())
+    prelude = (
+        _headers.lean_prelude(text, torch.include_dir) if _headers.mentions_torch(text) else ""
+    )
+    if prelude is None:
+        return full
+    for name, content in _headers.STAND_INS.items():
+        stage.write(f"torch/stand-ins/{name}", content.encode())
+    # The standard library's headers take a third longer as C++20.
+    lean = BuildOptions(include_dirs=(f"{HOME}/torch/stand-ins",), cxx_flags=("-std=c++17",))
+    return _first_that_compiles(compiling("lean", prelude, lean), full)
+
+
+def _debugging(workspace: Workspace, given: BuildOptions, cuda: bool) -> BuildOptions:
+    compiler = nvcc_call(workspace, given).host if cuda else workspace.cxx
+    # Only the names of PyTorch's types are read. Their members would be megabytes.
+    brief = ("-femit-struct-debug-baseonly", "-fno-var-tracking")
+    wanted = compiler.family == "gcc" and not workspace.settings.debug
+    return BuildOptions(cxx_flags=("-g", "-fno-lto", *(brief if wanted else ())))
+
+
+def _first_that_compiles(lean: Step, full: Step) -> Step:
+    """One step, so that the cache remembers a source for which the lean headers fail."""
+
+    def perform(_: Step, processes: Processes) -> Trace:
+        try:
+            return lean.perform(lean, processes)
+        except CompileError:
+            return full.perform(full, processes)
+
+    command, inputs = (*lean.command, "or", *full.command), (*lean.inputs, *full.inputs)
+    return replace(lean, command=command, inputs=inputs, perform=perform)
+
+
+def debug_link_step(workspace: Workspace, objects: Sequence[str], subject: str) -> Step:
+    """Outputs what ``read_survey`` takes. The linker relocates DWARF far faster than Python."""
+    output, compiler = f"{work_folder(*objects)}/debug.so", workspace.cxx
+    return Step(
+        tool="link",
+        subject=f"{subject} (signatures)",
+        command=(compiler.path, "-shared", "-nodefaultlibs", *objects, "-o", output),
+        perform=lambda step, _: Trace(run_or_fail(workspace, step, step.command)),
+        inputs=tuple(objects),
+        outputs=(output,),
+        context=workspace.host_context(compiler, ()),
+        rank=LINK_RANK,
+    )

@@ -1,0 +1,116 @@
+"""The C++ types that a bound function may take and return, from the compiler's names for them."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from dataclasses import dataclass, replace
+
+SUPPORTED = (
+    "at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, double, "
+    "std::string and std::string_view, and std::optional, std::vector, at::ArrayRef, "
+    "std::tuple and std::pair of these"
+)
+
+_LEAVES = {
+    "at::Tensor": "at::Tensor",
+    "c10::Device": "at::Device",
+    "c10::Scalar": "at::Scalar",
+    "c10::ScalarType": "at::ScalarType",
+    **{name: name for name in ("bool", "double", "float", "void")},
+}
+_STRINGS = {"std::basic_string": "std::string", "std::basic_string_view": "std::string_view"}
+_WRAPPERS = {
+    "c10::ArrayRef": "at::ArrayRef",
+    "c10::OptionalArrayRef": "at::OptionalArrayRef",
+    "std::optional": "std::optional",
+    "std::vector": "std::vector",
+}
+_TUPLES = ("std::pair", "std::tuple")
+_INTEGER_WORDS = {"char", "int", "long", "short", "signed", "unsigned"}
+# gcc and clang order these words differently. A second `long` stays: it is another type.
+_INTEGERS = {
+    "char signed": "int8_t",
+    "char unsigned": "uint8_t",
+    "short": "int16_t",
+    "short unsigned": "uint16_t",
+    "": "int",
+    "unsigned": "uint32_t",
+    "long": "int64_t",
+    "long unsigned": "uint64_t",
+    "long long": "long long",
+    "long long unsigned": "unsigned long long",
+}
+
+
+@dataclass(frozen=True)
+class HostType:
+    name: str
+    """As people write it. For a type that cannot be bound, as the compiler does."""
+    items: tuple[HostType, ...] = ()
+    const: bool = False
+    reference: str = ""
+    known: bool = True
+
+    def __str__(self) -> str:
+        return f"{'const ' if self.const else ''}{self.plain}{self.reference}"
+
+    @property
+    def plain(self) -> str:
+        return f"{self.name}<{', '.join(map(str, self.items))}>" if self.items else self.name
+
+    @property
+    def supported(self) -> bool:
+        return self.known and all(item.supported for item in self.items)
+
+    @property
+    def holds_tensor(self) -> bool:
+        return bool(re.search(r"\bat::Tensor\b", self.plain))
+
+    @property
+    def is_integer(self) -> bool:
+        return self.name in _INTEGERS.values()
+
+    @property
+    def is_tuple(self) -> bool:
+        return self.name in _TUPLES
+
+    @property
+    def is_writable_reference(self) -> bool:
+        return self.reference == "&" and not self.const
+
+
+def parse(spelling: str) -> HostType:
+    """``spelling`` has no typedefs: ``const std::optional<c10::ArrayRef<long int> >&``."""
+    return _parse(deque(re.findall(r"[\w:]+|&&|\S", spelling.replace("__cxx11::", ""))))
+
+
+def _parse(tokens: deque[str]) -> HostType:
+    words: list[str] = []
+    items: list[HostType] = []
+    while tokens and tokens[0] not in ",>":
+        if (token := tokens.popleft()) == "<":
+            items.append(_parse(tokens))
+            while tokens and tokens.popleft() == ",":
+                items.append(_parse(tokens))
+        else:
+            words.append(token)
+    reference = words.pop() if words and words[-1] in ("&", "&&") else ""
+    named = _named([word for word in words if word != "const"], tuple(items))
+    return replace(named, const="const" in words, reference=reference)
+
+
+def _named(words: list[str], items: tuple[HostType, ...]) -> HostType:
+    name = " ".join(words)
+    if words and _INTEGER_WORDS.issuperset(words):
+        key = " ".join(sorted(word for word in words if word != "int"))
+        return HostType(_INTEGERS.get(key, name), known=key in _INTEGERS)
+    if name in _LEAVES:
+        return HostType(_LEAVES[name])
+    # Beyond its first argument, a container may have only the standard ones.
+    usual = all(item.name in ("std::allocator", "std::char_traits") for item in items[1:])
+    if name in _STRINGS and usual and items[0].name == "char":
+        return HostType(_STRINGS[name])
+    if name in _WRAPPERS and usual:
+        return HostType(_WRAPPERS[name], items[:1])
+    return HostType(name, items, known=name in _TUPLES)
