@@ -10,17 +10,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuwheel._engine.processes import Processes
 from cuwheel._engine.stage import HOME
 from cuwheel._engine.step import Step, Trace
-from cuwheel._project.modules import Module
 from cuwheel._project.settings import BuildOptions
 from cuwheel._steps.compile import LINK_RANK, host_step, nvcc_step
 from cuwheel._steps.link import device_link_step, link_step
 from cuwheel._steps.module_plan import ModulePlan
 from cuwheel._steps.workspace import Workspace
 from cuwheel.errors import ProjectError, ToolchainError
+
+if TYPE_CHECKING:
+    from cuwheel._project.modules import Module
 
 _HERE = Path(__file__).parent
 _RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
@@ -37,7 +40,7 @@ _SIGNATURE_MODE = (
 )
 
 
-def plan_kernel_module(workspace: Workspace, module: Module, options: BuildOptions) -> ModulePlan:
+def plan_kernel_module(workspace: Workspace, module: "Module", options: BuildOptions) -> ModulePlan:
     for source in module.sources:
         if source.suffix != ".cu":
             raise ProjectError(

@@ -2,9 +2,11 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from cuwheel._project.configuration import Configuration
 from cuwheel._project.settings import BuildOptions, Settings
 from cuwheel._steps.workspace import Workspace, open_workspace
 from cuwheel._toolchain.discovery import require_toolkit
-from cuwheel.errors import ProjectError
+from cuwheel.errors import CuwheelError, ProjectError
 
 StrPath = str | os.PathLike[str]
 ArchsGiven = str | int | float | Sequence[str | int | float] | None
@@ -34,6 +36,7 @@ class Request(NamedTuple):
         """A workspace, and the sources as its steps name them."""
         toolkit = require_toolkit(self.settings.cuda)
         with open_workspace(None, self.settings, toolkit) as workspace:
+            _probe_side_by_side(workspace)
             if self.text is None:
                 yield workspace, [str(file) for file in self.files]
             else:
@@ -72,6 +75,24 @@ def make_request(
     )
     chosen = settings.archs if archs is None else _parse("archs", values.ARCHS, archs)
     return Request(files, source, replace(settings, archs=chosen or _local(), options=options))
+
+
+def _probe_side_by_side(workspace: Workspace) -> None:
+    """A cached load is mostly waiting for the compilers to describe themselves."""
+
+    def probe(path: str) -> None:
+        # The answers are kept. A failure is met again, and reported, where the answer is needed.
+        with suppress(CuwheelError):
+            attrgetter(path)(workspace)
+
+    with suppress(CuwheelError):
+        attrgetter("cc", "cxx")(workspace)  # First, so that the threads share them.
+    paths = ("cc.programs", "cxx.programs", "cc.library_dirs", "archs")
+    threads = [threading.Thread(target=probe, args=(path,)) for path in paths]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def _parse(name: str, kind: values.Kind, value: object) -> Any:
