@@ -38,7 +38,7 @@ def copy_sources(
     searched = [Path(each) for each in options.include_dirs]
     searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
     # They keep their places relative to each other, so that "../common/x.h" is still found.
-    root = os.path.commonpath([*(path.parent for path in paths), *searched] or ["/"])
+    root = os.path.commonpath([*(path.parent for path in paths), *searched] or [Path("/")])
 
     def placed(path: Path) -> str:
         return _safe(os.path.normpath(os.path.join(folder, os.path.relpath(path, root))), path)

@@ -87,5 +87,10 @@ def _own_headers(
     for path in paths:
         files |= texts_with_headers(path, folders).keys() - {path}
     system = map(os.path.normpath, nvcc_call(workspace, options).host.include_dirs)
-    foreign = [*system, *installed, workspace.toolkit.root, workspace.stage.folder]
+    foreign: list[str | Path] = [
+        *system,
+        *installed,
+        workspace.toolkit.root,
+        workspace.stage.folder,
+    ]
     return sorted(file for file in files if not any(map(file.is_relative_to, foreign)))

@@ -60,7 +60,9 @@ _MENTIONS_TORCH = re.compile(r"\b(?:at|torch|c10|ATen)\b|\b(?:TORCH|AT|C10)_")
 _QUALIFIED = re.compile(r"\b(?:at|torch)\s*::\s*(\w+)")
 _VARIANT = re.compile(r"(?:_symint)?(?:_outf?)?$")
 # These compile as at:: too, but only torch:: picks the default dtype and heeds requires_grad.
-_TORCH_DIFFERS = re.compile(r"\btorch\s*::\s*tensor\b|\brequires_grad\s*\((?!\s*\))")
+_TORCH_DIFFERS = re.compile(
+    r"\btorch\s*::\s*(?:tensor|requires_grad)\b|\brequires_grad\s*\((?!\s*\))"
+)
 
 
 def texts_with_headers(source: Path, include_dirs: Sequence[Path]) -> dict[Path, str]:

@@ -1,6 +1,7 @@
 """A first implementation of an operator, which already gives the right results."""
 
 import re
+from keyword import iskeyword
 from string import Template
 from typing import Any
 
@@ -51,7 +52,8 @@ _WITH_KERNEL = Template("""\
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
-__global__ void elementwise($kernel_parameters, float* out, int64_t n) {
+__global__ void elementwise($kernel_parameters,
+                            float* out, int64_t n) {
     int64_t i = blockIdx.x * int64_t{blockDim.x} + threadIdx.x;
     if (i < n) out[i] = $expression;
 }
@@ -68,7 +70,8 @@ $declaration {
     at::Tensor out = $out;
     if (int64_t n = out.numel()) {
         elementwise<<<(n + 255) / 256, 256, 0, c10::cuda::getCurrentCUDAStream()>>>(
-            $kernel_arguments, out.data_ptr<float>(), n);
+            $kernel_arguments,
+            out.data_ptr<float>(), n);
         C10_CUDA_KERNEL_LAUNCH_CHECK();
     }
     return out;
@@ -95,7 +98,7 @@ import torch
 def ${folder}_kernel_impl(*args, **kwargs):
     """$schema"""
     # Called from its own override, an operator runs PyTorch's kernel.
-    return torch.ops.aten.$base.$overload(*args, **kwargs)
+    return $operator(*args, **kwargs)
 ''')
 
 
@@ -107,9 +110,11 @@ def starter(operator: Operator) -> tuple[str, str]:
     takes_tensor = any(kind.startswith("Tensor") for kind in types)
     if not (header and returns_tensors and takes_tensor and _PARAMETERS.keys() >= set(types)):
         overload = operator.overload or "default"
-        return ".py", _PYTHON.substitute(
-            folder=operator.folder, schema=schema, base=operator.base, overload=overload
+        packet = f"torch.ops.aten.{operator.base}"
+        called = (
+            f'getattr({packet}, "{overload}")' if iskeyword(overload) else f"{packet}.{overload}"
         )
+        return ".py", _PYTHON.substitute(folder=operator.folder, schema=schema, operator=called)
 
     names = naming.distinct((each.name for each in schema.arguments), ("default", "signed"))
     typed = list(zip(names, types, strict=True))
