@@ -20,7 +20,7 @@ docs: .venv/backend
 	$(BIN)/python docs/update_settings.py
 
 benchmark: .venv/benchmark toolkits
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/build_speed.py $(ARGS)
+	$(BIN)/python benchmarks/build_speed.py $(ARGS)
 
 toolkits: .venv/backend
 	for major in 12 13; do \

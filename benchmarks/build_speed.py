@@ -21,7 +21,13 @@ from cuwheel._project.values import CudaRequest
 from cuwheel._toolchain.discovery import require_toolkit
 from sample_project import generate
 
-PEERS = ("setuptools", "scikit-build-core", "scikit-build-core + ccache", "meson-python")
+# Each backend gets an environment of its own, since some plug into setuptools and slow it down.
+PEERS = {
+    "setuptools": ["setuptools"],
+    "scikit-build-core": ["scikit-build-core", "cmake", "ninja"],
+    "scikit-build-core + ccache": ["scikit-build-core", "cmake", "ninja"],
+    "meson-python": ["meson-python", "ninja", "patchelf"],
+}
 MODULES = 6
 REPEATS_OF_QUICK_CASES = 3
 BACKEND = Path(__file__).resolve().parents[1] / "backend"
@@ -33,11 +39,28 @@ class Measured(NamedTuple):
     log: str
 
 
+class Backend(NamedTuple):
+    name: str
+    python: Path
+
+
+def uv(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def install(name: str, folder: Path, *requirements: str) -> Backend:
+    python = folder / "bin/python"
+    uv("venv", "--python", sys.executable, folder)
+    uv("pip", "install", "--python", python, "--compile-bytecode", "build", "Cython", *requirements)
+    return Backend(name, python)
+
+
 class Contender:
     """One backend with its own copy of the project, and its own empty caches."""
 
-    def __init__(self, backend: str, folder: Path, jobs: int, modules: int = MODULES) -> None:
-        self.backend, self.folder, self.jobs, self.modules = backend, folder, jobs, modules
+    def __init__(self, backend: Backend, folder: Path, jobs: int, modules: int = MODULES) -> None:
+        self.backend, self.python = backend
+        self.folder, self.jobs, self.modules = folder, jobs, modules
         self.checkouts = 0
         self.check_out()
 
@@ -53,6 +76,7 @@ class Contender:
     def build(self, major: int = 13, isolated: bool = False) -> Measured:
         toolkit = require_toolkit(CudaRequest(major))
         environment = os.environ | {
+            "PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
             "CUDA_PATH": str(toolkit.root),
             "CUDACXX": str(toolkit.nvcc),
             "CXX": "g++",  # Or Meson would pick up ccache by itself.
@@ -62,7 +86,7 @@ class Contender:
             "CCACHE_NOHASHDIR": "1",
         }
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        command = [sys.executable, "-m", "build", "-w" if isolated else "-nw"]
+        command = [str(self.python), "-m", "build", "-w" if isolated else "-nw"]
         command += ["-Cbuild-dir=build"] if self.backend == "meson-python" else []
         with tempfile.TemporaryFile("w+") as log:
             started = time.perf_counter()
@@ -84,8 +108,8 @@ class Contender:
 Times = dict[str, dict[str, list[float]]]
 
 
-def one_round(folder: Path, backends: list[str], jobs: int, times: Times) -> Contender:
-    contenders = [Contender(name, folder / str(i), jobs) for i, name in enumerate(backends)]
+def one_round(folder: Path, backends: list[Backend], jobs: int, times: Times) -> Contender:
+    contenders = [Contender(each, folder / str(i), jobs) for i, each in enumerate(backends)]
 
     def time_each(case: str, before: str = "") -> None:
         for contender in contenders:
@@ -99,7 +123,7 @@ def one_round(folder: Path, backends: list[str], jobs: int, times: Times) -> Con
         time_each("no change")
         time_each("one .cpp edited", "edit")
     time_each("same tree, new folder", "check_out")
-    ours = contenders[backends.index("cuwheel")]
+    ours = next(each for each in contenders if each.backend == "cuwheel")
     times["second major"]["cuwheel"].append(ours.build(major=12).seconds)
     return ours
 
@@ -119,18 +143,15 @@ def report(times: Times, backends: list[str]) -> None:
     print(f"\nThe second major: {second_major:.2f} s, {ratio} of the first.")
 
 
-def report_isolated(ours: Contender) -> None:
-    source = shutil.copytree(BACKEND, ours.folder / "backend")
-    build = [sys.executable, "-m", "build", "-nw", source, "-o", ours.folder]
-    subprocess.run(build, check=True, capture_output=True)
-    ours.check_out(f"cuwheel @ {next(ours.folder.glob('*.whl')).as_uri()}")
+def report_isolated(ours: Contender, requirement: str) -> None:
+    ours.check_out(requirement)
     ours.build(isolated=True)
     summary = re.findall(r"\d+ steps run, \d+ cached", ours.build(isolated=True).log)
     print(f"A second isolated build: {summary[0]}.")
 
 
 def report_scale(small: Contender, folder: Path) -> None:
-    large = Contender("cuwheel", folder, small.jobs, 10 * MODULES)
+    large = Contender(Backend(small.backend, small.python), folder, small.jobs, 10 * MODULES)
     shutil.copytree(small.folder / "cuwheel", folder / "cuwheel")
     large.build()
     runs = [(small.build(), large.build()) for _ in range(REPEATS_OF_QUICK_CASES)]
@@ -148,15 +169,22 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--no-scale", action="store_true", help="leave out the 60-module case")
     args = parser.parse_args()
-    backends = ["cuwheel", *args.peers]
     times: Times = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
+        source = shutil.copytree(BACKEND, Path(folder, "backend"))
+        uv("build", "--wheel", source, "--out-dir", folder)
+        requirement = f"cuwheel @ {next(Path(folder).glob('*.whl')).as_uri()}"
+        wanted = {"cuwheel": [requirement]} | {name: PEERS[name] for name in args.peers}
+        backends = [
+            install(name, Path(folder, f"environment-{i}"), *requirements)
+            for i, (name, requirements) in enumerate(wanted.items())
+        ]
         for number in range(args.rounds):
             # Each round starts with another backend, so that drift favours none.
             order = backends[number % len(backends) :] + backends[: number % len(backends)]
             ours = one_round(Path(folder, str(number)), order, args.jobs, times)
-        report(times, backends)
-        report_isolated(ours)
+        report(times, list(wanted))
+        report_isolated(ours, requirement)
         if not args.no_scale:
             report_scale(ours, Path(folder, "large"))
 

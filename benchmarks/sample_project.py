@@ -104,7 +104,8 @@ CUDA = os.environ["CUDA_PATH"]
 
 class WithNvcc(build_ext):
     def build_extension(self, extension):
-        source, output = extension.depends[0], extension.extra_objects[0]
+        (source,) = [name for name in extension.depends if name.endswith(".cu")]
+        (output,) = extension.extra_objects
         if not os.path.exists(output) or os.path.getmtime(source) > os.path.getmtime(output):
             subprocess.check_call([
                 f"{{CUDA}}/bin/nvcc", "-O2", "-DNDEBUG", "-std=c++17", "-Xcompiler=-fPIC",

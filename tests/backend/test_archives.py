@@ -71,7 +71,8 @@ def test_nothing_from_an_earlier_build_ships(project):
 
 def test_package_data_may_name_a_source_that_no_module_compiles(project):
     project.write(TREE | {"jit/kernel.cu": "", "_include/private.h": ""})
-    data = "[tool.setuptools]\npackages.find = {where = ['src'], namespaces = false}\npackage-data.pkg = ['**/*']\n"
+    data = "[tool.setuptools]\npackages.find = {where = ['src'], namespaces = false}\n"
+    data += "package-data.pkg = ['**/*']\n"
     project.configure(INCLUDE + data + "exclude-package-data.pkg = ['_include/private.h']")
     assert project.build().names == SHIPPED | {"pkg/jit/kernel.cu"}
 

@@ -50,11 +50,16 @@ from .shared cimport seven, IS_CXX
 def get():
     return -seven() // 2 + IS_CXX
 """
-    pxd = '# distutils: include_dirs = extra\ncdef extern from "seven.h":\n    int seven()\n    int IS_CXX\n'
+    pxd = """\
+# distutils: include_dirs = extra
+cdef extern from "seven.h":
+    int seven()
+    int IS_CXX
+"""
     files = {
         "_m.pyx": pyx,
         "shared.pxd": pxd,
-        "/extra/seven.h": "int seven(void);\n#ifdef __cplusplus\n#define IS_CXX 1\n#else\n#define IS_CXX 0\n#endif\n",
+        "/extra/seven.h": "int seven(void);\n#define IS_CXX (sizeof('c') == 1 ? 1 : 0)\n",
         "/extra/seven.c": "int seven(void) { return SEVEN; }\n",
     }
     project.write({n: text.replace("\n", "\r\n").encode("utf-8-sig") for n, text in files.items()})
@@ -84,7 +89,8 @@ def test_a_source_shared_by_two_modules_with_different_defines(project):
     project.write(
         {"_m.cpp": plain_module(), "_n.cpp": plain_module("_n"), "_cpp/both.cpp": returning("V")}
     )
-    table = '[tool.cuwheel.modules."pkg._{}"]\nsources = ["src/pkg/_cpp/both.cpp"]\ndefines = ["V={}"]\n'
+    table = '[tool.cuwheel.modules."pkg._{}"]\n'
+    table += 'sources = ["src/*/_cpp/both.cpp"]\ndefines = ["V={}"]\n'
     built = project.configure(table.format("m", 1) + table.format("n", 2)).build()
     assert (built.value(), built.value("pkg._n"), "no module claims" in built.log) == (1, 2, False)
 
@@ -196,7 +202,8 @@ def test_the_oldest_and_newest_tools_with_a_cache_warmed_by_others(
     versions = "#include <pybind11/detail/common.h>\n" + returning(
         "PYBIND11_VERSION_MAJOR * 100 + PY_MINOR_VERSION"
     )
-    cython = "cdef extern from *:\n    int CYTHON_HEX_VERSION\ndef get():\n    return CYTHON_HEX_VERSION >> 16 & 255\n"
+    cython = "cdef extern from *:\n    int CYTHON_HEX_VERSION\n"
+    cython += "def get():\n    return CYTHON_HEX_VERSION >> 16 & 255\n"
     project.write(
         {"_m.cpp": plain_module(), "_cpp/m.cpp": versions, "_c.pyx": cython, "_c.pyi": ""}
     )

@@ -26,7 +26,9 @@ def cache(project, tmp_path):
 
 
 def entries(cache):
-    return sorted(path for path in (cache / "runs").rglob("*") if path.is_file())
+    """Those of the compilers' steps; setuptools' own run may have one too."""
+    files = (path for path in (cache / "runs").glob("*/*/*") if path.suffix != ".partial")
+    return sorted(path for path in files if b"skeleton.whl" not in path.read_bytes())
 
 
 def start(project, env=None, **settings):

@@ -152,7 +152,8 @@ def test_installing_a_toolkit(project, bare, tmp_path):
     assert cuwheel("toolkit", "list", env=env).stdout == done.stdout
     assert cuwheel("toolkit", "install", "13", "--with", "NVRTC", env=env).stderr == ""
 
-    uses_parts = "#include <cuda.h>\n#include <nvrtc.h>\nint f(int* v) { return nvrtcVersion(v, v) + cuInit(0); }"
+    uses_parts = "#include <cuda.h>\n#include <nvrtc.h>\n"
+    uses_parts += "int f(int* v) { return nvrtcVersion(v, v) + cuInit(0); }"
     project.write(CUDA_PROJECT | {"_cpp/m.cpp": LIBCUDACXX + "\n" + uses_parts})
     built = project.build(env, archs="75", libraries="nvrtc,cuda")
     assert built.record["builds"][0]["shared_libraries"] == ["nvrtc"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator as _Iterator
 from contextlib import contextmanager as _contextmanager
+from pathlib import Path as _Path
 
 from cuwheel._boundary import errors_as_messages as _errors_as_messages
 from cuwheel._project.configuration import ConfigSettings as _ConfigSettings
@@ -71,7 +72,11 @@ def build_wheel(
     config_settings: _ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    return _build("build_wheel", wheel_directory, config_settings, metadata_directory)
+    with _hook(config_settings) as setuptools:
+        _require_linux()
+        from cuwheel._setuptools import wheel
+
+        return wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)
 
 
 def build_editable(
@@ -79,12 +84,7 @@ def build_editable(
     config_settings: _ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    return _build("build_editable", wheel_directory, config_settings, metadata_directory)
-
-
-def _build(
-    hook: str, folder: str, config_settings: _ConfigSettings | None, metadata: str | None
-) -> str:
     with _hook(config_settings) as setuptools:
         _require_linux()
-        return str(setuptools.call(hook, folder, metadata_directory=metadata))
+        folders = {"metadata_directory": metadata_directory}
+        return str(setuptools.call("build_editable", wheel_directory, **folders))

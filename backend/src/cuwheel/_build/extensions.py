@@ -10,6 +10,7 @@ from cuwheel._build import run_paths
 from cuwheel._build.dependencies import FOLDER, Dependencies, Reach
 from cuwheel._engine.stage import HOME, plain_name
 from cuwheel._engine.step import Step
+from cuwheel._engine.store import digest_of
 from cuwheel._project.modules import Module
 from cuwheel._project.project import Project
 from cuwheel._project.rule import Binding
@@ -21,6 +22,7 @@ from cuwheel._steps.module_plan import ModulePlan
 from cuwheel._steps.workspace import Workspace
 from cuwheel.errors import ProjectError
 
+_LONGEST_NAME = 60
 _GENERATED = f"{HOME}/generated"
 # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
 _CYTHON_OPTIONS = BuildOptions(cxx_flags=("-fwrapv",))
@@ -72,7 +74,7 @@ class ExtensionPlanner:
         binding = host_step(
             workspace,
             binding_source,
-            f"{HOME}/objects/{module.name}/binding.o",
+            f"{HOME}/objects/{module.name}.o",
             binding_options,
             subject=_subject(module, module.file),
             rank=BINDING_RANK,
@@ -80,7 +82,7 @@ class ExtensionPlanner:
         )
         compiled = [binding, *(self._compile(module, each, options) for each in module.sources)]
         if options.rdc and (device_code := [s.name for s in compiled if s.tool == "nvcc"]):
-            output = f"{HOME}/objects/{module.name}/device-link.o"
+            output = f"{HOME}/objects/{module.name}-device-link.o"
             compiled.append(device_link_step(workspace, device_code, output, options, module.name))
         limited = workspace.settings.limited_api
         suffix = ".abi3.so" if limited else sysconfig.get_config_var("EXT_SUFFIX")
@@ -139,8 +141,9 @@ class ExtensionPlanner:
 
     def _compile(self, module: Module, file: Path, options: BuildOptions) -> Step:
         source = self._workspace.stage.reach(file)
-        # With its folders and ending, so that op.cpp, op.cu and sub/op.cu never meet.
-        output = f"{HOME}/objects/{module.name}/{plain_name(source)}.o"
+        # With a digest of its path, so that op.cu and sub/op.cu never meet.
+        unique = f"{plain_name(file.name)[:_LONGEST_NAME]}-{digest_of(os.fsencode(source))[:12]}"
+        output = f"{HOME}/objects/{module.name}-{unique}.o"
         make = nvcc_step if file.suffix == ".cu" else host_step
         subject = _subject(module, file)
         return make(

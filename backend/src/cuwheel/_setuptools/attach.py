@@ -29,7 +29,7 @@ _session: ContextVar[Session] = ContextVar("session")
 @contextmanager
 def attached(
     configuration: Configuration, pyproject: dict[str, Any], survey_only: bool
-) -> Iterator[None]:
+) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         plug_in_info = Path(folder, "plug-in", "cuwheel_plug_in-0.dist-info")
         plug_in_info.mkdir(parents=True)
@@ -39,7 +39,7 @@ def attached(
         token, arguments = _session.set(session), sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
-            yield
+            yield session
         finally:
             sys.path.remove(str(plug_in_info.parent))
             sys.argv = arguments

@@ -2,11 +2,10 @@
 
 from setuptools import Distribution
 
-from cuwheel._setuptools.build_modules import BuildModules
+from cuwheel._setuptools.editable import BuildInPlace
 from cuwheel._setuptools.package_files import PackageFiles
 from cuwheel._setuptools.sdist import Sdist
 from cuwheel._setuptools.session import Session
-from cuwheel._setuptools.wheel import Wheel
 
 
 def add_commands(distribution: Distribution, session: Session) -> None:
@@ -20,12 +19,11 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     if session.project.modules:
         distribution.ext_modules = distribution.ext_modules or []
         distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
-        distribution.cmdclass["build_cuwheel"] = BuildModules
+        distribution.cmdclass["build_cuwheel"] = BuildInPlace
         extend("build_cuwheel")
         earlier = distribution.get_command_class("build").sub_commands
         extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
     extend("build_py", PackageFiles)
-    extend("bdist_wheel", Wheel)
     extend("sdist", Sdist)
 
     # In fresh folders, nothing from an earlier build can get into an archive, and the tree

@@ -19,10 +19,13 @@ from cuwheel.errors import ProjectError
 class Setuptools:
     """For the project in the current folder. setuptools is slow to import, so it waits."""
 
+    project: Project
+    """As setuptools saw it in the last call."""
+
     def __init__(self, config_settings: ConfigSettings | None) -> None:
         self.pyproject = read_pyproject(Path.cwd())
         self.configuration = Configuration(self.pyproject, config_settings)
-        self._their_settings = setuptools_settings(config_settings)
+        self.their_settings = setuptools_settings(config_settings)
 
     def call(self, hook: str, *arguments: str, **options: str | None) -> Any:
         return self._call(hook, arguments, options, survey_only=False)
@@ -48,10 +51,13 @@ class Setuptools:
 
         from cuwheel._setuptools.attach import attached
 
-        with attached(self.configuration, self.pyproject, survey_only):
+        with attached(self.configuration, self.pyproject, survey_only) as session:
             try:
-                return getattr(build_meta, hook)(*arguments, self._their_settings, **options)
+                result = getattr(build_meta, hook)(*arguments, self.their_settings, **options)
             except SystemExit as ending:
                 if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
                     raise ending.__context__ from None
                 raise
+        if hasattr(session, "project"):
+            self.project = session.project
+        return result

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cuwheel._build.packing import source_date
 from cuwheel._project import shipping
 from cuwheel._setuptools.session import Session
 
@@ -38,7 +39,8 @@ class Sdist(_Base):
 
 
 def _write_archive(tree: Path, archive: Path) -> None:
-    date = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
+    date = source_date()
+    date = int(time.time()) if date is None else date
 
     def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0

@@ -6,7 +6,6 @@ from typing import Any
 
 from cuwheel._project.configuration import Configuration
 from cuwheel._project.project import Project
-from cuwheel._wheels.build_record import CudaBuild
 
 
 class Surveyed(Exception):
@@ -25,4 +24,3 @@ class Session:
     survey_only: bool
     project: Project = field(init=False)
     """Known once setuptools has read the configuration."""
-    record: list[CudaBuild] = field(default_factory=list)

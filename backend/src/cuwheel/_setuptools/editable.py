@@ -1,4 +1,4 @@
-"""The build's sub-command that makes the rule's modules. A user's ``build_ext`` stays as it is."""
+"""The sub-command that puts an editable install's modules into the tree."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from cuwheel._build.build import open_build
 from cuwheel._setuptools.session import Session
 
 
-class BuildModules(Command):
+class BuildInPlace(Command):
     """Follows setuptools' ``SubCommand`` protocol, which editable installs rely on."""
 
     session: Session
@@ -27,13 +27,13 @@ class BuildModules(Command):
         self.set_undefined_options("build", ("build_lib", "build_lib"))
 
     def run(self) -> None:
-        with open_build(self.session.project, self.editable_mode) as build:
+        if not self.editable_mode:
+            return  # A wheel gets its modules after setuptools has finished.
+        with open_build(self.session.project, editable=True) as build:
             for name, built in build.run().items():
-                in_wheel = os.path.join(str(self.build_lib), name)
-                destination = self._in_tree(name) if self.editable_mode else Path(in_wheel)
+                destination = self._in_tree(name)
                 _put(built, destination)
-                self._destinations[in_wheel] = str(destination)
-            self.session.record = build.record
+                self._destinations[os.path.join(str(self.build_lib), name)] = str(destination)
 
     def get_source_files(self) -> list[str]:
         return []  # The sdist command adds them: here they would count as package data.
@@ -42,7 +42,7 @@ class BuildModules(Command):
         return list(self._destinations)
 
     def get_output_mapping(self) -> dict[str, str]:
-        return self._destinations if self.editable_mode else {}
+        return self._destinations
 
     def _in_tree(self, name: str) -> Path:
         parts = name.split("/")
