@@ -2,7 +2,7 @@
 
 A kernel may round otherwise than NumPy in the last place, and a later floor or comparison can make
 much of that. So the graph is also computed several times with each rounding nudged. A result must
-lie within what the nudges do to it; where they turn it from one kind into another, it is not judged.
+lie within what the nudges do to it; where they change its kind, it is not judged.
 """
 
 import math

@@ -136,3 +136,12 @@ def test_activations_are_as_accurate_as_stated(machine):
     exact = x.astype(float)
     assert (abs(gelu - reference.FUNCTIONS["gelu"](exact)) <= 3e-7 * abs(exact)).all()
     np.testing.assert_allclose(sigmoid, reference.sigmoid(exact), rtol=4e-7)
+
+
+def test_sine_cosine_and_tangent_at_every_magnitude(machine):
+    every = np.random.default_rng(0).integers(0, 2**32, 100_000, np.uint32).view(np.float32)
+    near_zeros = (np.arange(-30_000, 60_000) * (np.pi / 2)).astype(np.float32)
+    x = np.concatenate([every[np.isfinite(every)], near_zeros])
+    results = machine.fuse(lambda x: (ops.sin(x), ops.cos(x), ops.tan(x)))(machine.array(x))
+    for found, exact in zip(results, (np.sin, np.cos, np.tan), strict=True):
+        np.testing.assert_allclose(found.get(), exact(x.astype(float)), rtol=4e-7)

@@ -54,7 +54,8 @@ def __getattr__(name: str) -> Operation:
     raise _value.not_elementwise(name)
 
 
-_INTEGERS, _REALS, _ACTIVATIONS = map(_device_code, ("integers", "reals", "activations"))
+_INTEGERS, _REALS = map(_device_code, ("integers", "reals"))
+_CIRCULAR, _ACTIVATIONS = map(_device_code, ("circular", "activations"))
 
 
 def _any_kind(name: str, cuda: str, **more: _typing.Any) -> Operation:
@@ -144,7 +145,10 @@ round = _rounding("round", "rint")
 sqrt, rsqrt, cbrt = map(_maths, ("sqrt", "rsqrt", "cbrt"))
 exp, exp2, expm1 = map(_maths, ("exp", "exp2", "expm1"))
 log, log2, log10, log1p = map(_maths, ("log", "log2", "log10", "log1p"))
-sin, cos, tan, asin, acos, atan = map(_maths, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sin = register("sin", "cw::sine({0})", definitions=_CIRCULAR)
+cos = register("cos", "cw::cosine({0})", definitions=_CIRCULAR)
+tan = register("tan", "cw::tangent({0})", definitions=_CIRCULAR)
+asin, acos, atan = map(_maths, ("asin", "acos", "atan"))
 sinh, cosh, tanh = map(_maths, ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_maths, ("asinh", "acosh", "atanh"))
 erf, erfc = map(_maths, ("erf", "erfc"))

@@ -58,7 +58,7 @@ def _kernel(symbol: str, program: Program) -> str:
         *(f"cw::Pack<{CUDA_TYPES[each.dtype]}, {lanes}> result{i} = {{}};" for i, each in outputs),
         "#pragma unroll",
         f"for (int lane = 0; lane < {lanes}; lane++) {{",
-        *_indented(element),
+        *indented(element),
         "}",
         *(f"thread.store(layout, {len(arrays) + i}, out{i}, result{i});" for i, _ in outputs),
     ]
@@ -68,10 +68,10 @@ def _kernel(symbol: str, program: Program) -> str:
         for (text, name), ending in zip(parameters, endings, strict=True)
     ]
     opening = f'extern "C" __global__ void {symbol}('
-    return "\n".join([opening, *_indented(declared), *_indented(body), "}"])
+    return "\n".join([opening, *indented(declared), *indented(body), "}"])
 
 
-def _indented(lines: Iterable[str]) -> list[str]:
+def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 

@@ -1,6 +1,6 @@
 """The dtypes of fused functions, and how they promote.
 
-A Python number has one of the weak dtypes "int" and "float", which yield to any array of their kind.
+A Python number has one of the weak dtypes "int" and "float", which yield to an array of their kind.
 """
 
 from collections.abc import Iterable

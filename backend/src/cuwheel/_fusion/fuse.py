@@ -82,7 +82,8 @@ class Fused:
         name: str,
         repo_id: str,
         dtypes: Sequence[object] | None = None,
-        license: str = "other",
+        license: str = "unknown",
+        archs: str | None = None,
         build: bool = False,
         force: bool = False,
     ) -> Path:
@@ -92,15 +93,17 @@ class Fused:
         """
         from cuwheel._fusion.torch_source import torch_source
         from cuwheel._hub.export import export_project
+        from cuwheel._hub.source import Source
 
         usual = ("float32", "float16", "bfloat16")
         variants = self._arguments_of(dtypes) or self._declared or self._arguments_of(usual)
         return export_project(
-            torch_source(self, variants),
-            Path(directory),
+            Source(text=torch_source(self.__name__, self.graph, variants)),
+            directory,
             name=name,
             repo_id=repo_id,
             license=license,
+            archs=archs,
             build=build,
             force=force,
         )
@@ -138,8 +141,8 @@ class Fused:
             graph = record(self.__name__, values, results)
         if (count := len(graph.inputs) + len(graph.outputs)) > _MOST_OPERANDS:
             raise FusionError(
-                f"{self.__name__}() has {count} parameters and results, of {_MOST_OPERANDS} at most",
-                "split it in two",
+                f"{self.__name__}() has {count} parameters and results",
+                f"split it in two: the most is {_MOST_OPERANDS}",
             )
         return graph.simplified(), returns_tuple
 

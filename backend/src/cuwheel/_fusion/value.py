@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from cuwheel._fusion.dtypes import dtype_name
 from cuwheel._fusion.errors import FusionError
@@ -30,17 +30,16 @@ _TORCH_CASTS = {
 _OUTSIDE = "do it outside the fused function, and pass the result in"
 
 
-class DtypeOf(NamedTuple):
+class DtypeOf:
     """``value.dtype``. One trace serves all dtypes, so it is only good for a cast."""
 
-    value: "Value"
+    def __init__(self, value: "Value") -> None:
+        self.value = value
 
     def __eq__(self, other: object) -> NoReturn:
         raise FusionError(
             "a fused function cannot branch on a dtype", "write a function for each case"
         )
-
-    __ne__ = __eq__
 
 
 class NotElementwise(FusionError, AttributeError):

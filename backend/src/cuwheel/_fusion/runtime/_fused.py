@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from . import _arrays, _launcher, _libraries  # type: ignore[attr-defined]
+# The first two are a kernel module's, and lie beside this file only in a built one.
+from . import _arrays, _launcher, _libraries  # type: ignore[attr-defined, unused-ignore]
 
 # For each parameter: an array's dtype, or bool, int or float for a number.
 Arguments: TypeAlias = tuple[str | type, ...]
@@ -90,7 +91,7 @@ def function(
     results = (out,) if result_count is None else tuple(f"{out}[{i}]" for i in range(result_count))
     variants = _Variants(name, parameters, choose)
     table = Function(name, parameters, results, result_count is not None, variants, _LIBRARIES)
-    return functools.partial(_launcher.call_fused, table)
+    return functools.partial(vars(_launcher)["call_fused"], table)
 
 
 def built(

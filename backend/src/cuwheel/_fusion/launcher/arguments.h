@@ -1,0 +1,115 @@
+/* The state of one call of a fused function, and the reading of its arguments.
+ *
+ * The tuples that it reads are the named ones of _fused.py, which says what their fields mean. */
+#include "kernel.h"
+#include "overlap.h"
+
+enum { F_NAME, F_PARAMETERS, F_RESULTS, F_RETURNS_TUPLE, F_VARIANTS, F_LIBRARIES }; /* Function */
+enum { V_RESULTS, V_GROUPS };                                                       /* Variant */
+enum { R_DTYPE, R_DTYPE_NAME, R_ARRAYS };                                           /* Result */
+enum { G_KERNEL, G_LANES, G_ARRAYS, G_RESULTS, G_NUMBERS };                         /* Group */
+enum { L_NUMBER, L_ALLOCATE, L_CHECK };                                             /* Library */
+enum { A_NUMBER = 0xff00 }; /* in a variant's key, with CW_BOOL, CW_INT or CW_FLOAT */
+
+#define ITEM PyTuple_GetItem
+#define INTEGER(tuple, index) PyLong_AsLongLong(PyTuple_GetItem(tuple, index))
+
+typedef struct {
+    PyObject *object, *library;
+    cw_name name;
+    cw_array array;
+    int last_launch; /* the last that reads it, or -1 */
+} argument;
+
+typedef struct {
+    cw_name name;
+    cw_array array;
+    cw_shape shape;
+    uint64_t arrays; /* a bit for each argument that it is computed from */
+    int launch;      /* results of one group and one shape share a launch */
+    bool is_given;
+} result;
+
+typedef struct {
+    cw_call call;
+    PyObject *function, *variant;
+    int argument_count, result_count;
+    argument *arguments;
+    result *results;
+    PyObject *returned; /* the tuple of the results' objects */
+} fused_call;
+
+static bool has_bit(uint64_t bits, int index) { return bits >> index & 1; }
+
+static PyObject *tuple_of(int count, const int64_t *numbers) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromLongLong(numbers[i]);
+        if (!number || PyTuple_SetItem(tuple, i, number)) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+/* The table keeps its entries for ever, so the reference may be a borrowed one. */
+static PyObject *look_up(PyObject *table, PyObject *key) {
+    PyObject *found = PyObject_GetItem(table, key);
+    Py_XDECREF(found);
+    return found;
+}
+
+static PyObject *library_of(const fused_call *self, PyObject *object) {
+    return look_up(ITEM(self->function, F_LIBRARIES), (PyObject *)Py_TYPE(object));
+}
+
+static int read_array(fused_call *self, const cw_name *name, PyObject *object, cw_array *array) {
+    PyObject *library = library_of(self, object);
+    if (!library || cw_read_array(&self->call, name, object, array)) return -1;
+    if (array->ndim > CW_MAX_NDIM) {
+        return cw_fail(&self->call, name, PyExc_ValueError, "has over %d axes", CW_MAX_NDIM);
+    }
+    if (ITEM(library, L_CHECK) == Py_None) return 0;
+    PyObject *complaint = PyObject_CallFunctionObjArgs(ITEM(library, L_CHECK), object, NULL);
+    if (!complaint) return -1;
+    bool is_fine = complaint == Py_None;
+    if (!is_fine) cw_fail(&self->call, name, PyExc_ValueError, "%S", complaint);
+    Py_DECREF(complaint);
+    return is_fine ? 0 : -1;
+}
+
+static int read_arguments(fused_call *self, PyObject *given) {
+    uint16_t key[CW_MAX_OPERANDS];
+    for (int i = 0; i < self->argument_count; i++) {
+        argument *each = &self->arguments[i];
+        each->object = ITEM(given, i);
+        each->name = (cw_name){ITEM(ITEM(self->function, F_PARAMETERS), i), NULL, 0};
+        each->last_launch = -1;
+        each->library = library_of(self, each->object);
+        if (!each->library) return -1;
+        if (ITEM(each->library, L_NUMBER) != Py_None) {
+            key[i] = A_NUMBER | INTEGER(each->library, L_NUMBER);
+            continue;
+        }
+        if (read_array(self, &each->name, each->object, &each->array)) return -1;
+        key[i] = each->array.dtype;
+    }
+    PyObject *bytes = PyBytes_FromStringAndSize((char *)key, self->argument_count * sizeof *key);
+    self->variant = bytes ? look_up(ITEM(self->function, F_VARIANTS), bytes) : NULL;
+    Py_XDECREF(bytes);
+    return self->variant ? 0 : -1;
+}
+
+static int pack_number(fused_call *self, PyObject *description, void *out) {
+    const argument *number = &self->arguments[INTEGER(description, 0)];
+    int code = INTEGER(description, 1) >> 8, bits = INTEGER(description, 1) & 0xff;
+    if (code != CW_FLOAT) {
+        int kind = code == CW_BOOL ? 'b' : 'i';
+        return cw_pack_integer(&self->call, &number->name, kind, bits, number->object, out);
+    }
+    double wide = PyFloat_AsDouble(number->object);
+    if (wide == -1 && PyErr_Occurred()) {
+        return cw_fail(&self->call, &number->name, PyExc_OverflowError, "is out of range");
+    }
+    float single = (float)wide;
+    memcpy(out, bits == 64 ? (void *)&wide : &single, bits / 8);
+    return 0;
+}

@@ -1,0 +1,63 @@
+"""A fused function as a Hugging Face kernel."""
+
+import sys
+
+import pytest
+
+import cuwheel
+from cuwheel import ops
+from support.needs import need_module, need_program
+from support.projects import run
+
+LOAD = """
+import pathlib, sys
+sys.modules["cuwheel"] = None
+import kernels, torch
+(variant,) = pathlib.Path("gated/build").iterdir()
+kernel = kernels.get_local_kernel(variant.absolute())
+"""
+COMPARE = """
+for dtype in (torch.float32, torch.bfloat16):
+    a, b = torch.randn(2, 40, 24, device="cuda").to(dtype)
+    for x, y in [(a, b), (a.T, b.T), (a[:, 1:], b[0, 1:]), (a[:0], b[0])]:
+        expected = torch.nn.functional.silu(x.float()) * y * 0.5
+        torch.testing.assert_close(kernel.gated(x, y, 0.5), (expected.to(dtype), y > 0))
+try:
+    kernel.gated(a, b.double(), 1)
+except TypeError as error:
+    print(error)
+"""
+
+
+@cuwheel.fuse(dtypes=["float32", "bfloat16"])
+def gated(int, größe, scale: float):
+    return ops.silu(int) * größe * scale, größe > 0
+
+
+def exported(folder, archs, code):
+    need_program("nvcc")
+    need_module("torch")
+    need_module("kernels")
+    project = gated.export(folder, name="gated", repo_id="me/gated", archs=archs, build=True)
+    assert project == folder / "gated"
+    return run(sys.executable, "-c", LOAD + code, cwd=folder, env={"HF_HUB_OFFLINE": 1}).stdout
+
+
+def test_it_loads_with_the_functions_schema(tmp_path):
+    printed = exported(tmp_path, "75", "print(kernel.ops.gated.default._schema)")
+    assert printed.endswith(
+        "::gated(Tensor int_, Tensor grosse, float scale) -> (Tensor, Tensor)\n"
+    )
+
+
+@pytest.mark.gpu
+def test_it_matches_torch(tmp_path):
+    printed = exported(tmp_path, "native", COMPARE)
+    assert "takes (float32, float32) and (bfloat16, bfloat16), not (BFloat16, Double)" in printed
+
+
+def test_a_parameter_has_one_type_in_a_schema(tmp_path):
+    fused = cuwheel.fuse(lambda x, y: x * y, dtypes=["float32", ("float32", float)])
+    with pytest.raises(ops.FusionError, match="give 'y' more than one type"):
+        fused.export(tmp_path, name="product", repo_id="me/product")
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,151 @@
+"""A `_<stem>.fuse.py` in a wheel, and the same functions compiled at their first call."""
+
+import inspect
+import struct
+import sys
+import tarfile
+import types
+import zipfile
+
+import numpy as np
+import pytest
+
+import cuwheel
+from cuwheel._fusion import jit
+from fusion.test_calls import axpy, whole_numbers
+from support.needs import need_module, need_program
+from support.projects import Project, run
+from support.standin import Driver, Interface, floats, on_standin
+
+ACT = '''
+import cuwheel
+from cuwheel import ops
+
+@cuwheel.fuse
+def _gate(a):
+    return a * ops.sigmoid(a)
+
+@cuwheel.fuse(dtypes=["float32", "bfloat16"])
+def swiglu(a, b):
+    """The gated "unit" \\\\ of both."""
+    return _gate(a) * b
+
+@cuwheel.fuse(dtypes=["float32", ("float16", int, float)])
+def größe(int, n: float, *, limit=float("inf")):
+    return ops.minimum(int * n, limit), int > 0
+'''
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    need_program("nvcc")
+    project = Project(tmp_path_factory.mktemp("act") / "project")
+    return project, project.write({"_act.fuse.py": ACT, "py.typed": ""}).build(archs="75")
+
+
+@pytest.fixture(scope="module")
+def act(built, tmp_path_factory):
+    folder = built[1].site / "pkg/_act"
+    module = types.SimpleNamespace(__path__=[folder], PTX=(folder / "kernels.ptx").read_text())
+    return on_standin(module, tmp_path_factory.mktemp("standin"))
+
+
+def test_it_imports_with_no_compiler_and_no_cuwheel(built):
+    wheel = built[1]
+    code = "import pkg._act as m; print(m.__all__, m.swiglu.__doc__, '.entry' in m.PTX)"
+    printed = run(
+        sys.executable, "-S", "-c", code, cwd=wheel.site, env={"PATH": "", "PYTHONPATH": ""}
+    )
+    names = "['KERNELS', 'PTX', 'swiglu', 'größe']"
+    assert printed.stdout == f'{names} The gated "unit" \\ of both. True\n'
+    assert "pkg/_act.fuse.py" not in wheel.names
+    with zipfile.ZipFile(wheel.wheel) as archive:
+        assert b"cuwheel" not in archive.read("pkg-1.0.dist-info/METADATA")
+
+
+def test_a_call_launches_the_kernel_for_its_dtypes(act, tmp_path):
+    driver, halves = Driver(tmp_path), Interface(np.zeros(8, "float16"))
+    x, out, signs = Interface(floats()), Interface(floats()), Interface(np.zeros(8, bool))
+    assert act.swiglu(x, b=x, out=out) is out
+    assert act.größe(halves, 3, out=(halves, signs)) == (halves, signs)
+    symbols = [each["symbol"] for each in driver.launches]
+    assert symbols == ["fused_swiglu_float32", "fused_gr_e_float16"]
+    pointers = [struct.pack("Q", each.address) for each in (halves, halves, signs)]
+    assert driver.arguments[1:] == [*pointers, struct.pack("f", 3), struct.pack("f", np.inf)]
+    assert list(inspect.signature(act.größe).parameters) == ["int", "n", "limit", "out"]
+
+
+def test_other_dtypes_are_refused_with_those_that_were_built(act):
+    x = Interface(floats())
+    with pytest.raises(TypeError, match=r"not built for \(a: float32, b: Python float\), only for"):
+        act.swiglu(x, 2.0)
+    with pytest.raises(TypeError, match=r"\(a: bfloat16, b: bfloat16\)\. Add to its dtypes"):
+        act.swiglu(x, Interface(np.zeros(8)))
+
+
+def test_mypy_knows_the_parameters(built):
+    need_module("mypy")
+    code = "from pkg._act import größe\na, b = größe(None, 2.0)\ngröße(None, 'two')\n"
+    report = run(sys.executable, "-m", "mypy", "--strict", "-c", code, cwd=built[1].site, status=1)
+    assert report.stdout.startswith("<string>:3: error: Argument 2")
+    assert "Found 1 error" in report.stdout
+
+
+def test_only_a_change_of_the_kernels_compiles_again(built):
+    project = built[0]
+    assert project.write({"_act.fuse.py": ACT + "# a remark\n"}).build(archs="75").ran == []
+    project.write({"_act.fuse.py": ACT.replace("* b", "+ b")})
+    assert "nvcc _act.fuse.cu" in project.build(archs="75").ran
+    with tarfile.open(project.sdist()) as sdist:
+        assert "pkg-1.0/src/pkg/_act.fuse.py" in sdist.getnames()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            ACT.replace("_gate(a) * b", "a if a > 0 else b"),
+            "fuse.py:12: swiglu: a fused function can",
+        ),
+        (ACT.replace("_gate", "gate"), "gate names no dtypes"),
+        ("from . import helpers", "can import only cuwheel"),
+        ("import cuwheel", "there is no @cuwheel.fuse"),
+    ],
+    ids=["branch", "no dtypes", "import", "empty"],
+)
+def test_a_fault_in_the_file_is_told_with_its_place(project, text, message):
+    need_program("nvcc")
+    assert message in project.write({"_act.fuse.py": text}).failure(archs="75")
+
+
+def test_a_first_call_compiles_and_a_second_does_not(_host, monkeypatch, tmp_path):
+    monkeypatch.setattr(jit, "runtime", lambda: _host.runtime)
+    monkeypatch.setenv("CUWHEEL_ARCHS", "75")
+    driver, x = Driver(tmp_path), Interface(floats())
+    driver.library.standin_declare(b"fused_first_float32", 0, None)
+
+    @cuwheel.fuse
+    def first(x, scale):
+        return x * scale
+
+    first(x, 0.5, out=x)
+    monkeypatch.setenv("CUWHEEL_ARCHS", "no arch at all")
+    first(x, 2, out=x)
+    assert len(driver.launches) == 2
+    assert len(driver.calls("cuLibraryLoadData")) == 1
+
+
+@pytest.mark.gpu
+def test_the_wheel_computes_on_a_gpu(project):
+    pytest.importorskip("cupy")
+    text = f"import cuwheel\n{inspect.getsource(axpy)}"
+    text += 'axpy = cuwheel.fuse(axpy, dtypes=[(float, "float16", "float16")])'
+    wheel = project.write({"_act.fuse.py": text}).build(archs="native")
+    x = whole_numbers(3, 16, dtype="float16")
+    code = f"""
+import sys; sys.modules["cuwheel"] = None
+import cupy, pkg._act
+x = cupy.array({x.tolist()}, "float16")
+print(pkg._act.axpy(2, x, x[0]).tolist())
+"""
+    assert wheel.output(code) == str(axpy(2, x, x[0]).tolist())
