@@ -180,7 +180,8 @@ def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, e
     script = """
 from cuwheel._kernels.request import make_request, ProjectError
 try:
-    print(make_request(source="").settings.archs)
+    with make_request(source="").open() as (workspace, _):
+        print(*workspace.archs.machine)
 except ProjectError as error:
     print(error)
 """

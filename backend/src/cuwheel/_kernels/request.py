@@ -3,10 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from cuwheel.errors import CuwheelError, ProjectError
 StrPath = str | os.PathLike[str]
 ArchsGiven = str | int | float | Sequence[str | int | float] | None
 
+_LOCAL = "native"
 _PATH_FLAG = re.compile(r"(-I|-isystem|-include|--include-path|--pre-include)(=?)(.*)")
 
 
@@ -34,9 +34,10 @@ class Request(NamedTuple):
     @contextmanager
     def open(self) -> Iterator[tuple[Workspace, list[str]]]:
         """A workspace, and the sources as its steps name them."""
-        toolkit = require_toolkit(self.settings.cuda)
-        with open_workspace(None, self.settings, toolkit) as workspace:
+        with open_workspace(None, self.settings, require_toolkit(self.settings.cuda)) as workspace:
             _probe_side_by_side(workspace)
+            if self.settings.archs == _LOCAL:
+                workspace.settings = replace(self.settings, archs=_local())
             if self.text is None:
                 yield workspace, [str(file) for file in self.files]
             else:
@@ -74,21 +75,25 @@ def make_request(
         nvcc_flags=tuple(_anchored(options.nvcc_flags)),
     )
     chosen = settings.archs if archs is None else _parse("archs", values.ARCHS, archs)
-    return Request(files, source, replace(settings, archs=chosen or _local(), options=options))
+    return Request(files, source, replace(settings, archs=chosen or _LOCAL, options=options))
 
 
 def _probe_side_by_side(workspace: Workspace) -> None:
-    """A cached load is mostly waiting for the compilers to describe themselves."""
+    """A cached load is mostly waiting for the compilers and the GPUs to describe themselves."""
 
-    def probe(path: str) -> None:
+    def run(probe: Callable[[], object]) -> None:
         # The answers are kept. A failure is met again, and reported, where the answer is needed.
         with suppress(CuwheelError):
-            attrgetter(path)(workspace)
+            probe()
 
-    with suppress(CuwheelError):
-        attrgetter("cc", "cxx")(workspace)  # First, so that the threads share them.
-    paths = ("cc.programs", "cxx.programs", "cc.library_dirs", "archs")
-    threads = [threading.Thread(target=probe, args=(path,)) for path in paths]
+    cc, cxx, toolkit = workspace.cc, workspace.cxx, workspace.toolkit
+    probes: list[Callable[[], object]] = [
+        *([local_capabilities] if workspace.settings.archs == _LOCAL else []),
+        lambda: cc.programs,
+        lambda: cxx.programs,
+        lambda: (cc.library_dirs, cc.program("ld"), toolkit.gpu_codes),
+    ]
+    threads = [threading.Thread(target=run, args=(probe,)) for probe in probes]
     for thread in threads:
         thread.start()
     for thread in threads:
