@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support.environments import cuwheel_wheel, make_venv, once, without_toolkits
+from support import environments
+from support.environments import cuwheel_wheel, make_venv, without_toolkits
 from support.needs import has_gpu
 from support.projects import KERNEL, PYPROJECT, PYX, REPOSITORY, Built, run
 
@@ -38,19 +39,7 @@ print(mypkg.cuda_runtime_version() // 1000)
 
 @pytest.fixture(scope="module")
 def checkout(run_folder):
-    """A git repository of the working tree, without what git ignores."""
-
-    def make(folder):
-        folder.mkdir()
-        for name in ("pyproject.toml", "build_hooks.py", "README.md", ".gitignore"):
-            shutil.copy(REPOSITORY / name, folder)
-        for name in ("src", "backend"):
-            shutil.copytree(REPOSITORY / name, folder / name)
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init"], ["add", "."], ["commit", "-m", "Start"], ["clean", "-dfX"]):
-            run(*git, *command, cwd=folder)
-
-    return once(run_folder / "checkout", make)
+    return environments.checkout(run_folder)
 
 
 @pytest.fixture(scope="module")

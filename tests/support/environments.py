@@ -33,6 +33,22 @@ def once(folder, make):
     return folder
 
 
+def checkout(run_folder):
+    """A git repository of the working tree, without what git ignores."""
+
+    def make(folder):
+        folder.mkdir()
+        for name in ("pyproject.toml", "build_hooks.py", "README.md", ".gitignore"):
+            shutil.copy(REPOSITORY / name, folder)
+        for name in ("src", "backend"):
+            shutil.copytree(REPOSITORY / name, folder / name)
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init"], ["add", "."], ["commit", "-m", "Start"], ["clean", "-dfX"]):
+            run(*git, *command, cwd=folder)
+
+    return once(run_folder / "checkout", make)
+
+
 def cuwheel_wheel(run_folder):
     def make(folder):
         ignored = shutil.ignore_patterns("build", "*.egg-info", "__pycache__")

@@ -159,7 +159,7 @@ def _from_pyproject(pyproject: Mapping[str, Any]) -> tuple[_Layer, dict[str, Tab
 
 
 def _module_tables(tables: object, where: str, prefix: str = "") -> dict[str, Table]:
-    modules = {}
+    modules: dict[str, Table] = {}
     for name, value in _entries(tables, where).items():
         dotted = f'{where}."{prefix}{name}"'
         table = _entries(value, dotted)
