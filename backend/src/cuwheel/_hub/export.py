@@ -10,7 +10,7 @@ from pathlib import Path
 from cuwheel._console import warn
 from cuwheel._hub.copies import copy_sources
 from cuwheel._hub.names import checked_identity
-from cuwheel._hub.project import package_text, project_files
+from cuwheel._hub.project import project_files
 from cuwheel._hub.source import Source
 from cuwheel._hub.survey import survey_host_functions, survey_kernels
 from cuwheel._hub.variant import build_variant, kernel_steps
@@ -56,8 +56,7 @@ def export_project(
         } or {sources[0]: (None, (source.text or "").encode())}
         copies = copy_sources(originals, found, options, identity.sources_folder)
         chosen = workspace.archs if archs else None
-    package = source.python or package_text(found.binding.operators)
-    files = project_files(identity, found.binding, copies, package, chosen, options.nvcc_flags)
+    files = project_files(identity, found.binding, copies, chosen, options.nvcc_flags)
     for file in (*request.files, *found.headers):
         if os.path.relpath(file.resolve(), target.resolve()) in files:
             raise ProjectError(

@@ -81,6 +81,8 @@ def host_binding(functions: Sequence[Function]) -> Binding:
 
 
 def _operator(name: str, function: Function) -> Operator:
+    if function.obstacle:
+        raise _no_schema(function, function.obstacle)
     names = schema_names(parameter_names(function.signature), ["narrowed"])
     returns_nothing = function.result.plain == "void"
     arguments: list[Argument] = []

@@ -40,7 +40,7 @@ from kernels import get_kernel
 kernel = get_kernel("$repo_id", version=$version, trust_remote_code=True)
 ```
 
-Its functions call these operators. Each writes to the tensors that are marked with `!`.
+`kernel` has these functions. Each writes to the tensors that are marked with `!`.
 
 $schemas
 """)
@@ -50,7 +50,6 @@ def project_files(
     identity: Identity,
     binding: Binding,
     copies: Copies,
-    package: str,
     archs: Archs | None,
     nvcc_flags: Sequence[str],
 ) -> dict[str, bytes]:
@@ -63,7 +62,7 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        f"torch-ext/{identity.package}/__init__.py": package,
+        f"torch-ext/{identity.package}/__init__.py": _package(binding.operators),
         **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
     return {name: text.encode() for name, text in texts.items()} | copies.files
@@ -113,7 +112,7 @@ def _build_toml(
     return "\n".join(blocks)
 
 
-def package_text(operators: Sequence[Operator]) -> str:
+def _package(operators: Sequence[Operator]) -> str:
     names = json.dumps([operator.name for operator in operators])
     opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
     return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function, operators)])

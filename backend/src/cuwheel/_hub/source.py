@@ -20,8 +20,6 @@ class Source(NamedTuple):
     defines: Sequence[str] = ()
     origin: tuple[Path, int] | None = None
     """The file and line at which ``text`` starts."""
-    python: str | None = None
-    """The exported package's ``__init__.py``, in place of a function for each operator."""
 
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:

@@ -1,10 +1,12 @@
 """Steps that compile sources against PyTorch, with debug information for their signatures."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cuwheel._console import say
 from cuwheel._engine.processes import Processes
 from cuwheel._engine.stage import HOME
 from cuwheel._engine.step import Step, Trace
@@ -75,7 +77,10 @@ def _first_that_compiles(lean: Step, full: Step) -> Step:
     def perform(_: Step, processes: Processes) -> Trace:
         try:
             return lean.perform(lean, processes)
-        except CompileError:
+        except CompileError as error:
+            # If the fault is the source's own, its author need not wait to hear of it.
+            cause = "".join(re.findall(r".*\berror\b.*", error.message)[:1])
+            say(f"cuwheel: trying {lean.subject} again with all of PyTorch's headers: {cause}")
             return full.perform(full, processes)
 
     command, inputs = (*lean.command, "or", *full.command), (*lean.inputs, *full.inputs)

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "../../common/index.cuh"
+
+namespace math {
+using real = float;
+}

@@ -1,0 +1,3 @@
+#pragma once
+
+__device__ inline int thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }

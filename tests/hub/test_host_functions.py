@@ -1,0 +1,118 @@
+"""at::Tensor functions from a Python file's CUDA_SRC, exported and built once."""
+
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from cuwheel._hub.host_binding import host_binding
+from cuwheel.errors import CompileError
+from cuwheel.torch._functions import Function
+from cuwheel.torch._host_types import parse
+from support.projects import run
+
+SOURCE = Path(__file__).parent / "sources" / "host_functions.py"
+
+
+@pytest.fixture(scope="module")
+def exported(export, tmp_path_factory):
+    return export(SOURCE, tmp_path_factory.mktemp("hub"), "--build", name="host-ops")
+
+
+@pytest.fixture(scope="module")
+def kernel(exported):
+    return exported.load()
+
+
+def test_the_kernels_package_accepts_the_project_and_the_variant(exported):
+    exported.check_with_the_kernels_package()
+
+
+def test_the_copy_needs_no_pybind11_and_names_no_path(exported):
+    text = (exported.folder / "host_ops_cuda/kernels.cu").read_text()
+    assert "<torch/all.h>" in text
+    assert "extension.h" not in text
+    assert SOURCE.name not in text
+
+
+def test_schemas_follow_the_signatures(kernel):
+    schemas = (str(getattr(kernel.ops, name).default._schema) for name in kernel.__all__)
+    assert [each.partition("::")[2] for each in schemas] == [
+        "copy(Tensor from_, Tensor(a!) to) -> ()",
+        "mix(Tensor[] all, Tensor? bias, Scalar by, int[]? dims, bool flag) -> Tensor[]",
+        "ramp(int[] shape, int start, int? step, ScalarType? dtype, str name_) -> (Tensor, int)",
+        "scale(Tensor x, float factor) -> Tensor",
+        "scale_into(Tensor(a!) out, Tensor x, float factor) -> ()",
+        "twice_(Tensor(a!) self) -> Tensor(a!)",
+    ]
+
+
+def test_the_variant_runs_offline_without_cuwheel(exported):
+    code = "print(kernel.ramp([2], 3, 4, torch.int8, 'abc'))"
+    assert exported.output_without_cuwheel(code) == "(tensor([7, 7], dtype=torch.int8), 3)"
+
+
+def test_narrow_integers_are_checked(kernel):
+    assert kernel.ramp([1], -3, None, None, "")[0].tolist() == [-3]
+    with pytest.raises(ValueError, match="'step' is out of range: 32768"):
+        kernel.ramp([1], 0, 2**15, None, "")
+
+
+def test_a_cpu_tensor_never_reaches_a_kernel(kernel):
+    with pytest.raises(NotImplementedError, match="'CPU' backend"):
+        kernel.scale(kernel.torch.ones(1), 2)
+
+
+@pytest.mark.gpu
+def test_results_match_pytorch(kernel):
+    torch = kernel.torch
+    x, out = torch.randn(2, 40, 25, device="cuda")
+    assert kernel.scale(x, 3).equal(3 * x)
+    kernel.scale_into(out, x, 0.5)
+    assert kernel.twice_(out).equal(x)
+    kernel.copy(x + 1, out)
+    assert out.equal(x + 1)
+    assert kernel.mix([x, out], None, 2, [0], True)[0].equal(x.sum(0, True) * 2 + out)
+    torch.library.opcheck(kernel.ops.scale_into.default, (out, x, 2.0), test_utils="test_schema")
+
+
+@pytest.mark.gpu  # Minutes with the full headers, and only a CUDA build of PyTorch has them all.
+def test_the_copy_compiles_alone_with_the_builders_flags(exported, kernel, tmp_path):
+    include = Path(kernel.torch.__path__[0], "include")
+    folders = (include, include / "torch/csrc/api/include", sysconfig.get_path("include"))
+    flags = ["-std=c++20", "--expt-relaxed-constexpr", "-DPy_LIMITED_API=3", "-ptx"]
+    source = exported.folder / "host_ops_cuda/kernels.cu"
+    run("nvcc", *flags, *(f"-I{each}" for each in folders), source, "-o", tmp_path / "out.ptx")
+    assert "scale_kernel" in (tmp_path / "out.ptx").read_text()
+
+
+def schema_of(result, **parameters):
+    """Types are spelled as the compiler reports them."""
+    typed = tuple((name, parse(spelling)) for name, spelling in parameters.items())
+    return (
+        host_binding([Function("_Z1f", "f", (), typed, parse(result), False)]).operators[0].schema
+    )
+
+
+def test_each_written_tensor_gets_a_mark_of_its_own():
+    lists = "std::vector<at::Tensor, std::allocator<at::Tensor> > &"
+    schema = schema_of("void", a="at::Tensor", b=lists, c="std::optional<at::Tensor> &")
+    assert schema == "f(Tensor(a!) a, Tensor(b!)[] b, Tensor(c!)? c) -> ()"
+
+
+@pytest.mark.parametrize(
+    ("result", "parameters", "message"),
+    [
+        ("at::Tensor", {"s": "CUstream_st *"}, r"parameter `s` is a CUstream_st \*"),
+        ("at::Tensor", {"n": "long int &"}, "parameter `n` is a int64_t&"),
+        ("at::Tensor", {"v": "std::vector<int, std::allocator<int> >"}, "std::vector<int>"),
+        ("at::Tensor", {"v": "std::vector<long int, Pool<long int> >"}, "parameter `v`"),
+        ("c10::ArrayRef<long int>", {"x": "at::Tensor"}, "returns a at::ArrayRef"),
+        ("void", {"x": "at::Tensor const &"}, "no tensor is an output"),
+        ("at::Tensor &", {"a": "at::Tensor &", "b": "at::Tensor &"}, "which argument it returns"),
+    ],
+)
+def test_no_schema_is_guessed(result, parameters, message):
+    with pytest.raises(CompileError, match=message) as caught:
+        schema_of(result, **parameters)
+    assert caught.value.hint
