@@ -24,7 +24,7 @@ Calls = Mapping[str, Callable[[], object]]
 
 
 def cupy_gelu(x):
-    return 0.5 * x * (1 + cupyx.scipy.special.erf(x * math.sqrt(0.5)))
+    return (0.5 * x * (1 + cupyx.scipy.special.erf(x * math.sqrt(0.5)))).astype(x.dtype)
 
 
 # Each function for cuwheel, for torch and for CuPy.
@@ -63,7 +63,7 @@ def contenders(name: str, tensors: list[torch.Tensor]) -> Calls:
         "cuwheel": partial(cuwheel.fuse(own), *tensors),
         "cuwheel, CuPy": partial(cuwheel.fuse(own), *arrays),
         "torch.compile": partial(torch.compile(eager, dynamic=False), *tensors),
-        "cupy.fuse": partial(cupy.fuse(for_cupy, kernel_name="fused"), *arrays),
+        "cupy.fuse": partial(cupy.fuse(kernel_name="fused")(for_cupy), *arrays),
         "eager": partial(eager, *tensors),
     }
     expected = eager(*(each.float() for each in tensors))

@@ -134,7 +134,7 @@ def test_activations_are_as_accurate_as_stated(machine):
     fused = machine.fuse(lambda x: (ops.gelu(x), ops.sigmoid(x)))
     gelu, sigmoid = (each.get() for each in fused(machine.array(x)))
     exact = x.astype(float)
-    assert (abs(gelu - reference.FUNCTIONS["gelu"](exact)) <= 3e-7 * abs(exact)).all()
+    assert (abs(gelu - reference.FUNCTIONS["gelu"](exact)) <= 5e-7 * abs(exact)).all()
     np.testing.assert_allclose(sigmoid, reference.sigmoid(exact), rtol=4e-7)
 
 

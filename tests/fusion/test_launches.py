@@ -16,8 +16,8 @@ from support.standin import Exchange, Interface, floats
 
 
 def layout_of(launch):
-    fields = "aligned", "threads", "axes", "row_length"
-    values = struct.unpack_from("Q3I", bytes.fromhex(launch["arguments"][0]))
+    fields = "aligned", "plain_threads", "threads", "axes", "row_length"
+    values = struct.unpack_from("Q4I", bytes.fromhex(launch["arguments"][0]))
     return dict(zip(fields, values, strict=True))
 
 
@@ -43,8 +43,8 @@ def test_new_numbers_compile_nothing(host):
 @pytest.mark.parametrize(
     ("view", "other", "expected"),
     [
-        (np.s_[...], np.s_[...], {"aligned": 0b111, "axes": 1, "threads": 6 * 4 * 4}),
-        (np.s_[...], np.s_[0, 0], {"aligned": 0b111, "axes": 2, "row_length": 16}),
+        (np.s_[...], np.s_[...], {"aligned": 0b111, "axes": 1, "plain_threads": 96}),
+        (np.s_[...], np.s_[0, 0], {"aligned": 0b111, "axes": 2, "plain_threads": 96}),
         (np.s_[:, :, :8], np.s_[:, :, 8:], {"aligned": 0b111, "axes": 2}),
         (np.s_[:, :, :8], np.s_[:, :, 1:9], {"aligned": 0b101}),
         (np.s_[...], np.s_[:, :, :1], {"aligned": 0b101}),

@@ -119,7 +119,7 @@ def test_a_float32_kernel_holds_no_double_arithmetic(tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_each_aligned_array_is_one_16_byte_access(tmp_path, dtype):
     ptx = ptx_of(swiglu.source(dtype), tmp_path, 90)
-    assert re.findall(r"\b(ld|st)\.global\.v4\.[buf]32", ptx) == ["ld", "ld", "st"]
+    assert re.findall(r"\b(ld|st)\.global\.v4\.[buf]32", ptx) == ["ld", "ld", "st"] * 2  # two ways
     assert ".local" not in ptx
     assert ".f64" not in ptx
 

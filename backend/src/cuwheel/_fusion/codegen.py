@@ -51,16 +51,19 @@ def _kernel(symbol: str, program: Program) -> str:
             for i, each in outputs
         ),
     ]
-    body = [
-        f"cw::Thread<{count}, {lanes}> thread;",
-        "if (!thread.locate(layout)) return;",
-        *(f"const auto pack{i} = thread.load(layout, {i}, in{i});" for i in range(len(arrays))),
+    work = [
+        *(f"const auto pack{i} = thread.load({i}, in{i});" for i in range(len(arrays))),
         *(f"cw::Pack<{CUDA_TYPES[each.dtype]}, {lanes}> result{i} = {{}};" for i, each in outputs),
         "#pragma unroll",
         f"for (int lane = 0; lane < {lanes}; lane++) {{",
         *indented(element),
         "}",
-        *(f"thread.store(layout, {len(arrays) + i}, out{i}, result{i});" for i, _ in outputs),
+        *(f"thread.store({len(arrays) + i}, out{i}, result{i});" for i, _ in outputs),
+    ]
+    body = [
+        f"cw::in_each_thread<{lanes}>(layout, [&](const auto& thread) {{",
+        *indented(work),
+        "});",
     ]
     endings = [","] * (len(parameters) - 1) + [") {"]
     declared = [

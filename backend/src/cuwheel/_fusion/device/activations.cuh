@@ -28,19 +28,16 @@ __device__ T normal_cdf(T x) {
 }
 
 // With erff, a half's GELU takes longer to compute than to move. The polynomial is a weighted
-// minimax fit of log2(cdf(-t)) on [0, 14], and falls for ever after. The cdf is within 3e-7.
+// minimax fit of log2(cdf(-t)) on [0, 6], and falls for ever after. The cdf is within 5e-7.
 __device__ inline float normal_cdf(float x) {
     const float t = fabsf(x);
-    float p = -2.5710252e-9f;
-    p = fmaf(p, t, 1.2911124e-7f);
-    p = fmaf(p, t, -2.5572413e-6f);
-    p = fmaf(p, t, 2.4513263e-5f);
-    p = fmaf(p, t, -9.304169e-5f);
-    p = fmaf(p, t, -3.976378e-4f);
-    p = fmaf(p, t, 7.438621e-3f);
-    p = fmaf(p, t, -5.2771516e-2f);
-    p = fmaf(p, t, -0.45911646f);
-    p = fmaf(p, t, -1.1511151f);
+    float p = -6.151145e-7f;
+    p = fmaf(p, t, 3.598007e-5f);
+    p = fmaf(p, t, -7.4631226e-4f);
+    p = fmaf(p, t, 7.930835e-3f);
+    p = fmaf(p, t, -5.3117353e-2f);
+    p = fmaf(p, t, -0.45901018f);
+    p = fmaf(p, t, -1.1511252f);
     const float tail = quick_exp2(fmaf(p, t, -1));
     return x < 0 ? tail : 1 - tail;
 }

@@ -4,11 +4,19 @@ namespace cw {
 template <int N>
 struct Layout {
     unsigned long long aligned;  // a bit for each array that moves in whole packs
+    unsigned plain_threads;      // the first of the threads, which may take the quick way
     unsigned threads, axes, row_length;
     unsigned thread_step, lane_step;  // along a row, in elements
     struct Axis {
         unsigned extent, multiplier, shift;  // the last two divide by the first
         long long strides[N];
+
+        // Divides `rest` by the extent, and returns the remainder.
+        __device__ unsigned split(unsigned& rest) const {
+            const unsigned whole = rest;
+            rest = __umulhi(2 * whole, multiplier) >> shift;
+            return whole - rest * extent;
+        }
     } axis[8];  // the row, counted in threads; the outermost axis; those between
 };
 
@@ -31,64 +39,69 @@ struct __attribute__((aligned(Size < 16 ? Size : 16), may_alias)) Pack {
     }
 };
 
-// One thread's share of N arrays. An array that a launch leaves out is a null pointer.
+// The quick way: at most two axes, and a whole aligned pack of every array.
 template <int N, int Lanes>
-struct Thread {
+struct PlainThread {
+    const Layout<N>& layout;
+    unsigned row, column;
+
+    __device__ PlainThread(const Layout<N>& layout, unsigned index)
+        : layout(layout), row(index), column(layout.axis[0].split(row) * Lanes) {}
+
+    template <class T>
+    __device__ Pack<T, Lanes> load(int array, const T* data) const {
+        return *reinterpret_cast<const Pack<T, Lanes>*>(data + offset(array));
+    }
+    template <class T>
+    __device__ void store(int array, T* data, Pack<T, Lanes> pack) const {
+        *reinterpret_cast<Pack<T, Lanes>*>(data + offset(array)) = pack;
+    }
+    __device__ long long offset(int array) const {
+        return row * layout.axis[1].strides[array] + column;
+    }
+};
+
+// Any strides, and the end of a row. An array that a launch leaves out is a null pointer.
+template <int N, int Lanes>
+struct StridedThread {
+    const Layout<N>& layout;
     long long row[N] = {};
     unsigned column;
     unsigned long long aligned;
 
-    __device__ bool locate(const Layout<N>& layout) {
-        unsigned rest = column = blockIdx.x * blockDim.x + threadIdx.x;
-        if (rest >= layout.threads) return false;
-        if (layout.axes > 1) {
-            column = split(rest, layout.axis[0]);
+    __device__ StridedThread(const Layout<N>& layout, unsigned index) : layout(layout) {
+        column = layout.axis[0].split(index) * layout.thread_step;
 #pragma unroll 1
-            for (unsigned a = 2; a < layout.axes; a++) {
-                advance(split(rest, layout.axis[a]), layout.axis[a]);
-            }
-            advance(rest, layout.axis[1]);
-        }
-        column *= layout.thread_step;
+        for (unsigned a = 2; a < layout.axes; a++) advance(a, layout.axis[a].split(index));
+        advance(1, index);
         aligned = column + Lanes <= layout.row_length ? layout.aligned : 0;
-        return true;
     }
 
     template <class T>
-    __device__ Pack<T, Lanes> load(const Layout<N>& layout, int array, const T* data) const {
+    __device__ Pack<T, Lanes> load(int array, const T* data) const {
         if (aligned >> array & 1) {
             return *reinterpret_cast<const Pack<T, Lanes>*>(data + row[array] + column);
         }
         Pack<T, Lanes> pack = {};
-        each_lane(layout, array, data, [&](int lane, const T* at) { pack.set(lane, *at); });
+        each_lane(array, data, [&](int lane, const T* at) { pack.set(lane, *at); });
         return pack;
     }
 
     template <class T>
-    __device__ void store(const Layout<N>& layout, int array, T* data, Pack<T, Lanes> pack) const {
+    __device__ void store(int array, T* data, Pack<T, Lanes> pack) const {
         if (aligned >> array & 1) {
             *reinterpret_cast<Pack<T, Lanes>*>(data + row[array] + column) = pack;
             return;
         }
-        each_lane(layout, array, data, [&](int lane, T* at) { *at = pack.get(lane); });
+        each_lane(array, data, [&](int lane, T* at) { *at = pack.get(lane); });
     }
 
-  private:
-    using Axis = typename Layout<N>::Axis;
-
-    // Divides `rest` by the axis's extent, and returns the remainder.
-    __device__ static unsigned split(unsigned& rest, const Axis& axis) {
-        const unsigned whole = rest;
-        rest = __umulhi(2 * whole, axis.multiplier) >> axis.shift;
-        return whole - rest * axis.extent;
-    }
-
-    __device__ void advance(unsigned index, const Axis& axis) {
-        for (int array = 0; array < N; array++) row[array] += index * axis.strides[array];
+    __device__ void advance(unsigned axis, unsigned steps) {
+        for (int i = 0; i < N; i++) row[i] += steps * layout.axis[axis].strides[i];
     }
 
     template <class T, class Visit>
-    __device__ void each_lane(const Layout<N>& layout, int array, T* data, Visit visit) const {
+    __device__ void each_lane(int array, T* data, Visit visit) const {
         if (!data) return;
         const long long stride = layout.axis[0].strides[array];
         T* at = data + row[array] + column * stride;
@@ -98,5 +111,15 @@ struct Thread {
         }
     }
 };
+
+template <int Lanes, int N, class Work>
+__device__ __forceinline__ void in_each_thread(const Layout<N>& layout, Work work) {
+    const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index < layout.plain_threads) {
+        work(PlainThread<N, Lanes>(layout, index));
+    } else if (index < layout.threads) {
+        work(StridedThread<N, Lanes>(layout, index));
+    }
+}
 
 }  // namespace cw

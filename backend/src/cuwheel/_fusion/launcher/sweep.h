@@ -5,13 +5,13 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { CW_MAX_NDIM = 64, CW_MAX_OPERANDS = 48, CW_BLOCK = 256 };
+enum { CW_MAX_NDIM = 64, CW_MAX_OPERANDS = 48, CW_BLOCK = 128 };
 enum { CW_LAYOUT_AXES = 8, CW_LAYOUT_ELEMENTS = 1 << 30 };
 
 /* cw::Layout of packs.cuh, for any number of arrays. An axis is two words, then its strides. */
 typedef struct {
     uint64_t aligned;
-    uint32_t threads, axes, row_length, thread_step, lane_step;
+    uint32_t plain_threads, threads, axes, row_length, thread_step, lane_step;
     uint64_t axis[CW_LAYOUT_AXES * (2 + CW_MAX_OPERANDS)];
 } cw_layout_words;
 
@@ -142,6 +142,9 @@ static int cw_launch_axes(cw_sweep *sweep, const int *order, int axes) {
         for (int i = 0; i < sweep->count; i++) *word++ = sweep->operands[i].strides[order[at]];
         layout.threads *= extent;
     }
+    bool is_plain = axes <= 2 && aligned == (1ull << sweep->count) - 1;
+    bool has_tail = row_length % sweep->lanes;
+    layout.plain_threads = is_plain && !(has_tail && axes > 1) ? layout.threads - has_tail : 0;
     sweep->parameters[0] = &layout;
     for (int i = 0; i < sweep->count; i++) sweep->parameters[1 + i] = &sweep->operands[i].data;
     return sweep->launch(sweep, (layout.threads + CW_BLOCK - 1) / CW_BLOCK);
