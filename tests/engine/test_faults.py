@@ -89,7 +89,7 @@ def test_damaged_entries_are_rebuilt(project, cache):
     data = bytearray(flipped.read_bytes())
     data[-100] ^= 1
     flipped.write_bytes(data)
-    for other in (*cache.glob("*s/*"), cache / "ledger"):
+    for other in (*cache.glob("*s/*"), cache / "digests", cache / "ledger"):
         if other.is_file():
             other.write_bytes(b"\0junk")
     again = project.build()

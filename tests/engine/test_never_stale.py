@@ -77,15 +77,11 @@ def test_a_new_header_that_shadows_the_systems(project):
 
 
 def test_a_header_of_the_same_size_with_an_older_date(project):
-    padding = "//" + "x" * 2**20 + "\n"  # Large enough for its digest to be kept between builds.
-    header = (
-        project.write(NESTED | {"_include/leaf.h": padding + "#define INNER 1\n"}).package
-        / "_include/leaf.h"
-    )
+    header = project.write(NESTED).package / "_include/leaf.h"
     os.utime(header, (1e9, 1e9))
     time.sleep(2)  # Until then a digest is not trusted.
     project.build()
-    header.write_text(padding + "#define INNER 9\n")
+    header.write_text("#define INNER 9\n")
     os.utime(header, (1e9, 1e9))
     assert warm_like_cold(project).value() == 9
 

@@ -9,6 +9,7 @@ from graphlib import TopologicalSorter
 
 from cuwheel._console import say, warn
 from cuwheel._engine.cache import StepCache
+from cuwheel._engine.digests import KnownDigests
 from cuwheel._engine.files import Files, file_clock
 from cuwheel._engine.history import History
 from cuwheel._engine.jobs import default_jobs
@@ -25,7 +26,8 @@ class Engine:
     def __init__(self, stage: Stage, settings: Settings) -> None:
         self.stage = stage
         self.store = Store(settings)
-        self.files = Files(stage, self.store)
+        self._digests = KnownDigests(self.store)
+        self.files = Files(stage, self._digests)
         self.cache = StepCache(stage, self.store, self.files)
         self.processes = Processes(stage)
         self.jobs = settings.jobs
@@ -41,6 +43,7 @@ class Engine:
         finally:
             if self.stage.root:
                 History(self.stage.root, self.store, self.cache).record(run.entries)
+            self._digests.save()
             self.store.keep_within_limit()
         return run.outcomes
 

@@ -5,18 +5,16 @@ import os
 import time
 from collections.abc import Collection, Iterable, Mapping
 
+from cuwheel._engine.digests import KnownDigests
 from cuwheel._engine.stage import Stage
-from cuwheel._engine.store import Store, digest_of
+from cuwheel._engine.store import digest_of
 
 MISSING = "missing"
 
-# Hashing nvcc's programs takes 0.2 s, so the digests of large files are kept between builds.
-# They go by the change time, which unlike the modification time nobody can set back.
-_LARGE = 2**20
+# A file could change again within the same tick of its file system's clock.
 _SETTLED_NS = 2 * 10**9
 _CLOCK_REALTIME_COARSE = 5
 
-Signature = tuple[int, ...]
 
 
 def file_clock() -> int:
@@ -24,16 +22,17 @@ def file_clock() -> int:
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
-def _signature(status: os.stat_result) -> Signature:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _signature(status: os.stat_result) -> str:
+    place = f"{status.st_dev} {status.st_ino}"
+    return f"{place} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 class Files:
-    def __init__(self, stage: Stage, store: Store) -> None:
+    def __init__(self, stage: Stage, known: KnownDigests) -> None:
         self._stage = stage
-        self._store = store
+        self._known = known
         self._digests: dict[str, str] = {}
-        self._signatures: dict[str, Signature] = {}
+        self._signatures: dict[str, str] = {}
         self._listings: dict[str, frozenset[str]] = {}
 
     def digest(self, name: str) -> str:
@@ -44,23 +43,21 @@ class Files:
         return digest_of(" ".join(self.digest(os.fspath(name)) for name in names).encode())
 
     def _hash(self, name: str) -> str:
+        path = self._stage.path(name)
         try:
-            with open(self._stage.path(name), "rb", buffering=0) as stream:
-                status = os.fstat(stream.fileno())
-                signature = self._signatures.setdefault(name, _signature(status))
-                if status.st_size < _LARGE:
-                    return digest_of(stream.readall())
-                key = f"digests/{digest_of(repr(signature).encode())}"
-                settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
-                reusable = settled and not self._stage.owns(name)
-                if reusable and (known := self._store.read(key)):
-                    self._store.mark_used(key)
-                    return str(known, "ascii")
+            status = os.stat(path)
+            signature = self._signatures.setdefault(name, _signature(status))
+            settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+            reusable = settled and not self._stage.owns(name)
+            if reusable and (digest := self._known.get(signature)):
+                return digest
+            with open(path, "rb", buffering=0) as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                unchanged = _signature(os.fstat(stream.fileno())) == signature
         except OSError:
             return MISSING
-        if reusable:
-            self._store.write(key, digest.encode())
+        if reusable and unchanged:
+            self._known.add(signature, digest)
         return digest
 
     def changed_since(self, name: str, start: int) -> bool:

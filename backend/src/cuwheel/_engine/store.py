@@ -141,8 +141,9 @@ class Store:
             if abandoned if path.name.endswith(_PARTIAL) else size > target:
                 size -= status.st_size
                 path.unlink(missing_ok=True)
-                with contextlib.suppress(OSError):
-                    path.parent.rmdir()
+                if path.parent != self.folder:
+                    with contextlib.suppress(OSError):
+                        path.parent.rmdir()
         if self.folder.is_dir():
             (self.folder / _LEDGER).write_bytes(b"0\n%d\n" % size)
 
