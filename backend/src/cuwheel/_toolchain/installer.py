@@ -17,7 +17,7 @@ from cuwheel.errors import ToolchainError
 _COMPILER = (
     "cuda-nvcc-tools",
     "cuda-nvcc-dev_{platform}",
-    "cuda-nvvm-impl",
+    "cuda-nvcc-impl",
     "cuda-cudart-dev",
     "cuda-cudart-static",
 )
