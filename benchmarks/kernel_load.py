@@ -105,8 +105,11 @@ def main() -> None:
         for result in pool.map(lambda name: measure(name, root, arguments.arch), names):
             for name, seconds in result.items():
                 times.setdefault(name, []).append(seconds)
+    print_table(times, NEW)
 
-    ours = statistics.median(times[NEW])
+
+def print_table(times: dict[str, list[float]], base: str) -> None:
+    ours = statistics.median(times[base])
     print(f"{'':48} median s   min s   max s   / cuwheel")
     for name, samples in times.items():
         median = statistics.median(samples)

@@ -6,13 +6,14 @@ a CUDA build of PyTorch. With no_implicit_headers, it gets the least that compil
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from kernel_load import print_table
 
 BODY = """
 __global__ void add_kernel(const float* x, const float* y, float* z, int n) {
@@ -91,12 +92,7 @@ def main() -> None:
         for result in pool.map(measure, [*CONTENDERS] * rounds):
             for name, seconds in result.items():
                 times.setdefault(name, []).append(seconds)
-    ours = statistics.median(times[OURS])
-    print(f"{'':40} median s   min s   max s   / cuwheel")
-    for name, samples in times.items():
-        median = statistics.median(samples)
-        row = f"{median:8.2f} {min(samples):7.2f} {max(samples):7.2f} {median / ours:9.2f}"
-        print(f"{name:40} {row}")
+    print_table(times, OURS)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from cuwheel._hub.host_binding import host_binding
 from cuwheel.errors import CompileError
 from cuwheel.torch._functions import Function
 from cuwheel.torch._host_types import parse
+from support.needs import need_module
 from support.projects import run
 
 SOURCE = Path(__file__).parent / "sources" / "host_functions.py"
@@ -84,6 +85,14 @@ def test_the_copy_compiles_alone_with_the_builders_flags(exported, kernel, tmp_p
     source = exported.folder / "host_ops_cuda/kernels.cu"
     run("nvcc", *flags, *(f"-I{each}" for each in folders), source, "-o", tmp_path / "out.ptx")
     assert "scale_kernel" in (tmp_path / "out.ptx").read_text()
+
+
+def test_no_host_function_is_an_error_that_shows_one(refusal, tmp_path):
+    need_module("torch")
+    (tmp_path / "k.cu").write_text("static at::Tensor hidden(at::Tensor x) { return x; }")
+    message = refusal(tmp_path / "k.cu")
+    assert "k.cu defines no host function" in message
+    assert "expected one such as" in message
 
 
 def schema_of(result, **parameters):

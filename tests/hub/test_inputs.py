@@ -137,3 +137,9 @@ def test_even_force_does_not_write_over_the_source(export, tmp_path, capsys):
         export(source, tmp_path, "--force")
     assert "write over its source" in capsys.readouterr().err
     assert source.read_text() == KERNEL
+
+
+def test_a_cpp_is_not_left_out_silently(export, source, tmp_path, capsys):
+    source.with_suffix(".cpp").touch()
+    export(source, tmp_path / "out")
+    assert "fill.cpp is left out" in capsys.readouterr().err

@@ -44,3 +44,9 @@ def test_what_would_compile_but_differ_gets_the_real_headers(prelude, text):
 
 def test_asking_whether_a_tensor_requires_grad_stays_lean(prelude):
     assert "ATen/core/Tensor.h" in prelude("TORCH_CHECK(!x.requires_grad())")
+
+
+@pytest.mark.parametrize("text", ["#include <cub/cub.cuh>", "thrust::sort", "c10::complex<float>"])
+def test_thrust_is_left_out_only_where_nothing_hints_at_it(prelude, text):
+    assert "WITHOUT_THRUST" in prelude("at::Tensor")
+    assert "WITHOUT_THRUST" not in prelude(text)

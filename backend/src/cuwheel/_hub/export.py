@@ -92,6 +92,8 @@ def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request
         defines=list(source.defines),
         include_dirs=source.include_dirs,
     )
+    for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
+        warn(f"{host_code} is left out: the operators come from the .cu files alone")
     files = tuple(file for file in request.files if not file.is_relative_to(earlier_copies))
     return request._replace(files=files or request.files)
 

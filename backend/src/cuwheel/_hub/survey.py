@@ -9,13 +9,13 @@ from cuwheel._engine.step import Outcomes, Step
 from cuwheel._hub.binding import Binding
 from cuwheel._hub.host_binding import host_binding
 from cuwheel._hub.kernel_binding import kernel_binding
-from cuwheel._kernels.build import signature_step
+from cuwheel._kernels.build import require_pyelftools, signature_step
 from cuwheel._project.settings import BuildOptions
 from cuwheel._steps.compile import nvcc_call
 from cuwheel._steps.workspace import Workspace
 from cuwheel.errors import CompileError
 from cuwheel.torch._compile import debug_link_step, object_step, work_folder
-from cuwheel.torch._extension import require_pyelftools, survey_of
+from cuwheel.torch._extension import survey_of
 from cuwheel.torch._functions import no_function_error
 from cuwheel.torch._headers import texts_with_headers
 from cuwheel.torch._installation import installation

@@ -107,6 +107,11 @@ def signature_step(workspace: Workspace, source: str, output: str, options: Buil
     return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
 
 
+def require_pyelftools() -> None:
+    if importlib.util.find_spec("elftools") is None:
+        raise ToolchainError("kernel modules need pyelftools", "install cuwheel[kernels]")
+
+
 def _newest_arch(workspace: Workspace) -> str:
     archs = workspace.archs
     return max((*archs.machine, *archs.ptx), key=workspace.toolkit.gpu_codes.index)
@@ -154,9 +159,8 @@ def _text_step(
     debug_ptx = [step.name for step in twins]
 
     def perform(step: Step, _: Processes) -> Trace:
+        require_pyelftools()
         # Only a miss pays for these imports.
-        if importlib.util.find_spec("elftools") is None:
-            raise ToolchainError("kernel modules need pyelftools", "install cuwheel[kernels]")
         from cuwheel._kernels.generate import module_text
         from cuwheel._kernels.reader import read_images
 

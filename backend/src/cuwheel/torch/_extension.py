@@ -1,6 +1,5 @@
 """``cuwheel.load`` for sources whose host functions take and return tensors."""
 
-import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from types import ModuleType
 from cuwheel._engine.processes import Processes
 from cuwheel._engine.stage import HOME
 from cuwheel._engine.step import Step, Trace
+from cuwheel._kernels.build import require_pyelftools
 from cuwheel._kernels.importing import build_and_import
 from cuwheel._kernels.request import Request
 from cuwheel._project.settings import BuildOptions
@@ -16,7 +16,7 @@ from cuwheel._steps.compile import LINK_RANK, host_step
 from cuwheel._steps.link import device_link_step, link_step
 from cuwheel._steps.module_plan import ModulePlan
 from cuwheel._steps.workspace import Workspace
-from cuwheel.errors import CompileError, ProjectError, ToolchainError
+from cuwheel.errors import CompileError, ProjectError
 from cuwheel.torch._binding import binding_texts
 from cuwheel.torch._compile import EXTENSION, debug_link_step, object_step, work_folder
 from cuwheel.torch._functions import Survey
@@ -91,11 +91,6 @@ def plan_extension(
     )
     files = {"__init__.py": texts.outputs[1], f"{EXTENSION}.so": link.name}
     return ModulePlan([*compiles, debug_link, texts, *others, link], files)
-
-
-def require_pyelftools() -> None:
-    if importlib.util.find_spec("elftools") is None:
-        raise ToolchainError("reading signatures needs pyelftools", "install cuwheel[kernels]")
 
 
 def survey_of(workspace: Workspace, debug_library: str) -> Survey:

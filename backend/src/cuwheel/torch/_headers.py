@@ -21,8 +21,20 @@ _UMBRELLAS = (
 )
 # Every operator's header includes these and uses none. They are two thirds of its cost.
 _INCIDENTAL = ("ATen/Context.h", "ATen/DeviceGuard.h", "ATen/TensorUtils.h", "ATen/TracerMode.h")
+# c10::complex's templates name these. Declaring them saves a sixth of the compile.
+_THRUST_FUNCTIONS = (
+    *("abs", "exp", "log", "log10", "polar", "pow", "proj", "sqrt"),
+    *(f"{a}{name}{h}" for a in ("", "a") for name in ("cos", "sin", "tan") for h in ("", "h")),
+)
+_THRUST_COMPLEX = (
+    "#ifndef CUWHEEL_WITHOUT_THRUST\n#include_next <thrust/complex.h>\n#else\n"
+    "namespace thrust {\ntemplate <class T> struct complex;\n"
+    + "".join(f"template <class... T> void {name}(T...) = delete;\n" for name in _THRUST_FUNCTIONS)
+    + "}\n#endif\n"
+)
 
 STAND_INS = {
+    "thrust/complex.h": _THRUST_COMPLEX,
     **dict.fromkeys(_UMBRELLAS, ""),
     **{
         name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n"
@@ -57,6 +69,7 @@ _DTYPES = {
 
 _LOCAL_INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _MENTIONS_TORCH = re.compile(r"\b(?:at|torch|c10|ATen)\b|\b(?:TORCH|AT|C10)_")
+_MAY_USE_THRUST = re.compile(r"thrust|\bcub\b|cutlass|complex", re.IGNORECASE)
 _QUALIFIED = re.compile(r"\b(?:at|torch)\s*::\s*(\w+)")
 _VARIANT = re.compile(r"(?:_symint)?(?:_outf?)?$")
 # These compile as at:: too, but only torch:: picks the default dtype and heeds requires_grad.
@@ -105,6 +118,7 @@ def lean_prelude(text: str, include_dir: Path) -> str | None:
     )
     return (
         "#define AT_PER_OPERATOR_HEADERS\n#define CUWHEEL_IN_PRELUDE\n"
+        + ("" if _MAY_USE_THRUST.search(text) else "#define CUWHEEL_WITHOUT_THRUST\n")
         + includes(*_ALWAYS, *operators)
         + "#undef CUWHEEL_IN_PRELUDE\n"
         + includes(*others)
