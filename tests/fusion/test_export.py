@@ -6,17 +6,16 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
-from support.needs import need_module, need_program
+from cuwheel._fusion.torch_source import torch_source
+from support.needs import need_module
 from support.projects import run
 
-LOAD = """
+COMPARE = """
 import pathlib, sys
 sys.modules["cuwheel"] = None
 import kernels, torch
 (variant,) = pathlib.Path("gated/build").iterdir()
 kernel = kernels.get_local_kernel(variant.absolute())
-"""
-COMPARE = """
 for dtype in (torch.float32, torch.bfloat16):
     a, b = torch.randn(2, 40, 24, device="cuda").to(dtype)
     for x, y in [(a, b), (a.T, b.T), (a[:, 1:], b[0, 1:]), (a[:0], b[0])]:
@@ -34,25 +33,16 @@ def gated(int, größe, scale: float):
     return ops.silu(int) * größe * scale, größe > 0
 
 
-def exported(folder, archs, code):
-    need_program("nvcc")
-    need_module("torch")
-    need_module("kernels")
-    project = gated.export(folder, name="gated", repo_id="me/gated", archs=archs, build=True)
-    assert project == folder / "gated"
-    return run(sys.executable, "-c", LOAD + code, cwd=folder, env={"HF_HUB_OFFLINE": 1}).stdout
-
-
-def test_it_loads_with_the_functions_schema(tmp_path):
-    printed = exported(tmp_path, "75", "print(kernel.ops.gated.default._schema)")
-    assert printed.endswith(
-        "::gated(Tensor int_, Tensor grosse, float scale) -> (Tensor, Tensor)\n"
-    )
+def test_names_are_made_fit_for_cpp():
+    source = torch_source("class", gated.graph, gated._declared)
+    assert "class_(const at::Tensor& int_, const at::Tensor& grosse, double scale) {" in source
 
 
 @pytest.mark.gpu
 def test_it_matches_torch(tmp_path):
-    printed = exported(tmp_path, "native", COMPARE)
+    need_module("kernels")
+    gated.export(tmp_path, name="gated", repo_id="me/gated", archs="native", build=True)
+    printed = run(sys.executable, "-c", COMPARE, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert "takes (float32, float32) and (bfloat16, bfloat16), not (BFloat16, Double)" in printed
 
 

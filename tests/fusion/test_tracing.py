@@ -137,6 +137,7 @@ def test_each_aligned_array_is_one_16_byte_access(tmp_path, dtype):
         (lambda x: np.sum(x), "sum is a reduction"),
         (lambda x: sum(x), "a loop or a reduction"),
         (lambda x: x @ x, "matmul is a reduction"),
+        (lambda x: ops.sigmod(x), "did you mean sigmoid"),
         (lambda x: x[0], "cannot index"),
         (lambda x: x / x.shape[0], "has no shape"),
         (lambda x: math.exp(x), "cuwheel.ops in place of math"),

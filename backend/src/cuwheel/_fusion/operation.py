@@ -62,11 +62,12 @@ def make_operation(
 
 def find_operation(name: str) -> Operation:
     if name not in registry:
-        import difflib
-
-        guesses = difflib.get_close_matches(name.lower(), registry, n=1)
-        raise FusionError(
-            f"there is no operation {name!r}",
-            f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register",
-        )
+        raise FusionError(f"there is no operation {name!r}", how_to_get(name))
     return registry[name]
+
+
+def how_to_get(name: str) -> str:
+    import difflib
+
+    guesses = difflib.get_close_matches(name.lower(), registry, n=1, cutoff=0.65)
+    return f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register"

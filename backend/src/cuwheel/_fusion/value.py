@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from cuwheel._fusion.dtypes import dtype_name
 from cuwheel._fusion.errors import FusionError
-from cuwheel._fusion.operation import Operation, registry
+from cuwheel._fusion.operation import Operation, how_to_get, registry
 
 Number: TypeAlias = bool | int | float
 
@@ -16,6 +16,10 @@ _REDUCTIONS = frozenset((
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "dot",
     "log_softmax", "logsumexp", "matmul", "max", "mean", "median", "min", "nansum", "norm", "prod",
     "softmax", "std", "sum", "var",
+))
+_WHOLE_ARRAY = frozenset((
+    "T", "chunk", "contiguous", "device", "item", "length", "ndim", "numel", "permute", "reshape",
+    "shape", "size", "split", "transpose", "unsqueeze", "view",
 ))
 # fmt: on
 _TORCH_CASTS = {
@@ -82,10 +86,11 @@ def not_elementwise(name: str) -> NotElementwise:
             f"{name} is a reduction, and only elementwise operations can be fused",
             _OUTSIDE + pairwise,
         )
-    return NotElementwise(
-        f"a fused function sees one element at a time, so it has no {name}",
-        f"{_OUTSIDE}; or, if it is elementwise, add it with cuwheel.ops.register",
-    )
+    if name in _WHOLE_ARRAY:
+        return NotElementwise(
+            f"a fused function sees one element at a time, so it has no {name}", _OUTSIDE
+        )
+    return NotElementwise(f"there is no elementwise operation {name!r}", how_to_get(name))
 
 
 def _foreign(function: object) -> FusionError:

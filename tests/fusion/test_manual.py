@@ -1,0 +1,67 @@
+"""Run the examples and commands of docs/fusion.md, and check its tables."""
+
+import re
+import shlex
+import sys
+
+import numpy as np
+import pytest
+
+from cuwheel import ops
+from support.needs import need_module, need_program
+from support.projects import REPOSITORY, run
+
+PAGE = (REPOSITORY / "docs/fusion.md").read_text(encoding="utf-8")
+CALL, REGISTER, GRAPH, WHEEL, EXPORT = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
+
+LOAD_EXPORT = """
+import pathlib, sys
+sys.modules["cuwheel"] = None
+import kernels
+(variant,) = pathlib.Path("hub/gated/build").absolute().iterdir()
+print(kernels.get_local_kernel(variant).ops.gated.default._schema)
+"""
+
+
+@pytest.mark.parametrize(
+    "code", [pytest.param(CALL, marks=pytest.mark.gpu), REGISTER, GRAPH], ids=lambda _: ""
+)
+def test_an_example_prints_what_its_comments_say(code):
+    printed = run(sys.executable, "-c", code).stdout
+    assert printed.splitlines() == re.findall(r"  # (.*)", code)
+
+
+def test_the_wheel(project):
+    need_program("nvcc")
+    wheel = project.write({"/" + WHEEL.split()[1]: WHEEL}).build(archs="75")
+    assert wheel.output("import pkg._act as m; print(*m.__all__[2:])") == "swiglu scaled_gelu"
+
+
+def test_the_export_loads_without_cuwheel(tmp_path):
+    need_program("nvcc")
+    need_module("kernels")
+    run(sys.executable, "-c", EXPORT, cwd=tmp_path)
+    schema = run(sys.executable, "-c", LOAD_EXPORT, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
+    assert f"The operator is `{schema.strip().partition('::')[2]}`" in PAGE
+
+
+def test_the_table_of_operations_is_whole():
+    listed = re.findall(r"`(\w+)`", PAGE.partition("| Arithmetic |")[2].partition("\n\n")[0])
+    assert sorted(listed) == [name for name in ops.names() if name in vars(ops)]
+
+
+def test_the_table_of_promotions(host):
+    rows = re.findall(r"^\| `(.*)` \| (\w+) \| (\w+) \| (\w+) \|$", PAGE, re.M)
+    assert len(rows) == 10
+    for expression, *dtypes, result in rows:
+        fused = host.fuse(eval(f"lambda x, y: {expression}", {"ops": ops}))
+        assert fused(*(host.array(np.ones(1, each)) for each in dtypes)).dtype == result, expression
+
+
+@pytest.mark.gpu
+def test_the_benchmark_runs():
+    pytest.importorskip("cupy")
+    (command,) = re.findall(r"^```sh\n(.*)\n```", PAGE, re.M)
+    report = run(sys.executable, *shlex.split(command)[1:], cwd=REPOSITORY).stdout
+    print(report)
+    assert (report.count("of the copy's"), report.count("as fast as cupy.fuse")) == (6, 6)
