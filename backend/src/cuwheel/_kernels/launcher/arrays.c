@@ -11,6 +11,7 @@ static const char AN_ARRAY[] = "a GPU array (with __dlpack__ or __cuda_array_int
 typedef struct {
     PyObject *type, *reader; /* both kept alive by find_reader's dict */
     const dl_exchange *exchange;
+    PyObject *cupy_dtypes; /* for CuPy's types, whose `reader` only tells the stream */
 } array_reader;
 
 static int find_reader(PyObject *type, array_reader *found) {
@@ -35,7 +36,8 @@ static int find_reader(PyObject *type, array_reader *found) {
             exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
             if (exchange->major != DL_MAJOR || !exchange->view) exchange = NULL;
         }
-        latest = (array_reader){type, PyTuple_GetItem(pair, 1), exchange};
+        latest = (array_reader){type, PyTuple_GetItem(pair, 1), exchange,
+                                PyDict_Check(table) ? table : NULL};
     }
     *found = latest;
     return 0;
@@ -149,7 +151,7 @@ static int view_fields(cw_call *call, const cw_name *name, PyObject *fields, cw_
     unsigned long long address;
     int device;
     PyObject *extents;
-    if (!PyArg_ParseTuple(fields, "KiHS", &address, &device, &array->dtype, &extents)) {
+    if (!PyArg_ParseTuple(fields, "KHS", &address, &array->dtype, &extents)) {
         return unreadable(call, name);
     }
     array->data = (char *)(uintptr_t)address;
@@ -157,7 +159,6 @@ static int view_fields(cw_call *call, const cw_name *name, PyObject *fields, cw_
     array->shape = (const int64_t *)PyBytes_AsString(extents);
     array->strides = array->shape + array->ndim;
     if (!address) return 0; /* an empty array is on no device */
-    if (device >= 0) return note_device(call, name, device);
     if (cw_open_driver()) return -1;
     int status = cw_driver.cuPointerGetAttribute(&device, CU_POINTER_DEVICE_ORDINAL, array->data);
     if (status == CU_ERROR_INVALID_VALUE) return in_host_memory(call, name);
@@ -165,15 +166,21 @@ static int view_fields(cw_call *call, const cw_name *name, PyObject *fields, cw_
     return note_device(call, name, device);
 }
 
+/* Takes over a new reference, or the failure to make one, until the call ends. */
+static int hold(cw_call *call, PyObject *object) {
+    if (!object) return -1;
+    if (!call->held) call->held = PyList_New(0);
+    int failed = !call->held || PyList_Append(call->held, object);
+    Py_DECREF(object);
+    return -failed;
+}
+
 static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, PyObject *object,
                           cw_array *array) {
-    if (!call->held && !(call->held = PyList_New(0))) return -1;
     PyObject *wanted = wants_stream(call, reader) ? Py_True : Py_False;
     PyObject *report = PyObject_CallFunctionObjArgs(reader, object, wanted, NULL);
     if (!report) return unreadable(call, name);
-    int failed = PyList_Append(call->held, report);
-    Py_DECREF(report);
-    if (failed) return -1;
+    if (hold(call, report)) return -1;
     if (report == Py_None) return cw_wrong_type(call, name, AN_ARRAY, object);
 
     PyObject *export = PyTuple_GetItem(report, 0), *stream = PyTuple_GetItem(report, 1);
@@ -189,9 +196,61 @@ static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, 
     return note_stream(call, name, handle);
 }
 
+enum { DATA, DTYPE, SHAPE, STRIDES, PTR, DEVICE_ID, CUPY_FIELDS };
+
+static int view_cupy(cw_call *call, const cw_name *name, const array_reader *how,
+                     PyObject *const *fields, cw_array *array) {
+    PyObject *dtype = Py_XNewRef(PyDict_GetItem(how->cupy_dtypes, fields[DTYPE]));
+    if (!dtype) dtype = PyObject_GetItem(how->cupy_dtypes, fields[DTYPE]); /* its __missing__ */
+    if (!dtype) return unreadable(call, name);
+    int64_t item_size = PyLong_AsLong(PyTuple_GetItem(dtype, 1));
+    array->dtype = PyLong_AsLong(PyTuple_GetItem(dtype, 0));
+    Py_DECREF(dtype);
+    int ndim = array->ndim = PyTuple_Size(fields[SHAPE]);
+    PyObject *room = PyByteArray_FromStringAndSize(NULL, 2 * ndim * sizeof(int64_t));
+    if (hold(call, room)) return -1;
+    int64_t *shape = (int64_t *)PyByteArray_AsString(room), *strides = shape + ndim;
+    for (int axis = 0; axis < ndim; axis++) {
+        int64_t step = PyLong_AsLongLong(PyTuple_GetItem(fields[STRIDES], axis));
+        shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(fields[SHAPE], axis));
+        strides[axis] = item_size ? step / item_size : 0;
+        if (strides[axis] * item_size == step || shape[axis] < 2) continue;
+        return cw_fail(call, name, PyExc_ValueError, "has strides that are not whole elements");
+    }
+    array->data = PyLong_AsVoidPtr(fields[PTR]);
+    array->shape = shape;
+    array->strides = strides;
+    array->read_only = false;
+    if (array->data && note_device(call, name, PyLong_AsLong(fields[DEVICE_ID]))) return -1;
+    if (!wants_stream(call, how->reader)) return 0;
+    PyObject *stream = PyObject_CallFunctionObjArgs(how->reader, fields[DEVICE_ID], NULL);
+    void *handle = stream ? PyLong_AsVoidPtr(stream) : NULL;
+    Py_XDECREF(stream);
+    return PyErr_Occurred() ? unreadable(call, name) : note_stream(call, name, handle);
+}
+
+/* By the attributes that its exports are made from, which cost several times as much. */
+static int read_cupy(cw_call *call, const cw_name *name, const array_reader *how, PyObject *object,
+                     cw_array *array) {
+    static const char *const texts[] = {"data", "dtype", "shape", "strides", "ptr", "device_id"};
+    static PyObject *keys[CUPY_FIELDS];
+    PyObject *fields[CUPY_FIELDS];
+    int count = 0;
+    for (; count < CUPY_FIELDS; count++) {
+        if (!keys[count] && !(keys[count] = PyUnicode_InternFromString(texts[count]))) break;
+        fields[count] = PyObject_GetAttr(count < PTR ? object : fields[DATA], keys[count]);
+        if (!fields[count]) break;
+    }
+    int failed =
+        count < CUPY_FIELDS ? unreadable(call, name) : view_cupy(call, name, how, fields, array);
+    while (count--) Py_DECREF(fields[count]);
+    return failed;
+}
+
 int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array) {
     array_reader how;
     if (find_reader((PyObject *)Py_TYPE(object), &how)) return -1;
+    if (how.cupy_dtypes) return read_cupy(call, name, &how, object, array);
     if (how.exchange ? read_by_exchange(call, name, how.exchange, object, array)
                      : read_in_python(call, name, how.reader, object, array)) {
         return -1;

@@ -1,6 +1,5 @@
 """What the launcher must know of each library's arrays and streams."""
 
-import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -27,7 +26,7 @@ _READ_ONLY = 1
 _BLOCKING = 2  # the launch must finish before the call returns
 
 # (an export, the stream that the array is used on, its traits). The export is a DLPack capsule, or
-# (address, device or -1 if the driver must be asked, dtype, packed shape and strides).
+# (address, dtype, packed shape and strides).
 _Report = tuple[object, int | None, int]
 _Extents = tuple[int, ...]
 # The flag says whether the library's current stream is still wanted in this call.
@@ -55,8 +54,11 @@ def stream_handle(stream: Any) -> int:
     raise TypeError(f"'stream' must be a CUDA stream, its handle or None, not {stream!r}")
 
 
-def reader_for(kind: type) -> tuple[object, _Reader]:
-    """The type's table of C functions, if any, and the reader to use where that is not usable."""
+def reader_for(kind: type) -> tuple[object, Callable[..., object]]:
+    """The type's table of C functions, if any, and the reader to use where that is not usable.
+
+    CuPy's arrays are read in C, which needs a dict of dtypes and a function for the stream.
+    """
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     reader: _Reader
     if not hasattr(kind, "__dlpack__"):
@@ -64,7 +66,7 @@ def reader_for(kind: type) -> tuple[object, _Reader]:
     elif "torch" in libraries:
         reader = _read_torch
     elif "cupy" in libraries:
-        reader = _read_cupy
+        return _CupyDtypes(), _cupy_stream
     elif libraries & {"jax", "jaxlib"}:
         reader = _read_jax
     else:
@@ -79,19 +81,15 @@ def _read_torch(tensor: Any, wants_stream: bool) -> _Report:
     return torch.utils.dlpack.to_dlpack(tensor), stream, 0
 
 
-def _read_cupy(array: Any, wants_stream: bool) -> _Report:
-    # The attributes that its exports are made from, which cost several times as much.
-    memory, stream = array.data, None
-    device = memory.device_id
-    if wants_stream:
-        stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr
-    dtype, extents = _cupy_layout(array.dtype, array.shape, array.strides)
-    return (memory.ptr, device, dtype, extents), stream, 0
+class _CupyDtypes(dict[Any, tuple[int, int]]):
+    """Each dtype's code and item size."""
+
+    def __missing__(self, dtype: Any) -> tuple[int, int]:
+        return self.setdefault(dtype, (DTYPES.get(dtype.name, _OPAQUE), dtype.itemsize))
 
 
-@functools.lru_cache(maxsize=1024)
-def _cupy_layout(dtype: Any, shape: _Extents, strides: _Extents) -> tuple[int, bytes]:
-    return DTYPES.get(dtype.name, _OPAQUE), _pack_extents(shape, strides, dtype.itemsize)
+def _cupy_stream(device: int) -> Any:
+    return sys.modules["cupy"].cuda.get_current_stream(device).ptr
 
 
 def _read_jax(array: Any, _: bool) -> _Report:
@@ -121,7 +119,7 @@ def _read_interface(array: Any, _: bool) -> _Report | None:
     name = "bool" if kind == "b" else f"{_TYPESTR_KINDS.get(kind)}{size * 8}"
     extents = _pack_extents(shape, interface.get("strides"), size)
     address, read_only = interface["data"]
-    export = address or 0, -1, DTYPES.get(name, _OPAQUE), extents
+    export = address or 0, DTYPES.get(name, _OPAQUE), extents
     return export, interface.get("stream"), _READ_ONLY if read_only else 0
 
 
