@@ -6,6 +6,7 @@ take turns, each allocates its result, and each figure is a median.
 """
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -101,6 +102,8 @@ def medians(calls: Calls, timer: Callable[..., float], rounds: int) -> dict[str,
 
 
 def main() -> None:
+    # Or a pool of compilers starts in the background, and takes the host's time from all.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, CuPy {cupy.__version__}")
     cases = [(name, dtype) for name in FUNCTIONS for dtype in (torch.float32, torch.float16)]
     source = torch.randn(2**28, device="cuda")

@@ -124,6 +124,12 @@ def test_each_aligned_array_is_one_16_byte_access(tmp_path, dtype):
     assert ".f64" not in ptx
 
 
+def test_only_a_light_kernel_has_its_registers_capped():
+    assert "void CW_LIGHT" in swiglu.source("float16")
+    assert "void CW_LIGHT" not in swiglu.source("float64")
+    assert "void CW_LIGHT" not in cuwheel.fuse(every_float_operation).source("float32")
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

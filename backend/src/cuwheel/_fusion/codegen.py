@@ -70,7 +70,7 @@ def _kernel(symbol: str, program: Program) -> str:
         f"{text}{ending}  // {name!a}" if name else text + ending
         for (text, name), ending in zip(parameters, endings, strict=True)
     ]
-    opening = f'extern "C" __global__ void {symbol}('
+    opening = f'extern "C" __global__ void {"CW_LIGHT " * program.is_light}{symbol}('
     return "\n".join([opening, *indented(declared), *indented(body), "}"])
 
 

@@ -21,6 +21,9 @@ _MOST_OPERANDS = 48
 
 _Definition = Callable[..., object] | Graph
 
+# While it is empty, which is nearly always, a call need not look for traced values.
+_being_traced: set[int] = set()
+
 
 class Fused:
     """Call it as the function it was made from. ``out=`` takes the arrays to write results to."""
@@ -53,7 +56,7 @@ class Fused:
         out = keywords.pop(self._out, None) if keywords else None
         if keywords or len(arguments) != self._plain_count:
             arguments = bind(self.__name__, self._parameters, arguments, keywords)
-        if Value not in map(type, arguments):
+        if not _being_traced or Value not in map(type, arguments):
             return self._launch(arguments, out)
         if out is not None:
             raise FusionError("out= cannot be used inside a fused function", "return the value")
@@ -135,7 +138,11 @@ class Fused:
         else:
             values = {each.name: Value() for each in self._parameters}
             named = {each.name: values[each.name] for each in self._parameters if each.keyword_only}
-            returned = self._definition(*(values[n] for n in values if n not in named), **named)
+            _being_traced.add(id(self))
+            try:
+                returned = self._definition(*(values[n] for n in values if n not in named), **named)
+            finally:
+                _being_traced.discard(id(self))
             returns_tuple = isinstance(returned, tuple | list)
             results = returned if isinstance(returned, tuple | list) else [returned]
             graph = record(self.__name__, values, results)

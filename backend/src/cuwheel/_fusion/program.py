@@ -50,6 +50,14 @@ class Program(NamedTuple):
         narrowest = min((SIZES[dtype] for dtype in read if dtype != "bool"), default=widest)
         return min(16 // narrowest, 32 // widest)
 
+    @property
+    def is_light(self) -> bool:
+        """Whether it is likely to fit 32 registers: three packs, and few values of 32 bits."""
+        written = [SIZES[each.dtype] for each in self.outputs]
+        read = [SIZES[each.dtype] for each in self.inputs if each.is_array]
+        is_narrow = max(read + written) < 8
+        return is_narrow and sum(read + written) * self.lanes <= 48 and len(self.statements) <= 10
+
 
 def lower(group: Graph, arguments: Mapping[str, Argument]) -> Program:
     return _Lowering(group, arguments).program()

@@ -1,3 +1,11 @@
+// A light kernel needs all 2,048 threads of a multiprocessor to keep memory busy, which leaves 32
+// registers for each. GPUs that run fewer threads have enough registers anyway.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+#define CW_LIGHT __launch_bounds__(128, 16)
+#else
+#define CW_LIGHT
+#endif
+
 namespace cw {
 
 // Where the elements of N arrays lie. A launch covers at most 2^30 of them.

@@ -8,7 +8,7 @@ enum { F_NAME, F_PARAMETERS, F_RESULTS, F_RETURNS_TUPLE, F_VARIANTS, F_LIBRARIES
 enum { V_RESULTS, V_GROUPS };                                                       /* Variant */
 enum { R_DTYPE, R_DTYPE_NAME, R_ARRAYS };                                           /* Result */
 enum { G_KERNEL, G_LANES, G_ARRAYS, G_RESULTS, G_NUMBERS };                         /* Group */
-enum { L_NUMBER, L_ALLOCATE, L_CHECK };                                             /* Library */
+enum { L_NUMBER, L_ALLOCATE, L_ALLOCATE_LIKE, L_IS_GRAD_ENABLED };                  /* Library */
 enum { A_NUMBER = 0xff00 }; /* in a variant's key, with CW_BOOL, CW_INT or CW_FLOAT */
 
 #define ITEM PyTuple_GetItem
@@ -52,7 +52,9 @@ static PyObject *tuple_of(int count, const int64_t *numbers) {
 
 /* The table keeps its entries for ever, so the reference may be a borrowed one. */
 static PyObject *look_up(PyObject *table, PyObject *key) {
-    PyObject *found = PyObject_GetItem(table, key);
+    PyObject *found = PyDict_GetItem(table, key);
+    if (found) return found;
+    found = PyObject_GetItem(table, key); /* its __missing__ */
     Py_XDECREF(found);
     return found;
 }
@@ -62,18 +64,30 @@ static PyObject *library_of(const fused_call *self, PyObject *object) {
 }
 
 static int read_array(fused_call *self, const cw_name *name, PyObject *object, cw_array *array) {
-    PyObject *library = library_of(self, object);
-    if (!library || cw_read_array(&self->call, name, object, array)) return -1;
-    if (array->ndim > CW_MAX_NDIM) {
-        return cw_fail(&self->call, name, PyExc_ValueError, "has over %d axes", CW_MAX_NDIM);
-    }
-    if (ITEM(library, L_CHECK) == Py_None) return 0;
-    PyObject *complaint = PyObject_CallFunctionObjArgs(ITEM(library, L_CHECK), object, NULL);
-    if (!complaint) return -1;
-    bool is_fine = complaint == Py_None;
-    if (!is_fine) cw_fail(&self->call, name, PyExc_ValueError, "%S", complaint);
-    Py_DECREF(complaint);
-    return is_fine ? 0 : -1;
+    if (cw_read_array(&self->call, name, object, array)) return -1;
+    if (array->ndim <= CW_MAX_NDIM) return 0;
+    return cw_fail(&self->call, name, PyExc_ValueError, "has over %d axes", CW_MAX_NDIM);
+}
+
+/* 1 or 0, or -1 if there is no answer. It drops the reference. */
+static int truth_of(PyObject *answer) {
+    int truth = answer ? answer == Py_True : -1;
+    Py_XDECREF(answer);
+    return truth;
+}
+
+/* Training would go on without a word, and never change the weights before this function. */
+static int refuse_gradient(fused_call *self, const cw_name *name, PyObject *object,
+                           PyObject *library) {
+    static PyObject *key;
+    if (!library || (!key && !(key = PyUnicode_InternFromString("requires_grad")))) return -1;
+    PyObject *is_enabled = ITEM(library, L_IS_GRAD_ENABLED);
+    int is_wanted = is_enabled == Py_None ? 0 : truth_of(PyObject_GetAttr(object, key));
+    if (is_wanted == 1) is_wanted = truth_of(PyObject_CallNoArgs(is_enabled));
+    if (is_wanted != 1) return is_wanted;
+    return cw_fail(&self->call, name, PyExc_ValueError,
+                   "requires a gradient, which a fused function does not record; detach it, or "
+                   "call under torch.no_grad() or in a torch.autograd.Function");
 }
 
 static int read_arguments(fused_call *self, PyObject *given) {
@@ -89,7 +103,10 @@ static int read_arguments(fused_call *self, PyObject *given) {
             key[i] = A_NUMBER | INTEGER(each->library, L_NUMBER);
             continue;
         }
-        if (read_array(self, &each->name, each->object, &each->array)) return -1;
+        if (read_array(self, &each->name, each->object, &each->array) ||
+            refuse_gradient(self, &each->name, each->object, each->library)) {
+            return -1;
+        }
         key[i] = each->array.dtype;
     }
     PyObject *bytes = PyBytes_FromStringAndSize((char *)key, self->argument_count * sizeof *key);

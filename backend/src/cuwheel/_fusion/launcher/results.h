@@ -53,7 +53,15 @@ static PyObject *strides_for(const fused_call *self, const result *made) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *allocate(fused_call *self, const result *made, PyObject *dtype_name) {
+static bool has_shape(const cw_array *array, const cw_shape *shape) {
+    bool fits = array->ndim == shape->ndim;
+    for (int axis = 0; fits && axis < array->ndim; axis++) {
+        fits = array->shape[axis] == shape->extents[axis];
+    }
+    return fits;
+}
+
+static PyObject *allocate(fused_call *self, const result *made, PyObject *description) {
     const argument *like = self->arguments, *end = like + self->argument_count;
     while (like < end && ITEM(like->library, L_NUMBER) != Py_None) like++;
     if (like == end || ITEM(like->library, L_ALLOCATE) == Py_None) {
@@ -62,10 +70,14 @@ static PyObject *allocate(fused_call *self, const result *made, PyObject *dtype_
                             : "the first array's library has no known way to make another");
         return NULL;
     }
+    PyObject *allocate_like = ITEM(like->library, L_ALLOCATE_LIKE);
+    if (allocate_like != Py_None && like->array.dtype == INTEGER(description, R_DTYPE) &&
+        has_shape(&like->array, &made->shape) && cw_is_contiguous(&like->array)) {
+        return PyObject_CallFunctionObjArgs(allocate_like, like->object, NULL);
+    }
     return PyObject_CallFunction(ITEM(like->library, L_ALLOCATE), "OiNON", like->object,
-                                 self->call.device,
-                                 tuple_of(made->shape.ndim, made->shape.extents), dtype_name,
-                                 strides_for(self, made));
+                                 self->call.device, tuple_of(made->shape.ndim, made->shape.extents),
+                                 ITEM(description, R_DTYPE_NAME), strides_for(self, made));
 }
 
 /* `object` is what the caller gave for the result, or None. */
@@ -76,12 +88,14 @@ static int settle_result(fused_call *self, int index, PyObject *object) {
     made->arrays = INTEGER(description, R_ARRAYS);
     made->is_given = object != Py_None;
     if (find_shape(self, made)) return -1;
-    PyObject *dtype_name = ITEM(description, R_DTYPE_NAME);
-    object = made->is_given ? Py_NewRef(object) : allocate(self, made, dtype_name);
+    object = made->is_given ? Py_NewRef(object) : allocate(self, made, description);
     if (!object || PyTuple_SetItem(self->returned, index, object)) return -1;
 
     cw_array *array = &made->array;
     if (read_array(self, &made->name, object, array)) return -1;
+    if (made->is_given && refuse_gradient(self, &made->name, object, library_of(self, object))) {
+        return -1;
+    }
     if (made->is_given && array->read_only) {
         return cw_fail(&self->call, &made->name, PyExc_ValueError, "is read-only");
     }
@@ -89,17 +103,14 @@ static int settle_result(fused_call *self, int index, PyObject *object) {
         PyObject *found = cw_dtype_name(array->dtype);
         if (found) {
             cw_fail(&self->call, &made->name, PyExc_TypeError, "holds %U, but the result is %U; %s",
-                    found, dtype_name,
+                    found, ITEM(description, R_DTYPE_NAME),
                     made->is_given ? "cast it with ops.cast" : "this library has that turned off");
         }
         Py_XDECREF(found);
         return -1;
     }
-    bool fits = array->ndim == made->shape.ndim;
-    for (int axis = 0; fits && axis < array->ndim; axis++) {
-        fits = array->shape[axis] == made->shape.extents[axis];
-    }
-    return fits ? 0 : wrong_shape(self, &made->name, array, "but the result has", &made->shape);
+    if (has_shape(array, &made->shape)) return 0;
+    return wrong_shape(self, &made->name, array, "but the result has", &made->shape);
 }
 
 static int settle_results(fused_call *self, PyObject *out) {

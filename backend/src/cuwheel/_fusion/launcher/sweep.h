@@ -5,7 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { CW_MAX_NDIM = 64, CW_MAX_OPERANDS = 48, CW_BLOCK = 128 };
+enum { CW_MAX_NDIM = 64, CW_MAX_OPERANDS = 48 };
+enum { CW_BLOCK = 128 }; /* as in the launch bounds of packs.cuh */
 enum { CW_LAYOUT_AXES = 8, CW_LAYOUT_ELEMENTS = 1 << 30 };
 
 /* cw::Layout of packs.cuh, for any number of arrays. An axis is two words, then its strides. */

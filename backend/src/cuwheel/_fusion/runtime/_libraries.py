@@ -17,7 +17,8 @@ _Allocate: TypeAlias = Callable[[Any, int, _Extents, str, _Extents | None], obje
 class Library(NamedTuple):
     number: int | None = None
     allocate: _Allocate | None = None  # It may ignore the strides.
-    check: Callable[[Any], str | None] | None = None  # says what is wrong with an array
+    allocate_like: Callable[[Any], object] | None = None  # quicker, for a contiguous array's twin
+    is_grad_enabled: Callable[[], bool] | None = None  # Its arrays then have requires_grad.
 
 
 class Libraries(dict[type, Library]):
@@ -32,21 +33,13 @@ def _library_of(kind: type) -> Library:
     if issubclass(kind, numbers.Real):
         return Library(NUMBER_CODES[int if issubclass(kind, numbers.Integral) else float])
     if "torch" in packages:
-        return Library(None, _allocate_torch, _check_torch)
+        torch = sys.modules["torch"]
+        return Library(None, _allocate_torch, torch.empty_like, torch.is_grad_enabled)
     if "cupy" in packages:
-        return Library(None, _allocate_cupy)
+        return Library(None, _cupy_allocator())
     if packages & {"numba", "numba_cuda"}:
         return Library(None, _allocate_numba)
     return Library(None, _allocate_standard if hasattr(kind, "__array_namespace__") else None)
-
-
-def _check_torch(tensor: Any) -> str | None:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        return (
-            "requires a gradient, which a fused function does not record; detach it, or call "
-            "under torch.no_grad() or in a torch.autograd.Function"
-        )
-    return None
 
 
 def _allocate_torch(
@@ -58,18 +51,25 @@ def _allocate_torch(
     return like.new_empty_strided(shape, strides, dtype=kind)
 
 
-def _allocate_cupy(
-    like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
-) -> object:
-    cupy, kind = sys.modules["cupy"], _numpy_dtype(dtype)
-    if cupy.cuda.runtime.getDevice() == device:
-        array = cupy.ndarray(shape, kind)
-    else:
-        with like.device:
-            array = cupy.ndarray(shape, kind)
-    if strides is None:
-        return array
-    return cupy.ndarray(shape, kind, array.data, tuple(step * kind.itemsize for step in strides))
+def _cupy_allocator() -> _Allocate:
+    ndarray, current_device = (
+        sys.modules["cupy"].ndarray,
+        sys.modules["cupy"].cuda.runtime.getDevice,
+    )
+
+    def allocate(
+        like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
+    ) -> object:
+        if device == current_device():
+            array = ndarray(shape, _numpy_dtype(dtype))
+        else:
+            with like.device:
+                array = ndarray(shape, _numpy_dtype(dtype))
+        if strides is None:
+            return array
+        return ndarray(shape, array.dtype, array.data, tuple(n * array.itemsize for n in strides))
+
+    return allocate
 
 
 def _allocate_numba(
