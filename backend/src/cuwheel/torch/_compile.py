@@ -80,7 +80,7 @@ def _first_that_compiles(lean: Step, full: Step) -> Step:
         except CompileError as error:
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = "".join(re.findall(r".*\berror\b.*", error.message)[:1])
-            say(f"cuwheel: trying {lean.subject} again with all of PyTorch's headers: {cause}")
+            say(f"cuwheel: trying {lean.subject} with all of PyTorch's headers; a few gave {cause}")
             return full.perform(full, processes)
 
     command, inputs = (*lean.command, "or", *full.command), (*lean.inputs, *full.inputs)
