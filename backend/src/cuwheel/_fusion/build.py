@@ -39,7 +39,7 @@ def plan_fused_module(workspace: Workspace, module: Module, options: BuildOption
     path = Path(workspace.stage.path(workspace.stage.reach(module.file)))
     unit, texts = Unit(), []
     with _blaming(module.file):
-        functions = _functions_in(path.read_bytes(), module)
+        functions = _functions_in(path.resolve(), module.file)
     for name, function in functions.items():
         with _blaming(module.file, f"{name}: "):
             texts.append(_function_text(name, function, unit))
@@ -74,9 +74,9 @@ def _blaming(file: Path, subject: str = "") -> Iterator[None]:
         ) from error
 
 
-def _functions_in(code: bytes, module: Module) -> Mapping[str, Fused]:
-    namespace: dict[str, object] = {"__name__": "__fuse__", "__file__": str(module.file.absolute())}
-    exec(compile(code, str(module.file), "exec", dont_inherit=True), namespace)
+def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
+    namespace: dict[str, object] = {"__name__": "__fuse__", "__file__": str(path)}
+    exec(compile(path.read_bytes(), str(shown), "exec", dont_inherit=True), namespace)
     fused = {name: each for name, each in namespace.items() if isinstance(each, Fused)}
     for name, function in fused.items():
         if not function._declared and not name.startswith("_"):
