@@ -51,6 +51,13 @@ def test_the_sdist_builds_the_same_wheel_by_itself(project):
     assert unpacked(project).build().wheel.read_bytes() == project.build().wheel.read_bytes()
 
 
+def test_the_sdist_follows_includes_wherever_they_lead(project):
+    source = '#include "../../../far/a.h"\n#include <flagged.h>\n#include "table.def"\n'
+    files = {"/far/a.h": '#include "b"\n', "/far/b": "", "/inc/flagged.h": "", "table.def": ""}
+    project.write(files | {"_m.cpp": plain_module(), "_cpp/m.cpp": source + returning(1)})
+    assert unpacked(project.configure("[tool.cuwheel]\ncxx-flags = ['-Iinc']")).build().value() == 1
+
+
 def test_nothing_from_an_earlier_build_ships(project):
     leftovers = {
         "/MANIFEST.in": "graft src\n",

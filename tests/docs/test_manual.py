@@ -98,8 +98,8 @@ def test_cache(fast, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    broken = []
-    for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+    broken, prose = [], re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", prose):
         path = page.parent / target if target else page
         headings = re.findall(r"^#+ (.+)", path.read_text(), re.M) if path.exists() else None
         anchors = [

@@ -68,6 +68,20 @@ def test_a_change_to_cpp(project, change, expected):
     assert warm_like_cold(project.write(change)).value() == expected
 
 
+def test_a_new_header_that_has_include_asks_for_through_macros(project):
+    source = (
+        "#define HAS(x) __has_include(x)\n#if HAS(NAME)\n#define V 2\n#else\n#define V 1\n#endif\n"
+    )
+    project.write({"_m.cpp": plain_module(), "name.h": '#define NAME "maybe.h"\n'})
+    assert (
+        project.write({"_cpp/m.cpp": '#include "name.h"\n' + source + returning("V")})
+        .build()
+        .value()
+        == 1
+    )
+    assert project.write({"maybe.h": ""}).build().value() == 2
+
+
 def test_a_new_header_that_shadows_the_systems(project):
     project.write(
         {"_m.cpp": plain_module(), "_cpp/m.cpp": "#include <sysexits.h>\n" + returning("EX_USAGE")}
@@ -116,12 +130,13 @@ def test_a_file_that_a_flag_names(project):
     assert project.write({"/flags.txt": "-DEXTRA=6"}).build(cxx_flags="@flags.txt").value() == 7
 
 
-def test_a_rebuilt_static_library(project):
+@pytest.mark.parametrize("mode", ["rcsD", "rcsDT"], ids=["whole", "thin"])
+def test_a_rebuilt_static_library(project, mode):
     project.write({"_m.cpp": plain_module()})
     library = Project(project.root.parent / "library")
     for number in (1, 2):
         library.write({"/v.cpp": returning(number)})
-        for command in (["g++", "-fPIC", "-c", "v.cpp"], ["ar", "rcs", "libv.a", "v.o"]):
+        for command in (["g++", "-fPIC", "-c", "v.cpp"], ["ar", mode, "libv.a", "v.o"]):
             run(*command, cwd=library.root)
         assert project.build(libraries="v", library_dirs="../library").value() == number
 

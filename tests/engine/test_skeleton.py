@@ -39,7 +39,7 @@ def test_an_edited_source_does_not_start_setuptools_unless_it_has_a_plug_in(warm
     plug_in = tmp_path / "site/plug_in-1.dist-info"
     plug_in.mkdir(parents=True)
     (plug_in / "METADATA").write_text("Name: plug-in\nVersion: 1\n")
-    (plug_in / "entry_points.txt").write_text("[setuptools.file_finders]\nall = os:listdir\n")
+    (plug_in / "entry_points.txt").write_text("[setuptools.file_finders]\nall = glob:glob\n")
     assert starts_setuptools(
         warm.write({"_cpp/m.cpp": returning(3)}), {"PYTHONPATH": plug_in.parent}
     )

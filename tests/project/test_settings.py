@@ -67,7 +67,7 @@ def test_the_frontend_beats_the_environment_which_beats_the_table(monkeypatch):
     monkeypatch.setenv("CUWHEEL_JOBS", "")
     assert settings(EVERY_KEY, major=12).archs == "86"
     assert settings(EVERY_KEY, major=12).jobs == 3
-    assert settings(EVERY_KEY, {"archs": "89"}, 12).archs == "89"
+    assert settings(EVERY_KEY, {"archs": ["89", "90"]}, 12).archs == "89,90"
     assert settings(EVERY_KEY, {"archs": "89", "cu12.archs": "60"}, 12).archs == "60"
     assert settings(EVERY_KEY, {"defines": ["A", "B=2"]}, 12).options.defines == ("A", "B=2")
 
@@ -101,6 +101,8 @@ def test_keys_take_underscores_and_module_names_need_no_quotes():
         ("[tool.cuwheel]\nlimited-api = 3.10", {}, ["limited-api:", '"3.11"']),
         ("[tool.cuwheel]\ncu12 = true", {}, ["tool.cuwheel.cu12:", "not a table"]),
         ("[tool.cuwheel]\ncxx_flags = []\ncxx-flags = []", {}, ["set twice"]),
+        ("[tool.cuwheel]\ncxx-flags = ['-O3 -Wall']", {}, ["one flag for each item"]),
+        ("", {"libraries": "libm.so"}, ["-C libraries:", "m for libm.so"]),
         ("", {"cuda": "11"}, ["-C cuda:", "from 12 on"]),
         ("", {"cuda": "12,13"}, ["-C cuda:", "one CUDA major"]),
         ("", {"cuda": ["12", "13"]}, ["-C cuda:", "given twice"]),

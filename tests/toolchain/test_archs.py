@@ -84,6 +84,11 @@ def test_native_means_this_machines_gpus_and_is_an_error_with_none(cuda13):
             choose_archs("native", cuda13)
 
 
+def test_archs_among_the_flags_would_escape_the_record(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    assert "set `archs`" in project.failure(nvcc_flags="-gencode=arch=compute_90,code=sm_90")
+
+
 def test_an_arch_that_cuda_13_dropped_fails_before_any_compile(project, cuda13):
     log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL}).failure(
         cuda="13", archs="70"

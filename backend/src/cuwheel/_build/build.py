@@ -10,16 +10,18 @@ from cuwheel._build.extensions import ExtensionPlanner
 from cuwheel._build.needs import choose_toolkit, needs_toolkit
 from cuwheel._console import say, warn
 from cuwheel._project.modules import Module
+from cuwheel._project.oversights import oversights
 from cuwheel._project.project import Project
-from cuwheel._project.rule import Binding
+from cuwheel._project.rule import Binding, is_cython_output
 from cuwheel._steps.module_plan import ModulePlan
 from cuwheel._steps.workspace import CUDA_HEADERS, Workspace, open_workspace
 from cuwheel._wheels.build_record import CudaBuild
+from cuwheel.errors import ProjectError
 
 
 @contextmanager
 def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
-    for warning in project.warnings():
+    for warning in oversights(project):
         warn(warning)
     toolkit = choose_toolkit(project)
     settings = project.configuration.settings(toolkit.major if toolkit else None)
@@ -62,7 +64,8 @@ class Build:
             archs = f" for {', '.join(self._archs)}" if self._archs else ""
             say(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
         outcomes = self.workspace.engine.run(self.steps).values()
-        read = (name for outcome in outcomes for name in outcome.files_read)
+        read = {name for outcome in outcomes for name in outcome.files_read}
+        self._refuse_leftover_headers(read)
         self._uses_cuda = self._uses_cuda or any(name.startswith(CUDA_HEADERS) for name in read)
         cached = sum(outcome.cached for outcome in outcomes)
         seconds = time.monotonic() - started
@@ -70,6 +73,16 @@ class Build:
         stage = self.workspace.stage
         files = {name: stage.path(output) for p in self._plans for name, output in p.files.items()}
         return {name: Path(path) for name, path in files.items() if os.path.exists(path)}
+
+    def _refuse_leftover_headers(self, read: set[str]) -> None:
+        """A header beside the file that includes it wins over the one that Cython just wrote."""
+        for files in self.project.files.values():
+            for file in files:
+                if file.suffix == ".h" and str(file) in read and is_cython_output(file):
+                    raise ProjectError(
+                        f"{file} is Cython's output from another build, and was included",
+                        "delete it; the build writes a fresh one",
+                    )
 
     @property
     def record(self) -> list[CudaBuild]:

@@ -22,6 +22,9 @@ from cuwheel._steps.module_plan import ModulePlan
 from cuwheel._steps.workspace import Workspace
 from cuwheel.errors import ProjectError
 
+EDITABLE_MARK = "cuwheel-editable."
+"""In each binary that an editable install puts into the tree, so that a later one may remove it."""
+
 _LONGEST_NAME = 60
 _GENERATED = f"{HOME}/generated"
 # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
@@ -51,7 +54,7 @@ class ExtensionPlanner:
 
     def options_for(self, module: Module) -> BuildOptions:
         """The settings, after the folders that are on every module's include path."""
-        folders = (*map(str, module.include_dirs), *map(os.path.dirname, self._header_makers))
+        folders = (*map(os.path.dirname, self._header_makers), *map(str, module.include_dirs))
         options = BuildOptions(include_dirs=folders)
         options = options.extended(self._workspace.settings.options_for(module.name))
         if reach := self._reaches.get(module.name):
@@ -88,6 +91,9 @@ class ExtensionPlanner:
         suffix = ".abi3.so" if limited else sysconfig.get_config_var("EXT_SUFFIX")
         binary = module.name.replace(".", "/") + suffix
         shared = run_paths.shared_libraries(workspace, options)
+        if self._editable:
+            soname = f"-Wl,-soname,{EDITABLE_MARK}{module.name}"
+            options, files = options.extended(BuildOptions(link_flags=(soname,))), {}
         link = link_step(
             workspace,
             [step.name for step in compiled],

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._engine.store import FORMAT, Store
+from cuwheel._project import values
 from cuwheel._project.configuration import Configuration, read_pyproject
 from cuwheel._wheels.sizes import format_size
 
@@ -14,13 +15,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(size=None)
     actions.add_parser("info", help="show where the cache is, and how large")
     prune = actions.add_parser("prune", help="remove the least recently used steps")
-    prune.add_argument("--size", help="the size to keep, such as 500MB; by default `cache-size`")
+    prune.add_argument(
+        "--size", type=_size, help="the size to keep, such as 500MB; by default `cache-size`"
+    )
     actions.add_parser("clear", help="remove every cached step; installed toolkits stay")
 
 
+def _size(text: str) -> int:
+    try:
+        return int(values.SIZE.parse(text))
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"give {expected}") from None
+
+
 def run(args: argparse.Namespace) -> int:
-    overrides = {"cache-size": args.size} if args.size else {}
-    settings = Configuration(read_pyproject(Path.cwd()), overrides).settings()
+    settings = Configuration(read_pyproject(Path.cwd())).settings()
     store = Store(replace(settings, cache=False))  # Looking must not create the folder.
     before = store.usage()
     if args.action == "info":
@@ -28,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"size    {format_size(before.size)} of {format_size(store.limit)}")
         return 0
     if args.action == "prune":
-        store.prune(store.limit, down_to=store.limit)
+        limit = store.limit if args.size is None else args.size
+        store.prune(limit, down_to=limit)
     else:
         store.clear()
     after = store.usage()

@@ -16,7 +16,6 @@ _SETTLED_NS = 2 * 10**9
 _CLOCK_REALTIME_COARSE = 5
 
 
-
 def file_clock() -> int:
     """The time that a file changed now would get. It lags the usual clock by a few ms."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)

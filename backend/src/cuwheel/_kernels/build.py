@@ -6,7 +6,6 @@ kernels' signatures. The module is a folder that needs nothing else to run.
 
 import importlib.util
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
-_ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
 
 # A static kernel that only Python launches would be reported as never referenced.
 _KEEP_QUIET = "-diag-suppress=177"
@@ -59,8 +57,6 @@ def plan_kernels(
     extra_c: Sequence[Path] = (),
 ) -> ModulePlan:
     """The plan's files lie in ``folder``. ``extra_c`` is compiled in with the launcher."""
-    if flag := next(filter(_ARCH_FLAG.match, options.nvcc_flags), None):
-        raise ProjectError(f"{flag} cannot be among the nvcc flags of kernels", "set `archs`")
     work = f"{HOME}/kernels/{folder}"
     builds, twins = [], []
     for index, source in enumerate(sources):

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,12 @@ Table = dict[str, Any]
 _SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
 _CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc"})
 _MAJOR_TABLE = re.compile(r"cu(\d\d)")
+_VARIABLES = {
+    f"CUWHEEL_{name.upper().replace('-', '_')}": name
+    for name, key in KEYS.items()
+    if Scope.PROJECT in key.scope
+}
+_OTHER_VARIABLES = {"CUWHEEL_SYSTEM_DIRS", "CUWHEEL_TOOLKITS_DIR"}
 _PLACES = {
     Scope.PROJECT: "[tool.cuwheel]",
     Scope.MAJOR: "[tool.cuwheel.cu12] or [tool.cuwheel.cu13]",
@@ -50,6 +56,7 @@ class Configuration:
     ) -> None:
         table, self._modules = _from_pyproject(pyproject or {})
         self._layers = (table, _from_environment(), _from_frontend(config_settings or {}))
+        self._tools = list((pyproject or {}).get("tool", {}))
 
     def settings(self, major: int | None = None) -> Settings:
         chosen: Table = {}
@@ -58,6 +65,17 @@ class Configuration:
         general = {k.replace("-", "_"): v for k, v in chosen.items() if k not in OPTION_KEYS}
         modules = {name: _as_options(table) for name, table in self._modules.items()}
         return replace(Settings(**general), options=_as_options(chosen), modules=modules)
+
+    @property
+    def misspellings(self) -> Iterator[str]:
+        """Names that other tools could own, and so are no error."""
+        for tool in self._tools:
+            if tool != "cuwheel" and tool.lower().startswith(("cuw", "cu-w", "cu_w", "cudawheel")):
+                yield f"pyproject.toml: [tool.{tool}] is not read; did you mean [tool.cuwheel]?"
+        for variable in sorted(os.environ.keys() - _VARIABLES.keys() - _OTHER_VARIABLES):
+            if variable.startswith("CUWHEEL_"):
+                guess = nearest(variable, [*_VARIABLES, *_OTHER_VARIABLES])
+                yield f"{variable} is not read; did you mean {guess}?"
 
     @property
     def majors(self) -> list[int]:
@@ -173,9 +191,8 @@ def _module_tables(tables: object, where: str, prefix: str = "") -> dict[str, Ta
 
 def _from_environment() -> _Layer:
     layer = _Layer()
-    for name, key in KEYS.items():
-        variable = f"CUWHEEL_{name.upper().replace('-', '_')}"
-        if Scope.PROJECT in key.scope and os.environ.get(variable, "").strip():
+    for variable, name in _VARIABLES.items():
+        if os.environ.get(variable, "").strip():
             layer.general[name] = _parse(name, os.environ[variable], Scope.PROJECT, variable)
     return layer
 
@@ -194,6 +211,8 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
             parsed = _parse(name, text, scope, f"-C {given}")
             if name in table and name in OPTION_KEYS and name != "rdc":
                 parsed = table[name] + parsed if isinstance(parsed, tuple) else table[name] | parsed
+            elif name in table and name == "archs":
+                parsed = f"{table[name]},{parsed}"
             elif table.get(name, parsed) != parsed:
                 raise ProjectError(f"-C {given}: given twice, with different values", "keep one")
             table[name] = parsed

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,44 +69,6 @@ def find_modules(
             f"did you mean {guess}?" if guess else "give the module's whole dotted name",
         )
     return list(modules.values())
-
-
-def unused_source_warnings(
-    packages: Packages,
-    files: Mapping[str, list[Path]],
-    modules: Collection[Module],
-    built_elsewhere: Collection[Path],
-) -> Iterator[str]:
-    used = {*built_elsewhere, *(p for module in modules for p in (module.file, *module.sources))}
-    for package, own in files.items():
-        folder = packages[package]
-        stems = {rule.stem_of(m.file): m for m in modules if m.package == package}
-        unclaimed: dict[Path, None] = {}
-        for file in own:
-            if file in used:
-                continue
-            parts = file.relative_to(folder).parts
-            if parts[0] == rule.SOURCES_FOLDER and file.suffix.lower() in rule.SOURCE_SUFFIXES:
-                if file.suffix not in rule.SOURCE_SUFFIXES:
-                    yield f"{file} is not compiled: write its ending in lower case"
-                else:
-                    unclaimed[folder.joinpath(*parts[:2])] = None
-            elif file.suffix == ".pyx":
-                yield f"{file} is not built: its folder is not one of the project's packages"
-        for entry in unclaimed:
-            yield _unclaimed_warning(entry, stems)
-
-
-def _unclaimed_warning(entry: Path, stems: Mapping[str, Module]) -> str:
-    stem = entry.name.partition(".")[0]
-    if module := stems.get(stem):
-        folder = rule.sources_folder_of(module.file)
-        if any(folder in source.parents for source in module.sources):
-            return f"{entry} is unused, because {folder}/ holds the sources of {module.name}"
-        return f"{entry} is unused: a single source ends in .cpp or .cu; move it into {folder}/"
-    guess = nearest(stem.lstrip("_").lower(), stems)
-    advice = f"the nearest module is {stems[guess].name}" if guess else f"add _{stem}.pyx"
-    return f"no module claims {entry}, so it is not compiled; {advice}"
 
 
 def _check_name(name: str, file: Path, modules: Mapping[str, Module]) -> None:

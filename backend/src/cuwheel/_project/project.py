@@ -4,8 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cuwheel._project.configuration import Configuration
-from cuwheel._project.modules import find_modules, unused_source_warnings
+from cuwheel._project.modules import find_modules
 from cuwheel._project.packages import Packages, files_by_package
+from cuwheel._project.rule import is_generated_package
 
 
 class Project:
@@ -20,7 +21,12 @@ class Project:
     ) -> None:
         self.root = root
         self.configuration = configuration
-        self.packages = packages
+        # An editable install leaves each kernel module in the tree as a package.
+        self.packages = packages = {
+            name: folder
+            for name, folder in packages.items()
+            if not is_generated_package(root / folder)
+        }
         self.built_elsewhere = built_elsewhere
         self.files = files_by_package(root, packages)
         self.modules = find_modules(
@@ -29,8 +35,3 @@ class Project:
         self.module_files = {
             path for module in self.modules for path in (module.file, *module.sources)
         }
-
-    def warnings(self) -> list[str]:
-        return list(
-            unused_source_warnings(self.packages, self.files, self.modules, self.built_elsewhere)
-        )

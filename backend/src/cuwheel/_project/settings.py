@@ -39,15 +39,17 @@ def _setting(default: object, kind: Kind, meaning: str, text: str) -> Any:
 class BuildOptions:
     """How one module is compiled and linked."""
 
-    include_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders to search for headers.")
+    include_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of headers or `.pxd`.")
     defines: tuple[str, ...] = _option((), values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
-    libraries: tuple[str, ...] = _option((), values.NAMES, "Libraries to link, such as `cublas`.")
-    library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders to search for them.")
-    cxx_flags: tuple[str, ...] = _option(
-        (), values.WORDS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
+    libraries: tuple[str, ...] = _option(
+        (), values.LIBRARIES, "Libraries to link, such as `cublas`."
     )
-    nvcc_flags: tuple[str, ...] = _option((), values.WORDS, "Flags for nvcc.")
-    link_flags: tuple[str, ...] = _option((), values.WORDS, "Flags for the link, as in `LDFLAGS`.")
+    library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of libraries.")
+    cxx_flags: tuple[str, ...] = _option(
+        (), values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
+    )
+    nvcc_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for nvcc.")
+    link_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for the link, as in `LDFLAGS`.")
     rdc: bool | None = _option(
         None, values.BOOLEAN, "Relocatable device code, with the device link.", "false"
     )
@@ -88,7 +90,7 @@ class Settings:
     )
     debug: bool = _setting(False, values.BOOLEAN, "Symbols, no optimisation, no strip.", "false")
     cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")
-    cache_dir: str | None = _setting(None, values.PATH, "Where.", "`~/.cache/cuwheel`")
+    cache_dir: str | None = _setting(None, values.PATH, "Its folder.", "`~/.cache/cuwheel`")
     cache_size: int = _setting(5 * 10**9, values.SIZE, "The cache's size limit.", "`5GB`")
     launcher: tuple[str, ...] = _setting(
         (), values.WORDS, "`ccache`, `sccache`, `distcc`, … for the steps that miss.", "none"

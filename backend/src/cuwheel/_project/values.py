@@ -111,6 +111,23 @@ def _list_of(split: Callable[[str], list[str]]) -> Callable[[object], tuple[str,
 _words = _list_of(shlex.split)
 
 
+def _flags(value: object) -> tuple[str, ...]:
+    words = _words(value)
+    if any(re.match(r"-[^D=\s][^=\s]*(=\S*)? +-", word) for word in words):
+        raise ValueError("one flag for each item of the list")
+    return words
+
+
+_names = _list_of(lambda text: re.split(r"[\s,;]+", text))
+
+
+def _libraries(value: object) -> tuple[str, ...]:
+    names = tuple(name.removeprefix("-l") for name in _names(value))
+    if any(re.fullmatch(r"[^:].*\.(a|so[.\d]*)", name) for name in names):
+        raise ValueError("names such as m for libm.so; a file goes into link-flags")
+    return names
+
+
 def _defines(value: object) -> tuple[str, ...]:
     if isinstance(value, dict):
         value = [
@@ -152,8 +169,10 @@ BOOLEAN = Kind("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
 COUNT = Kind("integer", _count, {"type": ["integer", "string"], "minimum": 1})
 CUDA = Kind("version", cuda_request, {"type": ["string", "number"]})
 DEFINES = Kind("list or table", _defines, _STRINGS | {"type": ["array", "string", "object"]})
+FLAGS = Kind("list", _flags, _STRINGS)
+LIBRARIES = Kind("list", _libraries, _STRINGS)
 LIMITED_API = Kind("version", _limited_api, {"type": ["string", "number", "boolean"]})
-NAMES = Kind("list", _list_of(lambda text: re.split(r"[\s,;]+", text)), _STRINGS)
+NAMES = Kind("list", _names, _STRINGS)
 PATH = Kind("path", _text, {"type": "string"})
 PATHS = Kind("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
 REQUIREMENTS = Kind("list", _list_of(str.splitlines), _STRINGS)

@@ -66,14 +66,23 @@ def plug_in(distribution: Distribution) -> None:
             ):
                 raise
             raise ProjectError(
-                f"setuptools refuses this project's configuration: {error}"
+                f"setuptools refuses this project's configuration: {error}", _remedy(error)
             ) from None
         session.project = _project_of(distribution, session)
         if session.survey_only:
             raise Surveyed(session.project)
+        distribution.packages = list(session.project.packages)
         add_commands(distribution, session)
 
     distribution.parse_config_files = parse_config_files  # type: ignore[method-assign]
+
+
+def _remedy(error: Exception) -> str:
+    if isinstance(error, ImportError):
+        return "a dynamic `attr` imports its package, which is not built yet; make it a literal"
+    if "Multiple top-level" in str(error):
+        return 'under [tool.setuptools.packages.find], set include = ["yourpackage*"]'
+    return ""
 
 
 def _project_of(distribution: Distribution, session: Session) -> Project:

@@ -19,10 +19,10 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     if session.project.modules:
         distribution.ext_modules = distribution.ext_modules or []
         distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
-        distribution.cmdclass["build_cuwheel"] = BuildInPlace
-        extend("build_cuwheel")
-        earlier = distribution.get_command_class("build").sub_commands
-        extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
+    distribution.cmdclass["build_cuwheel"] = BuildInPlace
+    extend("build_cuwheel")
+    earlier = distribution.get_command_class("build").sub_commands
+    extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
     extend("build_py", PackageFiles)
     extend("sdist", Sdist)
 

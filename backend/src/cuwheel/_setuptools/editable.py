@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 from setuptools import Command
 
 from cuwheel._build.build import open_build
+from cuwheel._build.extensions import EDITABLE_MARK
+from cuwheel._project.rule import is_generated_package
 from cuwheel._setuptools.session import Session
 
 
@@ -34,6 +36,7 @@ class BuildInPlace(Command):
                 destination = self._in_tree(name)
                 _put(built, destination)
                 self._destinations[os.path.join(str(self.build_lib), name)] = str(destination)
+        self._remove_superseded()
 
     def get_source_files(self) -> list[str]:
         return []  # The sdist command adds them: here they would count as package data.
@@ -48,12 +51,19 @@ class BuildInPlace(Command):
         parts = name.split("/")
         owners = {module.package for module in self.session.project.modules}
         depth = max(d for d in range(len(parts)) if ".".join(parts[:d]) in owners)
-        path = self.session.project.packages[".".join(parts[:depth])].joinpath(*parts[depth:])
-        if name.endswith(".abi3.so"):
-            # Python would prefer the binary of an earlier install without `limited-api`.
-            rival = path.name.replace(".abi3.so", sysconfig.get_config_var("EXT_SUFFIX"))
-            path.with_name(rival).unlink(missing_ok=True)
-        return path
+        return self.session.project.packages[".".join(parts[:depth])].joinpath(*parts[depth:])
+
+    def _remove_superseded(self) -> None:
+        """Python would still import a deleted module's binary, even in place of a new ``.py``."""
+        current = set(map(Path, self._destinations.values()))
+        current |= {file.parent for file in current}
+        endings = (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so")
+        for folder in self.session.project.packages.values():
+            for path in set(folder.iterdir()) - current:
+                if is_generated_package(path):
+                    shutil.rmtree(path)
+                elif path.name.endswith(endings) and EDITABLE_MARK.encode() in path.read_bytes():
+                    path.unlink()
 
 
 def _put(built: Path, destination: Path) -> None:

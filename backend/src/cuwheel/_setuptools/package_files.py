@@ -38,6 +38,8 @@ class PackageFiles(_Base):
     def _ships(self, name: str) -> bool:
         """A source that ``package-data`` names and no module compiles is data, for NVRTC say."""
         path = Path(name)
+        if not path.exists():
+            return False  # An editable install has just removed it.
         compiled = path in self.session.project.module_files
         unclaimed = shipping.is_source(path) and SOURCES_FOLDER in path.parts
         return not (compiled or unclaimed or shipping.is_build_product(path))

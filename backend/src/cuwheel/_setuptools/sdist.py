@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cuwheel._build.packing import source_date
 from cuwheel._project import shipping
+from cuwheel._project.sdist_files import sdist_files
 from cuwheel._setuptools.session import Session
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class Sdist(_Base):
     def make_distribution(self) -> None:
         session = self.session
         files = {Path(name) for name in self.filelist.files if not os.path.isabs(name)}
-        files |= shipping.sdist_files(session.project, session.pyproject)
+        files |= sdist_files(session.project, session.pyproject)
         names = sorted(str(file) for file in files if not shipping.is_build_product(file))
         tree = session.scratch / self.distribution.get_fullname()
         self.make_release_tree(str(tree), names)

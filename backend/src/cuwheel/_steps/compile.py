@@ -20,6 +20,7 @@ from cuwheel.errors import ProjectError
 # Long steps start first, so that short ones fill the cores at the end.
 NVCC_RANK, CYTHON_RANK, BINDING_RANK, HOST_RANK, LINK_RANK = range(1, 6)
 
+_ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
 _STANDARD = "c++17"
 # Link-time optimisation breaks the symbols that hold nvcc's device code, and its generated
 # host code draws a pedantic warning on every line.
@@ -36,6 +37,8 @@ class NvccCall(NamedTuple):
 
 
 def nvcc_call(workspace: Workspace, options: BuildOptions) -> NvccCall:
+    if flag := next(filter(_ARCH_FLAG.match, options.nvcc_flags), None):
+        raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
     given = [*words_in("NVCC_PREPEND_FLAGS"), *options.nvcc_flags, *words_in("NVCC_APPEND_FLAGS")]
     named, user_flags = flags.split_off_host_compiler(given)
     host = workspace.nvcc_host(named)
@@ -127,7 +130,7 @@ def _compiling(
             log = compile_through(launcher, workspace, step, depfile, scan)
         else:
             log = run_or_fail(workspace, step, [*step.command, "-MD", "-MF", depfile])
-        return trace_includes(workspace.stage, depfile, search_dirs, log)
+        return trace_includes(workspace.stage, step.command, depfile, search_dirs, log)
 
     return perform
 

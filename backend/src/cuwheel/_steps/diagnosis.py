@@ -55,7 +55,10 @@ def _remedy(workspace: Workspace, output: str) -> str:
     if library:
         return "install that library, or add its folder to `library-dirs`"
     if pxd := _MISSING_PXD.search(output):
-        return f"add the package that holds {pxd[1]}.pxd to [build-system] requires"
+        return (
+            f"add the package that holds {pxd[1]}.pxd to [build-system] requires, or its folder "
+            "to `include-dirs`"
+        )
     if re.search(r"Unresolved extern function|requires separate compilation", output):
         return "device code that calls into another file needs `rdc = true`"
     if "--dependency-file" in output:

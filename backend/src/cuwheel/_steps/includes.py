@@ -14,8 +14,13 @@ from cuwheel._engine.step import Trace
 
 _WORD = re.compile(r"(?:\\[ #]|\S)+")
 _HAS_INCLUDE = re.compile(rb"""HAS_INCLUDE\w*\s*\(\s*["<]([^">\n]+)""", re.IGNORECASE)
+# The project's own code may reach __has_include through any macro, with a name from any other.
+_MACRO_LINE = re.compile(rb"^[ \t]*#[ \t]*(?:if|elif|define)\b(?:.*\\\r?\n)*.*", re.M)
+_FILE_NAME = re.compile(rb"""["<]([\w./+-]+)\\?[">]""")
 _CLOCK_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_INSTALLED = ("/", f"{HOME}/cuda", f"{HOME}/python", f"{HOME}/pybind11")
+_INSTALLED = re.compile(
+    rf"{HOME}/(?:cuda|python|pybind11|torch)|/usr/|/.*/(?:site-packages|lib/gcc|lib/clang|sysroot)/"
+)
 
 
 def read_depfile(path: str) -> list[str]:
@@ -26,13 +31,16 @@ def read_depfile(path: str) -> list[str]:
     return list(dict.fromkeys(word.replace("$$", "$") for word in words))
 
 
-def trace_includes(stage: Stage, depfile: str, search_dirs: Iterable[str], log: str) -> Trace:
+def trace_includes(
+    stage: Stage, command: Iterable[str], depfile: str, search_dirs: Iterable[str], log: str
+) -> Trace:
     files = read_depfile(stage.path(depfile))
-    own = [name for name in files if not name.startswith(_INSTALLED)]
+    own = [name for name in files if not _INSTALLED.match(name)]
     # "x.h" is first looked for beside the file that includes it, and -include in the stage.
     folders = list(dict.fromkeys((*search_dirs, *(os.path.dirname(n) or "." for n in own), ".")))
     prefixes = {f"{each.rstrip('/')}/" for f in folders for each in (f, os.path.normpath(f))}
     names: set[str] = set()
+    macros = list(map(os.fsencode, command))
     reads_clock = False
     for name in files:
         for spelling in {name, os.path.normpath(name)}:
@@ -42,8 +50,10 @@ def trace_includes(stage: Stage, depfile: str, search_dirs: Iterable[str], log: 
         text = _content(stage.path(name))
         if b"has_include" in text or b"HAS_INCLUDE" in text:
             names.update(map(os.fsdecode, _HAS_INCLUDE.findall(text)))
-        if not name.startswith(_INSTALLED) and _CLOCK_MACRO.search(text):
-            reads_clock = True
+        if not _INSTALLED.match(name):
+            macros += _MACRO_LINE.findall(text)
+            reads_clock = reads_clock or _CLOCK_MACRO.search(text) is not None
+    names.update(map(os.fsdecode, _FILE_NAME.findall(b" ".join(macros))))
     # The date is part of the key only where the code asks for it.
     epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
     environment = {"SOURCE_DATE_EPOCH": epoch} if reads_clock else {}

@@ -144,4 +144,12 @@ def _files_linked(workspace: Workspace, depfile: str) -> list[str]:
     lines = os.fsdecode(Path(workspace.stage.path(depfile)).read_bytes()).splitlines()[1:]
     names = dict.fromkeys(line[:-1].replace("\\ ", " ") for line in lines if line.endswith(":"))
     # Link-time optimisation lists temporary files that are gone by now.
-    return [name for name in names if os.path.isfile(workspace.stage.path(name))]
+    files = [name for name in names if os.path.isfile(workspace.stage.path(name))]
+    return files + [member for name in files for member in _thin_members(workspace, name)]
+
+
+def _thin_members(workspace: Workspace, name: str) -> list[str]:
+    """A thin archive only names its objects, which can change without it."""
+    with open(workspace.stage.path(name), "rb") as stream:
+        is_thin = stream.read(8) == b"!<thin>\n"
+    return workspace.engine.processes.run(["ar", "t", name])[1].splitlines() if is_thin else []
