@@ -84,4 +84,4 @@ def _unlisted_subpackages(project: Project, folder: Path) -> Iterator[str]:
             and not entry.name.lstrip("_").startswith(_LEFT_OUT_ON_PURPOSE)
             and any(map(rule.binding_of, rule.files_below(Path(entry.path))))
         ):
-            yield f"the modules in {inner}/ are not built: [tool.setuptools] leaves that package out"
+            yield f"the modules in {inner}/ are not built: it is not one of the packages"
