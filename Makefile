@@ -11,7 +11,7 @@ wheel: .venv/backend
 test: .venv/test toolkits
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
-lint: .venv/test .venv/lint
+lint: .venv/test .venv/torch .venv/lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -37,6 +37,6 @@ clean:
 	$(PIP) --editable "./backend[build,toolkits]"
 	touch $@
 
-.venv/test .venv/lint .venv/benchmark: pyproject.toml .venv/backend
+.venv/test .venv/torch .venv/lint .venv/benchmark: pyproject.toml .venv/backend
 	$(PIP) --group $(@F)
 	touch $@
