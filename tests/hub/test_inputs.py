@@ -27,6 +27,8 @@ def source(tmp_path):
         ('../a"${b}', "a-b"),
         ("relu\n", "relu"),
         ("", "kernel"),
+        ("torch", "kernel-torch"),
+        ("class", "kernel-class"),
     ],
 )
 def test_an_invalid_name_gets_its_valid_spelling(refusal, source, name, valid):
@@ -122,8 +124,11 @@ def test_only_force_writes_over_and_other_files_stay(export, source, tmp_path, c
 
     (folder / "build/old-variant").mkdir(parents=True)
     (folder / "build/old-variant/metadata.json").touch()
+    (folder / "my_ops_cuda/old.cu").touch()
     export(tmp_path, tmp_path, "--force")
-    assert "still holds old-variant" in capsys.readouterr().err
+    warnings = capsys.readouterr().err
+    assert "still holds old-variant" in warnings
+    assert "still holds my_ops_cuda/old.cu" in warnings
     assert "fill(Tensor(a!) x" in card.read_text()
     assert (folder / "notes.txt").read_text() == "mine"
     assert (folder / "build.toml").read_text() == first

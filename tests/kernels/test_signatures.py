@@ -119,6 +119,7 @@ def test_mypy_accepts_right_calls_and_rejects_each_wrong_one(names, tmp_path):
     package = on_standin(names, tmp_path).__name__
     right = [
         "ops.saxpy[1, (2, 3)](2.0, x, x, 8)",
+        "import numpy; ops.saxpy[1, 1](numpy.float32(2), x, x, numpy.int32(8))",
         "ops.saxpy[1, 1, None, 64](2.0, x, y=None, n=8)",
         "ops.lambda_[1, 1](1, 2.0, 3, 4, ops.Pair(1, 2, 3))",
         "ops.lambda_[1, 1](1, 2.0, 3, 4, (1, 2, 3))",

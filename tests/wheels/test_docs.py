@@ -31,8 +31,6 @@ def blocks(page, language):
 def shell(script, folder):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = {"PYTHONPATH": folder / "site-packages"}
-    if "include-dir" in script:
-        variables["XDG_CACHE_HOME"] = folder / "cache"
     return run("sh", "-ec", script, cwd=folder, PATH=path, **variables).stdout
 
 

@@ -14,7 +14,7 @@ from wheels.factory import download, install, make_halves, merge, run
 
 def include_dir(site, *arguments, check=True):
     command = [sys.executable, "-m", "cuwheel", "include-dir", *arguments]
-    result = run(*command, check=check, PYTHONPATH=site, XDG_CACHE_HOME=site.parent / "cache")
+    result = run(*command, check=check, PYTHONPATH=site, CUWHEEL_CACHE_DIR=site.parent / "cache")
     return Path(result.stdout.strip()) if check else result.stderr
 
 

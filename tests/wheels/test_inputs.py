@@ -142,6 +142,12 @@ def test_one_major_twice_or_only_one(tmp_path):
     first, second = make_halves(tmp_path)
     assert "CUDA 12 is given twice" in refusal(tmp_path, first, second.replace("13=", "12="))
     assert "at least two" in refusal(tmp_path, first)
+    assert "given for two majors" in refusal(tmp_path, first, first.replace("12=", "13="))
+
+
+def test_a_pattern_after_the_major_is_expanded(tmp_path):
+    patterns = [text.removesuffix(".whl") + ".w*" for text in make_halves(tmp_path)]
+    assert merge(tmp_path / "merged", *patterns).exists()
 
 
 def test_an_input_that_is_already_merged(tmp_path):

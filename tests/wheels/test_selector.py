@@ -86,6 +86,13 @@ def test_a_builds_own_import_error_is_not_hidden(tmp_path):
     assert "demo chose its CUDA 13 build" in message
 
 
+def test_a_package_that_replaces_itself_still_reports_its_major(tmp_path):
+    lazy = "import sys; sys.modules[__name__] = type(sys)(__name__)"
+    site = installed(tmp_path, lambda x: {"demo/__init__.py": lazy})
+    code = "import demo; print(demo.__cuda_major__)"
+    assert run(sys.executable, "-c", code, PYTHONPATH=site, DEMO_CUDA_MAJOR=12).stdout == "12\n"
+
+
 def test_three_majors(tmp_path, choice):
     site = installed(tmp_path, majors=(11, 12, 14))
     chosen = [choice(site, *x)[:2] for x in ((14000, "90"), (13000, "90"), (12000, "37"))]

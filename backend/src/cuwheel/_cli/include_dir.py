@@ -1,9 +1,11 @@
 """``cuwheel include-dir``."""
 
 import argparse
+from dataclasses import replace
 
 from cuwheel._cli.check import cuda_versions
-from cuwheel._user_cache import user_cache_dir
+from cuwheel._engine.store import Store
+from cuwheel._project.configuration import Configuration
 from cuwheel._wheels.include_dir import include_dir
 
 
@@ -15,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    print(include_dir(args.package, args.cuda, user_cache_dir() / "include"))
+    home = Store(replace(Configuration().settings(), cache=False)).home
+    print(include_dir(args.package, args.cuda, home / "include"))
     return 0
 
 

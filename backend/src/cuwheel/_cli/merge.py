@@ -1,6 +1,7 @@
 """``cuwheel merge``."""
 
 import argparse
+import glob
 import re
 from pathlib import Path
 
@@ -60,6 +61,10 @@ def describe(merged: Merged) -> None:
 def _input(text: str) -> Input:
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
     if match and not Path(text).exists():
-        # A shell leaves the ~ in 12=~/a.whl alone.
-        return Input(Path(match[2]).expanduser(), int(match[1]))
+        # A shell leaves the ~ and the * in 12=~/*.whl alone.
+        path = Path(match[2]).expanduser()
+        found = [] if path.exists() else sorted(glob.glob(str(path)))
+        if len(found) > 1:
+            raise argparse.ArgumentTypeError(f"{text} matches several wheels: {', '.join(found)}")
+        return Input(Path(found[0]) if found else path, int(match[1]))
     return Input(Path(text))

@@ -77,6 +77,9 @@ def export_project(
                 # The copies now name each kernel in C++, which no compiler has seen yet.
                 workspace.engine.run(kernels, quiet=True)
     _write(target, files, variant)
+    copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
+    if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
+        warn(f"{target} still holds {', '.join(unlisted)}, which this export does not use")
     return target
 
 

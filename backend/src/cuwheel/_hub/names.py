@@ -1,5 +1,6 @@
 """Names that the builder, the Hub and the dispatcher take. Checked here, they need no quoting."""
 
+import keyword
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -36,6 +37,8 @@ def checked_identity(name: str, repo_id: str, license: str) -> Identity:
             "inner hyphens, and starts with a letter",
             f"write {_respelled(name)}",
         )
+    if name == "torch" or keyword.iskeyword(name):
+        raise ProjectError(f"{name!r} cannot be a Python package's name", f"write kernel-{name}")
     if not re.fullmatch(f"{_REPO_PART}/{_REPO_PART}", repo_id) or re.search(r"--|\.\.", repo_id):
         raise ProjectError(f"{repo_id!r} is not a repository id", f"write OWNER/{name}")
     if not _LICENSE.fullmatch(license):

@@ -18,6 +18,7 @@ import typing as _typing
 from . import _runtime as _rt
 '''
 _LINE_LENGTH = 100
+_ALSO_NUMPYS = {"float": "_rt.Float", "int": "_rt.Int"}
 
 
 def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
@@ -118,7 +119,7 @@ class _Types:
 def _handle(name: str, image: str, signature: Signature, types: _Types) -> str:
     kinds = [parameter.type for parameter in signature.parameters]
     parameters = [
-        f"{parameter}: {types.annotation(kind)}"
+        f"{parameter}: {_ALSO_NUMPYS.get(spelled := types.annotation(kind), spelled)}"
         for parameter, kind in zip(naming.parameter_names(signature), kinds, strict=True)
     ]
     layouts = [types.layout(kind) for kind in kinds]

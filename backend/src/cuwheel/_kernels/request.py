@@ -59,8 +59,17 @@ def make_request(
         raise ProjectError("load() takes a path or source=, and only one of them")
     if source is not None and not isinstance(source, str):
         raise ProjectError(f"source= takes text, not {type(source).__name__}")
+    if source is not None and re.fullmatch(r"[^\n;{]+\.cu", source):
+        raise ProjectError("source= takes code, and was given a path", f"write load({source!r})")
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise ProjectError(
+            f"load() takes one path, not {type(path).__name__}", "give the files' folder"
+        )
     files, own_dirs = _find(path) if path is not None else ((), ())
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise ProjectError(f"include_dirs names {folder}, which is no folder")
     settings = Configuration().settings()
     given = BuildOptions(
         include_dirs=tuple(str(Path(each)) for each in (*own_dirs, *folders)),

@@ -62,6 +62,8 @@ def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
                     f"CUDA {major} is given twice: {wheels[major].path} and {path}",
                     "give one wheel for each major, and merge once for each Python and platform",
                 )
+            if any(path.samefile(other.path) for other in wheels.values()):
+                raise WheelError(f"{path} is given for two majors", "give each major's own wheel")
             wheels[major] = wheel
         if len(wheels) < 2:
             raise WheelError(

@@ -53,7 +53,7 @@ def choose_layout(halves: Sequence[Half], name: str, chosen: Sequence[str]) -> L
     if not packages:
         raise WheelError(
             f"{halves[0].wheel.path} holds no package, so there is no place for the selector",
-            "put the modules in a folder with an __init__.py, and build again",
+            "every input needs a folder with an __init__.py, under the same import name",
         )
     for half in halves:
         _check_present(half, packages)

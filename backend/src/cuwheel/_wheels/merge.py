@@ -93,7 +93,8 @@ def _merged_version(wheels: Sequence[Wheel]) -> Version:
     if len(set(versions)) > 1:
         listing = "".join(f"\n  {wheel.version}  {wheel.path}" for wheel in wheels)
         raise WheelError(
-            f"the wheels have different versions:{listing}", "build them all from one commit"
+            f"the wheels have different versions:{listing}",
+            "build them all from one commit; only a mark such as +cu12 may differ",
         )
     return versions[-1]
 

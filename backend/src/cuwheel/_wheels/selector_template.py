@@ -56,6 +56,9 @@ def activate(
                 f"Set {variable} to choose another."
             )
         raise
+    # A lazy package puts another module in its own place.
+    if isinstance(successor := sys.modules.get(spec.name), type(sys)):
+        vars(successor).update(report)
 
 
 def choose(

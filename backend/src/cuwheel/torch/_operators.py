@@ -30,7 +30,7 @@ class Operator(NamedTuple):
 
 def find_operator(text: str) -> Operator:
     """``text`` is ``add.Tensor``, perhaps after ``aten::``, or a folder's name: ``add__Tensor``."""
-    name = re.sub(r"^(?:torch\.ops\.)?aten(?:::|\.)", "", text.strip())
+    name = re.sub(r"^(?:(?:torch\.ops\.)?aten(?:::|\.)|torch\.)", "", text.strip())
     registered = import_torch()._C._dispatch_get_all_op_names()
     known = {each.removeprefix("aten::") for each in registered if each.startswith("aten::")}
     # Names may end in underscores and overloads may hold them, so only the dispatcher can tell.

@@ -4,19 +4,36 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol, TypeAlias
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+)
 
 from . import _arrays, _launcher
 
 if TYPE_CHECKING:
     import inspect
-    from typing import SupportsIndex
 
     _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 _launcher.set_helpers(_arrays.reader_for, _arrays.stream_handle, _arrays.dtype_name)
 
 _P = ParamSpec("_P")
+
+
+class _NumpyNumber(Protocol):
+    def __float__(self) -> float: ...
+    def is_integer(self) -> bool: ...
+
+
+Float: TypeAlias = float | _NumpyNumber
+Int: TypeAlias = SupportsIndex
 
 
 class _ExportsDLPack(Protocol):

@@ -239,7 +239,7 @@ inline bool refuse(const char *function, const char *parameter, const std::strin
         return PyErr_Format(PyExc_OverflowError, "%s(): argument '%s' is out of range for %s",
                             function, parameter, expected.c_str());
     }
-    return PyErr_Format(PyExc_TypeError, "%s(): argument '%s' must be %s, not this %s", function,
+    return PyErr_Format(PyExc_TypeError, "%s(): argument '%s' must be %s, not %s", function,
                         parameter, expected.c_str(), Py_TYPE(object)->tp_name);
 }
 
