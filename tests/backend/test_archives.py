@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from support.needs import need_module
+from support.needs import need_module, need_program
 from support.projects import PYX, Project, plain_module, returning, run
 
 TREE = {
@@ -86,6 +86,7 @@ def test_package_data_may_name_a_source_that_no_module_compiles(project):
 
 def test_setuptools_scm(project):
     need_module("setuptools_scm")
+    need_program("git")
     project.write(TREE | {"data.txt": ""}).configure(INCLUDE + "[tool.setuptools_scm]\n")
     pyproject = project.root / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))

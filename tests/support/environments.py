@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from support.needs import missing, need_module
+from support.needs import missing, need_module, need_program
 from support.projects import REPOSITORY, run
 
 
@@ -35,6 +35,7 @@ def once(folder, make):
 
 def checkout(run_folder):
     """A git repository of the working tree, without what git ignores."""
+    need_program("git")
 
     def make(folder):
         folder.mkdir()

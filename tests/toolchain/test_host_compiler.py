@@ -28,7 +28,8 @@ UNSET = dict.fromkeys(("CC", "CXX", "CUDAHOSTCXX", "NVCC_CCBIN"))
     ],
 )
 def test_the_variables_choose_the_compilers(project, cuda13, tmp_path, env, expected):
-    need_program("clang++"), need_program("ccache")
+    need_program("clang++")
+    need_program("ccache")
     env = UNSET | env | {"CCACHE_DIR": tmp_path / "ccache"}
     assert project.write(THREE_LANGUAGES).build(env, archs="75").value() == expected
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from support.environments import pypi_packages
+from support.needs import missing
 from support.projects import KERNEL, PYX, Built, cuwheel, plain_module, returning, run
 
 SEPARATE = {
@@ -99,7 +100,7 @@ def test_an_editable_install_keeps_the_build_environments_libraries(
 
 def test_a_part_that_the_toolkit_lacks(project, cuda12):
     if cuda12.library("nvjpeg"):
-        pytest.skip("this CUDA 12 toolkit is complete")
+        missing("there is no CUDA 12 toolkit without nvjpeg")
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": "#include <nvjpeg.h>\n"})
     requirement = f"cuda-toolkit[nvjpeg]=={cuda12.release}.*"
     assert requirement in project.requirements(cuda="12", libraries="nvjpeg")
