@@ -51,6 +51,15 @@ def cuda13():
 
 
 @pytest.fixture
+def torch():
+    """For tests marked ``gpu``."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    return torch
+
+
+@pytest.fixture
 def project(tmp_path):
     """An empty project called ``pkg``, in the src layout."""
     return Project(tmp_path / "project")

@@ -6,6 +6,7 @@ lie within what the nudges do to it; where they change its kind, it is not judge
 """
 
 import math
+import operator
 
 import ml_dtypes
 import numpy as np
@@ -52,15 +53,8 @@ INEXACT = by_name(
     gelu_tanh=lambda x: x * ((1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
 )
 ARITHMETIC = by_name("add square", sub=np.subtract, mul=np.multiply, pow=np.float_power)
-TESTS = by_name(
-    "isnan isinf isfinite logical_and logical_or logical_xor logical_not",
-    eq=np.equal,
-    ne=np.not_equal,
-    lt=np.less,
-    le=np.less_equal,
-    gt=np.greater,
-    ge=np.greater_equal,
-)
+COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+TESTS = COMPARISONS | by_name("isnan isinf isfinite logical_and logical_or logical_xor logical_not")
 BITWISE = by_name("bitwise_and bitwise_or bitwise_xor bitwise_not left_shift right_shift")
 EXACT = by_name(
     "abs sign floor ceil trunc floor_divide remainder copysign where minimum maximum",
@@ -112,6 +106,8 @@ def evaluate(graph, arguments, nudges=None):
             operands = [np.asarray(values[o] if isinstance(o, str) else o) for o in node.operands]
             start = name == "where"
             operands[start:] = [each.astype(held.get(common, common)) for each in operands[start:]]
+            if name in COMPARISONS and common.endswith("float16") and {*given} & {"int", "float"}:
+                operands = [each.astype(common).astype(np.float32) for each in operands]
             result = np.asarray(apply(name, operands))
             result = result.astype(held.get(dtypes[node.name], dtypes[node.name]))
             if nudges and result.dtype.kind == "f":

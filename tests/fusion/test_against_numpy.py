@@ -83,6 +83,16 @@ def test_every_operation_on_special_values(machine, dtype):
     assert min(check(machine, cases)) > 0.8
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_half_equals_the_number_that_it_was_made_from(machine, dtype):
+    def compare(x, number):
+        return x == 0.1, x >= number, x <= number, ops.minimum(x, 0.1) == 0.1, x != 2049
+
+    x = machine.array(np.array([0.05, 0.1, 2049]).astype(dtype))
+    found = [each.get().tolist() for each in machine.fuse(compare)(x, 0.1)]
+    assert found == [[0, 1, 0], [0, 1, 1], [1, 1, 0], [0, 1, 1], [1, 1, 0]]
+
+
 def random_array(rng, dtype):
     draw = np.random.default_rng(rng.getrandbits(32))
     if "float" not in dtype:

@@ -25,6 +25,11 @@ try:
     kernel.gated(a, b.double(), 1)
 except TypeError as error:
     print(error)
+@torch.library.register_fake(kernel.ops.gated.default)
+def _(a, b, scale):
+    return a * b, b > 0
+compiled = torch.compile(kernel.gated, fullgraph=True, backend="aot_eager")
+torch.testing.assert_close(compiled(a, b, 0.5), kernel.gated(a, b, 0.5))
 """
 
 

@@ -85,10 +85,17 @@ def test_other_dtypes_are_refused_with_those_that_were_built(act):
 
 def test_mypy_knows_the_parameters(built):
     need_module("mypy")
-    code = "from pkg._act import größe\na, b = größe(None, 2.0)\ngröße(None, 'two')\n"
+    code = """from pkg._act import größe
+class Array:
+    def __dlpack__(self, *args: object, **keywords: object) -> object: ...
+a, b = größe(Array(), 2.0)
+größe(Array(), "two")
+größe(None, 2.0)
+"""
     report = run(sys.executable, "-m", "mypy", "--strict", "-c", code, cwd=built[1].site, status=1)
-    assert report.stdout.startswith("<string>:3: error: Argument 2")
-    assert "Found 1 error" in report.stdout
+    assert "<string>:5: error: Argument 2" in report.stdout
+    assert "<string>:6: error: Argument 1" in report.stdout
+    assert "Found 2 errors" in report.stdout
 
 
 def test_only_a_change_of_the_kernels_compiles_again(built):

@@ -90,7 +90,7 @@ def refusals(host):
     f, pair = host.fuse(axpy), host.fuse(both)
     return {
         r"TypeError: axpy\(\): 'y' is missing": lambda: f(2, x),
-        "TypeError: .* takes 3 positional arguments, but 4": lambda: f(2, x, x, x),
+        "TypeError: .* takes 3 positional arguments, not 4": lambda: f(2, x, x, x),
         "TypeError: .*'z' is no parameter": lambda: f(2, x, z=x),
         "TypeError: .*'x' was given twice": lambda: f(2, x, x, x=x),
         "TypeError: .*'a' must be a GPU array.* not str": lambda: f("2", x, x),

@@ -26,14 +26,6 @@ def assert_shifted(results, to_host, x=HOST, bias=HOST[0]):
         np.testing.assert_array_equal(to_host(found), expected, strict=True)
 
 
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return torch
-
-
 def test_torch(torch):
     x = torch.tensor(HOST, device="cuda")
     assert_shifted(shifted(x, x[0]), lambda each: each.cpu().numpy())

@@ -21,6 +21,11 @@ def swiglu(a, b):
     return a * ops.sigmoid(a) * b
 
 
+class Layer:
+    def forward(self, x):
+        return -x
+
+
 def names_of(graph):
     return [node.op.name for node in graph.nodes]
 
@@ -72,6 +77,18 @@ def test_it_passes_for_the_function():
     assert names_of(cuwheel.fuse(lambda x: np.float32(2) * x.exp().half()).graph)[-1] == "mul"
 
 
+def test_a_parameter_that_only_python_looked_at_gets_a_warning(capsys):
+    assert not cuwheel.fuse(lambda x, negate=False: -x if negate is True else x).graph.nodes
+    assert "depends on 'negate'" in capsys.readouterr().err
+    assert cuwheel.fuse(lambda x, like, same, _spare: (x.to(like.dtype), same)).graph.nodes
+    assert capsys.readouterr().err == ""
+
+
+def test_only_a_method_cannot_have_self():
+    assert names_of(cuwheel.fuse(lambda self: -self).graph) == ["neg"]
+    assert names_of(cuwheel.fuse(Layer().forward).graph) == ["neg"]
+
+
 def test_dtypes_as_people_write_them():
     need_module("torch")
     import torch
@@ -100,6 +117,7 @@ def every_float_operation(x, y, z, scale=0.1, count=2):
     for name, operation in table.items():
         if "float" in operation.expressions and name != "to_float64":
             total = total + operation(*[x, y, z][: operation.arity])
+    total = total + ops.register("turned", "{0} * M_PI + M_SQRT1_2 / {0} + M_2_SQRTPI")(x)
     return total + ops.register("damped", "1e-3 * {0} + .5 * exp(-2. * {0})")(x) + x**1.5
 
 
@@ -153,6 +171,12 @@ def test_only_a_light_kernel_has_its_registers_capped():
         (lambda x: (x, 1.0), "returns float"),
         (lambda x: (), "no output"),
         (lambda x: ops.where(x, 1), "takes 3 operands, not 2"),
+        (lambda x: ops.exp(x, 1), "takes 1 operand, not 2"),
+        (lambda x: ops.gelu(x, approximate="tanh"), "(?s)such as approximate=.*ops.gelu_tanh"),
+        (lambda x: x.clip(min=0), "(?s)takes no keyword.*ops.maximum"),
+        (lambda x: ops.clip(x, 0, None), "(?s)not NoneType.*ops.maximum"),
+        (lambda x: x * 1j, "(?s)not complex.*an int or a float"),
+        (Layer.forward, "(?s)is a method.*@staticmethod"),
         (lambda x: x > 0 & x, "takes bool or int operands, not float32"),
         (lambda x: x.astype("uint8"), "'uint8' is no dtype"),
         (lambda x: x.int() + 2**31, "2147483648 is out of range for int32"),
@@ -180,7 +204,7 @@ def test_what_cannot_be_fused_gets_a_clear_error(function, message):
         (lambda: ops.register("my op", "{0}"), "cannot name an operation"),
         (lambda: ops.register("gap", "{0} + {2}"), "each of its operands"),
         (lambda: ops.register("named", "x + 1"), "each of its operands"),
-        (lambda: swiglu.source("float32", "int32", "bool"), "2 parameters, but 3 dtypes"),
+        (lambda: swiglu.source("float32", "int32", "bool"), r"swiglu\(a, b\) needs .* but got 3"),
         (lambda: cuwheel.fuse(dtypes=["fp32"])(lambda x: x), f"use {', '.join(DTYPES)}"),
     ],
 )

@@ -26,14 +26,6 @@ def ops():
 
 
 @pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    return torch
-
-
-@pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
 

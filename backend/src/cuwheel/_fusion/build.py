@@ -26,8 +26,10 @@ import typing as _typing
 
 from . import _fused, _runtime
 from ._handles import KERNELS, PTX
+
+_Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterface
 '''
-_OWN_NAMES = ("KERNELS", "PTX", "_fused", "_handles", "_runtime", "_typing", "_calls")
+_OWN_NAMES = ("KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls")
 
 
 def plan_fused_module(workspace: Workspace, module: Module, options: BuildOptions) -> ModulePlan:
@@ -100,7 +102,7 @@ def _function_text(name: str, function: Fused, unit: Unit) -> str:
         kinds = (repr(a.dtype) if a.is_array else f"_fused.NUMBER[{a.dtype!r}]" for a in arguments)
         variant = _variant_text(unit.add(name, function.graph, arguments))
         lines.append(f"    ({', '.join(kinds)},): {variant},")
-    declared = wrappers.declarations(parameters, names, function._declared, "_runtime.Array")
+    declared = wrappers.declarations(parameters, names, function._declared, "_Array")
     declared += [*([] if "*" in declared else ["*"]), f"{out}: _typing.Any = None"]
     returned = "_typing.Any" if count is None else f"tuple[{', '.join(['_typing.Any'] * count)}]"
     documented = function.__doc__ if "__doc__" in vars(function) else None

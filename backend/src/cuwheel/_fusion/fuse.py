@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import cuwheel.ops  # noqa: F401 (it fills the registry)
+from cuwheel._console import warn
 from cuwheel._fusion.errors import FusionError
 from cuwheel._fusion.graph import Graph
 from cuwheel._fusion.operation import Operation
@@ -146,6 +147,7 @@ class Fused:
             returns_tuple = isinstance(returned, tuple | list)
             results = returned if isinstance(returned, tuple | list) else [returned]
             graph = record(self.__name__, values, results)
+            _warn_of_unused(self.__name__, graph)
         if (count := len(graph.inputs) + len(graph.outputs)) > _MOST_OPERANDS:
             raise FusionError(
                 f"{self.__name__}() has {count} parameters and results",
@@ -166,6 +168,17 @@ class Fused:
 
         make: Callable[..., Callable[..., Any]] = jit.runtime()._fused.function
         return make(name, graph.inputs, self._out, self._result_count, choose)
+
+
+def _warn_of_unused(function: str, graph: Graph) -> None:
+    """It is the only trace that ``is`` and ``isinstance`` leave, since no value can refuse them."""
+    used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
+    for name in graph.inputs:
+        if name not in used and not name.startswith("_"):
+            warn(
+                f"no result of {function}() depends on {name!r}. `is` and isinstance() cannot test "
+                f"a parameter: use ops.where, or call it _{name} if it is not needed"
+            )
 
 
 @overload

@@ -10,6 +10,7 @@ from cuwheel._fusion.value import Number
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])"
 )
+_DOUBLE_MACRO = re.compile(r"\bM_(E|LOG(2|10)E|LN(2|10)|PI(_[24])?|[12]_PI|2_SQRTPI|SQRT(1_)?2)\b")
 
 
 def literal(number: Number, dtype: str) -> str:
@@ -20,8 +21,8 @@ def literal(number: Number, dtype: str) -> str:
 
 
 def with_single_literals(cuda: str) -> str:
-    """``0.5`` becomes ``0.5f``, so that it does not turn a float expression into a double one."""
-    return _DOUBLE_LITERAL.sub(r"\1f", cuda)
+    """Narrow ``0.5`` and ``M_PI``, which would turn a float expression into a double one."""
+    return _DOUBLE_MACRO.sub(r"float(\g<0>)", _DOUBLE_LITERAL.sub(r"\1f", cuda))
 
 
 def _integer(number: int, dtype: str) -> str:

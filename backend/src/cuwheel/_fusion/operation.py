@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 from cuwheel._fusion.errors import FusionError
 
@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from cuwheel._fusion.value import Value
 
 PLACEHOLDER = re.compile(r"\{(\d+|T)\}")
+
+ONE_BOUND = "to clip on one side only, use ops.minimum or ops.maximum"
+# What other libraries choose by a keyword.
+_VARIANTS = {
+    "clip": f"write ops.clip(x, low, high); {ONE_BOUND}",
+    "gelu": "the tanh approximation is ops.gelu_tanh",
+}
 
 registry: dict[str, "Operation"] = {}
 
@@ -28,15 +35,21 @@ class Operation:
     commutative: bool = False
     definitions: tuple[str, ...] = field(default=(), repr=False)
 
-    def __call__(self, *operands: Any) -> "Value":
+    def __call__(self, *operands: Any, **keywords: Never) -> "Value":
         from cuwheel._fusion.value import Value, as_operand
 
+        if keywords:
+            raise FusionError(
+                f"{self.name}() takes no keyword, such as {next(iter(keywords))}=",
+                _VARIANTS.get(self.name, "give its operands by position"),
+            )
         self.check_count(len(operands))
         return Value(self, tuple(as_operand(each, f"{self.name}()") for each in operands))
 
     def check_count(self, count: int) -> None:
         if count != self.arity:
-            raise FusionError(f"{self.name}() takes {self.arity} operands, not {count}")
+            wanted = "1 operand" if self.arity == 1 else f"{self.arity} operands"
+            raise FusionError(f"{self.name}() takes {wanted}, not {count}")
 
 
 def make_operation(

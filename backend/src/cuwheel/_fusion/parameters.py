@@ -51,6 +51,12 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter
         written = getattr(each.annotation, "__name__", each.annotation)
         kind = written if written in KINDS else None
         found.append(Parameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
+        raise FusionError(
+            f"{name}() is a method, but a fused function takes only arrays and numbers",
+            f"make it a @staticmethod or a function, and pass in what it reads of {found[0].name}",
+        )
     return tuple(found)
 
 
@@ -61,7 +67,8 @@ def bind(
     count = len(given)
     if count > len(parameters) or (count and parameters[count - 1].keyword_only):
         most = sum(not each.keyword_only for each in parameters)
-        raise TypeError(f"{name}() takes {most} positional arguments, but {count} were given")
+        wanted = f"{most} positional argument{'s' * (most != 1)}"
+        raise TypeError(f"{name}() takes {wanted}, not {count}")
     rest = [keywords.pop(each.name, each.default) for each in parameters[count:]]
     for keyword in keywords:
         known = any(each.name == keyword for each in parameters)
@@ -84,7 +91,8 @@ def arguments_for(
         arguments = tuple(map(Parameter.argument, parameters, dtypes))
     else:
         raise FusionError(
-            f"{name}() has {len(parameters)} parameters, but {len(dtypes)} dtypes were given",
+            f"{name}({', '.join(each.name for each in parameters)}) needs a dtype for each "
+            f"parameter, but got {len(dtypes)}",
             "give one dtype for all, or one for each parameter; float, int or bool means a number",
         )
     if not any(each.is_array for each in arguments):

@@ -13,6 +13,8 @@ from cuwheel._fusion.graph import Graph, Node, Operand
 from cuwheel._fusion.literals import literal, with_single_literals
 from cuwheel._fusion.operation import PLACEHOLDER, Operation, registry
 
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
 
 class Argument(NamedTuple):
     """What a call passes for one parameter. A number's dtype is "bool", "int" or "float"."""
@@ -134,6 +136,9 @@ class _Lowering:
     def _statement(self, node: Node, variable: str) -> str:
         dtypes = self._operand_dtypes[node.name]
         words = {str(i): self._spell(each, dtypes[i]) for i, each in enumerate(node.operands)}
+        if half := self._compared_in(node):
+            rounding = registry[f"to_{half}"].expressions["float"]
+            words = {key: rounding.format(word, T="float") for key, word in words.items()}
         words["T"] = CUDA_TYPES[dtypes[-1]]
         template = node.op.expressions[kind_of(dtypes[-1])]
         if dtypes[-1] == "float32":
@@ -142,6 +147,13 @@ class _Lowering:
         held_as = self._held_as(self._dtypes[node.name])
         self._variables[node.name] = variable, held_as
         return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
+
+    def _compared_in(self, node: Node) -> str | None:
+        """The half type to round both sides to, so that a float16 0.1 equals the number 0.1."""
+        dtypes = [self._dtype_of(each) for each in node.operands]
+        if node.op.name in _COMPARISONS and any(each in self._weak for each in dtypes):
+            return next((each for each in dtypes if each in HALVES), None)
+        return None
 
     def _spell(self, operand: Operand, dtype: str) -> str:
         if not isinstance(operand, str):

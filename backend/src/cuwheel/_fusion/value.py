@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from cuwheel._fusion.dtypes import dtype_name
 from cuwheel._fusion.errors import FusionError
-from cuwheel._fusion.operation import Operation, how_to_get, registry
+from cuwheel._fusion.operation import ONE_BOUND, Operation, how_to_get, registry
 
 Number: TypeAlias = bool | int | float
 
@@ -66,9 +66,12 @@ def as_operand(given: object, user: str) -> "Value | Number":
         return given
     if (number := as_number(given)) is not None:
         return number
+    hint = ONE_BOUND if given is None and user == "clip()" else "give a bool, an int or a float"
+    if hasattr(given, "shape") and not isinstance(given, numbers.Number):
+        hint = "pass every array in as a parameter of a @cuwheel.fuse function"
     raise FusionError(
-        f"{user} takes numbers and the values of a fused function, not {type(given).__name__}",
-        "use it inside a @cuwheel.fuse function, and pass every array in as a parameter",
+        f"{user} takes real numbers and the values of a fused function, not {type(given).__name__}",
+        hint,
     )
 
 
