@@ -79,7 +79,8 @@ def contenders(name: str, tensors: list[torch.Tensor]) -> Calls:
 
 def on_device(call: Callable[[], object], count: int = 10) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()  # It keeps the GPU busy while the host queues the rest.
+    for _ in range(count):  # With this head start, the GPU never waits for a slow host.
+        call()
     start.record()
     for _ in range(count):
         call()
@@ -121,7 +122,7 @@ def main() -> None:
         )
     print("\n1,024 elements, us a call")
     for name, dtype in cases:
-        times = medians(contenders(name, inputs_for(name, SMALL, dtype)), on_host, 60)
+        times = medians(contenders(name, inputs_for(name, SMALL, dtype)), on_host, 200)
         print(f"{name}, {dtype}:", "; ".join(f"{k} {v * 1e6:.2f}" for k, v in times.items()))
         print(
             f"    {times['cupy.fuse'] / times['cuwheel']:.2f} times as fast as cupy.fuse"

@@ -50,6 +50,10 @@ def test_cupy():
     assert_shifted(shifted(x, x[0]), cupy.ndarray.get)
     assert_shifted(shifted(x.T, 1), cupy.ndarray.get, HOST.T, 1)
     assert shifted(x.T, 1)[0].flags.f_contiguous
+    deep = (4, *[1] * 10, 6)  # Four such shapes outgrow the room that a call has on its stack.
+    assert_shifted(
+        shifted(x.reshape(deep), x[:1].reshape(1, *deep[1:])), cupy.ndarray.get, HOST.reshape(deep)
+    )
 
 
 def test_jax(monkeypatch):

@@ -52,10 +52,8 @@ def _allocate_torch(
 
 
 def _cupy_allocator() -> _Allocate:
-    ndarray, current_device = (
-        sys.modules["cupy"].ndarray,
-        sys.modules["cupy"].cuda.runtime.getDevice,
-    )
+    cupy = sys.modules["cupy"]
+    ndarray, current_device = cupy.ndarray, cupy.cuda.runtime.getDevice
 
     def allocate(
         like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None

@@ -197,6 +197,17 @@ static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, 
 }
 
 enum { DATA, DTYPE, SHAPE, STRIDES, PTR, DEVICE_ID, CUPY_FIELDS };
+static PyObject *cupy_keys[CUPY_FIELDS];
+
+/* Memory that lasts until the call ends. Most calls need none from the heap. */
+static int64_t *room_for(cw_call *call, size_t count) {
+    if (call->room_used + count <= sizeof call->room / sizeof *call->room) {
+        call->room_used += count;
+        return call->room + call->room_used - count;
+    }
+    PyObject *room = PyByteArray_FromStringAndSize(NULL, count * sizeof(int64_t));
+    return hold(call, room) ? NULL : (int64_t *)PyByteArray_AsString(room);
+}
 
 static int view_cupy(cw_call *call, const cw_name *name, const array_reader *how,
                      PyObject *const *fields, cw_array *array) {
@@ -207,9 +218,9 @@ static int view_cupy(cw_call *call, const cw_name *name, const array_reader *how
     array->dtype = PyLong_AsLong(PyTuple_GetItem(dtype, 0));
     Py_DECREF(dtype);
     int ndim = array->ndim = PyTuple_Size(fields[SHAPE]);
-    PyObject *room = PyByteArray_FromStringAndSize(NULL, 2 * ndim * sizeof(int64_t));
-    if (hold(call, room)) return -1;
-    int64_t *shape = (int64_t *)PyByteArray_AsString(room), *strides = shape + ndim;
+    int64_t *shape = room_for(call, 2 * ndim);
+    if (!shape) return -1;
+    int64_t *strides = shape + ndim;
     for (int axis = 0; axis < ndim; axis++) {
         int64_t step = PyLong_AsLongLong(PyTuple_GetItem(fields[STRIDES], axis));
         shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(fields[SHAPE], axis));
@@ -224,7 +235,9 @@ static int view_cupy(cw_call *call, const cw_name *name, const array_reader *how
     if (array->data && note_device(call, name, PyLong_AsLong(fields[DEVICE_ID]))) return -1;
     if (!wants_stream(call, how->reader)) return 0;
     PyObject *stream = PyObject_CallFunctionObjArgs(how->reader, fields[DEVICE_ID], NULL);
-    void *handle = stream ? PyLong_AsVoidPtr(stream) : NULL;
+    PyObject *address = stream ? PyObject_GetAttr(stream, cupy_keys[PTR]) : NULL;
+    void *handle = address ? PyLong_AsVoidPtr(address) : NULL;
+    Py_XDECREF(address);
     Py_XDECREF(stream);
     return PyErr_Occurred() ? unreadable(call, name) : note_stream(call, name, handle);
 }
@@ -233,8 +246,7 @@ static int view_cupy(cw_call *call, const cw_name *name, const array_reader *how
 static int read_cupy(cw_call *call, const cw_name *name, const array_reader *how, PyObject *object,
                      cw_array *array) {
     static const char *const texts[] = {"data", "dtype", "shape", "strides", "ptr", "device_id"};
-    static PyObject *keys[CUPY_FIELDS];
-    PyObject *fields[CUPY_FIELDS];
+    PyObject *fields[CUPY_FIELDS], **keys = cupy_keys;
     int count = 0;
     for (; count < CUPY_FIELDS; count++) {
         if (!keys[count] && !(keys[count] = PyUnicode_InternFromString(texts[count]))) break;

@@ -10,6 +10,7 @@ void cw_begin(cw_call *call, PyObject *function) {
     call->asked = NULL;
     call->blocking = false;
     call->other_count = 0;
+    call->room_used = 0;
 }
 
 void cw_end(cw_call *call) {

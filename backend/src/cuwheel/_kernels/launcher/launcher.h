@@ -48,6 +48,8 @@ typedef struct {
     bool blocking;     /* an array's library cannot wait for a stream, so the call does */
     int other_count;   /* other streams that the arrays are used on */
     void *others[CW_MAX_STREAMS];
+    size_t room_used;
+    int64_t room[64]; /* for the shapes and strides that arrays do not hold as int64 */
 } cw_call;
 
 typedef struct {

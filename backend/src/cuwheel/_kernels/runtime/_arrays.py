@@ -66,7 +66,7 @@ def reader_for(kind: type) -> tuple[object, Callable[..., object]]:
     elif "torch" in libraries:
         reader = _read_torch
     elif "cupy" in libraries:
-        return _CupyDtypes(), _cupy_stream
+        return _CupyDtypes(), sys.modules["cupy"].cuda.get_current_stream
     elif libraries & {"jax", "jaxlib"}:
         reader = _read_jax
     else:
@@ -86,10 +86,6 @@ class _CupyDtypes(dict[Any, tuple[int, int]]):
 
     def __missing__(self, dtype: Any) -> tuple[int, int]:
         return self.setdefault(dtype, (DTYPES.get(dtype.name, _OPAQUE), dtype.itemsize))
-
-
-def _cupy_stream(device: int) -> Any:
-    return sys.modules["cupy"].cuda.get_current_stream(device).ptr
 
 
 def _read_jax(array: Any, _: bool) -> _Report:
