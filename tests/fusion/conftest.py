@@ -3,12 +3,12 @@ import functools
 import pytest
 
 from fusion.machines import Gpu, Host
-from support.needs import need_program
+from support.needs import need_nvcc
 
 
 @pytest.fixture(scope="session")
 def _host(tmp_path_factory):
-    need_program("nvcc")
+    need_nvcc()
     return Host(tmp_path_factory.mktemp("host"))
 
 

@@ -13,7 +13,7 @@ import pytest
 import cuwheel
 from cuwheel._fusion import jit
 from fusion.test_calls import axpy, whole_numbers
-from support.needs import need_module, need_program
+from support.needs import need_module, need_nvcc
 from support.projects import Project, run
 from support.standin import Driver, Interface, floats, on_standin
 
@@ -38,7 +38,7 @@ def größe(int, n: float, *, limit=float("inf")):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    need_program("nvcc")
+    need_nvcc()
     project = Project(tmp_path_factory.mktemp("act") / "project")
     return project, project.write({"_act.fuse.py": ACT, "py.typed": ""}).build(archs="75")
 
@@ -121,7 +121,7 @@ def test_only_a_change_of_the_kernels_compiles_again(built):
     ids=["branch", "no dtypes", "import", "empty"],
 )
 def test_a_fault_in_the_file_is_told_with_its_place(project, text, message):
-    need_program("nvcc")
+    need_nvcc()
     assert message in project.write({"_act.fuse.py": text}).failure(archs="75")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cuwheel import ops
-from support.needs import need_module, need_program
+from support.needs import need_module, need_nvcc
 from support.projects import REPOSITORY, run
 
 PAGE = (REPOSITORY / "docs/fusion.md").read_text(encoding="utf-8")
@@ -32,13 +32,13 @@ def test_an_example_prints_what_its_comments_say(code):
 
 
 def test_the_wheel(project):
-    need_program("nvcc")
+    need_nvcc()
     wheel = project.write({"/" + WHEEL.split()[1]: WHEEL}).build(archs="75")
     assert wheel.output("import pkg._act as m; print(*m.__all__[2:])") == "swiglu scaled_gelu"
 
 
 def test_the_export_loads_without_cuwheel(tmp_path):
-    need_program("nvcc")
+    need_nvcc()
     need_module("kernels")
     run(sys.executable, "-c", EXPORT, cwd=tmp_path)
     schema = run(sys.executable, "-c", LOAD_EXPORT, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout

@@ -12,7 +12,7 @@ import cuwheel
 from cuwheel import ops
 from cuwheel.ops import FusionError, Graph, Node
 from fusion.machines import DTYPES
-from support.needs import need_module, need_program
+from support.needs import need_module, need_nvcc
 
 
 @cuwheel.fuse
@@ -124,7 +124,7 @@ def every_float_operation(x, y, z, scale=0.1, count=2):
 def ptx_of(source, folder, arch):
     (folder / "k.cu").write_text(source)
     flags = ["-ptx", f"-arch=compute_{arch}", "-Werror=all-warnings"]
-    subprocess.run([need_program("nvcc"), *flags, "k.cu"], cwd=folder, check=True)
+    subprocess.run([need_nvcc(), *flags, "k.cu"], cwd=folder, check=True)
     return (folder / "k.ptx").read_text()
 
 

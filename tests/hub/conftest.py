@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cuwheel._cli.main import main
-from support.needs import has_gpu, need_module, need_program
+from support.needs import has_gpu, need_module, need_nvcc
 from support.projects import run
 
 _WITHOUT_CUWHEEL = """
@@ -60,7 +60,7 @@ class Exported:
 @pytest.fixture(scope="session")
 def export():
     """``cuwheel export``, for one arch."""
-    need_program("nvcc")
+    need_nvcc()
     need_module("elftools")
 
     def export(source, output, *options, name="my-ops"):

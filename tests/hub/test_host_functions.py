@@ -9,7 +9,7 @@ from cuwheel._hub.host_binding import host_binding
 from cuwheel.errors import CompileError
 from cuwheel.torch._functions import Function
 from cuwheel.torch._host_types import parse
-from support.needs import need_module
+from support.needs import need_module, need_nvcc
 from support.projects import run
 
 SOURCE = Path(__file__).parent / "sources" / "host_functions.py"
@@ -83,7 +83,7 @@ def test_the_copy_compiles_alone_with_the_builders_flags(exported, kernel, tmp_p
     folders = (include, include / "torch/csrc/api/include", sysconfig.get_path("include"))
     flags = ["-std=c++20", "--expt-relaxed-constexpr", "-DPy_LIMITED_API=3", "-ptx"]
     source = exported.folder / "host_ops_cuda/kernels.cu"
-    run("nvcc", *flags, *(f"-I{each}" for each in folders), source, "-o", tmp_path / "out.ptx")
+    run(need_nvcc(), *flags, *(f"-I{each}" for each in folders), source, "-o", tmp_path / "out.ptx")
     assert "scale_kernel" in (tmp_path / "out.ptx").read_text()
 
 

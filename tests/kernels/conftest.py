@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import cuwheel
-from support.needs import need_module, need_program
+from support.needs import need_module, need_nvcc
 from support.standin import Driver, on_standin
 
 SOURCES = Path(__file__).parent / "sources"
@@ -12,7 +12,7 @@ SOURCES = Path(__file__).parent / "sources"
 @pytest.fixture(scope="session")
 def load():
     """``cuwheel.load``, for an arch that needs no GPU to be known."""
-    need_program("nvcc")
+    need_nvcc()
     need_module("elftools")
     return lambda *path, **options: cuwheel.load(*path, **{"archs": "80", **options})
 

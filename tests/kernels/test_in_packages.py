@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from support.needs import need_module, need_program
+from support.needs import need_module, need_nvcc
 from support.projects import Built, cuwheel, run
 
 FILES = {
@@ -25,7 +25,7 @@ DESCRIPTION = "<kernel scale(x)> <kernel fill(out)> pkg._ops"
 
 @pytest.fixture
 def kernels(project):
-    need_program("nvcc")
+    need_nvcc()
     need_module("elftools")
     return project.write(FILES).configure('[tool.cuwheel]\narchs = "80"')
 

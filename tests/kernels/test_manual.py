@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.needs import need_program
+from support.needs import need_nvcc
 from support.projects import REPOSITORY, run
 
 PAGE = (REPOSITORY / "docs/kernels.md").read_text(encoding="utf-8")
@@ -22,7 +22,7 @@ def example(code):
 
 @pytest.mark.parametrize("code", list(map(example, blocks("python"))), ids=["launch", "load"])
 def test_an_example_prints_what_its_comments_say(code, tmp_path):
-    need_program("nvcc")
+    need_nvcc()
     for source in blocks("cuda"):
         file = tmp_path / source.splitlines()[0].removeprefix("// ")
         file.parent.mkdir(exist_ok=True)

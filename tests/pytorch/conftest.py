@@ -1,6 +1,6 @@
 import pytest
 
-from support.needs import has_gpu, need_module, need_program
+from support.needs import has_gpu, need_module, need_nvcc
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,6 @@ def torch():
 @pytest.fixture(scope="session")
 def archs(torch):
     """For whatever compiles: the GPU's arch, or any one where there is none."""
-    need_program("nvcc")
+    need_nvcc()
     need_module("elftools")
     return "native" if has_gpu() else "75"

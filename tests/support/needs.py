@@ -7,6 +7,8 @@ import shutil
 
 import pytest
 
+from cuwheel._toolchain.discovery import find_toolkit
+
 
 def missing(reason):
     if os.environ.get("CI"):
@@ -16,6 +18,12 @@ def missing(reason):
 
 def need_program(name):
     return shutil.which(name) or missing(f"{name} is not on PATH")
+
+
+def need_nvcc():
+    """The one that a build would use, which need not be on PATH."""
+    toolkit = find_toolkit(None) or missing("no CUDA toolkit; run `cuwheel toolkit install 13`")
+    return toolkit.nvcc
 
 
 def need_module(name):
