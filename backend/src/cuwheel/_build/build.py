@@ -30,8 +30,7 @@ def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
         try:
             yield Build(project, workspace, planner)
         finally:
-            if "cython" in vars(planner):
-                planner.cython.close()
+            planner.close()
 
 
 class Build:

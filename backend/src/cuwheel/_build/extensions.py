@@ -37,6 +37,7 @@ class ExtensionPlanner:
         self._project = project
         self._workspace = workspace
         self._editable = editable
+        self._cython: Cython | None = None
         self._dependencies = Dependencies(project, workspace)
         self._reaches: dict[str, Reach] = {
             module.name: self._dependencies.reach_of(module, self._user_dirs(module))
@@ -48,9 +49,9 @@ class ExtensionPlanner:
             self._translation(name) for name, reach in self._reaches.items() if reach.exports_header
         )
 
-    @cached_property
-    def cython(self) -> Cython:
-        return Cython(self._workspace)
+    def close(self) -> None:
+        if self._cython:
+            self._cython.close()
 
     def options_for(self, module: Module) -> BuildOptions:
         """The settings, after the folders that are on every module's include path."""
@@ -135,7 +136,8 @@ class ExtensionPlanner:
         return [str(file) for file in files if ".cython-" in file.name]
 
     def _cython_step(self, module: Module, options: BuildOptions) -> Step:
-        return self.cython.step(
+        self._cython = self._cython or Cython(self._workspace)
+        return self._cython.step(
             self._workspace.stage.reach(module.file),
             self._translation(module.name),
             options,

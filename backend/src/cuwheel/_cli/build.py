@@ -12,6 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cuwheel._cli.check import as_text, cuda_versions
 from cuwheel._cli.merge import add_output_arguments, describe
+from cuwheel._cli.project_options import project_folder
 from cuwheel._console import say
 from cuwheel._project.values import CudaRequest, cuda_request
 from cuwheel._toolchain.discovery import find_toolkit
@@ -96,10 +97,7 @@ def _requests(text: str) -> list[CudaRequest]:
 
 def _check_arguments(args: argparse.Namespace) -> None:
     """Whatever can be found wrong before minutes go into compiling."""
-    if not (args.project / "pyproject.toml").is_file():
-        raise ProjectError(
-            f"{args.project.absolute()} has no pyproject.toml", "give the project's folder"
-        )
+    project_folder(args)
     if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
         raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
     if args.exclude and not args.repair:

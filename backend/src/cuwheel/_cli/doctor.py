@@ -11,7 +11,7 @@ from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
 from cuwheel._engine.jobs import default_jobs
 from cuwheel._project.configuration import Configuration, read_pyproject
-from cuwheel._project.settings import Settings
+from cuwheel._project.settings import BuildOptions, Settings
 from cuwheel._steps.compile import nvcc_call, nvcc_step
 from cuwheel._steps.link import link_step
 from cuwheel._steps.workspace import open_workspace
@@ -70,7 +70,7 @@ def _show_toolkit(toolkit: Toolkit) -> None:
 
 def _compile_trial(toolkit: Toolkit, settings: Settings) -> None:
     # The project's paths mean nothing to the trial, and a cached result would prove nothing.
-    options = replace(type(settings.options)(), nvcc_flags=settings.options.nvcc_flags)
+    options = BuildOptions(nvcc_flags=settings.options.nvcc_flags)
     with open_workspace(None, replace(settings, cache=False), toolkit) as workspace:
         compiler = nvcc_call(workspace, options).host
         print(f"nvcc's host compiler: {compiler.path}, {compiler.family} {compiler.major}")

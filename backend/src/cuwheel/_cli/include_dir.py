@@ -1,10 +1,9 @@
 """``cuwheel include-dir``."""
 
 import argparse
-from dataclasses import replace
 
 from cuwheel._cli.check import cuda_versions
-from cuwheel._engine.store import Store
+from cuwheel._engine.store import cache_home
 from cuwheel._project.configuration import Configuration
 from cuwheel._wheels.include_dir import include_dir
 
@@ -17,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    home = Store(replace(Configuration().settings(), cache=False)).home
+    home = cache_home(Configuration().settings())
     print(include_dir(args.package, args.cuda, home / "include"))
     return 0
 

@@ -24,5 +24,5 @@ def config_settings(args: argparse.Namespace) -> ConfigSettings:
 def project_folder(args: argparse.Namespace) -> Path:
     folder: Path = args.project.resolve()
     if not (folder / "pyproject.toml").is_file():
-        raise ProjectError(f"{folder} holds no pyproject.toml", "give the project's folder")
+        raise ProjectError(f"{folder} has no pyproject.toml", "give the project's folder")
     return folder

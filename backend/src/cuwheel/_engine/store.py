@@ -35,10 +35,14 @@ def digest_of(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def cache_home(settings: Settings) -> Path:
+    chosen = settings.cache_dir
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_dir()
+
+
 class Store:
     def __init__(self, settings: Settings) -> None:
-        chosen = settings.cache_dir
-        self.home = Path(chosen).expanduser().absolute() if chosen else user_cache_dir()
+        self.home = cache_home(settings)
         self.folder = self.home / f"steps-v{FORMAT}"
         self.limit = settings.cache_size
         self._usable = settings.cache

@@ -1,12 +1,12 @@
 """Send a compile that missed cuwheel's cache through ccache, sccache, distcc or the like."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._engine.step import Step
+from cuwheel._engine.store import digest_of
 from cuwheel._steps.diagnosis import run_or_fail
 from cuwheel._steps.includes import read_depfile
 from cuwheel._steps.workspace import Workspace
@@ -42,7 +42,7 @@ def compile_through(
     run_or_fail(workspace, step, [*scan, "-M", "-MF", depfile])
     stage, files = workspace.stage, workspace.engine.files
     read = files.combined_digest([*step.inputs, *read_depfile(stage.path(depfile))])
-    salt = hashlib.sha256(f"{read} {sorted(step.context.items())}".encode()).hexdigest()
+    salt = digest_of(f"{read} {sorted(step.context.items())}".encode())
     Path(stage.path(f"{depfile}.salt")).write_text(salt)
     environment = {
         variable: os.pathsep.join(
