@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._wheels.archive import Archive, Member
-from cuwheel._wheels.output import Packed, Spool, write_wheel
-from cuwheel._wheels.scan import scan_wheels
-from cuwheel._wheels.wheel import open_wheel
+from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
+from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
+from cuwheel._wheels.merging.scan import scan_wheels
+from cuwheel._wheels.merging.wheel import open_wheel
 
 MAJORS = (12, 13)
 PACKAGES = ("cupy", "cupy_backends", "cupyx")
@@ -76,10 +76,10 @@ class Padded(NamedTuple):
     """Packs a file differently from its other copies, so that the merge must unpack each."""
 
     archive: Archive
-    original: Member
+    original: ZipEntry
     padding: bytes
 
-    def packed_chunks(self, _member: Member) -> Iterator[bytes]:
+    def packed_chunks(self, _member: ZipEntry) -> Iterator[bytes]:
         yield self.padding
         yield from self.archive.packed_chunks(self.original)
 

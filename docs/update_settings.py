@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from cuwheel._project import reference
+from cuwheel._core.settings import reference
 
 if __name__ == "__main__":
     page = Path(__file__).with_name("settings.md")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._engine.jobs import default_jobs
-from cuwheel._engine.store import Store
-from cuwheel._project.settings import Settings
+from cuwheel._core.engine.jobs import default_jobs
+from cuwheel._core.engine.store import Store
+from cuwheel._core.settings.model import Settings
 from support.projects import cuwheel, environment, plain_module, returning
 
 ALL_STEPS = ["c++ _cpp/m.cpp", "c++ _m.cpp", "link pkg._m"]

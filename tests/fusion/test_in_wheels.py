@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cuwheel
-from cuwheel._fusion import jit
+from cuwheel._kernel_tools.fusion import jit
 from fusion.test_calls import axpy, whole_numbers
 from support.needs import need_module, need_nvcc
 from support.projects import Project, run

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._hub.host_binding import host_binding
+from cuwheel._kernel_tools.hub.host_binding import host_binding
+from cuwheel._kernel_tools.pytorch.functions import HostFunction
+from cuwheel._kernel_tools.pytorch.host_types import parse
 from cuwheel.errors import CompileError
-from cuwheel.torch._functions import Function
-from cuwheel.torch._host_types import parse
 from support.needs import need_module, need_nvcc
 from support.projects import run
 
@@ -99,7 +99,9 @@ def schema_of(result, **parameters):
     """Types are spelled as the compiler reports them."""
     typed = tuple((name, parse(spelling)) for name, spelling in parameters.items())
     return (
-        host_binding([Function("_Z1f", "f", (), typed, parse(result), False)]).operators[0].schema
+        host_binding([HostFunction("_Z1f", "f", (), typed, parse(result), False)])
+        .operators[0]
+        .schema
     )
 
 

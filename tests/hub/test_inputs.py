@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from cuwheel._hub.source import read_source
+from cuwheel._kernel_tools.hub.source import read_source
 
 KERNEL = "__global__ void fill(float* x) { *x = 1; }"
 

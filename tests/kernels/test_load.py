@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._kernels.load import uses_torch
-from cuwheel._kernels.request import make_request
+from cuwheel._kernel_tools.load import uses_torch
+from cuwheel._kernel_tools.request import make_request
 from cuwheel.errors import CompileError, ProjectError
 from support.needs import need_program
 from support.standin import compile_driver
@@ -181,7 +181,7 @@ def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, e
     subprocess.run(command, input=GPUS, text=True, check=True)
     (tmp_path / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     script = """
-from cuwheel._kernels.request import make_request, ProjectError
+from cuwheel._kernel_tools.request import make_request, ProjectError
 try:
     with make_request(source="").open() as (workspace, _):
         print(*workspace.archs.machine)

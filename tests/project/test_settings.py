@@ -4,9 +4,9 @@ import tomllib
 import jsonschema
 import pytest
 
-from cuwheel._project import reference
-from cuwheel._project.configuration import Configuration, setuptools_settings
-from cuwheel._project.values import CudaRequest
+from cuwheel._core.settings import reference
+from cuwheel._core.settings.configuration import Configuration, setuptools_settings
+from cuwheel._core.settings.values import CudaRequest
 from cuwheel.errors import ProjectError
 from support.projects import PYPROJECT, REPOSITORY, plain_module, returning
 

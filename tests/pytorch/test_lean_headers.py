@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from cuwheel.torch._headers import lean_prelude
-from cuwheel.torch._installation import installation
+from cuwheel._kernel_tools.pytorch.headers import lean_prelude
+from cuwheel._kernel_tools.pytorch.installation import installation
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from packaging.metadata import Metadata
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cuwheel._wheels.dist_info import merge_metadata
-from cuwheel._wheels.requirements import merge_groups, read_groups, with_own_name
+from cuwheel._wheels.merging.dist_info import merge_metadata
+from cuwheel._wheels.merging.requirements import merge_groups, read_groups, with_own_name
 from support.needs import need_module
 from wheels.factory import basic, cuwheel, headers_of, make_halves, make_wheel, merge, refusal, run
 

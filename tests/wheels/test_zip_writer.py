@@ -8,9 +8,9 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuwheel._wheels import zip_writer
-from cuwheel._wheels.archive import Archive, Member
-from cuwheel._wheels.zip_writer import ZipWriter
+from cuwheel._wheels.archive import zip_writer
+from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
+from cuwheel._wheels.archive.zip_writer import ZipWriter
 from support.needs import need_program
 from wheels.factory import run
 
@@ -23,7 +23,9 @@ files = st.tuples(st.binary(max_size=300), st.booleans(), st.booleans(), dates)
 
 def add(writer, name, data, deflated=True, executable=False, date=DATE):
     packed = zlib.compress(data, wbits=-15) if deflated else data
-    member = Member("", len(data), len(packed), zlib.crc32(data), 8 * deflated, executable, date, 0)
+    member = ZipEntry(
+        "", len(data), len(packed), zlib.crc32(data), 8 * deflated, executable, date, 0
+    )
     writer.add(name, member, [packed[:7], packed[7:]])
 
 
@@ -73,7 +75,7 @@ def test_sizes_and_offsets_past_4_gib(tmp_path):
     path, size = tmp_path / "large.zip", count * len(hole)
     with Sparse(path, "w") as file:
         writer = ZipWriter(file)
-        writer.add("large", Member("", size, size, 0, 0, False, DATE, 0), [hole] * count)
+        writer.add("large", ZipEntry("", size, size, 0, 0, False, DATE, 0), [hole] * count)
         add(writer, "after", b"beyond 4 GiB")
         writer.finish()
     assert run(need_program("unzip"), "-p", path, "after").stdout == "beyond 4 GiB"

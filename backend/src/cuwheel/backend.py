@@ -4,11 +4,11 @@ from collections.abc import Iterator as _Iterator
 from contextlib import contextmanager as _contextmanager
 from pathlib import Path as _Path
 
-from cuwheel._boundary import errors_as_messages as _errors_as_messages
-from cuwheel._project.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._project.rule import extension_sources
-from cuwheel._setuptools.hooks import Setuptools as _Setuptools
-from cuwheel._toolchain.platform import require_linux as _require_linux
+from cuwheel._core.error_messages import errors_as_messages as _errors_as_messages
+from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
+from cuwheel._core.source_rule import extension_sources
+from cuwheel._core.toolchain.platform import require_linux as _require_linux
+from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
 
 __all__ = [
     "build_editable",
@@ -30,7 +30,7 @@ def _hook(config_settings: _ConfigSettings | None) -> _Iterator[_Setuptools]:
 
 
 def get_requires_for_build_wheel(config_settings: _ConfigSettings | None = None) -> list[str]:
-    from cuwheel._build.needs import build_requirements
+    from cuwheel._wheels.building.needs import build_requirements
 
     with _hook(config_settings) as setuptools:
         _require_linux()
@@ -74,7 +74,7 @@ def build_wheel(
 ) -> str:
     with _hook(config_settings) as setuptools:
         _require_linux()
-        from cuwheel._setuptools import wheel
+        from cuwheel._wheels.setuptools import wheel
 
         return wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)
 

@@ -2,16 +2,16 @@
 
 import typing as _typing
 
-from cuwheel._fusion import operation as _operation
-from cuwheel._fusion import value as _value
-from cuwheel._fusion.codegen import device_code as _device_code
-from cuwheel._fusion.dtypes import dtype_name as _dtype_name
-from cuwheel._fusion.errors import FusionError as FusionError
-from cuwheel._fusion.graph import Graph as Graph
-from cuwheel._fusion.graph import Node as Node
-from cuwheel._fusion.operation import Operation as Operation
-from cuwheel._fusion.value import Value as Value
-from cuwheel._fusion.value import cast as cast
+from cuwheel._kernel_tools.fusion import operation as _operation
+from cuwheel._kernel_tools.fusion import value as _value
+from cuwheel._kernel_tools.fusion.codegen import device_code as _device_code
+from cuwheel._kernel_tools.fusion.dtypes import dtype_name as _dtype_name
+from cuwheel._kernel_tools.fusion.errors import FusionError as FusionError
+from cuwheel._kernel_tools.fusion.graph import Graph as Graph
+from cuwheel._kernel_tools.fusion.graph import Node as Node
+from cuwheel._kernel_tools.fusion.operation import Operation as Operation
+from cuwheel._kernel_tools.fusion.value import Value as Value
+from cuwheel._kernel_tools.fusion.value import cast as cast
 
 
 def register(

@@ -13,14 +13,14 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from cuwheel._cli.check import as_text, cuda_versions
 from cuwheel._cli.merge import add_output_arguments, describe
 from cuwheel._cli.project_options import project_folder
-from cuwheel._console import say
-from cuwheel._project.values import CudaRequest, cuda_request
-from cuwheel._toolchain.discovery import find_toolkit
-from cuwheel._wheels.check import check_wheel
-from cuwheel._wheels.half import Input
-from cuwheel._wheels.merge import merge_wheels
-from cuwheel._wheels.repair import repair_wheel
-from cuwheel._wheels.wheel import open_wheel
+from cuwheel._core.console import say
+from cuwheel._core.settings.values import CudaRequest, cuda_request
+from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._wheels.merging.check import check_wheel
+from cuwheel._wheels.merging.half import Input
+from cuwheel._wheels.merging.merge import merge_wheels
+from cuwheel._wheels.merging.repair import repair_wheel
+from cuwheel._wheels.merging.wheel import open_wheel
 from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelError
 
 
@@ -119,7 +119,7 @@ def _require(module: str, extra: str) -> None:
 def _install_missing(requests: list[CudaRequest]) -> None:
     for request in requests:
         if find_toolkit(request) is None:
-            from cuwheel._toolchain.installer import install_toolkit
+            from cuwheel._core.toolchain.installer import install_toolkit
 
             install_toolkit(request)
 

@@ -4,10 +4,10 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._engine.store import FORMAT, Store
-from cuwheel._project import values
-from cuwheel._project.configuration import Configuration, read_pyproject
-from cuwheel._wheels.sizes import format_size
+from cuwheel._core.engine.store import FORMAT, Store
+from cuwheel._core.settings import values
+from cuwheel._core.settings.configuration import Configuration, read_pyproject
+from cuwheel._wheels.archive.sizes import format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import json
 import re
 from pathlib import Path
 
-from cuwheel._wheels.check import Entry, Report, check_wheel
+from cuwheel._wheels.archive.sizes import format_size
 from cuwheel._wheels.installed import list_majors
-from cuwheel._wheels.sizes import format_size
+from cuwheel._wheels.merging.check import Entry, Report, check_wheel
 from cuwheel.errors import WheelError
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
-from cuwheel._engine.jobs import default_jobs
-from cuwheel._project.configuration import Configuration, read_pyproject
-from cuwheel._project.settings import BuildOptions, Settings
-from cuwheel._steps.compile import nvcc_call, nvcc_step
-from cuwheel._steps.link import link_step
-from cuwheel._steps.workspace import open_workspace
-from cuwheel._toolchain import discovery, driver, host
-from cuwheel._toolchain.parts import PARTS
-from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._core.engine.jobs import default_jobs
+from cuwheel._core.planner.compile import nvcc_call, nvcc_step
+from cuwheel._core.planner.link import link_step
+from cuwheel._core.planner.workspace import open_workspace
+from cuwheel._core.settings.configuration import Configuration, read_pyproject
+from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.toolchain import discovery, driver, host
+from cuwheel._core.toolchain.parts import PARTS
+from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
 
 _TRIAL = b"""

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from cuwheel._hub.export import export_project
-from cuwheel._hub.source import read_source
+from cuwheel._kernel_tools.hub.export import export_project
+from cuwheel._kernel_tools.hub.source import read_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

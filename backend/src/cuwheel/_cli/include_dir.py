@@ -3,9 +3,9 @@
 import argparse
 
 from cuwheel._cli.check import cuda_versions
-from cuwheel._engine.store import cache_home
-from cuwheel._project.configuration import Configuration
-from cuwheel._wheels.include_dir import include_dir
+from cuwheel._core.engine.store import cache_home
+from cuwheel._core.settings.configuration import Configuration
+from cuwheel._wheels.merging.include_dir import include_dir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

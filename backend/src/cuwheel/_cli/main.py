@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from cuwheel import __version__
-from cuwheel._boundary import errors_as_messages
+from cuwheel._core.error_messages import errors_as_messages
 
 _SUMMARIES = {
     "build": "build a wheel for each CUDA major, merge them and check the result",

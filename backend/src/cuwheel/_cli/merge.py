@@ -5,11 +5,11 @@ import glob
 import re
 from pathlib import Path
 
-from cuwheel._console import say
-from cuwheel._wheels.half import Input
-from cuwheel._wheels.merge import Merged, merge_wheels
-from cuwheel._wheels.requirements import split_name
-from cuwheel._wheels.sizes import format_size
+from cuwheel._core.console import say
+from cuwheel._wheels.archive.sizes import format_size
+from cuwheel._wheels.merging.half import Input
+from cuwheel._wheels.merging.merge import Merged, merge_wheels
+from cuwheel._wheels.merging.requirements import split_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Not at the top, so that --help needs no PyTorch.
-    from cuwheel.torch._operators import find_operator
-    from cuwheel.torch._starter import starter
+    from cuwheel._kernel_tools.pytorch.operators import find_operator
+    from cuwheel._kernel_tools.pytorch.starter import starter
 
     operator = find_operator(args.operator)
     folder = args.output / operator.folder

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cuwheel._project.configuration import ConfigSettings
+from cuwheel._core.settings.configuration import ConfigSettings
 from cuwheel.errors import ProjectError
 
 

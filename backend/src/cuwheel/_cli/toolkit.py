@@ -2,9 +2,9 @@
 
 import argparse
 
-from cuwheel._project import values
-from cuwheel._toolchain.installs import Install, installed_toolkits, toolkits_dir
-from cuwheel._toolchain.parts import PARTS
+from cuwheel._core.settings import values
+from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir
+from cuwheel._core.toolchain.parts import PARTS
 from cuwheel.errors import ToolchainError
 
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         lines = [_describe(install) for install in installed_toolkits()]
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
-    from cuwheel._toolchain.installer import install_toolkit
+    from cuwheel._core.toolchain.installer import install_toolkit
 
     try:
         request = values.cuda_request(args.version)

@@ -1,1 +1,1 @@
-"""Reading, merging and checking wheels. Needs the standard library and ``packaging`` only."""
+"""The wing that builds, merges and checks wheels."""

@@ -1,5 +1,5 @@
 """Replace PyTorch's operators with your own kernels."""
 
-from cuwheel.torch._override import override
+from cuwheel._kernel_tools.pytorch.override import override
 
 __all__ = ["override"]

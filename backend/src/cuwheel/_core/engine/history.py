@@ -1,0 +1,39 @@
+"""Which run served each step of a project's last build, to say why a step would run again."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from cuwheel._core.engine.cache import StepCache
+from cuwheel._core.engine.step import Step
+from cuwheel._core.engine.store import Store, digest_of
+
+
+class History:
+    def __init__(self, root: Path, store: Store, cache: StepCache) -> None:
+        self._store = store
+        self._cache = cache
+        self._name = f"projects/{digest_of(os.fsencode(root))}"
+        self._entries: dict[str, str] = json.loads(bytes(store.read(self._name) or b"{}"))
+
+    def record(self, entries: Mapping[str, str]) -> None:
+        if self._entries | dict(entries) != self._entries:
+            self._store.write(self._name, json.dumps(self._entries | dict(entries)).encode())
+        self._store.mark_used(self._name)
+
+    def why(self, step: Step) -> str:
+        last = self._entries.get(step.name)
+        entry = self._cache.load(last) if last else None
+        if entry is None:
+            return "not in the cache"
+        then, now = entry.facts, self._cache.known_beforehand(step)
+        if then["command"] != now["command"]:
+            added = [f"+{word}" for word in now["command"] if word not in then["command"]]
+            dropped = [f"no {word}" for word in then["command"] if word not in now["command"]]
+            return f"the command changed ({', '.join(added + dropped) or 'its order'})"
+        for part in ("context", "inputs"):
+            for name in (*now[part], *then[part]):
+                if then[part].get(name) != now[part].get(name):
+                    return f"{name} changed"
+        return self._cache.first_difference(then) or "not in the cache"

@@ -1,0 +1,1 @@
+"""Describe, read and check the settings."""

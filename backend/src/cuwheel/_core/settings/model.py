@@ -1,0 +1,121 @@
+"""The one model of the settings. The parser, the schema and the reference all read it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import Flag, auto
+from typing import Any, NamedTuple, Self
+
+from cuwheel._core.settings import values
+from cuwheel._core.settings.values import CudaRequest, Kind, Scalar
+
+
+class Scope(Flag):
+    """The tables in which a key may stand."""
+
+    PROJECT = auto()
+    MAJOR = auto()
+    MODULE = auto()
+    ANY = PROJECT | MAJOR | MODULE
+
+
+class Key(NamedTuple):
+    kind: Kind
+    meaning: str
+    default_text: str = ""
+    scope: Scope = Scope.ANY
+
+
+def _option(default: object, kind: Kind, meaning: str, text: str = "", **more: Scope) -> Any:
+    return field(
+        default_factory=lambda: default, metadata={"key": Key(kind, meaning, text, **more)}
+    )
+
+
+def _setting(default: object, kind: Kind, meaning: str, text: str) -> Any:
+    return _option(default, kind, meaning, text, scope=Scope.PROJECT)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """How one module is compiled and linked."""
+
+    include_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of headers or `.pxd`.")
+    defines: tuple[str, ...] = _option((), values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
+    libraries: tuple[str, ...] = _option(
+        (), values.LIBRARIES, "Libraries to link, such as `cublas`."
+    )
+    library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of libraries.")
+    cxx_flags: tuple[str, ...] = _option(
+        (), values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
+    )
+    nvcc_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for nvcc.")
+    link_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for the link, as in `LDFLAGS`.")
+    rdc: bool | None = _option(
+        None, values.BOOLEAN, "Relocatable device code, with the device link.", "false"
+    )
+    cython_directives: Mapping[str, Scalar] = _option(
+        {}, values.TABLE, "Cython's compiler directives.", "`language_level = 3`"
+    )
+    cython_env: Mapping[str, Scalar] = _option({}, values.TABLE, "Cython's compile-time constants.")
+    sources: tuple[str, ...] = _option(
+        (), values.PATHS, "More sources for this module; globs work.", scope=Scope.MODULE
+    )
+
+    def extended(self, other: "BuildOptions") -> Self:
+        """Lists grow, tables merge, and a switch that ``other`` sets wins."""
+        changes: dict[str, Any] = {}
+        for option in fields(self):
+            mine, theirs = getattr(self, option.name), getattr(other, option.name)
+            if isinstance(theirs, tuple):
+                changes[option.name] = mine + theirs
+            elif theirs is not None:
+                changes[option.name] = {**mine, **theirs} if isinstance(theirs, dict) else theirs
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Settings:
+    cuda: CudaRequest | None = _setting(
+        None, values.CUDA, "`12`, `13`, or a minor such as `13.3`.", "the toolkit found, else 13"
+    )
+    archs: str | None = _option(
+        None,
+        values.ARCHS,
+        "GPU archs, such as `80,90a,120+PTX`, or `native`.",
+        "`all-major`",
+        scope=Scope.PROJECT | Scope.MAJOR,
+    )
+    jobs: int | None = _setting(
+        None, values.COUNT, "Steps that run at once.", "usable cores, bounded by memory"
+    )
+    debug: bool = _setting(False, values.BOOLEAN, "Symbols, no optimisation, no strip.", "false")
+    cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")
+    cache_dir: str | None = _setting(None, values.PATH, "Its folder.", "`~/.cache/cuwheel`")
+    cache_size: int = _setting(5 * 10**9, values.SIZE, "The cache's size limit.", "`5GB`")
+    launcher: tuple[str, ...] = _setting(
+        (), values.WORDS, "`ccache`, `sccache`, `distcc`, … for the steps that miss.", "none"
+    )
+    cuda_runtime: str = _setting("static", values.RUNTIME, "`static` or `shared`.", "`static`")
+    limited_api: tuple[int, int] | None = _setting(
+        None, values.LIMITED_API, "A Python version such as `3.11`, for an abi3 wheel.", "off"
+    )
+    build_requires: tuple[str, ...] = _option(
+        (), values.REQUIREMENTS, "Build requirements of this CUDA major.", scope=Scope.MAJOR
+    )
+    options: BuildOptions = field(default_factory=BuildOptions)
+    modules: Mapping[str, BuildOptions] = field(default_factory=dict)
+
+    def options_for(self, module_name: str) -> BuildOptions:
+        return self.options.extended(self.modules.get(module_name, BuildOptions()))
+
+
+def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:
+    return {
+        entry.name.replace("_", "-"): entry.metadata["key"]
+        for entry in fields(model)
+        if entry.metadata
+    }
+
+
+OPTION_KEYS = _keys_of(BuildOptions)
+KEYS = _keys_of(Settings) | OPTION_KEYS

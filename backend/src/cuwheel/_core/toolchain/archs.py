@@ -1,0 +1,110 @@
+"""GPU archs, in every spelling that people bring from nvcc, CMake and PyTorch."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel.errors import ProjectError
+
+_ARCH = re.compile(r"(sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)(-real|-virtual|\+ptx)?")
+_FIRST_ON_CUDA_13 = 75
+
+
+class Archs(NamedTuple):
+    """Codes such as ``90a``, in ascending order."""
+
+    machine: tuple[str, ...]
+    ptx: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*(f"sm_{c}" for c in self.machine), *(f"compute_{c}" for c in self.ptx))
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"-gencode=arch=compute_{n.partition('_')[2]},code={n}" for n in self.names]
+
+
+def choose_archs(setting: str | None, toolkit: Toolkit) -> Archs:
+    if setting is not None:
+        return parse_archs(setting, toolkit, "archs")
+    for variable in ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST"):
+        if text := os.environ.get(variable, "").strip():
+            return parse_archs(text, toolkit, variable)
+    return parse_archs("all-major", toolkit, "archs")
+
+
+def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
+    machine: set[str] = set()
+    ptx: set[str] = set()
+    words = re.findall(r"""[^\s,;"']+""", re.sub(r"\s*\+\s*", "+", text.lower()))
+    for word in words or [text]:
+        if word.replace("_", "-") in ("all", "all-major"):
+            codes = _every_gpu(toolkit) if word == "all" else _every_family(toolkit)
+            machine.update(codes)
+            ptx.add(_every_family(toolkit)[-1])
+        elif word == "native":
+            machine.update(_checked(code, word, toolkit, origin) for code in _native(origin))
+        elif found := _ARCH.fullmatch(word):
+            prefix, major, minor, letter, suffix = found.groups()
+            code = _checked(major + minor + letter, word, toolkit, origin)
+            virtual = prefix == "compute_" or suffix == "-virtual"
+            if not virtual:
+                machine.add(code)
+            # To CMake, whose variable that is, a bare number means machine code and PTX.
+            if virtual or suffix == "+ptx" or (origin == "CUDAARCHS" and not (prefix or suffix)):
+                ptx.add(code)
+        else:
+            raise ProjectError(f"{origin}: {word!r} is not a GPU arch", _valid(toolkit))
+    for code in sorted(machine):
+        if code.endswith("f") and code[:-1] in machine:
+            raise ProjectError(
+                f"{origin}: nvcc cannot put both {code[:-1]} and {code} into one binary",
+                f"keep {code}, which runs wherever {code[:-1]} does",
+            )
+    return Archs(_ascending(machine, toolkit), _ascending(ptx, toolkit))
+
+
+def _ascending(codes: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
+    return tuple(sorted(codes, key=toolkit.gpu_codes.index))
+
+
+def _every_gpu(toolkit: Toolkit) -> list[str]:
+    return [code for code in toolkit.gpu_codes if code.isdecimal()]
+
+
+def _every_family(toolkit: Toolkit) -> list[str]:
+    # Machine code runs on the later minors of its major, so the lowest of each covers them all.
+    lowest: dict[str, str] = {}
+    for code in _every_gpu(toolkit):
+        lowest.setdefault(code[:-1], code)
+    return list(lowest.values())
+
+
+def _native(origin: str) -> list[str]:
+    from cuwheel._core.toolchain.driver import gpu_capabilities
+
+    if capabilities := gpu_capabilities():
+        return [str(capability) for capability in capabilities]
+    raise ProjectError(
+        f"{origin}: `native` needs a GPU, and this machine shows none",
+        "name the archs, such as 80,90, or leave them unset to cover every GPU",
+    )
+
+
+def _valid(toolkit: Toolkit) -> str:
+    return f"CUDA {toolkit.release} takes {', '.join(toolkit.gpu_codes)}, all, all-major or native"
+
+
+def _checked(code: str, word: str, toolkit: Toolkit, origin: str) -> str:
+    if code in toolkit.gpu_codes:
+        return code
+    hint = _valid(toolkit)
+    if toolkit.major > 12 and int(code.rstrip("af")) < _FIRST_ON_CUDA_13:
+        hint += "; set older archs under [tool.cuwheel.cu12]"
+    elif toolkit.major == 12:
+        hint += "; set archs that only CUDA 13 has under [tool.cuwheel.cu13]"
+    spelled = word if code in word.replace(".", "") else f"{word} ({code})"
+    raise ProjectError(f"{origin}: CUDA {toolkit.release} cannot build for {spelled}", hint)

@@ -1,0 +1,45 @@
+"""The toolkits that ``cuwheel toolkit install`` has put on this machine.
+
+Each is a conda prefix with a record in it. They outlive the release that installed them, so every
+later release must read format 1.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._core.user_cache import user_cache_dir
+
+_RECORD = "cuwheel-toolkit.json"
+_FORMAT = 1
+
+
+class Install(NamedTuple):
+    root: Path
+    version: tuple[int, int]
+    parts: tuple[str, ...]
+
+
+def toolkits_dir() -> Path:
+    chosen = os.environ.get("CUWHEEL_TOOLKITS_DIR", "").strip()
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_dir() / "toolkits"
+
+
+def installed_toolkits() -> list[Install]:
+    """Newest first."""
+    installs = []
+    for path in toolkits_dir().glob(f"[0-9]*/{_RECORD}"):
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] == _FORMAT:
+                major, minor = map(int, record["cuda"].split("."))
+                installs.append(Install(path.parent, (major, minor), tuple(record["parts"])))
+        except (OSError, ValueError, KeyError, TypeError):
+            continue  # Not whole, so not installed; installing it again replaces it.
+    return sorted(installs, key=lambda install: install.version, reverse=True)
+
+
+def write_record(root: Path, release: str, parts: list[str]) -> None:
+    record = {"format": _FORMAT, "cuda": release, "parts": parts}
+    (root / _RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,142 @@
+"""One CUDA toolkit on disk, whichever of the system, PyPI and conda layouts it has."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cuwheel._core.toolchain.probe import ask
+from cuwheel.errors import ToolchainError
+
+_TARGETS = ("targets/{machine}-linux", "targets/sbsa-linux", ".")
+# NVIDIA's PyPI packages that keep a folder of their own under every major.
+_OWN_FOLDERS = ("cudnn", "cusparselt", "nccl", "nvshmem")
+_PROGRAMS = (
+    "bin/nvcc",
+    "bin/nvcc.profile",
+    "bin/crt/link.stub",
+    "bin/cudafe++",
+    "bin/fatbinary",
+    "bin/nvlink",
+    "bin/ptxas",
+    "bin/cicc",
+    "nvvm/bin/cicc",
+    "nvvm/libdevice/libdevice.10.bc",
+)
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    root: Path
+    version: tuple[int, int]
+    include_dir: Path
+    origin: str
+
+    @property
+    def major(self) -> int:
+        return self.version[0]
+
+    @property
+    def release(self) -> str:
+        return "{}.{}".format(*self.version)
+
+    @property
+    def nvcc(self) -> Path:
+        return self.root / "bin/nvcc"
+
+    @property
+    def programs(self) -> list[Path]:
+        """The files that decide what nvcc makes of a source."""
+        return [self.root / name for name in _PROGRAMS if (self.root / name).exists()]
+
+    @cached_property
+    def pypi_parts(self) -> list[Path]:
+        """NVIDIA's PyPI packages of this major in the build environment; they fill any gaps."""
+        folders = [
+            folder
+            for entry in sys.path
+            for folder in sorted(Path(entry, "nvidia").glob("*/"))
+            if folder.resolve() != self.root
+        ]
+        if self.major == 12:
+            return [folder for folder in folders if not re.fullmatch(r"cu\d+", folder.name)]
+        return [folder for folder in folders if folder.name in (f"cu{self.major}", *_OWN_FOLDERS)]
+
+    @cached_property
+    def library_dirs(self) -> list[Path]:
+        target = self.include_dir.parent
+        folders = [target / "lib64", target / "lib", target / f"lib/{os.uname().machine}-linux-gnu"]
+        folders += [part / "lib" for part in self.pypi_parts]
+        folders += [folder / "stubs" for folder in folders]
+        return list(dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir()))
+
+    def library(self, name: str) -> Path | None:
+        """The file that ``-l<name>`` should mean. PyPI's packages hold versioned names only."""
+        for folder in self.library_dirs:
+            for pattern in (f"lib{name}.so", f"lib{name}.so.*", f"lib{name}.a"):
+                if found := sorted(folder.glob(pattern)):
+                    return found[0]
+        return None
+
+    @cached_property
+    def _help(self) -> str:
+        return ask(self.nvcc, "--help")
+
+    @cached_property
+    def takes_random_seed(self) -> bool:
+        """Whether objects can be made repeatable, which also takes an option of nvcc's own."""
+        return "--frandom-seed" in self._help
+
+    @cached_property
+    def gpu_codes(self) -> list[str]:
+        """Such as ``90`` and ``90a``. ``--list-gpu-code`` leaves out the lettered ones."""
+        listing = self._help.partition("--gpu-code <code>")[2]
+        allowed = listing.partition("Allowed values")[2].partition("\n\n")[0]
+        codes = set(re.findall(r"'sm_(\d+[af]?)'", allowed))
+        return sorted(codes, key=lambda code: (int(code.rstrip("af")), code))
+
+    def newest_host_compiler(self, family: str) -> int | None:
+        path = self.include_dir / "crt/host_config.h"
+        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        if family == "gcc":
+            found = re.search(r"#if __GNUC__ > (\d+)", text)
+            return int(found[1]) if found else None
+        limits = re.findall(r"__clang_major__ >= (\d+)", text)
+        return max(map(int, limits)) - 1 if limits else None
+
+    def check_headers(self) -> None:
+        header = self.include_dir / "cuda_runtime_api.h"
+        found = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header.read_bytes())
+        version = (int(found[1]) // 1000, int(found[1]) % 1000 // 10) if found else self.version
+        if version != self.version:
+            raise ToolchainError(
+                f"{self.root} mixes nvcc {self.release} with the headers of CUDA "
+                f"{version[0]}.{version[1]}",
+                f"install all its parts from one minor, as `cuda-toolkit[nvcc,cudart,cccl]=="
+                f"{self.release}.*` and `cuwheel toolkit install {self.release}` do",
+            )
+
+
+def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
+    """Describe the toolkit that this nvcc belongs to, which may be a link or a wrapper script."""
+    if not nvcc.is_file():
+        raise ToolchainError(f"{nvcc} does not exist")
+    real = nvcc.resolve()
+    with real.open("rb") as stream:
+        is_script = stream.read(2) == b"#!"
+    if is_script:
+        here = re.search(r"^#\$ _HERE_=(.*)", ask(real, "--dryrun", "-E", "-x", "cu", "-"), re.M)
+        real = Path(here[1], "nvcc").resolve() if here else real
+    release = re.search(r"release (\d+)\.(\d+)", ask(real, "--version"))
+    if not release:
+        raise ToolchainError(f"{nvcc} does not say which CUDA release it is")
+    root = real.parent.parent
+    includes = [root / target.format(machine=os.uname().machine) / "include" for target in _TARGETS]
+    if root == Path("/usr/lib/nvidia-cuda-toolkit"):
+        includes.append(Path("/usr/include"))  # Debian's and Ubuntu's own package.
+    for include_dir in includes:
+        if (include_dir / "cuda_runtime_api.h").is_file():
+            return Toolkit(root, (int(release[1]), int(release[2])), include_dir, origin)
+    raise ToolchainError(f"{root} has nvcc but not the CUDA runtime's headers")

@@ -1,0 +1,1 @@
+"""The wing of kernel tools: handles, ``load``, PyTorch operators, fusion and export."""

@@ -1,0 +1,51 @@
+"""The dtypes of fused functions, and how they promote.
+
+A Python number has one of the weak dtypes "int" and "float", which yield to an array of their kind.
+"""
+
+from collections.abc import Iterable
+
+from cuwheel._kernel_tools.fusion.errors import FusionError
+
+SIZES = {
+    "bool": 1,
+    "int32": 4,
+    "int64": 8,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+CUDA_TYPES = {
+    "bool": "bool",
+    "int32": "int",
+    "int64": "long long",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+}
+HALVES = ("float16", "bfloat16")
+KINDS = ("bool", "int", "float")
+
+_RANKING = ("bool", "int", "int32", "int64", "float", *HALVES, "float32", "float64")
+
+
+def kind_of(dtype: str) -> str:
+    return next(kind for kind in KINDS if kind in dtype)
+
+
+def promote(dtypes: Iterable[str]) -> str:
+    present = set(dtypes)
+    if present.issuperset(HALVES):
+        present.add("float32")
+    return max(present, key=_RANKING.index)
+
+
+def dtype_name(given: object) -> str:
+    """The name of a dtype given as text, or as NumPy's, torch's, CuPy's or JAX's object."""
+    text = getattr(given, "__name__", None) or str(given)
+    name = text.strip().lower().rpartition(".")[2].removesuffix("_")
+    if name not in SIZES:
+        raise FusionError(f"{given!r} is no dtype of fused functions", f"use {', '.join(SIZES)}")
+    return name

@@ -1,0 +1,102 @@
+"""A fused function's parameters: how calls bind to them, and how dtypes are given for them."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cuwheel._kernel_tools.fusion.dtypes import KINDS, dtype_name, kind_of
+from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.value import Number, as_number
+
+
+class Parameter(NamedTuple):
+    name: str
+    annotated_kind: str | None = None
+    """Its annotation, if that is bool, int or float."""
+    default: Number | None = None
+    keyword_only: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return self.annotated_kind is not None or self.default is not None
+
+    def argument(self, given: object) -> Argument:
+        """For an array's dtype, or for the type of a number, which the annotation may widen."""
+        if not any(given is kind for kind in (bool, int, float)):
+            return Argument(dtype_name(given))
+        assert isinstance(given, type)
+        return Argument(max(given.__name__, self.annotated_kind or "bool", key=KINDS.index), False)
+
+    def beside(self, dtype: str) -> Argument:
+        """What it takes where the arrays hold ``dtype``."""
+        if not self.is_number:
+            return Argument(dtype)
+        if self.annotated_kind is None and type(self.default) is int and kind_of(dtype) == "float":
+            return Argument("float", False)
+        return Argument(self.annotated_kind or type(self.default).__name__, False)
+
+
+def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter, ...]:
+    found = []
+    for each in inspect.signature(function).parameters.values():
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise FusionError(f"{name}() takes {each}", "give each parameter a name of its own")
+        default = as_number(each.default)
+        if default is None and each.default is not each.empty:
+            raise FusionError(
+                f"{name}() has {each}, but its parameters take only arrays and numbers",
+                "give a number as the default, or none; write a function for each other choice",
+            )
+        written = getattr(each.annotation, "__name__", each.annotation)
+        kind = written if written in KINDS else None
+        found.append(Parameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
+        raise FusionError(
+            f"{name}() is a method, but a fused function takes only arrays and numbers",
+            f"make it a @staticmethod or a function, and pass in what it reads of {found[0].name}",
+        )
+    return tuple(found)
+
+
+def bind(
+    name: str, parameters: Sequence[Parameter], given: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    """One value for each parameter. It is several times quicker than ``inspect``'s."""
+    count = len(given)
+    if count > len(parameters) or (count and parameters[count - 1].keyword_only):
+        most = sum(not each.keyword_only for each in parameters)
+        wanted = f"{most} positional argument{'s' * (most != 1)}"
+        raise TypeError(f"{name}() takes {wanted}, not {count}")
+    rest = [keywords.pop(each.name, each.default) for each in parameters[count:]]
+    for keyword in keywords:
+        known = any(each.name == keyword for each in parameters)
+        raise TypeError(
+            f"{name}(): {keyword!r} {'was given twice' if known else 'is no parameter'}"
+        )
+    for parameter, value in zip(parameters[count:], rest, strict=True):
+        if value is None:
+            raise TypeError(f"{name}(): {parameter.name!r} is missing")
+    return (*given, *rest)
+
+
+def arguments_for(
+    name: str, parameters: Sequence[Parameter], dtypes: object
+) -> tuple[Argument, ...]:
+    """``dtypes`` is one for all arrays, or a sequence of one for each parameter."""
+    if not isinstance(dtypes, tuple | list):
+        arguments = tuple(each.beside(dtype_name(dtypes)) for each in parameters)
+    elif len(dtypes) == len(parameters):
+        arguments = tuple(map(Parameter.argument, parameters, dtypes))
+    else:
+        raise FusionError(
+            f"{name}({', '.join(each.name for each in parameters)}) needs a dtype for each "
+            f"parameter, but got {len(dtypes)}",
+            "give one dtype for all, or one for each parameter; float, int or bool means a number",
+        )
+    if not any(each.is_array for each in arguments):
+        raise FusionError(
+            f"{name}() would take numbers only", "an array's parameter is not annotated as a number"
+        )
+    return arguments

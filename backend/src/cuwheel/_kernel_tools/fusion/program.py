@@ -1,0 +1,174 @@
+"""Give a fusion group its dtypes, and turn its nodes into CUDA statements for one element.
+
+Every name in the statements is made here, so none of the user's can clash with C++ or each other.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, HALVES, KINDS, SIZES, kind_of, promote
+from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
+from cuwheel._kernel_tools.fusion.literals import literal, with_single_literals
+from cuwheel._kernel_tools.fusion.operation import PLACEHOLDER, Operation, registry
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+class Argument(NamedTuple):
+    """What a call passes for one parameter. A number's dtype is "bool", "int" or "float"."""
+
+    dtype: str
+    is_array: bool = True
+
+
+class Input(NamedTuple):
+    name: str
+    variable: str
+    dtype: str
+    is_array: bool
+
+
+class Output(NamedTuple):
+    name: str
+    variable: str
+    dtype: str
+    arrays: frozenset[str]
+    """The inputs that it is computed from, and whose shapes broadcast to its own."""
+
+
+class Program(NamedTuple):
+    inputs: tuple[Input, ...]
+    statements: tuple[str, ...]
+    outputs: tuple[Output, ...]
+    definitions: tuple[str, ...]
+
+    @property
+    def lanes(self) -> int:
+        """Elements for each thread: 16 bytes of every input, within 32 bytes of any array."""
+        read = [each.dtype for each in self.inputs if each.is_array]
+        widest = max(SIZES[dtype] for dtype in [*read, *(each.dtype for each in self.outputs)])
+        narrowest = min((SIZES[dtype] for dtype in read if dtype != "bool"), default=widest)
+        return min(16 // narrowest, 32 // widest)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it is likely to fit 32 registers: three packs, and few values of 32 bits."""
+        written = [SIZES[each.dtype] for each in self.outputs]
+        read = [SIZES[each.dtype] for each in self.inputs if each.is_array]
+        is_narrow = max(read + written) < 8
+        return is_narrow and sum(read + written) * self.lanes <= 48 and len(self.statements) <= 10
+
+
+def lower(group: Graph, arguments: Mapping[str, Argument]) -> Program:
+    return _Lowering(group, arguments).program()
+
+
+def register_dtype(dtype: str) -> str:
+    return "float32" if dtype in HALVES else dtype
+
+
+class _Lowering:
+    def __init__(self, group: Graph, arguments: Mapping[str, Argument]) -> None:
+        self._arguments = arguments
+        self._dtypes = {name: arguments[name].dtype for name in group.inputs}
+        named = {*self._dtypes.values(), *(node.op.result for node in group.nodes)}
+        self._weak = {"int": "int64", "float": "float64" if "float64" in named else "float32"}
+        self._operand_dtypes: dict[str, list[str]] = {}
+        nodes = [self._typed(node) for node in group.nodes]
+        # A value that only lent its dtype to a cast is not needed any more.
+        self._graph = Graph(group.inputs, nodes, group.outputs).simplified()
+        self._uses: dict[Operand, set[str]] = defaultdict(set)
+        for node in self._graph.nodes:
+            for operand, dtype in zip(node.operands, self._operand_dtypes[node.name], strict=True):
+                self._uses[operand].add(dtype)
+        for name in self._graph.outputs:
+            self._uses[name].add(self._held_as(self._dtypes[name]))
+        self._variables: dict[str, tuple[str, str]] = {}
+
+    def program(self) -> Program:
+        graph = self._graph
+        used = [name for name in graph.inputs if self._uses[name]]
+        inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
+        arrays = {each.name: frozenset([each.name] * each.is_array) for each in inputs}
+        statements = []
+        for index, node in enumerate(graph.nodes):
+            statements.append(self._statement(node, f"v{index}"))
+            arrays[node.name] = frozenset().union(*(arrays[name] for name in node.reads))
+        outputs = tuple(
+            Output(name, self._variables[name][0], self._strong(self._dtypes[name]), arrays[name])
+            for name in graph.outputs
+        )
+        definitions = dict.fromkeys(text for node in graph.nodes for text in node.op.definitions)
+        return Program(inputs, tuple(statements), outputs, tuple(definitions))
+
+    def _typed(self, node: Node) -> Node:
+        dtypes = [self._dtype_of(each) for each in node.operands]
+        if node.op.name == "cast_like":
+            cast = registry[f"to_{self._strong(dtypes[1])}"]
+            return self._typed(Node(node.name, cast, node.operands[:1]))
+        conditions = 1 if node.op.name == "where" else 0
+        common = _accepted(node.op, promote(dtypes[conditions:]))
+        self._dtypes[node.name] = node.op.result or common
+        promoted = [self._held_as(common)] * (len(dtypes) - conditions)
+        self._operand_dtypes[node.name] = ["bool"] * conditions + promoted
+        return node
+
+    def _dtype_of(self, operand: Operand) -> str:
+        return self._dtypes[operand] if isinstance(operand, str) else type(operand).__name__
+
+    def _strong(self, dtype: str) -> str:
+        return self._weak.get(dtype, dtype)
+
+    def _held_as(self, dtype: str) -> str:
+        return register_dtype(self._strong(dtype))
+
+    def _input(self, name: str, variable: str) -> Input:
+        dtype, is_array = self._arguments[name]
+        if dtype == "int" and all(kind_of(use) == "float" for use in self._uses[name]):
+            dtype = "float"  # Then 2 and 0.5 take the same kernel.
+        elif dtype == "int" and "int32" in self._uses[name]:
+            dtype = "int32"  # Then the call checks its range.
+        self._variables[name] = variable, self._held_as(dtype)
+        return Input(name, variable, self._strong(dtype), is_array)
+
+    def _statement(self, node: Node, variable: str) -> str:
+        dtypes = self._operand_dtypes[node.name]
+        words = {str(i): self._spell(each, dtypes[i]) for i, each in enumerate(node.operands)}
+        if half := self._compared_in(node):
+            rounding = registry[f"to_{half}"].expressions["float"]
+            words = {key: rounding.format(word, T="float") for key, word in words.items()}
+        words["T"] = CUDA_TYPES[dtypes[-1]]
+        template = node.op.expressions[kind_of(dtypes[-1])]
+        if dtypes[-1] == "float32":
+            template = with_single_literals(template)
+        expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
+        held_as = self._held_as(self._dtypes[node.name])
+        self._variables[node.name] = variable, held_as
+        return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
+
+    def _compared_in(self, node: Node) -> str | None:
+        """The half type to round both sides to, so that a float16 0.1 equals the number 0.1."""
+        dtypes = [self._dtype_of(each) for each in node.operands]
+        if node.op.name in _COMPARISONS and any(each in self._weak for each in dtypes):
+            return next((each for each in dtypes if each in HALVES), None)
+        return None
+
+    def _spell(self, operand: Operand, dtype: str) -> str:
+        if not isinstance(operand, str):
+            return literal(operand, dtype)
+        variable, held_as = self._variables[operand]
+        return variable if held_as == dtype else f"static_cast<{CUDA_TYPES[dtype]}>({variable})"
+
+
+def _accepted(op: Operation, dtype: str) -> str:
+    """``dtype``, or else the weak dtype of the next kind up that the operation has CUDA for."""
+    own = kind_of(dtype)
+    for kind in KINDS[KINDS.index(own) :]:
+        if kind in op.expressions:
+            return dtype if kind == own else kind
+    raise FusionError(
+        f"{op.name}() takes {' or '.join(op.expressions)} operands, not {dtype}",
+        "comparisons need brackets, as in (x > 0) & (y > 0); or cast the operands",
+    )

@@ -1,0 +1,131 @@
+"""Write a fused function as CUDA with an ``at::Tensor`` host function, which is what exports."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuwheel._kernel_tools.fusion.codegen import device_code, indented
+from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, KINDS
+from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.graph import Graph
+from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.variant import Group, Unit, Variant
+from cuwheel._kernel_tools.handles.naming import distinct
+
+_INCLUDES = """\
+#include <ATen/ATen.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <tuple>
+#include <vector>
+"""
+_SCALAR_TYPES = {
+    "bool": "at::kBool",
+    "int32": "at::kInt",
+    "int64": "at::kLong",
+    "float16": "at::kHalf",
+    "bfloat16": "at::kBFloat16",
+    "float32": "at::kFloat",
+    "float64": "at::kDouble",
+}
+_TENSOR = "const at::Tensor&"
+_NUMBER_TYPES = {"bool": "bool", "int": "int64_t", "float": "double"}
+# C++'s keywords, and the lower-case macros and types that a declaration could trip over.
+_RESERVED = re.compile(
+    r"align(as|of)|and|asm|assert|auto|bit(and|or)|bool|break|case|catch|char|class|co_\w+|compl"
+    r"|concept|const(eval|expr|init)?|continue|decltype|default|delete|do|double|else|enum|errno"
+    r"|explicit|export|extern|false|float|for|friend|goto|if|inline|int|linux|long|mutable"
+    r"|namespace|new|noexcept|not|nullptr|offsetof|operator|or|private|protected|public|register"
+    r"|requires|return|short|signed|sizeof|static(_assert)?|std(in|out|err)|struct|switch|template"
+    r"|this|thread_local|throw|true|try|type(def|id|name|of)|union|unix|unsigned|using|virtual|void"
+    r"|volatile|while|xor|\w+_(cast|eq|t)"
+)
+
+
+def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> str:
+    types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
+    names = distinct(_cpp_name(each, "x") for each in graph.inputs)
+    function = _cpp_name(name, "fused")
+    tensors = [i for i, kind in enumerate(types) if kind == _TENSOR]
+    like = f"a{tensors[0]}"
+    body = [
+        f'TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {like}.device(), "{function}(): '
+        f'\'{names[i]}\' is on ", a{i}.device(), ", but all tensors must be on one GPU");'
+        for i in tensors
+    ]
+    body.append(f"const c10::cuda::CUDAGuard guard({like}.device());")
+    unit = Unit()
+    for arguments in variants:
+        fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
+        statements = _statements(unit.add(name, graph, arguments), like, names)
+        body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
+    built = " and ".join(f"({', '.join(each[i].dtype for i in tensors)})" for each in variants)
+    found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
+    body.append(
+        f'C10_THROW_ERROR(TypeError, c10::str("{function}() takes {built}, not (", {found}, ")"));'
+    )
+
+    count = len(graph.outputs)
+    result = "at::Tensor" if count == 1 else f"std::tuple<{', '.join(['at::Tensor'] * count)}>"
+    numbered = ", ".join(f"{kind} a{i}" for i, kind in enumerate(types))
+    named = ", ".join(f"{kind} {each}" for kind, each in zip(types, names, strict=True))
+    host = [
+        f"static {result} cw_call({numbered}) {{",
+        *indented(body),
+        "}\n\nnamespace fused {\n",
+        f"{result} {function}({named}) {{\n    return ::cw_call({', '.join(names)});\n}}",
+        "\n}  // namespace fused\n",
+    ]
+    sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
+    return "\n".join([unit.source, _INCLUDES, sweep, device_code("tensors"), *host])
+
+
+def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
+    if all(each.is_array for each in taken):
+        return _TENSOR
+    if len(set(taken)) > 1:
+        raise FusionError(
+            f"{function}() cannot be exported: its dtypes give {parameter!r} more than one type",
+            f"an operator has one schema; annotate a number as {' or '.join(KINDS)}",
+        )
+    return _NUMBER_TYPES[taken[0].dtype]
+
+
+def _cpp_name(text: str, fallback: str) -> str:
+    plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
+    name = "_".join(re.findall("[a-z0-9]+", plain))
+    name = name if name[:1].isalpha() else fallback + name
+    return f"{name}_" if _RESERVED.fullmatch(name) else name
+
+
+def _statements(variant: Variant, like: str, names: Sequence[str]) -> list[str]:
+    lines = [
+        f"auto r{i} = cw::new_result({like}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
+        for i, (dtype, read) in enumerate(variant.results)
+    ]
+    for group in variant.groups:
+        for i, dtype in group.numbers:
+            lines.append(f"{CUDA_TYPES[dtype]} n{i} = a{i};")
+            if dtype == "int32":
+                complaint = f"\"'{names[i]}' is out of range for int32: \""
+                lines.append(f"TORCH_CHECK_VALUE(n{i} == a{i}, {complaint}, a{i});")
+        lines.append(_launch(variant, group))
+    indices = range(len(variant.results))
+    return [*lines, f"return {'r0' if len(indices) == 1 else _braced('r', indices)};"]
+
+
+def _launch(variant: Variant, group: Group) -> str:
+    def bits(index: int) -> int:
+        return sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
+
+    results = ", ".join(f"{{r{index}, {bits(index):#b}}}" for index in group.results)
+    numbers = _braced("&n", [position for position, _ in group.numbers])
+    kernel, arrays = f"reinterpret_cast<void*>({group.symbol})", _braced("a", group.arrays)
+    return f"cw::launch({kernel}, {group.lanes}, {arrays}, {{{results}}}, {numbers});"
+
+
+def _braced(prefix: str, indices: Sequence[int]) -> str:
+    return "{" + ", ".join(f"{prefix}{index}" for index in indices) + "}"

@@ -1,0 +1,50 @@
+"""Run a function on stand-in values, and record what it computes."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.graph import Graph, Node
+from cuwheel._kernel_tools.fusion.value import Value
+
+
+def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]) -> Graph:
+    """The graph of ``results``. Whatever they do not depend on is never seen."""
+    outputs = [each for each in results if isinstance(each, Value)]
+    if len(outputs) != len(results):
+        stray = next(each for each in results if not isinstance(each, Value))
+        raise FusionError(
+            f"{function}() returns {type(stray).__name__}",
+            "return a value computed from the parameters, or a tuple of such values",
+        )
+    names = {id(value): name for name, value in inputs.items()}
+    fresh = (name for number in itertools.count() if (name := f"v{number}") not in inputs)
+    nodes = []
+    pending = outputs[::-1]  # No recursion: an unrolled loop makes a very long chain.
+    while pending:
+        value = pending.pop()
+        if id(value) in names:
+            continue
+        if value.op is None:
+            raise FusionError(
+                f"{function}() uses a parameter of another fused function", "pass it in instead"
+            )
+        unnamed = [v for v in value.operands if isinstance(v, Value) and id(v) not in names]
+        if unnamed:
+            pending += [value, *reversed(unnamed)]
+            continue
+        names[id(value)] = next(fresh)
+        operands = [names[id(v)] if isinstance(v, Value) else v for v in value.operands]
+        nodes.append(Node(names[id(value)], value.op, operands))
+    return Graph(inputs, nodes, [names[id(value)] for value in outputs])
+
+
+def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Compute a graph on the values of another trace, which so takes it in."""
+    values = dict(zip(graph.inputs, arguments, strict=True))
+    for node in graph.nodes:
+        values[node.name] = node.op(
+            *(values[o] if isinstance(o, str) else o for o in node.operands)
+        )
+    return tuple(values[name] for name in graph.outputs)

@@ -1,0 +1,67 @@
+"""A graph with dtypes: its kernels, and which arguments and results each one takes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cuwheel._kernel_tools.fusion.codegen import cuda_source
+from cuwheel._kernel_tools.fusion.graph import Graph
+from cuwheel._kernel_tools.fusion.program import Argument, Program, lower
+
+
+class Result(NamedTuple):
+    dtype: str
+    arrays: tuple[int, ...]
+    """The positions of the arguments whose shapes broadcast to its own."""
+
+
+class Group(NamedTuple):
+    symbol: str
+    lanes: int
+    arrays: tuple[int, ...]
+    results: tuple[int, ...]
+    numbers: tuple[tuple[int, str], ...]
+
+
+class Variant(NamedTuple):
+    results: tuple[Result, ...]
+    groups: tuple[Group, ...]
+
+
+class Unit:
+    """One CUDA file. Variants that come to the same program share its kernel."""
+
+    def __init__(self) -> None:
+        self.kernels: dict[str, Program] = {}
+
+    @property
+    def source(self) -> str:
+        return cuda_source(self.kernels)
+
+    def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> Variant:
+        given = dict(zip(graph.inputs, arguments, strict=True))
+        position = {parameter: index for index, parameter in enumerate(graph.inputs)}
+        places = defaultdict(list)  # A value may be returned more than once.
+        for index, output in enumerate(graph.simplified().outputs):
+            places[output].append(index)
+        results, groups = {}, []
+        for group in graph.groups():
+            program = lower(group, given)
+            written = tuple(places[output].pop(0) for output in group.outputs)
+            for index, each in zip(written, program.outputs, strict=True):
+                results[index] = Result(each.dtype, tuple(sorted(position[a] for a in each.arrays)))
+            read = tuple(position[each.name] for each in program.inputs if each.is_array)
+            numbers = tuple((position[n.name], n.dtype) for n in program.inputs if not n.is_array)
+            groups.append(Group(self._symbol(name, program), program.lanes, read, written, numbers))
+        return Variant(tuple(results[index] for index in sorted(results)), tuple(groups))
+
+    def _symbol(self, name: str, program: Program) -> str:
+        """It shows in profilers, so it tells the function and its dtypes."""
+        dtypes = dict.fromkeys(each.dtype for each in program.inputs if each.is_array)
+        stem = "_".join(["fused", *re.findall("[A-Za-z0-9]+", name), *dtypes])
+        symbol, number = stem, 1
+        while self.kernels.setdefault(symbol, program) != program:
+            number += 1
+            symbol = f"{stem}_{number}"
+        return symbol

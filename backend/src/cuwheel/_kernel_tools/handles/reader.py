@@ -1,0 +1,97 @@
+"""Read kernels' signatures from the debug information that nvcc writes into PTX."""
+
+import inspect
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from elftools.dwarf.die import DIE
+from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+
+from cuwheel._core.engine.stage import WORK_DIR
+from cuwheel._kernel_tools.handles import ptx
+from cuwheel._kernel_tools.handles.dwarf_types import TypeReader, name_of, number_of, unescape
+from cuwheel._kernel_tools.handles.signature import Parameter, Signature
+from cuwheel.errors import CompileError
+
+# Private symbols hold hashes that may differ between two compilations of one file.
+_PRIVATE_PREFIX = re.compile(r"^__nv_static_(\d+)_")
+_FILE_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w*?_cu_)[0-9a-f]{8}")
+
+
+def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str, list[Signature]]:
+    """The kernels of each image. A unit is its image's name, its debug PTX and its built PTX."""
+    images: dict[str, list[Signature]] = {}
+    seen = set()
+    for image, debug_ptx, built_ptx in units:
+        for signature in read_signatures(debug_ptx, built_ptx):
+            # A kernel from a header is compiled once for each file that includes it.
+            definition = str(signature), signature.file, signature.line
+            if definition not in seen:
+                seen.add(definition)
+                images.setdefault(image, []).append(signature)
+    if not images:
+        raise CompileError(
+            f"{subject} defines no __global__ function",
+            "a template counts once it is instantiated: template __global__ void f<float>(float*);",
+        )
+    return images
+
+
+def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
+    """The kernels of ``built_ptx``, described by the output of ``build.signature_step``."""
+    entries, files = ptx.entries(built_ptx), ptx.files(debug_ptx)
+    symbols = {_stable(symbol): symbol for symbol in entries}
+    types = TypeReader()
+    found: dict[str, Signature] = {}
+    for function in _functions(debug_ptx):
+        linkage_name = _stable(name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function))
+        if symbol := symbols.get(linkage_name):
+            parameters = tuple(
+                Parameter(unescape(name_of(child)), types.type_of(child))
+                for child in function.iter_children()
+                if child.tag == "DW_TAG_formal_parameter"
+            )
+            name = unescape(name_of(function))
+            file = files.get(number_of(function, "DW_AT_decl_file"), "")
+            line = number_of(function, "DW_AT_decl_line")
+            found[symbol] = Signature(symbol, name, _scope(linkage_name), parameters, file, line)
+
+    # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
+    for symbol, sizes in entries.items():
+        if symbol not in found or [each.type.size for each in found[symbol].parameters] != sizes:
+            raise CompileError(
+                f"nvcc's debug information does not match the kernel {found.get(symbol, symbol)}",
+                "A kernel and its parameters must be the same with and without __CUDACC_DEBUG__.",
+            )
+    # Without the toolkit's own kernels: merely including CUB instantiates one.
+    return [each for each in found.values() if f"{WORK_DIR}/cuda" not in each.file]
+
+
+def _functions(debug_ptx: str) -> Iterator[DIE]:
+    # pyelftools wants every section that it knows named, and knows more with each release.
+    sections: dict[str, Any] = dict.fromkeys(inspect.signature(DWARFInfo).parameters)
+    for name in ("debug_info", "debug_abbrev"):
+        data = ptx.section(debug_ptx, f".{name}")
+        sections[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
+    sections["config"] = DwarfConfig(little_endian=True, machine_arch="", default_address_size=8)
+    for unit in DWARFInfo(**sections).iter_CUs():
+        yield from (entry for entry in unit.iter_DIEs() if entry.tag == "DW_TAG_subprogram")
+
+
+def _stable(symbol: str) -> str:
+    if prefix := _PRIVATE_PREFIX.match(symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
+    return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
+
+
+def _scope(symbol: str) -> tuple[str, ...]:
+    """The namespaces in a mangled name: ``_ZN``, then each name after its length."""
+    if not symbol.startswith("_ZN"):
+        return ()
+    names, position = [], len("_ZN")
+    while length := re.compile(r"L?(\d+)").match(symbol, position):
+        position = length.end() + int(length[1])
+        names.append(unescape(symbol[length.end() : position]))
+    return tuple(name for name in names[:-1] if not name.startswith("_GLOBAL__N_"))

@@ -1,0 +1,115 @@
+"""Export sources as a project. Nothing is written until every compile has passed."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._core.console import warn
+from cuwheel._core.settings.configuration import Configuration
+from cuwheel._kernel_tools.hub.copies import copy_sources
+from cuwheel._kernel_tools.hub.inspection import inspect_host_functions, inspect_kernels
+from cuwheel._kernel_tools.hub.names import checked_identity
+from cuwheel._kernel_tools.hub.project import project_files
+from cuwheel._kernel_tools.hub.source import Source
+from cuwheel._kernel_tools.hub.variant import build_variant, kernel_steps
+from cuwheel._kernel_tools.load import uses_torch
+from cuwheel._kernel_tools.pytorch.installation import import_torch
+from cuwheel._kernel_tools.request import ArchsGiven, Request, StrPath, make_request
+from cuwheel.errors import ProjectError
+
+# Signatures are the same for every arch, so one will do, with every common instruction.
+_ARCH_TO_READ = "90"
+
+
+def export_project(
+    source: Source,
+    directory: StrPath,
+    *,
+    name: str,
+    repo_id: str,
+    license: str = "unknown",
+    archs: ArchsGiven = None,
+    build: bool = False,
+    force: bool = False,
+) -> Path:
+    """Write the project into ``directory/name``, and return that folder."""
+    identity = checked_identity(name, repo_id, license)
+    target = Path(os.path.abspath(Path(directory).expanduser())) / name
+    if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
+        hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
+        raise ProjectError(f"{target} exists", hint)
+    if build:
+        import_torch()
+    archs = archs or Configuration().settings().archs
+    request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
+    options, host_functions = request.settings.options, uses_torch(request)
+
+    with request.open() as (workspace, sources):
+        survey = inspect_host_functions if host_functions else inspect_kernels
+        subject = str(source.path or (source.origin[0] if source.origin else "the source"))
+        found = survey(workspace, sources, options, subject)
+        originals: dict[str, tuple[Path | None, bytes]] = {
+            str(file): (file, file.read_bytes()) for file in request.files
+        } or {sources[0]: (None, (source.text or "").encode())}
+        copies = copy_sources(originals, found, options, identity.sources_folder)
+        chosen = workspace.archs if archs else None
+    files = project_files(identity, found.binding, copies, chosen, options.nvcc_flags)
+    for file in (*request.files, *found.headers):
+        if os.path.relpath(file.resolve(), target.resolve()) in files:
+            raise ProjectError(
+                f"the export would write over its source {file}", "choose another -o"
+            )
+
+    variant = None
+    if build or not host_functions:
+        if build and not archs:
+            request = request._replace(settings=replace(request.settings, archs=None))
+        with request.open() as (workspace, _):
+            stable_abi = found.binding.stable_abi
+            kernels = kernel_steps(workspace, copies, options.nvcc_flags, stable_abi)
+            if build:
+                variant, built = build_variant(workspace, identity, files, kernels, stable_abi)
+                files |= {f"build/{variant}/{name}": content for name, content in built.items()}
+            else:
+                # The copies now name each kernel in C++, which no compiler has seen yet.
+                workspace.engine.run(kernels, quiet=True)
+    _write(target, files, variant)
+    copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
+    if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
+        warn(f"{target} still holds {', '.join(unlisted)}, which this export does not use")
+    return target
+
+
+def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request:
+    text = source.text
+    if source.origin:
+        file, line = source.origin
+        text = f"#line {line} {json.dumps(str(file), ensure_ascii=False)}\n{text}"
+    request = make_request(
+        source.path,
+        text,
+        archs=archs,
+        defines=list(source.defines),
+        include_dirs=source.include_dirs,
+    )
+    for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
+        warn(f"{host_code} is left out: the operators come from the .cu files alone")
+    files = tuple(file for file in request.files if not file.is_relative_to(earlier_copies))
+    return request._replace(files=files or request.files)
+
+
+def _write(target: Path, files: Mapping[str, bytes], variant: str | None) -> None:
+    """Other files, such as a repository's, stay. A variant may hold only what its digest lists."""
+    earlier = sorted(path.parent.name for path in target.glob("build/*/metadata.json"))
+    if variant in earlier:
+        shutil.rmtree(target / "build" / variant)
+    for name, content in files.items():
+        path = target / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # It may be a link to a file elsewhere.
+        path.write_bytes(content)
+    if stale := [name for name in earlier if name != variant]:
+        warn(f"{target / 'build'} still holds {', '.join(stale)}, built from an earlier export")

@@ -1,0 +1,132 @@
+"""The files of the source project, in the layout that the kernel builder takes."""
+
+import json
+from collections.abc import Sequence
+from string import Template
+
+from cuwheel._core.toolchain.archs import Archs
+from cuwheel._kernel_tools.hub.copies import Copies
+from cuwheel._kernel_tools.hub.names import Identity
+from cuwheel._kernel_tools.hub.schema import STABLE_ABI, Registration, Schema, annotation
+
+VERSION = 1
+_EDITION = 6
+
+_FLAKE = Template("""\
+{
+  description = "The $name kernel";
+
+  inputs.kernel-builder.url = "github:huggingface/kernels";
+
+  outputs = inputs: inputs.kernel-builder.lib.genKernelFlakeOutputs {
+    self = inputs.self;
+    path = ./.;
+  };
+}
+""")
+_CARD = Template("""\
+---
+library_name: kernels
+license: $license
+---
+
+# $name
+
+CUDA operators for PyTorch.
+
+```python
+from kernels import get_kernel
+
+kernel = get_kernel("$repo_id", version=$version, trust_remote_code=True)
+```
+
+`kernel` has these functions. Each writes to the tensors that are marked with `!`.
+
+$schemas
+""")
+
+
+def project_files(
+    identity: Identity,
+    binding: Registration,
+    copies: Copies,
+    archs: Archs | None,
+    nvcc_flags: Sequence[str],
+) -> dict[str, bytes]:
+    texts = {
+        "build.toml": _build_toml(identity, binding, copies, archs, nvcc_flags),
+        "flake.nix": _FLAKE.substitute(name=identity.name),
+        "CARD.md": _CARD.substitute(
+            identity._asdict(),
+            license=json.dumps(identity.license.lower()),
+            version=VERSION,
+            schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
+        ),
+        f"torch-ext/{identity.package}/__init__.py": _package(binding.operators),
+        **{f"torch-ext/{name}": text for name, text in binding.files.items()},
+    }
+    return {name: text.encode() for name, text in texts.items()} | copies.files
+
+
+def capabilities(archs: Archs) -> list[str]:
+    """As PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
+    spelled = []
+    for code in dict.fromkeys((*archs.machine, *archs.ptx)):
+        minor = len(code.rstrip("af")) - 1
+        spelled.append(f"{code[:minor]}.{code[minor:]}{'+PTX' if code in archs.ptx else ''}")
+    return spelled
+
+
+def _build_toml(
+    identity: Identity,
+    binding: Registration,
+    copies: Copies,
+    archs: Archs | None,
+    nvcc_flags: Sequence[str],
+) -> str:
+    tables: dict[str, dict[str, object]] = {
+        "general": {
+            "name": identity.name,
+            "version": VERSION,
+            "edition": _EDITION,
+            "license": identity.license,
+            "backends": ["cuda"],
+        },
+        "general.hub": {"repo-id": identity.repo_id},
+        "torch": {"src": [f"torch-ext/{name}" for name in binding.files]},
+        "torch.stable-abi": {"cuda": ".".join(map(str, STABLE_ABI))} if binding.stable_abi else {},
+        f"kernel.{identity.package}": {
+            "language": "cpp-cuda",
+            "depends": ["torch"],
+            "src": list(copies.files),
+            "include": copies.include_dirs,
+            "cuda-capabilities": capabilities(archs) if archs else [],
+            "cuda-flags": list(nvcc_flags),
+        },
+    }
+    blocks = []
+    for name, table in tables.items():
+        # JSON's strings, numbers and lists of them are TOML's too.
+        lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items() if v]
+        blocks += [f"[{name}]\n{''.join(lines)}"] if lines else []
+    return "\n".join(blocks)
+
+
+def _package(operators: Sequence[Schema]) -> str:
+    names = json.dumps([operator.name for operator in operators])
+    opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
+    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function, operators)])
+
+
+def _function(operator: Schema) -> str:
+    parameters = (
+        f"{each.name}: {annotation(each.type)}{each.default and f' = {each.default}'}"
+        for each in operator.arguments
+    )
+    results = [annotation(each.type) for each in operator.results] or ["None"]
+    result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
+    return (
+        f"def {operator.name}({', '.join(parameters)}) -> {result}:\n"
+        f'    """{operator.schema}"""\n'
+        f"    return ops.{operator.name}({', '.join(each.name for each in operator.arguments)})\n"
+    )

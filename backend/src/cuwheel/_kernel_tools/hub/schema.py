@@ -1,0 +1,68 @@
+"""What an exported project says of its operators, whatever they are made from."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+STABLE_ABI = (2, 10)
+"""The oldest PyTorch whose stable ABI has all that the binding of bare kernels uses."""
+
+_ANNOTATIONS = {
+    "Device": "torch.device",
+    "Scalar": "complex",
+    "ScalarType": "torch.dtype",
+    "Tensor": "torch.Tensor",
+}
+
+
+class SchemaArgument(NamedTuple):
+    name: str
+    type: str  # as a schema spells it, with no alias mark
+    alias: str = ""  # a letter, if the operator writes to it
+    default: str = ""
+
+    @property
+    def marked_type(self) -> str:
+        return self.type.replace("Tensor", f"Tensor({self.alias}!)") if self.alias else self.type
+
+
+class Schema(NamedTuple):
+    name: str
+    arguments: Sequence[SchemaArgument]
+    results: Sequence[SchemaArgument]
+
+    @property
+    def schema(self) -> str:
+        arguments = (
+            f"{each.marked_type} {each.name}{each.default and f'={each.default}'}"
+            for each in self.arguments
+        )
+        results = ", ".join(each.marked_type for each in self.results)
+        returned = results if len(self.results) == 1 else f"({results})"
+        return f"{self.name}({', '.join(arguments)}) -> {returned}"
+
+    @property
+    def dispatch_key(self) -> str:
+        """The dispatcher picks a backend by the tensors, so it needs one that is always there."""
+        by_tensor = any(each.type in ("Tensor", "Tensor[]") for each in self.arguments)
+        return "CUDA" if by_tensor else "CompositeExplicitAutograd"
+
+
+class Registration(NamedTuple):
+    operators: Sequence[Schema]
+    files: Mapping[str, str]
+    """Those of ``torch-ext/``, by name."""
+    endings: Mapping[str, str]
+    """Text to append to each source, by its path."""
+    stable_abi: bool
+
+
+def alias_for(position: int) -> str:
+    return chr(ord("a") + position) if position < 26 else f"a{position}"
+
+
+def annotation(schema_type: str) -> str:
+    if schema_type.endswith("?"):
+        return f"{annotation(schema_type[:-1])} | None"
+    if schema_type.endswith("[]"):
+        return f"list[{annotation(schema_type[:-2])}]"
+    return _ANNOTATIONS.get(schema_type, schema_type)

@@ -1,0 +1,49 @@
+"""Import a module that was just built, from a folder that lasts as long as the process."""
+
+import atexit
+import hashlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from types import ModuleType
+
+from cuwheel._core.planner.module_plan import ModulePlan
+from cuwheel._core.planner.workspace import Workspace
+
+_lock = threading.Lock()
+
+
+def build_and_import(workspace: Workspace, plan: ModulePlan) -> ModuleType:
+    """The plan's files make one flat package. It is named after its contents.
+
+    So the same code gives the same module, and edited code a new one beside the old.
+    """
+    workspace.engine.run(plan.steps, quiet=True)
+    files = {
+        os.path.basename(name): Path(workspace.stage.path(output)).read_bytes()
+        for name, output in sorted(plan.files.items())
+    }
+    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values()))
+    name = f"cuwheel_kernels_{digest.hexdigest()[:20]}"
+    with _lock:
+        return sys.modules.get(name) or _import(name, files)
+
+
+def _import(name: str, files: dict[str, bytes]) -> ModuleType:
+    folder = tempfile.mkdtemp(prefix="cuwheel-kernels-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for file, content in files.items():
+        Path(folder, file).write_bytes(content)
+    spec = importlib.util.spec_from_file_location(name, Path(folder, "__init__.py"))
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

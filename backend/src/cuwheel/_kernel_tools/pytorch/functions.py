@@ -1,0 +1,66 @@
+"""Host functions that take or return tensors, as the compiler sees them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cuwheel._kernel_tools.handles import naming
+from cuwheel._kernel_tools.handles.signature import Opaque, Parameter, Signature
+from cuwheel._kernel_tools.pytorch.host_types import HostType
+from cuwheel.errors import CompileError
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    symbol: str
+    name: str
+    scope: tuple[str, ...]
+    parameters: tuple[tuple[str, HostType], ...]
+    result: HostType
+    c_linkage: bool
+
+    def __str__(self) -> str:
+        return f"{self.result} {'::'.join((*self.scope, self.name))}({self.declared_parameters})"
+
+    @property
+    def declared_parameters(self) -> str:
+        return ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
+
+    @property
+    def signature(self) -> Signature:
+        """In the form that kernels have, so that both are named by the same rules."""
+        parameters = (Parameter(name, Opaque(str(kind), 0)) for name, kind in self.parameters)
+        return Signature(self.symbol, self.name, self.scope, tuple(parameters), "", 0)
+
+    @property
+    def types(self) -> tuple[HostType, ...]:
+        return (*(kind for _, kind in self.parameters), self.result)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot be bound."""
+        for name, kind in self.parameters:
+            if not kind.supported or any(item.reference for item in kind.items):
+                return f"its parameter `{name}` is a {kind}"
+        return None if self.result.supported else f"it returns a {self.result}"
+
+
+class HostCode(NamedTuple):
+    functions: list[HostFunction]
+    module_entry: str | None
+    """The ``PyInit_`` function of sources that bind themselves."""
+    torch_cuda_symbols: list[str]
+    """The functions that the sources call and that only a CUDA build of PyTorch has."""
+
+
+def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]:
+    names = naming.handle_names([function.signature for function in functions])
+    return dict(zip(names, functions, strict=True))
+
+
+def no_function_error(subject: str) -> CompileError:
+    return CompileError(
+        f"{subject} defines no host function that takes or returns an at::Tensor",
+        "expected one such as `at::Tensor relu(const at::Tensor& x) { ... }`, "
+        "and not static, inline or a template",
+    )

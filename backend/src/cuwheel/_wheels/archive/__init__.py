@@ -1,0 +1,1 @@
+"""Read and write the zip file of a wheel, its RECORD and its build record."""

@@ -1,0 +1,88 @@
+"""The files of a new wheel, and writing it whole or not at all."""
+
+import hashlib
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from cuwheel._wheels.archive.progress import Advance, progress
+from cuwheel._wheels.archive.record import format_hash, format_record
+from cuwheel._wheels.archive.zip_reader import Timestamp, ZipEntry
+from cuwheel._wheels.archive.zip_writer import ZipWriter
+
+_BUFFER = 256 * 1024
+
+
+class PackedSource(Protocol):
+    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]: ...
+
+
+class Packed(NamedTuple):
+    """A file that is ready to be copied into a zip."""
+
+    member: ZipEntry
+    hash: str
+    store: PackedSource
+
+
+class Spool:
+    """Compresses the files that a merge makes or changes, and keeps them in a scratch folder."""
+
+    def __init__(self, folder: Path, modified: Timestamp) -> None:
+        self.folder = folder
+        self._modified = modified
+        self._count = 0
+
+    def pack(self, chunks: Iterable[bytes], *, executable: bool = False) -> Packed:
+        self._count += 1
+        name = f"packed-{self._count}"
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        hasher = hashlib.sha256()
+        size = crc = 0
+        with (self.folder / name).open("wb") as file:
+            for chunk in chunks:
+                hasher.update(chunk)
+                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                file.write(deflater.compress(chunk))
+            file.write(deflater.flush())
+            packed = file.tell()
+        member = ZipEntry(
+            name, size, packed, crc, zipfile.ZIP_DEFLATED, executable, self._modified, 0
+        )
+        return Packed(member, format_hash("sha256", hasher.digest()), self)
+
+    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        return file_chunks(self.folder / member.name)
+
+
+def file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_BUFFER):
+            yield chunk
+
+
+def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: Spool) -> None:
+    """Write the files and their RECORD. The spool must be on the file system of `path`."""
+    # The format asks for .dist-info at the end, where a range request finds it.
+    entries = sorted(files.items(), key=lambda item: (item[0].startswith(dist_info), item[0]))
+    record_name = f"{dist_info}/RECORD"
+    rows = ((name, file.hash, file.member.size) for name, file in entries)
+    entries.append((record_name, spool.pack([format_record(rows, record_name)])))
+
+    draft = spool.folder / "draft"
+    total = sum(file.member.packed_size for _, file in entries)
+    with draft.open("wb", _BUFFER) as output, progress("writing", total) as advance:
+        writer = ZipWriter(output)
+        for name, (member, _, store) in entries:
+            writer.add(name, member, _counted(store.packed_chunks(member), advance))
+        writer.finish()
+    os.replace(draft, path)
+
+
+def _counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+        advance(len(chunk))

@@ -1,0 +1,77 @@
+"""What a project needs in order to build: a toolkit or none, and which Python packages."""
+
+import re
+from collections.abc import Iterable
+
+from cuwheel._core.console import say, warn
+from cuwheel._core.settings.model import Settings
+from cuwheel._core.source_rule import Binding
+from cuwheel._core.toolchain import discovery
+from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirement
+from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._wheels.project.project import Project
+
+_PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
+_FIRST_MAJOR_WITH_PYPI_NVCC = 13
+_BINDING_REQUIREMENTS = {
+    Binding.CYTHON: "Cython>=3.1",
+    Binding.PYBIND11: "pybind11>=2.13",
+    Binding.KERNELS: "pyelftools>=0.31",
+    Binding.FUSED: "pyelftools>=0.31",
+}
+
+
+def needs_toolkit(project: Project) -> bool:
+    return (
+        project.configuration.mentions_cuda
+        or any(module.needs_nvcc for module in project.modules)
+        or bool(_linked_parts(project.configuration.settings()))
+    )
+
+
+def choose_toolkit(project: Project) -> Toolkit | None:
+    if not project.modules:
+        return None
+    request = project.configuration.settings().cuda
+    if not needs_toolkit(project):
+        return discovery.find_toolkit(request)
+    toolkit = discovery.require_toolkit(request)
+    for warning in discovery.variable_warnings(toolkit):
+        warn(warning)
+    return toolkit
+
+
+def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
+    """What ``[build-system] requires`` leaves out. This never fails for want of a toolkit."""
+    names = {_project_name(requirement) for requirement in declared}
+    tools = {_BINDING_REQUIREMENTS[module.binding] for module in project.modules}
+    missing = sorted(tool for tool in tools if _project_name(tool) not in names)
+    return missing + _cuda_requirements(project) if needs_toolkit(project) else missing
+
+
+def _cuda_requirements(project: Project) -> list[str]:
+    request = project.configuration.settings().cuda
+    toolkit = discovery.find_toolkit(request)
+    request = request or discovery.DEFAULT_CUDA
+    settings = project.configuration.settings(toolkit.major if toolkit else request.major)
+    parts = [part for part in _linked_parts(settings) if part.on_pypi]
+    extras = [part.name for part in parts if not (toolkit and toolkit.library(part.libraries[0]))]
+    if toolkit is None:
+        if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
+            return list(settings.build_requires)
+        say(
+            f"cuwheel: no CUDA {request} toolkit was found, so the build asks for NVIDIA's "
+            f"compiler from PyPI; `cuwheel toolkit install {request}` would keep one"
+        )
+        extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
+    version = toolkit.release if toolkit else str(request)
+    return [*settings.build_requires, *([pypi_requirement(extras, version)] if extras else [])]
+
+
+def _linked_parts(settings: Settings) -> list[Part]:
+    libraries = {n for o in (settings.options, *settings.modules.values()) for n in o.libraries}
+    return sorted({part for name in libraries if (part := part_with_library(name))})
+
+
+def _project_name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0].lower()

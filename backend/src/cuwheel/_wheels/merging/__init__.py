@@ -1,0 +1,1 @@
+"""Reading, merging and checking wheels. Needs the standard library and ``packaging`` only."""

@@ -1,0 +1,134 @@
+"""The merged wheel's ``.dist-info``, RECORD apart."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from email.message import Message
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from cuwheel import __version__
+from cuwheel._wheels.archive import build_record
+from cuwheel._wheels.archive.output import Packed, Spool
+from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.requirements import Groups, format_groups
+from cuwheel._wheels.merging.tags import Tags
+from cuwheel.errors import WheelError
+
+_WRITTEN_ANEW = ("METADATA", "WHEEL", build_record.FILE_NAME)
+_UNITED = ("Classifier", "License-File", "Dynamic", "Import-Name", "Import-Namespace")
+_FIRST_WITH_EXTRAS = "2.1"
+
+
+def dist_info_files(
+    halves: Sequence[Half], name: str, version: Version, tags: Tags, groups: Groups, spool: Spool
+) -> dict[str, Packed]:
+    files, licences = _carried_files(halves)
+    metadata = merge_metadata([h.wheel.metadata for h in halves], name, version, groups, licences)
+    files["METADATA"] = spool.pack([metadata.encode()])
+    files["WHEEL"] = spool.pack([_wheel_file(halves, tags).encode()])
+    files[build_record.FILE_NAME] = spool.pack([build_record.dump([h.build for h in halves])])
+    return files
+
+
+def merge_metadata(
+    builds: Sequence[Message], name: str, version: Version, groups: Groups, licences: Iterable[str]
+) -> str:
+    """The newest build, which comes last, speaks for whatever cannot be combined."""
+
+    def values(key: str) -> list[str]:
+        every = (value.strip() for build in reversed(builds) for value in build.get_all(key, []))
+        return list(dict.fromkeys(every))
+
+    expressions = values("License-Expression")
+    if len(expressions) > 1:
+        expressions = [" AND ".join(f"({expression})" for expression in expressions)]
+    formats = [_FIRST_WITH_EXTRAS, *values("Metadata-Version")]
+    combined = {
+        "Metadata-Version": [max(formats, key=lambda text: (len(text), text))],
+        "Name": [name],
+        "Version": [str(version)],
+        "Requires-Python": _common_pythons(values("Requires-Python")),
+        "License-Expression": expressions,
+        **{key: values(key) for key in _UNITED},
+    }
+    if combined["License-File"]:
+        combined["License-File"] += licences
+    replaced = {key.lower() for key in (*combined, "Requires-Dist", "Provides-Extra")}
+    headers = [(key, value) for key, texts in combined.items() for value in texts]
+    headers += [(key, value) for key, value in builds[-1].items() if key.lower() not in replaced]
+    description = builds[-1].get_payload()
+    text = _format_headers([*headers, *format_groups(groups)])
+    return f"{text}\n{description}" if description else text
+
+
+def _common_pythons(specifiers: list[str]) -> list[str]:
+    if len(specifiers) < 2:
+        return specifiers
+    try:
+        return [",".join(sorted(set(map(str, SpecifierSet(",".join(specifiers))))))]
+    except InvalidSpecifier as error:
+        raise WheelError(
+            f"an input's Requires-Python is wrong: {error}", "correct it, and build again"
+        ) from None
+
+
+def _wheel_file(halves: Sequence[Half], tags: Tags) -> str:
+    roots = {half.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() for half in halves}
+    return _format_headers(
+        [
+            ("Wheel-Version", "1.0"),
+            ("Generator", f"cuwheel ({__version__})"),
+            ("Root-Is-Purelib", "true" if roots == {"true"} else "false"),
+            *([("Build", tags.build)] if tags.build else []),
+            *(("Tag", tag) for tag in tags.expanded()),
+        ]
+    )
+
+
+def _format_headers(headers: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"{key}: {value}\n" for key, value in headers)
+
+
+def _carried_files(halves: Sequence[Half]) -> tuple[dict[str, Packed], list[str]]:
+    """Every licence, SBOM and the like, and the licences that needed a new name.
+
+    The newest build's file keeps its name. One that differs from it becomes ``cu12.NAME``.
+    """
+    _check_entry_points(halves)
+    files: dict[str, Packed] = {}
+    licences = []
+    for half in reversed(halves):
+        for path, file in half.dist_info.items():
+            if path in _WRITTEN_ANEW or files.setdefault(path, file).hash == file.hash:
+                continue
+            folder, name = posixpath.split(path)
+            new_path = posixpath.join(folder, f"cu{half.major}.{name}")
+            if path != "entry_points.txt":
+                files[new_path] = file
+            if path.startswith("licenses/"):
+                licences.append(new_path.removeprefix("licenses/"))
+    return files, licences
+
+
+def _check_entry_points(halves: Sequence[Half]) -> None:
+    newest = _entry_points(halves[-1])
+    for half in halves[:-1]:
+        if differing := _entry_points(half) ^ newest:
+            raise WheelError(
+                f"entry_points.txt differs between {half.wheel.path} and {halves[-1].wheel.path}: "
+                f"{', '.join(sorted(differing))}",
+                "give every build the same entry points, and let the code ask __cuda_major__",
+            )
+
+
+def _entry_points(half: Half) -> set[str]:
+    file = half.dist_info.get("entry_points.txt")
+    text = half.wheel.archive.read_text(file.member.name) if file else ""
+    entries, section = set(), ""
+    for line in ("".join(line.split()) for line in text.splitlines()):
+        if line.startswith("["):
+            section = line
+        elif line and not line.startswith(("#", ";")):
+            entries.add(f"{section} {line}")
+    return entries

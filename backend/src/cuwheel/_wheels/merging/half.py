@@ -1,0 +1,133 @@
+"""One input of a merge, verified: the wheel of one CUDA major."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._wheels.archive.build_record import CudaBuild
+from cuwheel._wheels.archive.output import Packed
+from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN
+from cuwheel._wheels.installed import list_majors
+from cuwheel._wheels.merging.elf import Linkage
+from cuwheel._wheels.merging.majors import find_major
+from cuwheel._wheels.merging.packages import merged_majors
+from cuwheel._wheels.merging.requirements import Groups, read_groups
+from cuwheel._wheels.merging.scan import Scan, scan_wheels
+from cuwheel._wheels.merging.wheel import Wheel, open_wheel
+from cuwheel.errors import WheelError
+
+_FAULTS_SHOWN = 10
+
+
+class Input(NamedTuple):
+    path: Path
+    major: int | None = None
+
+
+@dataclass(frozen=True)
+class Half:
+    major: int
+    wheel: Wheel
+    build: CudaBuild
+    requirements: Groups
+    site: dict[str, Packed]
+    """What is installed into site-packages, by its path there; ``.dist-info`` apart."""
+    data: dict[str, Packed]
+    """The rest of ``.data``, by its path in there, such as ``scripts/tool``."""
+    dist_info: dict[str, Packed]
+    linkage: dict[str, Linkage]
+    """By member name."""
+
+    def read(self, path: str) -> bytes:
+        return self.wheel.archive.read(self.site[path].member.name)
+
+
+@contextmanager
+def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
+    """The wheels by major, oldest first."""
+    with ExitStack() as stack:
+        wheels: dict[int, Wheel] = {}
+        for path, stated in inputs:
+            wheel = stack.enter_context(open_wheel(path))
+            if majors := merged_majors(wheel):
+                raise WheelError(
+                    f"{path} is already merged: it holds builds for CUDA {list_majors(majors)}",
+                    "give the plain wheel of each major",
+                )
+            major = find_major(wheel, stated)
+            if major in wheels:
+                raise WheelError(
+                    f"CUDA {major} is given twice: {wheels[major].path} and {path}",
+                    "give one wheel for each major, and merge once for each Python and platform",
+                )
+            if any(path.samefile(other.path) for other in wheels.values()):
+                raise WheelError(f"{path} is given for two majors", "give each major's own wheel")
+            wheels[major] = wheel
+        if len(wheels) < 2:
+            raise WheelError(
+                "a merge needs the wheels of at least two CUDA majors",
+                "write, for instance: cuwheel merge 12=A.whl 13=B.whl -o dist",
+            )
+        yield dict(sorted(wheels.items()))
+
+
+def verify(wheels: dict[int, Wheel]) -> list[Half]:
+    scans = scan_wheels(list(wheels.values()))
+    return [_half(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
+
+
+def _half(major: int, wheel: Wheel, scan: Scan) -> Half:
+    if scan.faults:
+        lines = scan.faults[:_FAULTS_SHOWN]
+        if more := len(scan.faults) - len(lines):
+            lines.append(f"and {more} more")
+        raise WheelError(
+            "\n  ".join([f"{wheel.path} does not match its RECORD:", *lines]), GET_IT_AGAIN
+        )
+    _check_runtime(major, wheel, scan)
+    half = Half(
+        major,
+        wheel,
+        build=next(iter(wheel.recorded_builds()), CudaBuild(str(major))),
+        requirements=read_groups(wheel.metadata, str(wheel.path)),
+        site={},
+        data={},
+        dist_info={},
+        linkage=scan.linkage,
+    )
+    for name, hash_ in sorted(scan.hashes.items()):
+        top, _, rest = name.partition("/")
+        scheme, _, in_scheme = rest.partition("/")
+        if top == wheel.dist_info:
+            files, path = half.dist_info, rest
+        elif not (top.endswith(".data") and in_scheme):
+            files, path = half.site, name
+        elif scheme in ("purelib", "platlib"):
+            files, path = half.site, in_scheme
+        else:
+            files, path = half.data, rest
+        if path in files:
+            raise WheelError(
+                f"{wheel.path}: {files[path].member.name} and {name} install to the same place",
+                "take one of them out of the project, and build again",
+            )
+        files[path] = Packed(wheel.archive.members[name], hash_, wheel.archive)
+    return half
+
+
+def _check_runtime(major: int, wheel: Wheel, scan: Scan) -> None:
+    """Catch inputs that were swapped: cudart's soname is its major."""
+    runtimes = {
+        needed: name
+        for name, linkage in sorted(scan.linkage.items())
+        for needed in linkage.needed
+        if needed.startswith("libcudart.so.")
+    }
+    if runtimes and not any(needed.split(".")[2] == str(major) for needed in runtimes):
+        needed, name = runtimes.popitem()
+        raise WheelError(
+            f"{wheel.path} is given as the CUDA {major} build, but {name} in it loads {needed}",
+            f"write {needed.split('.')[2]}={wheel.path}, or build it again with CUDA {major}",
+        )

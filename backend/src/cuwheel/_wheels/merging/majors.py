@@ -1,0 +1,58 @@
+"""Which CUDA major a wheel was built for, and its name and version without that mark."""
+
+import re
+import shlex
+
+from packaging.version import Version
+
+from cuwheel._wheels.merging.wheel import Wheel
+from cuwheel.errors import WheelError
+
+# cu12, cu128, cuda12x and cuda12.8; also inside a longer label, as in cu12torch2.9.
+_MARK = r"cu(?:da)?([1-9][0-9])(?:[0-9]|x(?![a-z])|\.[0-9](?![0-9a-z]))?(?![0-9])"
+_IN_LABEL = re.compile(rf"(?<![a-z]){_MARK}")
+_IN_NAME = re.compile(rf"[-_.]{_MARK}(?![a-z])", re.IGNORECASE)
+_IN_FILE_NAME = re.compile(rf"[-_.]{_MARK}(?=\.whl$)", re.IGNORECASE)
+
+
+def find_major(wheel: Wheel, stated: int | None) -> int:
+    evidence = [(stated, "the command line")] if stated else []
+    evidence += [(build.major, "its build record") for build in wheel.recorded_builds()]
+    for pattern, text, source in (
+        (_IN_NAME, f"-{wheel.path.name}", "its file name"),
+        (_IN_NAME, wheel.name, f"its name, {wheel.name},"),
+        (_IN_LABEL, wheel.version.local or "", f"its version, {wheel.version},"),
+        (_IN_LABEL, _label_in_file_name(wheel.path.name), "the version in its file name"),
+    ):
+        evidence += [(int(major), source) for major in pattern.findall(text)]
+    if not evidence:
+        raise WheelError(
+            f"{wheel.path}: nothing says which CUDA major it was built for",
+            f"put the major before the path, as in {shlex.quote(f'12={wheel.path}')}",
+        )
+    if len({major for major, _ in evidence}) > 1:
+        claims = "; ".join(f"{source} says CUDA {major}" for major, source in evidence)
+        major = evidence[1 if stated else 0][0]
+        raise WheelError(
+            f"{wheel.path}: the evidence of its major disagrees: {claims}",
+            f"if it is the CUDA {major} build, write {shlex.quote(f'{major}={wheel.path}')} and "
+            "take any other major out of its file name; if not, build it again",
+        )
+    return evidence[0][0]
+
+
+def unmarked_name(name: str) -> str:
+    return _IN_NAME.sub("", name)
+
+
+def unmarked_file_name(file_name: str) -> str:
+    return _IN_FILE_NAME.sub("", file_name)
+
+
+def unmarked_version(version: Version) -> Version:
+    label = ".".join(filter(None, _IN_LABEL.sub("", version.local or "").split(".")))
+    return Version(f"{version.public}+{label}" if label else version.public)
+
+
+def _label_in_file_name(file_name: str) -> str:
+    return file_name.lower().partition("+")[2].partition("-")[0]

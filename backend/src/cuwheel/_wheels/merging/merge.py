@@ -1,0 +1,151 @@
+"""Merge the wheels of several CUDA majors into one."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
+
+from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
+from cuwheel._wheels.merging.dist_info import dist_info_files
+from cuwheel._wheels.merging.half import Half, Input, open_inputs, verify
+from cuwheel._wheels.merging.layout import Layout, choose_layout
+from cuwheel._wheels.merging.majors import unmarked_name, unmarked_version
+from cuwheel._wheels.merging.requirements import merge_groups, with_own_name
+from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocated
+from cuwheel._wheels.merging.selector import selector_source
+from cuwheel._wheels.merging.stubs import stub_files
+from cuwheel._wheels.merging.tags import merge_tags
+from cuwheel._wheels.merging.wheel import Wheel
+from cuwheel.errors import WheelError
+
+_DIFFERENCES_SHOWN = 10
+
+
+class Merged(NamedTuple):
+    path: Path
+    name: str
+    inputs: dict[int, Path]
+    split_extras: list[str]
+    """The extras that now exist once for each major; "" for the plain requirements."""
+
+
+def merge_wheels(
+    inputs: Sequence[Input], folder: Path, *, name: str | None = None, packages: Sequence[str] = ()
+) -> Merged:
+    with open_inputs(inputs) as by_major:
+        wheels = list(by_major.values())
+        name = _merged_name(wheels, name)
+        version = _merged_version(wheels)
+        tags = merge_tags(wheels)
+        stem = f"{canonicalize_name(name).replace('-', '_')}-{version}"
+        output = folder / f"{stem}-{tags}.whl"
+        _check_output(output, wheels)
+
+        halves = verify(by_major)
+        layout = choose_layout(halves, name, packages)
+        groups = {h.major: with_own_name(h.requirements, h.wheel.name, name) for h in halves}
+        requirements = merge_groups(groups, name)
+        files = _shared_files(halves, layout, f"{stem}.data")
+
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".cuwheel-merge-", dir=folder) as scratch:
+            # The inputs' own date, so that the same inputs always give the same bytes.
+            modified = max(half.dist_info["METADATA"].member.modified for half in halves)
+            spool = Spool(Path(scratch), modified)
+            info = dist_info_files(halves, name, version, tags, requirements.groups, spool)
+            files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
+            for half in halves:
+                for path in half.site:
+                    if new_path := layout.moved(path, half.major):
+                        files[new_path] = relocated(half, path, layout, spool)
+            for package in layout.packages:
+                selector = selector_source(package, halves, layout, name)
+                files[f"{package}/__init__.py"] = spool.pack([selector])
+                files[f"{package}/_version.py"] = _version_file(package, halves, version, spool)
+                files.update(stub_files(package, halves, spool))
+            write_wheel(output, files, f"{stem}.dist-info", spool)
+    return Merged(output, name, {h.major: h.wheel.path for h in halves}, requirements.split)
+
+
+def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
+    if name is None:
+        if len({canonicalize_name(wheel.name) for wheel in wheels}) > 1:
+            raise WheelError(
+                f"the distributions have different names: {', '.join(w.name for w in wheels)}",
+                f"name the merged one, as in --name {unmarked_name(wheels[-1].name)}",
+            )
+        return wheels[-1].name
+    try:
+        canonicalize_name(name, validate=True)
+    except InvalidName:
+        raise WheelError(
+            f"--name {name!r} is no valid distribution name",
+            "use letters and digits, with '-', '_' or '.' between them",
+        ) from None
+    return name
+
+
+def _merged_version(wheels: Sequence[Wheel]) -> Version:
+    versions = [unmarked_version(wheel.version) for wheel in wheels]
+    if len(set(versions)) > 1:
+        listing = "".join(f"\n  {wheel.version}  {wheel.path}" for wheel in wheels)
+        raise WheelError(
+            f"the wheels have different versions:{listing}",
+            "build them all from one commit; only a mark such as +cu12 may differ",
+        )
+    return versions[-1]
+
+
+def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
+    if output.parent.exists() and not output.parent.is_dir():
+        raise WheelError(f"{output.parent} is a file", "give -o the folder for the merged wheel")
+    for wheel in wheels:
+        if output.exists() and output.samefile(wheel.path):
+            raise WheelError(
+                f"the merged wheel would replace its input {wheel.path}", "give -o another folder"
+            )
+
+
+def _shared_files(halves: Sequence[Half], layout: Layout, data_folder: str) -> dict[str, Packed]:
+    """What lies outside the packages. It is installed once, so it must be the same everywhere."""
+
+    def outside(half: Half) -> dict[str, Packed]:
+        check_shared_binaries(half, layout)
+        files = {path: x for path, x in half.site.items() if not layout.moved(path, half.major)}
+        return files | {f"{data_folder}/{path}": file for path, file in half.data.items()}
+
+    newest = outside(halves[-1])
+    for half in halves[:-1]:
+        if lines := _differences(outside(half), half.major, newest, halves[-1].major):
+            if len(lines) > _DIFFERENCES_SHOWN:
+                lines[_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _DIFFERENCES_SHOWN} more"]
+            raise WheelError(
+                "\n  ".join(["files outside the package must be the same in every input:", *lines]),
+                "move them into a package (a folder with an __init__.py, named by --package if "
+                "you use that), where each major keeps its own",
+            )
+    return newest
+
+
+def _differences(
+    older: Mapping[str, Packed], older_major: int, newer: Mapping[str, Packed], newer_major: int
+) -> list[str]:
+    lines = []
+    for path in sorted(older.keys() | newer.keys()):
+        if path not in older or path not in newer:
+            major = older_major if path in older else newer_major
+            lines.append(f"{path} is in the CUDA {major} wheel only")
+        elif older[path].hash != newer[path].hash:
+            lines.append(f"{path} differs between CUDA {older_major} and CUDA {newer_major}")
+    return lines
+
+
+def _version_file(package: str, halves: Sequence[Half], version: Version, spool: Spool) -> Packed:
+    """The builds' own file where they agree on one."""
+    files = [half.site.get(f"{package}/_version.py") for half in halves]
+    if files[-1] and all(file and file.hash == files[-1].hash for file in files):
+        return files[-1]
+    return spool.pack([f'__version__ = "{version}"\n'.encode()])

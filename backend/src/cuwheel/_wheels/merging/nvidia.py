@@ -1,0 +1,31 @@
+"""Facts about NVIDIA's libraries and toolkits."""
+
+import re
+from fnmatch import fnmatchcase
+
+from cuwheel._wheels.archive.build_record import CudaBuild
+
+DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*")
+TOOLKIT_LIBRARIES = tuple(
+    f"lib{stem}.so*"
+    for stem in (
+        *("cudart", "nvrtc*", "nvJitLink", "nvfatbin", "nvvm", "cupti", "nvToolsExt", "nvtx3*"),
+        *("cublas*", "nvblas", "cufft*", "curand", "cusolver*", "cusparse*", "cufile*"),
+        *("npp*", "nvjpeg*", "cudnn*", "cudss*", "cutensor*", "nccl", "nvshmem*", "nvcomp*"),
+        *("nvinfer*", "nvonnxparser", "nvimgcodec", "custatevec", "cudensitymat", "cudla"),
+    )
+)
+
+# From each major on, the lowest compute capability that nvcc has code for, times ten.
+_OLDEST_GPU_SINCE = {0: 0, 11: 35, 12: 50, 13: 75}
+
+
+def is_nvidia_library(soname: str) -> bool:
+    return any(fnmatchcase(soname, pattern) for pattern in TOOLKIT_LIBRARIES)
+
+
+def oldest_gpu(build: CudaBuild) -> int:
+    """The lowest compute capability that the build can run on, times ten."""
+    built = [int(match[0]) for arch in build.archs if (match := re.search("[0-9]+", arch))]
+    possible = max(gpu for major, gpu in _OLDEST_GPU_SINCE.items() if major <= build.major)
+    return min(built, default=possible)

@@ -1,0 +1,54 @@
+"""Find the packages among a wheel's paths. A package is given as its folder: ``cuda/core``."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from cuwheel._wheels.installed import folders_in_header, is_init, tree_major
+from cuwheel._wheels.merging.wheel import Wheel
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def outermost(folders: Collection[str]) -> list[str]:
+    return sorted(x for x in folders if not any(parent in folders for parent in parents(x)))
+
+
+def init_files(paths: Iterable[str]) -> dict[str, str]:
+    """For every importable package at any depth, the name of its ``__init__`` file."""
+    found: dict[str, str] = {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if not is_init(name) or not all(part.isidentifier() for part in folder.split("/")):
+            continue
+        # Python takes a compiled __init__ before the source.
+        if name != "__init__.py" or folder not in found:
+            found[folder] = name
+    return found
+
+
+def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
+    """The packages that cuwheel has merged, each with its builds' folders as seen from it."""
+    found = {}
+    for folder, name in init_files(wheel.archive.members).items():
+        member = wheel.archive.members[f"{folder}/{name}"]
+        start = next(wheel.archive.chunks(member), b"")
+        if builds := folders_in_header(start.partition(b"\n")[0]):
+            found[folder] = builds
+    return found
+
+
+def merged_majors(wheel: Wheel) -> set[int]:
+    """The majors of a merged wheel, whichever tool merged it; none for a plain wheel."""
+    recorded = {build.major for build in wheel.recorded_builds()}
+    if len(recorded) > 1:
+        return recorded
+    packages = init_files(wheel.archive.members)
+    trees: dict[str, set[int]] = {package: set() for package in outermost(packages)}
+    for package in packages:
+        parent, _, name = package.rpartition("/")
+        if parent in trees and (major := tree_major(name)):
+            trees[parent].add(major)
+    return next((majors for majors in trees.values() if len(majors) > 1), set())

@@ -1,0 +1,35 @@
+"""Run auditwheel on one half. After a merge it would give both builds the same library."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from cuwheel._wheels.merging.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
+from cuwheel._wheels.merging.run_paths import tool_search_path
+from cuwheel.errors import WheelError
+
+
+def repair_wheel(wheel: Path, folder: Path, exclude: Iterable[str]) -> Path:
+    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's in it."""
+    command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
+    command += (f"--exclude={name}" for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *exclude))
+    result = subprocess.run(
+        [*command, str(wheel.absolute())],
+        env=os.environ | {"PATH": tool_search_path()},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    repaired = list(folder.glob("*.whl"))
+    if result.returncode or not repaired:
+        # Its last line has the cause, whether that ends a usage message or a traceback.
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise WheelError(
+            f"auditwheel could not repair {wheel.name}: {cause}",
+            "put a missing library's folder on LD_LIBRARY_PATH, or leave it out with --exclude; "
+            "for symbols that are too recent, build in a manylinux image",
+        )
+    return repaired[0]

@@ -1,0 +1,133 @@
+"""Merge the builds' requirements so that ``name[cu12]`` brings what the CUDA 12 wheel brought.
+
+A plain union could be unsolvable: one build needs ``cuda-bindings<13``, the other ``>=13``.
+"""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from email.message import Message
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from cuwheel._wheels.merging.markers import conditions_by_extra, with_extra
+from cuwheel.errors import WheelError
+
+Groups = dict[str, list[Requirement]]
+"""Requirements by extra, with no extra in their markers. Those of "" are always installed."""
+
+_FOR_ONE_MAJOR = re.compile(r"(?:.+-)?cu([0-9]+)")
+
+
+class MergedRequirements(NamedTuple):
+    groups: Groups
+    split: list[str]
+    """The extras that differed. "" among them means that the plain requirements did."""
+
+
+def read_groups(metadata: Message, origin: str) -> Groups:
+    groups: Groups = {"": []}
+    for extra in metadata.get_all("Provides-Extra", []):
+        groups[canonicalize_name(extra.strip())] = []
+    for line in metadata.get_all("Requires-Dist", []):
+        try:
+            requirement = Requirement(line.replace("\n", "").strip())
+            conditions = conditions_by_extra(requirement.marker)
+        except ValueError as error:
+            raise WheelError(
+                f"{origin}: cannot merge the requirement {line!r}: {error}",
+                "correct it in the project, and build again",
+            ) from None
+        for extra_name, condition in conditions.items():
+            requirement = copy.copy(requirement)
+            requirement.marker = condition
+            groups.setdefault(extra_name, []).append(requirement)
+    return groups
+
+
+def format_groups(groups: Groups) -> list[tuple[str, str]]:
+    headers = []
+    for extra, requirements in groups.items():
+        if extra:
+            headers.append(("Provides-Extra", extra))
+        for requirement in map(copy.copy, dict.fromkeys(requirements)):
+            requirement.marker = with_extra(requirement.marker, extra)
+            headers.append(("Requires-Dist", str(requirement)))
+    return headers
+
+
+def split_name(extra: str, major: int) -> str:
+    return f"{extra}-cu{major}" if extra else f"cu{major}"
+
+
+def with_own_name(groups: Groups, old_name: str, name: str) -> Groups:
+    """Point requirements such as ``old-cu12[all]==1.0+cu12`` at the merged distribution."""
+
+    def rename(requirement: Requirement) -> Requirement:
+        if canonicalize_name(requirement.name) == canonicalize_name(old_name):
+            requirement = copy.copy(requirement)
+            requirement.name, requirement.specifier = name, SpecifierSet()
+        return requirement
+
+    return {extra: list(map(rename, requirements)) for extra, requirements in groups.items()}
+
+
+def merge_groups(builds: Mapping[int, Groups], name: str) -> MergedRequirements:
+    extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
+    # An extra that is named for a major already is that build's business alone.
+    owners = {
+        extra: int(match[1])
+        for extra in extras
+        if (match := _FOR_ONE_MAJOR.fullmatch(extra)) and int(match[1]) in builds
+    }
+    common = [extra for extra in extras if extra not in owners]
+
+    # An extra that includes a split extra differs too, so go on until nothing changes.
+    split: list[str] = []
+    while True:
+        own = {major: _referring_to(split, major, builds[major], name) for major in builds}
+        shared = {extra: _in_all(own.values(), extra) for extra in common}
+        differing = [
+            extra
+            for extra in common
+            if any(set(groups.get(extra, [])) != set(shared[extra]) for groups in own.values())
+        ]
+        if differing == split:
+            break
+        split = differing
+
+    # Dropping a split extra that is left empty makes installers warn those who still ask for it.
+    merged = {x: shared[x] for x in common if shared[x] or not x or x not in split}
+    always = set(shared[""])
+    for major, groups in own.items():
+        base = [requirement for requirement in groups[""] if requirement not in always]
+        merged[split_name("", major)] = base
+        for extra, requirements in groups.items():
+            if extra and extra in split:
+                merged.setdefault(split_name(extra, major), []).extend([*base, *requirements])
+        for extra, requirements in groups.items():
+            if owners.get(extra) == major:
+                merged[extra] = [*merged.get(extra, base), *requirements]
+    return MergedRequirements(merged, split)
+
+
+def _in_all(builds: Iterable[Groups], extra: str) -> list[Requirement]:
+    first, *others = (groups.get(extra, []) for groups in builds)
+    everywhere = set(first).intersection(*others)
+    return [requirement for requirement in first if requirement in everywhere]
+
+
+def _referring_to(split: list[str], major: int, groups: Groups, name: str) -> Groups:
+    """The groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
+
+    def redirect(requirement: Requirement) -> Requirement:
+        if requirement.name == name:
+            requirement = copy.copy(requirement)
+            extras = map(canonicalize_name, requirement.extras)
+            requirement.extras = {split_name(x, major) if x in split else x for x in extras}
+        return requirement
+
+    return {extra: list(map(redirect, requirements)) for extra, requirements in groups.items()}

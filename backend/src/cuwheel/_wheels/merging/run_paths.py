@@ -1,0 +1,123 @@
+"""Keep ``$ORIGIN`` run paths pointing where they did, though the binaries move down."""
+
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import sysconfig
+
+from cuwheel._wheels.archive.output import Packed, Spool, file_chunks
+from cuwheel._wheels.merging.elf import Linkage
+from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.layout import Layout
+from cuwheel.errors import WheelError
+
+_FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
+
+
+def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
+    """The file, fit for its new place. Only a binary whose run path would break is changed."""
+    file = half.site[path]
+    linkage = half.linkage.get(file.member.name)
+    if linkage is None:
+        return file
+    old_folder = posixpath.dirname(path)
+    new_folder = layout.moved(old_folder, half.major) or old_folder
+
+    def repointed(entry: str) -> str:
+        """The entry that leads from the new folder to what `entry` led to."""
+        target = _target(old_folder, entry)
+        if target is None:
+            return entry
+        return _entry(new_folder, layout.moved(target, half.major) or target)
+
+    def leads_to(entry: str) -> str:
+        return _target(new_folder, entry) or entry
+
+    for needed in linkage.needed:
+        if leads_to(repointed(needed)) != leads_to(needed):
+            raise WheelError(
+                f"{half.wheel.path}: {path} loads {needed}, which it would not find after the move "
+                f"to {new_folder}/",
+                "link it by the library's soname, with a run path",
+            )
+    entries = _without_spares(old_folder, linkage.run_path)
+    reached = set(map(leads_to, linkage.run_path))
+    broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
+    if not broken:
+        return file
+    patchelf = find_patchelf()
+    if patchelf is None:
+        raise WheelError(
+            f"{half.wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
+            f"would break after the move to {new_folder}/",
+            "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
+            f"run path {repointed(broken[0])} as well",
+        )
+    patched = linkage._replace(run_path=tuple(map(repointed, entries)))
+    return _patched(half, file, patched, patchelf, spool)
+
+
+def check_shared_binaries(half: Half, layout: Layout) -> None:
+    """A binary that stays outside the packages cannot follow the choice of major."""
+    for path, file in (*half.site.items(), *half.data.items()):
+        linkage = half.linkage.get(file.member.name)
+        if linkage is None or layout.moved(path, half.major):
+            continue
+        for entry in (*linkage.run_path, *linkage.needed):
+            target = _target(posixpath.dirname(path), entry) or ""
+            if layout.moved(target.rpartition("site-packages/")[2], half.major):
+                raise WheelError(
+                    f"{half.wheel.path}: {file.member.name} is outside the package, and its run "
+                    f"path {entry} leads to files that the merge keeps once for each major",
+                    "move the binary into the package; start a program from a console script",
+                )
+
+
+def find_patchelf() -> str | None:
+    """The one beside this Python counts too, for an environment that is not activated."""
+    return shutil.which("patchelf", path=tool_search_path())
+
+
+def tool_search_path() -> str:
+    return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+
+
+def _target(folder: str, entry: str) -> str | None:
+    """Where an entry leads, seen from site-packages; None unless it starts at the binary."""
+    match = _FROM_ORIGIN.fullmatch(entry)
+    return posixpath.normpath(f"./{folder}{match[1] or ''}") if match else None
+
+
+def _entry(folder: str, target: str) -> str:
+    # Deep enough that no ".." of the target is lost at the root.
+    root = "/site" * (target.count("..") + 1)
+    way = posixpath.relpath(f"{root}/{target}", f"{root}/{folder}")
+    return "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
+
+
+def _without_spares(folder: str, run_path: tuple[str, ...]) -> list[str]:
+    """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
+    targets = {entry: _target(folder, entry) or "" for entry in run_path}
+    return [
+        entry
+        for entry, target in targets.items()
+        if not (target.startswith("../") and re.sub(r"^(\.\./)+", "", target) in targets.values())
+    ]
+
+
+def _patched(half: Half, file: Packed, linkage: Linkage, patchelf: str, spool: Spool) -> Packed:
+    binary = spool.folder.resolve() / "binary"
+    with binary.open("wb") as unpacked:
+        unpacked.writelines(half.wheel.archive.chunks(file.member))
+    keep_kind = ["--force-rpath"] if linkage.inherited else []
+    command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise WheelError(
+            f"{half.wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
+            f"{result.stderr.strip()}",
+            f"upgrade patchelf, or link with the run path {':'.join(linkage.run_path)} as well",
+        )
+    return spool.pack(file_chunks(binary), executable=file.member.executable)

@@ -1,0 +1,167 @@
+"""Unpack every member once, in parallel: verify it against RECORD and note how it is linked."""
+
+import hashlib
+import itertools
+import operator
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cuwheel._wheels.archive.progress import Advance, progress
+from cuwheel._wheels.archive.record import UNLISTED, Row, format_hash, read_record
+from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
+from cuwheel._wheels.merging.elf import Linkage, read_linkage
+from cuwheel._wheels.merging.wheel import Wheel
+
+# The wheel format asks for sha256 or better.
+_STRONG_HASHES = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b"}
+_MOST_THREADS = 12
+
+
+@dataclass
+class Scan:
+    hashes: dict[str, str] = field(default_factory=dict)
+    """The sha256 of every member that RECORD can list, as RECORD writes it."""
+    linkage: dict[str, Linkage] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    """Where RECORD and the members disagree."""
+
+
+class _Job(NamedTuple):
+    archive: Archive
+    member: ZipEntry
+    row: Row
+    scan: Scan
+
+
+class _Content(NamedTuple):
+    hashes: dict[str, str]
+    """By algorithm: sha256, and RECORD's own if that is another."""
+    linkage: Linkage | None
+
+
+def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
+    scans = [Scan() for _ in wheels]
+    every = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
+    total = sum(job.member.size for job in every)
+    # Largest first, so that no thread is left with a large file at the end.
+    every.sort(key=lambda job: job.row.hash)
+    every.sort(key=lambda job: job.member.packed_size, reverse=True)
+    # Builds have many files in common. Comparing two packed copies is cheaper than unpacking one.
+    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(every, _claims)])
+    stop = threading.Event()
+
+    def work() -> None:
+        try:
+            for jobs in queue:
+                if stop.is_set():
+                    return
+                _scan_lookalikes(jobs, advance)
+        except BaseException:
+            stop.set()
+            raise
+
+    # zlib and hashlib release the GIL.
+    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
+        try:
+            for worker in [pool.submit(work) for _ in range(threads)]:
+                worker.result()
+        finally:
+            stop.set()
+    for scan in scans:
+        scan.faults.sort()
+    return scans
+
+
+def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[_Job]:
+    archive = wheel.archive
+    rows = read_record(archive, f"{wheel.dist_info}/RECORD")
+    unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
+    for name, member in archive.members.items():
+        row = rows.pop(name, None)
+        if name in unlisted:
+            continue
+        if row is None:
+            scan.faults.append(f"{name} is not in RECORD")
+        elif row.algorithm not in _STRONG_HASHES:
+            scan.faults.append(f"{name} has no sha256 or stronger hash in RECORD")
+        else:
+            yield _Job(archive, member, row, scan)
+    scan.faults += (
+        f"{name} is in RECORD, but not in the wheel" for name in rows if not name.endswith("/")
+    )
+
+
+def _claims(job: _Job) -> object:
+    member = job.member
+    return job.row.hash, member.size, member.packed_size, member.crc, member.method
+
+
+def _scan_lookalikes(jobs: Sequence[_Job], advance: Advance) -> None:
+    first, *others = jobs
+    content = _unpack(first, advance)
+    _note(first, content)
+    for job in others:
+        packed = (each.archive.packed_chunks(each.member) for each in (first, job))
+        if all(map(operator.eq, *packed)):
+            advance(job.member.size)
+            _note(job, content)
+        else:
+            _note(job, _unpack(job, advance))
+
+
+def _unpack(job: _Job, advance: Advance) -> _Content:
+    hashers = {name: hashlib.new(name) for name in {job.row.algorithm, "sha256"}}
+
+    def hashed_chunks() -> Iterator[bytes]:
+        for chunk in job.archive.chunks(job.member):
+            for hasher in hashers.values():
+                hasher.update(chunk)
+            advance(len(chunk))
+            yield chunk
+
+    chunks = hashed_chunks()
+    linkage = read_linkage(_Cursor(job.archive, job.member, chunks).read_at)
+    for _ in chunks:
+        pass
+    return _Content({name: format_hash(name, x.digest()) for name, x in hashers.items()}, linkage)
+
+
+def _note(job: _Job, content: _Content) -> None:
+    _, member, row, scan = job
+    sha256 = content.hashes["sha256"]
+    scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256  # One string, not two.
+    if content.linkage:
+        scan.linkage[member.name] = content.linkage
+    if content.hashes[row.algorithm] != row.hash:
+        scan.faults.append(f"{member.name} does not match its hash in RECORD")
+    elif row.size not in ("", str(member.size)):
+        scan.faults.append(f"{member.name} has {member.size} bytes, and RECORD says {row.size}")
+
+
+class _Cursor:
+    """Random access to a member that costs nothing extra as long as the reads go forwards."""
+
+    def __init__(self, archive: Archive, member: ZipEntry, chunks: Iterator[bytes]) -> None:
+        self._archive = archive
+        self._member = member
+        self._chunks = chunks
+        self._head = self._window = next(chunks, b"")
+        self._start = 0
+
+    def read_at(self, offset: int, length: int) -> bytes:
+        end = min(offset + length, self._member.size)
+        # A binary's tables mostly lie at its start, and what points to them near its end.
+        if end <= len(self._head):
+            return self._head[offset:end]
+        if offset < self._start:
+            self._chunks, self._window, self._start = self._archive.chunks(self._member), b"", 0
+        while self._start + len(self._window) < end and (chunk := next(self._chunks, b"")):
+            passed = min(offset - self._start, len(self._window))
+            self._window = self._window[passed:] + chunk
+            self._start += passed
+        return self._window[offset - self._start : end - self._start]

@@ -1,0 +1,108 @@
+"""Write the ``__init__.py`` that picks a build at import."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cuwheel._wheels.installed import selector_header
+from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.layout import Layout, dotted
+from cuwheel._wheels.merging.majors import unmarked_name
+from cuwheel._wheels.merging.nvidia import is_nvidia_library, oldest_gpu
+from cuwheel._wheels.merging.packages import init_files
+
+# Their own major is that of CUDA, and a build works with no other. cuda-python pins cuda-bindings.
+_BINDINGS = ("cuda_bindings", "cuda_python")
+_TOOLKIT = "cuda_toolkit"
+
+_FRAME = """\
+{header}
+#
+# This file picks the build for one CUDA major, and then runs that build's own __init__ as this
+# module. Set {variable} to make the choice yourself.
+
+
+def __select__(namespace):
+    del namespace["__select__"]
+
+{body}
+
+    activate(
+        namespace,
+{arguments}
+    )
+
+
+# With globals of its own: on a reload, these hold the package's names, which may hide built-ins.
+__select__.__class__(__select__.__code__, {{"__builtins__": __builtins__}})(__select__.__globals__)
+"""
+
+
+def override_variable(name: str) -> str:
+    return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
+
+
+def selector_source(package: str, halves: Sequence[Half], layout: Layout, name: str) -> bytes:
+    folders = {half.major: layout.build_folder(package, half.major) for half in halves}
+    arguments = {
+        "variable": override_variable(name),
+        "packages": [dotted(other) for other in layout.packages if other != package],
+        "init_files": {
+            half.major: f"{folders[half.major]}/{init_files(half.site)[package]}" for half in halves
+        },
+        "oldest_gpus": {half.major: oldest_gpu(half.build) for half in halves},
+        "versioned": _versioned_distributions(halves),
+        "needs": _distinctive_needs(halves),
+    }
+    template = Path(__file__).with_name("selector_template.py").read_text(encoding="utf-8")
+    body = template.split('"""', 2)[2].strip().replace("\n\n\n", "\n\n")
+    return _FRAME.format(
+        header=selector_header(folders),
+        variable=arguments["variable"],
+        body=textwrap.indent(body, "    "),
+        arguments="\n".join(f"        {key}={value!r}," for key, value in arguments.items()),
+    ).encode()
+
+
+def _folder_spelling(name: str) -> str:
+    return canonicalize_name(name).replace("-", "_")
+
+
+def _required(half: Half) -> set[str]:
+    """What the build cannot do without. Projects such as cuda-core list that in a cuNN extra."""
+    return {
+        _folder_spelling(requirement.name)
+        for extra, requirements in half.requirements.items()
+        if extra in ("", f"cu{half.major}")
+        for requirement in requirements
+    }
+
+
+def _versioned_distributions(halves: Sequence[Half]) -> list[str]:
+    required = set().union(*map(_required, halves))
+    names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
+    return [*names, _TOOLKIT] if _TOOLKIT in required else names
+
+
+def _distinctive_needs(halves: Sequence[Half]) -> dict[int, list[str]]:
+    """For each build, the CUDA libraries and distributions that not all of the others need too."""
+    needs = {half.major: _libraries(half) | _cuda_distributions(half) for half in halves}
+    common = set.intersection(*needs.values())
+    return {major: sorted(names - common) for major, names in needs.items()}
+
+
+def _libraries(half: Half) -> set[str]:
+    shipped = {path.rpartition("/")[2] for path in half.site}
+    needed = {name for linkage in half.linkage.values() for name in linkage.needed}
+    return set(filter(is_nvidia_library, needed - shipped))
+
+
+def _cuda_distributions(half: Half) -> set[str]:
+    itself = _folder_spelling(half.wheel.name)
+    return {
+        name
+        for name in _required(half) - {itself}
+        if name.startswith("nvidia_") or unmarked_name(name) != name
+    }

@@ -1,0 +1,68 @@
+"""``pkg-stubs``: type checkers read it in place of the selector, which they cannot follow."""
+
+import ast
+import warnings
+from collections.abc import Sequence
+
+from cuwheel._wheels.archive.output import Packed, Spool
+from cuwheel._wheels.merging.half import Half
+
+_REPORT = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
+
+
+def stub_files(package: str, halves: Sequence[Half], spool: Spool) -> dict[str, Packed]:
+    """Nothing for an untyped package, or one that brings its own stubs.
+
+    Sources keep their ``.py`` ending. As ``.pyi`` they would stop re-exporting what they import.
+    """
+    top, slash, below = package.partition("/")
+    folder = f"{top}-stubs{slash}{below}"
+    prefix = f"{package}/"
+    paths = [path for half in halves for path in half.site]
+    typed = any(path.startswith(prefix) and path.endswith("/py.typed") for path in paths)
+    if not typed or any(path.startswith(f"{folder}/") for path in paths):
+        return {}
+
+    # The newest build speaks for a module that several have.
+    modules: dict[str, tuple[Half, str]] = {}
+    for half in halves:
+        for ending in (".py", ".pyi"):
+            for path in half.site:
+                if path.startswith(prefix) and path.endswith(ending):
+                    modules[path.removesuffix(ending)] = half, path
+    files = {}
+    for module, (half, path) in modules.items():
+        name, file = path.removeprefix(prefix), half.site[path]
+        if module == f"{prefix}__init__":
+            text = half.read(path)
+            # mypy takes the selector over pkg-stubs/__init__.py, but not over a .pyi.
+            if name == "__init__.py" and package == top:
+                name, text = "__init__.pyi", _as_stub(text)
+            file = spool.pack([text, _REPORT])
+        files[f"{folder}/{name}"] = file
+    return files
+
+
+def _as_stub(source: bytes) -> bytes:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return source  # Written for a newer Python. Its __all__ and definitions still count.
+    return ast.unparse(_Reexport().visit(tree)).encode()
+
+
+class _Reexport(ast.NodeTransformer):
+    """A stub exports an imported name only in the form ``name as name``."""
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        renames: list[ast.stmt] = []
+        for alias in node.names:
+            if alias.name == "*" or node.module == "__future__":
+                continue
+            if alias.asname in (None, alias.name):
+                alias.asname = alias.name
+            else:
+                renames += ast.parse(f"{alias.asname} = _{alias.asname}_").body
+                alias.asname = f"_{alias.asname}_"
+        return [node, *renames]

@@ -1,0 +1,90 @@
+"""The compatibility tags of the merged wheel."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.tags import Tag, parse_tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN
+from cuwheel._wheels.merging.majors import unmarked_file_name
+from cuwheel._wheels.merging.wheel import Wheel
+from cuwheel.errors import WheelError
+
+_OLD_NAMES = {
+    "manylinux1": "manylinux_2_5",
+    "manylinux2010": "manylinux_2_12",
+    "manylinux2014": "manylinux_2_17",
+}
+_WITH_LIBC = re.compile(r"(manylinux|musllinux)_([0-9]+)_([0-9]+)_(.+)")
+
+
+class Tags(NamedTuple):
+    """Each part is a sorted set with dots between, as in a file name."""
+
+    build: str
+    python: str
+    abi: str
+    platform: str
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, self))
+
+    def expanded(self) -> list[str]:
+        return sorted(map(str, parse_tag(f"{self.python}-{self.abi}-{self.platform}")))
+
+
+def read_tags(wheel: Wheel) -> Tags:
+    """Installers go by the file name, so WHEEL counts only for a wheel that was renamed freely."""
+    tags: frozenset[Tag]
+    try:
+        _, _, build_parts, tags = parse_wheel_filename(unmarked_file_name(wheel.path.name))
+        build = "".join(map(str, build_parts))
+    except (InvalidWheelFilename, ValueError):
+        build = ""
+        lines = [line.strip() for line in wheel.wheel_file.get_all("Tag", [])]
+        if not lines or not all(re.fullmatch(r"\w[\w.]*-\w[\w.]*-\w[\w.]*", x) for x in lines):
+            raise WheelError(
+                f"{wheel.path}: neither its file name nor its WHEEL file gives valid tags",
+                GET_IT_AGAIN,
+            ) from None
+        tags = frozenset().union(*map(parse_tag, lines))
+    return Tags(
+        build,
+        ".".join(sorted({tag.interpreter for tag in tags})),
+        ".".join(sorted({tag.abi for tag in tags})),
+        ".".join(sorted({tag.platform for tag in tags})),
+    )
+
+
+def merge_tags(wheels: Sequence[Wheel]) -> Tags:
+    every = [read_tags(wheel) for wheel in wheels]
+    listing = "".join(f"\n  {tags}  {w.path}" for w, tags in zip(wheels, every, strict=True))
+    if len({(tags.python, tags.abi) for tags in every}) > 1:
+        raise WheelError(
+            f"the wheels are for different Pythons:{listing}", "merge once for each Python"
+        )
+    if re.fullmatch("cp3[0-8]m?", every[0].abi):
+        raise WheelError(
+            f"the selector needs Python 3.9 or newer, and these are for an older one:{listing}",
+            "publish them unmerged for that Python",
+        )
+    if len({_machines(tags.platform)[0] for tags in every}) > 1:
+        raise WheelError(
+            f"the wheels are for different platforms:{listing}",
+            "merge once for each platform, and run auditwheel on all of the inputs or on none",
+        )
+    strictest = max(every, key=lambda tags: _machines(tags.platform)[1])
+    return strictest if len({tags.build for tags in every}) == 1 else strictest._replace(build="")
+
+
+def _machines(platforms: str) -> tuple[frozenset[str], tuple[int, int]]:
+    """The kinds of machine that a wheel runs on, and the oldest C library that it accepts."""
+    kinds, floors = set(), []
+    for platform in platforms.split("."):
+        family, separator, rest = platform.partition("_")
+        if match := _WITH_LIBC.fullmatch(_OLD_NAMES.get(family, family) + separator + rest):
+            kinds.add(f"{match[1]}_{match[4]}")
+            floors.append((int(match[2]), int(match[3])))
+    return frozenset(kinds or platforms.split(".")), min(floors, default=(0, 0))

@@ -1,0 +1,37 @@
+"""Which of a package's files go into the wheel, beyond what setuptools takes by itself."""
+
+import re
+from pathlib import Path
+
+from cuwheel._core import source_rule
+from cuwheel._wheels.project.project import Project
+
+INTERFACE_SUFFIXES = (*source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyi")
+_BINARY = re.compile(r".+\.(?:cpython-[\w-]+|abi3t?)\.so|.+\.gch")
+
+
+def is_source(path: Path) -> bool:
+    return path.suffix in (".pyx", *source_rule.SOURCE_SUFFIXES)
+
+
+def is_data(path: Path) -> bool:
+    """MANIFEST.in and version control also list sources, which are for the sdist alone."""
+    return not is_source(path) and source_rule.SOURCES_FOLDER not in path.parts
+
+
+def is_build_product(path: Path) -> bool:
+    """Whether an editable install, or Cython run by hand, left this file in the tree."""
+    if _BINARY.fullmatch(path.name) or source_rule.is_generated_package(path.parent):
+        return True
+    return source_rule.SOURCES_FOLDER not in path.parts and source_rule.is_cython_output(path)
+
+
+def interface_files(project: Project, package: str) -> list[Path]:
+    """The files that type checkers and dependent builds read."""
+    return [
+        file
+        for file in project.files.get(package, ())
+        if file.suffix in INTERFACE_SUFFIXES
+        or file.name == "py.typed"
+        or ("_include" in file.parts and not file.suffix)
+    ]

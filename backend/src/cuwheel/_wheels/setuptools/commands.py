@@ -1,0 +1,34 @@
+"""Add cuwheel's command to a distribution, and mix its changes into the existing ones."""
+
+from setuptools import Distribution
+
+from cuwheel._wheels.setuptools.editable import BuildInPlace
+from cuwheel._wheels.setuptools.package_files import PackageFiles
+from cuwheel._wheels.setuptools.sdist import Sdist
+from cuwheel._wheels.setuptools.session import Session
+
+
+def add_commands(distribution: Distribution, session: Session) -> None:
+    def extend(name: str, *mixins: type, **attributes: object) -> None:
+        bases = (*mixins, distribution.get_command_class(name))
+        distribution.cmdclass[name] = type(name, bases, {"session": session, **attributes})
+
+    def default(command: str, option: str, value: object) -> None:
+        distribution.get_option_dict(command).setdefault(option, ("cuwheel", str(value)))
+
+    if session.project.modules:
+        distribution.ext_modules = distribution.ext_modules or []
+        distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
+    distribution.cmdclass["build_cuwheel"] = BuildInPlace
+    extend("build_cuwheel")
+    earlier = distribution.get_command_class("build").sub_commands
+    extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
+    extend("build_py", PackageFiles)
+    extend("sdist", Sdist)
+
+    # In fresh folders, nothing from an earlier build can get into an archive, and the tree
+    # may be read-only.
+    default("build", "build_base", session.scratch / "build")
+    default("egg_info", "egg_base", session.scratch)
+    if limited := session.configuration.settings().limited_api:
+        default("bdist_wheel", "py_limited_api", "cp{}{}".format(*limited))

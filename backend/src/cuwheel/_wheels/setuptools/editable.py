@@ -1,0 +1,75 @@
+"""The sub-command that puts an editable install's modules into the tree."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+from typing import Any, ClassVar
+
+from setuptools import Command
+
+from cuwheel._core.source_rule import is_generated_package
+from cuwheel._wheels.building.build import open_build
+from cuwheel._wheels.building.extensions import EDITABLE_MARK
+from cuwheel._wheels.setuptools.session import Session
+
+
+class BuildInPlace(Command):
+    """Follows setuptools' ``SubCommand`` protocol, which editable installs rely on."""
+
+    session: Session
+    user_options: ClassVar[Any] = []
+
+    def initialize_options(self) -> None:
+        self.build_lib: str | None = None
+        self.editable_mode = False
+        self._destinations: dict[str, str] = {}
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build", ("build_lib", "build_lib"))
+
+    def run(self) -> None:
+        if not self.editable_mode:
+            return  # A wheel gets its modules after setuptools has finished.
+        with open_build(self.session.project, editable=True) as build:
+            for name, built in build.run().items():
+                destination = self._in_tree(name)
+                _put(built, destination)
+                self._destinations[os.path.join(str(self.build_lib), name)] = str(destination)
+        self._remove_superseded()
+
+    def get_source_files(self) -> list[str]:
+        return []  # The sdist command adds them: here they would count as package data.
+
+    def get_outputs(self) -> list[str]:
+        return list(self._destinations)
+
+    def get_output_mapping(self) -> dict[str, str]:
+        return self._destinations
+
+    def _in_tree(self, name: str) -> Path:
+        parts = name.split("/")
+        owners = {module.package for module in self.session.project.modules}
+        depth = max(d for d in range(len(parts)) if ".".join(parts[:d]) in owners)
+        return self.session.project.packages[".".join(parts[:depth])].joinpath(*parts[depth:])
+
+    def _remove_superseded(self) -> None:
+        """Python would still import a deleted module's binary, even in place of a new ``.py``."""
+        current = set(map(Path, self._destinations.values()))
+        current |= {file.parent for file in current}
+        endings = (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so")
+        for folder in self.session.project.packages.values():
+            for path in set(folder.iterdir()) - current:
+                if is_generated_package(path):
+                    shutil.rmtree(path)
+                elif path.name.endswith(endings) and EDITABLE_MARK.encode() in path.read_bytes():
+                    path.unlink()
+
+
+def _put(built: Path, destination: Path) -> None:
+    # By renaming, since a running process may have the old binary mapped.
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    partial = destination.with_name(f".{destination.name}.{os.getpid()}")
+    shutil.copyfile(built, partial)
+    partial.chmod(0o755 if destination.suffix == ".so" else 0o644)
+    partial.replace(destination)

@@ -1,0 +1,45 @@
+"""Make ``build_py`` ship headers and type information, and no source or leftover."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cuwheel._core.source_rule import SOURCES_FOLDER
+from cuwheel._wheels.project import shipping
+from cuwheel._wheels.setuptools.session import Session
+
+if TYPE_CHECKING:
+    from setuptools.command.build_py import build_py as _Base
+else:
+    _Base = object
+
+
+class PackageFiles(_Base):
+    session: Session
+
+    def analyze_manifest(self) -> None:
+        super().analyze_manifest()
+        project = self.session.project
+        # An unpacked sdist has no version control to ask, and holds just what the manifest listed.
+        is_sdist = (project.root / "PKG-INFO").exists() and self.distribution.include_package_data
+        for package in self.packages or ():
+            listed = [Path(name) for name in self.manifest_files.get(package, ())]
+            listed += project.files.get(package, ()) if is_sdist else ()
+            data = [file for file in listed if shipping.is_data(file)]
+            interface = shipping.interface_files(project, package)
+            self.manifest_files[package] = [str(file) for file in data + interface]
+
+    def find_data_files(self, package: str, src_dir: str) -> list[str]:
+        return [name for name in super().find_data_files(package, src_dir) if self._ships(name)]
+
+    def find_package_modules(self, package: str, package_dir: str) -> list[Any]:
+        found = super().find_package_modules(package, package_dir)  # type: ignore[no-untyped-call,unused-ignore]
+        return [module for module in found if self._ships(module[2])]
+
+    def _ships(self, name: str) -> bool:
+        """A source that ``package-data`` names and no module compiles is data, for NVRTC say."""
+        path = Path(name)
+        if not path.exists():
+            return False  # An editable install has just removed it.
+        compiled = path in self.session.project.module_files
+        unclaimed = shipping.is_source(path) and SOURCES_FOLDER in path.parts
+        return not (compiled or unclaimed or shipping.is_build_product(path))
