@@ -12,7 +12,6 @@ import pytest
 
 from cuwheel._core.engine.jobs import default_jobs
 from cuwheel._core.engine.store import Store
-from cuwheel._core.settings.model import Settings
 from support.projects import cuwheel, environment, plain_module, returning
 
 ALL_STEPS = ["c++ _cpp/m.cpp", "c++ _m.cpp", "link pkg._m"]
@@ -127,15 +126,15 @@ def test_the_cache_is_private(project, cache, monkeypatch, capsys):
     cache.chmod(0o777)
     project.build()
     assert cache.stat().st_mode & 0o777 == 0o700
-    name, settings = str(entries(cache)[0].relative_to(cache)), Settings(cache_dir=cache.parent)
-    assert Store(settings).read(name) is not None
+    name = str(entries(cache)[0].relative_to(cache))
+    assert Store(cache.parent, 10**9).read(name) is not None
     monkeypatch.setattr(os, "getuid", lambda: cache.stat().st_uid + 1)
-    assert Store(settings).read(name) is None
+    assert Store(cache.parent, 10**9).read(name) is None
     assert "it belongs to another user" in capsys.readouterr().err
 
 
 def test_the_least_recently_used_goes_first(tmp_path):
-    store = Store(Settings(cache_dir=tmp_path, cache_size=3900))
+    store = Store(tmp_path, 3900)
     for age, name in enumerate(["runs/used", "runs/old", "runs/recent"]):
         store.write(name, bytes(1000))
         os.utime(store.folder / name, (age, age))

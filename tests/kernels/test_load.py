@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._kernel_tools.load import uses_torch
 from cuwheel._kernel_tools.request import make_request
 from cuwheel.errors import CompileError, ProjectError
 from support.needs import need_program
@@ -149,7 +148,7 @@ def test_mistakes(load, tmp_path, monkeypatch, path, options, message):
     ],
 )
 def test_which_source_is_for_torch(source, expected):
-    assert uses_torch(make_request(source=source, archs="80")) == expected
+    assert make_request(source=source, archs="80").uses_torch == expected
 
 
 GPUS = """
@@ -183,8 +182,7 @@ def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, e
     script = """
 from cuwheel._kernel_tools.request import make_request, ProjectError
 try:
-    with make_request(source="").open() as (workspace, _):
-        print(*workspace.archs.machine)
+    print(*make_request(source="").find_toolchain().archs.machine)
 except ProjectError as error:
     print(error)
 """

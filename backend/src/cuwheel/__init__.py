@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cuwheel import ops as ops
     from cuwheel import torch as torch
-    from cuwheel._core.source_rule import extension_sources
     from cuwheel._kernel_tools.fusion.fuse import fuse
     from cuwheel._kernel_tools.load import load
+    from cuwheel._wheels.project.modules import extension_sources
 
 __version__ = "0.1.0"
 __all__ = ["extension_sources", "fuse", "load"]
 
 # Imported on first use: every build imports this file, and most need none of them.
 _FUNCTIONS = {
-    "extension_sources": "cuwheel._core.source_rule",
+    "extension_sources": "cuwheel._wheels.project.modules",
     "fuse": "cuwheel._kernel_tools.fusion.fuse",
     "load": "cuwheel._kernel_tools.load",
 }

@@ -6,8 +6,8 @@ from pathlib import Path as _Path
 
 from cuwheel._core.error_messages import errors_as_messages as _errors_as_messages
 from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._core.source_rule import extension_sources
 from cuwheel._core.toolchain.platform import require_linux as _require_linux
+from cuwheel._wheels.project.modules import extension_sources
 from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
 
 __all__ = [
@@ -30,27 +30,31 @@ def _hook(config_settings: _ConfigSettings | None) -> _Iterator[_Setuptools]:
 
 
 def get_requires_for_build_wheel(config_settings: _ConfigSettings | None = None) -> list[str]:
-    from cuwheel._wheels.building.needs import build_requirements
+    """List the requirements of the project's bindings and of its CUDA major."""
+    from cuwheel._wheels.building.requirements import build_requirements
 
     with _hook(config_settings) as setuptools:
         _require_linux()
-        project, theirs = setuptools.survey()
+        project, theirs = setuptools.read_project()
         declared = setuptools.pyproject.get("build-system", {}).get("requires", ())
         return theirs + build_requirements(project, declared)
 
 
 def get_requires_for_build_editable(config_settings: _ConfigSettings | None = None) -> list[str]:
+    """List the same requirements as for a wheel."""
     return get_requires_for_build_wheel(config_settings)
 
 
 def get_requires_for_build_sdist(config_settings: _ConfigSettings | None = None) -> list[str]:
+    """List the requirements that a ``setup.py`` adds. An sdist needs no compiler."""
     with _hook(config_settings) as setuptools:
-        return setuptools.survey()[1]
+        return setuptools.read_project()[1]
 
 
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: _ConfigSettings | None = None
 ) -> str:
+    """Write the wheel's ``.dist-info``, and return its name."""
     with _hook(config_settings) as setuptools:
         return str(setuptools.call("prepare_metadata_for_build_wheel", metadata_directory))
 
@@ -58,11 +62,13 @@ def prepare_metadata_for_build_wheel(
 def prepare_metadata_for_build_editable(
     metadata_directory: str, config_settings: _ConfigSettings | None = None
 ) -> str:
+    """Write the editable wheel's ``.dist-info``, and return its name."""
     with _hook(config_settings) as setuptools:
         return str(setuptools.call("prepare_metadata_for_build_editable", metadata_directory))
 
 
 def build_sdist(sdist_directory: str, config_settings: _ConfigSettings | None = None) -> str:
+    """Write the sdist, and return its name."""
     with _hook(config_settings) as setuptools:
         return str(setuptools.call("build_sdist", sdist_directory))
 
@@ -72,6 +78,7 @@ def build_wheel(
     config_settings: _ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
+    """Write the wheel, and return its name."""
     with _hook(config_settings) as setuptools:
         _require_linux()
         from cuwheel._wheels.setuptools import wheel
@@ -84,6 +91,7 @@ def build_editable(
     config_settings: _ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
+    """Build the modules into the tree, write a wheel that points there, and return its name."""
     with _hook(config_settings) as setuptools:
         _require_linux()
         folders = {"metadata_directory": metadata_directory}

@@ -1,7 +1,6 @@
 """``cuwheel cache info``, ``prune`` and ``clear``."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.engine.store import FORMAT, Store
@@ -11,6 +10,7 @@ from cuwheel._wheels.archive.sizes import format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     actions = parser.add_subparsers(dest="action", required=True)
     parser.set_defaults(size=None)
     actions.add_parser("info", help="show where the cache is, and how large")
@@ -29,8 +29,10 @@ def _size(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Show, prune or clear the cache."""
     settings = Configuration(read_pyproject(Path.cwd())).settings()
-    store = Store(replace(settings, cache=False))  # Looking must not create the folder.
+    # Disabled, since looking must not create the folder.
+    store = Store(settings.cache_home, settings.cache_size, enabled=False)
     before = store.usage()
     if args.action == "info":
         print(f"folder  {store.folder}\nformat  {FORMAT}\nfiles   {before.files}")

@@ -1,6 +1,7 @@
 """``cuwheel doctor``: what a build would find, why, and whether it works."""
 
 import argparse
+import os
 import platform
 import sys
 import sysconfig
@@ -9,28 +10,33 @@ from pathlib import Path
 
 from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
+from cuwheel._core.configured_engine import engine_for
 from cuwheel._core.engine.jobs import default_jobs
-from cuwheel._core.planner.compile import nvcc_call, nvcc_step
-from cuwheel._core.planner.link import link_step
-from cuwheel._core.planner.workspace import open_workspace
+from cuwheel._core.engine.stage import open_stage
+from cuwheel._core.planner.nvcc import nvcc_host_compiler
+from cuwheel._core.planner.planner import plan_targets
+from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.toolchain import discovery, driver, host
 from cuwheel._core.toolchain.parts import PARTS
+from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
 
 _TRIAL = b"""
 __global__ void twice(float* values) { values[threadIdx.x] *= 2; }
-extern "C" void* PyInit_trial() { twice<<<1, 1>>>(nullptr); return nullptr; }
+void trial() { twice<<<1, 1>>>(nullptr); }
 """
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add_project_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Report on this machine, and compile a trial kernel."""
     configuration = Configuration(read_pyproject(args.project), config_settings(args))
     request = configuration.settings().cuda
     print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
@@ -40,13 +46,14 @@ def run(args: argparse.Namespace) -> int:
     print("toolkits, in the order of the search:")
     for candidate in discovery.candidates(request):
         print(f"  {'*' if chosen and candidate.toolkit == chosen else '-'} {candidate}")
-    compiler = host.cxx_compiler()
+    compiler = host.cxx_compiler(os.environ)
     print(f"C++ compiler: {compiler.path}, {compiler.family} {compiler.major}")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         raise ToolchainError("Python's headers are missing", "install python3-dev or its like")
     toolkit = chosen or discovery.require_toolkit(request)
     _show_toolkit(toolkit)
-    _compile_trial(toolkit, configuration.settings(toolkit.major))
+    settings = configuration.settings(toolkit.major)
+    _compile_trial(find_toolchain(settings, toolkit), settings)
     return 0
 
 
@@ -68,21 +75,14 @@ def _show_toolkit(toolkit: Toolkit) -> None:
         print(f"warning: this driver cannot run CUDA {toolkit.major} code; update it")
 
 
-def _compile_trial(toolkit: Toolkit, settings: Settings) -> None:
+def _compile_trial(toolchain: Toolchain, settings: Settings) -> None:
     # The project's paths mean nothing to the trial, and a cached result would prove nothing.
     options = BuildOptions(nvcc_flags=settings.options.nvcc_flags)
-    with open_workspace(None, replace(settings, cache=False), toolkit) as workspace:
-        compiler = nvcc_call(workspace, options).host
+    with open_stage() as stage:
+        compiler = nvcc_host_compiler(toolchain, options)
         print(f"nvcc's host compiler: {compiler.path}, {compiler.family} {compiler.major}")
-        source = workspace.stage.write("trial.cu", _TRIAL)
-        compiled = nvcc_step(workspace, source, f"{source}.o", options, subject="trial.cu")
-        linked = link_step(
-            workspace,
-            [compiled.name],
-            f"{source}.so",
-            options,
-            subject="trial",
-            module_name="trial",
-        )
-        workspace.engine.run([compiled, linked], quiet=True)
-        print(f"a trial kernel compiled and linked for {', '.join(workspace.archs.names)}")
+        source = SourceFile(stage.write("trial.cu", _TRIAL))
+        trial = Target("trial", Kind.SHARED_LIBRARY, f"{source.name}.so", (source,), options)
+        plan = plan_targets([trial], toolchain, stage)
+        engine_for(replace(settings, cache=False)).run(plan, quiet=True)
+    print(f"a trial kernel compiled and linked for {', '.join(toolchain.archs.names)}")

@@ -8,6 +8,7 @@ from cuwheel._kernel_tools.hub.source import read_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add("source", type=Path, help="a .cu, a folder of them, or a .py that assigns CUDA_SRC")
     add("--name", required=True, help="the kernel's name: lower case, with hyphens")
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Export the source, and print the project's folder."""
     folder = export_project(
         read_source(args.source, args.include_dirs or (), args.defines or ()),
         args.output,

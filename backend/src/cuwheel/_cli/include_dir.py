@@ -3,7 +3,6 @@
 import argparse
 
 from cuwheel._cli.check import cuda_versions
-from cuwheel._core.engine.store import cache_home
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.merging.include_dir import include_dir
 
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    home = cache_home(Configuration().settings())
+    home = Configuration().settings().cache_home
     print(include_dir(args.package, args.cuda, home / "include"))
     return 0
 

@@ -27,6 +27,7 @@ _SUMMARIES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the ``cuwheel`` command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="cuwheel", description="Build and merge CUDA wheels.")
     parser.add_argument("--version", action="version", version=f"cuwheel {__version__}")

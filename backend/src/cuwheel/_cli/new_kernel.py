@@ -7,6 +7,7 @@ from cuwheel.errors import ProjectError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("operator", help="an ATen operator, such as add.Tensor or relu")
     parser.add_argument(
         "-o",
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Write the starter file, and print its path."""
     # Not at the top, so that --help needs no PyTorch.
     from cuwheel._kernel_tools.pytorch.operators import find_operator
     from cuwheel._kernel_tools.pytorch.starter import starter

@@ -15,6 +15,7 @@ from cuwheel._wheels.setuptools.hooks import Setuptools
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add_project_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
     parser.add_argument(
@@ -25,9 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the plan."""
     # A user's setup.py may print, and standard output is for the plan alone.
     with contextlib.chdir(project_folder(args)), contextlib.redirect_stdout(sys.stderr):
-        project, _ = Setuptools(config_settings(args)).survey()
+        project, _ = Setuptools(config_settings(args)).read_project()
         with open_build(project) as build:
             plan = _plan(build)
             if args.compile_commands:
@@ -39,21 +41,21 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(build: Build) -> dict[str, Any]:
-    reasons = {step.name: why for step, why in build.workspace.engine.explain(build.steps)}
+    reasons = {step.name: why for step, why in build.engine.explain(build.plan)}
     return {
         "cuda": next((each.cuda for each in build.record), None),
         "archs": [arch for each in build.record for arch in each.archs],
         "modules": [
             {
                 "name": module.name,
-                "binding": module.binding.name.lower(),
+                "binding": module.binding.name,
                 "sources": [str(path) for path in (module.file, *module.sources)],
             }
             for module in build.project.modules
         ],
         "steps": [
             {"step": step.title, "cached": reasons[step.name] is None, "reason": reasons[step.name]}
-            for step in build.steps
+            for step in build.plan.steps.values()
         ],
     }
 

@@ -8,6 +8,7 @@ from cuwheel.errors import ProjectError
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare ``DIR`` and ``-C``."""
     parser.add_argument("project", nargs="?", default=".", type=Path, metavar="DIR")
     parser.add_argument(
         "-C", dest="settings", action="append", default=[], metavar="KEY=VALUE", help="a setting"
@@ -15,6 +16,7 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_settings(args: argparse.Namespace) -> ConfigSettings:
+    """Return the ``-C`` arguments as a frontend passes them to the hooks."""
     settings: dict[str, list[str]] = {}
     for key, _, value in (setting.partition("=") for setting in args.settings):
         settings.setdefault(key, []).append(value)
@@ -22,6 +24,7 @@ def config_settings(args: argparse.Namespace) -> ConfigSettings:
 
 
 def project_folder(args: argparse.Namespace) -> Path:
+    """Return the project's folder, which must hold a ``pyproject.toml``."""
     folder: Path = args.project.resolve()
     if not (folder / "pyproject.toml").is_file():
         raise ProjectError(f"{folder} has no pyproject.toml", "give the project's folder")

@@ -9,6 +9,7 @@ from cuwheel.errors import ToolchainError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     actions = parser.add_subparsers(dest="action", required=True)
     install = actions.add_parser("install", help="install a toolkit from conda-forge")
     install.add_argument("version", help="12, 13, or a minor such as 12.9")
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Install or list toolkits."""
     if args.action == "list":
         lines = [_describe(install) for install in installed_toolkits()]
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")

@@ -13,6 +13,7 @@ _INTERRUPTED = 130
 
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
+    """End the process with one short message on an error that the user can put right."""
     # Compilers run in process groups of their own, so a signal to ours must be passed on.
     on_main_thread = threading.current_thread() is threading.main_thread()
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main_thread else None

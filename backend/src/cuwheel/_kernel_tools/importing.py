@@ -1,4 +1,4 @@
-"""Import a module that was just built, from a folder that lasts as long as the process."""
+"""Build targets at run time, and import them from a folder that lasts as long as the process."""
 
 import atexit
 import hashlib
@@ -8,24 +8,36 @@ import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._core.planner.module_plan import ModulePlan
-from cuwheel._core.planner.workspace import Workspace
+from cuwheel._core.configured_engine import engine_for
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.step import Outcomes
+from cuwheel._core.planner.planner import plan_targets
+from cuwheel._core.planner.target import Target
+from cuwheel._core.settings.model import Settings
+from cuwheel._core.toolchain.toolchain import Toolchain
 
 _lock = threading.Lock()
 
 
-def build_and_import(workspace: Workspace, plan: ModulePlan) -> ModuleType:
-    """The plan's files make one flat package. It is named after its contents.
+def build(
+    targets: Sequence[Target], toolchain: Toolchain, stage: Stage, settings: Settings
+) -> Outcomes:
+    """Build targets into the stage, showing only the compilers' warnings."""
+    return engine_for(settings).run(plan_targets(targets, toolchain, stage), quiet=True)
+
+
+def import_built(target: Target, stage: Stage) -> ModuleType:
+    """Import a built target's files as one flat package, named after their contents.
 
     So the same code gives the same module, and edited code a new one beside the old.
     """
-    workspace.engine.run(plan.steps, quiet=True)
     files = {
-        os.path.basename(name): Path(workspace.stage.path(output)).read_bytes()
-        for name, output in sorted(plan.files.items())
+        os.path.basename(name): Path(stage.path(output)).read_bytes()
+        for name, output in sorted(target.files.items())
     }
     digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values()))
     name = f"cuwheel_kernels_{digest.hexdigest()[:20]}"

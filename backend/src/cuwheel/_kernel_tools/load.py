@@ -1,16 +1,12 @@
 """``cuwheel.load``: compile CUDA source now, and import it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from cuwheel._kernel_tools.handles.build import plan_kernels
-from cuwheel._kernel_tools.importing import build_and_import
-from cuwheel._kernel_tools.request import ArchsGiven, Request, StrPath, make_request
-
-_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_TORCH_HEADER = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"](?:torch|ATen)/', re.MULTILINE)
-_TORCH_TENSOR = re.compile(rb"\b(?:at|torch)\s*::\s*Tensor\b")
+from cuwheel._core.engine.stage import open_stage
+from cuwheel._kernel_tools.handles.targets import kernel_module
+from cuwheel._kernel_tools.importing import build, import_built
+from cuwheel._kernel_tools.request import ArchsGiven, StrPath, make_request
 
 
 def load(
@@ -42,19 +38,14 @@ def load(
         nvcc_flags=nvcc_flags,
         rdc=rdc,
     )
-    if load_cpp_source or uses_torch(request):
+    if load_cpp_source or request.uses_torch:
+        # Not at the top, so that bare kernels load sooner.
         from cuwheel._kernel_tools.pytorch.extension import load_extension
 
         return load_extension(request, load_cpp_source)
-    with request.open() as (workspace, sources):
-        plan = plan_kernels(workspace, "loaded", sources, request.settings.options)
-        return build_and_import(workspace, plan)
-
-
-def uses_torch(request: Request) -> bool:
-    """Decided from the text, since such source may not compile without torch's headers."""
-    texts = [file.read_bytes() for file in request.files] or [(request.text or "").encode()]
-    return any(
-        _TORCH_HEADER.search(text) or _TORCH_TENSOR.search(_COMMENT_OR_STRING.sub(b" ", text))
-        for text in texts
-    )
+    toolchain, settings = request.find_toolchain(), request.settings
+    with open_stage() as stage:
+        sources = request.sources_in(stage)
+        target = kernel_module(toolchain, stage, "loaded", sources, settings.options)
+        build([target], toolchain, stage, settings)
+        return import_built(target, stage)

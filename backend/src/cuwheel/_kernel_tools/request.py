@@ -3,18 +3,22 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuwheel._core import source_rule
-from cuwheel._core.planner.workspace import Workspace, open_workspace
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.flag_paths import with_paths_replaced
 from cuwheel._core.settings import values
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.toolchain.archs import choose_archs
 from cuwheel._core.toolchain.discovery import require_toolkit
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._kernel_tools.local_gpus import local_capabilities
 from cuwheel.errors import CuwheelError, ProjectError
 
@@ -22,27 +26,41 @@ StrPath = str | os.PathLike[str]
 ArchsGiven = str | int | float | Sequence[str | int | float] | None
 
 _LOCAL = "native"
-_PATH_FLAG = re.compile(r"(-I|-isystem|-include|--include-path|--pre-include)(=?)(.*)")
+_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_TORCH_HEADER = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"](?:torch|ATen)/', re.MULTILINE)
+_TORCH_TENSOR = re.compile(rb"\b(?:at|torch)\s*::\s*Tensor\b")
 
 
 class Request(NamedTuple):
-    """Either ``files``, which are absolute, or ``text``."""
+    """Sources to compile now, and the settings to use: absolute ``files``, or ``text``."""
 
     files: tuple[Path, ...]
     text: str | None
     settings: Settings
 
-    @contextmanager
-    def open(self) -> Iterator[tuple[Workspace, list[str]]]:
-        """A workspace, and the sources as its steps name them."""
-        with open_workspace(None, self.settings, require_toolkit(self.settings.cuda)) as workspace:
-            _probe_side_by_side(workspace)
-            if self.settings.archs == _LOCAL:
-                workspace.settings = replace(self.settings, archs=_local())
-            if self.text is None:
-                yield workspace, [str(file) for file in self.files]
-            else:
-                yield workspace, [workspace.stage.write("source.cu", self.text.encode())]
+    def find_toolchain(self, torch: PyTorch | None = None) -> Toolchain:
+        """Find this machine's tools, for the archs that were asked for or else for its GPUs."""
+        settings = self.settings
+        toolkit = require_toolkit(settings.cuda)
+        toolchain = find_toolchain(settings, toolkit, device_code=False)
+        _probe_side_by_side(toolchain, gpus=settings.archs == _LOCAL)
+        archs = choose_archs(_local() if settings.archs == _LOCAL else settings.archs, toolkit)
+        return replace(toolchain, archs=archs, torch=torch)
+
+    def sources_in(self, stage: Stage) -> list[str]:
+        """Return the sources' names, having written any text into the stage."""
+        if self.text is None:
+            return [str(file) for file in self.files]
+        return [stage.write("source.cu", self.text.encode())]
+
+    @property
+    def uses_torch(self) -> bool:
+        """Whether the text mentions PyTorch, since then it may not compile without its headers."""
+        texts = [file.read_bytes() for file in self.files] or [(self.text or "").encode()]
+        return any(
+            _TORCH_HEADER.search(text) or _TORCH_TENSOR.search(_COMMENT_OR_STRING.sub(b" ", text))
+            for text in texts
+        )
 
 
 def make_request(
@@ -55,7 +73,10 @@ def make_request(
     nvcc_flags: Sequence[str] = (),
     rdc: bool | None = None,
 ) -> Request:
-    """The arguments add to the ``CUWHEEL_*`` variables. Paths start at the current folder."""
+    """Check the arguments of ``load``, and find the sources that they mean.
+
+    The arguments add to the ``CUWHEEL_*`` variables. Paths start at the current folder.
+    """
     if (path is None) == (source is None):
         raise ProjectError("load() takes a path or source=, and only one of them")
     if source is not None and not isinstance(source, str):
@@ -82,23 +103,26 @@ def make_request(
     options = replace(
         options,
         include_dirs=tuple(map(os.path.abspath, options.include_dirs)),
-        nvcc_flags=tuple(_anchored(options.nvcc_flags)),
+        nvcc_flags=tuple(with_paths_replaced(options.nvcc_flags, _absolute)),
     )
     chosen = settings.archs if archs is None else _parse("archs", values.ARCHS, archs)
     return Request(files, source, replace(settings, archs=chosen or _LOCAL, options=options))
 
 
-def _probe_side_by_side(workspace: Workspace) -> None:
-    """A cached load is mostly waiting for the compilers and the GPUs to describe themselves."""
+def _probe_side_by_side(toolchain: Toolchain, gpus: bool) -> None:
+    """Have the compilers and the GPUs describe themselves, all at once.
+
+    A cached load is mostly waiting for these answers.
+    """
 
     def run(probe: Callable[[], object]) -> None:
         # The answers are kept. A failure is met again, and reported, where the answer is needed.
         with suppress(CuwheelError):
             probe()
 
-    cc, cxx, toolkit = workspace.cc, workspace.cxx, workspace.toolkit
+    cc, cxx, toolkit = toolchain.cc, toolchain.cxx, toolchain.require_toolkit()
     probes: list[Callable[[], object]] = [
-        *([local_capabilities] if workspace.settings.archs == _LOCAL else []),
+        *([local_capabilities] if gpus else []),
         lambda: cc.programs,
         lambda: cxx.programs,
         lambda: (cc.library_dirs, cc.program("ld"), toolkit.gpu_codes),
@@ -110,7 +134,7 @@ def _probe_side_by_side(workspace: Workspace) -> None:
         thread.join()
 
 
-def _parse(name: str, kind: values.Kind, value: object) -> Any:
+def _parse(name: str, kind: values.ValueType, value: object) -> Any:
     plain = list(value) if isinstance(value, tuple) else value
     try:
         return kind.parse(dict(plain) if isinstance(plain, Mapping) else plain)
@@ -128,7 +152,7 @@ def _local() -> str:
 
 
 def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
-    """The sources that a path means, and the folders that their headers are expected in."""
+    """Return the sources that a path means, and the folders to look for their headers in."""
     if re.search(r"\n|__global__", os.fspath(path)):
         raise ProjectError("load() was given code where a path belongs", "write load(source=...)")
     place = Path(os.path.abspath(Path(path).expanduser()))
@@ -141,7 +165,7 @@ def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
         raise ProjectError(f"{path}: no such file or folder")
     if place.suffix != ".cu":
         raise ProjectError(f"{path} is not a .cu file", "rename it, or pass its text as source=")
-    if source_rule.binding_of(place) is None:
+    if not source_rule.has_module_name(place) or place.name.count(".") > 1:
         return (place,), (place.parent,)
     # A package's kernel module is made of the same files here as in its wheel.
     others = (file for file in source_rule.sources_of(place) if file.suffix == ".cu")
@@ -149,12 +173,6 @@ def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     return (place, *others), (*beside, source_rule.sources_folder_of(place))
 
 
-def _anchored(flags: Sequence[str]) -> Iterator[str]:
-    """Steps do not run in the current folder, so the paths in flags become absolute."""
-    words = iter(flags)
-    for word in words:
-        if found := _PATH_FLAG.fullmatch(word):
-            value = found[3] or next(words, "")
-            yield from (found[1], os.path.abspath(value) if os.path.exists(value) else value)
-        else:
-            yield word
+def _absolute(path: str) -> str:
+    """Anchor a path in a flag, since steps do not run in the current folder."""
+    return os.path.abspath(path) if os.path.exists(path) else path

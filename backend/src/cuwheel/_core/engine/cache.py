@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuwheel._core.engine.files import MISSING, Files
-from cuwheel._core.engine.stage import Stage
-from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.engine.step import Plan, Step, Trace
 from cuwheel._core.engine.store import Store, digest_of
 
 _RUNS_KEPT = 16
@@ -20,55 +19,69 @@ _RUNS_KEPT = 16
 Facts = dict[str, Any]
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
+    """One kept run of a step. ``payload`` holds its outputs, one after the other."""
+
     name: str
     facts: Facts
     payload: memoryview
 
 
 class StepCache:
-    def __init__(self, stage: Stage, store: Store, files: Files) -> None:
-        self._stage = stage
+    """The kept runs of one plan's steps."""
+
+    def __init__(self, plan: Plan, store: Store, files: Files) -> None:
+        self._stage = plan.stage
+        self._environment = plan.environment
         self._store = store
         self._files = files
 
     def known_beforehand(self, step: Step) -> Facts:
+        """Return the part of a step's key that needs no run."""
+        digest = self._files.combined_digest
         return {
             "command": list(step.command),
-            "context": dict(step.context),
+            "context": {**step.context, **{n: digest(f) for n, f in step.programs.items()}},
             "inputs": {name: self._files.digest(name) for name in step.inputs},
             "writes": [*step.outputs, *step.optional_outputs],
         }
 
-    def find(self, step: Step) -> Entry | None:
-        for name in self._store.newest_in(_folder(self.known_beforehand(step))):
+    def key(self, step: Step) -> str:
+        """Return the name of the cache's folder for this step's runs."""
+        return _folder(self.known_beforehand(step))
+
+    def find(self, step: Step) -> CacheEntry | None:
+        """Return a kept run whose dependencies are all as they were."""
+        for name in self._store.newest_in(self.key(step)):
             entry = self.load(name)
             if entry and self.first_difference(entry.facts) is None:
                 return entry
         return None
 
-    def load(self, name: str) -> Entry | None:
+    def load(self, name: str) -> CacheEntry | None:
+        """Read one kept run."""
         data = self._store.read(name)
         if data is None:
             return None
         end = 8 + int.from_bytes(data[:8])
-        return Entry(name, json.loads(bytes(data[8:end])), data[end:])
+        return CacheEntry(name, json.loads(bytes(data[8:end])), data[end:])
 
     def first_difference(self, facts: Facts) -> str | None:
-        """What has changed among the things that a run turned out to depend on."""
+        """Name something that a run depended on and that has changed since."""
         digest = self._files.digest
         for name, then in facts["read"].items():
             if (now := digest(name)) != then:
                 return f"{name} {'is gone' if now == MISSING else 'changed'}"
         for variable, then in facts["environment"].items():
-            if os.environ.get(variable, "") != then:
+            if self._environment.get(variable, "") != then:
                 return f"{variable} changed"
         found = self._files.matches(facts["folders"], facts["names"]) - facts["read"].keys()
         for name in sorted(found.symmetric_difference(facts["also_found"])):
             return f"{name} {'is new' if name in found else 'is gone'}"
         return None
 
-    def restore(self, entry: Entry) -> None:
+    def restore(self, entry: CacheEntry) -> None:
+        """Write a kept run's outputs into the stage."""
         offset = 0
         for name, size in entry.facts["outputs"].items():
             Path(self._stage.path(name)).write_bytes(entry.payload[offset : offset + size])
@@ -76,7 +89,7 @@ class StepCache:
         self._store.mark_used(entry.name)
 
     def edited_file(self, step: Step, trace: Trace, start: int) -> str | None:
-        """A file that changed while the step ran. Such a result belongs to no state of the tree."""
+        """Name a file that changed while the step ran."""
         found = self._files.matches(trace.searched_dirs, _by_folder(trace.searched_names))
         for name in (*step.inputs, *trace.files_read):
             self._files.digest(name)  # First, so that a later edit cannot get into the digest.
@@ -86,6 +99,7 @@ class StepCache:
         return next((name for name in rivals if self._files.changed_since(name, start)), None)
 
     def keep(self, step: Step, trace: Trace) -> str:
+        """Store a finished step's outputs, and return the entry's name."""
         known = self.known_beforehand(step)
         read = {name: self._files.digest(name) for name in trace.files_read}
         names = _by_folder(trace.searched_names)

@@ -13,21 +13,28 @@ _KEPT = 4000
 
 
 class KnownDigests:
+    """Digests by a file's signature: its inode, size and times."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._earlier: dict[str, str] = json.loads(bytes(store.read(_NAME) or b"{}"))
         self._used: dict[str, str] = {}
 
     def get(self, signature: str) -> str | None:
+        """Return the digest that an earlier build found."""
         if digest := self._earlier.get(signature):
             self._used[signature] = digest
         return digest
 
     def add(self, signature: str, digest: str) -> None:
+        """Note a digest for later builds."""
         self._used[signature] = digest
 
     def save(self) -> None:
-        """Of several builds at once the last wins, and the others' files are hashed again."""
+        """Store the digests, if any is new.
+
+        Of several builds at once the last wins, and the others' files are hashed again.
+        """
         used = dict(self._used)
         if used.keys() - self._earlier.keys():
             self._earlier = dict(islice((used | self._earlier).items(), max(_KEPT, len(used))))

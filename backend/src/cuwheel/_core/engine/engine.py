@@ -6,154 +6,190 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
-from cuwheel._core.console import say, warn
-from cuwheel._core.engine.cache import StepCache
+from cuwheel._core.console import say
 from cuwheel._core.engine.digests import KnownDigests
-from cuwheel._core.engine.files import Files, file_clock
-from cuwheel._core.engine.history import History
+from cuwheel._core.engine.execution import Execution
 from cuwheel._core.engine.jobs import default_jobs
-from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.stage import Stage
-from cuwheel._core.engine.step import Outcome, Outcomes, Step, Trace
+from cuwheel._core.engine.step import Outcome, Outcomes, Plan, Step, Trace
 from cuwheel._core.engine.store import Store
-from cuwheel._core.settings.model import Settings
+from cuwheel.errors import CompileError
 
 _GRACE_SECONDS = 1
 
 
-class Engine:
-    def __init__(self, stage: Stage, settings: Settings) -> None:
-        self.stage = stage
-        self.store = Store(settings)
-        self._digests = KnownDigests(self.store)
-        self.files = Files(stage, self._digests)
-        self.cache = StepCache(stage, self.store, self.files)
-        self.processes = Processes(stage)
-        self.jobs = settings.jobs
+class _Task(NamedTuple):
+    """One step of one plan."""
 
-    def run(self, steps: Sequence[Step], *, quiet: bool = False) -> Outcomes:
-        """Leave every step's outputs in the stage. ``quiet`` shows compilers' warnings only."""
-        run = _Run(self, steps, quiet)
+    plan: int
+    name: str
+
+
+_Endings = queue.SimpleQueue[tuple[_Task | None, Trace | BaseException]]
+
+
+class Engine:
+    """Runs plans with one cache and one budget of jobs."""
+
+    def __init__(self, store: Store, jobs: int | None = None) -> None:
+        self.store = store
+        self._jobs = jobs
+        self._digests = KnownDigests(store)
+        self._endings = _Endings()
+
+    def run(self, plan: Plan, *, quiet: bool = False, keep_going: bool = False) -> Outcomes:
+        """Leave every step's outputs in the plan's stage.
+
+        ``quiet`` shows the tools' warnings only. With ``keep_going``, a compile error ends only
+        the steps that need the failed one, and is in their outcomes.
+        """
+        return self.run_together([plan], quiet=quiet, keep_going=keep_going)[0]
+
+    def run_together(
+        self, plans: Sequence[Plan], *, quiet: bool = False, keep_going: bool = False
+    ) -> list[Outcomes]:
+        """Run several plans at once. A step that they have in common runs for one of them."""
+        executions = [Execution(plan, self.store, self._digests) for plan in plans]
+        scheduler = _Scheduler(executions, self._jobs, self._endings, quiet, keep_going)
         try:
-            run.to_the_end()
+            scheduler.run()
         except BaseException:
-            run.stop()
+            scheduler.stop()
             raise
         finally:
-            if self.stage.root:
-                History(self.stage.root, self.store, self.cache).record(run.entries)
+            self._endings = _Endings()
+            for execution in executions:
+                execution.close()
             self._digests.save()
             self.store.keep_within_limit()
-        return run.outcomes
+        return [execution.outcomes for execution in executions]
 
-    def explain(self, steps: Sequence[Step]) -> Iterator[tuple[Step, str | None]]:
-        """Each step, with the reason why it would run, or None if the cache holds it."""
-        history = History(self.stage.root or self.stage.folder, self.store, self.cache)
-        by_name, needs = {step.name: step for step in steps}, _needs(steps)
-        outcomes: dict[str, Outcome] = {}
+    def abort(self, error: BaseException) -> None:
+        """From another thread, make the run stop and raise ``error`` when it next waits."""
+        self._endings.put((None, error))
+
+    def explain(self, plan: Plan) -> Iterator[tuple[Step, str | None]]:
+        """Yield each step with the reason why it would run, or None if the cache holds it."""
+        execution = Execution(plan, self.store, self._digests)
+        needs = {name: plan.needs(step) for name, step in plan.steps.items()}
         for name in TopologicalSorter(needs).static_order():
-            step = by_name[name]
-            if awaited := [by_name[each] for each in needs[name] if each not in outcomes]:
-                yield step, f"after {awaited[0].title}"
+            awaited = [each for each in needs[name] if each not in execution.outcomes]
+            if awaited:
+                yield plan.steps[name], f"after {plan.steps[awaited[0]].title}"
                 continue
-            step = self.prepared(step, outcomes)
-            if entry := self.cache.find(step):
-                self.cache.restore(entry)
-                outcomes[name] = Outcome(True, entry.facts["read"].keys())
-            yield step, None if entry else self.stage.with_real_paths(history.why(step))
-
-    def prepared(self, step: Step, outcomes: Outcomes) -> Step:
-        step = step.refine(outcomes) if step.refine else step
-        for name in (*step.outputs, *step.optional_outputs):
-            self.stage.make_room_for(name)
-        return step
+            step = execution.prepare(name)
+            is_cached = execution.restore(step) is not None
+            yield step, None if is_cached else execution.why(step)
 
 
-def _needs(steps: Sequence[Step]) -> dict[str, list[str]]:
-    makers = {output: step.name for step in steps for output in step.outputs}
-    return {
-        step.name: [makers[name] for name in (*step.inputs, *step.after) if name in makers]
-        for step in steps
-    }
+class _Scheduler:
+    """One run of the engine. Look-ups happen on the calling thread, and misses on others."""
 
-
-class _Run:
-    """One call of ``Engine.run``. Look-ups happen on the calling thread, misses on others."""
-
-    def __init__(self, engine: Engine, steps: Sequence[Step], quiet: bool) -> None:
-        self.outcomes: dict[str, Outcome] = {}
-        self.entries: dict[str, str] = {}
-        self._engine = engine
+    def __init__(
+        self,
+        executions: Sequence[Execution],
+        jobs: int | None,
+        endings: _Endings,
+        quiet: bool,
+        keep_going: bool,
+    ) -> None:
+        self._executions = executions
+        self._jobs = jobs
+        self._endings = endings
         self._quiet = quiet
-        self._steps = {step.name: step for step in steps}
-        self._order = TopologicalSorter(_needs(steps))
-        self._missed: list[tuple[int, str]] = []
-        self._running: dict[str, threading.Thread] = {}
-        self._ended: queue.SimpleQueue[tuple[Step, Trace | BaseException]] = queue.SimpleQueue()
+        self._keep_going = keep_going
+        self._steps: dict[_Task, Step] = {}
+        self._order: TopologicalSorter[_Task] = TopologicalSorter()
+        for index, execution in enumerate(executions):
+            for name, step in execution.plan.steps.items():
+                self._steps[_Task(index, name)] = step
+                needs = [_Task(index, need) for need in execution.plan.needs(step)]
+                self._order.add(_Task(index, name), *needs)
+        self._missed: list[tuple[int, _Task]] = []
+        self._running: dict[_Task, threading.Thread] = {}
+        self._keys: dict[_Task, str] = {}
+        self._waiting_for_key: dict[str, list[_Task]] = {}
+        self._finished = 0
 
-    def to_the_end(self) -> None:
+    def run(self) -> None:
+        """Return once every step has an outcome."""
         self._order.prepare()
         while self._order.is_active():
-            ready = sorted(self._order.get_ready(), key=lambda name: self._steps[name].rank)
-            for name in ready:
-                self._look_up(name)
+            ready = sorted(self._order.get_ready(), key=lambda task: self._steps[task].rank)
+            for task in ready:
+                self._look_up(task)
                 self._fill_free_slots()
             if not ready:
                 self._fill_free_slots()
-                step, result = self._ended.get()
-                self._running.pop(step.name).join()
-                if isinstance(result, BaseException):
-                    raise result
-                self._finish(step, Outcome(False, result.files_read), result.log)
+                self._wait_for_one()
 
     def stop(self) -> None:
-        # SIGTERM first, so that compilers remove their temporary files.
+        """End the running tools: gently at first, so that they remove their temporary files."""
         for how in (signal.SIGTERM, signal.SIGKILL):
-            self._engine.processes.stop(how)
+            for execution in self._executions:
+                execution.processes.stop(how)
             for thread in self._running.values():
                 thread.join(_GRACE_SECONDS)
 
-    def _look_up(self, name: str) -> None:
-        step = self._steps[name] = self._engine.prepared(self._steps[name], self.outcomes)
-        if entry := self._engine.cache.find(step):
-            self._engine.cache.restore(entry)
-            self.entries[name] = entry.name
-            self._finish(step, Outcome(True, entry.facts["read"].keys()), entry.facts["log"])
+    def _look_up(self, task: _Task) -> None:
+        execution = self._executions[task.plan]
+        if error := execution.earlier_error(task.name):
+            execution.outcomes[task.name] = Outcome(cached=False, error=error)
+            self._finish(task, "")
+            return
+        step = self._steps[task] = execution.prepare(task.name)
+        log = execution.restore(step)
+        if log is not None:
+            self._finish(task, log)
+            return
+        key = execution.cache.key(step)
+        if key in self._waiting_for_key:  # Another plan is at it, and its result may serve.
+            self._waiting_for_key[key].append(task)
         else:
-            heapq.heappush(self._missed, (step.rank, name))
+            self._keys[task] = key
+            self._waiting_for_key[key] = []
+            heapq.heappush(self._missed, (step.rank, task))
 
     def _fill_free_slots(self) -> None:
-        if self._missed and self._engine.jobs is None:
-            self._engine.jobs = default_jobs()
-        while self._missed and len(self._running) < (self._engine.jobs or 1):
-            step = self._steps[heapq.heappop(self._missed)[1]]
-            thread = threading.Thread(target=self._perform, args=(step,), daemon=True)
+        while self._missed:
+            self._jobs = self._jobs or default_jobs()
+            if len(self._running) >= self._jobs:
+                return
+            _, task = heapq.heappop(self._missed)
+            thread = threading.Thread(target=self._perform, args=(task,), daemon=True)
             thread.start()
-            self._running[step.name] = thread
+            self._running[task] = thread
 
-    def _perform(self, step: Step) -> None:
-        engine = self._engine
+    def _perform(self, task: _Task) -> None:
         try:
-            start = file_clock()
-            trace = step.perform(step, engine.processes)
-            if edited := engine.cache.edited_file(step, trace, start):
-                warn(
-                    f"{engine.stage.with_real_paths(edited)} changed during `{step.title}`, so that "
-                    "result is not cached; build again to include the change"
-                )
-            elif trace.repeatable:
-                self.entries[step.name] = engine.cache.keep(step, trace)
+            trace = self._executions[task.plan].perform(self._steps[task])
         except BaseException as error:
-            self._ended.put((step, error))
+            self._endings.put((task, error))
         else:
-            self._ended.put((step, trace))
+            self._endings.put((task, trace))
 
-    def _finish(self, step: Step, outcome: Outcome, log: str) -> None:
-        self.outcomes[step.name] = outcome
-        self._order.done(step.name)
+    def _wait_for_one(self) -> None:
+        task, result = self._endings.get()
+        if isinstance(result, Trace):
+            outcome, log = Outcome(cached=False, files_read=result.files_read), result.log
+        elif self._keep_going and isinstance(result, CompileError):
+            outcome, log = Outcome(cached=False, error=result), ""
+        else:
+            raise result
+        assert task is not None
+        self._running.pop(task).join()
+        self._executions[task.plan].outcomes[task.name] = outcome
+        self._finish(task, log)
+        for waiting in self._waiting_for_key.pop(self._keys.pop(task)):
+            self._look_up(waiting)
+
+    def _finish(self, task: _Task, log: str) -> None:
+        execution = self._executions[task.plan]
+        self._order.done(task)
+        self._finished += 1
         if not self._quiet:
-            count = f"{len(self.outcomes)}/{len(self._steps)}"
-            say(f"[{count}] {step.title}{' (cached)' if outcome.cached else ''}")
+            note = " (cached)" if execution.outcomes[task.name].cached else ""
+            say(f"[{self._finished}/{len(self._steps)}] {self._steps[task].title}{note}")
         if log.strip():
-            say(self._engine.stage.with_real_paths(log.rstrip()))
+            say(execution.plan.stage.with_real_paths(log.rstrip()))

@@ -17,7 +17,7 @@ _CLOCK_REALTIME_COARSE = 5
 
 
 def file_clock() -> int:
-    """The time that a file changed now would get. It lags the usual clock by a few ms."""
+    """Return the time that a file changed now would get, which lags the usual clock by a few ms."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
@@ -27,6 +27,8 @@ def _signature(status: os.stat_result) -> str:
 
 
 class Files:
+    """The files that one plan's steps see, by their names in the stage."""
+
     def __init__(self, stage: Stage, known: KnownDigests) -> None:
         self._stage = stage
         self._known = known
@@ -35,10 +37,11 @@ class Files:
         self._listings: dict[str, frozenset[str]] = {}
 
     def digest(self, name: str) -> str:
+        """Return the digest of a file's content, or ``MISSING``."""
         return self._digests.get(name) or self._digests.setdefault(name, self._hash(name))
 
     def combined_digest(self, names: Iterable[str | os.PathLike[str]]) -> str:
-        """One digest for the files' contents, wherever they lie."""
+        """Return one digest for the files' contents, wherever they lie."""
         return digest_of(" ".join(self.digest(os.fspath(name)) for name in names).encode())
 
     def _hash(self, name: str) -> str:
@@ -71,7 +74,7 @@ class Files:
         return hashed != _signature(status) or start <= status.st_ctime_ns <= time.time_ns()
 
     def matches(self, folders: Iterable[str], names: Mapping[str, Collection[str]]) -> set[str]:
-        """Which of the names, grouped by their own folder part, exist in which of the folders."""
+        """Return the names, grouped by their own folder part, that exist in any of the folders."""
         found: set[str] = set()
         for folder in folders:
             prefix = "" if folder == "." else f"{folder.rstrip('/')}/"

@@ -11,18 +11,25 @@ from cuwheel._core.engine.store import Store, digest_of
 
 
 class History:
-    def __init__(self, root: Path, store: Store, cache: StepCache) -> None:
+    """The last build of the project at ``root``. Steps with no project have none."""
+
+    def __init__(self, root: Path | None, store: Store, cache: StepCache) -> None:
         self._store = store
         self._cache = cache
-        self._name = f"projects/{digest_of(os.fsencode(root))}"
-        self._entries: dict[str, str] = json.loads(bytes(store.read(self._name) or b"{}"))
+        self._name = f"projects/{digest_of(os.fsencode(root))}" if root else None
+        stored = store.read(self._name) if self._name else None
+        self._entries: dict[str, str] = json.loads(bytes(stored or b"{}"))
 
     def record(self, entries: Mapping[str, str]) -> None:
+        """Remember the cache entry of each step, by the step's name."""
+        if self._name is None:
+            return
         if self._entries | dict(entries) != self._entries:
             self._store.write(self._name, json.dumps(self._entries | dict(entries)).encode())
         self._store.mark_used(self._name)
 
     def why(self, step: Step) -> str:
+        """Name the first difference between a step and its last run."""
         last = self._entries.get(step.name)
         entry = self._cache.load(last) if last else None
         if entry is None:

@@ -8,27 +8,18 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cuwheel._core.engine.files import Files
 from cuwheel._core.engine.stage import Stage
 from cuwheel.errors import CuwheelError, ToolchainError
 
-# nvcc's variables are folded into its command, where the key sees them. The others would make a
-# compiler write elsewhere, or put this machine's folders into a binary.
-_WITHHELD = (
-    "DEPENDENCIES_OUTPUT",
-    "LD_RUN_PATH",
-    "NVCC_APPEND_FLAGS",
-    "NVCC_CCBIN",
-    "NVCC_PREPEND_FLAGS",
-    "SUNPRO_DEPENDENCIES",
-)
-
 
 class Processes:
-    def __init__(self, stage: Stage) -> None:
+    """Starts the programs of one plan's steps, in its stage."""
+
+    def __init__(self, stage: Stage, environment: Mapping[str, str], files: Files) -> None:
         self.stage = stage
-        self._environment = {k: v for k, v in os.environ.items() if k not in _WITHHELD}
-        # Compilers take $PWD for the folder in debug information. This one is the same anywhere.
-        self._environment["PWD"] = "/proc/self/cwd"
+        self.files = files
+        self._environment = environment
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._stopped = False
@@ -36,6 +27,8 @@ class Processes:
     def start(
         self, command: Sequence[str], environment: Mapping[str, str] | None = None, **streams: Any
     ) -> "subprocess.Popen[bytes]":
+        """Start a program. ``environment`` adds to the plan's variables."""
+        self.stage.link_parents()
         with self._lock:
             if self._stopped:
                 raise CuwheelError("the build was stopped")
@@ -57,7 +50,7 @@ class Processes:
     def run(
         self, command: Sequence[str], environment: Mapping[str, str] | None = None
     ) -> tuple[int, str]:
-        """Return the exit status and all that the command printed."""
+        """Run a program, and return its exit status and all that it printed."""
         process = self.start(command, environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         output = process.communicate()[0]
         with self._lock:
@@ -65,6 +58,7 @@ class Processes:
         return process.returncode, output.decode(errors="backslashreplace")
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+        """Signal every running program, and start no more."""
         with self._lock:
             self._stopped = True
             for process in self._running:

@@ -1,80 +1,125 @@
-"""The temporary folder in which every step runs.
+"""The temporary folder in which the steps of one plan run.
 
 It holds links to the project's top-level entries, and under ``.cuwheel/`` links to the toolkit,
 Python's headers and so on. Commands therefore hold only relative paths, the same on every machine.
 So do the cache keys, ``__FILE__`` in the binaries, and what ccache or distcc get to see.
+
+A *name* is a path as a command spells it: relative to the stage, or absolute.
 """
 
+import contextlib
 import os
 import re
+import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 WORK_DIR = ".cuwheel"
 
+_LEVEL = ".stage"
 
-def plain_name(path: str) -> str:
-    """A distinct name for the path that nvcc's inner tools neither split nor expand."""
-    return re.sub(r"[^\w./-]", lambda found: f"+{ord(found[0]):x}+", path, flags=re.ASCII)
+
+@contextlib.contextmanager
+def open_stage(root: Path | None = None) -> Iterator["Stage"]:
+    """Make a stage that looks like the project at ``root``, or an empty one, for a while."""
+    with contextlib.ExitStack() as cleanup:
+        temporary = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
+        yield Stage(Path(temporary).resolve(), root, cleanup)
 
 
 class Stage:
-    def __init__(self, folder: Path, root: Path | None) -> None:
-        self.folder = folder
+    """The working folder of steps. Each name in it has one meaning, or adding it is an error."""
+
+    def __init__(self, temporary: Path, root: Path | None, cleanup: contextlib.ExitStack) -> None:
         self.root = root
+        # As deep as the project, so that each `..` has a folder of ours to lead to.
+        self.folder = temporary.joinpath(*[_LEVEL] * len(root.parents if root else ()))
+        self.cleanup = cleanup
+        """For whatever must end with the stage, such as a helper process."""
         self._mounts: dict[str, str] = {}
-        self._written: set[str] = set()
-        (folder / WORK_DIR).mkdir()
-        for name in os.listdir(root) if root else ():
-            if root and name != WORK_DIR:
-                os.symlink(root / name, folder / name)
+        self._texts: dict[str, bytes] = {}
+        self._made_here: set[str] = set()
+        self._parents_linked = root is None
+        self._lock = threading.Lock()
+        (self.folder / WORK_DIR).mkdir(parents=True)
+        if root:
+            _link_entries(root, self.folder)
 
     def path(self, name: str) -> str:
+        """Return the path at which this process finds a name."""
+        if ".." in name and os.path.normpath(name).startswith(".."):
+            self.link_parents()
         return os.path.join(self.folder, name)
 
+    def name_of(self, path: str | os.PathLike[str]) -> str:
+        """Return the name of a path that the user gave, which starts at the project's root."""
+        name = os.path.normpath(path)
+        if self.root is None:
+            return name
+        if Path(name).is_relative_to(self.root):
+            return os.path.relpath(name, self.root)
+        # A parent that may be entered but not listed yields only the entries that are asked for.
+        if above := re.match(r"(?:\.\./)+[^/]+", name):
+            with contextlib.suppress(OSError):
+                os.symlink(self.root / above[0], self.path(above[0]))
+        return name
+
+    def link_parents(self) -> None:
+        """Make ``..`` show what the project's parent holds, and so on upwards.
+
+        This waits until it is needed, since a parent may have thousands of entries.
+        """
+        with self._lock:
+            if self.root and not self._parents_linked:
+                for real, staged in zip(self.root.parents, self.folder.parents, strict=False):
+                    with contextlib.suppress(PermissionError):
+                        _link_entries(real, staged)
+            self._parents_linked = True
+
     def mount(self, name: str, target: str | os.PathLike[str]) -> str:
-        """Link ``.cuwheel/<name>`` to a file or folder, once, and return that relative path."""
-        mounted = f"{WORK_DIR}/{name}"
+        """Link ``.cuwheel/<name>`` to a file or folder, and return that name."""
+        mounted, real = f"{WORK_DIR}/{name}", os.path.abspath(target)
         if mounted not in self._mounts:
-            self._mounts[mounted] = os.path.abspath(target)
-            self.make_room_for(mounted)
-            os.symlink(self._mounts[mounted], self.path(mounted))
+            os.makedirs(os.path.dirname(self.path(mounted)), exist_ok=True)
+            os.symlink(real, self.path(mounted))
+            self._mounts[mounted] = real
+        elif self._mounts[mounted] != real:
+            raise ValueError(f"{mounted} is {self._mounts[mounted]}, and cannot also be {real}")
         return mounted
 
     def write(self, name: str, content: bytes) -> str:
-        """Put a generated file at ``.cuwheel/<name>``, and return that relative path."""
+        """Put a generated file at ``.cuwheel/<name>``, and return that name."""
         written = f"{WORK_DIR}/{name}"
+        if self._texts.setdefault(written, content) != content:
+            raise ValueError(f"{written} was written before, with other content")
         self.make_room_for(written)
         Path(self.path(written)).write_bytes(content)
-        self._written.add(written)
         return written
 
+    def read_text(self, name: str) -> str:
+        """Return the text of a file, such as a step's output."""
+        return Path(self.path(name)).read_text("utf-8", "replace")
+
     def make_room_for(self, name: str) -> None:
+        """Create the folder of a file that the build is about to make."""
         os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
-        self._written.add(name)
+        self._made_here.add(name)
 
     def owns(self, name: str) -> bool:
         """Whether the build made this file itself, so that nobody can be editing it."""
-        return name in self._written and name not in self._mounts
-
-    def name_of(self, path: str | os.PathLike[str]) -> str:
-        """How a command names a path that the user gave, relative to the project's root."""
-        text = os.path.normpath(path)
-        if self.root is None:
-            return text
-        if os.path.isabs(text):
-            return (
-                os.path.relpath(text, self.root) if Path(text).is_relative_to(self.root) else text
-            )
-        parts = Path(text).parts
-        if ups := parts.count(".."):
-            above = self.mount(f"up{ups}", self.root.joinpath(*parts[:ups]).resolve())
-            return os.path.join(above, *parts[ups:])
-        return text
+        return name in self._made_here
 
     def with_real_paths(self, text: str) -> str:
-        """Spell out the mounted paths in a message or a command."""
+        """Replace the mounted names in a message or a command with the paths they lead to."""
         if WORK_DIR not in text or not self._mounts:
             return text
         longest_first = sorted(self._mounts, key=len, reverse=True)
         pattern = rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w.-])"
         return re.sub(pattern, lambda found: self._mounts[found[0]], text)
+
+
+def _link_entries(real: Path, staged: Path) -> None:
+    for name in os.listdir(real):
+        with contextlib.suppress(FileExistsError):
+            os.symlink(f"{real}/{name}", f"{staged}/{name}")

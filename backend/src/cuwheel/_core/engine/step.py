@@ -1,11 +1,13 @@
-"""The unit of work, and of caching. Its paths are relative to the stage, or absolute."""
+"""The unit of work and of caching, and a plan of such units."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple
 
 from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.stage import Stage
+from cuwheel.errors import CompileError
 
 
 class Trace(NamedTuple):
@@ -21,39 +23,70 @@ class Trace(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """How a step ended."""
+
     cached: bool
-    files_read: Collection[str]
+    files_read: Collection[str] = ()
+    error: CompileError | None = None
+    """Its own or an earlier step's, in a run that goes on after errors."""
 
 
 Outcomes = Mapping[str, Outcome]
-"""By each step's first output."""
+"""By each step's name."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """A step waits for those whose outputs are among its ``inputs`` or ``after``."""
+    """One command with its inputs and outputs, which are names in the stage.
+
+    A step waits for those whose outputs are among its ``inputs`` or ``after``.
+    """
 
     tool: str
     subject: str
     command: tuple[str, ...]
     """Part of the key. For a step that runs no program, any words that say what it does."""
-    perform: Callable[["Step", Processes], Trace]
+    perform: Callable[["Step", Processes], Trace] = field(compare=False)
     """Writes the outputs or raises. It runs on a thread of its own, and only on a miss."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     context: Mapping[str, str] = field(default_factory=dict)
-    """The rest of the key, such as each tool's digest, by a name that users would know."""
+    """More of the key, each part by a name that users would know."""
+    programs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The files of the tools that it runs, by such a name. Their content is part of the key."""
     optional_outputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
-    rank: int = 0
+    rank: int = field(default=0, compare=False)
     """Among the steps that are ready, the lowest starts first."""
-    refine: Callable[[Outcomes], "Step"] | None = None
+    refine: Callable[[Outcomes], "Step"] | None = field(default=None, compare=False)
     """Gives the final step, where that depends on what the earlier ones read."""
 
     @property
     def name(self) -> str:
+        """Its first output, which no other step of its plan has."""
         return self.outputs[0]
 
     @property
     def title(self) -> str:
+        """What progress lines and errors call it."""
         return f"{self.tool} {self.subject}"
+
+
+class Plan:
+    """Steps, with the stage and the environment variables in which they run."""
+
+    def __init__(self, stage: Stage, steps: Iterable[Step], environment: Mapping[str, str]) -> None:
+        self.stage = stage
+        self.environment = environment
+        self._makers: dict[str, Step] = {}
+        for step in steps:
+            for output in step.outputs:
+                maker = self._makers.setdefault(output, step)
+                if maker != step:
+                    raise ValueError(f"`{maker.title}` and `{step.title}` both write {output}")
+        self.steps = {step.name: step for step in self._makers.values()}
+
+    def needs(self, step: Step) -> list[str]:
+        """Return the names of the steps that must end before this one starts."""
+        awaited = (*step.inputs, *step.after)
+        return [self._makers[name].name for name in awaited if name in self._makers]

@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._core.console import warn
-from cuwheel._core.settings.model import Settings
-from cuwheel._core.user_cache import user_cache_dir
 
 FORMAT = 1
 _DIGEST_LENGTH = 64
@@ -24,28 +22,29 @@ _LEDGER = "ledger"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
 _TRIMMED_SHARE = 0.9
+_COUNTING = threading.Lock()
 
 
 class Usage(NamedTuple):
+    """How many files the cache holds, and their size in bytes."""
+
     files: int
     size: int
 
 
 def digest_of(data: bytes | memoryview) -> str:
+    """Return the SHA-256 of some bytes, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
 
 
-def cache_home(settings: Settings) -> Path:
-    chosen = settings.cache_dir
-    return Path(chosen).expanduser().absolute() if chosen else user_cache_dir()
-
-
 class Store:
-    def __init__(self, settings: Settings) -> None:
-        self.home = cache_home(settings)
+    """The cache's files, by name. A disabled store holds and keeps nothing."""
+
+    def __init__(self, home: Path, limit: int, enabled: bool = True) -> None:
+        self.home = home
         self.folder = self.home / f"steps-v{FORMAT}"
-        self.limit = settings.cache_size
-        self._usable = settings.cache
+        self.limit = limit
+        self._usable = enabled
         self._warnings: set[str] = set()
         self._bytes_written = 0
         if self._usable:
@@ -65,6 +64,7 @@ class Store:
             self._warn_once(f"the cache {self.folder} is not used: {error.strerror}")
 
     def read(self, name: str) -> memoryview | None:
+        """Return a file's content, or None if it is absent or damaged."""
         if not self._usable:
             return None
         path = self.folder / name
@@ -80,6 +80,7 @@ class Store:
         return None
 
     def write(self, name: str, content: bytes) -> None:
+        """Keep a file, whole or not at all."""
         if not self._usable:
             return
         path = self.folder / name
@@ -100,7 +101,7 @@ class Store:
                 self._bytes_written += _DIGEST_LENGTH + len(content)
 
     def newest_in(self, folder: str) -> list[str]:
-        """The files in one of the cache's folders, the most recently used first."""
+        """List the files in one of the cache's folders, the most recently used first."""
         found = []
         with contextlib.suppress(OSError):
             for entry in os.scandir(self.folder / folder) if self._usable else ():
@@ -110,15 +111,20 @@ class Store:
         return [name for _, name in sorted(found, reverse=True)]
 
     def mark_used(self, name: str) -> None:
+        """Move a file to the end of the queue for pruning."""
         with contextlib.suppress(OSError):
             os.utime(self.folder / name)
 
     def remove(self, name: str) -> None:
+        """Delete a file, if it is there."""
         with contextlib.suppress(OSError):
             (self.folder / name).unlink()
 
     def keep_within_limit(self) -> None:
-        """Builds add what they wrote to a ledger, so that few of them have to walk the cache."""
+        """Prune the cache if it has outgrown its limit.
+
+        Builds add what they wrote to a ledger, so that few of them have to walk the cache.
+        """
         written, self._bytes_written = self._bytes_written, 0
         if not written:
             return
@@ -132,6 +138,7 @@ class Store:
                 self.prune(self.limit, down_to=int(self.limit * _TRIMMED_SHARE))
 
     def usage(self) -> Usage:
+        """Measure the cache."""
         sizes = [status.st_size for _, status in self._files()]
         return Usage(len(sizes), sum(sizes))
 
@@ -141,8 +148,11 @@ class Store:
         size = sum(status.st_size for _, status in files)
         target = down_to if size > limit else size
         for path, status in files:
-            abandoned = status.st_mtime < time.time() - _ABANDONED_AFTER_SECONDS
-            if abandoned if path.name.endswith(_PARTIAL) else size > target:
+            if path.name.endswith(_PARTIAL):
+                unwanted = status.st_mtime < time.time() - _ABANDONED_AFTER_SECONDS
+            else:
+                unwanted = size > target
+            if unwanted:
                 size -= status.st_size
                 path.unlink(missing_ok=True)
                 if path.parent != self.folder:
@@ -169,10 +179,8 @@ class Store:
             warn(text)
 
 
-_COUNTING = threading.Lock()
-
-
 def _seal(name: str, content: bytes | memoryview) -> bytes:
+    """Return the digest with which a file starts."""
     # With the name, so that a whole file in the wrong place counts as damaged too.
     digest = hashlib.sha256(name.encode())
     digest.update(content)

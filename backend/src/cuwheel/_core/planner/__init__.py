@@ -1,1 +1,1 @@
-"""Steps for the engine: Cython, the host compiler, nvcc and the linker."""
+"""Turn targets into steps: the commands of the compilers and the linker."""

@@ -4,9 +4,10 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 
+from cuwheel._core.engine.processes import Processes
 from cuwheel._core.engine.step import Step
-from cuwheel._core.planner.workspace import Workspace
 from cuwheel._core.toolchain.parts import part_with_header, part_with_library, remedy_for
+from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import CompileError
 
 _KILLED = re.compile(r"Killed|signal 9\b|out of memory|virtual memory exhausted")
@@ -17,31 +18,36 @@ _CUDA_HEADER = re.compile(r"cuda|cub/|thrust/|nv/|driver_types|vector_types|cuCo
 
 
 def run_or_fail(
-    workspace: Workspace,
+    toolchain: Toolchain,
+    processes: Processes,
     step: Step,
     command: Sequence[str],
     environment: Mapping[str, str] | None = None,
 ) -> str:
-    """Return what the command printed."""
-    status, output = workspace.engine.processes.run(command, environment)
+    """Run one of a step's commands and return what it printed, or raise with a hint."""
+    status, output = processes.run(command, environment)
     if status:
-        raise failure(workspace, step, output, killed=status in (-signal.SIGKILL, 137))
+        shown = processes.stage.with_real_paths(output)
+        raise failure(toolchain, step, shown, killed=status in (-signal.SIGKILL, 137))
     return output
 
 
-def failure(workspace: Workspace, step: Step, output: str, killed: bool = False) -> CompileError:
+def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False) -> CompileError:
+    """Return the error for a step whose tool printed ``output`` and failed."""
     if killed or _KILLED.search(output):
         hint = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
     else:
-        hint = _remedy(workspace, output)
-    shown = workspace.stage.with_real_paths(output).strip("\n")
+        hint = _remedy(toolchain, output)
+    shown = output.strip("\n")
     return CompileError(f"{step.title} failed" + (f":\n{shown}" if shown else ""), hint)
 
 
-def _remedy(workspace: Workspace, output: str) -> str:
-    toolkit = workspace.optional_toolkit
+def _remedy(toolchain: Toolchain, output: str) -> str:
+    toolkit = toolchain.toolkit
     header, library = _MISSING_HEADER.search(output), _MISSING_LIBRARY.search(output)
-    part = part_with_header(header[1]) if header else library and part_with_library(library[1])
+    part = part_with_header(header[1]) if header else None
+    if library:
+        part = part_with_library(library[1])
     if toolkit is None and (part or (header and _CUDA_HEADER.match(header[1]))):
         return 'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13'
     if toolkit and part:

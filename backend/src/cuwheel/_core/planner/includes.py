@@ -24,6 +24,7 @@ _INSTALLED = re.compile(
 
 
 def read_depfile(path: str) -> list[str]:
+    """List the files in a compiler's dependency file."""
     text = os.fsdecode(Path(path).read_bytes()).replace("\\\n", " ")
     # Only the first rule: -MP adds an empty one for each header.
     prerequisites = re.split(r":(?:\s|$)", text, maxsplit=1)[1].partition("\n")[0]
@@ -32,8 +33,14 @@ def read_depfile(path: str) -> list[str]:
 
 
 def trace_includes(
-    stage: Stage, command: Iterable[str], depfile: str, search_dirs: Iterable[str], log: str
+    stage: Stage,
+    command: Iterable[str],
+    depfile: str,
+    search_dirs: Iterable[str],
+    log: str,
+    epoch: str,
 ) -> Trace:
+    """Work out what a compile depended on. ``epoch`` is ``SOURCE_DATE_EPOCH``."""
     files = read_depfile(stage.path(depfile))
     own = [name for name in files if not _INSTALLED.match(name)]
     # "x.h" is first looked for beside the file that includes it, and -include in the stage.
@@ -55,7 +62,6 @@ def trace_includes(
             reads_clock = reads_clock or _CLOCK_MACRO.search(text) is not None
     names.update(map(os.fsdecode, _FILE_NAME.findall(b" ".join(macros))))
     # The date is part of the key only where the code asks for it.
-    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
     environment = {"SOURCE_DATE_EPOCH": epoch} if reads_clock else {}
     return Trace(log, files, folders, names, environment, repeatable=bool(epoch) or not reads_clock)
 

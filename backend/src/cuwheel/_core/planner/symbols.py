@@ -7,8 +7,8 @@ missing symbol too.
 import re
 from collections.abc import Sequence
 
-from cuwheel._core.engine.step import Step
-from cuwheel._core.planner.workspace import Workspace
+from cuwheel._core.engine.processes import Processes
+from cuwheel._core.planner.target import Kind, Target
 from cuwheel.errors import CompileError
 
 _SUPPLIED_AT_IMPORT = re.compile(r"_?Py|__(?:[amt]san|ubsan|sanitizer)_")
@@ -17,22 +17,20 @@ _SHOWN = 12
 
 
 def check_symbols(
-    workspace: Workspace, step: Step, module_name: str, linked: Sequence[str], flags: Sequence[str]
+    processes: Processes, target: Target, linked: Sequence[str], flags: Sequence[str]
 ) -> None:
+    """Refuse a linked binary that would not load. ``linked`` lists the files that it links."""
+
     def symbols(*arguments: str) -> list[tuple[str, str]]:
-        output = workspace.engine.processes.run(["nm", "-D", "-C", *arguments])[1]
+        output = processes.run(["nm", "-D", "-C", *arguments])[1]
         return re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)
 
-    own = symbols(step.name)
-    leaf = module_name.rpartition(".")[2]
-    entry_points = {name for kind, name in own if kind == "T"}
-    if leaf.isascii() and not entry_points & {f"PyInit_{leaf}", f"PyModExport_{leaf}"}:
-        raise CompileError(
-            f"{module_name} would not import: it defines no PyInit_{leaf}",
-            f"the name in the source must match the file's: PYBIND11_MODULE({leaf}, m)",
-        )
+    own = symbols(target.output)
+    if target.kind is Kind.EXTENSION:
+        _check_entry_point(target.name, {name for kind, name in own if kind == "T"})
     # A symbol with a version was found in a library. One without may have been, too.
-    missing = {n for k, n in own if k == "U" and "@" not in n and not _SUPPLIED_AT_IMPORT.match(n)}
+    unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
+    missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
     if not missing or _OPTING_OUT.search(" ".join(flags)):
         return
     if libraries := [name for name in linked if re.search(r"\.so[.\d]*$", name)]:
@@ -41,8 +39,17 @@ def check_symbols(
         listed = "".join(f"\n  {name}" for name in sorted(missing)[:_SHOWN])
         more = f"\n  and {len(missing) - _SHOWN} more" if len(missing) > _SHOWN else ""
         raise CompileError(
-            f"{module_name} would not import: nothing defines{listed}{more}",
-            _remedy(missing, leaf.removeprefix("_")),
+            f"{target.name} would not import: nothing defines{listed}{more}",
+            _remedy(missing, target.name.rpartition(".")[2].removeprefix("_")),
+        )
+
+
+def _check_entry_point(module_name: str, functions: set[str]) -> None:
+    leaf = module_name.rpartition(".")[2]
+    if leaf.isascii() and not functions & {f"PyInit_{leaf}", f"PyModExport_{leaf}"}:
+        raise CompileError(
+            f"{module_name} would not import: it defines no PyInit_{leaf}",
+            f"the name in the source must match the file's: PYBIND11_MODULE({leaf}, m)",
         )
 
 

@@ -38,6 +38,7 @@ class _Layer:
     majors: dict[int, Table] = field(default_factory=dict)
 
     def options(self, major: int | None) -> Table:
+        """Return the values for a major: the general ones, with its table on top."""
         particular = self.majors.get(major or 0, {})
         given = self.general | particular
         options = _as_options(self.general).extended(_as_options(particular))
@@ -47,7 +48,10 @@ class _Layer:
 
 
 class Configuration:
-    """``-C`` beats ``CUWHEEL_<KEY>``, which beats ``[tool.cuwheel]``."""
+    """All that the user has set, from every origin.
+
+    ``-C`` beats ``CUWHEEL_<KEY>``, which beats ``[tool.cuwheel]``.
+    """
 
     def __init__(
         self,
@@ -59,6 +63,7 @@ class Configuration:
         self._tools = list((pyproject or {}).get("tool", {}))
 
     def settings(self, major: int | None = None) -> Settings:
+        """Return the settings for a CUDA major, or those common to all."""
         chosen: Table = {}
         for layer in self._layers:
             chosen |= layer.options(major)
@@ -68,7 +73,7 @@ class Configuration:
 
     @property
     def misspellings(self) -> Iterator[str]:
-        """Names that other tools could own, and so are no error."""
+        """Warnings of near misses. Other tools could own these names, so they are no error."""
         for tool in self._tools:
             if tool != "cuwheel" and tool.lower().startswith(("cuw", "cu-w", "cu_w", "cudawheel")):
                 yield f"pyproject.toml: [tool.{tool}] is not read; did you mean [tool.cuwheel]?"
@@ -84,6 +89,7 @@ class Configuration:
 
     @property
     def mentions_cuda(self) -> bool:
+        """Whether the project sets anything that only makes sense with a toolkit."""
         # A machine-wide CUWHEEL_ARCHS must not make a plain C++ project need a toolkit.
         table, environment, frontend = self._layers
         tables = (table.general, frontend.general, *self._modules.values())
@@ -95,6 +101,7 @@ class Configuration:
 
 
 def read_pyproject(root: Path) -> Table:
+    """Parse the project's ``pyproject.toml``, which may be absent."""
     path = root / "pyproject.toml"
     if not path.is_file():
         return {}
@@ -108,10 +115,12 @@ def read_pyproject(root: Path) -> Table:
 
 
 def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any]:
+    """Return the ``-C`` settings that are setuptools' own."""
     return {k: v for k, v in (config_settings or {}).items() if _belongs_to_setuptools(k)}
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that a misspelt word most likely means."""
     import difflib  # Only a mistake pays for this import.
 
     return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)), None)
@@ -122,6 +131,7 @@ def _belongs_to_setuptools(key: str) -> bool:
 
 
 def _spelled(key: str) -> str:
+    """Return a key in its usual spelling."""
     return key.strip().lower().replace("_", "-")
 
 
@@ -130,6 +140,7 @@ def _as_options(table: Table) -> BuildOptions:
 
 
 def _parse(name: str, value: object, scope: Scope, where: str) -> Any:
+    """Check that a key belongs in its table, and read its value."""
     key = KEYS.get(name)
     if key is None:
         valid = [name for name, key in KEYS.items() if scope in key.scope]
@@ -209,11 +220,16 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
             name, table, scope = tail, layer.majors.setdefault(int(major[1]), {}), Scope.MAJOR
         for text in value if isinstance(value, list) else [value or ""]:
             parsed = _parse(name, text, scope, f"-C {given}")
-            if name in table and name in OPTION_KEYS and name != "rdc":
-                parsed = table[name] + parsed if isinstance(parsed, tuple) else table[name] | parsed
-            elif name in table and name == "archs":
-                parsed = f"{table[name]},{parsed}"
-            elif table.get(name, parsed) != parsed:
-                raise ProjectError(f"-C {given}: given twice, with different values", "keep one")
-            table[name] = parsed
+            table[name] = _joined(name, table[name], parsed) if name in table else parsed
     return layer
+
+
+def _joined(name: str, first: Any, second: Any) -> Any:
+    """Return the value of a key that ``-C`` gives twice."""
+    if name in OPTION_KEYS and name != "rdc":
+        return first + second if isinstance(first, tuple) else first | second
+    if name == "archs":
+        return f"{first},{second}"
+    if first != second:
+        raise ProjectError(f"-C {name}: given twice, with different values", "keep one")
+    return first

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Flag, auto
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from cuwheel._core.settings import values
-from cuwheel._core.settings.values import CudaRequest, Kind, Scalar
+from cuwheel._core.settings.values import CudaRequest, Scalar, ValueType
+from cuwheel._core.user_cache import user_cache_dir
 
 
 class Scope(Flag):
@@ -19,19 +21,23 @@ class Scope(Flag):
 
 
 class Key(NamedTuple):
-    kind: Kind
+    """One setting, as the parser and the manual know it."""
+
+    kind: ValueType
     meaning: str
     default_text: str = ""
     scope: Scope = Scope.ANY
 
 
-def _option(default: object, kind: Kind, meaning: str, text: str = "", **more: Scope) -> Any:
+def _option(default: object, kind: ValueType, meaning: str, text: str = "", **more: Scope) -> Any:
+    """Declare a field that is a key of the settings."""
     return field(
         default_factory=lambda: default, metadata={"key": Key(kind, meaning, text, **more)}
     )
 
 
-def _setting(default: object, kind: Kind, meaning: str, text: str) -> Any:
+def _setting(default: object, kind: ValueType, meaning: str, text: str) -> Any:
+    """Declare a key that only ``[tool.cuwheel]`` itself takes."""
     return _option(default, kind, meaning, text, scope=Scope.PROJECT)
 
 
@@ -62,19 +68,26 @@ class BuildOptions:
     )
 
     def extended(self, other: "BuildOptions") -> Self:
-        """Lists grow, tables merge, and a switch that ``other`` sets wins."""
+        """Return these options with ``other`` after them.
+
+        Lists grow, tables merge, and a switch that ``other`` sets wins.
+        """
         changes: dict[str, Any] = {}
         for option in fields(self):
             mine, theirs = getattr(self, option.name), getattr(other, option.name)
             if isinstance(theirs, tuple):
                 changes[option.name] = mine + theirs
+            elif isinstance(theirs, dict):
+                changes[option.name] = {**mine, **theirs}
             elif theirs is not None:
-                changes[option.name] = {**mine, **theirs} if isinstance(theirs, dict) else theirs
+                changes[option.name] = theirs
         return replace(self, **changes)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Every setting's value, for one CUDA major or for none."""
+
     cuda: CudaRequest | None = _setting(
         None, values.CUDA, "`12`, `13`, or a minor such as `13.3`.", "the toolkit found, else 13"
     )
@@ -105,7 +118,13 @@ class Settings:
     options: BuildOptions = field(default_factory=BuildOptions)
     modules: Mapping[str, BuildOptions] = field(default_factory=dict)
 
+    @property
+    def cache_home(self) -> Path:
+        """The cache's folder, as an absolute path."""
+        return Path(self.cache_dir).expanduser().absolute() if self.cache_dir else user_cache_dir()
+
     def options_for(self, module_name: str) -> BuildOptions:
+        """Return the project's options, extended by a module's table."""
         return self.options.extended(self.modules.get(module_name, BuildOptions()))
 
 

@@ -8,6 +8,7 @@ _SCOPE_NAMES = {Scope.PROJECT: "project", Scope.MAJOR: "major", Scope.MODULE: "m
 
 
 def json_schema() -> dict[str, Any]:
+    """Return the schema of ``[tool.cuwheel]``, for editors."""
     project = _table_schema(Scope.PROJECT)
     project["properties"]["modules"] = {
         "description": "Options for single modules, by dotted name.",
@@ -23,6 +24,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def markdown_table() -> str:
+    """Return the manual's table of every key."""
     rows = ["| Key | Type | Meaning | Default | Tables |", "|---|---|---|---|---|"]
     for name, key in KEYS.items():
         tables = ", ".join(text for scope, text in _SCOPE_NAMES.items() if scope in key.scope)

@@ -17,13 +17,17 @@ _TRUTH = {"true": True, "1": True, "on": True, "yes": True}
 _TRUTH |= {"false": False, "0": False, "off": False, "no": False}
 
 
-class Kind(NamedTuple):
+class ValueType(NamedTuple):
+    """A type of setting: its name in the manual, its parser and its JSON schema."""
+
     name: str
     parse: Callable[[Any], Any]
     schema: Mapping[str, Any]
 
 
 class CudaRequest(NamedTuple):
+    """The CUDA that the user asks for: a major, or one of its minors."""
+
     major: int
     minor: int | None = None
 
@@ -31,10 +35,12 @@ class CudaRequest(NamedTuple):
         return str(self.major) if self.minor is None else f"{self.major}.{self.minor}"
 
     def accepts(self, version: tuple[int, int]) -> bool:
+        """Whether a toolkit of this version will do."""
         return version[0] == self.major and self.minor in (None, version[1])
 
 
 def cuda_request(value: object) -> CudaRequest:
+    """Read a version such as ``13``, ``12.9`` or ``cu12``."""
     found = re.fullmatch(r"(?:cuda|cu)?[ -]?(\d\d)(?:\.(\d+)|\.[x*])?", str(value).strip().lower())
     if not found or int(found[1]) < OLDEST_CUDA_MAJOR:
         raise ValueError("one CUDA major from 12 on, such as 13, or a minor such as 13.3")
@@ -93,6 +99,8 @@ def _archs(value: object) -> str:
 
 
 def _list_of(split: Callable[[str], list[str]]) -> Callable[[object], tuple[str, ...]]:
+    """Make the parser of a list, which ``split`` cuts out of a text."""
+
     def parse(value: object) -> tuple[str, ...]:
         if isinstance(value, str):
             try:
@@ -164,19 +172,19 @@ def _table(value: object) -> dict[str, Scalar]:
 
 _STRINGS = {"type": ["array", "string"], "items": {"type": "string"}}
 
-ARCHS = Kind("string or list", _archs, {"type": ["string", "number", "array"]})
-BOOLEAN = Kind("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
-COUNT = Kind("integer", _count, {"type": ["integer", "string"], "minimum": 1})
-CUDA = Kind("version", cuda_request, {"type": ["string", "number"]})
-DEFINES = Kind("list or table", _defines, _STRINGS | {"type": ["array", "string", "object"]})
-FLAGS = Kind("list", _flags, _STRINGS)
-LIBRARIES = Kind("list", _libraries, _STRINGS)
-LIMITED_API = Kind("version", _limited_api, {"type": ["string", "number", "boolean"]})
-NAMES = Kind("list", _names, _STRINGS)
-PATH = Kind("path", _text, {"type": "string"})
-PATHS = Kind("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
-REQUIREMENTS = Kind("list", _list_of(str.splitlines), _STRINGS)
-RUNTIME = Kind("string", _runtime, {"enum": ["static", "shared"]})
-SIZE = Kind("size", _size, {"type": "string"})
-TABLE = Kind("table", _table, {"type": ["object", "string"]})
-WORDS = Kind("list", _words, _STRINGS)
+ARCHS = ValueType("string or list", _archs, {"type": ["string", "number", "array"]})
+BOOLEAN = ValueType("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
+COUNT = ValueType("integer", _count, {"type": ["integer", "string"], "minimum": 1})
+CUDA = ValueType("version", cuda_request, {"type": ["string", "number"]})
+DEFINES = ValueType("list or table", _defines, _STRINGS | {"type": ["array", "string", "object"]})
+FLAGS = ValueType("list", _flags, _STRINGS)
+LIBRARIES = ValueType("list", _libraries, _STRINGS)
+LIMITED_API = ValueType("version", _limited_api, {"type": ["string", "number", "boolean"]})
+NAMES = ValueType("list", _names, _STRINGS)
+PATH = ValueType("path", _text, {"type": "string"})
+PATHS = ValueType("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
+REQUIREMENTS = ValueType("list", _list_of(str.splitlines), _STRINGS)
+RUNTIME = ValueType("string", _runtime, {"enum": ["static", "shared"]})
+SIZE = ValueType("size", _size, {"type": "string"})
+TABLE = ValueType("table", _table, {"type": ["object", "string"]})
+WORDS = ValueType("list", _words, _STRINGS)

@@ -13,21 +13,29 @@ _FIRST_ON_CUDA_13 = 75
 
 
 class Archs(NamedTuple):
-    """Codes such as ``90a``, in ascending order."""
+    """The GPU archs to build machine code and PTX for: codes such as ``90a``, ascending."""
 
-    machine: tuple[str, ...]
-    ptx: tuple[str, ...]
+    machine: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Their names for nvcc, such as ``sm_90a`` and ``compute_120``."""
         return (*(f"sm_{c}" for c in self.machine), *(f"compute_{c}" for c in self.ptx))
 
     @property
+    def newest(self) -> str:
+        """The code of the newest arch."""
+        return max((*self.machine, *self.ptx), key=lambda code: (int(code.rstrip("af")), code))
+
+    @property
     def flags(self) -> list[str]:
+        """nvcc's flags for them."""
         return [f"-gencode=arch=compute_{n.partition('_')[2]},code={n}" for n in self.names]
 
 
 def choose_archs(setting: str | None, toolkit: Toolkit) -> Archs:
+    """Return the archs of the setting, else of CMake's or PyTorch's variable, else the default."""
     if setting is not None:
         return parse_archs(setting, toolkit, "archs")
     for variable in ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST"):
@@ -37,6 +45,7 @@ def choose_archs(setting: str | None, toolkit: Toolkit) -> Archs:
 
 
 def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
+    """Read a list of archs. ``origin`` names its setting or variable in errors."""
     machine: set[str] = set()
     ptx: set[str] = set()
     words = re.findall(r"""[^\s,;"']+""", re.sub(r"\s*\+\s*", "+", text.lower()))
@@ -84,7 +93,7 @@ def _every_family(toolkit: Toolkit) -> list[str]:
 
 
 def _native(origin: str) -> list[str]:
-    from cuwheel._core.toolchain.driver import gpu_capabilities
+    from cuwheel._core.toolchain.driver import gpu_capabilities  # ctypes is slow to import.
 
     if capabilities := gpu_capabilities():
         return [str(capability) for capability in capabilities]
@@ -95,10 +104,12 @@ def _native(origin: str) -> list[str]:
 
 
 def _valid(toolkit: Toolkit) -> str:
+    """Say which archs the toolkit takes."""
     return f"CUDA {toolkit.release} takes {', '.join(toolkit.gpu_codes)}, all, all-major or native"
 
 
 def _checked(code: str, word: str, toolkit: Toolkit, origin: str) -> str:
+    """Return the code if the toolkit can build for it."""
     if code in toolkit.gpu_codes:
         return code
     hint = _valid(toolkit)

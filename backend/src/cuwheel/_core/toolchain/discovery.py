@@ -17,6 +17,8 @@ _VARIABLES = ("CUDA_PATH", "CUDA_HOME")
 
 
 class Candidate(NamedTuple):
+    """A place that holds a toolkit, or claims to."""
+
     origin: str
     nvcc: Path
     toolkit: Toolkit | None
@@ -29,7 +31,7 @@ class Candidate(NamedTuple):
 
 
 def candidates(request: CudaRequest | None) -> Iterator[Candidate]:
-    """Every place that holds a toolkit or claims to, best first. Each is probed when reached."""
+    """Yield every place that holds a toolkit or claims to, best first, as it is probed."""
     seen = set()
     for origin, nvcc in _places():
         try:
@@ -49,10 +51,12 @@ def candidates(request: CudaRequest | None) -> Iterator[Candidate]:
 
 
 def find_toolkit(request: CudaRequest | None) -> Toolkit | None:
+    """Return the first toolkit that fits the request, if there is one."""
     return next((each.toolkit for each in candidates(request) if not each.objection), None)
 
 
 def require_toolkit(request: CudaRequest | None) -> Toolkit:
+    """Return the first toolkit that fits the request, or say why none does."""
     if toolkit := find_toolkit(request):
         return toolkit
     wanted = request or DEFAULT_CUDA
@@ -64,7 +68,7 @@ def require_toolkit(request: CudaRequest | None) -> Toolkit:
 
 
 def variable_warnings(chosen: Toolkit) -> Iterator[str]:
-    """A variable that was set and not followed is probably not what its user meant."""
+    """Yield a warning for ``CUDA_PATH`` or ``CUDA_HOME`` if it is set and was not followed."""
     for variable in _VARIABLES:
         roots = _folders_in(variable)
         if roots and not any(_leads_to(root, chosen) for root in roots):

@@ -14,7 +14,7 @@ def _library() -> ctypes.CDLL | None:
 
 
 def driver_version() -> tuple[int, int] | None:
-    """The newest CUDA release that the driver serves."""
+    """Return the newest CUDA release that the driver serves."""
     library, version = _library(), ctypes.c_int()
     if library is None or library.cuDriverGetVersion(ctypes.byref(version)):
         return None
@@ -22,7 +22,7 @@ def driver_version() -> tuple[int, int] | None:
 
 
 def gpu_capabilities() -> list[int]:
-    """Each GPU's compute capability, as 90 for 9.0. This starts the driver in this process."""
+    """Return each GPU's compute capability, as 90 for 9.0. This starts the driver."""
     library, count = _library(), ctypes.c_int()
     if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
         return []

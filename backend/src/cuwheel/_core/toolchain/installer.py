@@ -25,6 +25,7 @@ _CONDA_PACKAGES = {part.name: part.conda_package for part in PARTS}
 
 
 def install_toolkit(request: CudaRequest, parts: Iterable[str] = ()) -> Install:
+    """Install a toolkit with these parts, unless it is there already."""
     wanted = {part.lower() for part in parts}
     if unknown := sorted(wanted - _CONDA_PACKAGES.keys()):
         raise ToolchainError(
@@ -57,6 +58,7 @@ def _installed(request: CudaRequest) -> Install | None:
 
 
 async def _download(request: CudaRequest, parts: list[str], scratch: Path) -> str:
+    """Install the packages into ``scratch/prefix``, and return the CUDA release."""
     try:
         import rattler
     except ImportError:
@@ -98,13 +100,14 @@ async def _download(request: CudaRequest, parts: list[str], scratch: Path) -> st
 
 
 class _Progress:
-    """One line for each package. py-rattler calls the methods that it finds."""
+    """Prints a line for each package. py-rattler calls the methods that it finds."""
 
     def __init__(self, total: int) -> None:
         self._total = total
         self._done = 0
 
     def on_link_start(self, operation: int, package_name: str) -> int:
+        """Count a package as it is unpacked."""
         self._done += 1
         say(f"[{self._done}/{self._total}] {package_name}")
         return operation

@@ -16,18 +16,21 @@ _FORMAT = 1
 
 
 class Install(NamedTuple):
+    """One installed toolkit, with the parts that were asked for."""
+
     root: Path
     version: tuple[int, int]
     parts: tuple[str, ...]
 
 
 def toolkits_dir() -> Path:
+    """Return the folder that toolkits are installed in."""
     chosen = os.environ.get("CUWHEEL_TOOLKITS_DIR", "").strip()
     return Path(chosen).expanduser().absolute() if chosen else user_cache_dir() / "toolkits"
 
 
 def installed_toolkits() -> list[Install]:
-    """Newest first."""
+    """List the whole installs, newest first."""
     installs = []
     for path in toolkits_dir().glob(f"[0-9]*/{_RECORD}"):
         try:
@@ -41,5 +44,6 @@ def installed_toolkits() -> list[Install]:
 
 
 def write_record(root: Path, release: str, parts: list[str]) -> None:
+    """Mark a folder as a whole toolkit."""
     record = {"format": _FORMAT, "cuda": release, "parts": parts}
     (root / _RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")

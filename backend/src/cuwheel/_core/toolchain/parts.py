@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Part(NamedTuple):
+    """One optional part of the toolkit."""
+
     name: str
     """For ``--with``; also the extra of PyPI's ``cuda-toolkit``, where ``on_pypi``."""
     libraries: tuple[str, ...]
@@ -14,6 +16,7 @@ class Part(NamedTuple):
     on_pypi: bool = True
 
     def pypi_folder(self, major: int) -> str:
+        """Return its folder in ``site-packages``."""
         return f"nvidia/{self.cu12_folder}" if major == 12 else f"nvidia/cu{major}"
 
 
@@ -37,18 +40,22 @@ PARTS = (
 
 
 def part_with_library(library: str) -> Part | None:
+    """Find the part that holds a library, such as ``cublasLt``."""
     return next((part for part in PARTS if library in part.libraries), None)
 
 
 def part_with_header(header: str) -> Part | None:
+    """Find the part that holds a header."""
     return next((part for part in PARTS if header.startswith(part.headers)), None)
 
 
 def pypi_requirement(extras: list[str], version: str) -> str:
+    """Return the requirement for these parts from PyPI."""
     return f"cuda-toolkit[{','.join(extras)}]=={version}.*"
 
 
 def remedy_for(part: Part, version: str) -> str:
+    """Say how to get a missing part."""
     command = f"run `cuwheel toolkit install {version} --with {part.name}`"
     if not part.on_pypi:
         return f"{command}, and point CUDA_PATH at that toolkit if another comes first"

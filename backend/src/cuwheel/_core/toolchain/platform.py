@@ -6,6 +6,7 @@ from cuwheel.errors import ToolchainError
 
 
 def require_linux() -> None:
+    """Refuse to build on any other system."""
     if sys.platform != "linux":
         raise ToolchainError(
             f"cuwheel builds on Linux only, and this is {sys.platform}",

@@ -29,21 +29,29 @@ _PROGRAMS = (
 
 @dataclass(frozen=True)
 class Toolkit:
+    """A CUDA toolkit. ``origin`` says how it was found."""
+
     root: Path
     version: tuple[int, int]
     include_dir: Path
     origin: str
+    machine: str
+    import_path: tuple[str, ...]
+    """Where NVIDIA's PyPI packages are looked for."""
 
     @property
     def major(self) -> int:
+        """Its major version, such as 13."""
         return self.version[0]
 
     @property
     def release(self) -> str:
+        """Its version as text, such as ``13.0``."""
         return "{}.{}".format(*self.version)
 
     @property
     def nvcc(self) -> Path:
+        """The path of its nvcc."""
         return self.root / "bin/nvcc"
 
     @property
@@ -56,7 +64,7 @@ class Toolkit:
         """NVIDIA's PyPI packages of this major in the build environment; they fill any gaps."""
         folders = [
             folder
-            for entry in sys.path
+            for entry in self.import_path
             for folder in sorted(Path(entry, "nvidia").glob("*/"))
             if folder.resolve() != self.root
         ]
@@ -66,14 +74,15 @@ class Toolkit:
 
     @cached_property
     def library_dirs(self) -> list[Path]:
+        """The folders of its libraries, with the stubs last."""
         target = self.include_dir.parent
-        folders = [target / "lib64", target / "lib", target / f"lib/{os.uname().machine}-linux-gnu"]
+        folders = [target / "lib64", target / "lib", target / f"lib/{self.machine}-linux-gnu"]
         folders += [part / "lib" for part in self.pypi_parts]
         folders += [folder / "stubs" for folder in folders]
         return list(dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir()))
 
     def library(self, name: str) -> Path | None:
-        """The file that ``-l<name>`` should mean. PyPI's packages hold versioned names only."""
+        """Find the file that ``-l<name>`` should mean. PyPI's have versioned names only."""
         for folder in self.library_dirs:
             for pattern in (f"lib{name}.so", f"lib{name}.so.*", f"lib{name}.a"):
                 if found := sorted(folder.glob(pattern)):
@@ -91,13 +100,14 @@ class Toolkit:
 
     @cached_property
     def gpu_codes(self) -> list[str]:
-        """Such as ``90`` and ``90a``. ``--list-gpu-code`` leaves out the lettered ones."""
+        """The archs that nvcc takes, such as ``90a``, which ``--list-gpu-code`` leaves out."""
         listing = self._help.partition("--gpu-code <code>")[2]
         allowed = listing.partition("Allowed values")[2].partition("\n\n")[0]
         codes = set(re.findall(r"'sm_(\d+[af]?)'", allowed))
         return sorted(codes, key=lambda code: (int(code.rstrip("af")), code))
 
     def newest_host_compiler(self, family: str) -> int | None:
+        """Return the newest major of gcc or clang that its headers accept."""
         path = self.include_dir / "crt/host_config.h"
         text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
         if family == "gcc":
@@ -107,6 +117,7 @@ class Toolkit:
         return max(map(int, limits)) - 1 if limits else None
 
     def check_headers(self) -> None:
+        """Refuse a toolkit whose headers and nvcc are of different releases."""
         header = self.include_dir / "cuda_runtime_api.h"
         found = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header.read_bytes())
         version = (int(found[1]) // 1000, int(found[1]) % 1000 // 10) if found else self.version
@@ -133,10 +144,12 @@ def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
     if not release:
         raise ToolchainError(f"{nvcc} does not say which CUDA release it is")
     root = real.parent.parent
-    includes = [root / target.format(machine=os.uname().machine) / "include" for target in _TARGETS]
+    machine = os.uname().machine
+    includes = [root / target.format(machine=machine) / "include" for target in _TARGETS]
     if root == Path("/usr/lib/nvidia-cuda-toolkit"):
         includes.append(Path("/usr/include"))  # Debian's and Ubuntu's own package.
     for include_dir in includes:
         if (include_dir / "cuda_runtime_api.h").is_file():
-            return Toolkit(root, (int(release[1]), int(release[2])), include_dir, origin)
+            version = int(release[1]), int(release[2])
+            return Toolkit(root, version, include_dir, origin, machine, tuple(sys.path))
     raise ToolchainError(f"{root} has nvcc but not the CUDA runtime's headers")

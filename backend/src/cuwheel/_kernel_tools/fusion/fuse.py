@@ -166,7 +166,7 @@ class Fused:
             variant = unit.add(name, graph, list(map(Parameter.argument, parameters, given)))
             return jit.compiled(name, unit, variant)
 
-        make: Callable[..., Callable[..., Any]] = jit.runtime()._fused.function
+        make: Callable[..., Callable[..., Any]] = jit.runtime().fused.function
         return make(name, graph.inputs, self._out, self._result_count, choose)
 
 

@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.console import warn
+from cuwheel._core.engine.stage import open_stage
 from cuwheel._core.settings.configuration import Configuration
+from cuwheel._core.toolchain.archs import choose_archs
+from cuwheel._kernel_tools import importing
 from cuwheel._kernel_tools.hub.copies import copy_sources
 from cuwheel._kernel_tools.hub.inspection import inspect_host_functions, inspect_kernels
 from cuwheel._kernel_tools.hub.names import checked_identity
 from cuwheel._kernel_tools.hub.project import project_files
 from cuwheel._kernel_tools.hub.source import Source
-from cuwheel._kernel_tools.hub.variant import build_variant, kernel_steps
-from cuwheel._kernel_tools.load import uses_torch
-from cuwheel._kernel_tools.pytorch.installation import import_torch
+from cuwheel._kernel_tools.hub.variant import build_variant, kernel_objects
+from cuwheel._kernel_tools.pytorch.installation import installation
 from cuwheel._kernel_tools.request import ArchsGiven, Request, StrPath, make_request
 from cuwheel.errors import ProjectError
 
@@ -41,21 +43,21 @@ def export_project(
     if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
         hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
         raise ProjectError(f"{target} exists", hint)
-    if build:
-        import_torch()
     archs = archs or Configuration().settings().archs
     request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
-    options, host_functions = request.settings.options, uses_torch(request)
+    options, host_functions = request.settings.options, request.uses_torch
+    toolchain = request.find_toolchain(installation() if build or host_functions else None)
 
-    with request.open() as (workspace, sources):
-        survey = inspect_host_functions if host_functions else inspect_kernels
+    with open_stage() as stage:
+        inspect = inspect_host_functions if host_functions else inspect_kernels
         subject = str(source.path or (source.origin[0] if source.origin else "the source"))
-        found = survey(workspace, sources, options, subject)
+        found = inspect(toolchain, stage, request, subject)
         originals: dict[str, tuple[Path | None, bytes]] = {
-            str(file): (file, file.read_bytes()) for file in request.files
-        } or {sources[0]: (None, (source.text or "").encode())}
-        copies = copy_sources(originals, found, options, identity.sources_folder)
-        chosen = workspace.archs if archs else None
+            name: (Path(name) if request.files else None, Path(stage.path(name)).read_bytes())
+            for name in request.sources_in(stage)
+        }
+    copies = copy_sources(originals, found, options, identity.sources_folder)
+    chosen = toolchain.archs if archs else None
     files = project_files(identity, found.binding, copies, chosen, options.nvcc_flags)
     for file in (*request.files, *found.headers):
         if os.path.relpath(file.resolve(), target.resolve()) in files:
@@ -63,19 +65,19 @@ def export_project(
                 f"the export would write over its source {file}", "choose another -o"
             )
 
-    variant = None
-    if build or not host_functions:
-        if build and not archs:
-            request = request._replace(settings=replace(request.settings, archs=None))
-        with request.open() as (workspace, _):
-            stable_abi = found.binding.stable_abi
-            kernels = kernel_steps(workspace, copies, options.nvcc_flags, stable_abi)
-            if build:
-                variant, built = build_variant(workspace, identity, files, kernels, stable_abi)
-                files |= {f"build/{variant}/{name}": content for name, content in built.items()}
-            else:
-                # The copies now name each kernel in C++, which no compiler has seen yet.
-                workspace.engine.run(kernels, quiet=True)
+    variant, stable_abi = None, found.binding.stable_abi
+    if build and not archs:
+        toolchain = replace(toolchain, archs=choose_archs(None, toolchain.require_toolkit()))
+    with open_stage() as stage:
+        kernels = kernel_objects(toolchain, stage, copies, options.nvcc_flags, stable_abi)
+        if build:
+            variant, built = build_variant(
+                toolchain, stage, request.settings, identity, files, kernels, stable_abi
+            )
+            files |= {f"build/{variant}/{name}": content for name, content in built.items()}
+        elif not host_functions:
+            # The copies now name each kernel in C++, which no compiler has seen yet.
+            importing.build([kernels], toolchain, stage, request.settings)
     _write(target, files, variant)
     copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
     if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
@@ -84,6 +86,7 @@ def export_project(
 
 
 def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request:
+    """Turn the source into a request, without the copies that an earlier export left."""
     text = source.text
     if source.origin:
         file, line = source.origin
@@ -102,7 +105,10 @@ def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request
 
 
 def _write(target: Path, files: Mapping[str, bytes], variant: str | None) -> None:
-    """Other files, such as a repository's, stay. A variant may hold only what its digest lists."""
+    """Write the project's files.
+
+    Other files, such as a repository's, stay. A variant may hold only what its digest lists.
+    """
     earlier = sorted(path.parent.name for path in target.glob("build/*/metadata.json"))
     if variant in earlier:
         shutil.rmtree(target / "build" / variant)

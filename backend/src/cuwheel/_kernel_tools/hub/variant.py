@@ -3,31 +3,27 @@
 import base64
 import hashlib
 import json
-import platform
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from cuwheel._core.engine.stage import WORK_DIR
-from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.store import digest_of
-from cuwheel._core.planner.compile import LINK_RANK, host_step, nvcc_step
-from cuwheel._core.planner.diagnosis import run_or_fail
-from cuwheel._core.planner.link import link_step
-from cuwheel._core.planner.workspace import Workspace
-from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.planner.planner import plan_targets
+from cuwheel._core.planner.target import Kind, SourceFile, Target
+from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._kernel_tools.hub.copies import Copies
 from cuwheel._kernel_tools.hub.inspection import BUILDER_OPTIONS
 from cuwheel._kernel_tools.hub.names import Identity
 from cuwheel._kernel_tools.hub.project import VERSION, capabilities
 from cuwheel._kernel_tools.hub.schema import STABLE_ABI
-from cuwheel._kernel_tools.pytorch.compile import object_step
+from cuwheel._kernel_tools.importing import build
 from cuwheel._kernel_tools.pytorch.installation import (
     CUDA_ONLY_PREFIXES,
-    Installation,
-    installation,
 )
+from cuwheel._kernel_tools.pytorch.targets import torch_objects
 
 _PROJECT = f"{WORK_DIR}/export"
 
@@ -74,105 +70,93 @@ globals().update({name: getattr(_kernel, name) for name in __all__})
 ''')
 
 
-def kernel_steps(
-    workspace: Workspace, copies: Copies, nvcc_flags: Sequence[str], stable_abi: bool
-) -> list[Step]:
-    """Compile the exported copies, and not the files that they were made from."""
+def kernel_objects(
+    toolchain: Toolchain, stage: Stage, copies: Copies, nvcc_flags: Sequence[str], stable_abi: bool
+) -> Target:
+    """Return the objects of the exported copies, and not of the files that they were made from."""
     for name, content in copies.files.items():
-        workspace.stage.write(f"export/{name}", content)
+        stage.write(f"export/{name}", content)
     folders = tuple(f"{_PROJECT}/{folder}" for folder in copies.include_dirs)
     options = BuildOptions(include_dirs=folders, nvcc_flags=tuple(nvcc_flags))
     sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith(".cu")]
     if not stable_abi:
-        return [object_step(workspace, installation(), source, options) for source in sources]
-    options = BUILDER_OPTIONS.extended(options)
-    return [
-        nvcc_step(workspace, source, f"{source}.o", options, subject=Path(source).name)
-        for source in sources
-    ]
+        return torch_objects(toolchain, stage, sources, options)
+    files = tuple(map(SourceFile, sources))
+    return Target("kernels", Kind.OBJECTS, sources=files, options=BUILDER_OPTIONS.extended(options))
 
 
 def build_variant(
-    workspace: Workspace,
+    toolchain: Toolchain,
+    stage: Stage,
+    settings: Settings,
     identity: Identity,
     project: Mapping[str, bytes],
-    kernels: Sequence[Step],
+    kernels: Target,
     stable_abi: bool,
 ) -> tuple[str, dict[str, bytes]]:
-    """The variant's name and its files."""
-    torch = installation()
-    variant = _variant_name(workspace, torch, stable_abi)
+    """Build the exported project, and return the variant's name and its files."""
+    variant = _variant_name(toolchain, stable_abi)
     # Two builds with one id could not be loaded into one process.
-    recipe = variant, sorted(project.items()), [(s.command, s.context) for s in kernels], torch[1:]
+    steps = plan_targets([kernels], toolchain, stage).steps.values()
+    tools = toolchain.require_toolkit().release, toolchain.require_torch()[1:]
+    recipe = variant, sorted(project.items()), [(s.command, s.context) for s in steps], tools
     unique = f"_{identity.package}_cuda_{digest_of(repr(recipe).encode())[:12]}"
 
-    steps = [*kernels, _binding_step(workspace, torch, project, unique, stable_abi)]
-    objects = [step.name for step in steps]
-    if torch.cuda is None:
-        weakened = [_weakening_step(workspace, name) for name in objects]
-        steps, objects = [*steps, *weakened], [step.name for step in weakened]
-    binary = f"{unique}.abi3.so"
-    linking = torch.linking("torch").extended(BuildOptions(libraries=("cudart_static",)))
-    link = link_step(
-        workspace, objects, f"{_PROJECT}/{binary}", linking, subject=binary, module_name=unique
-    )
-    workspace.engine.run([*steps, link], quiet=True)
+    target = _extension(toolchain.require_torch(), stage, project, kernels, unique, stable_abi)
+    build([target], toolchain, stage, settings)
     files = {
         "__init__.py": project[f"torch-ext/{identity.package}/__init__.py"],
-        binary: Path(workspace.stage.path(link.name)).read_bytes(),
+        target.subject: Path(stage.path(target.output)).read_bytes(),
         "_ops.py": _OPS.substitute(id=unique).encode(),
         f"{identity.package}/__init__.py": _FOR_OLD_LOADERS.substitute(id=unique).encode(),
     }
-    return variant, files | {"metadata.json": _metadata(workspace, identity, unique, files)}
+    return variant, files | {"metadata.json": _metadata(toolchain, identity, unique, files)}
 
 
-def _variant_name(workspace: Workspace, torch: Installation, stable_abi: bool) -> str:
+def _variant_name(toolchain: Toolchain, stable_abi: bool) -> str:
+    torch = toolchain.require_torch()
     if stable_abi:
         framework = f"torch-stable-abi{''.join(map(str, STABLE_ABI))}"
     else:
         framework = f"torch{''.join(map(str, torch.release))}-cxx{11 if torch.cxx11_abi else 98}"
     # The loader compares this with PyTorch's CUDA. The runtime is static, so nvcc's may differ.
-    cuda = (torch.cuda or workspace.toolkit.release).replace(".", "")
-    return f"{framework}-cu{cuda}-{platform.machine()}-linux"
+    cuda = (torch.cuda or toolchain.require_toolkit().release).replace(".", "")
+    return f"{framework}-cu{cuda}-{toolchain.machine}-linux"
 
 
-def _binding_step(
-    workspace: Workspace,
-    torch: Installation,
+def _extension(
+    torch: PyTorch,
+    stage: Stage,
     project: Mapping[str, bytes],
+    kernels: Target,
     unique: str,
     stable_abi: bool,
-) -> Step:
+) -> Target:
+    """Return the extension that registers the operators, as the builder would compile it."""
     for name, content in project.items():
         if name.startswith("torch-ext/"):
-            workspace.stage.write(f"export/{name}", content)
-    workspace.stage.write("export/torch-ext/registration.h", _REGISTRATION.encode())
+            stage.write(f"export/{name}", content)
+    stage.write("export/torch-ext/registration.h", _REGISTRATION.encode())
     defines = [f"TORCH_EXTENSION_NAME={unique}", "Py_LIMITED_API=0x03090000"]
     if stable_abi:
         defines.append(f"TORCH_TARGET_VERSION={STABLE_ABI[0] << 56 | STABLE_ABI[1] << 48:#x}")
-    own = BuildOptions(include_dirs=workspace.python_include_dirs, defines=tuple(defines))
-    source = f"{_PROJECT}/torch-ext/torch_binding.cpp"
-    options = torch.compiling.extended(own)
-    return host_step(workspace, source, f"{source}.o", options, subject="torch_binding.cpp")
-
-
-def _weakening_step(workspace: Workspace, name: str) -> Step:
-    """Make optional what a CPU build of PyTorch lacks. No CUDA tensor reaches it there."""
-    patterns = (f"--weaken-symbol={prefix}*" for prefix in CUDA_ONLY_PREFIXES)
-    return Step(
-        tool="objcopy",
-        subject=Path(name).name,
-        command=("objcopy", "--wildcard", *patterns, name, f"{name}.weak.o"),
-        perform=lambda step, _: Trace(run_or_fail(workspace, step, step.command)),
-        inputs=(name,),
-        outputs=(f"{name}.weak.o",),
-        context={"objcopy": workspace.engine.files.digest(shutil.which("objcopy") or "objcopy")},
-        rank=LINK_RANK,
+    compiling = torch.compile_options.extended(BuildOptions(defines=tuple(defines)))
+    # What a CPU build of PyTorch lacks is optional. No CUDA tensor reaches it there.
+    absent = CUDA_ONLY_PREFIXES if torch.cuda is None else ()
+    return Target(
+        name=unique,
+        kind=Kind.EXTENSION,
+        output=f"{_PROJECT}/{unique}.abi3.so",
+        sources=(SourceFile(f"{_PROJECT}/torch-ext/torch_binding.cpp", options=compiling),),
+        options=torch.link_options("torch").extended(BuildOptions(libraries=("cudart_static",))),
+        links=(kernels,),
+        weak_symbols=tuple(f"{prefix}*" for prefix in absent),
+        shown_as=f"{unique}.abi3.so",
     )
 
 
 def _metadata(
-    workspace: Workspace, identity: Identity, unique: str, files: Mapping[str, bytes]
+    toolchain: Toolchain, identity: Identity, unique: str, files: Mapping[str, bytes]
 ) -> bytes:
     digests = {
         name: base64.b64encode(hashlib.sha256(content).digest()).decode()
@@ -184,7 +168,7 @@ def _metadata(
         "version": VERSION,
         "license": identity.license,
         "python-depends": [],
-        "backend": {"type": "cuda", "archs": capabilities(workspace.archs)},
+        "backend": {"type": "cuda", "archs": capabilities(toolchain.archs)},
         "digest": {"algorithm": "sha256", "files": digests},
     }
     return f"{json.dumps(metadata, indent=2)}\n".encode()

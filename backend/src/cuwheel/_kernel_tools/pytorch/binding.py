@@ -3,7 +3,6 @@
 import json
 
 from cuwheel._kernel_tools.handles.naming import parameter_names
-from cuwheel._kernel_tools.pytorch.compile import EXTENSION
 from cuwheel._kernel_tools.pytorch.functions import (
     HostCode,
     HostFunction,
@@ -11,6 +10,7 @@ from cuwheel._kernel_tools.pytorch.functions import (
     no_function_error,
 )
 from cuwheel._kernel_tools.pytorch.host_types import SUPPORTED
+from cuwheel._kernel_tools.pytorch.targets import EXTENSION
 from cuwheel.errors import CompileError
 
 _PYTHON = f'''\

@@ -1,47 +1,42 @@
 """``cuwheel.load`` for sources whose host functions take and return tensors."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.stage import WORK_DIR
+from cuwheel._core.engine.stage import Stage, open_stage
 from cuwheel._core.engine.step import Step, Trace
-from cuwheel._core.planner.compile import LINK_RANK, host_step
-from cuwheel._core.planner.link import device_link_step, link_step
-from cuwheel._core.planner.module_plan import ModulePlan
-from cuwheel._core.planner.workspace import Workspace
+from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._kernel_tools.handles.build import require_pyelftools
-from cuwheel._kernel_tools.importing import build_and_import
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._kernel_tools.handles.targets import require_pyelftools
+from cuwheel._kernel_tools.importing import build, import_built
 from cuwheel._kernel_tools.pytorch.binding import binding_texts
-from cuwheel._kernel_tools.pytorch.compile import (
-    EXTENSION,
-    debug_link_step,
-    object_step,
-    work_folder,
-)
 from cuwheel._kernel_tools.pytorch.functions import HostCode
-from cuwheel._kernel_tools.pytorch.installation import Installation, import_torch, installation
+from cuwheel._kernel_tools.pytorch.installation import import_torch, installation
+from cuwheel._kernel_tools.pytorch.targets import EXTENSION, debug_library, torch_objects
 from cuwheel._kernel_tools.request import Request
 from cuwheel.errors import CompileError, ProjectError
-
-BRIDGE = f"{WORK_DIR}/torch/bridge.o"
-"""The one output that all extensions share."""
 
 _HERE = Path(__file__).parent
 
 
 def load_extension(request: Request, load_cpp_source: bool) -> ModuleType:
-    torch = installation()
-    beside = cpp_sources(request.files) if load_cpp_source else []
-    with request.open() as (workspace, sources):
-        plan = plan_extension(workspace, torch, [*sources, *beside], request.settings.options)
-        return import_extension(workspace, plan)
+    """Build and import the module of a request's host functions."""
+    toolchain = request.find_toolchain(installation())
+    with open_stage() as stage:
+        target = extension_target(toolchain, stage, request, load_cpp_source)
+        build([target], toolchain, stage, request.settings)
+        return import_extension(target, stage)
 
 
-def cpp_sources(files: Sequence[Path]) -> list[str]:
+def _cpp_sources(files: Sequence[Path]) -> list[str]:
+    """Find the ``.cpp`` beside each ``.cu``."""
     if not files:
         raise ProjectError("load_cpp_source=True needs a path: source= has no .cpp beside it")
     expected = [file.with_suffix(".cpp") for file in files]
@@ -52,9 +47,10 @@ def cpp_sources(files: Sequence[Path]) -> list[str]:
     )
 
 
-def import_extension(workspace: Workspace, plan: ModulePlan) -> ModuleType:
+def import_extension(target: Target, stage: Stage) -> ModuleType:
+    """Import a built extension, and name the function if one is missing."""
     try:
-        return build_and_import(workspace, plan)
+        return import_built(target, stage)
     except ImportError as error:
         if missing := re.search(r"undefined symbol: (\w+)", str(error)):
             name = import_torch()._C._demangle(missing[1])
@@ -63,82 +59,76 @@ def import_extension(workspace: Workspace, plan: ModulePlan) -> ModuleType:
         raise
 
 
-def plan_extension(
-    workspace: Workspace, torch: Installation, sources: Sequence[str], options: BuildOptions
-) -> ModulePlan:
-    work, subject = work_folder(*sources), Path(sources[0]).name
-    compiles = [object_step(workspace, torch, source, options) for source in sources]
-    objects = [step.name for step in compiles]
-    debug_link = debug_link_step(workspace, objects, subject)
-    declaring = [source for source in sources if not source.endswith(".cu")]
-    texts = _texts_step(workspace, torch, debug_link.name, declaring, work, subject)
+def extension_target(
+    toolchain: Toolchain, stage: Stage, request: Request, load_cpp_source: bool
+) -> Target:
+    """Return an extension of the request's sources, with a binding generated from them."""
+    torch, options = toolchain.require_torch(), request.settings.options
+    declaring = _cpp_sources(request.files) if load_cpp_source else []
+    sources = request.sources_in(stage) + declaring
+    subject = Path(sources[0]).name
+    objects = torch_objects(toolchain, stage, sources, options)
+    debug = debug_library(objects, subject)
+    bind = _bind_step(torch, debug.output, declaring, subject)
+    binding, init = bind.outputs
 
-    native = workspace.stage.mount("torch/native", _HERE / "native")
-    own = torch.compiling.extended(
-        BuildOptions(include_dirs=(native, *workspace.python_include_dirs))
-    )
+    native = stage.mount("torch/native", _HERE / "native")
+    own = torch.compile_options.extended(BuildOptions(include_dirs=(native,)))
+    own = own.extended(python_options(toolchain, stage))
+    bridge = Target("torch-bridge", Kind.OBJECTS, "", (SourceFile(f"{native}/bridge.cpp"),), own)
     quick = own.extended(BuildOptions(cxx_flags=("-std=c++17", "-Og")))
-    others = [
-        host_step(workspace, f"{native}/bridge.cpp", BRIDGE, own, subject="bridge"),
-        host_step(
-            workspace, texts.name, f"{work}/binding.o", quick, subject=f"{subject} (binding)"
-        ),
-    ]
-    if options.rdc:
-        others.append(device_link_step(workspace, objects, f"{work}/device.o", options, subject))
-    link = link_step(
-        workspace,
-        [*objects, *(step.name for step in others)],
-        f"{work}/{EXTENSION}.so",
-        options.extended(torch.linking("torch_python")),
-        subject=subject,
-        module_name=EXTENSION,
+    output = f"{os.path.dirname(debug.output)}/{EXTENSION}.so"
+    return Target(
+        name=f"{objects.name}.{EXTENSION}",
+        kind=Kind.EXTENSION,
+        output=output,
+        sources=(SourceFile(binding, f"{subject} (binding)", quick),),
+        options=options.extended(torch.link_options("torch_python")),
+        links=(objects, bridge),
+        needs=(debug,),
+        generators=(bind,),
+        files={"__init__.py": init, f"{EXTENSION}.so": output},
+        shown_as=subject,
     )
-    files = {"__init__.py": texts.outputs[1], f"{EXTENSION}.so": link.name}
-    return ModulePlan([*compiles, debug_link, texts, *others, link], files)
 
 
-def host_code_in(workspace: Workspace, debug_library: str) -> HostCode:
+def host_code_in(library: str) -> HostCode:
+    """Read the host functions of a debug library, given its path."""
     require_pyelftools()
     # Only a miss pays for this import.
     from cuwheel._kernel_tools.pytorch.reader import read_host_code
 
-    return read_host_code(workspace.stage.path(debug_library))
+    return read_host_code(library)
 
 
-def _texts_step(
-    workspace: Workspace,
-    torch: Installation,
-    debug_library: str,
-    declaring: Sequence[str],
-    work: str,
-    subject: str,
-) -> Step:
-    """Outputs the binding and ``__init__.py``. Any ``declaring`` files choose the functions."""
+def _bind_step(torch: PyTorch, library: str, declaring: Sequence[str], subject: str) -> Step:
+    """Return the step that writes the binding and ``__init__.py``.
 
-    def perform(step: Step, _: Processes) -> Trace:
-        host_code = host_code_in(workspace, debug_library)
+    Any ``declaring`` files choose which functions are bound.
+    """
+
+    def perform(step: Step, processes: Processes) -> Trace:
+        stage = processes.stage
+        code = host_code_in(stage.path(library))
         if declaring:
             # A declaration alone leaves no trace in an object.
-            text = " ".join(Path(file).read_text("utf-8", "replace") for file in declaring)
-            words = set(re.findall(r"\w+", text))
-            host_code = host_code._replace(
-                functions=[f for f in host_code.functions if f.name in words]
-            )
+            words = set(re.findall(r"\w+", " ".join(map(stage.read_text, declaring))))
+            code = code._replace(functions=[each for each in code.functions if each.name in words])
         named = Path(declaring[0]).name if declaring else subject
-        texts = binding_texts(host_code, named, torch_has_cuda=torch.cuda is not None)
+        texts = binding_texts(code, named, torch_has_cuda=torch.cuda is not None)
         for output, text in zip(step.outputs, texts, strict=True):
-            Path(workspace.stage.path(output)).write_text(text, "utf-8")
+            Path(stage.path(output)).write_text(text, "utf-8")
         return Trace()
 
+    work = os.path.dirname(library)
     generator = [*sorted(_HERE.glob("*.py")), _HERE.parent / "handles" / "naming.py"]
     return Step(
         tool="bind",
         subject=subject,
         command=("bind", f"CUDA {torch.cuda}"),
         perform=perform,
-        inputs=(debug_library, *declaring),
+        inputs=(library, *declaring),
         outputs=(f"{work}/binding.cpp", f"{work}/__init__.py"),
-        context={"cuwheel": workspace.engine.files.combined_digest(generator)},
-        rank=LINK_RANK,
+        programs={"cuwheel": list(map(str, generator))},
+        rank=Rank.LINK,
     )

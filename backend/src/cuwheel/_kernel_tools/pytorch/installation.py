@@ -1,14 +1,13 @@
-"""The installed PyTorch, and what a compile against it needs."""
+"""Find and import the installed PyTorch."""
 
 import importlib
 import importlib.util
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 from packaging.version import Version
 
-from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel.errors import ToolchainError
 
 OLDEST = (2, 10)
@@ -32,6 +31,7 @@ CUDA_ONLY_PREFIXES = (
 
 
 def import_torch() -> ModuleType:
+    """Import PyTorch, or say why it will not do."""
     if importlib.util.find_spec("torch") is None:
         raise ToolchainError("this needs PyTorch, which is not installed", "install cuwheel[torch]")
     torch = importlib.import_module("torch")
@@ -42,42 +42,10 @@ def import_torch() -> ModuleType:
     return torch
 
 
-class Installation(NamedTuple):
-    folder: Path
-    release: tuple[int, ...]
-    cuda: str | None
-    cxx11_abi: bool
-
-    @property
-    def include_dir(self) -> Path:
-        return self.folder / "include"
-
-    @property
-    def standard(self) -> str:
-        return "-std=c++20" if self.release >= (2, 12) else "-std=c++17"
-
-    @property
-    def compiling(self) -> BuildOptions:
-        defines = [f"_GLIBCXX_USE_CXX11_ABI={int(self.cxx11_abi)}"]
-        if self.cuda is None:
-            # A CPU build has c10's CUDA headers, but not the one that its CMake would generate.
-            defines.append("C10_CUDA_NO_CMAKE_CONFIGURE_FILE")
-        folders = (self.include_dir, self.include_dir / "torch/csrc/api/include")
-        return BuildOptions(
-            defines=tuple(defines),
-            cxx_flags=(self.standard, *(f"-isystem{folder}" for folder in folders)),
-            nvcc_flags=("--expt-relaxed-constexpr",),
-        )
-
-    def linking(self, library: str) -> BuildOptions:
-        """The loader finds the rest through ``library``, so the linker need not read a gigabyte."""
-        path = self.folder / "lib" / f"lib{library}.so"
-        return BuildOptions(link_flags=("-Wl,-z,undefs", "-Wl,--no-as-needed", str(path)))
-
-
-def installation() -> Installation:
+def installation() -> PyTorch:
+    """Describe the installed PyTorch."""
     torch = import_torch()
-    return Installation(
+    return PyTorch(
         Path(torch.__path__[0]),
         Version(torch.__version__).release[:2],
         torch.version.cuda,

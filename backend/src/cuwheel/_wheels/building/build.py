@@ -1,4 +1,4 @@
-"""One build of one project against one toolkit."""
+"""One build of one project with one toolchain."""
 
 import os
 import time
@@ -6,75 +6,96 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cuwheel._core.configured_engine import engine_for
 from cuwheel._core.console import say, warn
-from cuwheel._core.planner.module_plan import ModulePlan
-from cuwheel._core.planner.workspace import CUDA_HEADERS, Workspace, open_workspace
-from cuwheel._core.source_rule import Binding, is_cython_output
+from cuwheel._core.engine.stage import Stage, open_stage
+from cuwheel._core.engine.step import Outcomes
+from cuwheel._core.planner.planner import plan_targets
+from cuwheel._core.planner.target import Kind
+from cuwheel._core.planner.tools import CUDA_HEADERS
+from cuwheel._core.source_rule import is_cython_output
+from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
-from cuwheel._wheels.building.extensions import ExtensionPlanner
-from cuwheel._wheels.building.needs import choose_toolkit, needs_toolkit
-from cuwheel._wheels.project.modules import Module
+from cuwheel._wheels.binding import BuildContext
+from cuwheel._wheels.building.requirements import choose_toolkit, needs_toolkit
+from cuwheel._wheels.building.run_paths import shared_libraries
+from cuwheel._wheels.building.targets import project_targets
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.warnings import oversights
+from cuwheel._wheels.project.warnings import project_warnings
+from cuwheel._wheels.staged_packages import StagedPackages
 from cuwheel.errors import ProjectError
 
 
 @contextmanager
 def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
-    for warning in oversights(project):
+    """Find the project's toolchain on this machine, and plan its build."""
+    for warning in project_warnings(project):
         warn(warning)
     toolkit = choose_toolkit(project)
     settings = project.configuration.settings(toolkit.major if toolkit else None)
-    with open_workspace(project.root, settings, toolkit) as workspace:
-        planner = ExtensionPlanner(project, workspace, editable)
-        try:
-            yield Build(project, workspace, planner)
-        finally:
-            planner.close()
+    device_code = any(module.needs_nvcc for module in project.modules)
+    toolchain = find_toolchain(settings, toolkit, device_code=device_code)
+    with open_stage(project.root) as stage:
+        yield Build(project, toolchain, stage, editable)
 
 
 class Build:
-    def __init__(self, project: Project, workspace: Workspace, planner: ExtensionPlanner) -> None:
+    """A project's targets and their plan. What it builds lasts as long as the stage."""
+
+    def __init__(
+        self, project: Project, toolchain: Toolchain, stage: Stage, editable: bool = False
+    ) -> None:
         self.project = project
-        self.workspace = workspace
+        self.toolchain = toolchain
+        toolkit = toolchain.toolkit
+        settings = project.configuration.settings(toolkit.major if toolkit else None)
+        packages = StagedPackages(project.root, project.packages, toolchain, stage)
+        context = BuildContext(toolchain, stage, settings, packages)
+        self.targets = project_targets(project, context, editable)
+        self.plan = plan_targets(self.targets, toolchain, stage)
+        self.engine = engine_for(settings)
         self._uses_cuda = bool(project.modules) and needs_toolkit(project)
-        # Now, so that a wrong arch fails before any compile.
-        has_device_code = any(module.needs_nvcc for module in project.modules)
-        self._archs = workspace.archs.names if has_device_code else ()
-        self._plans = [self._plan(module, planner) for module in project.modules]
-        self.steps = list({step.name: step for p in self._plans for step in p.steps}.values())
-
-    def _plan(self, module: Module, planner: ExtensionPlanner) -> ModulePlan:
-        if module.binding is Binding.KERNELS:
-            from cuwheel._kernel_tools.handles.build import plan_kernel_module
-
-            return plan_kernel_module(self.workspace, module, planner.options_for(module))
-        if module.binding is Binding.FUSED:
-            from cuwheel._kernel_tools.fusion.build import plan_fused_module
-
-            return plan_fused_module(self.workspace, module, planner.options_for(module))
-        return planner.plan(module)
 
     def run(self) -> dict[str, Path]:
-        """Return each built file by its path in the wheel. They last as long as the build."""
+        """Run the plan, and return each built file by its path in the wheel."""
         started = time.monotonic()
         if self._uses_cuda:
-            toolkit = self.workspace.toolkit
-            archs = f" for {', '.join(self._archs)}" if self._archs else ""
+            toolkit, names = self.toolchain.require_toolkit(), self.toolchain.archs.names
+            archs = f" for {', '.join(names)}" if names else ""
             say(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
-        outcomes = self.workspace.engine.run(self.steps).values()
-        read = {name for outcome in outcomes for name in outcome.files_read}
-        self._refuse_leftover_headers(read)
-        self._uses_cuda = self._uses_cuda or any(name.startswith(CUDA_HEADERS) for name in read)
-        cached = sum(outcome.cached for outcome in outcomes)
+        outcomes = self.engine.run(self.plan)
+        files = self.finish(outcomes)
+        cached = sum(outcome.cached for outcome in outcomes.values())
         seconds = time.monotonic() - started
         say(f"cuwheel: {len(outcomes) - cached} steps run, {cached} cached, in {seconds:.1f} s")
-        stage = self.workspace.stage
-        files = {name: stage.path(output) for p in self._plans for name, output in p.files.items()}
-        return {name: Path(path) for name, path in files.items() if os.path.exists(path)}
+        return files
+
+    def finish(self, outcomes: Outcomes) -> dict[str, Path]:
+        """Check what the plan's steps read, and return each built file by its path in the wheel."""
+        read = {name for outcome in outcomes.values() for name in outcome.files_read}
+        self._refuse_leftover_headers(read)
+        if any(name.startswith(CUDA_HEADERS) for name in read):
+            self._uses_cuda = True
+        files = {}
+        for target in self.targets:
+            for path, name in target.files.items():
+                if os.path.exists(built := self.plan.stage.path(name)):  # Headers are optional.
+                    files[path] = Path(built)
+        return files
+
+    @property
+    def record(self) -> list[CudaBuild]:
+        """The entries of the wheel's build record: one, or none for a build without CUDA."""
+        if not self._uses_cuda:
+            return []
+        toolchain = self.toolchain
+        extensions = (target for target in self.targets if target.kind is Kind.EXTENSION)
+        shared = {name for target in extensions for name in shared_libraries(toolchain, target)}
+        release = toolchain.require_toolkit().release
+        return [CudaBuild(release, toolchain.archs.names, tuple(sorted(shared)))]
 
     def _refuse_leftover_headers(self, read: set[str]) -> None:
-        """A header beside the file that includes it wins over the one that Cython just wrote."""
+        # A header beside the file that includes it wins over the one that Cython just wrote.
         for files in self.project.files.values():
             for file in files:
                 if file.suffix == ".h" and str(file) in read and is_cython_output(file):
@@ -82,10 +103,3 @@ class Build:
                         f"{file} is Cython's output from another build, and was included",
                         "delete it; the build writes a fresh one",
                     )
-
-    @property
-    def record(self) -> list[CudaBuild]:
-        if not self._uses_cuda:
-            return []
-        shared = sorted({name for plan in self._plans for name in plan.shared_libraries})
-        return [CudaBuild(self.workspace.toolkit.release, self._archs, tuple(shared))]

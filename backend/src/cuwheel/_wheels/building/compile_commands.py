@@ -8,15 +8,14 @@ from cuwheel._wheels.building.build import Build
 
 
 def compile_commands(build: Build) -> Iterator[dict[str, Any]]:
-    stage = build.workspace.stage
-    for step in build.steps:
-        if step.tool in ("cc", "c++", "nvcc") and not stage.owns(source := step.inputs[0]):
-            words = [
-                stage.with_real_paths(word) for word in step.command[:-2]
-            ]  # Without `-o <object>`.
-            if WORK_DIR not in stage.with_real_paths(source):
-                yield {
-                    "directory": str(build.project.root),
-                    "file": stage.with_real_paths(source),
-                    "arguments": [word for word in words if WORK_DIR not in word],
-                }
+    """Yield an entry for each of the project's own sources."""
+    stage = build.plan.stage
+    for step in build.plan.steps.values():
+        if step.tool not in ("cc", "c++", "nvcc") or step.inputs[0].startswith(WORK_DIR):
+            continue
+        words = map(stage.with_real_paths, step.command[:-2])  # Without `-o <object>`.
+        yield {
+            "directory": str(build.project.root),
+            "file": step.inputs[0],
+            "arguments": [word for word in words if WORK_DIR not in word],
+        }

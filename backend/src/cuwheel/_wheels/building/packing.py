@@ -9,17 +9,17 @@ import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cuwheel._core.engine.jobs import default_jobs
 from cuwheel._core.engine.store import Store
 from cuwheel._wheels.archive import build_record
-from cuwheel._wheels.archive.build_record import CudaBuild
 from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_wheel
 from cuwheel._wheels.archive.record import format_hash, read_record
 from cuwheel._wheels.archive.zip_reader import Archive, Timestamp, ZipEntry
+from cuwheel._wheels.building.build import Build
 from cuwheel.errors import ProjectError
 
 _EARLIEST_ZIP_TIME = 315532800
@@ -27,26 +27,23 @@ _WORTH_CACHING = 2**15
 
 
 def source_date() -> int | None:
+    """Return ``SOURCE_DATE_EPOCH``, if it is set."""
     text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
     if text and not text.isdecimal():
         raise ProjectError(f"SOURCE_DATE_EPOCH={text} is not valid", "give seconds since 1970")
     return int(text) if text else None
 
 
-def pack_wheel(
-    skeleton: Path,
-    built: Mapping[str, Path],
-    record: Sequence[CudaBuild],
-    destination: Path,
-    store: Store,
-) -> None:
+def pack_wheel(base: Path, built: Mapping[str, Path], build: Build, destination: Path) -> None:
+    """Write setuptools' wheel ``base`` again, with the built files and the build record."""
+    store = build.engine.store
     date = time.gmtime(max(source_date() or 0, _EARLIEST_ZIP_TIME))[:6]
     destination.parent.mkdir(parents=True, exist_ok=True)
     with (
-        skeleton.open("rb") as stream,
+        base.open("rb") as stream,
         tempfile.TemporaryDirectory(prefix=".tmp-", dir=destination.parent) as folder,
     ):
-        archive, spool = Archive(skeleton, stream), Spool(Path(folder), date)
+        archive, spool = Archive(base, stream), Spool(Path(folder), date)
         record_name = max(name for name in archive.members if _is_record(name))
         rows, dist_info = read_record(archive, record_name), record_name.partition("/")[0]
         files = {
@@ -55,7 +52,9 @@ def pack_wheel(
             if name != record_name
         }
         files |= _Deflated(store, date).pack_all(built)
-        files[f"{dist_info}/{build_record.FILE_NAME}"] = spool.pack([build_record.dump(record)])
+        files[f"{dist_info}/{build_record.FILE_NAME}"] = spool.pack(
+            [build_record.dump(build.record)]
+        )
         write_wheel(destination, files, dist_info, spool)
     store.keep_within_limit()
 
@@ -65,19 +64,21 @@ def _is_record(name: str) -> bool:
 
 
 class _Deflated:
-    """Each file's compressed bytes wait beside it, in the stage."""
+    """Compresses built files through the cache. The bytes wait beside each, in the stage."""
 
     def __init__(self, store: Store, date: Timestamp) -> None:
         self._store = store
         self._date = date
 
     def pack_all(self, built: Mapping[str, Path]) -> dict[str, Packed]:
+        """Compress the files side by side, and return them by their paths in the wheel."""
         paths = set(built.values())
         with ThreadPoolExecutor(default_jobs()) as pool:
             packed = dict(zip(paths, pool.map(self._pack, paths), strict=True))
         return {name: packed[path] for name, path in built.items()}
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        """Yield a file's compressed bytes."""
         return file_chunks(Path(member.name))
 
     def _pack(self, path: Path) -> Packed:

@@ -3,37 +3,33 @@
 import glob
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.configuration import nearest
 from cuwheel._core.settings.model import Settings
-from cuwheel._core.source_rule import Binding
-from cuwheel._wheels.project.cython_source import read_cython_source
+from cuwheel._wheels.binding import Binding, Module
+from cuwheel._wheels.bindings import binding_of
 from cuwheel._wheels.project.packages import Packages
 from cuwheel.errors import ProjectError
 
 
-@dataclass(frozen=True)
-class Module:
-    """Paths are relative to the project's root."""
+def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
+    """Return a module's own file, then its other sources from the ``_cpp/`` folder beside it.
 
-    name: str
-    binding: Binding
-    file: Path
-    sources: tuple[Path, ...]
-    include_dirs: tuple[Path, ...]
-
-    @property
-    def package(self) -> str:
-        return self.name.rpartition(".")[0]
-
-    @property
-    def needs_nvcc(self) -> bool:
-        return self.binding in (Binding.KERNELS, Binding.FUSED) or any(
-            source.suffix == ".cu" for source in self.sources
+    For ``_<stem>.pyx`` those are all the sources below ``_cpp/<stem>/``, sorted; where there are
+    none, ``_cpp/<stem>.cpp`` and ``_cpp/<stem>.cu`` if they exist.
+    """
+    file = Path(path_to_module_file)
+    if not file.is_file():
+        raise ProjectError(f"{file}: no such file", "give the path of a module's own file")
+    if binding_of(file) is None:
+        raise ProjectError(
+            f"{file} is not a module",
+            "a module is <name>.pyx, _<stem>.cpp, _<stem>.cu or _<stem>.fuse.py",
         )
+    return [str(path) for path in (file, *source_rule.sources_of(file))]
 
 
 def find_modules(
@@ -43,25 +39,25 @@ def find_modules(
     settings: Settings,
     built_elsewhere: Collection[Path],
 ) -> list[Module]:
-    candidates = [
-        (f"{package}.{file.name.partition('.')[0]}", binding, file)
-        for package, own in files.items()
-        for file in own
-        if file.parent == packages[package] and (binding := source_rule.binding_of(root / file))
-    ]
-    listed = {
-        file: _listed_sources(root, name, binding, file, settings)
-        for name, binding, file in candidates
-    }
-    taken = {source for file, sources in listed.items() for source in sources if source != file}
+    """List the modules in the packages, each with its sources."""
+    candidates = []
+    for package, own in files.items():
+        for file in own:
+            if file.parent == packages[package] and (binding := binding_of(root / file)):
+                name = f"{package}.{file.name.partition('.')[0]}"
+                listed = _listed_sources(root, name, binding, file, settings)
+                folders = _include_dirs(name, file, packages)
+                candidates.append(Module(name, binding, file, tuple(listed), folders))
+    taken = {source for each in candidates for source in each.sources if source != each.file}
     modules: dict[str, Module] = {}
-    for name, binding, file in candidates:
-        if file in taken or file in built_elsewhere:
+    for module in candidates:
+        if module.file in taken or module.file in built_elsewhere:
             continue
-        _check_name(name, file, modules)
-        by_rule = [path.relative_to(root) for path in source_rule.sources_of(root / file)]
-        sources = tuple(path for path in dict.fromkeys(by_rule + listed[file]) if path != file)
-        modules[name] = Module(name, binding, file, sources, _include_dirs(name, file, packages))
+        _check_name(module.name, module.file, modules)
+        by_rule = [path.relative_to(root) for path in source_rule.sources_of(root / module.file)]
+        sources = dict.fromkeys([*by_rule, *module.sources])
+        sources.pop(module.file, None)
+        modules[module.name] = replace(module, sources=tuple(sources))
     for name in settings.modules.keys() - modules.keys():
         guess = nearest(name, modules)
         raise ProjectError(
@@ -75,25 +71,26 @@ def _check_name(name: str, file: Path, modules: Mapping[str, Module]) -> None:
     if not name.rpartition(".")[2].isidentifier():
         raise ProjectError(f"{file}: Python cannot import this name", "use letters, digits and _")
     if other := modules.get(name):
+        folder = source_rule.sources_folder_of(file)
         raise ProjectError(
             f"{other.file} and {file} would both be the module {name}",
-            f"rename one, or move it into {source_rule.sources_folder_of(file)}/ to make it a source",
+            f"rename one, or move it into {folder}/ to make it a source",
         )
 
 
 def _listed_sources(
-    root: Path, name: str, binding: Binding, file: Path, settings: Settings
+    root: Path, name: str, binding: type[Binding], file: Path, settings: Settings
 ) -> list[Path]:
+    """Find the sources that the settings, or the module's own file, name."""
     where = f'pyproject.toml: tool.cuwheel.modules."{name}".sources'
     patterns = [(pattern, where) for pattern in settings.options_for(name).sources]
-    if binding is Binding.CYTHON:
-        patterns += [(each, str(file)) for each in read_cython_source(root / file).options.sources]
+    patterns += [(pattern, str(file)) for pattern in binding.options_in(root / file).sources]
     sources = []
     for pattern, origin in patterns:
-        literal = (root / pattern).is_file()
-        matches = (
-            [pattern] if literal else sorted(glob.glob(pattern, root_dir=root, recursive=True))
-        )
+        if (root / pattern).is_file():  # Its name may hold a glob's characters.
+            matches = [pattern]
+        else:
+            matches = sorted(glob.glob(pattern, root_dir=root, recursive=True))
         found = [match for match in matches if match.endswith(source_rule.SOURCE_SUFFIXES)]
         if not found:
             raise ProjectError(
@@ -104,6 +101,7 @@ def _listed_sources(
 
 
 def _include_dirs(name: str, file: Path, packages: Packages) -> tuple[Path, ...]:
+    """List the folders that the source rule puts on a module's include path."""
     own = file.parent
     folders = [
         own,

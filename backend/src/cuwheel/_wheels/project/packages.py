@@ -12,7 +12,7 @@ Packages = Mapping[str, Path]
 
 
 def plain_src_packages(root: Path, pyproject: Mapping[str, Any]) -> Packages | None:
-    """What setuptools would discover, without starting it; None where only it can tell."""
+    """Find the packages of a plain src layout without starting setuptools; else return None."""
     layout = pyproject.get("tool", {}).get("setuptools", {})
     if (
         "project" not in pyproject
@@ -33,7 +33,7 @@ def plain_src_packages(root: Path, pyproject: Mapping[str, Any]) -> Packages | N
 
 
 def files_by_package(root: Path, packages: Packages) -> dict[str, list[Path]]:
-    """Each package's files, with those of the plain folders below it; relative to the root."""
+    """List each package's files, with those of its plain subfolders, relative to the root."""
     kept = {name: folder for name, folder in packages.items() if not _in_sources_folder(name)}
     folders = {root / folder for folder in kept.values()}
     return {

@@ -10,7 +10,10 @@ from cuwheel._wheels.project.packages import Packages, files_by_package
 
 
 class Project:
-    """``built_elsewhere`` holds the sources of the extensions in a user's own ``setup.py``."""
+    """A project's packages, files and modules.
+
+    ``built_elsewhere`` holds the sources of the extensions in a user's own ``setup.py``.
+    """
 
     def __init__(
         self,

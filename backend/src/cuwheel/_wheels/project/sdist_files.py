@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._core import source_rule
+from cuwheel._core.flag_paths import PathRole, paths_in, paths_with_role
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.project.cython_source import read_cython_source
+from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.shipping import INTERFACE_SUFFIXES, interface_files, is_source
 
 # In C and in Cython. A match under `#if 0` only costs a needless file.
 _INCLUDE = re.compile(rb"""(?:\binclude|\bextern[ \t]+from)[ \t]*["'<]+([^"'>\n\0]+)""")
-_INCLUDE_FLAG = re.compile(r"^-(?:I|isystem|iquote|idirafter)")
 
 
 def sdist_files(project: Project, pyproject: Mapping[str, Any]) -> set[Path]:
+    """Return the files that the sdist needs, relative to the project's root."""
     root = project.root
     files = set(project.module_files)
     for package, own in project.files.items():
@@ -32,7 +33,7 @@ def sdist_files(project: Project, pyproject: Mapping[str, Any]) -> set[Path]:
     search_path = {folder for module in project.modules for folder in module.include_dirs}
     for options in _all_options(project):
         flags = (*options.cxx_flags, *options.nvcc_flags)
-        search_path.update(Path(_INCLUDE_FLAG.sub("", flag).lstrip("=")) for flag in flags)
+        search_path.update(map(Path, paths_with_role(flags, PathRole.HEADER_FOLDER)))
         search_path.update(map(Path, options.include_dirs))
         for folder_name in options.include_dirs:
             files.update(_headers_below(root, Path(folder_name), whole=True))
@@ -82,8 +83,9 @@ def _headers_below(root: Path, folder: Path, whole: bool) -> Iterator[Path]:
 
 
 def _files_named_by(root: Path, options: BuildOptions) -> Iterator[Path]:
-    for flag in (*options.cxx_flags, *options.nvcc_flags, *options.link_flags):
-        yield from (Path(word) for word in re.split(r"[=,@]", flag) if os.path.isfile(root / word))
+    for found in paths_in((*options.cxx_flags, *options.nvcc_flags, *options.link_flags)):
+        if os.path.isfile(root / found.path):
+            yield Path(found.path)
     for folder in options.library_dirs:
         for name in options.libraries:
             yield from (root / folder).glob(f"lib{name}.*")

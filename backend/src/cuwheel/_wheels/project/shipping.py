@@ -11,11 +11,15 @@ _BINARY = re.compile(r".+\.(?:cpython-[\w-]+|abi3t?)\.so|.+\.gch")
 
 
 def is_source(path: Path) -> bool:
+    """Whether a compiler takes this file."""
     return path.suffix in (".pyx", *source_rule.SOURCE_SUFFIXES)
 
 
 def is_data(path: Path) -> bool:
-    """MANIFEST.in and version control also list sources, which are for the sdist alone."""
+    """Whether a file that the manifest lists belongs in the wheel.
+
+    MANIFEST.in and version control also list sources, which are for the sdist alone.
+    """
     return not is_source(path) and source_rule.SOURCES_FOLDER not in path.parts
 
 
@@ -27,7 +31,7 @@ def is_build_product(path: Path) -> bool:
 
 
 def interface_files(project: Project, package: str) -> list[Path]:
-    """The files that type checkers and dependent builds read."""
+    """List a package's files that type checkers and dependent builds read."""
     return [
         file
         for file in project.files.get(package, ())

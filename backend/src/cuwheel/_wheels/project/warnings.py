@@ -7,14 +7,16 @@ from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.configuration import nearest
-from cuwheel._wheels.project.modules import Module
+from cuwheel._wheels.binding import Module
+from cuwheel._wheels.bindings import binding_of
 from cuwheel._wheels.project.project import Project
 
 _DEFINES_MODULE = re.compile(rb"PYBIND11_MODULE\s*\(|\bPyInit_\w")
 _LEFT_OUT_ON_PURPOSE = ("test", "example", "bench")
 
 
-def oversights(project: Project) -> Iterator[str]:
+def project_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each file or setting that seems to have no effect."""
     yield from project.configuration.misspellings
     for package, files in project.files.items():
         yield from _unused_files(project, package, files)
@@ -50,7 +52,8 @@ def _unused_files(project: Project, package: str, files: list[Path]) -> Iterator
             else:
                 yield f"{file} is not compiled: write its ending in lower case"
         elif is_source and _is_misnamed_module(project.root / file):
-            yield f"{file} is not built: name it _{source_rule.stem_of(file)}.cpp to make it a module"
+            stem = source_rule.stem_of(file)
+            yield f"{file} is not built: name it _{stem}.cpp to make it a module"
         elif is_source and "cpp" in file.parts:
             yield f"{file} is not compiled: the folder of sources is _cpp, with an underscore"
     for entry in unclaimed:
@@ -65,6 +68,7 @@ def _is_misnamed_module(file: Path) -> bool:
 
 
 def _unclaimed(entry: Path, stems: Mapping[str, Module]) -> str:
+    """Say why a file or folder in ``_cpp/`` is not compiled."""
     stem = entry.name.partition(".")[0]
     if module := stems.get(stem):
         folder = source_rule.sources_folder_of(module.file)
@@ -85,6 +89,6 @@ def _unlisted_subpackages(project: Project, folder: Path) -> Iterator[str]:
             os.path.exists(f"{entry.path}/__init__.py")
             and inner not in project.packages.values()
             and not entry.name.lstrip("_").startswith(_LEFT_OUT_ON_PURPOSE)
-            and any(map(source_rule.binding_of, source_rule.files_below(Path(entry.path))))
+            and any(map(binding_of, source_rule.files_below(Path(entry.path))))
         ):
             yield f"the modules in {inner}/ are not built: it is not one of the packages"

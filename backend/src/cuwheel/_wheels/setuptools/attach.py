@@ -19,7 +19,7 @@ from setuptools import Distribution
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.setuptools.commands import add_commands
-from cuwheel._wheels.setuptools.session import Session, Surveyed
+from cuwheel._wheels.setuptools.session import ConfigurationRead, Session
 from cuwheel.errors import ProjectError
 
 _ENTRY_POINTS = f"[setuptools.finalize_distribution_options]\ncuwheel = {__name__}:plug_in\n"
@@ -28,14 +28,15 @@ _session: ContextVar[Session] = ContextVar("session")
 
 @contextmanager
 def attached(
-    configuration: Configuration, pyproject: dict[str, Any], survey_only: bool
+    configuration: Configuration, pyproject: dict[str, Any], read_only: bool
 ) -> Iterator[Session]:
+    """Plug cuwheel into setuptools for the length of one hook."""
     with tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         plug_in_info = Path(folder, "plug-in", "cuwheel_plug_in-0.dist-info")
         plug_in_info.mkdir(parents=True)
         (plug_in_info / "METADATA").write_text("Name: cuwheel-plug-in\nVersion: 0\n")
         (plug_in_info / "entry_points.txt").write_text(_ENTRY_POINTS)
-        session = Session(Path.cwd(), configuration, pyproject, Path(folder), survey_only)
+        session = Session(Path.cwd(), configuration, pyproject, Path(folder), read_only)
         token, arguments = _session.set(session), sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
@@ -47,7 +48,10 @@ def attached(
 
 
 def plug_in(distribution: Distribution) -> None:
-    """setuptools calls this before it has read the configuration, so wait for that."""
+    """Have a distribution take cuwheel's commands, once it has read its configuration.
+
+    setuptools calls this too early for that.
+    """
     session = _session.get()
     read_configuration = distribution.parse_config_files
 
@@ -59,18 +63,15 @@ def plug_in(distribution: Distribution) -> None:
             read_configuration(*args, **options)
             distribution.set_defaults()  # type: ignore[attr-defined]
         except Exception as error:
-            if type(error).__module__.partition(".")[0] not in (
-                "builtins",
-                "setuptools",
-                "distutils",
-            ):
+            origin = type(error).__module__.partition(".")[0]
+            if origin not in ("builtins", "setuptools", "distutils"):
                 raise
             raise ProjectError(
                 f"setuptools refuses this project's configuration: {error}", _remedy(error)
             ) from None
         session.project = _project_of(distribution, session)
-        if session.survey_only:
-            raise Surveyed(session.project)
+        if session.read_only:
+            raise ConfigurationRead(session.project)
         distribution.packages = list(session.project.packages)
         add_commands(distribution, session)
 
@@ -98,6 +99,7 @@ def _project_of(distribution: Distribution, session: Session) -> Project:
 
 
 def _folder_of(package: str, folders: Mapping[str, str]) -> Path:
+    """Return a package's folder, as ``package_dir`` maps it."""
     parts = package.split(".")
     for depth in range(len(parts), -1, -1):
         if (base := folders.get(".".join(parts[:depth]))) is not None:

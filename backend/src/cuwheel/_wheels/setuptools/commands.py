@@ -9,6 +9,8 @@ from cuwheel._wheels.setuptools.session import Session
 
 
 def add_commands(distribution: Distribution, session: Session) -> None:
+    """Install cuwheel's commands and default options in a distribution."""
+
     def extend(name: str, *mixins: type, **attributes: object) -> None:
         bases = (*mixins, distribution.get_command_class(name))
         distribution.cmdclass[name] = type(name, bases, {"session": session, **attributes})

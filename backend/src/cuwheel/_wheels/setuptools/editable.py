@@ -10,25 +10,28 @@ from setuptools import Command
 
 from cuwheel._core.source_rule import is_generated_package
 from cuwheel._wheels.building.build import open_build
-from cuwheel._wheels.building.extensions import EDITABLE_MARK
+from cuwheel._wheels.building.targets import EDITABLE_MARK
 from cuwheel._wheels.setuptools.session import Session
 
 
 class BuildInPlace(Command):
-    """Follows setuptools' ``SubCommand`` protocol, which editable installs rely on."""
+    """Builds the modules into the tree, by setuptools' ``SubCommand`` protocol."""
 
     session: Session
     user_options: ClassVar[Any] = []
 
     def initialize_options(self) -> None:
+        """Set the options that setuptools fills in."""
         self.build_lib: str | None = None
         self.editable_mode = False
         self._destinations: dict[str, str] = {}
 
     def finalize_options(self) -> None:
+        """Take the build folder from the ``build`` command."""
         self.set_undefined_options("build", ("build_lib", "build_lib"))
 
     def run(self) -> None:
+        """Build the modules, if this is an editable install."""
         if not self.editable_mode:
             return  # A wheel gets its modules after setuptools has finished.
         with open_build(self.session.project, editable=True) as build:
@@ -39,12 +42,15 @@ class BuildInPlace(Command):
         self._remove_superseded()
 
     def get_source_files(self) -> list[str]:
+        """List no source."""
         return []  # The sdist command adds them: here they would count as package data.
 
     def get_outputs(self) -> list[str]:
+        """List the built files, as paths in the build folder."""
         return list(self._destinations)
 
     def get_output_mapping(self) -> dict[str, str]:
+        """Map each of those paths to the file in the tree."""
         return self._destinations
 
     def _in_tree(self, name: str) -> Path:
@@ -54,7 +60,10 @@ class BuildInPlace(Command):
         return self.session.project.packages[".".join(parts[:depth])].joinpath(*parts[depth:])
 
     def _remove_superseded(self) -> None:
-        """Python would still import a deleted module's binary, even in place of a new ``.py``."""
+        """Delete the binaries of modules that are gone.
+
+        Python would still import a deleted module's binary, even in place of a new ``.py``.
+        """
         current = set(map(Path, self._destinations.values()))
         current |= {file.parent for file in current}
         endings = (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so")

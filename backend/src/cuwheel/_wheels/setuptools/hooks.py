@@ -12,12 +12,12 @@ from cuwheel._core.settings.configuration import (
 )
 from cuwheel._wheels.project.packages import plain_src_packages
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.setuptools.session import Surveyed
+from cuwheel._wheels.setuptools.session import ConfigurationRead
 from cuwheel.errors import ProjectError
 
 
 class Setuptools:
-    """For the project in the current folder. setuptools is slow to import, so it waits."""
+    """setuptools, for the project in the current folder. It is imported only when called."""
 
     project: Project
     """As setuptools saw it in the last call."""
@@ -28,30 +28,31 @@ class Setuptools:
         self.their_settings = setuptools_settings(config_settings)
 
     def call(self, hook: str, *arguments: str, **options: str | None) -> Any:
-        return self._call(hook, arguments, options, survey_only=False)
+        """Call one of setuptools' hooks, and return its result."""
+        return self._call(hook, arguments, options, read_only=False)
 
-    def survey(self) -> tuple[Project, list[str]]:
-        """The project, and the build requirements that its ``setup.py`` adds."""
+    def read_project(self) -> tuple[Project, list[str]]:
+        """Return the project, and the build requirements that its ``setup.py`` adds."""
         root = Path.cwd()
         if (packages := plain_src_packages(root, self.pyproject)) is not None:
             return Project(root, self.configuration, packages), []
         requirements: list[str] = []
         try:
-            requirements = self._call("get_requires_for_build_wheel", (), {}, survey_only=True)
+            requirements = self._call("get_requires_for_build_wheel", (), {}, read_only=True)
             # That hook stopped at `setup_requires`. This one reads on.
-            self._call("prepare_metadata_for_build_wheel", (os.devnull,), {}, survey_only=True)
-        except Surveyed as stop:
+            self._call("prepare_metadata_for_build_wheel", (os.devnull,), {}, read_only=True)
+        except ConfigurationRead as stop:
             return stop.project, requirements
         raise ProjectError("setup.py never calls setup()", "call it, or delete the file")
 
     def _call(
-        self, hook: str, arguments: tuple[str, ...], options: dict[str, Any], survey_only: bool
+        self, hook: str, arguments: tuple[str, ...], options: dict[str, Any], read_only: bool
     ) -> Any:
         from setuptools import build_meta
 
         from cuwheel._wheels.setuptools.attach import attached
 
-        with attached(self.configuration, self.pyproject, survey_only) as session:
+        with attached(self.configuration, self.pyproject, read_only) as session:
             try:
                 result = getattr(build_meta, hook)(*arguments, self.their_settings, **options)
             except SystemExit as ending:

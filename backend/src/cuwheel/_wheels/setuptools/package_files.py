@@ -14,9 +14,12 @@ else:
 
 
 class PackageFiles(_Base):
+    """Mixed into ``build_py``."""
+
     session: Session
 
     def analyze_manifest(self) -> None:
+        """Add each package's interface files to its data, and take its sources out."""
         super().analyze_manifest()
         project = self.session.project
         # An unpacked sdist has no version control to ask, and holds just what the manifest listed.
@@ -29,14 +32,19 @@ class PackageFiles(_Base):
             self.manifest_files[package] = [str(file) for file in data + interface]
 
     def find_data_files(self, package: str, src_dir: str) -> list[str]:
+        """List the data files that ship."""
         return [name for name in super().find_data_files(package, src_dir) if self._ships(name)]
 
     def find_package_modules(self, package: str, package_dir: str) -> list[Any]:
+        """List the Python files that ship."""
         found = super().find_package_modules(package, package_dir)  # type: ignore[no-untyped-call,unused-ignore]
         return [module for module in found if self._ships(module[2])]
 
     def _ships(self, name: str) -> bool:
-        """A source that ``package-data`` names and no module compiles is data, for NVRTC say."""
+        """Whether a file goes into the wheel.
+
+        A source that ``package-data`` names and no module compiles is data, for NVRTC say.
+        """
         path = Path(name)
         if not path.exists():
             return False  # An editable install has just removed it.

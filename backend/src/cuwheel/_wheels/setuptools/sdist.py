@@ -19,9 +19,12 @@ else:
 
 
 class Sdist(_Base):
+    """Mixed into ``sdist``."""
+
     session: Session
 
     def make_distribution(self) -> None:
+        """Write the archive, with all that a build reads."""
         session = self.session
         files = {Path(name) for name in self.filelist.files if not os.path.isabs(name)}
         files |= sdist_files(session.project, session.pyproject)
@@ -34,6 +37,7 @@ class Sdist(_Base):
         self.archive_files = [str(archive)]
 
     def copy_file(self, infile: Any, outfile: Any, *args: Any, **options: Any) -> Any:
+        """Copy a file into the release tree."""
         # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
         options["link"] = None
         return super().copy_file(infile, outfile, *args, **options)

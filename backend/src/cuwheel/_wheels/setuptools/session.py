@@ -8,7 +8,7 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
 
 
-class Surveyed(Exception):
+class ConfigurationRead(Exception):
     """Ends a hook that was called only to have setuptools read the configuration."""
 
     def __init__(self, project: Project) -> None:
@@ -17,10 +17,12 @@ class Surveyed(Exception):
 
 @dataclass
 class Session:
+    """The state of one call of a setuptools hook."""
+
     root: Path
     configuration: Configuration
     pyproject: dict[str, Any]
     scratch: Path
-    survey_only: bool
+    read_only: bool
     project: Project = field(init=False)
     """Known once setuptools has read the configuration."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from cuwheel._core.console import say, warn
 from cuwheel._core.settings.model import Settings
-from cuwheel._core.source_rule import Binding
 from cuwheel._core.toolchain import discovery
 from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirement
 from cuwheel._core.toolchain.toolkit import Toolkit
@@ -13,15 +12,10 @@ from cuwheel._wheels.project.project import Project
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
-_BINDING_REQUIREMENTS = {
-    Binding.CYTHON: "Cython>=3.1",
-    Binding.PYBIND11: "pybind11>=2.13",
-    Binding.KERNELS: "pyelftools>=0.31",
-    Binding.FUSED: "pyelftools>=0.31",
-}
 
 
 def needs_toolkit(project: Project) -> bool:
+    """Whether the project cannot be built without a CUDA toolkit."""
     return (
         project.configuration.mentions_cuda
         or any(module.needs_nvcc for module in project.modules)
@@ -30,6 +24,7 @@ def needs_toolkit(project: Project) -> bool:
 
 
 def choose_toolkit(project: Project) -> Toolkit | None:
+    """Find the project's toolkit. One that needs none still gets one where found."""
     if not project.modules:
         return None
     request = project.configuration.settings().cuda
@@ -42,14 +37,15 @@ def choose_toolkit(project: Project) -> Toolkit | None:
 
 
 def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
-    """What ``[build-system] requires`` leaves out. This never fails for want of a toolkit."""
+    """List what ``[build-system] requires`` leaves out, without failing for want of a toolkit."""
     names = {_project_name(requirement) for requirement in declared}
-    tools = {_BINDING_REQUIREMENTS[module.binding] for module in project.modules}
+    tools = {tool for module in project.modules for tool in module.binding.requires}
     missing = sorted(tool for tool in tools if _project_name(tool) not in names)
     return missing + _cuda_requirements(project) if needs_toolkit(project) else missing
 
 
 def _cuda_requirements(project: Project) -> list[str]:
+    """List the major's own requirements, and the parts of CUDA to take from PyPI."""
     request = project.configuration.settings().cuda
     toolkit = discovery.find_toolkit(request)
     request = request or discovery.DEFAULT_CUDA

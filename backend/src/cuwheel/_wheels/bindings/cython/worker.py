@@ -24,6 +24,7 @@ _LOADED_LATE = """
 
 
 def serve(channel: socket.socket, cython_parent: str) -> None:
+    """Import Cython, then fork for each request until the channel closes."""
     gc.disable()  # Each child is short-lived, and collecting costs it a fifth of its time.
     sys.path.append(cython_parent)
     importlib.import_module("Cython.Compiler.Main")
@@ -77,7 +78,10 @@ def translate(request: dict[str, Any]) -> None:
 
 
 def watch_files() -> tuple[set[str], set[str]]:
-    """Cython's own dependency list is a guess by patterns, and omits what it failed to find."""
+    """Return two sets that fill with the files that Cython opens and looks for.
+
+    Cython's own dependency list is a guess by patterns, and omits what it failed to find.
+    """
     opened: set[str] = set()
     looked_for: set[str] = set()
     stage, real_stat = os.getcwd() + "/", os.stat

@@ -1,88 +1,74 @@
 """Steps that turn a ``.pyx`` into C or C++."""
 
-import importlib.util
 import json
 import os
 import socket
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._core.engine.processes import Processes
 from cuwheel._core.engine.step import Step, Trace
-from cuwheel._core.planner.compile import CYTHON_RANK
 from cuwheel._core.planner.diagnosis import failure
-from cuwheel._core.planner.workspace import Workspace
+from cuwheel._core.planner.target import Rank
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel.errors import ToolchainError
+from cuwheel._wheels.binding import BuildContext, Module
 
-_WORKER = Path(__file__).with_name("cython_worker.py")
+_WORKER = Path(__file__).with_name("worker.py")
 
 
-def installed_folder(package: str) -> Path:
-    """Find a build requirement without the cost of importing it."""
-    spec = importlib.util.find_spec(package)
-    if spec is None or spec.origin is None:
-        raise ToolchainError(
-            f"this project needs {package}, which is not installed",
-            f"run `pip install {package}`, or build with isolation",
+class Translator:
+    """Makes Cython's steps for one build, and starts the worker when the first of them misses."""
+
+    def __init__(self, build: BuildContext) -> None:
+        self._build = build
+        self._folder = build.toolchain.python.requirement_folder("Cython")
+        self._standard_pxds = build.stage.mount("cython", self._folder / "Includes")
+        self._programs = {"Cython": [str(_WORKER), *self._own_files()]}
+        packages = build.packages
+        # Cython finds x.cython-31.pxd by a pattern, which no list of names can stand for.
+        versioned = (
+            str(folder / file.name)
+            for folder in packages.own.values()
+            for file in (packages.root / folder).glob("*.cython-*")
         )
-    return Path(spec.origin).parent
-
-
-class Cython:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._folder = installed_folder("Cython")
-        self._standard_pxds = workspace.stage.mount("cython", self._folder / "Includes")
         self._context = {
-            "Cython": workspace.engine.files.combined_digest([_WORKER, *self._own_files()]),
-            "Python": sys.implementation.cache_tag,
+            "Python": build.toolchain.python.cache_tag,
+            "the versioned .pxd files": " ".join(sorted(versioned)),
         }
         self._channel: socket.socket | None = None
         self._starting = threading.Lock()
         # The first file also waits for the import, so it starts ahead of all other steps.
-        self._rank = 0
+        self._rank = Rank.FIRST
 
     def step(
-        self,
-        source: str,
-        output: str,
-        options: BuildOptions,
-        *,
-        subject: str,
-        module_name: str,
-        include_path: Sequence[str],
-        versioned_pxds: Sequence[str],
+        self, module: Module, output: str, options: BuildOptions, search_path: Sequence[str]
     ) -> Step:
+        """Return the step that translates a module's ``.pyx``."""
+        source = self._build.stage.name_of(module.file)
         request = {
             "source": source,
-            "module": module_name,
+            "module": module.name,
             "output": output,
             "trace": f"{output}.trace",
-            "include_path": [*include_path, self._standard_pxds],
+            "include_path": [*search_path, self._standard_pxds],
             "directives": {"language_level": 3, **options.cython_directives},
             "constants": dict(options.cython_env),
         }
         stem = os.path.splitext(output)[0]
-        rank, self._rank = self._rank, CYTHON_RANK
+        rank, self._rank = self._rank, Rank.TRANSLATION
         return Step(
             tool="cython",
-            subject=subject,
+            subject=module.shown(module.file),
             command=tuple(f"{name}={json.dumps(value)}" for name, value in request.items()),
             perform=lambda step, processes: self._translate(step, processes, json.dumps(request)),
             inputs=(source,),
             outputs=(output,),
             optional_outputs=(f"{stem}.h", f"{stem}_api.h"),
-            # Cython finds x.cython-31.pxd by a pattern, which no list of names can stand for.
-            context=self._context | {"the versioned .pxd files": " ".join(versioned_pxds)},
+            context=self._context,
+            programs=self._programs,
             rank=rank,
         )
-
-    def close(self) -> None:
-        if self._channel:
-            self._channel.close()
 
     def _own_files(self) -> list[str]:
         # The .py of each compiled module lies beside it, and stands for it.
@@ -98,8 +84,10 @@ class Cython:
         with self._starting:
             if self._channel is None:
                 self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+                self._build.stage.cleanup.callback(self._channel.close)
                 with theirs:
-                    command = [sys.executable, "-P", "-S", str(_WORKER), str(self._folder.parent)]
+                    python = self._build.toolchain.python.executable
+                    command = [python, "-P", "-S", str(_WORKER), str(self._folder.parent)]
                     settled = {"PYTHONHASHSEED": "0", "PYTHONPATH": "", "PYTHONUTF8": "1"}
                     processes.start(command, settled, stdin=theirs)
             return self._channel
@@ -114,7 +102,8 @@ class Cython:
             log = output.read().decode(errors="backslashreplace")
         trace_file = Path(processes.stage.path(f"{step.name}.trace"))
         if not trace_file.exists():
-            raise failure(self._workspace, step, log, killed=not log)
+            shown = processes.stage.with_real_paths(log)
+            raise failure(self._build.toolchain, step, shown, killed=not log)
         seen = json.loads(trace_file.read_bytes())
         own_stem = os.path.splitext(step.name)[0]
 

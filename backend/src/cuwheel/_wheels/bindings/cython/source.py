@@ -39,6 +39,8 @@ _NEEDLESS_KEYS = ("depends", "export_symbols", "name")
 
 
 class CythonSource(NamedTuple):
+    """What one ``.pyx``, ``.pxd`` or ``.pxi`` file says."""
+
     cimports: tuple[str, ...]
     """Dotted names that may be ``.pxd`` files; relative ones start with a dot."""
     includes: tuple[str, ...]
@@ -50,6 +52,7 @@ class CythonSource(NamedTuple):
 
 
 def read_cython_source(path: Path) -> CythonSource:
+    """Read a Cython file's cimports, includes and header comments."""
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", " ")
     cimports = [name for names in _CIMPORT.findall(text) for name in _names(names)]
     for package, names in _FROM.findall(text) + _PURE_FROM.findall(text):

@@ -1,0 +1,191 @@
+"""Steps that compile one ``.cu`` file: to an object, to a fatbin, or to PTX."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.planner.compile import CXX_STANDARD, compiling, own_flags, user_flags
+from cuwheel._core.planner.compiler_prefix import prefix_for
+from cuwheel._core.planner.target import Rank, SourceFile, Target
+from cuwheel._core.planner.tools import Tools
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.toolchain.host import HostCompiler, check_host_compiler
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel.errors import ProjectError
+
+_ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
+_HOST_FLAG = re.compile(r"(?:-ccbin|--compiler-bindir)(?:=(.*))?")
+# Link-time optimisation breaks the symbols that hold nvcc's device code, and its generated
+# host code draws a pedantic warning on every line.
+_NOT_UNDER_NVCC = re.compile(r"-std=.*|-flto.*|-ffat-lto-objects|-W?pedantic.*")
+# A fatbin has no host code, so a static kernel would be reported as never referenced.
+_UNREFERENCED_IS_FINE = "-diag-suppress=177"
+
+
+class NvccCall(NamedTuple):
+    """How every nvcc command of a target starts, the user's flags for it, and its host compiler."""
+
+    start: tuple[str, ...]
+    user_flags: tuple[str, ...]
+    host: HostCompiler
+
+
+def nvcc_host_compiler(toolchain: Toolchain, options: BuildOptions) -> HostCompiler:
+    """Return the compiler that ``-ccbin`` names among nvcc's flags, else the toolchain's."""
+    named, _ = _split_off_host_compiler(toolchain, options)
+    return toolchain.named_host(named) if named else toolchain.cuda_host
+
+
+def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
+    """Choose and check the host compiler, and gather the user's flags for nvcc."""
+    if flag := next(filter(_ARCH_FLAG.match, options.nvcc_flags), None):
+        raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
+    toolchain = tools.toolchain
+    _, flags = _split_off_host_compiler(toolchain, options)
+    host = nvcc_host_compiler(toolchain, options)
+    if not any(flag.endswith("-allow-unsupported-compiler") for flag in flags):
+        check_host_compiler(host, toolchain.require_toolkit())
+    _refuse_shell_characters(host.path)
+    start = (tools.nvcc, f"-ccbin={host.path}", "-Wno-deprecated-gpu-targets")
+    return NvccCall(start, tuple(tools.staged(flags)), host)
+
+
+def nvcc_object_step(
+    tools: Tools, source: SourceFile, output: str, options: BuildOptions, after: tuple[str, ...]
+) -> Step:
+    """Return the step that compiles a ``.cu`` file to an object, for every arch."""
+    return _step(tools, source, output, options, after, "-c", tools.toolchain.archs.flags)
+
+
+def fatbin_step(tools: Tools, target: Target) -> Step:
+    """Return the step that compiles a target's one source to a fatbin, and keeps its PTX."""
+    archs, kept = tools.toolchain.archs, f"{target.output}.kept"
+    flags = [_UNREFERENCED_IS_FINE, "--keep", f"--keep-dir={kept}", *archs.flags]
+    step = _device_code_step(tools, target, "-fatbin", flags)
+    ending = f".compute_{archs.newest}.ptx"
+
+    def perform(ready: Step, processes: Processes) -> Trace:
+        folder = Path(tools.stage.path(kept))
+        folder.mkdir(exist_ok=True)
+        trace = step.perform(ready, processes)
+        # nvcc names the arch in the file's name only if there are several.
+        newest = max(folder.glob("*.ptx"), key=lambda file: file.name.endswith(ending))
+        newest.replace(tools.stage.path(target.ptx))
+        return trace
+
+    return replace(step, perform=perform, outputs=(target.output, target.ptx))
+
+
+def ptx_step(tools: Tools, target: Target) -> Step:
+    """Return the step that compiles a target's one source to PTX, and shows no warning."""
+    flags = ["-w", f"-arch=compute_{tools.toolchain.archs.newest}"]
+    step = _device_code_step(tools, target, "-ptx", flags)
+    return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
+
+
+def through_nvcc(flags: Iterable[str]) -> list[str]:
+    """Wrap flags so that they reach the host compiler unchanged.
+
+    nvcc splits such a value at commas, then pastes the pieces unquoted into a shell command.
+    """
+    return ["-Xcompiler=" + re.sub(r'([\\,"])', r"\\\1", shlex.quote(flag)) for flag in flags]
+
+
+def plain_name(path: str) -> str:
+    """Return a distinct name for the path that nvcc's inner tools neither split nor expand."""
+    return re.sub(r"[^\w./-]", lambda found: f"+{ord(found[0]):x}+", path, flags=re.ASCII)
+
+
+def _device_code_step(tools: Tools, target: Target, mode: str, flags: Sequence[str]) -> Step:
+    (source,) = target.sources
+    return _step(tools, source, target.output, target.options, target.after, mode, flags)
+
+
+def _step(
+    tools: Tools,
+    source: SourceFile,
+    output: str,
+    options: BuildOptions,
+    after: tuple[str, ...],
+    mode: str,
+    mode_flags: Sequence[str],
+) -> Step:
+    _refuse_shell_characters(source.name, os.path.realpath(tools.stage.path(source.name)))
+    call = nvcc_call(tools, options)
+    given = user_flags(tools, call.host, "CXXFLAGS", options.cxx_flags)
+    host_flags = own_flags(tools, call.host, options)
+    host_flags += [flag for flag in given if not _NOT_UNDER_NVCC.fullmatch(flag)]
+    start = [*call.start, *_standard_flag(given, call.user_flags), *_repeatable(tools, source.name)]
+    start += through_nvcc(host_flags)
+    if tools.toolchain.debug:
+        start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
+    start += mode_flags
+    if options.rdc:
+        start.append("-rdc=true")
+    start += call.user_flags
+    # ccache and its kin know objects only.
+    prefix = prefix_for(tools.toolchain, call.host, nvcc=True) if mode == "-c" else ()
+    all_given = [*given, *call.user_flags]
+    return Step(
+        tool="nvcc",
+        subject=source.subject,
+        command=(*start, mode, source.name, "-o", output),
+        perform=compiling(
+            tools, call.host, [*start, source.name], [*host_flags, *call.user_flags], prefix
+        ),
+        inputs=(source.name, *tools.files_named_in(all_given)),
+        outputs=(output,),
+        context=tools.context(call.host, all_given, nvcc=True),
+        programs=tools.programs(call.host, nvcc=True),
+        after=after,
+        rank=Rank.NVCC,
+    )
+
+
+def _split_off_host_compiler(
+    toolchain: Toolchain, options: BuildOptions
+) -> tuple[str | None, list[str]]:
+    """Return the value of ``-ccbin``, and the user's other flags for nvcc."""
+    before, after = map(toolchain.flags_in, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    compiler, others = None, []
+    words = iter([*before, *options.nvcc_flags, *after])
+    for word in words:
+        if found := _HOST_FLAG.fullmatch(word):
+            compiler = found[1] or next(words, None)
+        else:
+            others.append(word)
+    return compiler, others
+
+
+def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list[str]:
+    """Give nvcc the C++ standard of the host flags, unless its own flags name one."""
+    if any(re.match(r"--?std\b", flag) for flag in nvcc_flags):
+        return []
+    standards = [flag.removeprefix("-std=") for flag in host_flags if flag.startswith("-std=")]
+    name = standards[-1] if standards else CXX_STANDARD
+    return [f"-std={name.replace('gnu', 'c').replace('1z', '17').replace('2a', '20')}"]
+
+
+def _repeatable(tools: Tools, source: str) -> list[str]:
+    """Return the flags that keep nvcc's process id and the source's full path out of symbols."""
+    flags = ["--objdir-as-tempdir"]
+    if tools.toolchain.require_toolkit().takes_random_seed:
+        name = plain_name(source)
+        flags += [f"-frandom-seed={name}", f"-Xcudafe=--orig_src_path_name={name}"]
+        flags += [f"-Xcicc=--orig_src_path_name,{name}"]
+    return flags
+
+
+def _refuse_shell_characters(*paths: str) -> None:
+    for path in paths:
+        if found := re.search(r'[$`"\\\n]', path):
+            raise ProjectError(
+                f"{path}: nvcc hands this path to a shell, which would act on its {found[0]!r}",
+                "rename the file or folder",
+            )

@@ -1,0 +1,100 @@
+"""One binary to make. Projects, ``load``, ``export`` and ``doctor`` describe theirs this way."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from cuwheel._core.engine.step import Step
+from cuwheel._core.settings.model import BuildOptions
+
+
+class Kind(Enum):
+    """What a target's sources become."""
+
+    EXTENSION = auto()
+    """A Python module. It gets Python's headers, and must define its ``PyInit_`` function."""
+    SHARED_LIBRARY = auto()
+    OBJECTS = auto()
+    """Object files, for the targets that link this one."""
+    DEBUG_LIBRARY = auto()
+    """Objects linked with no library, only for their debug information to be read."""
+    FATBIN = auto()
+    """GPU code for every arch: of one source, or of the fatbins that it links."""
+    PTX = auto()
+    """The PTX of one source, for the newest arch. It is only read, so its warnings are hidden."""
+    FOLDER = auto()
+    """No binary of its own: its files come from its generators and the targets that it needs."""
+
+
+class Rank(IntEnum):
+    """The order in which ready steps start. Long ones go first, and short ones fill the end."""
+
+    FIRST = auto()
+    NVCC = auto()
+    TRANSLATION = auto()
+    LONG_COMPILE = auto()
+    COMPILE = auto()
+    LINK = auto()
+
+
+class Fallback(NamedTuple):
+    """Other options to try if a compile fails, and what to tell the user then."""
+
+    options: BuildOptions
+    notice: str
+
+
+class SourceFile(NamedTuple):
+    """A C, C++ or CUDA file, by its name in the stage."""
+
+    name: str
+    shown_as: str = ""
+    options: BuildOptions | None = None
+    """In place of the target's."""
+    rank: Rank = Rank.COMPILE
+    fallback: Fallback | None = None
+
+    @property
+    def subject(self) -> str:
+        """What progress lines call it."""
+        return self.shown_as or os.path.basename(self.name)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A binary, with all that it is made from. Its paths are names in the stage."""
+
+    name: str
+    """Unique in its plan. An extension's is the one under which it is imported."""
+    kind: Kind
+    output: str = ""
+    """Where its binary is written, if it has one."""
+    sources: tuple[SourceFile, ...] = ()
+    options: BuildOptions = field(default_factory=BuildOptions)
+    links: tuple["Target", ...] = ()
+    """The targets whose objects or binaries go into this one."""
+    needs: tuple["Target", ...] = ()
+    """Other targets that must be built with it, because it reads or ships their outputs."""
+    generators: tuple[Step, ...] = ()
+    """Steps that write some of its sources or files, such as Cython's."""
+    after: tuple[str, ...] = ()
+    """Outputs that its compiles wait for, since their steps may also write headers."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """What it adds to a wheel or a package: each path there, and the file that goes to it."""
+    run_paths: tuple[str, ...] = ()
+    """Where it looks for NVIDIA's shared libraries when it is loaded."""
+    weak_symbols: tuple[str, ...] = ()
+    """Patterns of symbols that may be absent when it is loaded."""
+    shown_as: str = ""
+
+    @property
+    def subject(self) -> str:
+        """What progress lines call it."""
+        return self.shown_as or self.name
+
+    @property
+    def ptx(self) -> str:
+        """For the fatbin of one source, the PTX that nvcc made on the way, for the newest arch."""
+        return f"{self.output}.ptx"

@@ -1,0 +1,55 @@
+"""The Python that a build is for, and the packages that its build environment holds."""
+
+import sys
+import sysconfig
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from cuwheel.errors import ToolchainError
+
+
+@dataclass(frozen=True)
+class Python:
+    """One interpreter, which need not be the one that is running."""
+
+    executable: str
+    cache_tag: str
+    """Such as ``cpython-312``."""
+    include_dirs: tuple[str, ...]
+    extension_suffix: str
+    import_path: tuple[str, ...]
+    import_hooks: tuple[Any, ...] = ()
+    """The finders of editable installs, which the import path does not show."""
+
+    def package_folders(self, name: str) -> list[Path]:
+        """List the places where a package of this dotted name may lie, best first."""
+        folders = [Path(entry, *name.split(".")) for entry in self.import_path]
+        for finder in self.import_hooks:
+            if spec := finder.find_spec(name, None):
+                folders += map(Path, spec.submodule_search_locations or ())
+        return folders
+
+    def requirement_folder(self, package: str) -> Path:
+        """Find a build requirement without the cost of importing it."""
+        for folder in self.package_folders(package):
+            if (folder / "__init__.py").is_file():
+                return folder
+        raise ToolchainError(
+            f"this project needs {package}, which is not installed",
+            f"run `pip install {package}`, or build with isolation",
+        )
+
+
+def running_python() -> Python:
+    """Describe this process's interpreter."""
+    include_dirs = dict.fromkeys(sysconfig.get_path(name) for name in ("include", "platinclude"))
+    return Python(
+        executable=sys.executable,
+        cache_tag=sys.implementation.cache_tag,
+        include_dirs=tuple(include_dirs),
+        extension_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
+        import_path=tuple(sys.path),
+        import_hooks=tuple(finder for finder in sys.meta_path if finder is not PathFinder),
+    )

@@ -1,0 +1,89 @@
+"""All the tools of one build, as one immutable value."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+from cuwheel._core.settings.model import Settings
+from cuwheel._core.toolchain import host
+from cuwheel._core.toolchain.archs import Archs, choose_archs
+from cuwheel._core.toolchain.host import HostCompiler
+from cuwheel._core.toolchain.platform import require_linux
+from cuwheel._core.toolchain.python import Python, running_python
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel.errors import ToolchainError
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What targets are built with, and for.
+
+    A hook or a command finds it once and passes it down. Nothing that plans or runs steps asks
+    the running interpreter, so ``dataclasses.replace`` gives a build for another Python.
+    """
+
+    python: Python
+    machine: str
+    toolkit: Toolkit | None
+    archs: Archs
+    """Empty for a build with no device code."""
+    cc: HostCompiler
+    cxx: HostCompiler
+    cuda_host: HostCompiler
+    """nvcc's host compiler, unless a target's flags name another."""
+    environment: Mapping[str, str]
+    """The variables that the tools get, and that hold flags such as ``CXXFLAGS``."""
+    torch: PyTorch | None = None
+    debug: bool = False
+    shared_runtime: bool = False
+    compiler_prefix: tuple[str, ...] = ()
+    """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
+    _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)
+
+    def require_toolkit(self) -> Toolkit:
+        """Return the toolkit, for a step that cannot do without."""
+        if self.toolkit is None:
+            raise ToolchainError("this step needs a CUDA toolkit", "set `cuda`")
+        return self.toolkit
+
+    def require_torch(self) -> PyTorch:
+        """Return PyTorch, for a target that is compiled against it."""
+        if self.torch is None:
+            raise ToolchainError("this step needs PyTorch", "install cuwheel[torch]")
+        return self.torch
+
+    def named_host(self, name: str) -> HostCompiler:
+        """Find the compiler that nvcc's ``-ccbin`` names. Each is asked about itself once."""
+        compiler = host.named_compiler([name], "c++", "nvcc's -ccbin")
+        return self._named_hosts.setdefault(name, compiler)
+
+    def flags_in(self, variable: str) -> list[str]:
+        """Return the flags in a variable such as ``CXXFLAGS``."""
+        return host.words_in(self.environment, variable)
+
+
+def find_toolchain(
+    settings: Settings, toolkit: Toolkit | None, *, device_code: bool = True
+) -> Toolchain:
+    """Describe this interpreter and this machine's compilers, to go with a toolkit.
+
+    Without ``device_code`` no archs are chosen, so that a machine-wide setting cannot fail.
+    """
+    require_linux()
+    environment = MappingProxyType(dict(os.environ))
+    cxx = host.cxx_compiler(environment)
+    return Toolchain(
+        python=running_python(),
+        machine=os.uname().machine,
+        toolkit=toolkit,
+        archs=choose_archs(settings.archs, toolkit) if toolkit and device_code else Archs(),
+        cc=host.c_compiler(environment),
+        cxx=cxx,
+        cuda_host=host.cuda_host_compiler(environment) or cxx,
+        environment=environment,
+        debug=settings.debug,
+        shared_runtime=settings.cuda_runtime == "shared",
+        compiler_prefix=settings.launcher,
+    )

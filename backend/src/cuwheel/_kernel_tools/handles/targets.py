@@ -1,0 +1,181 @@
+"""The targets of a kernel module.
+
+Each ``.cu`` is compiled twice, side by side: for the GPUs, and to a debug PTX that tells the
+kernels' signatures. The module is a folder that needs nothing else to run.
+"""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.planner.tools import python_options
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel.errors import ToolchainError
+
+_HERE = Path(__file__).parent
+_RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
+
+_FOR_SIGNATURES = (
+    "-G",
+    "-Xptxas=-O0",  # ptxas only checks this PTX, but refuses a user's -O3 beside -G.
+    # A parameter that is never copied gets no debug entry. These two make sure that each is.
+    "-Dgrid_constant=unused",
+    "-Xcicc=--no-opt-byval",
+)
+
+
+def kernel_module(
+    toolchain: Toolchain,
+    stage: Stage,
+    folder: str,
+    sources: Sequence[str],
+    options: BuildOptions,
+    *,
+    extra_c: Sequence[Path] = (),
+    after: tuple[str, ...] = (),
+) -> Target:
+    """Return a kernel module whose files lie in ``folder``. ``extra_c`` joins its launcher."""
+    fatbins, signatures = [], []
+    for index, source in enumerate(sources):
+        name = f"{folder}/{index}"
+        output = f"{WORK_DIR}/kernels/{name}/code.fatbin"
+        fatbins.append(
+            Target(name, Kind.FATBIN, output, (SourceFile(source),), options, after=after)
+        )
+        signatures.append(signature_target(toolchain, name, source, options, after))
+    # The driver loads each source's kernels from an image: its own fatbin, or the linked one.
+    images = fatbins
+    if options.rdc:
+        output = f"{WORK_DIR}/kernels/{folder}/all.fatbin"
+        linked = Target(
+            f"{folder}/all", Kind.FATBIN, output, (), options, tuple(fatbins), shown_as=folder
+        )
+        images = [linked] * len(sources)
+    distinct_images = dict.fromkeys(image.output for image in images)
+    file_names = {name: f"kernels{i or ''}.fatbin" for i, name in enumerate(distinct_images)}
+
+    image_files = [file_names[image.output] for image in images]
+    bind = _bind_step(toolchain, folder, fatbins, signatures, image_files)
+    runtime = kernel_runtime(toolchain, stage, folder, extra_c)
+    files = {f"{folder}/{os.path.basename(output)}": output for output in bind.outputs}
+    files |= {f"{folder}/{file}": image for image, file in file_names.items()}
+    return Target(
+        name=folder,
+        kind=Kind.FOLDER,
+        needs=(*images, *signatures, *runtime.needs),
+        generators=(bind,),
+        files={**files, **runtime.files},
+    )
+
+
+def kernel_runtime(
+    toolchain: Toolchain, stage: Stage, folder: str, extra_c: Sequence[Path] = ()
+) -> Target:
+    """Return what a module holds whatever its kernels: the launcher and the Python around it."""
+    launcher = _launcher(toolchain, stage, extra_c)
+    outputs = [launcher.output]
+    for name in _RUNTIME_FILES:
+        content = (_HERE / "runtime" / name).read_bytes()
+        outputs.append(stage.write(f"kernel-runtime/{name}", content))
+    files = {f"{folder}/{os.path.basename(output)}": output for output in outputs}
+    return Target(folder, Kind.FOLDER, needs=(launcher,), files=files)
+
+
+def signature_target(
+    toolchain: Toolchain, name: str, source: str, options: BuildOptions, after: tuple[str, ...] = ()
+) -> Target:
+    """Return the debug PTX of a source, which ``reader.read_signatures`` takes."""
+    # Thrust and CUB put the list of archs into their namespaces' names, and so into symbols.
+    archs = toolchain.archs
+    codes = {int(code.rstrip("af")) for code in (*archs.machine, *archs.ptx)}
+    arch_list = "__CUDA_ARCH_LIST__=" + ",".join(f"{code}0" for code in sorted(codes))
+    return Target(
+        name=f"{name}/signatures",
+        kind=Kind.PTX,
+        output=f"{WORK_DIR}/kernels/{name}/debug.ptx",
+        sources=(SourceFile(source, f"{os.path.basename(source)} (signatures)"),),
+        options=options.extended(BuildOptions(defines=(arch_list,), nvcc_flags=_FOR_SIGNATURES)),
+        after=after,
+    )
+
+
+def require_pyelftools() -> None:
+    """Say how to install the reader of debug information, if it is absent."""
+    if importlib.util.find_spec("elftools") is None:
+        raise ToolchainError("kernel modules need pyelftools", "install cuwheel[kernels]")
+
+
+def _bind_step(
+    toolchain: Toolchain,
+    folder: str,
+    fatbins: Sequence[Target],
+    signatures: Sequence[Target],
+    image_files: Sequence[str],
+) -> Step:
+    """Return the step that writes the module's Python and its PTX."""
+    archs = ", ".join(toolchain.archs.names)
+    built_ptx = [target.ptx for target in fatbins]
+    debug_ptx = [target.output for target in signatures]
+
+    def perform(step: Step, processes: Processes) -> Trace:
+        require_pyelftools()
+        # Only a miss pays for these imports.
+        from cuwheel._kernel_tools.handles.generate import module_text
+        from cuwheel._kernel_tools.handles.reader import read_images
+
+        stage = processes.stage
+        built = list(map(stage.read_text, built_ptx))
+        units = zip(image_files, map(stage.read_text, debug_ptx), built, strict=True)
+        texts = module_text(read_images(units, step.subject), archs), "\n".join(built)
+        for output, text in zip(step.outputs, texts, strict=True):
+            Path(stage.path(output)).write_text(text, "utf-8")
+        return Trace()
+
+    work = f"{WORK_DIR}/kernels/{folder}"
+    return Step(
+        tool="bind",
+        subject=fatbins[0].sources[0].subject,
+        command=("bind", archs, *image_files),
+        perform=perform,
+        inputs=(*built_ptx, *debug_ptx),
+        outputs=(f"{work}/__init__.py", f"{work}/kernels.ptx"),
+        programs={"cuwheel": sorted(map(str, _HERE.glob("*.py")))},
+        rank=Rank.LINK,
+    )
+
+
+def _launcher(toolchain: Toolchain, stage: Stage, extra_c: Sequence[Path]) -> Target:
+    """Return the launcher. It is the same for every module and project, so it is built once."""
+    headers = stage.mount("launcher", _HERE / "launcher")
+    options = BuildOptions(
+        include_dirs=(headers,), cxx_flags=("-fvisibility=hidden",), libraries=("m", "dl")
+    )
+    # As one unit it reads Python.h once, and calls between its files can be inlined.
+    parts = sorted(file.name for file in (_HERE / "launcher").glob("*.c"))
+    unit = stage.write("launcher.c", "".join(f'#include "{name}"\n' for name in parts).encode())
+    common = Target(
+        name="launcher",
+        kind=Kind.OBJECTS,
+        sources=(SourceFile(unit),),
+        options=options.extended(python_options(toolchain, stage)),
+    )
+    extras = []
+    for file in extra_c:
+        mounted = stage.mount(f"launcher-{file.parent.name}", file.parent)
+        extras.append(SourceFile(f"{mounted}/{file.name}"))
+    variant = "+".join(["launcher", *(file.stem for file in extra_c)])
+    return Target(
+        name=f"{variant}._launcher",
+        kind=Kind.EXTENSION,
+        output=f"{WORK_DIR}/binaries/{variant}/_launcher.abi3.so",
+        sources=tuple(extras),
+        options=options,
+        links=(common,),
+        shown_as="the launcher",
+    )

@@ -1,0 +1,111 @@
+"""Follow a module's cimports and includes, to learn what its build needs before Cython runs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._wheels.binding import BuildContext, Module
+from cuwheel._wheels.bindings.cython.source import CythonSource, read_cython_source
+
+_CYTHONS_OWN = ("cpython", "cython", "libc", "libcpp", "openmp", "posix")
+
+
+class CythonNeeds(NamedTuple):
+    """What follows from a ``.pyx`` and all that it cimports and includes."""
+
+    options: BuildOptions
+    language: str
+    exports_header: bool
+
+
+class _CythonFile(NamedTuple):
+    name: str
+    package: str
+    """The one that its relative cimports start from."""
+
+
+class CimportWalker:
+    """Reads each Cython file once, and links each cimported package into the stage."""
+
+    def __init__(self, build: BuildContext) -> None:
+        self._build = build
+        self._sources: dict[str, CythonSource] = {}
+        self._needs: dict[str, CythonNeeds] = {}
+
+    def search_path(self, module: Module) -> list[str]:
+        """List the folders in which Cython looks for a module's ``.pxd`` and ``.pxi`` files."""
+        given = self._build.settings.options_for(module.name).include_dirs
+        return [*self._build.packages.search_path, *map(self._build.stage.name_of, given)]
+
+    def needs(self, module: Module) -> CythonNeeds:
+        """Return a module's options, language and whether it exports a header."""
+        if module.name not in self._needs:
+            self._needs[module.name] = self._gather(module)
+        return self._needs[module.name]
+
+    def _gather(self, module: Module) -> CythonNeeds:
+        pyx, *others = self._files_of(module)
+        first = self._read(pyx)
+        options, language, exports = first.options, first.language, first.exports_header
+        header_dirs: list[str] = []
+        for name in others:
+            source = self._read(name)
+            options = options.extended(source.inherited_options)
+            language = language or source.language
+            if not name.endswith(".pxd") or name == pyx.removesuffix(".pyx") + ".pxd":
+                exports = exports or source.exports_header
+            # A .pxd names its headers as they lie beside it, or on its package's include path.
+            header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
+        options = options.extended(BuildOptions(include_dirs=tuple(dict.fromkeys(header_dirs))))
+        return CythonNeeds(options, language or "c++", exports)
+
+    def _files_of(self, module: Module) -> list[str]:
+        """List the ``.pyx``, then every file that it leads to, the nearest first."""
+        folders = self.search_path(module)
+        pyx = _CythonFile(self._build.stage.name_of(module.file), module.package)
+        files, seen = [pyx], {pyx.name}
+        for file in files:  # The list grows on the way.
+            cimports = self._read(file.name).cimports
+            if file is pyx:
+                cimports += (module.name,)
+            for other in self._used_by(file, cimports, folders):
+                if other.name not in seen:
+                    seen.add(other.name)
+                    files.append(other)
+        return [file.name for file in files]
+
+    def _used_by(
+        self, file: _CythonFile, cimports: tuple[str, ...], folders: list[str]
+    ) -> Iterator[_CythonFile]:
+        for name in cimports:
+            if pxd := self._pxd(name, file.package, folders):
+                yield pxd
+        for name in self._read(file.name).includes:
+            places = (os.path.join(each, name) for each in (os.path.dirname(file.name), *folders))
+            if included := next(filter(self._exists, places), None):
+                yield _CythonFile(included, file.package)
+
+    def _pxd(self, name: str, package: str, folders: list[str]) -> _CythonFile | None:
+        """Find the ``.pxd`` for a cimported name, if there is one."""
+        if dots := len(name) - len(name.lstrip(".")):
+            name = f"{package.rsplit('.', dots - 1)[0]}.{name[dots:]}".rstrip(".")
+        if name.partition(".")[0] in _CYTHONS_OWN:
+            return None
+        self._build.packages.mount_installed(name)
+        for folder in folders:
+            base = os.path.normpath(f"{folder}/{name.replace('.', '/')}")
+            if self._exists(f"{base}.pxd"):
+                return _CythonFile(f"{base}.pxd", name.rpartition(".")[0])
+            if self._exists(f"{base}/__init__.pxd"):
+                return _CythonFile(f"{base}/__init__.pxd", name)
+        return None
+
+    def _read(self, name: str) -> CythonSource:
+        if name not in self._sources:
+            self._sources[name] = read_cython_source(Path(self._build.stage.path(name)))
+        return self._sources[name]
+
+    def _exists(self, name: str) -> bool:
+        return os.path.isfile(self._build.stage.path(name))

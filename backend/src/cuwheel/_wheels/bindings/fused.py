@@ -1,0 +1,33 @@
+"""``_<stem>.fuse.py``: a kernel module with a Python function for each fused one."""
+
+from cuwheel._core.planner.target import Target
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._wheels.binding import Binding, Module
+from cuwheel.errors import ProjectError
+
+
+class FusedFunctions(Binding):
+    """Joins the kernel tools' fusion to a project."""
+
+    name = "fused"
+    ending = ".fuse.py"
+    requires = ("pyelftools>=0.31",)
+    needs_nvcc = True
+
+    def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
+        """Run the file, and return a kernel module of the CUDA that its functions come to."""
+        # Not at the top: every build reads this table, and most have no fused function.
+        from cuwheel._kernel_tools.fusion.module_text import fused_module_text
+        from cuwheel._kernel_tools.fusion.targets import fused_module
+
+        if module.sources:
+            raise ProjectError(
+                f"{module.sources[0]} cannot be a source of {module.file}",
+                "make it a header, and include that in the definitions= of cuwheel.ops.register",
+            )
+        toolchain, stage = self.build.toolchain, self.build.stage
+        cuda, init = fused_module_text(
+            (self.build.packages.root / module.file).resolve(), module.file
+        )
+        folder = module.name.replace(".", "/")
+        return fused_module(toolchain, stage, folder, cuda, init, options, after)

@@ -1,0 +1,33 @@
+"""``_<stem>.cpp``: a module that is bound with pybind11."""
+
+from pathlib import Path
+
+from cuwheel._core import source_rule
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._wheels.binding import Binding, Module
+from cuwheel.errors import ProjectError
+
+
+class Pybind11(Binding):
+    """Takes every ``_<stem>.cpp`` that no other row claims."""
+
+    name = "pybind11"
+    ending = ".cpp"
+    requires = ("pybind11>=2.13",)
+    precedence = -1
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        """Pass over what Cython left in the tree."""
+        return source_rule.has_module_name(file) and not source_rule.is_cython_output(file)
+
+    def options(self, module: Module) -> BuildOptions:
+        """Add pybind11's headers, and hide symbols as its manual asks."""
+        if self.build.settings.limited_api:
+            raise ProjectError(
+                f"{module.file}: pybind11 does not support Python's limited API",
+                "unset `limited-api`, or bind this module with Cython",
+            )
+        package = self.build.toolchain.python.requirement_folder("pybind11")
+        headers = self.build.stage.mount("pybind11", package / "include")
+        return BuildOptions(include_dirs=(headers,), cxx_flags=("-fvisibility=hidden",))
