@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from wheels.factory import make_halves, merge
+from wheels.factory import make_inputs, merge
 
 RUNS = 21
 TIMED_IMPORT = """
@@ -38,11 +38,11 @@ def time_import(site: Path, variables: dict[str, str]) -> tuple[float, str]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        halves = make_halves(folder)
-        plain = unpacked(halves[0].partition("=")[2], folder / "plain")
-        merged = unpacked(merge(folder, *halves), folder / "merged")
-        halves = make_halves(folder, headers=lambda major: [f"Requires-Dist: rmm-cu{major}"])
-        searching = unpacked(merge(folder, *halves), folder / "searching")
+        inputs = make_inputs(folder)
+        plain = unpacked(inputs[0].partition("=")[2], folder / "plain")
+        merged = unpacked(merge(folder, *inputs), folder / "merged")
+        inputs = make_inputs(folder, headers=lambda major: [f"Requires-Dist: rmm-cu{major}"])
+        searching = unpacked(merge(folder, *inputs), folder / "searching")
         for number in range(300):
             (searching / f"other{number}-1.0.dist-info").mkdir()
         cases = {

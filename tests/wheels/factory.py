@@ -66,7 +66,7 @@ def basic(major):
     return {"demo/__init__.py": f"BUILT_FOR = {major}\n", "demo/core.py": ""}
 
 
-def make_halves(folder, files=basic, majors=(12, 13), **options):
+def make_inputs(folder, files=basic, majors=(12, 13), **options):
     """The command line's inputs. `files` and any option may be a function of the major."""
     inputs = []
     for major in majors:

@@ -9,7 +9,7 @@ from pathlib import Path
 import packaging
 import pytest
 
-from wheels.factory import ROOT, cuwheel, download, make_halves, make_wheel, merge, run
+from wheels.factory import ROOT, cuwheel, download, make_inputs, make_wheel, merge, run
 
 CLEAN = {"demo/__init__.py": "", "demo/_version.py": ""} | {
     f"demo/cu{major}/{name}": "" for major in (12, 13) for name in ("__init__.py", "_x.so")
@@ -68,7 +68,7 @@ def test_what_is_missing(tmp_path, removed, missing):
 
 
 def test_a_plain_wheel_and_an_empty_one_fail(tmp_path):
-    plain = report(make_halves(tmp_path)[0][3:])
+    plain = report(make_inputs(tmp_path)[0][3:])
     assert plain["missing"] == ["demo/_version.py", "demo/cu12/", "demo/cu13/"]
     assert not report(make_wheel(tmp_path, {}))["ok"]
 
@@ -115,9 +115,9 @@ def test_the_scripts_need_only_packaging_and_run_from_anywhere(tmp_path):
         command = [sys.executable, "-S", ROOT / "ci/tools" / name, *arguments]
         return run(*command, cwd=tmp_path, check=False, PYTHONPATH=tmp_path / "only")
 
-    merged = script("merge_wheels.py", *make_halves(tmp_path), "-o", "dist").stdout.strip()
+    merged = script("merge_wheels.py", *make_inputs(tmp_path), "-o", "dist").stdout.strip()
     assert script("check_wheel_layout.py", merged).returncode == 0
-    three = merge(tmp_path, *make_halves(tmp_path, majors=(12, 13, 14)))
+    three = merge(tmp_path, *make_inputs(tmp_path, majors=(12, 13, 14)))
     result = script("check_wheel_layout.py", three)
     assert result.returncode == 1
     assert "demo/cu14/" in result.stdout

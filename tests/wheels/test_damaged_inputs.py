@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from wheels.factory import basic, contents, cuwheel, make_halves, make_wheel, merge, refusal
+from wheels.factory import basic, contents, cuwheel, make_inputs, make_wheel, merge, refusal
 
 RECORD = "demo-1.0.dist-info/RECORD"
 
@@ -21,7 +21,7 @@ def wheel(tmp_path):
 
 @pytest.fixture
 def other(tmp_path):
-    return make_halves(tmp_path, majors=[13])[0]
+    return make_inputs(tmp_path, majors=[13])[0]
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def test_any_flipped_byte_is_refused_or_harmless(tmp_path, wheel, other):
 @pytest.mark.parametrize("damaged", [0, 1])
 def test_a_file_that_both_wheels_list_alike_is_verified_in_each(tmp_path, damaged):
     files = basic(0) | {"demo/same": "original"}
-    inputs = make_halves(tmp_path, lambda _: files, method=zipfile.ZIP_STORED)
+    inputs = make_inputs(tmp_path, lambda _: files, method=zipfile.ZIP_STORED)
     (wheel,) = (tmp_path / f"in{12 + damaged}").iterdir()
     wheel.write_bytes(wheel.read_bytes().replace(b"original", b"0riginal"))
     assert f"{wheel}: demo/same lacks the size or checksum" in refusal(tmp_path, *inputs)
@@ -169,7 +169,7 @@ def test_a_count_past_the_limit_is_refused_before_the_directory_is_read(wheel, m
 
 def test_a_write_that_fails_keeps_the_earlier_output(tmp_path):
     noise = random.Random(1).randbytes(200_000)
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {"demo/noise": noise})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {"demo/noise": noise})
     earlier = merge(tmp_path, *inputs)
     before = earlier.read_bytes()
     result = subprocess.run(

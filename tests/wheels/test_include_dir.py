@@ -9,7 +9,7 @@ import pytest
 from cuwheel._wheels.installed import build_folder, is_merged
 from cuwheel.errors import WheelError
 from support.needs import need_module, need_program
-from wheels.factory import download, install, make_halves, merge, run
+from wheels.factory import download, install, make_inputs, merge, run
 
 
 def include_dir(site, *arguments, check=True):
@@ -30,7 +30,7 @@ def library(major):
 def test_cython_and_the_compiler_see_the_major_that_was_asked_for(tmp_path, vendored):
     need_module("Cython")
     site = install(
-        merge(tmp_path, *make_halves(tmp_path, lambda x: library(x) | vendored)), tmp_path
+        merge(tmp_path, *make_inputs(tmp_path, lambda x: library(x) | vendored)), tmp_path
     )
     assert is_merged(site / "acme/gpu")
     for major in (12, 13):
@@ -47,8 +47,10 @@ def test_cython_and_the_compiler_see_the_major_that_was_asked_for(tmp_path, vend
 
 
 def test_a_plain_package_is_its_own_build(tmp_path):
-    (half,) = make_halves(tmp_path, lambda x: library(x) | {"acme/gpu/cu12/__init__.py": ""}, [12])
-    site = install(half.removeprefix("12="), tmp_path)
+    (argument,) = make_inputs(
+        tmp_path, lambda x: library(x) | {"acme/gpu/cu12/__init__.py": ""}, [12]
+    )
+    site = install(argument.removeprefix("12="), tmp_path)
     assert not is_merged(site / "acme/gpu")
     assert build_folder(site / "acme/gpu", 13) == site / "acme/gpu"
     assert include_dir(site, "acme.gpu", "--cuda=13") == site

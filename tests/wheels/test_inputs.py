@@ -10,7 +10,7 @@ from wheels.factory import (
     cuwheel,
     extension,
     headers_of,
-    make_halves,
+    make_inputs,
     make_wheel,
     merge,
     refusal,
@@ -61,7 +61,7 @@ def test_the_major_comes_from_the_build_record_which_is_carried_over(tmp_path):
 
 
 def test_any_number_of_majors_in_any_order_gives_the_same_bytes(tmp_path):
-    inputs = make_halves(tmp_path, majors=(11, 12, 14))
+    inputs = make_inputs(tmp_path, majors=(11, 12, 14))
     first = merge(tmp_path, *inputs).read_bytes()
     merged = merge(tmp_path, *reversed(inputs))
     assert merged.read_bytes() == first
@@ -75,7 +75,7 @@ def test_no_evidence_says_what_to_type(tmp_path):
 
 def test_evidence_that_disagrees_is_listed(tmp_path):
     wheel = make_wheel(tmp_path, basic(13) | recording("13.0"))
-    message = refusal(tmp_path, f"12={wheel}", make_halves(tmp_path)[1])
+    message = refusal(tmp_path, f"12={wheel}", make_inputs(tmp_path)[1])
     assert "the command line says CUDA 12; its build record says CUDA 13" in message
     assert f"13={wheel}" in message
 
@@ -85,7 +85,7 @@ def test_swapped_inputs_are_caught_by_the_runtime_they_link(tmp_path):
         runtime = shared_library(tmp_path / f"libcudart.so.{25 - major}", "int answer() {}")
         return basic(major) | {"demo/_x.so": extension(tmp_path / "_x.so", "answer()", runtime)}
 
-    message = refusal(tmp_path, *make_halves(tmp_path, files))
+    message = refusal(tmp_path, *make_inputs(tmp_path, files))
     assert "CUDA 12 build, but demo/_x.so in it loads libcudart.so.13" in message
 
 
@@ -105,7 +105,7 @@ def test_swapped_inputs_are_caught_by_the_runtime_they_link(tmp_path):
     ],
 )
 def test_wheels_that_do_not_belong_together(tmp_path, key, older, newer, cause):
-    inputs = make_halves(tmp_path, **{key: {12: older, 13: newer}.get})
+    inputs = make_inputs(tmp_path, **{key: {12: older, 13: newer}.get})
     assert cause in refusal(tmp_path, *inputs)
 
 
@@ -122,7 +122,7 @@ def test_wheels_that_do_not_belong_together(tmp_path, key, older, newer, cause):
 )
 @pytest.mark.parametrize("stricter", [12, 13])
 def test_the_tag_takes_the_higher_glibc_floor(tmp_path, lower, higher, stricter):
-    inputs = make_halves(tmp_path, tag=lambda x: f"py3-none-{higher if x == stricter else lower}")
+    inputs = make_inputs(tmp_path, tag=lambda x: f"py3-none-{higher if x == stricter else lower}")
     merged = merge(tmp_path, *inputs)
     assert merged.name == f"demo-1.0-py3-none-{higher}.whl"
     assert headers_of(merged, "WHEEL").get_all("Tag") == [
@@ -132,26 +132,26 @@ def test_the_tag_takes_the_higher_glibc_floor(tmp_path, lower, higher, stricter)
 
 def test_the_file_name_outranks_the_wheel_file_and_keeps_its_build_tag(tmp_path):
     file_name = "demo-1.0-7-py3-none-manylinux2014_x86_64.whl"
-    merged = merge(tmp_path, *make_halves(tmp_path, file_name=file_name))
+    merged = merge(tmp_path, *make_inputs(tmp_path, file_name=file_name))
     assert merged.name == file_name
     wheel_file = headers_of(merged, "WHEEL")
     assert (wheel_file["Tag"], wheel_file["Build"]) == ("py3-none-manylinux2014_x86_64", "7")
 
 
 def test_one_major_twice_or_only_one(tmp_path):
-    first, second = make_halves(tmp_path)
+    first, second = make_inputs(tmp_path)
     assert "CUDA 12 is given twice" in refusal(tmp_path, first, second.replace("13=", "12="))
     assert "at least two" in refusal(tmp_path, first)
     assert "given for two majors" in refusal(tmp_path, first, first.replace("12=", "13="))
 
 
 def test_a_pattern_after_the_major_is_expanded(tmp_path):
-    patterns = [text.removesuffix(".whl") + ".w*" for text in make_halves(tmp_path)]
+    patterns = [text.removesuffix(".whl") + ".w*" for text in make_inputs(tmp_path)]
     assert merge(tmp_path / "merged", *patterns).exists()
 
 
 def test_an_input_that_is_already_merged(tmp_path):
-    inputs = make_halves(tmp_path)
+    inputs = make_inputs(tmp_path)
     ours = merge(tmp_path / "first", *inputs)
     trees = {"demo/cu12/__init__.py": "", "demo/cu13/__init__.py": ""}
     for wheel in (ours, make_wheel(tmp_path, basic(12) | trees)):
@@ -159,7 +159,7 @@ def test_an_input_that_is_already_merged(tmp_path):
 
 
 def test_paths_and_names_that_cannot_work(tmp_path):
-    inputs = make_halves(tmp_path)
+    inputs = make_inputs(tmp_path)
     assert "does not exist" in refusal(tmp_path, inputs[0], tmp_path / "absent.whl")
     assert "is no file" in refusal(tmp_path, inputs[0], tmp_path)
     assert "no valid distribution name" in refusal(tmp_path, *inputs, "--name", "my demo")
@@ -167,7 +167,7 @@ def test_paths_and_names_that_cannot_work(tmp_path):
 
 
 def test_an_input_is_never_replaced(tmp_path):
-    inputs = make_halves(tmp_path)
+    inputs = make_inputs(tmp_path)
     (tmp_path / "link").symlink_to(tmp_path / "in12")
     (wheel,) = (tmp_path / "in12").iterdir()
     before = wheel.read_bytes()

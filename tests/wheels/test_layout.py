@@ -18,7 +18,7 @@ from wheels.factory import (
     extension,
     headers_of,
     install,
-    make_halves,
+    make_inputs,
     merge,
     python,
     refusal,
@@ -29,7 +29,7 @@ INFO = "demo-1.0.dist-info"
 
 
 def test_the_top_level_and_the_generated_version_file(tmp_path):
-    files = contents(merge(tmp_path, *make_halves(tmp_path)))
+    files = contents(merge(tmp_path, *make_inputs(tmp_path)))
     assert list(files) == [
         "demo/__init__.py",
         "demo/_version.py",
@@ -43,13 +43,13 @@ def test_the_top_level_and_the_generated_version_file(tmp_path):
     ("text", "expected"), [("v = 1", b"v = 1"), ("v = '1.0+cu{}'", b'__version__ = "1.0"\n')]
 )
 def test_the_builds_own_version_file_is_used_if_they_agree(tmp_path, text, expected):
-    inputs = make_halves(tmp_path, lambda x: basic(x) | {"demo/_version.py": text.format(x)})
+    inputs = make_inputs(tmp_path, lambda x: basic(x) | {"demo/_version.py": text.format(x)})
     assert contents(merge(tmp_path, *inputs))["demo/_version.py"] == expected
 
 
 def test_members_are_copied_without_being_compressed_again(tmp_path):
     files = lambda major: basic(major) | {"demo/text": "a" * 9999}  # noqa: E731
-    inputs = make_halves(tmp_path, files, method={12: zipfile.ZIP_STORED, 13: 8}.get)
+    inputs = make_inputs(tmp_path, files, method={12: zipfile.ZIP_STORED, 13: 8}.get)
     with zipfile.ZipFile(merge(tmp_path, *inputs)) as archive:
         assert archive.getinfo("demo/cu12/text").compress_size == 9999
         assert archive.getinfo("demo/cu13/text").compress_size < 99
@@ -64,7 +64,7 @@ def in_namespace(init=None):
     "init", [None, "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"]
 )
 def test_a_namespace_stays_open_to_others(tmp_path, init):
-    merged = merge(tmp_path, *make_halves(tmp_path, in_namespace(init), name="acme-gpu"))
+    merged = merge(tmp_path, *make_inputs(tmp_path, in_namespace(init), name="acme-gpu"))
     assert contents(merged).get("acme/__init__.py") == (init and init.encode())
     assert cuwheel("check", merged).code == 0
     (tmp_path / "elsewhere/acme").mkdir(parents=True)
@@ -75,21 +75,21 @@ def test_a_namespace_stays_open_to_others(tmp_path, init):
 
 
 def test_an_ambiguous_package_needs_to_be_named(tmp_path):
-    inputs = make_halves(tmp_path, in_namespace(""), name="acme-gpu")
+    inputs = make_inputs(tmp_path, in_namespace(""), name="acme-gpu")
     assert "--package acme.gpu if other distributions" in refusal(tmp_path, *inputs)
     assert "acme/gpu/cu12/__init__.py" in contents(merge(tmp_path, *inputs, "--package=acme.gpu"))
     assert "acme/cu12/gpu/__init__.py" in contents(merge(tmp_path, *inputs, "--package=acme"))
 
 
 def test_a_package_that_cannot_take_a_selector(tmp_path):
-    inputs = make_halves(tmp_path, in_namespace())
+    inputs = make_inputs(tmp_path, in_namespace())
     assert "acme/ has no __init__.py" in refusal(tmp_path, *inputs, "--package=acme")
     assert "this one holds: acme.gpu" in refusal(tmp_path, *inputs, "--package=acme.gpus")
-    assert "holds no package" in refusal(tmp_path, *make_halves(tmp_path, lambda _: {"a.py": ""}))
+    assert "holds no package" in refusal(tmp_path, *make_inputs(tmp_path, lambda _: {"a.py": ""}))
 
 
 def test_several_packages_share_one_decision(tmp_path):
-    inputs = make_halves(tmp_path, lambda x: basic(x) | {"extra/__init__.py": f"BUILT_FOR = {x}"})
+    inputs = make_inputs(tmp_path, lambda x: basic(x) | {"extra/__init__.py": f"BUILT_FOR = {x}"})
     site = install(merge(tmp_path, *inputs), tmp_path)
     code = "import os, extra; os.environ['DEMO_CUDA_MAJOR'] = '13'; import demo; "
     code += "print(extra.BUILT_FOR, demo.BUILT_FOR, demo.__cuda_reason__)"
@@ -97,13 +97,13 @@ def test_several_packages_share_one_decision(tmp_path):
 
 
 def test_a_package_that_is_not_named_is_shared(tmp_path):
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {"extra/__init__.py": "x = 1"})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {"extra/__init__.py": "x = 1"})
     assert contents(merge(tmp_path, *inputs, "--package=demo"))["extra/__init__.py"] == b"x = 1"
 
 
 def test_a_compiled_init(tmp_path):
     init = f"demo/__init__{EXTENSION}"
-    inputs = make_halves(tmp_path, lambda x: basic(x) | {init: extension(tmp_path / init, x)})
+    inputs = make_inputs(tmp_path, lambda x: basic(x) | {init: extension(tmp_path / init, x)})
     site = install(merge(tmp_path, *inputs), tmp_path)
     code = "import importlib, demo.core; print(demo.value, importlib.reload(demo).__cuda_major__)"
     assert python(site, code, DEMO_CUDA_MAJOR=12) == "12 12"
@@ -120,7 +120,7 @@ def test_a_compiled_init(tmp_path):
     ],
 )
 def test_what_cannot_be_kept_for_each_major(tmp_path, extra, cause):
-    assert cause in refusal(tmp_path, *make_halves(tmp_path, lambda x: basic(x) | extra(x)))
+    assert cause in refusal(tmp_path, *make_inputs(tmp_path, lambda x: basic(x) | extra(x)))
 
 
 def with_everything(major):
@@ -142,7 +142,7 @@ def with_everything(major):
 @pytest.fixture
 def full_wheel(tmp_path):
     headers = ["License-File: LICENSE", "License-File: NOTICE"]
-    inputs = make_halves(tmp_path, with_everything, name="demo-cu{}".format, headers=headers)
+    inputs = make_inputs(tmp_path, with_everything, name="demo-cu{}".format, headers=headers)
     return merge(tmp_path, *inputs, "--name=demo")
 
 
@@ -183,7 +183,7 @@ def test_windows_wheels_find_the_libraries_that_delvewheel_vendored(tmp_path):
         binaries = {"demo/_x.cp311-win_amd64.pyd": "MZ", f"demo.libs/fft-{major}.dll": "MZ"}
         return {"demo/__init__.py": init, "{info}/DELVEWHEEL": str(major)} | binaries
 
-    merged = merge(tmp_path, *make_halves(tmp_path, files, tag="cp311-cp311-win_amd64"))
+    merged = merge(tmp_path, *make_inputs(tmp_path, files, tag="cp311-cp311-win_amd64"))
     assert merged.name == "demo-1.0-cp311-cp311-win_amd64.whl"
     assert cuwheel("check", merged).code == 0
     code = "import demo, os; print(*os.listdir(demo.LIBS))"
@@ -191,7 +191,7 @@ def test_windows_wheels_find_the_libraries_that_delvewheel_vendored(tmp_path):
 
 
 def test_progress_shows_on_a_terminal_only_and_the_sizes_come_last(tmp_path):
-    arguments = ["merge", *make_halves(tmp_path), "-o", tmp_path / "out"]
+    arguments = ["merge", *make_inputs(tmp_path), "-o", tmp_path / "out"]
     lines = cuwheel(*arguments).err.splitlines()
     assert [line[:7] for line in lines] == ["CUDA 12", "CUDA 13", "merged "]
     assert " KiB " in lines[-1]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.needs import need_module, need_program
-from wheels.factory import EXTENSION, extension, make_halves, merge, run
+from wheels.factory import EXTENSION, extension, make_inputs, merge, run
 
 INIT = '''"""The package's own words."""
 from {package}.shapes import Box
@@ -83,7 +83,7 @@ def wheels(request, tmp_path_factory):
             "demo.libs/libnone.so": "" if "vendored" in request.param else None,
         }
 
-    inputs = make_halves(folder, files)
+    inputs = make_inputs(folder, files)
     return package, Path(inputs[0][3:]), merge(folder, *inputs)
 
 
@@ -178,7 +178,7 @@ def test_a_pickle_made_under_12_is_read_under_13(environments):
 
 def test_a_second_thread_waits_for_the_import(tmp_path):
     init = "import time, sys\nsys.started.set()\ntime.sleep(0.2)\nREADY = True"
-    merged = merge(tmp_path, *make_halves(tmp_path, lambda _: {"demo/__init__.py": init}))
+    merged = merge(tmp_path, *make_inputs(tmp_path, lambda _: {"demo/__init__.py": init}))
     environment = Environment(tmp_path / "venv", merged, "demo")
     environment.manage("uv", "install", "--no-index", merged)
     code = "import sys, threading; sys.started = threading.Event()\n"

@@ -14,7 +14,7 @@ from packaging.version import Version
 from cuwheel._wheels.merging.dist_info import merge_metadata
 from cuwheel._wheels.merging.requirements import merge_groups, read_groups, with_own_name
 from support.needs import need_module
-from wheels.factory import basic, cuwheel, headers_of, make_halves, make_wheel, merge, refusal, run
+from wheels.factory import basic, cuwheel, headers_of, make_inputs, make_wheel, merge, refusal, run
 
 EXTRAS = ("all", "ctk", "dev-tools")
 MACHINES = [
@@ -115,7 +115,7 @@ def like_cupy(major):
 
 
 def test_shared_requirements_stay_and_the_others_go_to_extras(tmp_path):
-    result = cuwheel("merge", *make_halves(tmp_path, headers=like_cupy), "-o", tmp_path)
+    result = cuwheel("merge", *make_inputs(tmp_path, headers=like_cupy), "-o", tmp_path)
     assert headers_of(result.out.strip()).get_all("Requires-Dist") == [
         "base>=1",
         'pytest; extra == "test"',
@@ -133,7 +133,7 @@ def test_shared_requirements_stay_and_the_others_go_to_extras(tmp_path):
 @pytest.mark.parametrize("tool", ["pip", "uv"])
 def test_installers_solve_the_extras(tmp_path, tool):
     need_module(tool)
-    merged = merge(tmp_path, *make_halves(tmp_path, headers=like_cupy))
+    merged = merge(tmp_path, *make_inputs(tmp_path, headers=like_cupy))
     for name in ("base", "bindings", "toolkit"):
         for version in ("12.1", "13.1"):
             make_wheel(tmp_path / "index", {}, name=name, version=version)
@@ -148,7 +148,7 @@ def test_extras_that_are_named_for_a_major_come_from_that_build(tmp_path):
     def headers(built):
         return [f'Requires-Dist: kit=={x}.{built}; extra == "cu{x}"' for x in (12, 13)]
 
-    metadata = headers_of(merge(tmp_path, *make_halves(tmp_path, headers=headers)))
+    metadata = headers_of(merge(tmp_path, *make_inputs(tmp_path, headers=headers)))
     assert metadata.get_all("Provides-Extra") == ["cu12", "cu13"]
     assert metadata.get_all("Requires-Dist") == [
         'kit==12.12; extra == "cu12"',
@@ -166,7 +166,7 @@ def test_the_other_fields(tmp_path):
             "Author: first line\n        second line",
         ]
 
-    metadata = headers_of(merge(tmp_path, *make_halves(tmp_path, headers=headers)))
+    metadata = headers_of(merge(tmp_path, *make_inputs(tmp_path, headers=headers)))
     assert metadata["Summary"] == "for CUDA 13 ✓"
     assert metadata["Requires-Python"] == ">=3.10,>=3.11"
     assert len(metadata.get_all("Classifier")) == 2
@@ -177,11 +177,11 @@ def test_the_other_fields(tmp_path):
 
 def test_metadata_from_windows(tmp_path):
     text = "\ufeffMetadata-Version: 1.2\r\nName: demo\r\nVersion: 1.0\r\nrequires-dist: a\r\n"
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {"{info}/METADATA": text})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {"{info}/METADATA": text})
     metadata = headers_of(merge(tmp_path, *inputs))
     assert (metadata["Metadata-Version"], metadata.get_all("Requires-Dist")) == ("2.1", ["a"])
 
 
 @pytest.mark.parametrize("line", ["numpy >= ", 'numpy; extra != "slim"'])
 def test_a_requirement_that_cannot_be_merged_is_named(tmp_path, line):
-    assert "'numpy" in refusal(tmp_path, *make_halves(tmp_path, headers=[f"Requires-Dist: {line}"]))
+    assert "'numpy" in refusal(tmp_path, *make_inputs(tmp_path, headers=[f"Requires-Dist: {line}"]))

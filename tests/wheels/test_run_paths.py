@@ -16,7 +16,7 @@ from wheels.factory import (
     cuwheel,
     extension,
     install,
-    make_halves,
+    make_inputs,
     make_wheel,
     merge,
     python,
@@ -82,7 +82,7 @@ def test_a_run_path_within_the_package_needs_no_change(tmp_path, no_patchelf):
         shipped = library(tmp_path, major).read_bytes()
         return basic(major) | {"demo/_x.so": binary, "demo/lib/libanswer.so": shipped}
 
-    assert values(install(merge(tmp_path, *make_halves(tmp_path, files)), tmp_path)) == ["12", "13"]
+    assert values(install(merge(tmp_path, *make_inputs(tmp_path, files)), tmp_path)) == ["12", "13"]
 
 
 @pytest.mark.parametrize("vendored", [{}, {"demo.libs/libother.so": ""}])
@@ -91,7 +91,7 @@ def test_run_paths_that_were_written_ahead_need_no_change(tmp_path, no_patchelf,
         ahead = ":".join(f"$ORIGIN/{'../' * up}nvidia/cu{major}/lib" for up in (1, 2, 3))
         return basic(major) | vendored | {"demo/_x.so": linked(tmp_path, major, ahead)}
 
-    merged = merge(tmp_path, *make_halves(tmp_path, files))
+    merged = merge(tmp_path, *make_inputs(tmp_path, files))
     assert values(install_beside_nvidia(merged, tmp_path)) == ["12", "13"]
 
 
@@ -100,7 +100,7 @@ def leaving(folder, *flags, **more):
         binary = linked(folder, major, f"$ORIGIN/../nvidia/cu{major}/lib:/opt/kept", *flags)
         return basic(major) | more | {"demo/_x.so": binary}
 
-    return make_halves(folder, files)
+    return make_inputs(folder, files)
 
 
 @pytest.mark.parametrize(("tags", "kind"), [("enable", "runpath"), ("disable", "rpath")])
@@ -128,7 +128,7 @@ def test_a_run_path_out_of_site_packages(tmp_path):
     def files(major):
         return basic(major) | {"demo/_x.so": linked(tmp_path, major, f"$ORIGIN/../../{major}")}
 
-    assert values(install(merge(tmp_path, *make_halves(tmp_path, files)), tmp_path)) == ["12", "13"]
+    assert values(install(merge(tmp_path, *make_inputs(tmp_path, files)), tmp_path)) == ["12", "13"]
 
 
 def test_a_run_path_into_another_package_of_the_wheel(tmp_path):
@@ -139,7 +139,7 @@ def test_a_run_path_into_another_package_of_the_wheel(tmp_path):
             "libdemo/lib/libanswer.so": library(tmp_path, major).read_bytes(),
         }
 
-    assert values(install(merge(tmp_path, *make_halves(tmp_path, files)), tmp_path)) == ["12", "13"]
+    assert values(install(merge(tmp_path, *make_inputs(tmp_path, files)), tmp_path)) == ["12", "13"]
 
 
 def test_a_run_path_deep_in_a_large_binary_is_found(tmp_path, no_patchelf):
@@ -148,7 +148,7 @@ def test_a_run_path_deep_in_a_large_binary_is_found(tmp_path, no_patchelf):
     source = "".join(f"int s{rng.randbytes(1000).hex()};" for _ in range(1000))
     binary = shared_library(tmp_path / "big.so", source, "-Wl,-rpath,$ORIGIN/../far").read_bytes()
     assert binary.index(b"$ORIGIN") > 1 << 20
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {"demo/big.so": binary})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {"demo/big.so": binary})
     assert "has the run path $ORIGIN/../far" in refusal(tmp_path, *inputs)
 
 
@@ -161,19 +161,19 @@ def test_a_run_path_deep_in_a_large_binary_is_found(tmp_path, no_patchelf):
 )
 def test_a_shared_binary_cannot_reach_into_a_build(tmp_path, path, run_path):
     binary = linked(tmp_path, 12, run_path)
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {path: binary})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {path: binary})
     assert f"is outside the package, and its run path {run_path}" in refusal(tmp_path, *inputs)
 
 
 def test_a_library_that_is_needed_by_its_path(tmp_path):
     outside = shared_library(tmp_path / "a.so", "int answer(){}", "-Wl,-soname,$ORIGIN/../a.so")
     binary = extension(tmp_path / "_x.so", "answer()", outside)
-    inputs = make_halves(tmp_path, lambda major: basic(major) | {"demo/_x.so": binary})
+    inputs = make_inputs(tmp_path, lambda major: basic(major) | {"demo/_x.so": binary})
     assert "demo/_x.so loads $ORIGIN/../a.so" in refusal(tmp_path, *inputs)
 
 
 def test_files_that_only_start_like_a_binary_are_copied(tmp_path):
     binary = linked(tmp_path, 12, "$ORIGIN")
     cut = {f"demo/cut{size}": binary[:size] for size in (6, 64, 100, 1000, len(binary) - 3000)}
-    merged = contents(merge(tmp_path, *make_halves(tmp_path, lambda major: basic(major) | cut)))
+    merged = contents(merge(tmp_path, *make_inputs(tmp_path, lambda major: basic(major) | cut)))
     assert all(merged[name.replace("/", "/cu13/")] == data for name, data in cut.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cuwheel._wheels.archive import build_record
-from wheels.factory import basic, install, make_halves, merge, python, run, shared_library
+from wheels.factory import basic, install, make_inputs, merge, python, run, shared_library
 
 REPORT = "import demo; assert demo.BUILT_FOR == demo.__cuda_major__; "
 REPORT += "print(demo.__cuda_major__, demo.__cuda_reason__)"
@@ -28,7 +28,7 @@ def choice(tmp_path_factory):
 
 
 def installed(folder, files=basic, **options):
-    return install(merge(folder, *make_halves(folder, files, **options)), folder)
+    return install(merge(folder, *make_inputs(folder, files, **options)), folder)
 
 
 @pytest.fixture(scope="module")

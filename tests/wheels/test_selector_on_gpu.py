@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from wheels.factory import make_halves, merge, python
+from wheels.factory import make_inputs, merge, python
 
 FORK_AFTER_IMPORT = """
 import ctypes, os
@@ -44,7 +44,7 @@ def unpacked(folder, inputs):
 
 @pytest.mark.gpu
 def test_it_follows_the_real_driver_and_a_forked_child_can_use_cuda(tmp_path):
-    reason = python(unpacked(tmp_path, make_halves(tmp_path)), FORK_AFTER_IMPORT)
+    reason = python(unpacked(tmp_path, make_inputs(tmp_path)), FORK_AFTER_IMPORT)
     assert reason.startswith(("the driver supports CUDA", "a GPU has compute capability"))
 
 
@@ -55,7 +55,7 @@ def test_it_reads_the_real_compute_capability(tmp_path):
         build = f'{{"cuda": "{major}", "archs": {archs}, "shared_libraries": []}}'
         return {"demo/__init__.py": "", "{info}/cuwheel.json": f'{{"format":1,"builds":[{build}]}}'}
 
-    site = unpacked(tmp_path, make_halves(tmp_path, files, majors=(11, 12)))
+    site = unpacked(tmp_path, make_inputs(tmp_path, files, majors=(11, 12)))
     reason = python(site, "import demo; print(demo.__cuda_major__, demo.__cuda_reason__)")
     assert reason.startswith("11 a GPU has compute capability ")
     assert 5 <= float(reason.split()[6].rstrip(",")) < 99

@@ -17,7 +17,7 @@ from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
 from cuwheel._wheels.merging.check import check_wheel
-from cuwheel._wheels.merging.half import Input
+from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel._wheels.merging.merge import merge_wheels
 from cuwheel._wheels.merging.repair import repair_wheel
 from cuwheel._wheels.merging.wheel import open_wheel
@@ -69,8 +69,8 @@ def run(args: argparse.Namespace) -> int:
     args.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
-        halves = [_build_half(request, args, scratch) for request in args.cuda]
-        merged = merge_wheels(halves, scratch, name=args.name, packages=args.package)
+        inputs = [_build_wheel(request, args, scratch) for request in args.cuda]
+        merged = merge_wheels(inputs, scratch, name=args.name, packages=args.package)
         report = check_wheel(merged.path)
         output = args.output_dir / merged.path.name
         if not report.ok:
@@ -124,7 +124,7 @@ def _install_missing(requests: list[CudaRequest]) -> None:
             install_toolkit(request)
 
 
-def _build_half(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> Input:
+def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> InputPath:
     say(f"cuwheel: building for CUDA {request}")
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
@@ -149,7 +149,7 @@ def _build_half(request: CudaRequest, args: argparse.Namespace, scratch: Path) -
     kept.parent.mkdir(exist_ok=True)
     path.replace(kept)
     _set_aside_superseded(kept)
-    return Input(kept, request.major)
+    return InputPath(kept, request.major)
 
 
 def _set_aside_superseded(wheel: Path) -> None:

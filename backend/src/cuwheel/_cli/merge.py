@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuwheel._core.console import say
 from cuwheel._wheels.archive.sizes import format_size
-from cuwheel._wheels.merging.half import Input
+from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel._wheels.merging.merge import Merged, merge_wheels
 from cuwheel._wheels.merging.requirements import split_name
 
@@ -58,7 +58,7 @@ def describe(merged: Merged) -> None:
         say(f"{label:<8}{format_size(path.stat().st_size):>11}  {path}")
 
 
-def _input(text: str) -> Input:
+def _input(text: str) -> InputPath:
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
     if match and not Path(text).exists():
         # A shell leaves the ~ and the * in 12=~/*.whl alone.
@@ -66,5 +66,5 @@ def _input(text: str) -> Input:
         found = [] if path.exists() else sorted(glob.glob(str(path)))
         if len(found) > 1:
             raise argparse.ArgumentTypeError(f"{text} matches several wheels: {', '.join(found)}")
-        return Input(Path(found[0]) if found else path, int(match[1]))
-    return Input(Path(text))
+        return InputPath(Path(found[0]) if found else path, int(match[1]))
+    return InputPath(Path(text))

@@ -10,7 +10,7 @@ from packaging.version import Version
 from cuwheel import __version__
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.output import Packed, Spool
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.requirements import Groups, format_groups
 from cuwheel._wheels.merging.tags import Tags
 from cuwheel.errors import WheelError
@@ -21,13 +21,22 @@ _FIRST_WITH_EXTRAS = "2.1"
 
 
 def dist_info_files(
-    halves: Sequence[Half], name: str, version: Version, tags: Tags, groups: Groups, spool: Spool
+    wheels: Sequence[InputWheel],
+    name: str,
+    version: Version,
+    tags: Tags,
+    groups: Groups,
+    spool: Spool,
 ) -> dict[str, Packed]:
-    files, licences = _carried_files(halves)
-    metadata = merge_metadata([h.wheel.metadata for h in halves], name, version, groups, licences)
+    files, licences = _carried_files(wheels)
+    metadata = merge_metadata(
+        [wheel.original.metadata for wheel in wheels], name, version, groups, licences
+    )
     files["METADATA"] = spool.pack([metadata.encode()])
-    files["WHEEL"] = spool.pack([_wheel_file(halves, tags).encode()])
-    files[build_record.FILE_NAME] = spool.pack([build_record.dump([h.build for h in halves])])
+    files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
+    files[build_record.FILE_NAME] = spool.pack(
+        [build_record.dump([wheel.build for wheel in wheels])]
+    )
     return files
 
 
@@ -73,8 +82,10 @@ def _common_pythons(specifiers: list[str]) -> list[str]:
         ) from None
 
 
-def _wheel_file(halves: Sequence[Half], tags: Tags) -> str:
-    roots = {half.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() for half in halves}
+def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
+    roots = {
+        wheel.original.wheel_file.get("Root-Is-Purelib", "").strip().lower() for wheel in wheels
+    }
     return _format_headers(
         [
             ("Wheel-Version", "1.0"),
@@ -90,20 +101,20 @@ def _format_headers(headers: Iterable[tuple[str, str]]) -> str:
     return "".join(f"{key}: {value}\n" for key, value in headers)
 
 
-def _carried_files(halves: Sequence[Half]) -> tuple[dict[str, Packed], list[str]]:
+def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], list[str]]:
     """Every licence, SBOM and the like, and the licences that needed a new name.
 
     The newest build's file keeps its name. One that differs from it becomes ``cu12.NAME``.
     """
-    _check_entry_points(halves)
+    _check_entry_points(wheels)
     files: dict[str, Packed] = {}
     licences = []
-    for half in reversed(halves):
-        for path, file in half.dist_info.items():
+    for wheel in reversed(wheels):
+        for path, file in wheel.dist_info_files.items():
             if path in _WRITTEN_ANEW or files.setdefault(path, file).hash == file.hash:
                 continue
             folder, name = posixpath.split(path)
-            new_path = posixpath.join(folder, f"cu{half.major}.{name}")
+            new_path = posixpath.join(folder, f"cu{wheel.major}.{name}")
             if path != "entry_points.txt":
                 files[new_path] = file
             if path.startswith("licenses/"):
@@ -111,20 +122,20 @@ def _carried_files(halves: Sequence[Half]) -> tuple[dict[str, Packed], list[str]
     return files, licences
 
 
-def _check_entry_points(halves: Sequence[Half]) -> None:
-    newest = _entry_points(halves[-1])
-    for half in halves[:-1]:
-        if differing := _entry_points(half) ^ newest:
+def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
+    newest = _entry_points(wheels[-1])
+    for wheel in wheels[:-1]:
+        if differing := _entry_points(wheel) ^ newest:
             raise WheelError(
-                f"entry_points.txt differs between {half.wheel.path} and {halves[-1].wheel.path}: "
+                f"entry_points.txt differs between {wheel.path} and {wheels[-1].path}: "
                 f"{', '.join(sorted(differing))}",
                 "give every build the same entry points, and let the code ask __cuda_major__",
             )
 
 
-def _entry_points(half: Half) -> set[str]:
-    file = half.dist_info.get("entry_points.txt")
-    text = half.wheel.archive.read_text(file.member.name) if file else ""
+def _entry_points(wheel: InputWheel) -> set[str]:
+    file = wheel.dist_info_files.get("entry_points.txt")
+    text = wheel.original.archive.read_text(file.member.name) if file else ""
     entries, section = set(), ""
     for line in ("".join(line.split()) for line in text.splitlines()):
         if line.startswith("["):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.packages import init_files, outermost, parents
 from cuwheel.errors import WheelError
 
@@ -41,78 +41,77 @@ def dotted(package: str) -> str:
     return package.replace("/", ".")
 
 
-def choose_layout(halves: Sequence[Half], name: str, chosen: Sequence[str]) -> Layout:
+def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]) -> Layout:
     """`chosen` holds the dotted names that the user gave, if any."""
     stem = re.sub(r"[-_.]+", "_", name).lower()
     if chosen:
         packages = outermost({package.strip("/").replace(".", "/") for package in chosen})
     else:
-        packages = outermost({package for half in halves for package in _own_packages(half)})
+        packages = outermost({package for wheel in wheels for package in _own_packages(wheel)})
         for package in packages:
-            _check_unambiguous(halves[-1], package, stem)
+            _check_unambiguous(wheels[-1], package, stem)
     if not packages:
         raise WheelError(
-            f"{halves[0].wheel.path} holds no package, so there is no place for the selector",
+            f"{wheels[0].path} holds no package, so there is no place for the selector",
             "every input needs a folder with an __init__.py, under the same import name",
         )
-    for half in halves:
-        _check_present(half, packages)
+    for wheel in wheels:
+        _check_present(wheel, packages)
     packages.sort(key=lambda package: package.replace("/", "_").lower() != stem)
-    tops = {path.partition("/")[0] for half in halves for path in half.site if "/" in path}
+    tops = {path.partition("/")[0] for wheel in wheels for path in wheel.site_files if "/" in path}
     return Layout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
 
 
-def _own_packages(half: Half) -> list[str]:
+def _own_packages(wheel: InputWheel) -> list[str]:
     """The outermost packages, looking through the ``__init__.py`` of an old-style namespace."""
-    packages = init_files(half.site)
+    packages = init_files(wheel.site_files)
     while namespaces := [
         package
         for package in outermost(packages)
         if packages[package] == "__init__.py"
         and any(package in parents(other) for other in packages)
-        and _modules_in(half, package) == ["__init__.py"]
-        and _DECLARES_NAMESPACE.search(half.read(f"{package}/__init__.py"))
+        and _modules_in(wheel, package) == ["__init__.py"]
+        and _DECLARES_NAMESPACE.search(wheel.read(f"{package}/__init__.py"))
     ]:
         for package in namespaces:
             del packages[package]
     return outermost(packages)
 
 
-def _modules_in(half: Half, package: str) -> list[str]:
+def _modules_in(wheel: InputWheel, package: str) -> list[str]:
     return [
         name
-        for folder, _, name in (path.rpartition("/") for path in half.site)
+        for folder, _, name in (path.rpartition("/") for path in wheel.site_files)
         if folder == package and name.endswith((".py", ".so", ".pyd"))
     ]
 
 
-def _check_unambiguous(half: Half, package: str, stem: str) -> None:
+def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
     """``nvidia-foo`` with a bare ``nvidia/__init__.py`` may share that folder with others."""
-    for inner in init_files(half.site):
+    for inner in init_files(wheel.site_files):
         if (
             package in parents(inner)
             and inner.replace("/", "_").lower() == stem
-            and _modules_in(half, package) == ["__init__.py"]
+            and _modules_in(wheel, package) == ["__init__.py"]
         ):
             raise WheelError(
-                f"{half.wheel.path}: the package to merge could be {dotted(package)} or "
-                f"{dotted(inner)}",
+                f"{wheel.path}: the package to merge could be {dotted(package)} or {dotted(inner)}",
                 f"add --package {dotted(inner)} if other distributions install into "
                 f"{package}/ too, and --package {dotted(package)} if none does",
             )
 
 
-def _check_present(half: Half, packages: Sequence[str]) -> None:
-    present = init_files(half.site)
+def _check_present(wheel: InputWheel, packages: Sequence[str]) -> None:
+    present = init_files(wheel.site_files)
     for package in packages:
         if package in present:
             continue
-        if any(package in parents(path) for path in half.site):
+        if any(package in parents(path) for path in wheel.site_files):
             fault = f"{package}/ has no __init__.py, so it is a namespace that others may share"
         else:
             fault = f"it has no package {dotted(package)}"
         names = ", ".join(map(dotted, outermost(present))) or "none"
         raise WheelError(
-            f"{half.wheel.path}: {fault}",
+            f"{wheel.path}: {fault}",
             f"every input must hold each package that is merged; this one holds: {names}",
         )

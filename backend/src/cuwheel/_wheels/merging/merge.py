@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
 from cuwheel._wheels.merging.dist_info import dist_info_files
-from cuwheel._wheels.merging.half import Half, Input, open_inputs, verify
+from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify
 from cuwheel._wheels.merging.layout import Layout, choose_layout
 from cuwheel._wheels.merging.majors import unmarked_name, unmarked_version
 from cuwheel._wheels.merging.requirements import merge_groups, with_own_name
@@ -33,41 +33,48 @@ class Merged(NamedTuple):
 
 
 def merge_wheels(
-    inputs: Sequence[Input], folder: Path, *, name: str | None = None, packages: Sequence[str] = ()
+    inputs: Sequence[InputPath],
+    folder: Path,
+    *,
+    name: str | None = None,
+    packages: Sequence[str] = (),
 ) -> Merged:
     with open_inputs(inputs) as by_major:
-        wheels = list(by_major.values())
-        name = _merged_name(wheels, name)
-        version = _merged_version(wheels)
-        tags = merge_tags(wheels)
+        originals = list(by_major.values())
+        name = _merged_name(originals, name)
+        version = _merged_version(originals)
+        tags = merge_tags(originals)
         stem = f"{canonicalize_name(name).replace('-', '_')}-{version}"
         output = folder / f"{stem}-{tags}.whl"
-        _check_output(output, wheels)
+        _check_output(output, originals)
 
-        halves = verify(by_major)
-        layout = choose_layout(halves, name, packages)
-        groups = {h.major: with_own_name(h.requirements, h.wheel.name, name) for h in halves}
+        wheels = verify(by_major)
+        layout = choose_layout(wheels, name, packages)
+        groups = {
+            wheel.major: with_own_name(wheel.requirements, wheel.original.name, name)
+            for wheel in wheels
+        }
         requirements = merge_groups(groups, name)
-        files = _shared_files(halves, layout, f"{stem}.data")
+        files = _shared_files(wheels, layout, f"{stem}.data")
 
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".cuwheel-merge-", dir=folder) as scratch:
             # The inputs' own date, so that the same inputs always give the same bytes.
-            modified = max(half.dist_info["METADATA"].member.modified for half in halves)
+            modified = max(wheel.dist_info_files["METADATA"].member.modified for wheel in wheels)
             spool = Spool(Path(scratch), modified)
-            info = dist_info_files(halves, name, version, tags, requirements.groups, spool)
+            info = dist_info_files(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
-            for half in halves:
-                for path in half.site:
-                    if new_path := layout.moved(path, half.major):
-                        files[new_path] = relocated(half, path, layout, spool)
+            for wheel in wheels:
+                for path in wheel.site_files:
+                    if new_path := layout.moved(path, wheel.major):
+                        files[new_path] = relocated(wheel, path, layout, spool)
             for package in layout.packages:
-                selector = selector_source(package, halves, layout, name)
+                selector = selector_source(package, wheels, layout, name)
                 files[f"{package}/__init__.py"] = spool.pack([selector])
-                files[f"{package}/_version.py"] = _version_file(package, halves, version, spool)
-                files.update(stub_files(package, halves, spool))
+                files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
+                files.update(stub_files(package, wheels, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
-    return Merged(output, name, {h.major: h.wheel.path for h in halves}, requirements.split)
+    return Merged(output, name, {wheel.major: wheel.path for wheel in wheels}, requirements.split)
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
@@ -109,17 +116,21 @@ def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
             )
 
 
-def _shared_files(halves: Sequence[Half], layout: Layout, data_folder: str) -> dict[str, Packed]:
+def _shared_files(
+    wheels: Sequence[InputWheel], layout: Layout, data_folder: str
+) -> dict[str, Packed]:
     """What lies outside the packages. It is installed once, so it must be the same everywhere."""
 
-    def outside(half: Half) -> dict[str, Packed]:
-        check_shared_binaries(half, layout)
-        files = {path: x for path, x in half.site.items() if not layout.moved(path, half.major)}
-        return files | {f"{data_folder}/{path}": file for path, file in half.data.items()}
+    def outside(wheel: InputWheel) -> dict[str, Packed]:
+        check_shared_binaries(wheel, layout)
+        files = {
+            path: x for path, x in wheel.site_files.items() if not layout.moved(path, wheel.major)
+        }
+        return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 
-    newest = outside(halves[-1])
-    for half in halves[:-1]:
-        if lines := _differences(outside(half), half.major, newest, halves[-1].major):
+    newest = outside(wheels[-1])
+    for wheel in wheels[:-1]:
+        if lines := _differences(outside(wheel), wheel.major, newest, wheels[-1].major):
             if len(lines) > _DIFFERENCES_SHOWN:
                 lines[_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _DIFFERENCES_SHOWN} more"]
             raise WheelError(
@@ -143,9 +154,11 @@ def _differences(
     return lines
 
 
-def _version_file(package: str, halves: Sequence[Half], version: Version, spool: Spool) -> Packed:
+def _version_file(
+    package: str, wheels: Sequence[InputWheel], version: Version, spool: Spool
+) -> Packed:
     """The builds' own file where they agree on one."""
-    files = [half.site.get(f"{package}/_version.py") for half in halves]
+    files = [wheel.site_files.get(f"{package}/_version.py") for wheel in wheels]
     if files[-1] and all(file and file.hash == files[-1].hash for file in files):
         return files[-1]
     return spool.pack([f'__version__ = "{version}"\n'.encode()])

@@ -9,28 +9,28 @@ import sysconfig
 
 from cuwheel._wheels.archive.output import Packed, Spool, file_chunks
 from cuwheel._wheels.merging.elf import Linkage
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import Layout
 from cuwheel.errors import WheelError
 
 _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
 
 
-def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
+def relocated(wheel: InputWheel, path: str, layout: Layout, spool: Spool) -> Packed:
     """The file, fit for its new place. Only a binary whose run path would break is changed."""
-    file = half.site[path]
-    linkage = half.linkage.get(file.member.name)
+    file = wheel.site_files[path]
+    linkage = wheel.linkage.get(file.member.name)
     if linkage is None:
         return file
     old_folder = posixpath.dirname(path)
-    new_folder = layout.moved(old_folder, half.major) or old_folder
+    new_folder = layout.moved(old_folder, wheel.major) or old_folder
 
     def repointed(entry: str) -> str:
         """The entry that leads from the new folder to what `entry` led to."""
         target = _target(old_folder, entry)
         if target is None:
             return entry
-        return _entry(new_folder, layout.moved(target, half.major) or target)
+        return _entry(new_folder, layout.moved(target, wheel.major) or target)
 
     def leads_to(entry: str) -> str:
         return _target(new_folder, entry) or entry
@@ -38,7 +38,7 @@ def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
     for needed in linkage.needed:
         if leads_to(repointed(needed)) != leads_to(needed):
             raise WheelError(
-                f"{half.wheel.path}: {path} loads {needed}, which it would not find after the move "
+                f"{wheel.path}: {path} loads {needed}, which it would not find after the move "
                 f"to {new_folder}/",
                 "link it by the library's soname, with a run path",
             )
@@ -50,26 +50,26 @@ def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
     patchelf = find_patchelf()
     if patchelf is None:
         raise WheelError(
-            f"{half.wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
+            f"{wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
             f"would break after the move to {new_folder}/",
             "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
             f"run path {repointed(broken[0])} as well",
         )
     patched = linkage._replace(run_path=tuple(map(repointed, entries)))
-    return _patched(half, file, patched, patchelf, spool)
+    return _patched(wheel, file, patched, patchelf, spool)
 
 
-def check_shared_binaries(half: Half, layout: Layout) -> None:
+def check_shared_binaries(wheel: InputWheel, layout: Layout) -> None:
     """A binary that stays outside the packages cannot follow the choice of major."""
-    for path, file in (*half.site.items(), *half.data.items()):
-        linkage = half.linkage.get(file.member.name)
-        if linkage is None or layout.moved(path, half.major):
+    for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
+        linkage = wheel.linkage.get(file.member.name)
+        if linkage is None or layout.moved(path, wheel.major):
             continue
         for entry in (*linkage.run_path, *linkage.needed):
             target = _target(posixpath.dirname(path), entry) or ""
-            if layout.moved(target.rpartition("site-packages/")[2], half.major):
+            if layout.moved(target.rpartition("site-packages/")[2], wheel.major):
                 raise WheelError(
-                    f"{half.wheel.path}: {file.member.name} is outside the package, and its run "
+                    f"{wheel.path}: {file.member.name} is outside the package, and its run "
                     f"path {entry} leads to files that the merge keeps once for each major",
                     "move the binary into the package; start a program from a console script",
                 )
@@ -107,16 +107,18 @@ def _without_spares(folder: str, run_path: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _patched(half: Half, file: Packed, linkage: Linkage, patchelf: str, spool: Spool) -> Packed:
+def _patched(
+    wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
+) -> Packed:
     binary = spool.folder.resolve() / "binary"
     with binary.open("wb") as unpacked:
-        unpacked.writelines(half.wheel.archive.chunks(file.member))
+        unpacked.writelines(wheel.original.archive.chunks(file.member))
     keep_kind = ["--force-rpath"] if linkage.inherited else []
     command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         raise WheelError(
-            f"{half.wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
+            f"{wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
             f"{result.stderr.strip()}",
             f"upgrade patchelf, or link with the run path {':'.join(linkage.run_path)} as well",
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cuwheel._wheels.installed import selector_header
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import Layout, dotted
 from cuwheel._wheels.merging.majors import unmarked_name
 from cuwheel._wheels.merging.nvidia import is_nvidia_library, oldest_gpu
@@ -44,17 +44,18 @@ def override_variable(name: str) -> str:
     return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
 
 
-def selector_source(package: str, halves: Sequence[Half], layout: Layout, name: str) -> bytes:
-    folders = {half.major: layout.build_folder(package, half.major) for half in halves}
+def selector_source(package: str, wheels: Sequence[InputWheel], layout: Layout, name: str) -> bytes:
+    folders = {wheel.major: layout.build_folder(package, wheel.major) for wheel in wheels}
     arguments = {
         "variable": override_variable(name),
         "packages": [dotted(other) for other in layout.packages if other != package],
         "init_files": {
-            half.major: f"{folders[half.major]}/{init_files(half.site)[package]}" for half in halves
+            wheel.major: f"{folders[wheel.major]}/{init_files(wheel.site_files)[package]}"
+            for wheel in wheels
         },
-        "oldest_gpus": {half.major: oldest_gpu(half.build) for half in halves},
-        "versioned": _versioned_distributions(halves),
-        "needs": _distinctive_needs(halves),
+        "oldest_gpus": {wheel.major: oldest_gpu(wheel.build) for wheel in wheels},
+        "versioned": _versioned_distributions(wheels),
+        "needs": _distinctive_needs(wheels),
     }
     template = Path(__file__).with_name("selector_template.py").read_text(encoding="utf-8")
     body = template.split('"""', 2)[2].strip().replace("\n\n\n", "\n\n")
@@ -70,39 +71,39 @@ def _folder_spelling(name: str) -> str:
     return canonicalize_name(name).replace("-", "_")
 
 
-def _required(half: Half) -> set[str]:
+def _required(wheel: InputWheel) -> set[str]:
     """What the build cannot do without. Projects such as cuda-core list that in a cuNN extra."""
     return {
         _folder_spelling(requirement.name)
-        for extra, requirements in half.requirements.items()
-        if extra in ("", f"cu{half.major}")
+        for extra, requirements in wheel.requirements.items()
+        if extra in ("", f"cu{wheel.major}")
         for requirement in requirements
     }
 
 
-def _versioned_distributions(halves: Sequence[Half]) -> list[str]:
-    required = set().union(*map(_required, halves))
+def _versioned_distributions(wheels: Sequence[InputWheel]) -> list[str]:
+    required = set().union(*map(_required, wheels))
     names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
     return [*names, _TOOLKIT] if _TOOLKIT in required else names
 
 
-def _distinctive_needs(halves: Sequence[Half]) -> dict[int, list[str]]:
+def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
     """For each build, the CUDA libraries and distributions that not all of the others need too."""
-    needs = {half.major: _libraries(half) | _cuda_distributions(half) for half in halves}
+    needs = {wheel.major: _libraries(wheel) | _cuda_distributions(wheel) for wheel in wheels}
     common = set.intersection(*needs.values())
     return {major: sorted(names - common) for major, names in needs.items()}
 
 
-def _libraries(half: Half) -> set[str]:
-    shipped = {path.rpartition("/")[2] for path in half.site}
-    needed = {name for linkage in half.linkage.values() for name in linkage.needed}
+def _libraries(wheel: InputWheel) -> set[str]:
+    shipped = {path.rpartition("/")[2] for path in wheel.site_files}
+    needed = {name for linkage in wheel.linkage.values() for name in linkage.needed}
     return set(filter(is_nvidia_library, needed - shipped))
 
 
-def _cuda_distributions(half: Half) -> set[str]:
-    itself = _folder_spelling(half.wheel.name)
+def _cuda_distributions(wheel: InputWheel) -> set[str]:
+    itself = _folder_spelling(wheel.original.name)
     return {
         name
-        for name in _required(half) - {itself}
+        for name in _required(wheel) - {itself}
         if name.startswith("nvidia_") or unmarked_name(name) != name
     }

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Sequence
 
 from cuwheel._wheels.archive.output import Packed, Spool
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 
 _REPORT = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
 
 
-def stub_files(package: str, halves: Sequence[Half], spool: Spool) -> dict[str, Packed]:
+def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict[str, Packed]:
     """Nothing for an untyped package, or one that brings its own stubs.
 
     Sources keep their ``.py`` ending. As ``.pyi`` they would stop re-exporting what they import.
@@ -18,23 +18,23 @@ def stub_files(package: str, halves: Sequence[Half], spool: Spool) -> dict[str, 
     top, slash, below = package.partition("/")
     folder = f"{top}-stubs{slash}{below}"
     prefix = f"{package}/"
-    paths = [path for half in halves for path in half.site]
+    paths = [path for wheel in wheels for path in wheel.site_files]
     typed = any(path.startswith(prefix) and path.endswith("/py.typed") for path in paths)
     if not typed or any(path.startswith(f"{folder}/") for path in paths):
         return {}
 
     # The newest build speaks for a module that several have.
-    modules: dict[str, tuple[Half, str]] = {}
-    for half in halves:
+    modules: dict[str, tuple[InputWheel, str]] = {}
+    for wheel in wheels:
         for ending in (".py", ".pyi"):
-            for path in half.site:
+            for path in wheel.site_files:
                 if path.startswith(prefix) and path.endswith(ending):
-                    modules[path.removesuffix(ending)] = half, path
+                    modules[path.removesuffix(ending)] = wheel, path
     files = {}
-    for module, (half, path) in modules.items():
-        name, file = path.removeprefix(prefix), half.site[path]
+    for module, (wheel, path) in modules.items():
+        name, file = path.removeprefix(prefix), wheel.site_files[path]
         if module == f"{prefix}__init__":
-            text = half.read(path)
+            text = wheel.read(path)
             # mypy takes the selector over pkg-stubs/__init__.py, but not over a .pyi.
             if name == "__init__.py" and package == top:
                 name, text = "__init__.pyi", _as_stub(text)

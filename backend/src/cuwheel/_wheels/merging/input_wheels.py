@@ -21,31 +21,36 @@ from cuwheel.errors import WheelError
 _FAULTS_SHOWN = 10
 
 
-class Input(NamedTuple):
+class InputPath(NamedTuple):
     path: Path
     major: int | None = None
 
 
 @dataclass(frozen=True)
-class Half:
+class InputWheel:
     major: int
-    wheel: Wheel
+    original: Wheel
     build: CudaBuild
     requirements: Groups
-    site: dict[str, Packed]
+    site_files: dict[str, Packed]
     """What is installed into site-packages, by its path there; ``.dist-info`` apart."""
-    data: dict[str, Packed]
+    data_files: dict[str, Packed]
     """The rest of ``.data``, by its path in there, such as ``scripts/tool``."""
-    dist_info: dict[str, Packed]
+    dist_info_files: dict[str, Packed]
     linkage: dict[str, Linkage]
     """By member name."""
 
+    @property
+    def path(self) -> Path:
+        """The path of the ``.whl`` file."""
+        return self.original.path
+
     def read(self, path: str) -> bytes:
-        return self.wheel.archive.read(self.site[path].member.name)
+        return self.original.archive.read(self.site_files[path].member.name)
 
 
 @contextmanager
-def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
+def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
     """The wheels by major, oldest first."""
     with ExitStack() as stack:
         wheels: dict[int, Wheel] = {}
@@ -73,12 +78,12 @@ def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
         yield dict(sorted(wheels.items()))
 
 
-def verify(wheels: dict[int, Wheel]) -> list[Half]:
+def verify(wheels: dict[int, Wheel]) -> list[InputWheel]:
     scans = scan_wheels(list(wheels.values()))
-    return [_half(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
+    return [_input_wheel(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
 
 
-def _half(major: int, wheel: Wheel, scan: Scan) -> Half:
+def _input_wheel(major: int, wheel: Wheel, scan: Scan) -> InputWheel:
     if scan.faults:
         lines = scan.faults[:_FAULTS_SHOWN]
         if more := len(scan.faults) - len(lines):
@@ -87,34 +92,34 @@ def _half(major: int, wheel: Wheel, scan: Scan) -> Half:
             "\n  ".join([f"{wheel.path} does not match its RECORD:", *lines]), GET_IT_AGAIN
         )
     _check_runtime(major, wheel, scan)
-    half = Half(
+    result = InputWheel(
         major,
         wheel,
         build=next(iter(wheel.recorded_builds()), CudaBuild(str(major))),
         requirements=read_groups(wheel.metadata, str(wheel.path)),
-        site={},
-        data={},
-        dist_info={},
+        site_files={},
+        data_files={},
+        dist_info_files={},
         linkage=scan.linkage,
     )
     for name, hash_ in sorted(scan.hashes.items()):
         top, _, rest = name.partition("/")
         scheme, _, in_scheme = rest.partition("/")
         if top == wheel.dist_info:
-            files, path = half.dist_info, rest
+            files, path = result.dist_info_files, rest
         elif not (top.endswith(".data") and in_scheme):
-            files, path = half.site, name
+            files, path = result.site_files, name
         elif scheme in ("purelib", "platlib"):
-            files, path = half.site, in_scheme
+            files, path = result.site_files, in_scheme
         else:
-            files, path = half.data, rest
+            files, path = result.data_files, rest
         if path in files:
             raise WheelError(
                 f"{wheel.path}: {files[path].member.name} and {name} install to the same place",
                 "take one of them out of the project, and build again",
             )
         files[path] = Packed(wheel.archive.members[name], hash_, wheel.archive)
-    return half
+    return result
 
 
 def _check_runtime(major: int, wheel: Wheel, scan: Scan) -> None:
