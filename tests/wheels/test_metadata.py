@@ -12,7 +12,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cuwheel._wheels.merging.dist_info import merge_metadata
-from cuwheel._wheels.merging.requirements import merge_groups, read_groups, with_own_name
+from cuwheel._wheels.merging.requirements import (
+    merge_requirements,
+    read_requirements,
+    rename_self_references,
+)
 from support.needs import need_module
 from wheels.factory import basic, cuwheel, headers_of, make_inputs, make_wheel, merge, refusal, run
 
@@ -83,10 +87,10 @@ def installs(metadata, extra, machine):
 def test_each_major_gets_exactly_its_own_requirements(shared, own):
     builds = {major: parse(f"old{major}", shared + mine) for major, mine in enumerate(own, 12)}
     groups = {
-        major: with_own_name(read_groups(build, ""), build["Name"], "new")
+        major: rename_self_references(read_requirements(build, ""), build["Name"], "new")
         for major, build in builds.items()
     }
-    result = merge_groups(groups, "new")
+    result = merge_requirements(groups, "new")
     text = merge_metadata(list(builds.values()), "new", Version("1"), result.groups, [])
     provided = Metadata.from_email(text, validate=True).provides_extra
     merged = HeaderParser().parsestr(text)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from cuwheel._cli.check import as_text, cuda_versions
-from cuwheel._cli.merge import add_output_arguments, describe
+from cuwheel._cli.check import cuda_versions, format_report
+from cuwheel._cli.merge import add_output_arguments, print_summary
 from cuwheel._cli.project_options import project_folder
 from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
@@ -74,11 +74,13 @@ def run(args: argparse.Namespace) -> int:
         report = check_wheel(merged.path)
         output = args.output_dir / merged.path.name
         if not report.ok:
-            raise WheelError(as_text(output, report), "see that each build holds the whole package")
+            raise WheelError(
+                format_report(output, report), "see that each build holds the whole package"
+            )
         merged.path.replace(output)
     _set_aside_superseded(output)
-    describe(merged._replace(path=output))
-    say(as_text(output, report))
+    print_summary(merged._replace(path=output))
+    say(format_report(output, report))
     print(output)
     return 0
 
@@ -155,14 +157,14 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
 def _set_aside_superseded(wheel: Path) -> None:
     """So that ``dist/*.whl`` means the new wheel. Other projects, Pythons and machines stay."""
     for other in sorted(wheel.parent.glob("*.whl")):
-        if other != wheel and _role(other) == _role(wheel):
+        if other != wheel and _wheel_identity(other) == _wheel_identity(wheel):
             previous = wheel.parent / "previous"
             previous.mkdir(exist_ok=True)
             other.replace(previous / other.name)
             say(f"cuwheel: moved the earlier {other.name} to {previous}")
 
 
-def _role(wheel: Path) -> object:
+def _wheel_identity(wheel: Path) -> object:
     try:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuwheel._wheels.archive.sizes import format_size
 from cuwheel._wheels.installed import list_majors
-from cuwheel._wheels.merging.check import Entry, Report, check_wheel
+from cuwheel._wheels.merging.check import CheckReport, TopLevelEntry, check_wheel
 from cuwheel.errors import WheelError
 
 
@@ -40,16 +40,16 @@ def run(args: argparse.Namespace) -> int:
             print(json.dumps(failure) if args.json else f"FAILED {error}")
             all_ok = False
         else:
-            print(_as_json(path, report) if args.json else as_text(path, report))
+            print(_format_json(path, report) if args.json else format_report(path, report))
             all_ok &= report.ok
     return 0 if all_ok else 1
 
 
-def as_text(path: Path, report: Report) -> str:
+def format_report(path: Path, report: CheckReport) -> str:
     verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
     lines = [f"{path}: {verdict}"]
-    lines += (f"  build    {_describe(entry)}" for entry in report.builds)
-    lines += (f"  stray    {_describe(entry)}" for entry in report.stray)
+    lines += (f"  build    {_format_entry(entry)}" for entry in report.builds)
+    lines += (f"  stray    {_format_entry(entry)}" for entry in report.stray)
     lines += (f"  missing  {name}" for name in report.missing)
     lines += (f"  RECORD   {fault}" for fault in report.record)
     if report.stray:
@@ -58,12 +58,12 @@ def as_text(path: Path, report: Report) -> str:
     return "\n".join(lines)
 
 
-def _describe(entry: Entry) -> str:
+def _format_entry(entry: TopLevelEntry) -> str:
     count = f" ({entry.files:,} {'file' if entry.files == 1 else 'files'})"
     return f"{format_size(entry.size):>10}  {entry.path}{count if entry.path.endswith('/') else ''}"
 
 
-def _as_json(path: Path, report: Report) -> str:
+def _format_json(path: Path, report: CheckReport) -> str:
     return json.dumps(
         {
             "wheel": str(path),

@@ -8,8 +8,8 @@ from pathlib import Path
 from cuwheel._core.console import say
 from cuwheel._wheels.archive.sizes import format_size
 from cuwheel._wheels.merging.input_wheels import InputPath
-from cuwheel._wheels.merging.merge import Merged, merge_wheels
-from cuwheel._wheels.merging.requirements import split_name
+from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
+from cuwheel._wheels.merging.requirements import extra_for_major
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,14 +43,14 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     merged = merge_wheels(args.wheels, args.output_dir, name=args.name, packages=args.package)
-    describe(merged)
+    print_summary(merged)
     print(merged.path)
     return 0
 
 
-def describe(merged: Merged) -> None:
+def print_summary(merged: MergeResult) -> None:
     for extra in merged.split_extras:
-        choices = " or ".join(f"{merged.name}[{split_name(extra, x)}]" for x in merged.inputs)
+        choices = " or ".join(f"{merged.name}[{extra_for_major(extra, x)}]" for x in merged.inputs)
         subject = f"the extra {extra} differs" if extra else "the requirements differ"
         say(f"cuwheel: {subject} between majors, so users install {choices}")
     rows = {f"CUDA {major}": path for major, path in merged.inputs.items()}

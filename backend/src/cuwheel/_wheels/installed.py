@@ -9,7 +9,7 @@ from cuwheel.errors import WheelError
 # The first line of every selector. Installed wheels outlive the release that merged them, so every
 # later release must read it.
 _HEADER = "# Written by cuwheel merge. Builds:"
-_TREE = re.compile(r"cu([1-9][0-9]*)")
+_BUILD_FOLDER = re.compile(r"cu([1-9][0-9]*)")
 
 
 def selector_header(folders: Mapping[int, str]) -> str:
@@ -25,9 +25,9 @@ def folders_in_header(first_line: bytes) -> dict[int, str]:
     return {int(major): folder for major, folder in re.findall(r" ([0-9]+)=(\S+)", line)}
 
 
-def tree_major(folder_name: str) -> int | None:
+def folder_major(folder_name: str) -> int | None:
     """12 for ``cu12``."""
-    match = _TREE.fullmatch(folder_name)
+    match = _BUILD_FOLDER.fullmatch(folder_name)
     return int(match[1]) if match else None
 
 
@@ -72,6 +72,6 @@ def _builds(package_dir: Path) -> dict[int, Path]:
     trees = {
         major: tree
         for tree in package_dir.glob("cu[0-9]*")
-        if (major := tree_major(tree.name)) and (tree / "__init__.py").is_file()
+        if (major := folder_major(tree.name)) and (tree / "__init__.py").is_file()
     }
     return trees if len(trees) > 1 else {}

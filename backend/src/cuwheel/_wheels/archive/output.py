@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from cuwheel._wheels.archive.progress import Advance, progress
+from cuwheel._wheels.archive.progress import ProgressCallback, progress
 from cuwheel._wheels.archive.record import format_hash, format_record
 from cuwheel._wheels.archive.zip_reader import Timestamp, ZipEntry
 from cuwheel._wheels.archive.zip_writer import ZipWriter
@@ -82,7 +82,7 @@ def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: 
     os.replace(draft, path)
 
 
-def _counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+def _counted(chunks: Iterable[bytes], advance: ProgressCallback) -> Iterator[bytes]:
     for chunk in chunks:
         yield chunk
         advance(len(chunk))

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from cuwheel._wheels.archive.sizes import format_size
 
-Advance = Callable[[int], None]
+ProgressCallback = Callable[[int], None]
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Advance]:
+def progress(label: str, total: int) -> Iterator[ProgressCallback]:
     """Yield a function that any thread may call with the number of bytes it has just handled."""
     if not sys.stderr.isatty():
         yield lambda _count: None

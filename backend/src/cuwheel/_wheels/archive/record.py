@@ -13,7 +13,7 @@ UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 """The files in ``.dist-info`` that RECORD cannot hold a hash of: itself and its signatures."""
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
     hash: str
     size: str
 
@@ -26,12 +26,12 @@ def format_hash(algorithm: str, digest: bytes) -> str:
     return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
-def read_record(archive: Archive, name: str) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
+def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
+    rows: dict[str, RecordRow] = {}
     reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
     try:
         for path, hash_, size in filter(None, reader):
-            row = Row(hash_.rstrip("="), size)
+            row = RecordRow(hash_.rstrip("="), size)
             if rows.setdefault(path, row) != row:
                 raise WheelError(f"{archive.path}: RECORD has two rows for {path}", GET_IT_AGAIN)
     except (ValueError, csv.Error):

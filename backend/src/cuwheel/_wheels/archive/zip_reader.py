@@ -56,7 +56,7 @@ class Archive:
             # Most members have the same few dates, and there can be very many members.
             entry.date_time = dates.setdefault(entry.date_time, entry.date_time)
             self._add(entry)
-        self._check_whole()
+        self._check_totals_and_folders()
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
         """The member's bytes as they lie in the archive."""
@@ -144,7 +144,7 @@ class Archive:
             entry.header_offset,
         )
 
-    def _check_whole(self) -> None:
+    def _check_totals_and_folders(self) -> None:
         unpacked = sum(member.size for member in self.members.values())
         if unpacked > MAX_UNPACKED:
             raise self._too_large(f"it unpacks to {format_size(unpacked)}", "64 GiB")

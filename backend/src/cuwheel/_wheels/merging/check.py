@@ -8,17 +8,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._wheels.installed import tree_major
+from cuwheel._wheels.installed import folder_major
 from cuwheel._wheels.merging.packages import init_files, outermost, parents, selectors
 from cuwheel._wheels.merging.scan import scan_wheels
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 
-_USUAL_MAJORS = (12, 13)
+_DEFAULT_MAJORS = (12, 13)
 _TOP_FILES = ("__init__.py", "_version.py")
 _COMPILED = re.compile(r"\.(so(\.[0-9]+)*|pyd|dll|a|cubin|fatbin|ptx)$")
 
 
-class Entry(NamedTuple):
+class TopLevelEntry(NamedTuple):
     """A file, or a folder if its path ends in a slash. The size is unpacked."""
 
     path: str
@@ -27,11 +27,11 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Report:
+class CheckReport:
     majors: list[int]
     packages: list[str]
-    builds: list[Entry] = field(default_factory=list)
-    stray: list[Entry] = field(default_factory=list)
+    builds: list[TopLevelEntry] = field(default_factory=list)
+    stray: list[TopLevelEntry] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     record: list[str] = field(default_factory=list)
 
@@ -40,13 +40,15 @@ class Report:
         return not (self.stray or self.missing or self.record)
 
 
-def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()) -> Report:
+def check_wheel(
+    path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()
+) -> CheckReport:
     """`allow` holds names or patterns. Without `majors`, the build record gives them."""
     with open_wheel(path) as wheel:
         recorded = [build.major for build in wheel.recorded_builds()]
-        majors = sorted(majors or (recorded if len(recorded) > 1 else _USUAL_MAJORS))
+        majors = sorted(majors or (recorded if len(recorded) > 1 else _DEFAULT_MAJORS))
         packages = _find_packages(wheel)
-        report = Report(majors, list(packages), record=scan_wheels([wheel])[0].faults)
+        report = CheckReport(majors, list(packages), record=scan_wheels([wheel])[0].faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
     if not packages:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
@@ -54,10 +56,10 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
     for package, folders in packages.items():
         builds = [folders.get(major, f"cu{major}") for major in majors]
         # A build that starts with ".." lies in the main package, with the vendored libraries.
-        trees = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
+        build_folders = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
         entries = _top_level(package, sizes)
         for name, entry in entries.items():
-            if name in trees:
+            if name in build_folders:
                 report.builds.append(entry)
             elif name not in _TOP_FILES and not _is_allowed(entry.path, allow):
                 report.stray.append(entry)
@@ -67,7 +69,7 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
             if folder not in inits:
                 is_there = any(name.startswith(f"{folder}/") for name in sizes)
                 report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
-    report.missing += _hollow_builds(report.builds, sizes)
+    report.missing += _builds_without_code(report.builds, sizes)
     return report
 
 
@@ -75,24 +77,24 @@ def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
     """The merged packages, with their builds' folders where a selector of ours names them."""
     ours = selectors(wheel)
     packages = init_files(wheel.archive.members)
-    with_trees = {
+    with_builds = {
         posixpath.dirname(folder)
         for package in packages
         for folder in (package, *parents(package))
-        if "/" in folder and tree_major(posixpath.basename(folder))
+        if "/" in folder and folder_major(posixpath.basename(folder))
     }
-    found = outermost(with_trees | set(ours)) or outermost(packages)
+    found = outermost(with_builds | set(ours)) or outermost(packages)
     return {package: ours.get(package, {}) for package in found}
 
 
-def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, TopLevelEntry]:
+    entries: dict[str, TopLevelEntry] = {}
     for path, size in sorted(sizes.items()):
         if path.startswith(f"{package}/"):
             first, slash, _ = path.removeprefix(f"{package}/").partition("/")
             name = first + slash
-            entry = entries.get(name, Entry(f"{package}/{name}", 0, 0))
-            entries[name] = Entry(entry.path, entry.size + size, entry.files + 1)
+            entry = entries.get(name, TopLevelEntry(f"{package}/{name}", 0, 0))
+            entries[name] = TopLevelEntry(entry.path, entry.size + size, entry.files + 1)
     return entries
 
 
@@ -102,19 +104,21 @@ def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
 
 
-def _hollow_builds(trees: Sequence[Entry], paths: Collection[str]) -> list[str]:
+def _builds_without_code(
+    build_folders: Sequence[TopLevelEntry], paths: Collection[str]
+) -> list[str]:
     """The majors that lack compiled code though another has some, or hold only empty files."""
-    by_major: dict[str, list[Entry]] = {}
-    for tree in trees:
-        by_major.setdefault(tree.path.split("/")[-2], []).append(tree)
+    by_major: dict[str, list[TopLevelEntry]] = {}
+    for folder in build_folders:
+        by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
     binaries = list(filter(_COMPILED.search, paths))
     compiled = {
         major
         for major, own in by_major.items()
-        if any(binary.startswith(tree.path) for tree in own for binary in binaries)
+        if any(binary.startswith(folder.path) for folder in own for binary in binaries)
     }
     return [
         f"compiled code in {own[0].path}"
         for major, own in by_major.items()
-        if major not in compiled and (compiled or not any(tree.size for tree in own))
+        if major not in compiled and (compiled or not any(folder.size for folder in own))
     ]

@@ -11,21 +11,21 @@ from cuwheel import __version__
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.output import Packed, Spool
 from cuwheel._wheels.merging.input_wheels import InputWheel
-from cuwheel._wheels.merging.requirements import Groups, format_groups
+from cuwheel._wheels.merging.requirements import RequirementsByExtra, format_requirements
 from cuwheel._wheels.merging.tags import Tags
 from cuwheel.errors import WheelError
 
-_WRITTEN_ANEW = ("METADATA", "WHEEL", build_record.FILE_NAME)
-_UNITED = ("Classifier", "License-File", "Dynamic", "Import-Name", "Import-Namespace")
+_REGENERATED = ("METADATA", "WHEEL", build_record.FILE_NAME)
+_UNION_FIELDS = ("Classifier", "License-File", "Dynamic", "Import-Name", "Import-Namespace")
 _FIRST_WITH_EXTRAS = "2.1"
 
 
-def dist_info_files(
+def merge_dist_info(
     wheels: Sequence[InputWheel],
     name: str,
     version: Version,
     tags: Tags,
-    groups: Groups,
+    groups: RequirementsByExtra,
     spool: Spool,
 ) -> dict[str, Packed]:
     files, licences = _carried_files(wheels)
@@ -41,7 +41,11 @@ def dist_info_files(
 
 
 def merge_metadata(
-    builds: Sequence[Message], name: str, version: Version, groups: Groups, licences: Iterable[str]
+    builds: Sequence[Message],
+    name: str,
+    version: Version,
+    groups: RequirementsByExtra,
+    licences: Iterable[str],
 ) -> str:
     """The newest build, which comes last, speaks for whatever cannot be combined."""
 
@@ -59,7 +63,7 @@ def merge_metadata(
         "Version": [str(version)],
         "Requires-Python": _common_pythons(values("Requires-Python")),
         "License-Expression": expressions,
-        **{key: values(key) for key in _UNITED},
+        **{key: values(key) for key in _UNION_FIELDS},
     }
     if combined["License-File"]:
         combined["License-File"] += licences
@@ -67,7 +71,7 @@ def merge_metadata(
     headers = [(key, value) for key, texts in combined.items() for value in texts]
     headers += [(key, value) for key, value in builds[-1].items() if key.lower() not in replaced]
     description = builds[-1].get_payload()
-    text = _format_headers([*headers, *format_groups(groups)])
+    text = _format_headers([*headers, *format_requirements(groups)])
     return f"{text}\n{description}" if description else text
 
 
@@ -111,7 +115,7 @@ def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], lis
     licences = []
     for wheel in reversed(wheels):
         for path, file in wheel.dist_info_files.items():
-            if path in _WRITTEN_ANEW or files.setdefault(path, file).hash == file.hash:
+            if path in _REGENERATED or files.setdefault(path, file).hash == file.hash:
                 continue
             folder, name = posixpath.split(path)
             new_path = posixpath.join(folder, f"cu{wheel.major}.{name}")

@@ -13,8 +13,8 @@ from cuwheel._wheels.installed import list_majors
 from cuwheel._wheels.merging.elf import Linkage
 from cuwheel._wheels.merging.majors import find_major
 from cuwheel._wheels.merging.packages import merged_majors
-from cuwheel._wheels.merging.requirements import Groups, read_groups
-from cuwheel._wheels.merging.scan import Scan, scan_wheels
+from cuwheel._wheels.merging.requirements import RequirementsByExtra, read_requirements
+from cuwheel._wheels.merging.scan import WheelScan, scan_wheels
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 from cuwheel.errors import WheelError
 
@@ -31,7 +31,7 @@ class InputWheel:
     major: int
     original: Wheel
     build: CudaBuild
-    requirements: Groups
+    requirements: RequirementsByExtra
     site_files: dict[str, Packed]
     """What is installed into site-packages, by its path there; ``.dist-info`` apart."""
     data_files: dict[str, Packed]
@@ -78,12 +78,12 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
         yield dict(sorted(wheels.items()))
 
 
-def verify(wheels: dict[int, Wheel]) -> list[InputWheel]:
+def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
     scans = scan_wheels(list(wheels.values()))
     return [_input_wheel(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
 
 
-def _input_wheel(major: int, wheel: Wheel, scan: Scan) -> InputWheel:
+def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     if scan.faults:
         lines = scan.faults[:_FAULTS_SHOWN]
         if more := len(scan.faults) - len(lines):
@@ -96,7 +96,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: Scan) -> InputWheel:
         major,
         wheel,
         build=next(iter(wheel.recorded_builds()), CudaBuild(str(major))),
-        requirements=read_groups(wheel.metadata, str(wheel.path)),
+        requirements=read_requirements(wheel.metadata, str(wheel.path)),
         site_files={},
         data_files={},
         dist_info_files={},
@@ -122,7 +122,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: Scan) -> InputWheel:
     return result
 
 
-def _check_runtime(major: int, wheel: Wheel, scan: Scan) -> None:
+def _check_runtime(major: int, wheel: Wheel, scan: WheelScan) -> None:
     """Catch inputs that were swapped: cudart's soname is its major."""
     runtimes = {
         needed: name

@@ -13,13 +13,13 @@ _DECLARES_NAMESPACE = re.compile(rb"^[^#\n]*\b(extend_path|declare_namespace)\("
 
 
 @dataclass(frozen=True)
-class Layout:
+class MergedLayout:
     packages: tuple[str, ...]
     """The folders that get a selector, the main one first."""
     vendored: frozenset[str]
     """The ``name.libs`` folders that auditwheel and delvewheel put beside the packages."""
 
-    def moved(self, path: str, major: int) -> str | None:
+    def new_path(self, path: str, major: int) -> str | None:
         """Where a file or folder of site-packages goes; None if all builds share it.
 
         A build normally becomes ``pkg/cu12/``. With vendored libraries it becomes
@@ -34,14 +34,14 @@ class Layout:
 
     def build_folder(self, package: str, major: int) -> str:
         """Where the package's build lies, as seen from the package."""
-        return posixpath.relpath(f"/{self.moved(package, major)}", f"/{package}")
+        return posixpath.relpath(f"/{self.new_path(package, major)}", f"/{package}")
 
 
 def dotted(package: str) -> str:
     return package.replace("/", ".")
 
 
-def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]) -> Layout:
+def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]) -> MergedLayout:
     """`chosen` holds the dotted names that the user gave, if any."""
     stem = re.sub(r"[-_.]+", "_", name).lower()
     if chosen:
@@ -59,7 +59,7 @@ def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]
         _check_present(wheel, packages)
     packages.sort(key=lambda package: package.replace("/", "_").lower() != stem)
     tops = {path.partition("/")[0] for wheel in wheels for path in wheel.site_files if "/" in path}
-    return Layout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
+    return MergedLayout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:

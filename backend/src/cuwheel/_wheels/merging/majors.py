@@ -9,10 +9,10 @@ from cuwheel._wheels.merging.wheel import Wheel
 from cuwheel.errors import WheelError
 
 # cu12, cu128, cuda12x and cuda12.8; also inside a longer label, as in cu12torch2.9.
-_MARK = r"cu(?:da)?([1-9][0-9])(?:[0-9]|x(?![a-z])|\.[0-9](?![0-9a-z]))?(?![0-9])"
-_IN_LABEL = re.compile(rf"(?<![a-z]){_MARK}")
-_IN_NAME = re.compile(rf"[-_.]{_MARK}(?![a-z])", re.IGNORECASE)
-_IN_FILE_NAME = re.compile(rf"[-_.]{_MARK}(?=\.whl$)", re.IGNORECASE)
+_CUDA_SUFFIX = r"cu(?:da)?([1-9][0-9])(?:[0-9]|x(?![a-z])|\.[0-9](?![0-9a-z]))?(?![0-9])"
+_IN_LABEL = re.compile(rf"(?<![a-z]){_CUDA_SUFFIX}")
+_IN_NAME = re.compile(rf"[-_.]{_CUDA_SUFFIX}(?![a-z])", re.IGNORECASE)
+_IN_FILE_NAME = re.compile(rf"[-_.]{_CUDA_SUFFIX}(?=\.whl$)", re.IGNORECASE)
 
 
 def find_major(wheel: Wheel, stated: int | None) -> int:
@@ -41,15 +41,15 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
     return evidence[0][0]
 
 
-def unmarked_name(name: str) -> str:
+def name_without_cuda(name: str) -> str:
     return _IN_NAME.sub("", name)
 
 
-def unmarked_file_name(file_name: str) -> str:
+def file_name_without_cuda(file_name: str) -> str:
     return _IN_FILE_NAME.sub("", file_name)
 
 
-def unmarked_version(version: Version) -> Version:
+def version_without_cuda(version: Version) -> Version:
     label = ".".join(filter(None, _IN_LABEL.sub("", version.local or "").split(".")))
     return Version(f"{version.public}+{label}" if label else version.public)
 

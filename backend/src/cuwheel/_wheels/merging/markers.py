@@ -20,7 +20,7 @@ def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
         return {"": None}
     tokens = _TOKEN.findall(str(marker))
     extras = [extra for token in tokens if (extra := _tested_extra(token))]
-    conditions = {extra: _either(deque(tokens), extra) for extra in ["", *extras]}
+    conditions = {extra: _parse_or(deque(tokens), extra) for extra in ["", *extras]}
     return {
         extra: Marker(condition) if isinstance(condition, str) else None
         for extra, condition in conditions.items()
@@ -42,26 +42,26 @@ def _tested_extra(token: str) -> str | None:
     return None
 
 
-def _either(tokens: deque[str], extra: str) -> _Condition:
-    parts = [_both(tokens, extra)]
+def _parse_or(tokens: deque[str], extra: str) -> _Condition:
+    parts = [_parse_and(tokens, extra)]
     while tokens and tokens[0] == "or":
         tokens.popleft()
-        parts.append(_both(tokens, extra))
+        parts.append(_parse_and(tokens, extra))
     return True in parts or _join(" or ", parts) or False
 
 
-def _both(tokens: deque[str], extra: str) -> _Condition:
-    parts = [_single(tokens, extra)]
+def _parse_and(tokens: deque[str], extra: str) -> _Condition:
+    parts = [_parse_atom(tokens, extra)]
     while tokens and tokens[0] == "and":
         tokens.popleft()
-        parts.append(_single(tokens, extra))
+        parts.append(_parse_atom(tokens, extra))
     return False not in parts and (_join(" and ", parts) or True)
 
 
-def _single(tokens: deque[str], extra: str) -> _Condition:
+def _parse_atom(tokens: deque[str], extra: str) -> _Condition:
     token = tokens.popleft()
     if token == "(":
-        inner = _either(tokens, extra)
+        inner = _parse_or(tokens, extra)
         tokens.popleft()
         return inner
     tested = _tested_extra(token)

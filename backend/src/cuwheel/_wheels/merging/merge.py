@@ -9,12 +9,12 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
-from cuwheel._wheels.merging.dist_info import dist_info_files
-from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify
-from cuwheel._wheels.merging.layout import Layout, choose_layout
-from cuwheel._wheels.merging.majors import unmarked_name, unmarked_version
-from cuwheel._wheels.merging.requirements import merge_groups, with_own_name
-from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocated
+from cuwheel._wheels.merging.dist_info import merge_dist_info
+from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
+from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
+from cuwheel._wheels.merging.majors import name_without_cuda, version_without_cuda
+from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
+from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
 from cuwheel._wheels.merging.selector import selector_source
 from cuwheel._wheels.merging.stubs import stub_files
 from cuwheel._wheels.merging.tags import merge_tags
@@ -24,7 +24,7 @@ from cuwheel.errors import WheelError
 _DIFFERENCES_SHOWN = 10
 
 
-class Merged(NamedTuple):
+class MergeResult(NamedTuple):
     path: Path
     name: str
     inputs: dict[int, Path]
@@ -38,7 +38,7 @@ def merge_wheels(
     *,
     name: str | None = None,
     packages: Sequence[str] = (),
-) -> Merged:
+) -> MergeResult:
     with open_inputs(inputs) as by_major:
         originals = list(by_major.values())
         name = _merged_name(originals, name)
@@ -48,13 +48,13 @@ def merge_wheels(
         output = folder / f"{stem}-{tags}.whl"
         _check_output(output, originals)
 
-        wheels = verify(by_major)
+        wheels = verify_inputs(by_major)
         layout = choose_layout(wheels, name, packages)
         groups = {
-            wheel.major: with_own_name(wheel.requirements, wheel.original.name, name)
+            wheel.major: rename_self_references(wheel.requirements, wheel.original.name, name)
             for wheel in wheels
         }
-        requirements = merge_groups(groups, name)
+        requirements = merge_requirements(groups, name)
         files = _shared_files(wheels, layout, f"{stem}.data")
 
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,19 +62,21 @@ def merge_wheels(
             # The inputs' own date, so that the same inputs always give the same bytes.
             modified = max(wheel.dist_info_files["METADATA"].member.modified for wheel in wheels)
             spool = Spool(Path(scratch), modified)
-            info = dist_info_files(wheels, name, version, tags, requirements.groups, spool)
+            info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
             for wheel in wheels:
                 for path in wheel.site_files:
-                    if new_path := layout.moved(path, wheel.major):
-                        files[new_path] = relocated(wheel, path, layout, spool)
+                    if new_path := layout.new_path(path, wheel.major):
+                        files[new_path] = relocate(wheel, path, layout, spool)
             for package in layout.packages:
                 selector = selector_source(package, wheels, layout, name)
                 files[f"{package}/__init__.py"] = spool.pack([selector])
                 files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
                 files.update(stub_files(package, wheels, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
-    return Merged(output, name, {wheel.major: wheel.path for wheel in wheels}, requirements.split)
+    return MergeResult(
+        output, name, {wheel.major: wheel.path for wheel in wheels}, requirements.split
+    )
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
@@ -82,7 +84,7 @@ def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
         if len({canonicalize_name(wheel.name) for wheel in wheels}) > 1:
             raise WheelError(
                 f"the distributions have different names: {', '.join(w.name for w in wheels)}",
-                f"name the merged one, as in --name {unmarked_name(wheels[-1].name)}",
+                f"name the merged one, as in --name {name_without_cuda(wheels[-1].name)}",
             )
         return wheels[-1].name
     try:
@@ -96,7 +98,7 @@ def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
 
 
 def _merged_version(wheels: Sequence[Wheel]) -> Version:
-    versions = [unmarked_version(wheel.version) for wheel in wheels]
+    versions = [version_without_cuda(wheel.version) for wheel in wheels]
     if len(set(versions)) > 1:
         listing = "".join(f"\n  {wheel.version}  {wheel.path}" for wheel in wheels)
         raise WheelError(
@@ -117,14 +119,16 @@ def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
 
 
 def _shared_files(
-    wheels: Sequence[InputWheel], layout: Layout, data_folder: str
+    wheels: Sequence[InputWheel], layout: MergedLayout, data_folder: str
 ) -> dict[str, Packed]:
     """What lies outside the packages. It is installed once, so it must be the same everywhere."""
 
     def outside(wheel: InputWheel) -> dict[str, Packed]:
         check_shared_binaries(wheel, layout)
         files = {
-            path: x for path, x in wheel.site_files.items() if not layout.moved(path, wheel.major)
+            path: x
+            for path, x in wheel.site_files.items()
+            if not layout.new_path(path, wheel.major)
         }
         return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 

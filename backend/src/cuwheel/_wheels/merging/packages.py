@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from cuwheel._wheels.installed import folders_in_header, is_init, tree_major
+from cuwheel._wheels.installed import folder_major, folders_in_header, is_init
 from cuwheel._wheels.merging.wheel import Wheel
 
 
@@ -49,6 +49,6 @@ def merged_majors(wheel: Wheel) -> set[int]:
     trees: dict[str, set[int]] = {package: set() for package in outermost(packages)}
     for package in packages:
         parent, _, name = package.rpartition("/")
-        if parent in trees and (major := tree_major(name)):
+        if parent in trees and (major := folder_major(name)):
             trees[parent].add(major)
     return next((majors for majors in trees.values() if len(majors) > 1), set())

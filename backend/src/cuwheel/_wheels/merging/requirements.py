@@ -16,20 +16,20 @@ from packaging.utils import canonicalize_name
 from cuwheel._wheels.merging.markers import conditions_by_extra, with_extra
 from cuwheel.errors import WheelError
 
-Groups = dict[str, list[Requirement]]
+RequirementsByExtra = dict[str, list[Requirement]]
 """Requirements by extra, with no extra in their markers. Those of "" are always installed."""
 
 _FOR_ONE_MAJOR = re.compile(r"(?:.+-)?cu([0-9]+)")
 
 
 class MergedRequirements(NamedTuple):
-    groups: Groups
+    groups: RequirementsByExtra
     split: list[str]
     """The extras that differed. "" among them means that the plain requirements did."""
 
 
-def read_groups(metadata: Message, origin: str) -> Groups:
-    groups: Groups = {"": []}
+def read_requirements(metadata: Message, origin: str) -> RequirementsByExtra:
+    groups: RequirementsByExtra = {"": []}
     for extra in metadata.get_all("Provides-Extra", []):
         groups[canonicalize_name(extra.strip())] = []
     for line in metadata.get_all("Requires-Dist", []):
@@ -48,7 +48,7 @@ def read_groups(metadata: Message, origin: str) -> Groups:
     return groups
 
 
-def format_groups(groups: Groups) -> list[tuple[str, str]]:
+def format_requirements(groups: RequirementsByExtra) -> list[tuple[str, str]]:
     headers = []
     for extra, requirements in groups.items():
         if extra:
@@ -59,11 +59,13 @@ def format_groups(groups: Groups) -> list[tuple[str, str]]:
     return headers
 
 
-def split_name(extra: str, major: int) -> str:
+def extra_for_major(extra: str, major: int) -> str:
     return f"{extra}-cu{major}" if extra else f"cu{major}"
 
 
-def with_own_name(groups: Groups, old_name: str, name: str) -> Groups:
+def rename_self_references(
+    groups: RequirementsByExtra, old_name: str, name: str
+) -> RequirementsByExtra:
     """Point requirements such as ``old-cu12[all]==1.0+cu12`` at the merged distribution."""
 
     def rename(requirement: Requirement) -> Requirement:
@@ -75,7 +77,7 @@ def with_own_name(groups: Groups, old_name: str, name: str) -> Groups:
     return {extra: list(map(rename, requirements)) for extra, requirements in groups.items()}
 
 
-def merge_groups(builds: Mapping[int, Groups], name: str) -> MergedRequirements:
+def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> MergedRequirements:
     extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
     # An extra that is named for a major already is that build's business alone.
     owners = {
@@ -88,8 +90,8 @@ def merge_groups(builds: Mapping[int, Groups], name: str) -> MergedRequirements:
     # An extra that includes a split extra differs too, so go on until nothing changes.
     split: list[str] = []
     while True:
-        own = {major: _referring_to(split, major, builds[major], name) for major in builds}
-        shared = {extra: _in_all(own.values(), extra) for extra in common}
+        own = {major: _redirect_split_extras(split, major, builds[major], name) for major in builds}
+        shared = {extra: _common_requirements(own.values(), extra) for extra in common}
         differing = [
             extra
             for extra in common
@@ -104,30 +106,32 @@ def merge_groups(builds: Mapping[int, Groups], name: str) -> MergedRequirements:
     always = set(shared[""])
     for major, groups in own.items():
         base = [requirement for requirement in groups[""] if requirement not in always]
-        merged[split_name("", major)] = base
+        merged[extra_for_major("", major)] = base
         for extra, requirements in groups.items():
             if extra and extra in split:
-                merged.setdefault(split_name(extra, major), []).extend([*base, *requirements])
+                merged.setdefault(extra_for_major(extra, major), []).extend([*base, *requirements])
         for extra, requirements in groups.items():
             if owners.get(extra) == major:
                 merged[extra] = [*merged.get(extra, base), *requirements]
     return MergedRequirements(merged, split)
 
 
-def _in_all(builds: Iterable[Groups], extra: str) -> list[Requirement]:
+def _common_requirements(builds: Iterable[RequirementsByExtra], extra: str) -> list[Requirement]:
     first, *others = (groups.get(extra, []) for groups in builds)
     everywhere = set(first).intersection(*others)
     return [requirement for requirement in first if requirement in everywhere]
 
 
-def _referring_to(split: list[str], major: int, groups: Groups, name: str) -> Groups:
+def _redirect_split_extras(
+    split: list[str], major: int, groups: RequirementsByExtra, name: str
+) -> RequirementsByExtra:
     """The groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
 
     def redirect(requirement: Requirement) -> Requirement:
         if requirement.name == name:
             requirement = copy.copy(requirement)
             extras = map(canonicalize_name, requirement.extras)
-            requirement.extras = {split_name(x, major) if x in split else x for x in extras}
+            requirement.extras = {extra_for_major(x, major) if x in split else x for x in extras}
         return requirement
 
     return {extra: list(map(redirect, requirements)) for extra, requirements in groups.items()}

@@ -10,30 +10,30 @@ import sysconfig
 from cuwheel._wheels.archive.output import Packed, Spool, file_chunks
 from cuwheel._wheels.merging.elf import Linkage
 from cuwheel._wheels.merging.input_wheels import InputWheel
-from cuwheel._wheels.merging.layout import Layout
+from cuwheel._wheels.merging.layout import MergedLayout
 from cuwheel.errors import WheelError
 
 _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
 
 
-def relocated(wheel: InputWheel, path: str, layout: Layout, spool: Spool) -> Packed:
+def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -> Packed:
     """The file, fit for its new place. Only a binary whose run path would break is changed."""
     file = wheel.site_files[path]
     linkage = wheel.linkage.get(file.member.name)
     if linkage is None:
         return file
     old_folder = posixpath.dirname(path)
-    new_folder = layout.moved(old_folder, wheel.major) or old_folder
+    new_folder = layout.new_path(old_folder, wheel.major) or old_folder
 
     def repointed(entry: str) -> str:
         """The entry that leads from the new folder to what `entry` led to."""
-        target = _target(old_folder, entry)
+        target = _resolve_origin(old_folder, entry)
         if target is None:
             return entry
-        return _entry(new_folder, layout.moved(target, wheel.major) or target)
+        return _origin_entry(new_folder, layout.new_path(target, wheel.major) or target)
 
     def leads_to(entry: str) -> str:
-        return _target(new_folder, entry) or entry
+        return _resolve_origin(new_folder, entry) or entry
 
     for needed in linkage.needed:
         if leads_to(repointed(needed)) != leads_to(needed):
@@ -42,7 +42,7 @@ def relocated(wheel: InputWheel, path: str, layout: Layout, spool: Spool) -> Pac
                 f"to {new_folder}/",
                 "link it by the library's soname, with a run path",
             )
-    entries = _without_spares(old_folder, linkage.run_path)
+    entries = _without_spare_entries(old_folder, linkage.run_path)
     reached = set(map(leads_to, linkage.run_path))
     broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
     if not broken:
@@ -56,18 +56,18 @@ def relocated(wheel: InputWheel, path: str, layout: Layout, spool: Spool) -> Pac
             f"run path {repointed(broken[0])} as well",
         )
     patched = linkage._replace(run_path=tuple(map(repointed, entries)))
-    return _patched(wheel, file, patched, patchelf, spool)
+    return _set_run_path(wheel, file, patched, patchelf, spool)
 
 
-def check_shared_binaries(wheel: InputWheel, layout: Layout) -> None:
+def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
     """A binary that stays outside the packages cannot follow the choice of major."""
     for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
         linkage = wheel.linkage.get(file.member.name)
-        if linkage is None or layout.moved(path, wheel.major):
+        if linkage is None or layout.new_path(path, wheel.major):
             continue
         for entry in (*linkage.run_path, *linkage.needed):
-            target = _target(posixpath.dirname(path), entry) or ""
-            if layout.moved(target.rpartition("site-packages/")[2], wheel.major):
+            target = _resolve_origin(posixpath.dirname(path), entry) or ""
+            if layout.new_path(target.rpartition("site-packages/")[2], wheel.major):
                 raise WheelError(
                     f"{wheel.path}: {file.member.name} is outside the package, and its run "
                     f"path {entry} leads to files that the merge keeps once for each major",
@@ -84,22 +84,22 @@ def tool_search_path() -> str:
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
-def _target(folder: str, entry: str) -> str | None:
+def _resolve_origin(folder: str, entry: str) -> str | None:
     """Where an entry leads, seen from site-packages; None unless it starts at the binary."""
     match = _FROM_ORIGIN.fullmatch(entry)
     return posixpath.normpath(f"./{folder}{match[1] or ''}") if match else None
 
 
-def _entry(folder: str, target: str) -> str:
+def _origin_entry(folder: str, target: str) -> str:
     # Deep enough that no ".." of the target is lost at the root.
     root = "/site" * (target.count("..") + 1)
     way = posixpath.relpath(f"{root}/{target}", f"{root}/{folder}")
     return "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
 
 
-def _without_spares(folder: str, run_path: tuple[str, ...]) -> list[str]:
+def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
     """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
-    targets = {entry: _target(folder, entry) or "" for entry in run_path}
+    targets = {entry: _resolve_origin(folder, entry) or "" for entry in run_path}
     return [
         entry
         for entry, target in targets.items()
@@ -107,7 +107,7 @@ def _without_spares(folder: str, run_path: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _patched(
+def _set_run_path(
     wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
 ) -> Packed:
     binary = spool.folder.resolve() / "binary"

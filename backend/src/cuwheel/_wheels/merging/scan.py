@@ -10,19 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cuwheel._wheels.archive.progress import Advance, progress
-from cuwheel._wheels.archive.record import UNLISTED, Row, format_hash, read_record
+from cuwheel._wheels.archive.progress import ProgressCallback, progress
+from cuwheel._wheels.archive.record import UNLISTED, RecordRow, format_hash, read_record
 from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
 from cuwheel._wheels.merging.elf import Linkage, read_linkage
 from cuwheel._wheels.merging.wheel import Wheel
 
 # The wheel format asks for sha256 or better.
 _STRONG_HASHES = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b"}
-_MOST_THREADS = 12
+_MAX_THREADS = 12
 
 
 @dataclass
-class Scan:
+class WheelScan:
     hashes: dict[str, str] = field(default_factory=dict)
     """The sha256 of every member that RECORD can list, as RECORD writes it."""
     linkage: dict[str, Linkage] = field(default_factory=dict)
@@ -30,28 +30,28 @@ class Scan:
     """Where RECORD and the members disagree."""
 
 
-class _Job(NamedTuple):
+class _ScanJob(NamedTuple):
     archive: Archive
     member: ZipEntry
-    row: Row
-    scan: Scan
+    row: RecordRow
+    scan: WheelScan
 
 
-class _Content(NamedTuple):
+class _Unpacked(NamedTuple):
     hashes: dict[str, str]
     """By algorithm: sha256, and RECORD's own if that is another."""
     linkage: Linkage | None
 
 
-def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
-    scans = [Scan() for _ in wheels]
+def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
+    scans = [WheelScan() for _ in wheels]
     every = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
     total = sum(job.member.size for job in every)
     # Largest first, so that no thread is left with a large file at the end.
     every.sort(key=lambda job: job.row.hash)
     every.sort(key=lambda job: job.member.packed_size, reverse=True)
     # Builds have many files in common. Comparing two packed copies is cheaper than unpacking one.
-    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(every, _claims)])
+    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(every, _fingerprint)])
     stop = threading.Event()
 
     def work() -> None:
@@ -59,13 +59,13 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
             for jobs in queue:
                 if stop.is_set():
                     return
-                _scan_lookalikes(jobs, advance)
+                _scan_duplicates(jobs, advance)
         except BaseException:
             stop.set()
             raise
 
     # zlib and hashlib release the GIL.
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(work) for _ in range(threads)]:
@@ -77,7 +77,7 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[Scan]:
     return scans
 
 
-def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[_Job]:
+def _list_jobs(wheel: Wheel, scan: WheelScan) -> Iterator[_ScanJob]:
     archive = wheel.archive
     rows = read_record(archive, f"{wheel.dist_info}/RECORD")
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
@@ -90,31 +90,31 @@ def _list_jobs(wheel: Wheel, scan: Scan) -> Iterator[_Job]:
         elif row.algorithm not in _STRONG_HASHES:
             scan.faults.append(f"{name} has no sha256 or stronger hash in RECORD")
         else:
-            yield _Job(archive, member, row, scan)
+            yield _ScanJob(archive, member, row, scan)
     scan.faults += (
         f"{name} is in RECORD, but not in the wheel" for name in rows if not name.endswith("/")
     )
 
 
-def _claims(job: _Job) -> object:
+def _fingerprint(job: _ScanJob) -> object:
     member = job.member
     return job.row.hash, member.size, member.packed_size, member.crc, member.method
 
 
-def _scan_lookalikes(jobs: Sequence[_Job], advance: Advance) -> None:
+def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> None:
     first, *others = jobs
     content = _unpack(first, advance)
-    _note(first, content)
+    _record_result(first, content)
     for job in others:
         packed = (each.archive.packed_chunks(each.member) for each in (first, job))
         if all(map(operator.eq, *packed)):
             advance(job.member.size)
-            _note(job, content)
+            _record_result(job, content)
         else:
-            _note(job, _unpack(job, advance))
+            _record_result(job, _unpack(job, advance))
 
 
-def _unpack(job: _Job, advance: Advance) -> _Content:
+def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
     hashers = {name: hashlib.new(name) for name in {job.row.algorithm, "sha256"}}
 
     def hashed_chunks() -> Iterator[bytes]:
@@ -125,13 +125,13 @@ def _unpack(job: _Job, advance: Advance) -> _Content:
             yield chunk
 
     chunks = hashed_chunks()
-    linkage = read_linkage(_Cursor(job.archive, job.member, chunks).read_at)
+    linkage = read_linkage(_EntryReader(job.archive, job.member, chunks).read_at)
     for _ in chunks:
         pass
-    return _Content({name: format_hash(name, x.digest()) for name, x in hashers.items()}, linkage)
+    return _Unpacked({name: format_hash(name, x.digest()) for name, x in hashers.items()}, linkage)
 
 
-def _note(job: _Job, content: _Content) -> None:
+def _record_result(job: _ScanJob, content: _Unpacked) -> None:
     _, member, row, scan = job
     sha256 = content.hashes["sha256"]
     scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256  # One string, not two.
@@ -143,7 +143,7 @@ def _note(job: _Job, content: _Content) -> None:
         scan.faults.append(f"{member.name} has {member.size} bytes, and RECORD says {row.size}")
 
 
-class _Cursor:
+class _EntryReader:
     """Random access to a member that costs nothing extra as long as the reads go forwards."""
 
     def __init__(self, archive: Archive, member: ZipEntry, chunks: Iterator[bytes]) -> None:

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 
 from cuwheel._wheels.installed import selector_header
 from cuwheel._wheels.merging.input_wheels import InputWheel
-from cuwheel._wheels.merging.layout import Layout, dotted
-from cuwheel._wheels.merging.majors import unmarked_name
+from cuwheel._wheels.merging.layout import MergedLayout, dotted
+from cuwheel._wheels.merging.majors import name_without_cuda
 from cuwheel._wheels.merging.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.merging.packages import init_files
 
@@ -44,7 +44,9 @@ def override_variable(name: str) -> str:
     return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
 
 
-def selector_source(package: str, wheels: Sequence[InputWheel], layout: Layout, name: str) -> bytes:
+def selector_source(
+    package: str, wheels: Sequence[InputWheel], layout: MergedLayout, name: str
+) -> bytes:
     folders = {wheel.major: layout.build_folder(package, wheel.major) for wheel in wheels}
     arguments = {
         "variable": override_variable(name),
@@ -105,5 +107,5 @@ def _cuda_distributions(wheel: InputWheel) -> set[str]:
     return {
         name
         for name in _required(wheel) - {itself}
-        if name.startswith("nvidia_") or unmarked_name(name) != name
+        if name.startswith("nvidia_") or name_without_cuda(name) != name
     }

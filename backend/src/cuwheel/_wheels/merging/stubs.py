@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cuwheel._wheels.archive.output import Packed, Spool
 from cuwheel._wheels.merging.input_wheels import InputWheel
 
-_REPORT = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
+_SELECTOR_ATTRIBUTES = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
 
 
 def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict[str, Packed]:
@@ -38,7 +38,7 @@ def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict
             # mypy takes the selector over pkg-stubs/__init__.py, but not over a .pyi.
             if name == "__init__.py" and package == top:
                 name, text = "__init__.pyi", _as_stub(text)
-            file = spool.pack([text, _REPORT])
+            file = spool.pack([text, _SELECTOR_ATTRIBUTES])
         files[f"{folder}/{name}"] = file
     return files
 

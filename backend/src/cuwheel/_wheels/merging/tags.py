@@ -8,11 +8,11 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN
-from cuwheel._wheels.merging.majors import unmarked_file_name
+from cuwheel._wheels.merging.majors import file_name_without_cuda
 from cuwheel._wheels.merging.wheel import Wheel
 from cuwheel.errors import WheelError
 
-_OLD_NAMES = {
+_LEGACY_ALIASES = {
     "manylinux1": "manylinux_2_5",
     "manylinux2010": "manylinux_2_12",
     "manylinux2014": "manylinux_2_17",
@@ -39,7 +39,7 @@ def read_tags(wheel: Wheel) -> Tags:
     """Installers go by the file name, so WHEEL counts only for a wheel that was renamed freely."""
     tags: frozenset[Tag]
     try:
-        _, _, build_parts, tags = parse_wheel_filename(unmarked_file_name(wheel.path.name))
+        _, _, build_parts, tags = parse_wheel_filename(file_name_without_cuda(wheel.path.name))
         build = "".join(map(str, build_parts))
     except (InvalidWheelFilename, ValueError):
         build = ""
@@ -59,32 +59,34 @@ def read_tags(wheel: Wheel) -> Tags:
 
 
 def merge_tags(wheels: Sequence[Wheel]) -> Tags:
-    every = [read_tags(wheel) for wheel in wheels]
-    listing = "".join(f"\n  {tags}  {w.path}" for w, tags in zip(wheels, every, strict=True))
-    if len({(tags.python, tags.abi) for tags in every}) > 1:
+    all_tags = [read_tags(wheel) for wheel in wheels]
+    listing = "".join(f"\n  {tags}  {w.path}" for w, tags in zip(wheels, all_tags, strict=True))
+    if len({(tags.python, tags.abi) for tags in all_tags}) > 1:
         raise WheelError(
             f"the wheels are for different Pythons:{listing}", "merge once for each Python"
         )
-    if re.fullmatch("cp3[0-8]m?", every[0].abi):
+    if re.fullmatch("cp3[0-8]m?", all_tags[0].abi):
         raise WheelError(
             f"the selector needs Python 3.9 or newer, and these are for an older one:{listing}",
             "publish them unmerged for that Python",
         )
-    if len({_machines(tags.platform)[0] for tags in every}) > 1:
+    if len({_parse_platforms(tags.platform)[0] for tags in all_tags}) > 1:
         raise WheelError(
             f"the wheels are for different platforms:{listing}",
             "merge once for each platform, and run auditwheel on all of the inputs or on none",
         )
-    strictest = max(every, key=lambda tags: _machines(tags.platform)[1])
-    return strictest if len({tags.build for tags in every}) == 1 else strictest._replace(build="")
+    strictest = max(all_tags, key=lambda tags: _parse_platforms(tags.platform)[1])
+    return (
+        strictest if len({tags.build for tags in all_tags}) == 1 else strictest._replace(build="")
+    )
 
 
-def _machines(platforms: str) -> tuple[frozenset[str], tuple[int, int]]:
+def _parse_platforms(platforms: str) -> tuple[frozenset[str], tuple[int, int]]:
     """The kinds of machine that a wheel runs on, and the oldest C library that it accepts."""
     kinds, floors = set(), []
     for platform in platforms.split("."):
         family, separator, rest = platform.partition("_")
-        if match := _WITH_LIBC.fullmatch(_OLD_NAMES.get(family, family) + separator + rest):
+        if match := _WITH_LIBC.fullmatch(_LEGACY_ALIASES.get(family, family) + separator + rest):
             kinds.add(f"{match[1]}_{match[4]}")
             floors.append((int(match[2]), int(match[3])))
     return frozenset(kinds or platforms.split(".")), min(floors, default=(0, 0))
