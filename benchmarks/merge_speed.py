@@ -126,12 +126,12 @@ def main() -> None:
         download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", name]
         subprocess.run([*download, *names], check=True)
         wheels = sorted(folder.glob("*.whl"))
-        pairs = [
-            (measure(with_wheel, wheels, scratch), measure(with_cuwheel, wheels, scratch))
-            for _ in range(runs)
-        ]
-        theirs = report("wheel unpack, copy, wheel pack", [pair[0] for pair in pairs])
-        ours = report("cuwheel merge", [pair[1] for pair in pairs])
+        wheel_costs, cuwheel_costs = [], []
+        for _ in range(runs):
+            wheel_costs.append(measure(with_wheel, wheels, scratch))
+            cuwheel_costs.append(measure(with_cuwheel, wheels, scratch))
+        theirs = report("wheel unpack, copy, wheel pack", wheel_costs)
+        ours = report("cuwheel merge", cuwheel_costs)
         (folder / "large").mkdir()
         large = [enlarged(wheel, folder / "large") for wheel in wheels]
         label = f"cuwheel merge, {SCALE} times the size"

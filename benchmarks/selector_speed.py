@@ -51,9 +51,13 @@ def main() -> None:
             "search of 300 distributions, then driver": (searching, {}),
         }
         for label, (site, variables) in cases.items():
-            pairs = [(time_import(site, variables), time_import(plain, {})) for _ in range(RUNS)]
-            added = statistics.median(ours[0] - theirs[0] for ours, theirs in pairs)
-            print(f"{label:<42}+{added:5.2f} ms  ({pairs[0][0][1]})")
+            added, reasons = [], []
+            for _ in range(RUNS):
+                with_selector, reason = time_import(site, variables)
+                without_selector, _ = time_import(plain, {})
+                added.append(with_selector - without_selector)
+                reasons.append(reason)
+            print(f"{label:<42}+{statistics.median(added):5.2f} ms  ({reasons[0]})")
 
 
 if __name__ == "__main__":

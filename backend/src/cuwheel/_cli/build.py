@@ -131,7 +131,8 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
     command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
-    command += ["--no-isolation"] if args.no_isolation else []
+    if args.no_isolation:
+        command.append("--no-isolation")
     # Standard output is kept for the merged wheel's path.
     result = subprocess.run([*command, args.project.absolute()], stdout=sys.stderr, check=False)
     if result.returncode:
@@ -169,6 +170,5 @@ def _wheel_identity(wheel: Path) -> object:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return None
-    return name, {
-        (tag.interpreter, tag.abi, tag.platform.endswith(os.uname().machine)) for tag in tags
-    }
+    machine = os.uname().machine
+    return name, {(tag.interpreter, tag.abi, tag.platform.endswith(machine)) for tag in tags}

@@ -59,8 +59,11 @@ def format_report(path: Path, report: CheckReport) -> str:
 
 
 def _format_entry(entry: TopLevelEntry) -> str:
-    count = f" ({entry.files:,} {'file' if entry.files == 1 else 'files'})"
-    return f"{format_size(entry.size):>10}  {entry.path}{count if entry.path.endswith('/') else ''}"
+    text = f"{format_size(entry.size):>10}  {entry.path}"
+    if entry.path.endswith("/"):
+        noun = "file" if entry.files == 1 else "files"
+        text += f" ({entry.files:,} {noun})"
+    return text
 
 
 def _format_json(path: Path, report: CheckReport) -> str:
@@ -85,9 +88,10 @@ def cuda_versions(text: str) -> dict[int, str]:
         match = re.fullmatch(r"(?:cu)?(([1-9][0-9]?)(?:\.[0-9]+)?)", word)
         if not match:
             raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 12,13 or 12.9,13.0")
-        if int(match[2]) in versions:
-            raise argparse.ArgumentTypeError(f"{text!r} names CUDA {match[2]} twice")
-        versions[int(match[2])] = match[1]
+        major = int(match[2])
+        if major in versions:
+            raise argparse.ArgumentTypeError(f"{text!r} names CUDA {major} twice")
+        versions[major] = match[1]
     return dict(sorted(versions.items()))
 
 

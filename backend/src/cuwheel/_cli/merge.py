@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
 
 def print_summary(merged: MergeResult) -> None:
     for extra in merged.split_extras:
-        choices = " or ".join(f"{merged.name}[{extra_for_major(extra, x)}]" for x in merged.inputs)
+        names = [extra_for_major(extra, major) for major in merged.inputs]
+        choices = " or ".join(f"{merged.name}[{name}]" for name in names)
         subject = f"the extra {extra} differs" if extra else "the requirements differ"
         say(f"cuwheel: {subject} between majors, so users install {choices}")
     rows = {f"CUDA {major}": path for major, path in merged.inputs.items()}

@@ -69,9 +69,9 @@ def _builds(package_dir: Path) -> dict[int, Path]:
     if folders:
         return {major: (package_dir / folder).resolve() for major, folder in folders.items()}
     # Merged by another tool, as cuda-core is. A lone cuNN is an ordinary subpackage.
-    trees = {
-        major: tree
-        for tree in package_dir.glob("cu[0-9]*")
-        if (major := folder_major(tree.name)) and (tree / "__init__.py").is_file()
-    }
-    return trees if len(trees) > 1 else {}
+    builds = {}
+    for folder in package_dir.glob("cu[0-9]*"):
+        major = folder_major(folder.name)
+        if major and (folder / "__init__.py").is_file():
+            builds[major] = folder
+    return builds if len(builds) > 1 else {}

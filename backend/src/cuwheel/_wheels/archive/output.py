@@ -25,7 +25,9 @@ class Packed(NamedTuple):
 
     member: ZipEntry
     hash: str
+    """The hash of the uncompressed content, as RECORD writes it."""
     store: PackedSource
+    """Where the compressed bytes are read from."""
 
 
 class Spool:
@@ -39,18 +41,26 @@ class Spool:
     def pack(self, chunks: Iterable[bytes], *, executable: bool = False) -> Packed:
         self._count += 1
         name = f"packed-{self._count}"
-        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)  # Raw deflate, as a zip holds it.
         hasher = hashlib.sha256()
         size = crc = 0
         with (self.folder / name).open("wb") as file:
             for chunk in chunks:
                 hasher.update(chunk)
-                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                size += len(chunk)
+                crc = zlib.crc32(chunk, crc)
                 file.write(deflater.compress(chunk))
             file.write(deflater.flush())
-            packed = file.tell()
+            packed_size = file.tell()
         member = ZipEntry(
-            name, size, packed, crc, zipfile.ZIP_DEFLATED, executable, self._modified, 0
+            name=name,
+            size=size,
+            packed_size=packed_size,
+            crc=crc,
+            method=zipfile.ZIP_DEFLATED,
+            executable=executable,
+            modified=self._modified,
+            header_offset=0,
         )
         return Packed(member, format_hash("sha256", hasher.digest()), self)
 
@@ -76,8 +86,8 @@ def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: 
     total = sum(file.member.packed_size for _, file in entries)
     with draft.open("wb", _BUFFER) as output, progress("writing", total) as advance:
         writer = ZipWriter(output)
-        for name, (member, _, store) in entries:
-            writer.add(name, member, _counted(store.packed_chunks(member), advance))
+        for name, file in entries:
+            writer.add(name, file.member, _counted(file.store.packed_chunks(file.member), advance))
         writer.finish()
     os.replace(draft, path)
 

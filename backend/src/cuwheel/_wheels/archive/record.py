@@ -43,7 +43,8 @@ def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
 
 
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
-    with io.TextIOWrapper(data := io.BytesIO(), "utf-8", write_through=True) as text:
+    data = io.BytesIO()
+    with io.TextIOWrapper(data, "utf-8", write_through=True) as text:
         writer = csv.writer(text, lineterminator="\n")
         writer.writerows(rows)
         writer.writerow((own_name, "", ""))

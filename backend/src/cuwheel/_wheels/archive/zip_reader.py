@@ -21,7 +21,8 @@ GET_IT_AGAIN = "build or download the wheel again"
 _CHUNK = 256 * 1024
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP64_END = struct.Struct("<4s28xQ16x4s")
-_LONGEST_TAIL = 65_535 + 98
+_ZIP64_END_SIZE = 76  # The zip64 end record and its locator, which precede the classic end record.
+_LONGEST_TAIL = _ZIP64_END_SIZE + 22 + 65_535  # Then the classic record and the longest comment.
 _ENCRYPTED = 1
 
 Timestamp = tuple[int, int, int, int, int, int]
@@ -31,6 +32,7 @@ class ZipEntry(NamedTuple):
     name: str
     size: int
     packed_size: int
+    """The compressed size."""
     crc: int
     method: int
     executable: bool
@@ -72,9 +74,10 @@ class Archive:
     def chunks(self, member: ZipEntry) -> Iterator[bytes]:
         """The member's content. Its size and checksum are right if the iterator runs to its end."""
         packed = self.packed_chunks(member)
+        unpacked = _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed
         size = crc = 0
         try:
-            for chunk in _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed:
+            for chunk in unpacked:
                 size += len(chunk)
                 if size > member.size:
                     break
@@ -107,7 +110,7 @@ class Archive:
     def _declared_count(self) -> int:
         """The count in the zip64 end record, so that a huge directory is refused unread."""
         tail = os.pread(self._descriptor, _LONGEST_TAIL, max(0, self.size - _LONGEST_TAIL))
-        start = tail.rfind(b"PK\5\6") - 76
+        start = tail.rfind(b"PK\5\6") - _ZIP64_END_SIZE
         if start < 0:
             return 0
         signature, count, locator = _ZIP64_END.unpack_from(tail, start)
@@ -134,14 +137,14 @@ class Archive:
                 "repack it with `wheel unpack` and `wheel pack`",
             )
         self.members[name] = ZipEntry(
-            name,
-            entry.file_size,
-            entry.compress_size,
-            entry.CRC,
-            entry.compress_type,
-            bool(entry.external_attr >> 16 & 0o111),
-            entry.date_time,
-            entry.header_offset,
+            name=name,
+            size=entry.file_size,
+            packed_size=entry.compress_size,
+            crc=entry.CRC,
+            method=entry.compress_type,
+            executable=bool(entry.external_attr >> 16 & 0o111),  # The Unix mode is in the top bits.
+            modified=entry.date_time,
+            header_offset=entry.header_offset,
         )
 
     def _check_totals_and_folders(self) -> None:

@@ -30,11 +30,12 @@ class ZipWriter:
     def add(self, name: str, member: ZipEntry, packed: Iterable[bytes]) -> None:
         """Write `member` under a new name; `packed` is its compressed data."""
         encoded = name.encode()
-        large = max(member.size, member.packed_size) >= _ZIP64_SIZE
-        far = self._offset >= _ZIP64_SIZE
-        wide_sizes = [member.size, member.packed_size] if large else []
-        version = _ZIP64_VERSION if large or far else _CLASSIC_VERSION
+        large_file = max(member.size, member.packed_size) >= _ZIP64_SIZE
+        large_offset = self._offset >= _ZIP64_SIZE
+        wide_sizes = [member.size, member.packed_size] if large_file else []
+        version = _ZIP64_VERSION if large_file or large_offset else _CLASSIC_VERSION
         year, month, day, hour, minute, second = member.modified
+        # The fields that the central directory and the local header share. Dates are MS-DOS's.
         common = struct.pack(
             "<5H3IH",
             version,
@@ -43,18 +44,20 @@ class ZipWriter:
             hour << 11 | minute << 5 | second // 2,
             (year - 1980) << 9 | month << 5 | day,
             member.crc,
-            0xFFFF_FFFF if large else member.packed_size,
-            0xFFFF_FFFF if large else member.size,
+            0xFFFF_FFFF if large_file else member.packed_size,
+            0xFFFF_FFFF if large_file else member.size,
             len(encoded),
         )
 
-        extra = _zip64_field([*wide_sizes, self._offset] if far else wide_sizes)
+        # The entry in the central directory, which `finish` writes.
+        extra = _zip64_field([*wide_sizes, self._offset] if large_offset else wide_sizes)
         mode = stat.S_IFREG | (0o755 if member.executable else 0o644)
-        offset = 0xFFFF_FFFF if far else self._offset
+        offset = 0xFFFF_FFFF if large_offset else self._offset
         self._directory += b"PK\1\2" + struct.pack("<H", _MADE_ON_UNIX | version) + common
         self._directory += struct.pack("<H6xII", len(extra), mode << 16, offset) + encoded + extra
         self._count += 1
 
+        # The local header and the data.
         extra = _zip64_field(wide_sizes)
         self._write(b"PK\3\4" + common + struct.pack("<H", len(extra)) + encoded + extra)
         for chunk in packed:
@@ -69,7 +72,9 @@ class ZipWriter:
                 struct.pack("<4sQ2H8x4Q", b"PK\6\6", 44, *versions, count, count, size, start)
                 + struct.pack("<4s4xQI", b"PK\6\7", start + size, 1)
             )
-            count, size, start = min(count, 0xFFFF), min(size, 0xFFFF_FFFF), min(start, 0xFFFF_FFFF)
+            count = min(count, 0xFFFF)
+            size = min(size, 0xFFFF_FFFF)
+            start = min(start, 0xFFFF_FFFF)
         self._write(struct.pack("<4s4x2H2I2x", b"PK\5\6", count, count, size, start))
 
     def _write(self, data: bytes | bytearray) -> None:

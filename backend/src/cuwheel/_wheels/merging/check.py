@@ -32,8 +32,10 @@ class CheckReport:
     packages: list[str]
     builds: list[TopLevelEntry] = field(default_factory=list)
     stray: list[TopLevelEntry] = field(default_factory=list)
+    """What is at a package's top level, and does not belong there."""
     missing: list[str] = field(default_factory=list)
     record: list[str] = field(default_factory=list)
+    """Where RECORD and the wheel's files disagree."""
 
     @property
     def ok(self) -> bool:
@@ -46,7 +48,8 @@ def check_wheel(
     """`allow` holds names or patterns. Without `majors`, the build record gives them."""
     with open_wheel(path) as wheel:
         recorded = [build.major for build in wheel.recorded_builds()]
-        majors = sorted(majors or (recorded if len(recorded) > 1 else _DEFAULT_MAJORS))
+        default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
+        majors = sorted(majors or default_majors)
         packages = _find_packages(wheel)
         report = CheckReport(majors, list(packages), record=scan_wheels([wheel])[0].faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
@@ -77,12 +80,12 @@ def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
     """The merged packages, with their builds' folders where a selector of ours names them."""
     ours = selectors(wheel)
     packages = init_files(wheel.archive.members)
-    with_builds = {
-        posixpath.dirname(folder)
-        for package in packages
-        for folder in (package, *parents(package))
-        if "/" in folder and folder_major(posixpath.basename(folder))
-    }
+    with_builds = set()
+    for package in packages:
+        for folder in (package, *parents(package)):
+            parent, name = posixpath.split(folder)
+            if parent and folder_major(name):
+                with_builds.add(parent)
     found = outermost(with_builds | set(ours)) or outermost(packages)
     return {package: ours.get(package, {}) for package in found}
 
@@ -112,13 +115,14 @@ def _builds_without_code(
     for folder in build_folders:
         by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
     binaries = list(filter(_COMPILED.search, paths))
-    compiled = {
-        major
-        for major, own in by_major.items()
-        if any(binary.startswith(folder.path) for folder in own for binary in binaries)
-    }
-    return [
-        f"compiled code in {own[0].path}"
-        for major, own in by_major.items()
-        if major not in compiled and (compiled or not any(folder.size for folder in own))
-    ]
+    compiled = set()
+    for major, folders in by_major.items():
+        prefixes = tuple(folder.path for folder in folders)
+        if any(binary.startswith(prefixes) for binary in binaries):
+            compiled.add(major)
+    faults = []
+    for major, folders in by_major.items():
+        is_empty = not any(folder.size for folder in folders)
+        if major not in compiled and (compiled or is_empty):
+            faults.append(f"compiled code in {folders[0].path}")
+    return faults

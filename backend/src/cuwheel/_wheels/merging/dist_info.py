@@ -29,14 +29,12 @@ def merge_dist_info(
     spool: Spool,
 ) -> dict[str, Packed]:
     files, licences = _carried_files(wheels)
-    metadata = merge_metadata(
-        [wheel.original.metadata for wheel in wheels], name, version, groups, licences
-    )
+    originals = [wheel.original.metadata for wheel in wheels]
+    metadata = merge_metadata(originals, name, version, groups, licences)
+    builds = [wheel.build for wheel in wheels]
     files["METADATA"] = spool.pack([metadata.encode()])
     files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
-    files[build_record.FILE_NAME] = spool.pack(
-        [build_record.dump([wheel.build for wheel in wheels])]
-    )
+    files[build_record.FILE_NAME] = spool.pack([build_record.dump(builds)])
     return files
 
 
@@ -79,7 +77,8 @@ def _common_pythons(specifiers: list[str]) -> list[str]:
     if len(specifiers) < 2:
         return specifiers
     try:
-        return [",".join(sorted(set(map(str, SpecifierSet(",".join(specifiers))))))]
+        clauses = {str(clause) for clause in SpecifierSet(",".join(specifiers))}
+        return [",".join(sorted(clauses))]
     except InvalidSpecifier as error:
         raise WheelError(
             f"an input's Requires-Python is wrong: {error}", "correct it, and build again"
@@ -87,18 +86,17 @@ def _common_pythons(specifiers: list[str]) -> list[str]:
 
 
 def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
-    roots = {
-        wheel.original.wheel_file.get("Root-Is-Purelib", "").strip().lower() for wheel in wheels
-    }
-    return _format_headers(
-        [
-            ("Wheel-Version", "1.0"),
-            ("Generator", f"cuwheel ({__version__})"),
-            ("Root-Is-Purelib", "true" if roots == {"true"} else "false"),
-            *([("Build", tags.build)] if tags.build else []),
-            *(("Tag", tag) for tag in tags.expanded()),
-        ]
-    )
+    purelib = [wheel.original.wheel_file.get("Root-Is-Purelib", "") for wheel in wheels]
+    all_pure = all(value.strip().lower() == "true" for value in purelib)
+    headers = [
+        ("Wheel-Version", "1.0"),
+        ("Generator", f"cuwheel ({__version__})"),
+        ("Root-Is-Purelib", "true" if all_pure else "false"),
+    ]
+    if tags.build:
+        headers.append(("Build", tags.build))
+    headers += [("Tag", tag) for tag in tags.expanded()]
+    return _format_headers(headers)
 
 
 def _format_headers(headers: Iterable[tuple[str, str]]) -> str:
@@ -115,7 +113,10 @@ def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], lis
     licences = []
     for wheel in reversed(wheels):
         for path, file in wheel.dist_info_files.items():
-            if path in _REGENERATED or files.setdefault(path, file).hash == file.hash:
+            if path in _REGENERATED:
+                continue
+            kept = files.setdefault(path, file)
+            if kept.hash == file.hash:
                 continue
             folder, name = posixpath.split(path)
             new_path = posixpath.join(folder, f"cu{wheel.major}.{name}")
@@ -140,8 +141,10 @@ def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
 def _entry_points(wheel: InputWheel) -> set[str]:
     file = wheel.dist_info_files.get("entry_points.txt")
     text = wheel.original.archive.read_text(file.member.name) if file else ""
-    entries, section = set(), ""
-    for line in ("".join(line.split()) for line in text.splitlines()):
+    entries = set()
+    section = ""
+    for raw_line in text.splitlines():
+        line = "".join(raw_line.split())
         if line.startswith("["):
             section = line
         elif line and not line.startswith(("#", ";")):

@@ -35,16 +35,17 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
 
 
 def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
+    # e_phoff and e_phnum; then p_type, p_offset, p_vaddr and p_filesz of each 56-byte Elf64_Phdr.
     table, count = struct.unpack_from("<32xQ16xH", header)
     segments = list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
     start, size = next((start, size) for kind, start, _, size in segments if kind == _PT_DYNAMIC)
     entries = []
-    for tag, value in struct.iter_unpack(
-        "<qQ", read_at(start, min(size, _LONGEST_DYNAMIC_SEGMENT))
-    ):
+    dynamic_segment = read_at(start, min(size, _LONGEST_DYNAMIC_SEGMENT))
+    for tag, value in struct.iter_unpack("<qQ", dynamic_segment):
         if tag == _DT_NULL:
             break
         entries.append((tag, value))
+    # DT_STRTAB holds a memory address. The segment that is loaded there gives the file offset.
     strings_address = next(value for tag, value in entries if tag == _DT_STRTAB)
     strings = next(
         start + strings_address - address

@@ -18,7 +18,7 @@ from cuwheel._wheels.merging.scan import WheelScan, scan_wheels
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 from cuwheel.errors import WheelError
 
-_FAULTS_SHOWN = 10
+_MAX_LISTED = 10
 
 
 class InputPath(NamedTuple):
@@ -33,12 +33,12 @@ class InputWheel:
     build: CudaBuild
     requirements: RequirementsByExtra
     site_files: dict[str, Packed]
-    """What is installed into site-packages, by its path there; ``.dist-info`` apart."""
+    """What is installed into site-packages, by its path there, without ``.dist-info``."""
     data_files: dict[str, Packed]
     """The rest of ``.data``, by its path in there, such as ``scripts/tool``."""
     dist_info_files: dict[str, Packed]
     linkage: dict[str, Linkage]
-    """By member name."""
+    """What each ELF binary links to, by its name in the zip."""
 
     @property
     def path(self) -> Path:
@@ -80,22 +80,29 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
 
 def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
     scans = scan_wheels(list(wheels.values()))
-    return [_input_wheel(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
+    return [
+        _input_wheel(major, wheel, scan)
+        for (major, wheel), scan in zip(wheels.items(), scans, strict=True)
+    ]
+
+
+def format_faults(heading: str, faults: Sequence[str]) -> str:
+    lines = [heading, *faults[:_MAX_LISTED]]
+    if len(faults) > _MAX_LISTED:
+        lines.append(f"and {len(faults) - _MAX_LISTED} more")
+    return "\n  ".join(lines)
 
 
 def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     if scan.faults:
-        lines = scan.faults[:_FAULTS_SHOWN]
-        if more := len(scan.faults) - len(lines):
-            lines.append(f"and {more} more")
-        raise WheelError(
-            "\n  ".join([f"{wheel.path} does not match its RECORD:", *lines]), GET_IT_AGAIN
-        )
+        heading = f"{wheel.path} does not match its RECORD:"
+        raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
     _check_runtime(major, wheel, scan)
+    recorded = wheel.recorded_builds()
     result = InputWheel(
-        major,
-        wheel,
-        build=next(iter(wheel.recorded_builds()), CudaBuild(str(major))),
+        major=major,
+        original=wheel,
+        build=recorded[0] if recorded else CudaBuild(str(major)),
         requirements=read_requirements(wheel.metadata, str(wheel.path)),
         site_files={},
         data_files={},

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cuwheel._wheels.merging.input_wheels import InputWheel
@@ -57,33 +57,40 @@ def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]
         )
     for wheel in wheels:
         _check_present(wheel, packages)
+    # The package that is named after the distribution comes first.
     packages.sort(key=lambda package: package.replace("/", "_").lower() != stem)
     tops = {path.partition("/")[0] for wheel in wheels for path in wheel.site_files if "/" in path}
-    return MergedLayout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
+    vendored = frozenset(top for top in tops if top.endswith(".libs"))
+    return MergedLayout(tuple(packages), vendored)
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:
     """The outermost packages, looking through the ``__init__.py`` of an old-style namespace."""
     packages = init_files(wheel.site_files)
-    while namespaces := [
-        package
-        for package in outermost(packages)
-        if packages[package] == "__init__.py"
-        and any(package in parents(other) for other in packages)
-        and _modules_in(wheel, package) == ["__init__.py"]
-        and _DECLARES_NAMESPACE.search(wheel.read(f"{package}/__init__.py"))
-    ]:
-        for package in namespaces:
-            del packages[package]
-    return outermost(packages)
+    while True:
+        namespaces = [name for name in outermost(packages) if _is_namespace(wheel, name, packages)]
+        if not namespaces:
+            return outermost(packages)
+        for namespace in namespaces:
+            del packages[namespace]
 
 
-def _modules_in(wheel: InputWheel, package: str) -> list[str]:
-    return [
-        name
-        for folder, _, name in (path.rpartition("/") for path in wheel.site_files)
-        if folder == package and name.endswith((".py", ".so", ".pyd"))
-    ]
+def _is_namespace(wheel: InputWheel, package: str, inits: Mapping[str, str]) -> bool:
+    return (
+        inits[package] == "__init__.py"
+        and any(package in parents(other) for other in inits)
+        and _has_only_init(wheel, package)
+        and bool(_DECLARES_NAMESPACE.search(wheel.read(f"{package}/__init__.py")))
+    )
+
+
+def _has_only_init(wheel: InputWheel, package: str) -> bool:
+    modules = []
+    for path in wheel.site_files:
+        folder, _, name = path.rpartition("/")
+        if folder == package and name.endswith((".py", ".so", ".pyd")):
+            modules.append(name)
+    return modules == ["__init__.py"]
 
 
 def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
@@ -92,7 +99,7 @@ def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
         if (
             package in parents(inner)
             and inner.replace("/", "_").lower() == stem
-            and _modules_in(wheel, package) == ["__init__.py"]
+            and _has_only_init(wheel, package)
         ):
             raise WheelError(
                 f"{wheel.path}: the package to merge could be {dotted(package)} or {dotted(inner)}",

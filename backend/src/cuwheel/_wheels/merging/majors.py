@@ -32,7 +32,8 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
         )
     if len({major for major, _ in evidence}) > 1:
         claims = "; ".join(f"{source} says CUDA {major}" for major, source in evidence)
-        major = evidence[1 if stated else 0][0]
+        # Suggest what the wheel itself says, not what the command line does.
+        major, _ = evidence[1 if stated else 0]
         raise WheelError(
             f"{wheel.path}: the evidence of its major disagrees: {claims}",
             f"if it is the CUDA {major} build, write {shlex.quote(f'{major}={wheel.path}')} and "
@@ -50,7 +51,8 @@ def file_name_without_cuda(file_name: str) -> str:
 
 
 def version_without_cuda(version: Version) -> Version:
-    label = ".".join(filter(None, _IN_LABEL.sub("", version.local or "").split(".")))
+    parts = _IN_LABEL.sub("", version.local or "").split(".")
+    label = ".".join(part for part in parts if part)
     return Version(f"{version.public}+{label}" if label else version.public)
 
 

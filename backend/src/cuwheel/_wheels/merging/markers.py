@@ -12,6 +12,7 @@ _TOKEN = re.compile(rf"[()]|\b(?:and|or)\b|{_OPERAND} (?:not in|in|[<>=!~]+) {_O
 _ON_EXTRA = re.compile(r'extra == "([^"]*)"|"([^"]*)" == extra')
 
 _Condition = str | bool
+"""What is left of a marker once the extra is known: its text, or a bool if that settles it."""
 
 
 def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
@@ -47,7 +48,9 @@ def _parse_or(tokens: deque[str], extra: str) -> _Condition:
     while tokens and tokens[0] == "or":
         tokens.popleft()
         parts.append(_parse_and(tokens, extra))
-    return True in parts or _join(" or ", parts) or False
+    if True in parts:
+        return True
+    return _join(" or ", parts) or False
 
 
 def _parse_and(tokens: deque[str], extra: str) -> _Condition:
@@ -55,14 +58,16 @@ def _parse_and(tokens: deque[str], extra: str) -> _Condition:
     while tokens and tokens[0] == "and":
         tokens.popleft()
         parts.append(_parse_atom(tokens, extra))
-    return False not in parts and (_join(" and ", parts) or True)
+    if False in parts:
+        return False
+    return _join(" and ", parts) or True
 
 
 def _parse_atom(tokens: deque[str], extra: str) -> _Condition:
     token = tokens.popleft()
     if token == "(":
         inner = _parse_or(tokens, extra)
-        tokens.popleft()
+        tokens.popleft()  # The closing parenthesis.
         return inner
     tested = _tested_extra(token)
     return token if tested is None else tested == extra

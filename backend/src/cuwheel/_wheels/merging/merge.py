@@ -10,7 +10,13 @@ from packaging.version import Version
 
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
 from cuwheel._wheels.merging.dist_info import merge_dist_info
-from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
+from cuwheel._wheels.merging.input_wheels import (
+    InputPath,
+    InputWheel,
+    format_faults,
+    open_inputs,
+    verify_inputs,
+)
 from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
 from cuwheel._wheels.merging.majors import name_without_cuda, version_without_cuda
 from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
@@ -20,8 +26,6 @@ from cuwheel._wheels.merging.stubs import stub_files
 from cuwheel._wheels.merging.tags import merge_tags
 from cuwheel._wheels.merging.wheel import Wheel
 from cuwheel.errors import WheelError
-
-_DIFFERENCES_SHOWN = 10
 
 
 class MergeResult(NamedTuple):
@@ -64,19 +68,10 @@ def merge_wheels(
             spool = Spool(Path(scratch), modified)
             info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
-            for wheel in wheels:
-                for path in wheel.site_files:
-                    if new_path := layout.new_path(path, wheel.major):
-                        files[new_path] = relocate(wheel, path, layout, spool)
-            for package in layout.packages:
-                selector = selector_source(package, wheels, layout, name)
-                files[f"{package}/__init__.py"] = spool.pack([selector])
-                files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
-                files.update(stub_files(package, wheels, spool))
+            files.update(_package_files(wheels, layout, name, version, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
-    return MergeResult(
-        output, name, {wheel.major: wheel.path for wheel in wheels}, requirements.split
-    )
+    input_paths = {wheel.major: wheel.path for wheel in wheels}
+    return MergeResult(output, name, input_paths, split_extras=requirements.split)
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
@@ -125,24 +120,22 @@ def _shared_files(
 
     def outside(wheel: InputWheel) -> dict[str, Packed]:
         check_shared_binaries(wheel, layout)
-        files = {
-            path: x
-            for path, x in wheel.site_files.items()
-            if not layout.new_path(path, wheel.major)
-        }
+        files = {}
+        for path, file in wheel.site_files.items():
+            if not layout.new_path(path, wheel.major):
+                files[path] = file
         return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 
-    newest = outside(wheels[-1])
-    for wheel in wheels[:-1]:
-        if lines := _differences(outside(wheel), wheel.major, newest, wheels[-1].major):
-            if len(lines) > _DIFFERENCES_SHOWN:
-                lines[_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _DIFFERENCES_SHOWN} more"]
+    *older, newest = wheels
+    shared = outside(newest)
+    for wheel in older:
+        if faults := _differences(outside(wheel), wheel.major, shared, newest.major):
             raise WheelError(
-                "\n  ".join(["files outside the package must be the same in every input:", *lines]),
+                format_faults("files outside the package must be the same in every input:", faults),
                 "move them into a package (a folder with an __init__.py, named by --package if "
                 "you use that), where each major keeps its own",
             )
-    return newest
+    return shared
 
 
 def _differences(
@@ -156,6 +149,22 @@ def _differences(
         elif older[path].hash != newer[path].hash:
             lines.append(f"{path} differs between CUDA {older_major} and CUDA {newer_major}")
     return lines
+
+
+def _package_files(
+    wheels: Sequence[InputWheel], layout: MergedLayout, name: str, version: Version, spool: Spool
+) -> dict[str, Packed]:
+    files = {}
+    for wheel in wheels:
+        for path in wheel.site_files:
+            if new_path := layout.new_path(path, wheel.major):
+                files[new_path] = relocate(wheel, path, layout, spool)
+    for package in layout.packages:
+        selector = selector_source(package, wheels, layout, name)
+        files[f"{package}/__init__.py"] = spool.pack([selector])
+        files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
+        files.update(stub_files(package, wheels, spool))
+    return files
 
 
 def _version_file(

@@ -46,9 +46,10 @@ def merged_majors(wheel: Wheel) -> set[int]:
     if len(recorded) > 1:
         return recorded
     packages = init_files(wheel.archive.members)
-    trees: dict[str, set[int]] = {package: set() for package in outermost(packages)}
+    majors_in: dict[str, set[int]] = {package: set() for package in outermost(packages)}
     for package in packages:
         parent, _, name = package.rpartition("/")
-        if parent in trees and (major := folder_major(name)):
-            trees[parent].add(major)
-    return next((majors for majors in trees.values() if len(majors) > 1), set())
+        major = folder_major(name)
+        if major and parent in majors_in:
+            majors_in[parent].add(major)
+    return next((majors for majors in majors_in.values() if len(majors) > 1), set())

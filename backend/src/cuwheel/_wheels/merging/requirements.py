@@ -80,11 +80,11 @@ def rename_self_references(
 def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> MergedRequirements:
     extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
     # An extra that is named for a major already is that build's business alone.
-    owners = {
-        extra: int(match[1])
-        for extra in extras
-        if (match := _FOR_ONE_MAJOR.fullmatch(extra)) and int(match[1]) in builds
-    }
+    owners = {}
+    for extra in extras:
+        match = _FOR_ONE_MAJOR.fullmatch(extra)
+        if match and int(match[1]) in builds:
+            owners[extra] = int(match[1])
     common = [extra for extra in extras if extra not in owners]
 
     # An extra that includes a split extra differs too, so go on until nothing changes.
@@ -102,9 +102,11 @@ def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> 
         split = differing
 
     # Dropping a split extra that is left empty makes installers warn those who still ask for it.
-    merged = {x: shared[x] for x in common if shared[x] or not x or x not in split}
+    dropped = {extra for extra in split if extra and not shared[extra]}
+    merged = {extra: shared[extra] for extra in common if extra not in dropped}
     always = set(shared[""])
     for major, groups in own.items():
+        # Each of a major's extras also brings the plain requirements that only this major has.
         base = [requirement for requirement in groups[""] if requirement not in always]
         merged[extra_for_major("", major)] = base
         for extra, requirements in groups.items():

@@ -100,11 +100,13 @@ def _origin_entry(folder: str, target: str) -> str:
 def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
     """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
     targets = {entry: _resolve_origin(folder, entry) or "" for entry in run_path}
-    return [
-        entry
-        for entry, target in targets.items()
-        if not (target.startswith("../") and re.sub(r"^(\.\./)+", "", target) in targets.values())
-    ]
+    kept = []
+    for entry, target in targets.items():
+        inside = re.sub(r"^(\.\./)+", "", target)
+        is_spare = target.startswith("../") and inside in targets.values()
+        if not is_spare:
+            kept.append(entry)
+    return kept
 
 
 def _set_run_path(
@@ -113,6 +115,7 @@ def _set_run_path(
     binary = spool.folder.resolve() / "binary"
     with binary.open("wb") as unpacked:
         unpacked.writelines(wheel.original.archive.chunks(file.member))
+    # Without the flag, patchelf turns a DT_RPATH into a DT_RUNPATH.
     keep_kind = ["--force-rpath"] if linkage.inherited else []
     command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

@@ -45,13 +45,15 @@ class _Unpacked(NamedTuple):
 
 def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
     scans = [WheelScan() for _ in wheels]
-    every = [job for pair in zip(wheels, scans, strict=True) for job in _list_jobs(*pair)]
-    total = sum(job.member.size for job in every)
-    # Largest first, so that no thread is left with a large file at the end.
-    every.sort(key=lambda job: job.row.hash)
-    every.sort(key=lambda job: job.member.packed_size, reverse=True)
+    all_jobs: list[_ScanJob] = []
+    for wheel, scan in zip(wheels, scans, strict=True):
+        all_jobs += _list_jobs(wheel, scan)
+    total = sum(job.member.size for job in all_jobs)
+    # Largest first, so that no thread is left with a large file at the end. Equal files end up
+    # side by side, where groupby finds them.
+    all_jobs.sort(key=lambda job: (-job.member.packed_size, job.row.hash))
     # Builds have many files in common. Comparing two packed copies is cheaper than unpacking one.
-    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(every, _fingerprint)])
+    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(all_jobs, _fingerprint)])
     stop = threading.Event()
 
     def work() -> None:
@@ -68,7 +70,8 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
-            for worker in [pool.submit(work) for _ in range(threads)]:
+            workers = [pool.submit(work) for _ in range(threads)]
+            for worker in workers:
                 worker.result()
         finally:
             stop.set()
@@ -106,8 +109,8 @@ def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> Non
     content = _unpack(first, advance)
     _record_result(first, content)
     for job in others:
-        packed = (each.archive.packed_chunks(each.member) for each in (first, job))
-        if all(map(operator.eq, *packed)):
+        first_chunks = first.archive.packed_chunks(first.member)
+        if all(map(operator.eq, first_chunks, job.archive.packed_chunks(job.member))):
             advance(job.member.size)
             _record_result(job, content)
         else:
@@ -126,15 +129,17 @@ def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
 
     chunks = hashed_chunks()
     linkage = read_linkage(_EntryReader(job.archive, job.member, chunks).read_at)
-    for _ in chunks:
+    for _ in chunks:  # Hash whatever the ELF reader left unread.
         pass
-    return _Unpacked({name: format_hash(name, x.digest()) for name, x in hashers.items()}, linkage)
+    hashes = {name: format_hash(name, hasher.digest()) for name, hasher in hashers.items()}
+    return _Unpacked(hashes, linkage)
 
 
 def _record_result(job: _ScanJob, content: _Unpacked) -> None:
     _, member, row, scan = job
     sha256 = content.hashes["sha256"]
-    scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256  # One string, not two.
+    # Reusing RECORD's equal string saves memory, as there can be very many files.
+    scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256
     if content.linkage:
         scan.linkage[member.name] = content.linkage
     if content.hashes[row.algorithm] != row.hash:
@@ -159,7 +164,10 @@ class _EntryReader:
         if end <= len(self._head):
             return self._head[offset:end]
         if offset < self._start:
-            self._chunks, self._window, self._start = self._archive.chunks(self._member), b"", 0
+            # A deflate stream cannot seek, so start it again.
+            self._chunks = self._archive.chunks(self._member)
+            self._window = b""
+            self._start = 0
         while self._start + len(self._window) < end and (chunk := next(self._chunks, b"")):
             passed = min(offset - self._start, len(self._window))
             self._window = self._window[passed:] + chunk

@@ -60,6 +60,7 @@ def selector_source(
         "needs": _distinctive_needs(wheels),
     }
     template = Path(__file__).with_name("selector_template.py").read_text(encoding="utf-8")
+    # Drop the template's docstring, and keep one blank line between what become inner functions.
     body = template.split('"""', 2)[2].strip().replace("\n\n\n", "\n\n")
     return _FRAME.format(
         header=selector_header(folders),

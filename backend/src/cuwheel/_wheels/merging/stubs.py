@@ -32,12 +32,14 @@ def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict
                     modules[path.removesuffix(ending)] = wheel, path
     files = {}
     for module, (wheel, path) in modules.items():
-        name, file = path.removeprefix(prefix), wheel.site_files[path]
+        name = path.removeprefix(prefix)
+        file = wheel.site_files[path]
         if module == f"{prefix}__init__":
             text = wheel.read(path)
             # mypy takes the selector over pkg-stubs/__init__.py, but not over a .pyi.
             if name == "__init__.py" and package == top:
-                name, text = "__init__.pyi", _as_stub(text)
+                name = "__init__.pyi"
+                text = _as_stub(text)
             file = spool.pack([text, _SELECTOR_ATTRIBUTES])
         files[f"{folder}/{name}"] = file
     return files

@@ -17,6 +17,7 @@ _LEGACY_ALIASES = {
     "manylinux2010": "manylinux_2_12",
     "manylinux2014": "manylinux_2_17",
 }
+_TAG = re.compile(r"\w[\w.]*-\w[\w.]*-\w[\w.]*")
 _WITH_LIBC = re.compile(r"(manylinux|musllinux)_([0-9]+)_([0-9]+)_(.+)")
 
 
@@ -44,17 +45,17 @@ def read_tags(wheel: Wheel) -> Tags:
     except (InvalidWheelFilename, ValueError):
         build = ""
         lines = [line.strip() for line in wheel.wheel_file.get_all("Tag", [])]
-        if not lines or not all(re.fullmatch(r"\w[\w.]*-\w[\w.]*-\w[\w.]*", x) for x in lines):
+        if not lines or not all(_TAG.fullmatch(line) for line in lines):
             raise WheelError(
                 f"{wheel.path}: neither its file name nor its WHEEL file gives valid tags",
                 GET_IT_AGAIN,
             ) from None
         tags = frozenset().union(*map(parse_tag, lines))
     return Tags(
-        build,
-        ".".join(sorted({tag.interpreter for tag in tags})),
-        ".".join(sorted({tag.abi for tag in tags})),
-        ".".join(sorted({tag.platform for tag in tags})),
+        build=build,
+        python=".".join(sorted({tag.interpreter for tag in tags})),
+        abi=".".join(sorted({tag.abi for tag in tags})),
+        platform=".".join(sorted({tag.platform for tag in tags})),
     )
 
 
@@ -70,23 +71,29 @@ def merge_tags(wheels: Sequence[Wheel]) -> Tags:
             f"the selector needs Python 3.9 or newer, and these are for an older one:{listing}",
             "publish them unmerged for that Python",
         )
-    if len({_parse_platforms(tags.platform)[0] for tags in all_tags}) > 1:
+    if len({_parse_platforms(tags.platform).machines for tags in all_tags}) > 1:
         raise WheelError(
             f"the wheels are for different platforms:{listing}",
             "merge once for each platform, and run auditwheel on all of the inputs or on none",
         )
-    strictest = max(all_tags, key=lambda tags: _parse_platforms(tags.platform)[1])
-    return (
-        strictest if len({tags.build for tags in all_tags}) == 1 else strictest._replace(build="")
-    )
+    strictest = max(all_tags, key=lambda tags: _parse_platforms(tags.platform).oldest_libc)
+    same_build_tag = len({tags.build for tags in all_tags}) == 1
+    return strictest if same_build_tag else strictest._replace(build="")
 
 
-def _parse_platforms(platforms: str) -> tuple[frozenset[str], tuple[int, int]]:
-    """The kinds of machine that a wheel runs on, and the oldest C library that it accepts."""
-    kinds, floors = set(), []
+class _Platforms(NamedTuple):
+    machines: frozenset[str]
+    oldest_libc: tuple[int, int]
+
+
+def _parse_platforms(platforms: str) -> _Platforms:
+    machines = set()
+    libc_versions = []
     for platform in platforms.split("."):
         family, separator, rest = platform.partition("_")
         if match := _WITH_LIBC.fullmatch(_LEGACY_ALIASES.get(family, family) + separator + rest):
-            kinds.add(f"{match[1]}_{match[4]}")
-            floors.append((int(match[2]), int(match[3])))
-    return frozenset(kinds or platforms.split(".")), min(floors, default=(0, 0))
+            family, major, minor, machine = match.groups()
+            machines.add(f"{family}_{machine}")
+            libc_versions.append((int(major), int(minor)))
+    oldest_libc = min(libc_versions, default=(0, 0))
+    return _Platforms(frozenset(machines or platforms.split(".")), oldest_libc)
