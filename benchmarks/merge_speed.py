@@ -38,12 +38,15 @@ sys.exit(status != 0)
 
 
 class Cost(NamedTuple):
+    """The wall and CPU seconds of a run, and its peak memory."""
+
     wall: float
     cpu: float
     megabytes: float
 
 
 def run_module(*arguments: str | Path) -> Cost:
+    """Run ``python -m`` with these arguments, and return the cost."""
     start = time.perf_counter()
     output = subprocess.check_output([sys.executable, "-Sc", MEASURE, "-m", *map(str, arguments)])
     cpu, kibibytes = map(float, output.split())
@@ -51,11 +54,15 @@ def run_module(*arguments: str | Path) -> Cost:
 
 
 def with_cuwheel(wheels: list[Path], scratch: Path) -> Cost:
+    """Merge the wheels with ``cuwheel merge``."""
     return run_module("cuwheel", "merge", *wheels, "--name=cupy", "-o", scratch)
 
 
 def with_wheel(wheels: list[Path], scratch: Path) -> Cost:
-    """Folders are renamed into place, which is the cheapest that the copy can be."""
+    """Merge the wheels with ``wheel unpack`` and ``wheel pack``.
+
+    Folders are renamed into place, which is the cheapest that the copy can be.
+    """
     start = time.perf_counter()
     costs = [run_module("wheel", "unpack", wheel, "-d", scratch) for wheel in wheels]
     trees = sorted(scratch.iterdir())
@@ -73,19 +80,20 @@ def with_wheel(wheels: list[Path], scratch: Path) -> Cost:
 
 
 class Padded(NamedTuple):
-    """Packs a file differently from its other copies, so that the merge must unpack each."""
+    """A copy of a file that is compressed differently, so that the merge must unpack each copy."""
 
     archive: Archive
     original: ZipEntry
     padding: bytes
 
     def packed_chunks(self, _member: ZipEntry) -> Iterator[bytes]:
+        """Yield empty deflate blocks, and then the original's compressed bytes."""
         yield self.padding
         yield from self.archive.packed_chunks(self.original)
 
 
 def enlarged(path: Path, folder: Path) -> Path:
-    """The wheel with SCALE copies of every file in its packages."""
+    """Write a wheel with SCALE copies of every file in this one's packages, and return its path."""
     with open_wheel(path) as wheel, tempfile.TemporaryDirectory(dir=folder) as scratch:
         files = {}
         for name, hash_ in scan_wheels([wheel])[0].hashes.items():
@@ -103,6 +111,7 @@ def enlarged(path: Path, folder: Path) -> Path:
 
 
 def measure(merge: Callable[[list[Path], Path], Cost], wheels: list[Path], scratch: Path) -> Cost:
+    """Return the cost of one merge in a fresh scratch folder."""
     scratch.mkdir()
     os.sync()  # So that no run pays for writing back the files of the one before.
     cost = merge(wheels, scratch)
@@ -111,12 +120,14 @@ def measure(merge: Callable[[list[Path], Path], Cost], wheels: list[Path], scrat
 
 
 def report(label: str, costs: list[Cost]) -> Cost:
+    """Print and return the median of the costs."""
     cost = Cost(*map(statistics.median, zip(*costs, strict=True)))
     print(f"{label:<34}{cost.wall:7.2f} s wall {cost.cpu:7.2f} s CPU {cost.megabytes:5.0f} MB")
     return cost
 
 
 def main() -> None:
+    """Download the wheels, time both ways to merge them, and print the comparison."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     runs = parser.parse_args().runs

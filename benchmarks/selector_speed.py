@@ -21,12 +21,14 @@ print(1000 * (time.perf_counter() - start), getattr(demo, "__cuda_reason__", "")
 
 
 def unpacked(wheel: Path | str, site: Path) -> Path:
+    """Extract the wheel into `site`, and return that folder."""
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
     return site
 
 
 def time_import(site: Path, variables: dict[str, str]) -> tuple[float, str]:
+    """Return the milliseconds that ``import demo`` takes, and the selector's reason."""
     # -S, so that no .pth file has loaded beforehand what the selector imports. site loads os.
     command = [sys.executable, "-SPc", f"import os\n{TIMED_IMPORT}"]
     environment = os.environ | variables | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": ""}
@@ -36,6 +38,7 @@ def time_import(site: Path, variables: dict[str, str]) -> tuple[float, str]:
 
 
 def main() -> None:
+    """Print the time that the selector adds for each way in which it can choose."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         inputs = make_inputs(folder)

@@ -28,12 +28,16 @@ class Executable(bytes):
 
 
 def record_row(name, data, algorithm="sha256"):
+    """Return the row of RECORD for a file with this content."""
     digest = base64.urlsafe_b64encode(hashlib.new(algorithm, data).digest()).decode().rstrip("=")
     return [name, f"{algorithm}={digest}", str(len(data))]
 
 
 def make_wheel(folder, files, *, name="demo", version="1.0", tag=TAG, headers=(), **options):
-    """In a path, {info} and {data} stand for the wheel's .dist-info and .data folders."""
+    """Write a wheel with these files into `folder`, and return its path.
+
+    In a path, {info} and {data} stand for the wheel's .dist-info and .data folders.
+    """
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = ["Metadata-Version: 2.4", f"Name: {name}", f"Version: {version}", *headers]
     metadata += ["Description-Content-Type: text/plain", "", "Démo.", ""]
@@ -63,11 +67,15 @@ def make_wheel(folder, files, *, name="demo", version="1.0", tag=TAG, headers=()
 
 
 def basic(major):
+    """Return the files of a small package that knows its major."""
     return {"demo/__init__.py": f"BUILT_FOR = {major}\n", "demo/core.py": ""}
 
 
 def make_inputs(folder, files=basic, majors=(12, 13), **options):
-    """The command line's inputs. `files` and any option may be a function of the major."""
+    """Write a wheel for each major, and return them as ``MAJOR=WHEEL`` arguments.
+
+    `files` and any option may be a function of the major.
+    """
     inputs = []
     for major in majors:
         own = {key: value(major) if callable(value) else value for key, value in options.items()}
@@ -76,12 +84,15 @@ def make_inputs(folder, files=basic, majors=(12, 13), **options):
 
 
 class Result(NamedTuple):
+    """A command's exit code, standard output and standard error."""
+
     code: int
     out: str
     err: str
 
 
 def cuwheel(*arguments):
+    """Run the command line in this process."""
     with (
         contextlib.redirect_stdout(io.StringIO()) as out,
         contextlib.redirect_stderr(io.StringIO()) as err,
@@ -94,13 +105,14 @@ def cuwheel(*arguments):
 
 
 def merge(folder, *arguments):
+    """Run a merge that must succeed, and return the merged wheel's path."""
     result = cuwheel("merge", *arguments, "-o", folder / "out")
     assert result.code == 0, result.err
     return Path(result.out.strip())
 
 
 def refusal(folder, *arguments):
-    """The message of a merge that must fail and leave nothing behind."""
+    """Return the message of a merge that must fail and leave nothing behind."""
     result = cuwheel("merge", *arguments, "-o", folder / "out")
     assert result.code == 1, result
     assert "\nhint: " in result.err
@@ -109,11 +121,13 @@ def refusal(folder, *arguments):
 
 
 def contents(wheel):
+    """Return the content of every file in a wheel, by name."""
     with zipfile.ZipFile(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
 def headers_of(wheel, file="METADATA"):
+    """Parse the wheel's METADATA, or another file of its .dist-info."""
     (data,) = (data for name, data in contents(wheel).items() if name.endswith(f"-info/{file}"))
     return HeaderParser().parsestr(data.decode())
 
@@ -134,6 +148,7 @@ def install(wheel, prefix):
 
 
 def run(*command, cwd=None, check=True, **variables):
+    """Run a program with further environment variables. With `check`, it must succeed."""
     result = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
@@ -147,11 +162,12 @@ def run(*command, cwd=None, check=True, **variables):
 
 
 def python(site, code, **variables):
-    """What the code prints in a Python that sees only the standard library and `site`."""
+    """Return what the code prints in a Python that sees only the standard library and `site`."""
     return run(sys.executable, "-SPc", code, PYTHONPATH=site, **variables).stdout.strip()
 
 
 def shared_library(path, source, *flags):
+    """Compile C source into a shared library at `path`, and return that path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     command = [need_program("gcc"), "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path]
     command += [f"-I{sysconfig.get_path('include')}", "-xc", "-", "-xnone", *flags]
@@ -160,7 +176,7 @@ def shared_library(path, source, *flags):
 
 
 def extension(path, value, *flags):
-    """An extension module, named by its file, whose `value` is a C expression."""
+    """Return an extension module, named by its file, whose `value` is a C expression."""
     name = path.parent.name if path.name.startswith("__init__") else path.name.partition(".")[0]
     source = f"""
         #include <Python.h>
@@ -174,6 +190,7 @@ def extension(path, value, *flags):
 
 
 def download(requirement, folder):
+    """Download one wheel with pip, and return its path."""
     options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--quiet"]
     run(sys.executable, "-m", "pip", "download", *options, "-d", folder, requirement)
     (wheel,) = folder.glob("*.whl")

@@ -25,6 +25,7 @@ from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelErro
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel build``."""
     parser.add_argument(
         "project", nargs="?", type=Path, default=Path(), help="the project's folder (default: .)"
     )
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Build a wheel for each major, merge and check them, and print the merged wheel's path."""
     _check_arguments(args)
     if args.install_toolkits:
         _install_missing(args.cuda)
@@ -86,6 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _requests(text: str) -> list[CudaRequest]:
+    """Parse ``--cuda``, which must name at least two majors."""
     try:
         requests = [cuda_request(version) for version in cuda_versions(text).values()]
     except ValueError as expected:
@@ -98,7 +101,7 @@ def _requests(text: str) -> list[CudaRequest]:
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
-    """Whatever can be found wrong before minutes go into compiling."""
+    """Refuse whatever can be found wrong before minutes go into compiling."""
     project_folder(args)
     if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
         raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
@@ -110,6 +113,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def _require(module: str, extra: str) -> None:
+    """Raise an error that names cuwheel's `extra` unless `module` is installed."""
     spec = importlib.util.find_spec(module)
     # A project's own build/ folder would pass as a namespace package.
     if spec is None or spec.origin is None:
@@ -119,6 +123,7 @@ def _require(module: str, extra: str) -> None:
 
 
 def _install_missing(requests: list[CudaRequest]) -> None:
+    """Install each requested toolkit that cannot be found."""
     for request in requests:
         if find_toolkit(request) is None:
             from cuwheel._core.toolchain.installer import install_toolkit
@@ -127,6 +132,7 @@ def _install_missing(requests: list[CudaRequest]) -> None:
 
 
 def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> InputPath:
+    """Build one major's wheel, repair it if asked to, and keep it in the output's ``cuNN/``."""
     say(f"cuwheel: building for CUDA {request}")
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
@@ -156,7 +162,10 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
 
 
 def _set_aside_superseded(wheel: Path) -> None:
-    """So that ``dist/*.whl`` means the new wheel. Other projects, Pythons and machines stay."""
+    """Move the wheels that this one replaces to ``previous/``, so that ``*.whl`` means the new one.
+
+    Wheels for other projects, Pythons and machines stay.
+    """
     for other in sorted(wheel.parent.glob("*.whl")):
         if other != wheel and _wheel_identity(other) == _wheel_identity(wheel):
             previous = wheel.parent / "previous"
@@ -166,6 +175,7 @@ def _set_aside_superseded(wheel: Path) -> None:
 
 
 def _wheel_identity(wheel: Path) -> object:
+    """Return a key that is equal for wheels of one project, Python and machine."""
     try:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:

@@ -1,4 +1,4 @@
-"""``cuwheel check``."""
+"""``cuwheel check``: check the layout and RECORD of merged wheels."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from cuwheel.errors import WheelError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel check``."""
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="a merged wheel")
     parser.add_argument(
         "--allow",
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print a report for each wheel, and return 1 if any has failed."""
     all_ok = True
     for path in args.wheels:
         try:
@@ -46,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def format_report(path: Path, report: CheckReport) -> str:
+    """Return a report as text: the verdict, and then a line for each finding."""
     verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
     lines = [f"{path}: {verdict}"]
     lines += (f"  build    {_format_entry(entry)}" for entry in report.builds)
@@ -82,7 +85,7 @@ def _format_json(path: Path, report: CheckReport) -> str:
 
 
 def cuda_versions(text: str) -> dict[int, str]:
-    """``12,13.1`` as ``{12: "12", 13: "13.1"}``."""
+    """Parse ``12,13.1`` into ``{12: "12", 13: "13.1"}``."""
     versions: dict[int, str] = {}
     for word in re.findall(r"[^,;\s]+", text.lower()) or [""]:
         match = re.fullmatch(r"(?:cu)?(([1-9][0-9]?)(?:\.[0-9]+)?)", word)
@@ -96,4 +99,5 @@ def cuda_versions(text: str) -> dict[int, str]:
 
 
 def _majors(text: str) -> list[int]:
+    """Parse ``--cuda`` into a sorted list of majors."""
     return list(cuda_versions(text))

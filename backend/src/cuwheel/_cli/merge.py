@@ -1,4 +1,4 @@
-"""``cuwheel merge``."""
+"""``cuwheel merge``: merge wheels that were built for different CUDA majors."""
 
 import argparse
 import glob
@@ -13,6 +13,7 @@ from cuwheel._wheels.merging.requirements import extra_for_major
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel merge``."""
     parser.add_argument(
         "wheels",
         nargs="+",
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options for the merged wheel, which ``cuwheel build`` has too."""
     parser.add_argument(
         "-o",
         "--output-dir",
@@ -42,6 +44,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Merge the wheels, and print the merged wheel's path."""
     merged = merge_wheels(args.wheels, args.output_dir, name=args.name, packages=args.package)
     print_summary(merged)
     print(merged.path)
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def print_summary(merged: MergeResult) -> None:
+    """Tell the user which extras were split, and the size of each wheel."""
     for extra in merged.split_extras:
         names = [extra_for_major(extra, major) for major in merged.inputs]
         choices = " or ".join(f"{merged.name}[{name}]" for name in names)
@@ -60,6 +64,7 @@ def print_summary(merged: MergeResult) -> None:
 
 
 def _input(text: str) -> InputPath:
+    """Parse a ``[MAJOR=]WHEEL`` argument."""
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
     if match and not Path(text).exists():
         # A shell leaves the ~ and the * in 12=~/*.whl alone.

@@ -13,12 +13,12 @@ _BUILD_FOLDER = re.compile(r"cu([1-9][0-9]*)")
 
 
 def selector_header(folders: Mapping[int, str]) -> str:
-    """The line that says where each major's build lies, as seen from the package's folder."""
+    """Return a selector's first line, which lists each build's folder relative to the package."""
     return " ".join([_HEADER, *(f"{major}={folder}" for major, folder in folders.items())])
 
 
 def folders_in_header(first_line: bytes) -> dict[int, str]:
-    """The reverse of `selector_header`; empty for any other line."""
+    """Parse a `selector_header` into folders by major. Any other line gives none."""
     line = first_line.decode(errors="replace")
     if not line.startswith(_HEADER):
         return {}
@@ -26,29 +26,31 @@ def folders_in_header(first_line: bytes) -> dict[int, str]:
 
 
 def folder_major(folder_name: str) -> int | None:
-    """12 for ``cu12``."""
+    """Return 12 for ``cu12``, and None for a name that is no build folder's."""
     match = _BUILD_FOLDER.fullmatch(folder_name)
     return int(match[1]) if match else None
 
 
 def is_init(file_name: str) -> bool:
-    """Whether the file makes its folder a package. Cython can compile that file too."""
+    """Return whether the file makes its folder a package. Cython can compile that file too."""
     return file_name == "__init__.py" or (
         file_name.startswith("__init__.") and file_name.endswith((".so", ".pyd"))
     )
 
 
 def list_majors(majors: Iterable[int]) -> str:
+    """Return the majors in words, such as ``11, 12 and 13``."""
     *others, last = map(str, sorted(majors))
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def is_merged(package_dir: Path) -> bool:
+    """Return whether an installed package holds builds for several CUDA majors."""
     return bool(_builds(package_dir))
 
 
 def build_folder(package_dir: Path, major: int) -> Path:
-    """The folder with the package's real content for that major: itself, for a plain package."""
+    """Return the folder with the package's build for that major: itself, for a plain package."""
     builds = _builds(package_dir)
     if not builds:
         return package_dir
@@ -61,6 +63,7 @@ def build_folder(package_dir: Path, major: int) -> Path:
 
 
 def _builds(package_dir: Path) -> dict[int, Path]:
+    """Return the folders of a merged package's builds by major; none for a plain package."""
     init = package_dir / "__init__.py"
     if not init.is_file():
         return {}

@@ -25,15 +25,18 @@ class CudaBuild(NamedTuple):
 
     @property
     def major(self) -> int:
+        """The CUDA major version, such as 12."""
         return int(self.cuda.partition(".")[0])
 
 
 def dump(builds: Sequence[CudaBuild]) -> bytes:
+    """Return the content of the build record for these builds."""
     record = {"format": _FORMAT, "builds": [build._asdict() for build in builds]}
     return json.dumps(record, indent=2).encode() + b"\n"
 
 
 def parse(data: bytes, origin: str) -> list[CudaBuild]:
+    """Return the builds in a build record, oldest first. Errors name the wheel as `origin`."""
     try:
         record = json.loads(data)
         if record["format"] != _FORMAT:

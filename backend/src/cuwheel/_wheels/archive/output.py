@@ -1,4 +1,4 @@
-"""The files of a new wheel, and writing it whole or not at all."""
+"""Collect the compressed files of a new wheel, and write it atomically."""
 
 import hashlib
 import os
@@ -17,11 +17,14 @@ _BUFFER = 256 * 1024
 
 
 class PackedSource(Protocol):
-    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]: ...
+    """Anything that holds the compressed bytes of zip entries, such as an archive or a spool."""
+
+    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        """Yield the entry's compressed bytes."""
 
 
 class Packed(NamedTuple):
-    """A file that is ready to be copied into a zip."""
+    """A file that is already compressed, and so can be copied into a zip as it is."""
 
     member: ZipEntry
     hash: str
@@ -31,7 +34,10 @@ class Packed(NamedTuple):
 
 
 class Spool:
-    """Compresses the files that a merge makes or changes, and keeps them in a scratch folder."""
+    """A scratch folder in which new or changed files wait, compressed, for `write_wheel`.
+
+    Every file that it packs gets the date `modified`.
+    """
 
     def __init__(self, folder: Path, modified: Timestamp) -> None:
         self.folder = folder
@@ -39,6 +45,7 @@ class Spool:
         self._count = 0
 
     def pack(self, chunks: Iterable[bytes], *, executable: bool = False) -> Packed:
+        """Compress and hash the content, and keep it in the scratch folder."""
         self._count += 1
         name = f"packed-{self._count}"
         deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)  # Raw deflate, as a zip holds it.
@@ -65,10 +72,12 @@ class Spool:
         return Packed(member, format_hash("sha256", hasher.digest()), self)
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        """Yield the compressed bytes of a file that `pack` stored."""
         return file_chunks(self.folder / member.name)
 
 
 def file_chunks(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in pieces."""
     with path.open("rb") as file:
         while chunk := file.read(_BUFFER):
             yield chunk
@@ -93,6 +102,7 @@ def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: 
 
 
 def _counted(chunks: Iterable[bytes], advance: ProgressCallback) -> Iterator[bytes]:
+    """Pass the chunks through, and report their sizes as progress."""
     for chunk in chunks:
         yield chunk
         advance(len(chunk))

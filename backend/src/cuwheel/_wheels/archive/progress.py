@@ -35,5 +35,6 @@ def progress(label: str, total: int) -> Iterator[ProgressCallback]:
 
 
 def _draw(text: str) -> None:
+    """Overwrite the terminal's current line."""
     sys.stderr.write(f"\r{text}\033[K")
     sys.stderr.flush()

@@ -14,19 +14,24 @@ UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
 
 class RecordRow(NamedTuple):
+    """The hash and size that RECORD states for one file. Either may be empty."""
+
     hash: str
     size: str
 
     @property
     def algorithm(self) -> str:
+        """The name of the hash function, such as ``sha256``."""
         return self.hash.partition("=")[0]
 
 
 def format_hash(algorithm: str, digest: bytes) -> str:
+    """Return a digest as RECORD writes it: ``sha256=`` and URL-safe base64 with no padding."""
     return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
+    """Return the rows of the archive's RECORD file `name`, by path."""
     rows: dict[str, RecordRow] = {}
     reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
     try:
@@ -43,6 +48,7 @@ def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
 
 
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
+    """Return a RECORD with these paths, hashes and sizes, and a last row for itself."""
     data = io.BytesIO()
     with io.TextIOWrapper(data, "utf-8", write_through=True) as text:
         writer = csv.writer(text, lineterminator="\n")

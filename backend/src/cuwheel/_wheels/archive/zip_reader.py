@@ -29,6 +29,8 @@ Timestamp = tuple[int, int, int, int, int, int]
 
 
 class ZipEntry(NamedTuple):
+    """One file in a zip, as the central directory describes it."""
+
     name: str
     size: int
     packed_size: int
@@ -41,6 +43,12 @@ class ZipEntry(NamedTuple):
 
 
 class Archive:
+    """An open zip file whose directory has been checked. `members` holds its files by name.
+
+    ``zipfile`` only parses the directory. The data is read with ``pread``, so that threads share no
+    file position and compressed bytes can be copied as they are.
+    """
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
         self._descriptor = file.fileno()
@@ -61,7 +69,7 @@ class Archive:
         self._check_totals_and_folders()
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
-        """The member's bytes as they lie in the archive."""
+        """Yield the member's bytes as they lie in the archive, still compressed."""
         header = self._read(member, member.header_offset, _LOCAL_HEADER.size)
         signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
         if signature != b"PK\3\4":
@@ -72,7 +80,10 @@ class Archive:
             yield self._read(member, offset, min(_CHUNK, end - offset))
 
     def chunks(self, member: ZipEntry) -> Iterator[bytes]:
-        """The member's content. Its size and checksum are right if the iterator runs to its end."""
+        """Yield the member's uncompressed content.
+
+        Its size and checksum are verified only if the iterator runs to its end.
+        """
         packed = self.packed_chunks(member)
         unpacked = _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed
         size = crc = 0
@@ -89,18 +100,21 @@ class Archive:
             raise self._damaged(f"{member.name} lacks the size or checksum that the zip states")
 
     def read(self, name: str) -> bytes:
+        """Return the whole content of a member that is small enough to hold in memory."""
         member = self.members[name]
         if member.size > MAX_IN_MEMORY:
             raise self._too_large(f"{name} is {format_size(member.size)}", "64 MiB for such a file")
         return b"".join(self.chunks(member))
 
     def read_text(self, name: str) -> str:
+        """Return a member as UTF-8 text, with Unix line endings and no byte order mark."""
         try:
             return self.read(name).decode("utf-8-sig").replace("\r\n", "\n")
         except UnicodeDecodeError as error:
             raise self._damaged(f"{name} is not UTF-8 ({error})") from None
 
     def _read(self, member: ZipEntry, offset: int, length: int) -> bytes:
+        """Return exactly `length` bytes of the zip file, or raise an error that names `member`."""
         inside = 0 <= offset <= self.size
         data = os.pread(self._descriptor, length, offset) if inside else b""
         if len(data) != length:
@@ -108,7 +122,10 @@ class Archive:
         return data
 
     def _declared_count(self) -> int:
-        """The count in the zip64 end record, so that a huge directory is refused unread."""
+        """Return the number of members in the zip64 end record, or 0 if there is none.
+
+        With it, a huge directory is refused before ``zipfile`` reads it.
+        """
         tail = os.pread(self._descriptor, _LONGEST_TAIL, max(0, self.size - _LONGEST_TAIL))
         start = tail.rfind(b"PK\5\6") - _ZIP64_END_SIZE
         if start < 0:
@@ -121,6 +138,7 @@ class Archive:
             raise self._too_large(f"it has {count:,} members", f"{MAX_MEMBERS:,}")
 
     def _add(self, entry: zipfile.ZipInfo) -> None:
+        """Check a directory entry, and add it to `members` unless it is a folder."""
         name = entry.orig_filename
         if fault := _name_fault(name):
             raise self._damaged(f"the member name {name!r} {fault}")
@@ -148,6 +166,7 @@ class Archive:
         )
 
     def _check_totals_and_folders(self) -> None:
+        """Refuse impossible total sizes, and a name that is both a file and a folder."""
         unpacked = sum(member.size for member in self.members.values())
         if unpacked > MAX_UNPACKED:
             raise self._too_large(f"it unpacks to {format_size(unpacked)}", "64 GiB")
@@ -170,6 +189,7 @@ class Archive:
 
 
 def _name_fault(name: str) -> str:
+    """Return what makes a member's name unsafe to install, or "" if nothing does."""
     parts = name.removesuffix("/").split("/")
     if name.startswith("/") or name[1:3] == ":/":
         return "is absolute"
@@ -185,6 +205,7 @@ def _name_fault(name: str) -> str:
 
 
 def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+    """Decompress a raw deflate stream, in pieces of bounded size."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     for data in packed:
         while not inflater.eof and (chunk := inflater.decompress(data, 2 * _CHUNK)):

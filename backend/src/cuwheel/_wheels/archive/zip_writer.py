@@ -21,6 +21,8 @@ _ZIP64_VERSION = 45
 
 
 class ZipWriter:
+    """A zip file being written: call `add` for each member, and then `finish`."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._offset = 0
@@ -64,6 +66,7 @@ class ZipWriter:
             self._write(chunk)
 
     def finish(self) -> None:
+        """Write the central directory and the end records."""
         start, size, count = self._offset, len(self._directory), self._count
         self._write(self._directory)
         if count >= _ZIP64_COUNT or max(start, size) >= _ZIP64_SIZE:
@@ -83,4 +86,5 @@ class ZipWriter:
 
 
 def _zip64_field(numbers: list[int]) -> bytes:
+    """Return the extra field for numbers that do not fit 32 bits; empty if there are none."""
     return struct.pack(f"<2H{len(numbers)}Q", 1, 8 * len(numbers), *numbers) if numbers else b""

@@ -19,7 +19,10 @@ _COMPILED = re.compile(r"\.(so(\.[0-9]+)*|pyd|dll|a|cubin|fatbin|ptx)$")
 
 
 class TopLevelEntry(NamedTuple):
-    """A file, or a folder if its path ends in a slash. The size is unpacked."""
+    """A file directly in a package, or a folder if its path ends in a slash.
+
+    `size` is the unpacked size of its files, and `files` is their number.
+    """
 
     path: str
     size: int
@@ -28,6 +31,8 @@ class TopLevelEntry(NamedTuple):
 
 @dataclass
 class CheckReport:
+    """What a check has found in one wheel."""
+
     majors: list[int]
     packages: list[str]
     builds: list[TopLevelEntry] = field(default_factory=list)
@@ -39,13 +44,18 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
+        """Whether the wheel has passed."""
         return not (self.stray or self.missing or self.record)
 
 
 def check_wheel(
     path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()
 ) -> CheckReport:
-    """`allow` holds names or patterns. Without `majors`, the build record gives them."""
+    """Check a merged wheel's layout and RECORD, and return the findings.
+
+    `allow` holds names or patterns that may also be at a package's top level. `majors` holds the
+    majors to expect, by default those in the build record, or else 12 and 13.
+    """
     with open_wheel(path) as wheel:
         recorded = [build.major for build in wheel.recorded_builds()]
         default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
@@ -77,7 +87,7 @@ def check_wheel(
 
 
 def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
-    """The merged packages, with their builds' folders where a selector of ours names them."""
+    """Return the merged packages, with their builds' folders where our selector names them."""
     ours = selectors(wheel)
     packages = init_files(wheel.archive.members)
     with_builds = set()
@@ -91,6 +101,7 @@ def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
 
 
 def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, TopLevelEntry]:
+    """Return the files and folders directly in a package, by name."""
     entries: dict[str, TopLevelEntry] = {}
     for path, size in sorted(sizes.items()):
         if path.startswith(f"{package}/"):
@@ -102,6 +113,7 @@ def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, TopLevelEntr
 
 
 def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
+    """Return whether a pattern matches the whole path or its last part."""
     path = path.rstrip("/")
     spellings = (path, posixpath.basename(path))
     return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
@@ -110,7 +122,7 @@ def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
 def _builds_without_code(
     build_folders: Sequence[TopLevelEntry], paths: Collection[str]
 ) -> list[str]:
-    """The majors that lack compiled code though another has some, or hold only empty files."""
+    """Describe each build that lacks compiled code though another has some, or is empty."""
     by_major: dict[str, list[TopLevelEntry]] = {}
     for folder in build_folders:
         by_major.setdefault(folder.path.split("/")[-2], []).append(folder)

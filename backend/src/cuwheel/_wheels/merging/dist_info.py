@@ -1,4 +1,4 @@
-"""The merged wheel's ``.dist-info``, RECORD apart."""
+"""Make the files of the merged wheel's ``.dist-info``, except RECORD."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -28,6 +28,7 @@ def merge_dist_info(
     groups: RequirementsByExtra,
     spool: Spool,
 ) -> dict[str, Packed]:
+    """Return the files of the merged ``.dist-info``, by their paths in it."""
     files, licences = _carried_files(wheels)
     originals = [wheel.original.metadata for wheel in wheels]
     metadata = merge_metadata(originals, name, version, groups, licences)
@@ -45,9 +46,14 @@ def merge_metadata(
     groups: RequirementsByExtra,
     licences: Iterable[str],
 ) -> str:
-    """The newest build, which comes last, speaks for whatever cannot be combined."""
+    """Return the text of the merged METADATA.
+
+    A field that cannot be combined is taken from the newest build, which comes last. `licences`
+    holds further ``License-File`` values.
+    """
 
     def values(key: str) -> list[str]:
+        """Return a field's distinct values in all builds, the newest build's first."""
         every = (value.strip() for build in reversed(builds) for value in build.get_all(key, []))
         return list(dict.fromkeys(every))
 
@@ -74,6 +80,7 @@ def merge_metadata(
 
 
 def _common_pythons(specifiers: list[str]) -> list[str]:
+    """Combine ``Requires-Python`` values into one that allows only what all of them allow."""
     if len(specifiers) < 2:
         return specifiers
     try:
@@ -86,6 +93,7 @@ def _common_pythons(specifiers: list[str]) -> list[str]:
 
 
 def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
+    """Return the text of the merged WHEEL file."""
     purelib = [wheel.original.wheel_file.get("Root-Is-Purelib", "") for wheel in wheels]
     all_pure = all(value.strip().lower() == "true" for value in purelib)
     headers = [
@@ -104,7 +112,7 @@ def _format_headers(headers: Iterable[tuple[str, str]]) -> str:
 
 
 def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], list[str]]:
-    """Every licence, SBOM and the like, and the licences that needed a new name.
+    """Return the files to copy, such as licences and SBOMs, and the renamed licences' names.
 
     The newest build's file keeps its name. One that differs from it becomes ``cu12.NAME``.
     """
@@ -128,6 +136,7 @@ def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], lis
 
 
 def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
+    """Refuse wheels whose entry points differ, as only one set can be installed."""
     newest = _entry_points(wheels[-1])
     for wheel in wheels[:-1]:
         if differing := _entry_points(wheel) ^ newest:
@@ -139,6 +148,7 @@ def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
 
 
 def _entry_points(wheel: InputWheel) -> set[str]:
+    """Return the wheel's entry points as ``[section] name=value``, whatever their spacing."""
     file = wheel.dist_info_files.get("entry_points.txt")
     text = wheel.original.archive.read_text(file.member.name) if file else ""
     entries = set()

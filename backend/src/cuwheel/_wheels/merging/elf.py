@@ -1,4 +1,4 @@
-"""What an ELF binary asks of the dynamic loader."""
+"""Read what an ELF binary asks of the dynamic loader."""
 
 import os
 import struct
@@ -16,6 +16,8 @@ _STRING_STEP = 256
 
 
 class Linkage(NamedTuple):
+    """The libraries that a binary needs, and the run path on which the loader looks for them."""
+
     needed: tuple[str, ...]
     run_path: tuple[str, ...]
     inherited: bool
@@ -23,7 +25,10 @@ class Linkage(NamedTuple):
 
 
 def read_linkage(read_at: ReadAt) -> Linkage | None:
-    """None for anything but a dynamic, 64-bit, little-endian ELF file, as all CUDA hosts have."""
+    """Return a binary's linkage, or None if it is no dynamic, 64-bit, little-endian ELF file.
+
+    Every Linux host that CUDA supports has that format.
+    """
     header = read_at(0, 64)
     if not header.startswith(b"\x7fELF\2\1"):
         return None
@@ -35,6 +40,7 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
 
 
 def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
+    """Parse the dynamic segment. Raise StopIteration if it or its string table is missing."""
     # e_phoff and e_phnum; then p_type, p_offset, p_vaddr and p_filesz of each 56-byte Elf64_Phdr.
     table, count = struct.unpack_from("<32xQ16xH", header)
     segments = list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
@@ -65,6 +71,7 @@ def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
 
 
 def _read_string(read_at: ReadAt, offset: int) -> str:
+    """Return the NUL-terminated string at `offset`."""
     data = read_at(offset, _STRING_STEP)
     if b"\0" not in data:
         data = read_at(offset, _LONGEST_STRING)

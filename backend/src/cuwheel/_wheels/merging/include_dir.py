@@ -10,7 +10,10 @@ from cuwheel.errors import WheelError
 
 
 def include_dir(name: str, major: int, cache: Path) -> Path:
-    """Links for merged packages are kept below `cache`."""
+    """Return the folder to put on the include path for an installed package's build.
+
+    For a merged package, that is normally a folder below `cache` with a link to the build.
+    """
     package, folder = _find_package(name)
     build = build_folder(folder, major)
     if build.parts[-len(package) :] == package:
@@ -26,7 +29,7 @@ def include_dir(name: str, major: int, cache: Path) -> Path:
 
 
 def _find_package(name: str) -> tuple[tuple[str, ...], Path]:
-    """The outermost regular package of a dotted name, and its folder. Nothing is imported."""
+    """Return the outermost regular package of a dotted name and its folder, importing nothing."""
     parts = tuple(name.split("."))
     spec = importlib.util.find_spec(parts[0]) if all(map(str.isidentifier, parts)) else None
     tops = (spec and spec.submodule_search_locations) or []

@@ -1,4 +1,4 @@
-"""One input of a merge, verified: the wheel of one CUDA major."""
+"""Open and verify the input wheels of a merge, one for each CUDA major."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,12 +22,16 @@ _MAX_LISTED = 10
 
 
 class InputPath(NamedTuple):
+    """The path of a wheel to merge, with its CUDA major if the user stated it."""
+
     path: Path
     major: int | None = None
 
 
 @dataclass(frozen=True)
 class InputWheel:
+    """A verified input wheel, with its files sorted by where they are installed."""
+
     major: int
     original: Wheel
     build: CudaBuild
@@ -46,12 +50,13 @@ class InputWheel:
         return self.original.path
 
     def read(self, path: str) -> bytes:
+        """Return the content of the file that is installed at `path` in site-packages."""
         return self.original.archive.read(self.site_files[path].member.name)
 
 
 @contextmanager
 def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
-    """The wheels by major, oldest first."""
+    """Open two or more plain wheels of different majors, and yield them by major, oldest first."""
     with ExitStack() as stack:
         wheels: dict[int, Wheel] = {}
         for path, stated in inputs:
@@ -79,6 +84,7 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
 
 
 def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
+    """Check every wheel against its RECORD, and return them as input wheels in the same order."""
     scans = scan_wheels(list(wheels.values()))
     return [
         _input_wheel(major, wheel, scan)
@@ -87,6 +93,7 @@ def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
 
 
 def format_faults(heading: str, faults: Sequence[str]) -> str:
+    """Return a heading with the first few faults indented below it, and a count of the rest."""
     lines = [heading, *faults[:_MAX_LISTED]]
     if len(faults) > _MAX_LISTED:
         lines.append(f"and {len(faults) - _MAX_LISTED} more")
@@ -94,6 +101,7 @@ def format_faults(heading: str, faults: Sequence[str]) -> str:
 
 
 def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
+    """Raise the faults that the scan found, or sort the wheel's files by where they go."""
     if scan.faults:
         heading = f"{wheel.path} does not match its RECORD:"
         raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
@@ -130,7 +138,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
 
 
 def _check_runtime(major: int, wheel: Wheel, scan: WheelScan) -> None:
-    """Catch inputs that were swapped: cudart's soname is its major."""
+    """Refuse a wheel that loads only another major's cudart, as when inputs were swapped."""
     runtimes = {
         needed: name
         for name, linkage in sorted(scan.linkage.items())

@@ -1,4 +1,4 @@
-"""Which packages get a selector, and where each build's files go."""
+"""Decide which packages get a selector, and where each build's files go."""
 
 import posixpath
 import re
@@ -14,16 +14,18 @@ _DECLARES_NAMESPACE = re.compile(rb"^[^#\n]*\b(extend_path|declare_namespace)\("
 
 @dataclass(frozen=True)
 class MergedLayout:
+    """The places of the input wheels' files in the merged wheel."""
+
     packages: tuple[str, ...]
     """The folders that get a selector, the main one first."""
     vendored: frozenset[str]
     """The ``name.libs`` folders that auditwheel and delvewheel put beside the packages."""
 
     def new_path(self, path: str, major: int) -> str | None:
-        """Where a file or folder of site-packages goes; None if all builds share it.
+        """Return where a file or folder of site-packages goes; None if all builds share it.
 
-        A build normally becomes ``pkg/cu12/``. With vendored libraries it becomes
-        ``pkg/cu12/pkg/`` and ``pkg/cu12/pkg.libs/``, so that every path between them still holds.
+        A build normally becomes ``pkg/cu12/``. With vendored libraries it becomes ``pkg/cu12/pkg/``
+        and ``pkg/cu12/pkg.libs/``, so that every path between them still holds.
         """
         for folder in (path, *parents(path)):
             if folder in self.packages or folder in self.vendored:
@@ -33,16 +35,17 @@ class MergedLayout:
         return None
 
     def build_folder(self, package: str, major: int) -> str:
-        """Where the package's build lies, as seen from the package."""
+        """Return the folder of the package's build, relative to the package."""
         return posixpath.relpath(f"/{self.new_path(package, major)}", f"/{package}")
 
 
 def dotted(package: str) -> str:
+    """Return the import name of a package's folder: ``cuda.core`` for ``cuda/core``."""
     return package.replace("/", ".")
 
 
 def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]) -> MergedLayout:
-    """`chosen` holds the dotted names that the user gave, if any."""
+    """Return the layout that merges the `chosen` dotted names, or else all of the packages."""
     stem = re.sub(r"[-_.]+", "_", name).lower()
     if chosen:
         packages = outermost({package.strip("/").replace(".", "/") for package in chosen})
@@ -65,7 +68,7 @@ def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:
-    """The outermost packages, looking through the ``__init__.py`` of an old-style namespace."""
+    """Return the wheel's outermost packages, looking inside old-style namespace packages."""
     packages = init_files(wheel.site_files)
     while True:
         namespaces = [name for name in outermost(packages) if _is_namespace(wheel, name, packages)]
@@ -76,6 +79,7 @@ def _own_packages(wheel: InputWheel) -> list[str]:
 
 
 def _is_namespace(wheel: InputWheel, package: str, inits: Mapping[str, str]) -> bool:
+    """Return whether a package only declares a ``pkgutil`` or ``pkg_resources`` namespace."""
     return (
         inits[package] == "__init__.py"
         and any(package in parents(other) for other in inits)
@@ -85,6 +89,7 @@ def _is_namespace(wheel: InputWheel, package: str, inits: Mapping[str, str]) -> 
 
 
 def _has_only_init(wheel: InputWheel, package: str) -> bool:
+    """Return whether ``__init__.py`` is the only module directly in the package."""
     modules = []
     for path in wheel.site_files:
         folder, _, name = path.rpartition("/")
@@ -94,7 +99,10 @@ def _has_only_init(wheel: InputWheel, package: str) -> bool:
 
 
 def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
-    """``nvidia-foo`` with a bare ``nvidia/__init__.py`` may share that folder with others."""
+    """Refuse to guess between a bare package and one inside it with the distribution's name.
+
+    ``nvidia-foo`` with a bare ``nvidia/__init__.py`` may share that folder with others.
+    """
     for inner in init_files(wheel.site_files):
         if (
             package in parents(inner)
@@ -109,6 +117,7 @@ def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
 
 
 def _check_present(wheel: InputWheel, packages: Sequence[str]) -> None:
+    """Refuse a wheel that lacks one of the packages to merge."""
     present = init_files(wheel.site_files)
     for package in packages:
         if package in present:

@@ -1,4 +1,4 @@
-"""Which CUDA major a wheel was built for, and its name and version without that mark."""
+"""Find a wheel's CUDA major, and take suffixes such as ``cu12`` out of names and versions."""
 
 import re
 import shlex
@@ -16,6 +16,7 @@ _IN_FILE_NAME = re.compile(rf"[-_.]{_CUDA_SUFFIX}(?=\.whl$)", re.IGNORECASE)
 
 
 def find_major(wheel: Wheel, stated: int | None) -> int:
+    """Return the wheel's CUDA major, on which `stated` and all other evidence must agree."""
     evidence = [(stated, "the command line")] if stated else []
     evidence += [(build.major, "its build record") for build in wheel.recorded_builds()]
     for pattern, text, source in (
@@ -43,18 +44,22 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
 
 
 def name_without_cuda(name: str) -> str:
+    """Return ``cupy`` for ``cupy-cuda12x``."""
     return _IN_NAME.sub("", name)
 
 
 def file_name_without_cuda(file_name: str) -> str:
+    """Return ``NAME.whl`` for a wheel that was renamed to ``NAME.cu12.whl``."""
     return _IN_FILE_NAME.sub("", file_name)
 
 
 def version_without_cuda(version: Version) -> Version:
+    """Return ``1.0`` for ``1.0+cu12``, and ``1.0+torch2.9`` for ``1.0+cu12torch2.9``."""
     parts = _IN_LABEL.sub("", version.local or "").split(".")
     label = ".".join(part for part in parts if part)
     return Version(f"{version.public}+{label}" if label else version.public)
 
 
 def _label_in_file_name(file_name: str) -> str:
+    """Return the local version label in a wheel's file name: what follows the ``+``."""
     return file_name.lower().partition("+")[2].partition("-")[0]

@@ -16,7 +16,10 @@ _Condition = str | bool
 
 
 def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
-    """For each extra that brings the requirement, what else must hold. "" stands for no extra."""
+    """Return the rest of the marker for each extra that brings the requirement.
+
+    "" stands for no extra, and None for no further condition.
+    """
     if marker is None:
         return {"": None}
     tokens = _TOKEN.findall(str(marker))
@@ -30,12 +33,14 @@ def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
 
 
 def with_extra(condition: Marker | None, extra: str) -> Marker | None:
+    """Return the marker that holds when `condition` does and the extra is asked for."""
     if not extra:
         return condition
     return Marker(f'({condition}) and extra == "{extra}"' if condition else f'extra == "{extra}"')
 
 
 def _tested_extra(token: str) -> str | None:
+    """Return the extra that a comparison tests for, or None if it tests something else."""
     if match := _ON_EXTRA.fullmatch(token):
         return canonicalize_name(match[1] or match[2] or "")
     if token.startswith("extra ") or token.endswith(" extra"):
@@ -44,6 +49,7 @@ def _tested_extra(token: str) -> str | None:
 
 
 def _parse_or(tokens: deque[str], extra: str) -> _Condition:
+    """Consume ``a or b or ...``, and return what is left of it when `extra` is asked for."""
     parts = [_parse_and(tokens, extra)]
     while tokens and tokens[0] == "or":
         tokens.popleft()
@@ -54,6 +60,7 @@ def _parse_or(tokens: deque[str], extra: str) -> _Condition:
 
 
 def _parse_and(tokens: deque[str], extra: str) -> _Condition:
+    """Consume ``a and b and ...``, and return what is left of it when `extra` is asked for."""
     parts = [_parse_atom(tokens, extra)]
     while tokens and tokens[0] == "and":
         tokens.popleft()
@@ -64,6 +71,7 @@ def _parse_and(tokens: deque[str], extra: str) -> _Condition:
 
 
 def _parse_atom(tokens: deque[str], extra: str) -> _Condition:
+    """Consume one comparison or one group in parentheses, and return what is left of it."""
     token = tokens.popleft()
     if token == "(":
         inner = _parse_or(tokens, extra)
@@ -74,6 +82,7 @@ def _parse_atom(tokens: deque[str], extra: str) -> _Condition:
 
 
 def _join(operator: str, parts: list[_Condition]) -> str:
+    """Join the parts that are still text, in parentheses where ``or`` needs them."""
     texts = [part for part in parts if isinstance(part, str)]
     text = operator.join(texts)
     return f"({text})" if len(texts) > 1 and operator == " or " else text

@@ -29,6 +29,8 @@ from cuwheel.errors import WheelError
 
 
 class MergeResult(NamedTuple):
+    """A merged wheel's path and distribution name, and its inputs by major."""
+
     path: Path
     name: str
     inputs: dict[int, Path]
@@ -43,6 +45,11 @@ def merge_wheels(
     name: str | None = None,
     packages: Sequence[str] = (),
 ) -> MergeResult:
+    """Merge the inputs into one wheel in `folder`.
+
+    `name` is the merged distribution's name, by default the inputs' own. `packages` holds the
+    dotted names of the packages that get a selector, by default all.
+    """
     with open_inputs(inputs) as by_major:
         originals = list(by_major.values())
         name = _merged_name(originals, name)
@@ -75,6 +82,7 @@ def merge_wheels(
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
+    """Return `name` if it is given and valid, or else the name that the wheels share."""
     if name is None:
         if len({canonicalize_name(wheel.name) for wheel in wheels}) > 1:
             raise WheelError(
@@ -93,6 +101,7 @@ def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
 
 
 def _merged_version(wheels: Sequence[Wheel]) -> Version:
+    """Return the version that the wheels share, apart from a suffix such as ``+cu12``."""
     versions = [version_without_cuda(wheel.version) for wheel in wheels]
     if len(set(versions)) > 1:
         listing = "".join(f"\n  {wheel.version}  {wheel.path}" for wheel in wheels)
@@ -104,6 +113,7 @@ def _merged_version(wheels: Sequence[Wheel]) -> Version:
 
 
 def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
+    """Refuse an output whose folder is a file, or that would replace an input."""
     if output.parent.exists() and not output.parent.is_dir():
         raise WheelError(f"{output.parent} is a file", "give -o the folder for the merged wheel")
     for wheel in wheels:
@@ -116,7 +126,7 @@ def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
 def _shared_files(
     wheels: Sequence[InputWheel], layout: MergedLayout, data_folder: str
 ) -> dict[str, Packed]:
-    """What lies outside the packages. It is installed once, so it must be the same everywhere."""
+    """Return the files outside the merged packages, which must be the same in every input."""
 
     def outside(wheel: InputWheel) -> dict[str, Packed]:
         check_shared_binaries(wheel, layout)
@@ -141,6 +151,7 @@ def _shared_files(
 def _differences(
     older: Mapping[str, Packed], older_major: int, newer: Mapping[str, Packed], newer_major: int
 ) -> list[str]:
+    """Describe each file that is in only one of two wheels, or differs between them."""
     lines = []
     for path in sorted(older.keys() | newer.keys()):
         if path not in older or path not in newer:
@@ -154,6 +165,7 @@ def _differences(
 def _package_files(
     wheels: Sequence[InputWheel], layout: MergedLayout, name: str, version: Version, spool: Spool
 ) -> dict[str, Packed]:
+    """Return every build's files at their new paths, with the selectors, versions and stubs."""
     files = {}
     for wheel in wheels:
         for path in wheel.site_files:
@@ -170,7 +182,7 @@ def _package_files(
 def _version_file(
     package: str, wheels: Sequence[InputWheel], version: Version, spool: Spool
 ) -> Packed:
-    """The builds' own file where they agree on one."""
+    """Return the inputs' own ``_version.py`` if they agree on one, or else a new one."""
     files = [wheel.site_files.get(f"{package}/_version.py") for wheel in wheels]
     if files[-1] and all(file and file.hash == files[-1].hash for file in files):
         return files[-1]

@@ -21,11 +21,12 @@ _OLDEST_GPU_SINCE = {0: 0, 11: 35, 12: 50, 13: 75}
 
 
 def is_nvidia_library(soname: str) -> bool:
+    """Return whether a soname is that of one of NVIDIA's libraries, the driver's excepted."""
     return any(fnmatchcase(soname, pattern) for pattern in TOOLKIT_LIBRARIES)
 
 
 def oldest_gpu(build: CudaBuild) -> int:
-    """The lowest compute capability that the build can run on, times ten."""
+    """Return the lowest compute capability that the build can run on, times ten."""
     built = [int(match[0]) for arch in build.archs if (match := re.search("[0-9]+", arch))]
     possible = max(gpu for major, gpu in _OLDEST_GPU_SINCE.items() if major <= build.major)
     return min(built, default=possible)

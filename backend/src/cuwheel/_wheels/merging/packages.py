@@ -7,17 +7,18 @@ from cuwheel._wheels.merging.wheel import Wheel
 
 
 def parents(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first."""
+    """Yield the folders above a path, nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def outermost(folders: Collection[str]) -> list[str]:
+    """Return, sorted, the folders that lie in none of the others."""
     return sorted(x for x in folders if not any(parent in folders for parent in parents(x)))
 
 
 def init_files(paths: Iterable[str]) -> dict[str, str]:
-    """For every importable package at any depth, the name of its ``__init__`` file."""
+    """Return the name of the ``__init__`` file of every importable package, at any depth."""
     found: dict[str, str] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
@@ -30,7 +31,7 @@ def init_files(paths: Iterable[str]) -> dict[str, str]:
 
 
 def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
-    """The packages that cuwheel has merged, each with its builds' folders as seen from it."""
+    """Return the packages that cuwheel has merged, each with its builds' relative folders."""
     found = {}
     for folder, name in init_files(wheel.archive.members).items():
         member = wheel.archive.members[f"{folder}/{name}"]
@@ -41,7 +42,7 @@ def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
 
 
 def merged_majors(wheel: Wheel) -> set[int]:
-    """The majors of a merged wheel, whichever tool merged it; none for a plain wheel."""
+    """Return the majors of a merged wheel, whichever tool merged it; none for a plain wheel."""
     recorded = {build.major for build in wheel.recorded_builds()}
     if len(recorded) > 1:
         return recorded

@@ -1,4 +1,4 @@
-"""Run auditwheel on one input wheel. After a merge it would give both builds the same library."""
+"""Run auditwheel on one input wheel. After a merge it would give all builds the same library."""
 
 import os
 import subprocess

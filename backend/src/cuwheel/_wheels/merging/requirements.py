@@ -23,12 +23,15 @@ _FOR_ONE_MAJOR = re.compile(r"(?:.+-)?cu([0-9]+)")
 
 
 class MergedRequirements(NamedTuple):
+    """The merged wheel's requirements, and which extras had to be split by major."""
+
     groups: RequirementsByExtra
     split: list[str]
     """The extras that differed. "" among them means that the plain requirements did."""
 
 
 def read_requirements(metadata: Message, origin: str) -> RequirementsByExtra:
+    """Return the requirements in METADATA by extra. Errors name the wheel as `origin`."""
     groups: RequirementsByExtra = {"": []}
     for extra in metadata.get_all("Provides-Extra", []):
         groups[canonicalize_name(extra.strip())] = []
@@ -49,6 +52,7 @@ def read_requirements(metadata: Message, origin: str) -> RequirementsByExtra:
 
 
 def format_requirements(groups: RequirementsByExtra) -> list[tuple[str, str]]:
+    """Return the ``Provides-Extra`` and ``Requires-Dist`` headers for these requirements."""
     headers = []
     for extra, requirements in groups.items():
         if extra:
@@ -60,6 +64,7 @@ def format_requirements(groups: RequirementsByExtra) -> list[tuple[str, str]]:
 
 
 def extra_for_major(extra: str, major: int) -> str:
+    """Return the name of an extra's variant for one major: ``test-cu12``, or ``cu12`` for ""."""
     return f"{extra}-cu{major}" if extra else f"cu{major}"
 
 
@@ -78,6 +83,7 @@ def rename_self_references(
 
 
 def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> MergedRequirements:
+    """Keep what all builds require, and split each extra that differs into one for each major."""
     extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
     # An extra that is named for a major already is that build's business alone.
     owners = {}
@@ -119,6 +125,7 @@ def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> 
 
 
 def _common_requirements(builds: Iterable[RequirementsByExtra], extra: str) -> list[Requirement]:
+    """Return the requirements of an extra that every build has, in the first build's order."""
     first, *others = (groups.get(extra, []) for groups in builds)
     everywhere = set(first).intersection(*others)
     return [requirement for requirement in first if requirement in everywhere]
@@ -127,7 +134,7 @@ def _common_requirements(builds: Iterable[RequirementsByExtra], extra: str) -> l
 def _redirect_split_extras(
     split: list[str], major: int, groups: RequirementsByExtra, name: str
 ) -> RequirementsByExtra:
-    """The groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
+    """Return the groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
 
     def redirect(requirement: Requirement) -> Requirement:
         if requirement.name == name:

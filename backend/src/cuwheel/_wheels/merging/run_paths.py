@@ -17,7 +17,7 @@ _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
 
 
 def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -> Packed:
-    """The file, fit for its new place. Only a binary whose run path would break is changed."""
+    """Return the file for its new place, with its run path rewritten if the move would break it."""
     file = wheel.site_files[path]
     linkage = wheel.linkage.get(file.member.name)
     if linkage is None:
@@ -26,13 +26,14 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
     new_folder = layout.new_path(old_folder, wheel.major) or old_folder
 
     def repointed(entry: str) -> str:
-        """The entry that leads from the new folder to what `entry` led to."""
+        """Return the entry that leads from the new folder to what `entry` led to."""
         target = _resolve_origin(old_folder, entry)
         if target is None:
             return entry
         return _origin_entry(new_folder, layout.new_path(target, wheel.major) or target)
 
     def leads_to(entry: str) -> str:
+        """Return where an entry leads from the new folder."""
         return _resolve_origin(new_folder, entry) or entry
 
     for needed in linkage.needed:
@@ -60,7 +61,10 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
 
 
 def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
-    """A binary that stays outside the packages cannot follow the choice of major."""
+    """Refuse a binary outside the packages that loads from inside them.
+
+    It is installed once, so it cannot follow the choice of major.
+    """
     for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
         linkage = wheel.linkage.get(file.member.name)
         if linkage is None or layout.new_path(path, wheel.major):
@@ -76,21 +80,23 @@ def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
 
 
 def find_patchelf() -> str | None:
-    """The one beside this Python counts too, for an environment that is not activated."""
+    """Return the path of patchelf, or None if it is not installed."""
     return shutil.which("patchelf", path=tool_search_path())
 
 
 def tool_search_path() -> str:
+    """Return PATH with this Python's scripts first, as its environment may not be activated."""
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
 def _resolve_origin(folder: str, entry: str) -> str | None:
-    """Where an entry leads, seen from site-packages; None unless it starts at the binary."""
+    """Return where a ``$ORIGIN`` entry leads, relative to site-packages; None for any other."""
     match = _FROM_ORIGIN.fullmatch(entry)
     return posixpath.normpath(f"./{folder}{match[1] or ''}") if match else None
 
 
 def _origin_entry(folder: str, target: str) -> str:
+    """Return the ``$ORIGIN`` entry that leads from `folder` to `target`."""
     # Deep enough that no ".." of the target is lost at the root.
     root = "/site" * (target.count("..") + 1)
     way = posixpath.relpath(f"{root}/{target}", f"{root}/{folder}")
@@ -112,6 +118,7 @@ def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
 def _set_run_path(
     wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
 ) -> Packed:
+    """Return a copy of the binary to which patchelf has given the run path in `linkage`."""
     binary = spool.folder.resolve() / "binary"
     with binary.open("wb") as unpacked:
         unpacked.writelines(wheel.original.archive.chunks(file.member))

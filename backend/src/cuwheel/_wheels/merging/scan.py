@@ -23,6 +23,8 @@ _MAX_THREADS = 12
 
 @dataclass
 class WheelScan:
+    """What reading all of one wheel's files has found."""
+
     hashes: dict[str, str] = field(default_factory=dict)
     """The sha256 of every member that RECORD can list, as RECORD writes it."""
     linkage: dict[str, Linkage] = field(default_factory=dict)
@@ -31,6 +33,8 @@ class WheelScan:
 
 
 class _ScanJob(NamedTuple):
+    """One zip entry to verify, with its RECORD row and the scan that takes the result."""
+
     archive: Archive
     member: ZipEntry
     row: RecordRow
@@ -38,12 +42,15 @@ class _ScanJob(NamedTuple):
 
 
 class _Unpacked(NamedTuple):
+    """What unpacking one zip entry has found."""
+
     hashes: dict[str, str]
     """By algorithm: sha256, and RECORD's own if that is another."""
     linkage: Linkage | None
 
 
 def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
+    """Verify the wheels' files on several threads, and return a scan for each wheel."""
     scans = [WheelScan() for _ in wheels]
     all_jobs: list[_ScanJob] = []
     for wheel, scan in zip(wheels, scans, strict=True):
@@ -81,6 +88,7 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
 
 
 def _list_jobs(wheel: Wheel, scan: WheelScan) -> Iterator[_ScanJob]:
+    """Yield a job for each file that can be verified, and add the others to the scan's faults."""
     archive = wheel.archive
     rows = read_record(archive, f"{wheel.dist_info}/RECORD")
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
@@ -100,11 +108,13 @@ def _list_jobs(wheel: Wheel, scan: WheelScan) -> Iterator[_ScanJob]:
 
 
 def _fingerprint(job: _ScanJob) -> object:
+    """Return a key that is equal for entries that are probably copies of one file."""
     member = job.member
     return job.row.hash, member.size, member.packed_size, member.crc, member.method
 
 
 def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> None:
+    """Scan entries with one fingerprint, and unpack only those that differ from the first."""
     first, *others = jobs
     content = _unpack(first, advance)
     _record_result(first, content)
@@ -118,6 +128,7 @@ def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> Non
 
 
 def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
+    """Hash an entry and read its ELF linkage, in one pass where possible."""
     hashers = {name: hashlib.new(name) for name in {job.row.algorithm, "sha256"}}
 
     def hashed_chunks() -> Iterator[bytes]:
@@ -136,6 +147,7 @@ def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
 
 
 def _record_result(job: _ScanJob, content: _Unpacked) -> None:
+    """Add an entry's hash and linkage to its scan, and a fault if RECORD disagrees."""
     _, member, row, scan = job
     sha256 = content.hashes["sha256"]
     # Reusing RECORD's equal string saves memory, as there can be very many files.
@@ -159,6 +171,7 @@ class _EntryReader:
         self._start = 0
 
     def read_at(self, offset: int, length: int) -> bytes:
+        """Return `length` bytes of the member's content from `offset`; fewer at its end."""
         end = min(offset + length, self._member.size)
         # A binary's tables mostly lie at its start, and what points to them near its end.
         if end <= len(self._head):

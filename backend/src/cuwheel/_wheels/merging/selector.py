@@ -41,12 +41,14 @@ __select__.__class__(__select__.__code__, {{"__builtins__": __builtins__}})(__se
 
 
 def override_variable(name: str) -> str:
+    """Return the environment variable that forces a major, such as ``CUPY_CUDA_MAJOR``."""
     return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
 
 
 def selector_source(
     package: str, wheels: Sequence[InputWheel], layout: MergedLayout, name: str
 ) -> bytes:
+    """Return a package's selector: ``selector_template.py`` and a call of its ``activate``."""
     folders = {wheel.major: layout.build_folder(package, wheel.major) for wheel in wheels}
     arguments = {
         "variable": override_variable(name),
@@ -71,11 +73,15 @@ def selector_source(
 
 
 def _folder_spelling(name: str) -> str:
+    """Return a distribution's name as its ``.dist-info`` folder spells it."""
     return canonicalize_name(name).replace("-", "_")
 
 
 def _required(wheel: InputWheel) -> set[str]:
-    """What the build cannot do without. Projects such as cuda-core list that in a cuNN extra."""
+    """Return the distributions that the build cannot do without.
+
+    Projects such as cuda-core list them in a cuNN extra.
+    """
     return {
         _folder_spelling(requirement.name)
         for extra, requirements in wheel.requirements.items()
@@ -85,25 +91,28 @@ def _required(wheel: InputWheel) -> set[str]:
 
 
 def _versioned_distributions(wheels: Sequence[InputWheel]) -> list[str]:
+    """Return the distributions whose installed version tells the selector the CUDA major."""
     required = set().union(*map(_required, wheels))
     names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
     return [*names, _TOOLKIT] if _TOOLKIT in required else names
 
 
 def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
-    """For each build, the CUDA libraries and distributions that not all of the others need too."""
+    """Return each build's CUDA libraries and distributions, without those that all builds need."""
     needs = {wheel.major: _libraries(wheel) | _cuda_distributions(wheel) for wheel in wheels}
     common = set.intersection(*needs.values())
     return {major: sorted(names - common) for major, names in needs.items()}
 
 
 def _libraries(wheel: InputWheel) -> set[str]:
+    """Return the NVIDIA libraries that the wheel's binaries load and that it does not ship."""
     shipped = {path.rpartition("/")[2] for path in wheel.site_files}
     needed = {name for linkage in wheel.linkage.values() for name in linkage.needed}
     return set(filter(is_nvidia_library, needed - shipped))
 
 
 def _cuda_distributions(wheel: InputWheel) -> set[str]:
+    """Return the required distributions that are NVIDIA's or are named for a CUDA major."""
     itself = _folder_spelling(wheel.original.name)
     return {
         name

@@ -11,7 +11,7 @@ _SELECTOR_ATTRIBUTES = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
 
 
 def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict[str, Packed]:
-    """Nothing for an untyped package, or one that brings its own stubs.
+    """Return the files of ``pkg-stubs``; none if the package is untyped or has its own.
 
     Sources keep their ``.py`` ending. As ``.pyi`` they would stop re-exporting what they import.
     """
@@ -46,6 +46,7 @@ def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict
 
 
 def _as_stub(source: bytes) -> bytes:
+    """Rewrite a module's source so that, as a ``.pyi``, it still exports what it imports."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
@@ -55,9 +56,10 @@ def _as_stub(source: bytes) -> bytes:
 
 
 class _Reexport(ast.NodeTransformer):
-    """A stub exports an imported name only in the form ``name as name``."""
+    """A rewrite of imports to ``name as name``, the only form in which a stub exports them."""
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        """Return the import in exporting form, and an assignment for each name that it renames."""
         renames: list[ast.stmt] = []
         for alias in node.names:
             if alias.name == "*" or node.module == "__future__":

@@ -1,4 +1,4 @@
-"""The compatibility tags of the merged wheel."""
+"""Read the input wheels' compatibility tags, and choose those of the merged wheel."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _WITH_LIBC = re.compile(r"(manylinux|musllinux)_([0-9]+)_([0-9]+)_(.+)")
 
 
 class Tags(NamedTuple):
-    """Each part is a sorted set with dots between, as in a file name."""
+    """The tags in a wheel's file name. Several of one kind are sorted and joined by dots."""
 
     build: str
     python: str
@@ -33,11 +33,15 @@ class Tags(NamedTuple):
         return "-".join(filter(None, self))
 
     def expanded(self) -> list[str]:
+        """Return every single ``python-abi-platform`` tag, as the WHEEL file lists them."""
         return sorted(map(str, parse_tag(f"{self.python}-{self.abi}-{self.platform}")))
 
 
 def read_tags(wheel: Wheel) -> Tags:
-    """Installers go by the file name, so WHEEL counts only for a wheel that was renamed freely."""
+    """Return the tags in the wheel's file name, or those in WHEEL if that name is not valid.
+
+    The file name comes first because installers go by it.
+    """
     tags: frozenset[Tag]
     try:
         _, _, build_parts, tags = parse_wheel_filename(file_name_without_cuda(wheel.path.name))
@@ -60,6 +64,10 @@ def read_tags(wheel: Wheel) -> Tags:
 
 
 def merge_tags(wheels: Sequence[Wheel]) -> Tags:
+    """Return the tags of the wheel that needs the newest C library.
+
+    The wheels must be for the same Python and the same kind of machine.
+    """
     all_tags = [read_tags(wheel) for wheel in wheels]
     listing = "".join(f"\n  {tags}  {w.path}" for w, tags in zip(wheels, all_tags, strict=True))
     if len({(tags.python, tags.abi) for tags in all_tags}) > 1:
@@ -82,11 +90,14 @@ def merge_tags(wheels: Sequence[Wheel]) -> Tags:
 
 
 class _Platforms(NamedTuple):
+    """The kinds of machine that a wheel runs on, and the oldest C library that it accepts."""
+
     machines: frozenset[str]
     oldest_libc: tuple[int, int]
 
 
 def _parse_platforms(platforms: str) -> _Platforms:
+    """Split platform tags such as ``manylinux_2_28_x86_64`` into machine and C library version."""
     machines = set()
     libc_versions = []
     for platform in platforms.split("."):

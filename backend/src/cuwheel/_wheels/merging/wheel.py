@@ -1,4 +1,4 @@
-"""An open wheel: its archive, and what its ``.dist-info`` says."""
+"""Open a wheel and read its ``.dist-info``."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +15,8 @@ from cuwheel.errors import WheelError
 
 
 class Wheel:
+    """An open wheel: its archive, name and version, and the headers of METADATA and WHEEL."""
+
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.path = archive.path
@@ -35,12 +37,14 @@ class Wheel:
             )
 
     def recorded_builds(self) -> list[build_record.CudaBuild]:
+        """Return the builds in the wheel's build record; none if it has no such record."""
         name = f"{self.dist_info}/{build_record.FILE_NAME}"
         if name not in self.archive.members:
             return []
         return build_record.parse(self.archive.read(name), str(self.path))
 
     def _find_dist_info(self) -> str:
+        """Return the name of the one ``.dist-info`` folder, which must hold the required files."""
         tops = {name.partition("/")[0] for name in self.archive.members}
         found = sorted(top for top in tops if top.endswith(".dist-info"))
         if len(found) != 1:
@@ -60,6 +64,7 @@ class Wheel:
 
 @contextmanager
 def open_wheel(path: Path) -> Iterator[Wheel]:
+    """Open the wheel at `path` for the length of a ``with`` block."""
     if not path.is_file():
         fault = "is no file" if path.exists() else "does not exist"
         raise WheelError(f"{path} {fault}", "give the path of a .whl file")
