@@ -137,8 +137,7 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
     command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
-    if args.no_isolation:
-        command.append("--no-isolation")
+    command += ["--no-isolation"] if args.no_isolation else []
     # Standard output is kept for the merged wheel's path.
     result = subprocess.run([*command, args.project.absolute()], stdout=sys.stderr, check=False)
     if result.returncode:

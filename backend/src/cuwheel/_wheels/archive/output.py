@@ -59,15 +59,9 @@ class Spool:
                 file.write(deflater.compress(chunk))
             file.write(deflater.flush())
             packed_size = file.tell()
+        method = zipfile.ZIP_DEFLATED
         member = ZipEntry(
-            name=name,
-            size=size,
-            packed_size=packed_size,
-            crc=crc,
-            method=zipfile.ZIP_DEFLATED,
-            executable=executable,
-            modified=self._modified,
-            header_offset=0,
+            name, size, packed_size, crc, method, executable, self._modified, header_offset=0
         )
         return Packed(member, format_hash("sha256", hasher.digest()), self)
 

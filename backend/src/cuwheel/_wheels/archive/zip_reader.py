@@ -85,10 +85,9 @@ class Archive:
         Its size and checksum are verified only if the iterator runs to its end.
         """
         packed = self.packed_chunks(member)
-        unpacked = _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed
         size = crc = 0
         try:
-            for chunk in unpacked:
+            for chunk in _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed:
                 size += len(chunk)
                 if size > member.size:
                     break

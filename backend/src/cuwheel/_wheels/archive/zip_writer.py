@@ -75,9 +75,7 @@ class ZipWriter:
                 struct.pack("<4sQ2H8x4Q", b"PK\6\6", 44, *versions, count, count, size, start)
                 + struct.pack("<4s4xQI", b"PK\6\7", start + size, 1)
             )
-            count = min(count, 0xFFFF)
-            size = min(size, 0xFFFF_FFFF)
-            start = min(start, 0xFFFF_FFFF)
+            count, size, start = min(count, 0xFFFF), min(size, 0xFFFF_FFFF), min(start, 0xFFFF_FFFF)
         self._write(struct.pack("<4s4x2H2I2x", b"PK\5\6", count, count, size, start))
 
     def _write(self, data: bytes | bytearray) -> None:

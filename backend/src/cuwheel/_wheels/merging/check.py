@@ -119,12 +119,10 @@ def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
 
 
-def _builds_without_code(
-    build_folders: Sequence[TopLevelEntry], paths: Collection[str]
-) -> list[str]:
+def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]) -> list[str]:
     """Describe each build that lacks compiled code though another has some, or is empty."""
     by_major: dict[str, list[TopLevelEntry]] = {}
-    for folder in build_folders:
+    for folder in builds:
         by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
     binaries = list(filter(_COMPILED.search, paths))
     compiled = set()

@@ -11,7 +11,7 @@ from cuwheel import __version__
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.output import Packed, Spool
 from cuwheel._wheels.merging.input_wheels import InputWheel
-from cuwheel._wheels.merging.requirements import RequirementsByExtra, format_requirements
+from cuwheel._wheels.merging.requirements import ByExtra, format_requirements
 from cuwheel._wheels.merging.tags import Tags
 from cuwheel.errors import WheelError
 
@@ -25,26 +25,21 @@ def merge_dist_info(
     name: str,
     version: Version,
     tags: Tags,
-    groups: RequirementsByExtra,
+    groups: ByExtra,
     spool: Spool,
 ) -> dict[str, Packed]:
     """Return the files of the merged ``.dist-info``, by their paths in it."""
     files, licences = _carried_files(wheels)
     originals = [wheel.original.metadata for wheel in wheels]
     metadata = merge_metadata(originals, name, version, groups, licences)
-    builds = [wheel.build for wheel in wheels]
     files["METADATA"] = spool.pack([metadata.encode()])
     files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
-    files[build_record.FILE_NAME] = spool.pack([build_record.dump(builds)])
+    files[build_record.FILE_NAME] = spool.pack([build_record.dump([w.build for w in wheels])])
     return files
 
 
 def merge_metadata(
-    builds: Sequence[Message],
-    name: str,
-    version: Version,
-    groups: RequirementsByExtra,
-    licences: Iterable[str],
+    builds: Sequence[Message], name: str, version: Version, groups: ByExtra, licences: Iterable[str]
 ) -> str:
     """Return the text of the merged METADATA.
 

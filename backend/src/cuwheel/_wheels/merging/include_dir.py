@@ -19,8 +19,7 @@ def include_dir(name: str, major: int, cache: Path) -> Path:
     if build.parts[-len(package) :] == package:
         # The build's path already ends in the package's name, so it needs no link.
         return build.parents[len(package) - 1]
-    identity = repr((package, str(build)))
-    root = cache / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    root = cache / hashlib.sha256(repr((package, str(build))).encode()).hexdigest()[:16]
     link = root.joinpath(*package)
     link.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):

@@ -13,12 +13,10 @@ from cuwheel._wheels.installed import list_majors
 from cuwheel._wheels.merging.elf import Linkage
 from cuwheel._wheels.merging.majors import find_major
 from cuwheel._wheels.merging.packages import merged_majors
-from cuwheel._wheels.merging.requirements import RequirementsByExtra, read_requirements
+from cuwheel._wheels.merging.requirements import ByExtra, read_requirements
 from cuwheel._wheels.merging.scan import WheelScan, scan_wheels
-from cuwheel._wheels.merging.wheel import Wheel, open_wheel
+from cuwheel._wheels.merging.wheel import Wheel, format_faults, open_wheel
 from cuwheel.errors import WheelError
-
-_MAX_LISTED = 10
 
 
 class InputPath(NamedTuple):
@@ -35,7 +33,7 @@ class InputWheel:
     major: int
     original: Wheel
     build: CudaBuild
-    requirements: RequirementsByExtra
+    requirements: ByExtra
     site_files: dict[str, Packed]
     """What is installed into site-packages, by its path there, without ``.dist-info``."""
     data_files: dict[str, Packed]
@@ -90,14 +88,6 @@ def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
         _input_wheel(major, wheel, scan)
         for (major, wheel), scan in zip(wheels.items(), scans, strict=True)
     ]
-
-
-def format_faults(heading: str, faults: Sequence[str]) -> str:
-    """Return a heading with the first few faults indented below it, and a count of the rest."""
-    lines = [heading, *faults[:_MAX_LISTED]]
-    if len(faults) > _MAX_LISTED:
-        lines.append(f"and {len(faults) - _MAX_LISTED} more")
-    return "\n  ".join(lines)
 
 
 def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:

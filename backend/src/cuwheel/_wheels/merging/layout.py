@@ -63,8 +63,7 @@ def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]
     # The package that is named after the distribution comes first.
     packages.sort(key=lambda package: package.replace("/", "_").lower() != stem)
     tops = {path.partition("/")[0] for wheel in wheels for path in wheel.site_files if "/" in path}
-    vendored = frozenset(top for top in tops if top.endswith(".libs"))
-    return MergedLayout(tuple(packages), vendored)
+    return MergedLayout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:

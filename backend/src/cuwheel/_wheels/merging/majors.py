@@ -19,11 +19,12 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
     """Return the wheel's CUDA major, on which `stated` and all other evidence must agree."""
     evidence = [(stated, "the command line")] if stated else []
     evidence += [(build.major, "its build record") for build in wheel.recorded_builds()]
+    local_label = wheel.path.name.lower().partition("+")[2].partition("-")[0]
     for pattern, text, source in (
         (_IN_NAME, f"-{wheel.path.name}", "its file name"),
         (_IN_NAME, wheel.name, f"its name, {wheel.name},"),
         (_IN_LABEL, wheel.version.local or "", f"its version, {wheel.version},"),
-        (_IN_LABEL, _label_in_file_name(wheel.path.name), "the version in its file name"),
+        (_IN_LABEL, local_label, "the version in its file name"),
     ):
         evidence += [(int(major), source) for major in pattern.findall(text)]
     if not evidence:
@@ -58,8 +59,3 @@ def version_without_cuda(version: Version) -> Version:
     parts = _IN_LABEL.sub("", version.local or "").split(".")
     label = ".".join(part for part in parts if part)
     return Version(f"{version.public}+{label}" if label else version.public)
-
-
-def _label_in_file_name(file_name: str) -> str:
-    """Return the local version label in a wheel's file name: what follows the ``+``."""
-    return file_name.lower().partition("+")[2].partition("-")[0]

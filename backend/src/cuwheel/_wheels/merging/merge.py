@@ -10,13 +10,7 @@ from packaging.version import Version
 
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
 from cuwheel._wheels.merging.dist_info import merge_dist_info
-from cuwheel._wheels.merging.input_wheels import (
-    InputPath,
-    InputWheel,
-    format_faults,
-    open_inputs,
-    verify_inputs,
-)
+from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
 from cuwheel._wheels.merging.majors import name_without_cuda, version_without_cuda
 from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
@@ -24,7 +18,7 @@ from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
 from cuwheel._wheels.merging.selector import selector_source
 from cuwheel._wheels.merging.stubs import stub_files
 from cuwheel._wheels.merging.tags import merge_tags
-from cuwheel._wheels.merging.wheel import Wheel
+from cuwheel._wheels.merging.wheel import Wheel, format_faults
 from cuwheel.errors import WheelError
 
 
@@ -75,7 +69,15 @@ def merge_wheels(
             spool = Spool(Path(scratch), modified)
             info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
-            files.update(_package_files(wheels, layout, name, version, spool))
+            for wheel in wheels:
+                for path in wheel.site_files:
+                    if new_path := layout.new_path(path, wheel.major):
+                        files[new_path] = relocate(wheel, path, layout, spool)
+            for package in layout.packages:
+                selector = selector_source(package, wheels, layout, name)
+                files[f"{package}/__init__.py"] = spool.pack([selector])
+                files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
+                files.update(stub_files(package, wheels, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
     input_paths = {wheel.major: wheel.path for wheel in wheels}
     return MergeResult(output, name, input_paths, split_extras=requirements.split)
@@ -130,10 +132,8 @@ def _shared_files(
 
     def outside(wheel: InputWheel) -> dict[str, Packed]:
         check_shared_binaries(wheel, layout)
-        files = {}
-        for path, file in wheel.site_files.items():
-            if not layout.new_path(path, wheel.major):
-                files[path] = file
+        site = wheel.site_files
+        files = {path: site[path] for path in site if not layout.new_path(path, wheel.major)}
         return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 
     *older, newest = wheels
@@ -160,23 +160,6 @@ def _differences(
         elif older[path].hash != newer[path].hash:
             lines.append(f"{path} differs between CUDA {older_major} and CUDA {newer_major}")
     return lines
-
-
-def _package_files(
-    wheels: Sequence[InputWheel], layout: MergedLayout, name: str, version: Version, spool: Spool
-) -> dict[str, Packed]:
-    """Return every build's files at their new paths, with the selectors, versions and stubs."""
-    files = {}
-    for wheel in wheels:
-        for path in wheel.site_files:
-            if new_path := layout.new_path(path, wheel.major):
-                files[new_path] = relocate(wheel, path, layout, spool)
-    for package in layout.packages:
-        selector = selector_source(package, wheels, layout, name)
-        files[f"{package}/__init__.py"] = spool.pack([selector])
-        files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
-        files.update(stub_files(package, wheels, spool))
-    return files
 
 
 def _version_file(

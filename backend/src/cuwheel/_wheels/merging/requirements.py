@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from cuwheel._wheels.merging.markers import conditions_by_extra, with_extra
 from cuwheel.errors import WheelError
 
-RequirementsByExtra = dict[str, list[Requirement]]
+ByExtra = dict[str, list[Requirement]]
 """Requirements by extra, with no extra in their markers. Those of "" are always installed."""
 
 _FOR_ONE_MAJOR = re.compile(r"(?:.+-)?cu([0-9]+)")
@@ -25,14 +25,14 @@ _FOR_ONE_MAJOR = re.compile(r"(?:.+-)?cu([0-9]+)")
 class MergedRequirements(NamedTuple):
     """The merged wheel's requirements, and which extras had to be split by major."""
 
-    groups: RequirementsByExtra
+    groups: ByExtra
     split: list[str]
     """The extras that differed. "" among them means that the plain requirements did."""
 
 
-def read_requirements(metadata: Message, origin: str) -> RequirementsByExtra:
+def read_requirements(metadata: Message, origin: str) -> ByExtra:
     """Return the requirements in METADATA by extra. Errors name the wheel as `origin`."""
-    groups: RequirementsByExtra = {"": []}
+    groups: ByExtra = {"": []}
     for extra in metadata.get_all("Provides-Extra", []):
         groups[canonicalize_name(extra.strip())] = []
     for line in metadata.get_all("Requires-Dist", []):
@@ -51,7 +51,7 @@ def read_requirements(metadata: Message, origin: str) -> RequirementsByExtra:
     return groups
 
 
-def format_requirements(groups: RequirementsByExtra) -> list[tuple[str, str]]:
+def format_requirements(groups: ByExtra) -> list[tuple[str, str]]:
     """Return the ``Provides-Extra`` and ``Requires-Dist`` headers for these requirements."""
     headers = []
     for extra, requirements in groups.items():
@@ -68,9 +68,7 @@ def extra_for_major(extra: str, major: int) -> str:
     return f"{extra}-cu{major}" if extra else f"cu{major}"
 
 
-def rename_self_references(
-    groups: RequirementsByExtra, old_name: str, name: str
-) -> RequirementsByExtra:
+def rename_self_references(groups: ByExtra, old_name: str, name: str) -> ByExtra:
     """Point requirements such as ``old-cu12[all]==1.0+cu12`` at the merged distribution."""
 
     def rename(requirement: Requirement) -> Requirement:
@@ -82,7 +80,7 @@ def rename_self_references(
     return {extra: list(map(rename, requirements)) for extra, requirements in groups.items()}
 
 
-def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> MergedRequirements:
+def merge_requirements(builds: Mapping[int, ByExtra], name: str) -> MergedRequirements:
     """Keep what all builds require, and split each extra that differs into one for each major."""
     extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
     # An extra that is named for a major already is that build's business alone.
@@ -107,7 +105,7 @@ def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> 
             break
         split = differing
 
-    # Dropping a split extra that is left empty makes installers warn those who still ask for it.
+    # Drop a split extra that is left empty, so that installers warn those who still ask for it.
     dropped = {extra for extra in split if extra and not shared[extra]}
     merged = {extra: shared[extra] for extra in common if extra not in dropped}
     always = set(shared[""])
@@ -124,16 +122,14 @@ def merge_requirements(builds: Mapping[int, RequirementsByExtra], name: str) -> 
     return MergedRequirements(merged, split)
 
 
-def _common_requirements(builds: Iterable[RequirementsByExtra], extra: str) -> list[Requirement]:
+def _common_requirements(builds: Iterable[ByExtra], extra: str) -> list[Requirement]:
     """Return the requirements of an extra that every build has, in the first build's order."""
     first, *others = (groups.get(extra, []) for groups in builds)
     everywhere = set(first).intersection(*others)
     return [requirement for requirement in first if requirement in everywhere]
 
 
-def _redirect_split_extras(
-    split: list[str], major: int, groups: RequirementsByExtra, name: str
-) -> RequirementsByExtra:
+def _redirect_split_extras(split: list[str], major: int, groups: ByExtra, name: str) -> ByExtra:
     """Return the groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
 
     def redirect(requirement: Requirement) -> Requirement:

@@ -77,8 +77,7 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
     threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
-            workers = [pool.submit(work) for _ in range(threads)]
-            for worker in workers:
+            for worker in [pool.submit(work) for _ in range(threads)]:
                 worker.result()
         finally:
             stop.set()

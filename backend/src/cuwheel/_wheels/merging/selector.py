@@ -40,18 +40,14 @@ __select__.__class__(__select__.__code__, {{"__builtins__": __builtins__}})(__se
 """
 
 
-def override_variable(name: str) -> str:
-    """Return the environment variable that forces a major, such as ``CUPY_CUDA_MAJOR``."""
-    return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
-
-
 def selector_source(
     package: str, wheels: Sequence[InputWheel], layout: MergedLayout, name: str
 ) -> bytes:
     """Return a package's selector: ``selector_template.py`` and a call of its ``activate``."""
     folders = {wheel.major: layout.build_folder(package, wheel.major) for wheel in wheels}
+    variable = f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
     arguments = {
-        "variable": override_variable(name),
+        "variable": variable,
         "packages": [dotted(other) for other in layout.packages if other != package],
         "init_files": {
             wheel.major: f"{folders[wheel.major]}/{init_files(wheel.site_files)[package]}"
@@ -66,7 +62,7 @@ def selector_source(
     body = template.split('"""', 2)[2].strip().replace("\n\n\n", "\n\n")
     return _FRAME.format(
         header=selector_header(folders),
-        variable=arguments["variable"],
+        variable=variable,
         body=textwrap.indent(body, "    "),
         arguments="\n".join(f"        {key}={value!r}," for key, value in arguments.items()),
     ).encode()
