@@ -10,14 +10,14 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from cuwheel._cli.check import as_text, cuda_versions
-from cuwheel._cli.merge import add_output_arguments, describe
+from cuwheel._cli.check import cuda_versions, format_report
+from cuwheel._cli.merge import add_output_arguments, print_summary
 from cuwheel._cli.project_options import project_folder
 from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
 from cuwheel._wheels.merging.check import check_wheel
-from cuwheel._wheels.merging.half import Input
+from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel._wheels.merging.merge import merge_wheels
 from cuwheel._wheels.merging.repair import repair_wheel
 from cuwheel._wheels.merging.wheel import open_wheel
@@ -25,6 +25,7 @@ from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelErro
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel build``."""
     parser.add_argument(
         "project", nargs="?", type=Path, default=Path(), help="the project's folder (default: .)"
     )
@@ -63,27 +64,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Build a wheel for each major, merge and check them, and print the merged wheel's path."""
     _check_arguments(args)
     if args.install_toolkits:
         _install_missing(args.cuda)
     args.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
-        halves = [_build_half(request, args, scratch) for request in args.cuda]
-        merged = merge_wheels(halves, scratch, name=args.name, packages=args.package)
+        inputs = [_build_wheel(request, args, scratch) for request in args.cuda]
+        merged = merge_wheels(inputs, scratch, name=args.name, packages=args.package)
         report = check_wheel(merged.path)
         output = args.output_dir / merged.path.name
         if not report.ok:
-            raise WheelError(as_text(output, report), "see that each build holds the whole package")
+            raise WheelError(
+                format_report(output, report), "see that each build holds the whole package"
+            )
         merged.path.replace(output)
     _set_aside_superseded(output)
-    describe(merged._replace(path=output))
-    say(as_text(output, report))
+    print_summary(merged._replace(path=output))
+    say(format_report(output, report))
     print(output)
     return 0
 
 
 def _requests(text: str) -> list[CudaRequest]:
+    """Parse ``--cuda``, which must name at least two majors."""
     try:
         requests = [cuda_request(version) for version in cuda_versions(text).values()]
     except ValueError as expected:
@@ -96,7 +101,7 @@ def _requests(text: str) -> list[CudaRequest]:
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
-    """Whatever can be found wrong before minutes go into compiling."""
+    """Refuse whatever can be found wrong before minutes go into compiling."""
     project_folder(args)
     if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
         raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
@@ -108,6 +113,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def _require(module: str, extra: str) -> None:
+    """Raise an error that names cuwheel's `extra` unless `module` is installed."""
     spec = importlib.util.find_spec(module)
     # A project's own build/ folder would pass as a namespace package.
     if spec is None or spec.origin is None:
@@ -117,6 +123,7 @@ def _require(module: str, extra: str) -> None:
 
 
 def _install_missing(requests: list[CudaRequest]) -> None:
+    """Install each requested toolkit that cannot be found."""
     for request in requests:
         if find_toolkit(request) is None:
             from cuwheel._core.toolchain.installer import install_toolkit
@@ -124,7 +131,8 @@ def _install_missing(requests: list[CudaRequest]) -> None:
             install_toolkit(request)
 
 
-def _build_half(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> Input:
+def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> InputPath:
+    """Build one major's wheel, repair it if asked to, and keep it in the output's ``cuNN/``."""
     say(f"cuwheel: building for CUDA {request}")
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
@@ -149,24 +157,27 @@ def _build_half(request: CudaRequest, args: argparse.Namespace, scratch: Path) -
     kept.parent.mkdir(exist_ok=True)
     path.replace(kept)
     _set_aside_superseded(kept)
-    return Input(kept, request.major)
+    return InputPath(kept, request.major)
 
 
 def _set_aside_superseded(wheel: Path) -> None:
-    """So that ``dist/*.whl`` means the new wheel. Other projects, Pythons and machines stay."""
+    """Move the wheels that this one replaces to ``previous/``, so that ``*.whl`` means the new one.
+
+    Wheels for other projects, Pythons and machines stay.
+    """
     for other in sorted(wheel.parent.glob("*.whl")):
-        if other != wheel and _role(other) == _role(wheel):
+        if other != wheel and _wheel_identity(other) == _wheel_identity(wheel):
             previous = wheel.parent / "previous"
             previous.mkdir(exist_ok=True)
             other.replace(previous / other.name)
             say(f"cuwheel: moved the earlier {other.name} to {previous}")
 
 
-def _role(wheel: Path) -> object:
+def _wheel_identity(wheel: Path) -> object:
+    """Return a key that is equal for wheels of one project, Python and machine."""
     try:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return None
-    return name, {
-        (tag.interpreter, tag.abi, tag.platform.endswith(os.uname().machine)) for tag in tags
-    }
+    machine = os.uname().machine
+    return name, {(tag.interpreter, tag.abi, tag.platform.endswith(machine)) for tag in tags}

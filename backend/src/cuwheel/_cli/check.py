@@ -1,4 +1,4 @@
-"""``cuwheel check``."""
+"""``cuwheel check``: check the layout and RECORD of merged wheels."""
 
 import argparse
 import json
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from cuwheel._wheels.archive.sizes import format_size
 from cuwheel._wheels.installed import list_majors
-from cuwheel._wheels.merging.check import Entry, Report, check_wheel
+from cuwheel._wheels.merging.check import CheckReport, TopLevelEntry, check_wheel
 from cuwheel.errors import WheelError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel check``."""
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="a merged wheel")
     parser.add_argument(
         "--allow",
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print a report for each wheel, and return 1 if any has failed."""
     all_ok = True
     for path in args.wheels:
         try:
@@ -40,16 +42,17 @@ def run(args: argparse.Namespace) -> int:
             print(json.dumps(failure) if args.json else f"FAILED {error}")
             all_ok = False
         else:
-            print(_as_json(path, report) if args.json else as_text(path, report))
+            print(_format_json(path, report) if args.json else format_report(path, report))
             all_ok &= report.ok
     return 0 if all_ok else 1
 
 
-def as_text(path: Path, report: Report) -> str:
+def format_report(path: Path, report: CheckReport) -> str:
+    """Return a report as text: the verdict, and then a line for each finding."""
     verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
     lines = [f"{path}: {verdict}"]
-    lines += (f"  build    {_describe(entry)}" for entry in report.builds)
-    lines += (f"  stray    {_describe(entry)}" for entry in report.stray)
+    lines += (f"  build    {_format_entry(entry)}" for entry in report.builds)
+    lines += (f"  stray    {_format_entry(entry)}" for entry in report.stray)
     lines += (f"  missing  {name}" for name in report.missing)
     lines += (f"  RECORD   {fault}" for fault in report.record)
     if report.stray:
@@ -58,12 +61,15 @@ def as_text(path: Path, report: Report) -> str:
     return "\n".join(lines)
 
 
-def _describe(entry: Entry) -> str:
-    count = f" ({entry.files:,} {'file' if entry.files == 1 else 'files'})"
-    return f"{format_size(entry.size):>10}  {entry.path}{count if entry.path.endswith('/') else ''}"
+def _format_entry(entry: TopLevelEntry) -> str:
+    text = f"{format_size(entry.size):>10}  {entry.path}"
+    if entry.path.endswith("/"):
+        noun = "file" if entry.files == 1 else "files"
+        text += f" ({entry.files:,} {noun})"
+    return text
 
 
-def _as_json(path: Path, report: Report) -> str:
+def _format_json(path: Path, report: CheckReport) -> str:
     return json.dumps(
         {
             "wheel": str(path),
@@ -79,17 +85,19 @@ def _as_json(path: Path, report: Report) -> str:
 
 
 def cuda_versions(text: str) -> dict[int, str]:
-    """``12,13.1`` as ``{12: "12", 13: "13.1"}``."""
+    """Parse ``12,13.1`` into ``{12: "12", 13: "13.1"}``."""
     versions: dict[int, str] = {}
     for word in re.findall(r"[^,;\s]+", text.lower()) or [""]:
         match = re.fullmatch(r"(?:cu)?(([1-9][0-9]?)(?:\.[0-9]+)?)", word)
         if not match:
             raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 12,13 or 12.9,13.0")
-        if int(match[2]) in versions:
-            raise argparse.ArgumentTypeError(f"{text!r} names CUDA {match[2]} twice")
-        versions[int(match[2])] = match[1]
+        major = int(match[2])
+        if major in versions:
+            raise argparse.ArgumentTypeError(f"{text!r} names CUDA {major} twice")
+        versions[major] = match[1]
     return dict(sorted(versions.items()))
 
 
 def _majors(text: str) -> list[int]:
+    """Parse ``--cuda`` into a sorted list of majors."""
     return list(cuda_versions(text))

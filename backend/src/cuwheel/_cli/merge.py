@@ -1,4 +1,4 @@
-"""``cuwheel merge``."""
+"""``cuwheel merge``: merge wheels that were built for different CUDA majors."""
 
 import argparse
 import glob
@@ -7,12 +7,13 @@ from pathlib import Path
 
 from cuwheel._core.console import say
 from cuwheel._wheels.archive.sizes import format_size
-from cuwheel._wheels.merging.half import Input
-from cuwheel._wheels.merging.merge import Merged, merge_wheels
-from cuwheel._wheels.merging.requirements import split_name
+from cuwheel._wheels.merging.input_wheels import InputPath
+from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
+from cuwheel._wheels.merging.requirements import extra_for_major
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel merge``."""
     parser.add_argument(
         "wheels",
         nargs="+",
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options for the merged wheel, which ``cuwheel build`` has too."""
     parser.add_argument(
         "-o",
         "--output-dir",
@@ -42,15 +44,18 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Merge the wheels, and print the merged wheel's path."""
     merged = merge_wheels(args.wheels, args.output_dir, name=args.name, packages=args.package)
-    describe(merged)
+    print_summary(merged)
     print(merged.path)
     return 0
 
 
-def describe(merged: Merged) -> None:
+def print_summary(merged: MergeResult) -> None:
+    """Tell the user which extras were split, and the size of each wheel."""
     for extra in merged.split_extras:
-        choices = " or ".join(f"{merged.name}[{split_name(extra, x)}]" for x in merged.inputs)
+        names = [extra_for_major(extra, major) for major in merged.inputs]
+        choices = " or ".join(f"{merged.name}[{name}]" for name in names)
         subject = f"the extra {extra} differs" if extra else "the requirements differ"
         say(f"cuwheel: {subject} between majors, so users install {choices}")
     rows = {f"CUDA {major}": path for major, path in merged.inputs.items()}
@@ -58,7 +63,8 @@ def describe(merged: Merged) -> None:
         say(f"{label:<8}{format_size(path.stat().st_size):>11}  {path}")
 
 
-def _input(text: str) -> Input:
+def _input(text: str) -> InputPath:
+    """Parse a ``[MAJOR=]WHEEL`` argument."""
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
     if match and not Path(text).exists():
         # A shell leaves the ~ and the * in 12=~/*.whl alone.
@@ -66,5 +72,5 @@ def _input(text: str) -> Input:
         found = [] if path.exists() else sorted(glob.glob(str(path)))
         if len(found) > 1:
             raise argparse.ArgumentTypeError(f"{text} matches several wheels: {', '.join(found)}")
-        return Input(Path(found[0]) if found else path, int(match[1]))
-    return Input(Path(text))
+        return InputPath(Path(found[0]) if found else path, int(match[1]))
+    return InputPath(Path(text))

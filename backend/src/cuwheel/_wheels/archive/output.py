@@ -1,4 +1,4 @@
-"""The files of a new wheel, and writing it whole or not at all."""
+"""Collect the compressed files of a new wheel, and write it atomically."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from cuwheel._wheels.archive.progress import Advance, progress
+from cuwheel._wheels.archive.progress import ProgressCallback, progress
 from cuwheel._wheels.archive.record import format_hash, format_record
 from cuwheel._wheels.archive.zip_reader import Timestamp, ZipEntry
 from cuwheel._wheels.archive.zip_writer import ZipWriter
@@ -17,19 +17,27 @@ _BUFFER = 256 * 1024
 
 
 class PackedSource(Protocol):
-    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]: ...
+    """Anything that holds the compressed bytes of zip entries, such as an archive or a spool."""
+
+    def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        """Yield the entry's compressed bytes."""
 
 
 class Packed(NamedTuple):
-    """A file that is ready to be copied into a zip."""
+    """A file that is already compressed, and so can be copied into a zip as it is."""
 
     member: ZipEntry
     hash: str
+    """The hash of the uncompressed content, as RECORD writes it."""
     store: PackedSource
+    """Where the compressed bytes are read from."""
 
 
 class Spool:
-    """Compresses the files that a merge makes or changes, and keeps them in a scratch folder."""
+    """A scratch folder in which new or changed files wait, compressed, for `write_wheel`.
+
+    Every file that it packs gets the date `modified`.
+    """
 
     def __init__(self, folder: Path, modified: Timestamp) -> None:
         self.folder = folder
@@ -37,28 +45,33 @@ class Spool:
         self._count = 0
 
     def pack(self, chunks: Iterable[bytes], *, executable: bool = False) -> Packed:
+        """Compress and hash the content, and keep it in the scratch folder."""
         self._count += 1
         name = f"packed-{self._count}"
-        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)  # Raw deflate, as a zip holds it.
         hasher = hashlib.sha256()
         size = crc = 0
         with (self.folder / name).open("wb") as file:
             for chunk in chunks:
                 hasher.update(chunk)
-                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                size += len(chunk)
+                crc = zlib.crc32(chunk, crc)
                 file.write(deflater.compress(chunk))
             file.write(deflater.flush())
-            packed = file.tell()
+            packed_size = file.tell()
+        method = zipfile.ZIP_DEFLATED
         member = ZipEntry(
-            name, size, packed, crc, zipfile.ZIP_DEFLATED, executable, self._modified, 0
+            name, size, packed_size, crc, method, executable, self._modified, header_offset=0
         )
         return Packed(member, format_hash("sha256", hasher.digest()), self)
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
+        """Yield the compressed bytes of a file that `pack` stored."""
         return file_chunks(self.folder / member.name)
 
 
 def file_chunks(path: Path) -> Iterator[bytes]:
+    """Yield a file's content in pieces."""
     with path.open("rb") as file:
         while chunk := file.read(_BUFFER):
             yield chunk
@@ -76,13 +89,14 @@ def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: 
     total = sum(file.member.packed_size for _, file in entries)
     with draft.open("wb", _BUFFER) as output, progress("writing", total) as advance:
         writer = ZipWriter(output)
-        for name, (member, _, store) in entries:
-            writer.add(name, member, _counted(store.packed_chunks(member), advance))
+        for name, file in entries:
+            writer.add(name, file.member, _counted(file.store.packed_chunks(file.member), advance))
         writer.finish()
     os.replace(draft, path)
 
 
-def _counted(chunks: Iterable[bytes], advance: Advance) -> Iterator[bytes]:
+def _counted(chunks: Iterable[bytes], advance: ProgressCallback) -> Iterator[bytes]:
+    """Pass the chunks through, and report their sizes as progress."""
     for chunk in chunks:
         yield chunk
         advance(len(chunk))

@@ -13,25 +13,30 @@ UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 """The files in ``.dist-info`` that RECORD cannot hold a hash of: itself and its signatures."""
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
+    """The hash and size that RECORD states for one file. Either may be empty."""
+
     hash: str
     size: str
 
     @property
     def algorithm(self) -> str:
+        """The name of the hash function, such as ``sha256``."""
         return self.hash.partition("=")[0]
 
 
 def format_hash(algorithm: str, digest: bytes) -> str:
+    """Return a digest as RECORD writes it: ``sha256=`` and URL-safe base64 with no padding."""
     return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
-def read_record(archive: Archive, name: str) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
+def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
+    """Return the rows of the archive's RECORD file `name`, by path."""
+    rows: dict[str, RecordRow] = {}
     reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
     try:
         for path, hash_, size in filter(None, reader):
-            row = Row(hash_.rstrip("="), size)
+            row = RecordRow(hash_.rstrip("="), size)
             if rows.setdefault(path, row) != row:
                 raise WheelError(f"{archive.path}: RECORD has two rows for {path}", GET_IT_AGAIN)
     except (ValueError, csv.Error):
@@ -43,7 +48,9 @@ def read_record(archive: Archive, name: str) -> dict[str, Row]:
 
 
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
-    with io.TextIOWrapper(data := io.BytesIO(), "utf-8", write_through=True) as text:
+    """Return a RECORD with these paths, hashes and sizes, and a last row for itself."""
+    data = io.BytesIO()
+    with io.TextIOWrapper(data, "utf-8", write_through=True) as text:
         writer = csv.writer(text, lineterminator="\n")
         writer.writerows(rows)
         writer.writerow((own_name, "", ""))

@@ -21,16 +21,20 @@ GET_IT_AGAIN = "build or download the wheel again"
 _CHUNK = 256 * 1024
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP64_END = struct.Struct("<4s28xQ16x4s")
-_LONGEST_TAIL = 65_535 + 98
+_ZIP64_END_SIZE = 76  # The zip64 end record and its locator, which precede the classic end record.
+_LONGEST_TAIL = _ZIP64_END_SIZE + 22 + 65_535  # Then the classic record and the longest comment.
 _ENCRYPTED = 1
 
 Timestamp = tuple[int, int, int, int, int, int]
 
 
 class ZipEntry(NamedTuple):
+    """One file in a zip, as the central directory describes it."""
+
     name: str
     size: int
     packed_size: int
+    """The compressed size."""
     crc: int
     method: int
     executable: bool
@@ -39,6 +43,12 @@ class ZipEntry(NamedTuple):
 
 
 class Archive:
+    """An open zip file whose directory has been checked. `members` holds its files by name.
+
+    ``zipfile`` only parses the directory. The data is read with ``pread``, so that threads share no
+    file position and compressed bytes can be copied as they are.
+    """
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
         self._descriptor = file.fileno()
@@ -56,10 +66,10 @@ class Archive:
             # Most members have the same few dates, and there can be very many members.
             entry.date_time = dates.setdefault(entry.date_time, entry.date_time)
             self._add(entry)
-        self._check_whole()
+        self._check_totals_and_folders()
 
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
-        """The member's bytes as they lie in the archive."""
+        """Yield the member's bytes as they lie in the archive, still compressed."""
         header = self._read(member, member.header_offset, _LOCAL_HEADER.size)
         signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
         if signature != b"PK\3\4":
@@ -70,7 +80,10 @@ class Archive:
             yield self._read(member, offset, min(_CHUNK, end - offset))
 
     def chunks(self, member: ZipEntry) -> Iterator[bytes]:
-        """The member's content. Its size and checksum are right if the iterator runs to its end."""
+        """Yield the member's uncompressed content.
+
+        Its size and checksum are verified only if the iterator runs to its end.
+        """
         packed = self.packed_chunks(member)
         size = crc = 0
         try:
@@ -86,18 +99,21 @@ class Archive:
             raise self._damaged(f"{member.name} lacks the size or checksum that the zip states")
 
     def read(self, name: str) -> bytes:
+        """Return the whole content of a member that is small enough to hold in memory."""
         member = self.members[name]
         if member.size > MAX_IN_MEMORY:
             raise self._too_large(f"{name} is {format_size(member.size)}", "64 MiB for such a file")
         return b"".join(self.chunks(member))
 
     def read_text(self, name: str) -> str:
+        """Return a member as UTF-8 text, with Unix line endings and no byte order mark."""
         try:
             return self.read(name).decode("utf-8-sig").replace("\r\n", "\n")
         except UnicodeDecodeError as error:
             raise self._damaged(f"{name} is not UTF-8 ({error})") from None
 
     def _read(self, member: ZipEntry, offset: int, length: int) -> bytes:
+        """Return exactly `length` bytes of the zip file, or raise an error that names `member`."""
         inside = 0 <= offset <= self.size
         data = os.pread(self._descriptor, length, offset) if inside else b""
         if len(data) != length:
@@ -105,9 +121,12 @@ class Archive:
         return data
 
     def _declared_count(self) -> int:
-        """The count in the zip64 end record, so that a huge directory is refused unread."""
+        """Return the number of members in the zip64 end record, or 0 if there is none.
+
+        With it, a huge directory is refused before ``zipfile`` reads it.
+        """
         tail = os.pread(self._descriptor, _LONGEST_TAIL, max(0, self.size - _LONGEST_TAIL))
-        start = tail.rfind(b"PK\5\6") - 76
+        start = tail.rfind(b"PK\5\6") - _ZIP64_END_SIZE
         if start < 0:
             return 0
         signature, count, locator = _ZIP64_END.unpack_from(tail, start)
@@ -118,6 +137,7 @@ class Archive:
             raise self._too_large(f"it has {count:,} members", f"{MAX_MEMBERS:,}")
 
     def _add(self, entry: zipfile.ZipInfo) -> None:
+        """Check a directory entry, and add it to `members` unless it is a folder."""
         name = entry.orig_filename
         if fault := _name_fault(name):
             raise self._damaged(f"the member name {name!r} {fault}")
@@ -134,17 +154,18 @@ class Archive:
                 "repack it with `wheel unpack` and `wheel pack`",
             )
         self.members[name] = ZipEntry(
-            name,
-            entry.file_size,
-            entry.compress_size,
-            entry.CRC,
-            entry.compress_type,
-            bool(entry.external_attr >> 16 & 0o111),
-            entry.date_time,
-            entry.header_offset,
+            name=name,
+            size=entry.file_size,
+            packed_size=entry.compress_size,
+            crc=entry.CRC,
+            method=entry.compress_type,
+            executable=bool(entry.external_attr >> 16 & 0o111),  # The Unix mode is in the top bits.
+            modified=entry.date_time,
+            header_offset=entry.header_offset,
         )
 
-    def _check_whole(self) -> None:
+    def _check_totals_and_folders(self) -> None:
+        """Refuse impossible total sizes, and a name that is both a file and a folder."""
         unpacked = sum(member.size for member in self.members.values())
         if unpacked > MAX_UNPACKED:
             raise self._too_large(f"it unpacks to {format_size(unpacked)}", "64 GiB")
@@ -167,6 +188,7 @@ class Archive:
 
 
 def _name_fault(name: str) -> str:
+    """Return what makes a member's name unsafe to install, or "" if nothing does."""
     parts = name.removesuffix("/").split("/")
     if name.startswith("/") or name[1:3] == ":/":
         return "is absolute"
@@ -182,6 +204,7 @@ def _name_fault(name: str) -> str:
 
 
 def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+    """Decompress a raw deflate stream, in pieces of bounded size."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     for data in packed:
         while not inflater.eof and (chunk := inflater.decompress(data, 2 * _CHUNK)):

@@ -21,6 +21,8 @@ _ZIP64_VERSION = 45
 
 
 class ZipWriter:
+    """A zip file being written: call `add` for each member, and then `finish`."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._offset = 0
@@ -30,11 +32,12 @@ class ZipWriter:
     def add(self, name: str, member: ZipEntry, packed: Iterable[bytes]) -> None:
         """Write `member` under a new name; `packed` is its compressed data."""
         encoded = name.encode()
-        large = max(member.size, member.packed_size) >= _ZIP64_SIZE
-        far = self._offset >= _ZIP64_SIZE
-        wide_sizes = [member.size, member.packed_size] if large else []
-        version = _ZIP64_VERSION if large or far else _CLASSIC_VERSION
+        large_file = max(member.size, member.packed_size) >= _ZIP64_SIZE
+        large_offset = self._offset >= _ZIP64_SIZE
+        wide_sizes = [member.size, member.packed_size] if large_file else []
+        version = _ZIP64_VERSION if large_file or large_offset else _CLASSIC_VERSION
         year, month, day, hour, minute, second = member.modified
+        # The fields that the central directory and the local header share. Dates are MS-DOS's.
         common = struct.pack(
             "<5H3IH",
             version,
@@ -43,24 +46,27 @@ class ZipWriter:
             hour << 11 | minute << 5 | second // 2,
             (year - 1980) << 9 | month << 5 | day,
             member.crc,
-            0xFFFF_FFFF if large else member.packed_size,
-            0xFFFF_FFFF if large else member.size,
+            0xFFFF_FFFF if large_file else member.packed_size,
+            0xFFFF_FFFF if large_file else member.size,
             len(encoded),
         )
 
-        extra = _zip64_field([*wide_sizes, self._offset] if far else wide_sizes)
+        # The entry in the central directory, which `finish` writes.
+        extra = _zip64_field([*wide_sizes, self._offset] if large_offset else wide_sizes)
         mode = stat.S_IFREG | (0o755 if member.executable else 0o644)
-        offset = 0xFFFF_FFFF if far else self._offset
+        offset = 0xFFFF_FFFF if large_offset else self._offset
         self._directory += b"PK\1\2" + struct.pack("<H", _MADE_ON_UNIX | version) + common
         self._directory += struct.pack("<H6xII", len(extra), mode << 16, offset) + encoded + extra
         self._count += 1
 
+        # The local header and the data.
         extra = _zip64_field(wide_sizes)
         self._write(b"PK\3\4" + common + struct.pack("<H", len(extra)) + encoded + extra)
         for chunk in packed:
             self._write(chunk)
 
     def finish(self) -> None:
+        """Write the central directory and the end records."""
         start, size, count = self._offset, len(self._directory), self._count
         self._write(self._directory)
         if count >= _ZIP64_COUNT or max(start, size) >= _ZIP64_SIZE:
@@ -78,4 +84,5 @@ class ZipWriter:
 
 
 def _zip64_field(numbers: list[int]) -> bytes:
+    """Return the extra field for numbers that do not fit 32 bits; empty if there are none."""
     return struct.pack(f"<2H{len(numbers)}Q", 1, 8 * len(numbers), *numbers) if numbers else b""

@@ -8,18 +8,21 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._wheels.installed import tree_major
+from cuwheel._wheels.installed import folder_major
 from cuwheel._wheels.merging.packages import init_files, outermost, parents, selectors
 from cuwheel._wheels.merging.scan import scan_wheels
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 
-_USUAL_MAJORS = (12, 13)
+_DEFAULT_MAJORS = (12, 13)
 _TOP_FILES = ("__init__.py", "_version.py")
 _COMPILED = re.compile(r"\.(so(\.[0-9]+)*|pyd|dll|a|cubin|fatbin|ptx)$")
 
 
-class Entry(NamedTuple):
-    """A file, or a folder if its path ends in a slash. The size is unpacked."""
+class TopLevelEntry(NamedTuple):
+    """A file directly in a package, or a folder if its path ends in a slash.
+
+    `size` is the unpacked size of its files, and `files` is their number.
+    """
 
     path: str
     size: int
@@ -27,26 +30,38 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Report:
+class CheckReport:
+    """What a check has found in one wheel."""
+
     majors: list[int]
     packages: list[str]
-    builds: list[Entry] = field(default_factory=list)
-    stray: list[Entry] = field(default_factory=list)
+    builds: list[TopLevelEntry] = field(default_factory=list)
+    stray: list[TopLevelEntry] = field(default_factory=list)
+    """What is at a package's top level, and does not belong there."""
     missing: list[str] = field(default_factory=list)
     record: list[str] = field(default_factory=list)
+    """Where RECORD and the wheel's files disagree."""
 
     @property
     def ok(self) -> bool:
+        """Whether the wheel has passed."""
         return not (self.stray or self.missing or self.record)
 
 
-def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()) -> Report:
-    """`allow` holds names or patterns. Without `majors`, the build record gives them."""
+def check_wheel(
+    path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()
+) -> CheckReport:
+    """Check a merged wheel's layout and RECORD, and return the findings.
+
+    `allow` holds names or patterns that may also be at a package's top level. `majors` holds the
+    majors to expect, by default those in the build record, or else 12 and 13.
+    """
     with open_wheel(path) as wheel:
         recorded = [build.major for build in wheel.recorded_builds()]
-        majors = sorted(majors or (recorded if len(recorded) > 1 else _USUAL_MAJORS))
+        default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
+        majors = sorted(majors or default_majors)
         packages = _find_packages(wheel)
-        report = Report(majors, list(packages), record=scan_wheels([wheel])[0].faults)
+        report = CheckReport(majors, list(packages), record=scan_wheels([wheel])[0].faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
     if not packages:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
@@ -54,10 +69,10 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
     for package, folders in packages.items():
         builds = [folders.get(major, f"cu{major}") for major in majors]
         # A build that starts with ".." lies in the main package, with the vendored libraries.
-        trees = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
+        build_folders = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
         entries = _top_level(package, sizes)
         for name, entry in entries.items():
-            if name in trees:
+            if name in build_folders:
                 report.builds.append(entry)
             elif name not in _TOP_FILES and not _is_allowed(entry.path, allow):
                 report.stray.append(entry)
@@ -67,54 +82,57 @@ def check_wheel(path: Path, *, allow: Collection[str] = (), majors: Sequence[int
             if folder not in inits:
                 is_there = any(name.startswith(f"{folder}/") for name in sizes)
                 report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
-    report.missing += _hollow_builds(report.builds, sizes)
+    report.missing += _builds_without_code(report.builds, sizes)
     return report
 
 
 def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
-    """The merged packages, with their builds' folders where a selector of ours names them."""
+    """Return the merged packages, with their builds' folders where our selector names them."""
     ours = selectors(wheel)
     packages = init_files(wheel.archive.members)
-    with_trees = {
-        posixpath.dirname(folder)
-        for package in packages
-        for folder in (package, *parents(package))
-        if "/" in folder and tree_major(posixpath.basename(folder))
-    }
-    found = outermost(with_trees | set(ours)) or outermost(packages)
+    with_builds = set()
+    for package in packages:
+        for folder in (package, *parents(package)):
+            parent, name = posixpath.split(folder)
+            if parent and folder_major(name):
+                with_builds.add(parent)
+    found = outermost(with_builds | set(ours)) or outermost(packages)
     return {package: ours.get(package, {}) for package in found}
 
 
-def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, TopLevelEntry]:
+    """Return the files and folders directly in a package, by name."""
+    entries: dict[str, TopLevelEntry] = {}
     for path, size in sorted(sizes.items()):
         if path.startswith(f"{package}/"):
             first, slash, _ = path.removeprefix(f"{package}/").partition("/")
             name = first + slash
-            entry = entries.get(name, Entry(f"{package}/{name}", 0, 0))
-            entries[name] = Entry(entry.path, entry.size + size, entry.files + 1)
+            entry = entries.get(name, TopLevelEntry(f"{package}/{name}", 0, 0))
+            entries[name] = TopLevelEntry(entry.path, entry.size + size, entry.files + 1)
     return entries
 
 
 def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
+    """Return whether a pattern matches the whole path or its last part."""
     path = path.rstrip("/")
     spellings = (path, posixpath.basename(path))
     return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
 
 
-def _hollow_builds(trees: Sequence[Entry], paths: Collection[str]) -> list[str]:
-    """The majors that lack compiled code though another has some, or hold only empty files."""
-    by_major: dict[str, list[Entry]] = {}
-    for tree in trees:
-        by_major.setdefault(tree.path.split("/")[-2], []).append(tree)
+def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]) -> list[str]:
+    """Describe each build that lacks compiled code though another has some, or is empty."""
+    by_major: dict[str, list[TopLevelEntry]] = {}
+    for folder in builds:
+        by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
     binaries = list(filter(_COMPILED.search, paths))
-    compiled = {
-        major
-        for major, own in by_major.items()
-        if any(binary.startswith(tree.path) for tree in own for binary in binaries)
-    }
-    return [
-        f"compiled code in {own[0].path}"
-        for major, own in by_major.items()
-        if major not in compiled and (compiled or not any(tree.size for tree in own))
-    ]
+    compiled = set()
+    for major, folders in by_major.items():
+        prefixes = tuple(folder.path for folder in folders)
+        if any(binary.startswith(prefixes) for binary in binaries):
+            compiled.add(major)
+    faults = []
+    for major, folders in by_major.items():
+        is_empty = not any(folder.size for folder in folders)
+        if major not in compiled and (compiled or is_empty):
+            faults.append(f"compiled code in {folders[0].path}")
+    return faults

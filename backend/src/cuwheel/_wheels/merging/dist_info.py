@@ -1,4 +1,4 @@
-"""The merged wheel's ``.dist-info``, RECORD apart."""
+"""Make the files of the merged wheel's ``.dist-info``, except RECORD."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -10,33 +10,45 @@ from packaging.version import Version
 from cuwheel import __version__
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.output import Packed, Spool
-from cuwheel._wheels.merging.half import Half
-from cuwheel._wheels.merging.requirements import Groups, format_groups
+from cuwheel._wheels.merging.input_wheels import InputWheel
+from cuwheel._wheels.merging.requirements import ByExtra, format_requirements
 from cuwheel._wheels.merging.tags import Tags
 from cuwheel.errors import WheelError
 
-_WRITTEN_ANEW = ("METADATA", "WHEEL", build_record.FILE_NAME)
-_UNITED = ("Classifier", "License-File", "Dynamic", "Import-Name", "Import-Namespace")
+_REGENERATED = ("METADATA", "WHEEL", build_record.FILE_NAME)
+_UNION_FIELDS = ("Classifier", "License-File", "Dynamic", "Import-Name", "Import-Namespace")
 _FIRST_WITH_EXTRAS = "2.1"
 
 
-def dist_info_files(
-    halves: Sequence[Half], name: str, version: Version, tags: Tags, groups: Groups, spool: Spool
+def merge_dist_info(
+    wheels: Sequence[InputWheel],
+    name: str,
+    version: Version,
+    tags: Tags,
+    groups: ByExtra,
+    spool: Spool,
 ) -> dict[str, Packed]:
-    files, licences = _carried_files(halves)
-    metadata = merge_metadata([h.wheel.metadata for h in halves], name, version, groups, licences)
+    """Return the files of the merged ``.dist-info``, by their paths in it."""
+    files, licences = _carried_files(wheels)
+    originals = [wheel.original.metadata for wheel in wheels]
+    metadata = merge_metadata(originals, name, version, groups, licences)
     files["METADATA"] = spool.pack([metadata.encode()])
-    files["WHEEL"] = spool.pack([_wheel_file(halves, tags).encode()])
-    files[build_record.FILE_NAME] = spool.pack([build_record.dump([h.build for h in halves])])
+    files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
+    files[build_record.FILE_NAME] = spool.pack([build_record.dump([w.build for w in wheels])])
     return files
 
 
 def merge_metadata(
-    builds: Sequence[Message], name: str, version: Version, groups: Groups, licences: Iterable[str]
+    builds: Sequence[Message], name: str, version: Version, groups: ByExtra, licences: Iterable[str]
 ) -> str:
-    """The newest build, which comes last, speaks for whatever cannot be combined."""
+    """Return the text of the merged METADATA.
+
+    A field that cannot be combined is taken from the newest build, which comes last. `licences`
+    holds further ``License-File`` values.
+    """
 
     def values(key: str) -> list[str]:
+        """Return a field's distinct values in all builds, the newest build's first."""
         every = (value.strip() for build in reversed(builds) for value in build.get_all(key, []))
         return list(dict.fromkeys(every))
 
@@ -50,7 +62,7 @@ def merge_metadata(
         "Version": [str(version)],
         "Requires-Python": _common_pythons(values("Requires-Python")),
         "License-Expression": expressions,
-        **{key: values(key) for key in _UNITED},
+        **{key: values(key) for key in _UNION_FIELDS},
     }
     if combined["License-File"]:
         combined["License-File"] += licences
@@ -58,52 +70,59 @@ def merge_metadata(
     headers = [(key, value) for key, texts in combined.items() for value in texts]
     headers += [(key, value) for key, value in builds[-1].items() if key.lower() not in replaced]
     description = builds[-1].get_payload()
-    text = _format_headers([*headers, *format_groups(groups)])
+    text = _format_headers([*headers, *format_requirements(groups)])
     return f"{text}\n{description}" if description else text
 
 
 def _common_pythons(specifiers: list[str]) -> list[str]:
+    """Combine ``Requires-Python`` values into one that allows only what all of them allow."""
     if len(specifiers) < 2:
         return specifiers
     try:
-        return [",".join(sorted(set(map(str, SpecifierSet(",".join(specifiers))))))]
+        clauses = {str(clause) for clause in SpecifierSet(",".join(specifiers))}
+        return [",".join(sorted(clauses))]
     except InvalidSpecifier as error:
         raise WheelError(
             f"an input's Requires-Python is wrong: {error}", "correct it, and build again"
         ) from None
 
 
-def _wheel_file(halves: Sequence[Half], tags: Tags) -> str:
-    roots = {half.wheel.wheel_file.get("Root-Is-Purelib", "").strip().lower() for half in halves}
-    return _format_headers(
-        [
-            ("Wheel-Version", "1.0"),
-            ("Generator", f"cuwheel ({__version__})"),
-            ("Root-Is-Purelib", "true" if roots == {"true"} else "false"),
-            *([("Build", tags.build)] if tags.build else []),
-            *(("Tag", tag) for tag in tags.expanded()),
-        ]
-    )
+def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
+    """Return the text of the merged WHEEL file."""
+    purelib = [wheel.original.wheel_file.get("Root-Is-Purelib", "") for wheel in wheels]
+    all_pure = all(value.strip().lower() == "true" for value in purelib)
+    headers = [
+        ("Wheel-Version", "1.0"),
+        ("Generator", f"cuwheel ({__version__})"),
+        ("Root-Is-Purelib", "true" if all_pure else "false"),
+    ]
+    if tags.build:
+        headers.append(("Build", tags.build))
+    headers += [("Tag", tag) for tag in tags.expanded()]
+    return _format_headers(headers)
 
 
 def _format_headers(headers: Iterable[tuple[str, str]]) -> str:
     return "".join(f"{key}: {value}\n" for key, value in headers)
 
 
-def _carried_files(halves: Sequence[Half]) -> tuple[dict[str, Packed], list[str]]:
-    """Every licence, SBOM and the like, and the licences that needed a new name.
+def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], list[str]]:
+    """Return the files to copy, such as licences and SBOMs, and the renamed licences' names.
 
     The newest build's file keeps its name. One that differs from it becomes ``cu12.NAME``.
     """
-    _check_entry_points(halves)
+    _check_entry_points(wheels)
     files: dict[str, Packed] = {}
     licences = []
-    for half in reversed(halves):
-        for path, file in half.dist_info.items():
-            if path in _WRITTEN_ANEW or files.setdefault(path, file).hash == file.hash:
+    for wheel in reversed(wheels):
+        for path, file in wheel.dist_info_files.items():
+            if path in _REGENERATED:
+                continue
+            kept = files.setdefault(path, file)
+            if kept.hash == file.hash:
                 continue
             folder, name = posixpath.split(path)
-            new_path = posixpath.join(folder, f"cu{half.major}.{name}")
+            new_path = posixpath.join(folder, f"cu{wheel.major}.{name}")
             if path != "entry_points.txt":
                 files[new_path] = file
             if path.startswith("licenses/"):
@@ -111,22 +130,26 @@ def _carried_files(halves: Sequence[Half]) -> tuple[dict[str, Packed], list[str]
     return files, licences
 
 
-def _check_entry_points(halves: Sequence[Half]) -> None:
-    newest = _entry_points(halves[-1])
-    for half in halves[:-1]:
-        if differing := _entry_points(half) ^ newest:
+def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
+    """Refuse wheels whose entry points differ, as only one set can be installed."""
+    newest = _entry_points(wheels[-1])
+    for wheel in wheels[:-1]:
+        if differing := _entry_points(wheel) ^ newest:
             raise WheelError(
-                f"entry_points.txt differs between {half.wheel.path} and {halves[-1].wheel.path}: "
+                f"entry_points.txt differs between {wheel.path} and {wheels[-1].path}: "
                 f"{', '.join(sorted(differing))}",
                 "give every build the same entry points, and let the code ask __cuda_major__",
             )
 
 
-def _entry_points(half: Half) -> set[str]:
-    file = half.dist_info.get("entry_points.txt")
-    text = half.wheel.archive.read_text(file.member.name) if file else ""
-    entries, section = set(), ""
-    for line in ("".join(line.split()) for line in text.splitlines()):
+def _entry_points(wheel: InputWheel) -> set[str]:
+    """Return the wheel's entry points as ``[section] name=value``, whatever their spacing."""
+    file = wheel.dist_info_files.get("entry_points.txt")
+    text = wheel.original.archive.read_text(file.member.name) if file else ""
+    entries = set()
+    section = ""
+    for raw_line in text.splitlines():
+        line = "".join(raw_line.split())
         if line.startswith("["):
             section = line
         elif line and not line.startswith(("#", ";")):

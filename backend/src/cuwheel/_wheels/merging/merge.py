@@ -9,22 +9,22 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
-from cuwheel._wheels.merging.dist_info import dist_info_files
-from cuwheel._wheels.merging.half import Half, Input, open_inputs, verify
-from cuwheel._wheels.merging.layout import Layout, choose_layout
-from cuwheel._wheels.merging.majors import unmarked_name, unmarked_version
-from cuwheel._wheels.merging.requirements import merge_groups, with_own_name
-from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocated
+from cuwheel._wheels.merging.dist_info import merge_dist_info
+from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
+from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
+from cuwheel._wheels.merging.majors import name_without_cuda, version_without_cuda
+from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
+from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
 from cuwheel._wheels.merging.selector import selector_source
 from cuwheel._wheels.merging.stubs import stub_files
 from cuwheel._wheels.merging.tags import merge_tags
-from cuwheel._wheels.merging.wheel import Wheel
+from cuwheel._wheels.merging.wheel import Wheel, format_faults
 from cuwheel.errors import WheelError
 
-_DIFFERENCES_SHOWN = 10
 
+class MergeResult(NamedTuple):
+    """A merged wheel's path and distribution name, and its inputs by major."""
 
-class Merged(NamedTuple):
     path: Path
     name: str
     inputs: dict[int, Path]
@@ -33,49 +33,63 @@ class Merged(NamedTuple):
 
 
 def merge_wheels(
-    inputs: Sequence[Input], folder: Path, *, name: str | None = None, packages: Sequence[str] = ()
-) -> Merged:
+    inputs: Sequence[InputPath],
+    folder: Path,
+    *,
+    name: str | None = None,
+    packages: Sequence[str] = (),
+) -> MergeResult:
+    """Merge the inputs into one wheel in `folder`.
+
+    `name` is the merged distribution's name, by default the inputs' own. `packages` holds the
+    dotted names of the packages that get a selector, by default all.
+    """
     with open_inputs(inputs) as by_major:
-        wheels = list(by_major.values())
-        name = _merged_name(wheels, name)
-        version = _merged_version(wheels)
-        tags = merge_tags(wheels)
+        originals = list(by_major.values())
+        name = _merged_name(originals, name)
+        version = _merged_version(originals)
+        tags = merge_tags(originals)
         stem = f"{canonicalize_name(name).replace('-', '_')}-{version}"
         output = folder / f"{stem}-{tags}.whl"
-        _check_output(output, wheels)
+        _check_output(output, originals)
 
-        halves = verify(by_major)
-        layout = choose_layout(halves, name, packages)
-        groups = {h.major: with_own_name(h.requirements, h.wheel.name, name) for h in halves}
-        requirements = merge_groups(groups, name)
-        files = _shared_files(halves, layout, f"{stem}.data")
+        wheels = verify_inputs(by_major)
+        layout = choose_layout(wheels, name, packages)
+        groups = {
+            wheel.major: rename_self_references(wheel.requirements, wheel.original.name, name)
+            for wheel in wheels
+        }
+        requirements = merge_requirements(groups, name)
+        files = _shared_files(wheels, layout, f"{stem}.data")
 
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".cuwheel-merge-", dir=folder) as scratch:
             # The inputs' own date, so that the same inputs always give the same bytes.
-            modified = max(half.dist_info["METADATA"].member.modified for half in halves)
+            modified = max(wheel.dist_info_files["METADATA"].member.modified for wheel in wheels)
             spool = Spool(Path(scratch), modified)
-            info = dist_info_files(halves, name, version, tags, requirements.groups, spool)
+            info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
-            for half in halves:
-                for path in half.site:
-                    if new_path := layout.moved(path, half.major):
-                        files[new_path] = relocated(half, path, layout, spool)
+            for wheel in wheels:
+                for path in wheel.site_files:
+                    if new_path := layout.new_path(path, wheel.major):
+                        files[new_path] = relocate(wheel, path, layout, spool)
             for package in layout.packages:
-                selector = selector_source(package, halves, layout, name)
+                selector = selector_source(package, wheels, layout, name)
                 files[f"{package}/__init__.py"] = spool.pack([selector])
-                files[f"{package}/_version.py"] = _version_file(package, halves, version, spool)
-                files.update(stub_files(package, halves, spool))
+                files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
+                files.update(stub_files(package, wheels, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
-    return Merged(output, name, {h.major: h.wheel.path for h in halves}, requirements.split)
+    input_paths = {wheel.major: wheel.path for wheel in wheels}
+    return MergeResult(output, name, input_paths, split_extras=requirements.split)
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
+    """Return `name` if it is given and valid, or else the name that the wheels share."""
     if name is None:
         if len({canonicalize_name(wheel.name) for wheel in wheels}) > 1:
             raise WheelError(
                 f"the distributions have different names: {', '.join(w.name for w in wheels)}",
-                f"name the merged one, as in --name {unmarked_name(wheels[-1].name)}",
+                f"name the merged one, as in --name {name_without_cuda(wheels[-1].name)}",
             )
         return wheels[-1].name
     try:
@@ -89,7 +103,8 @@ def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
 
 
 def _merged_version(wheels: Sequence[Wheel]) -> Version:
-    versions = [unmarked_version(wheel.version) for wheel in wheels]
+    """Return the version that the wheels share, apart from a suffix such as ``+cu12``."""
+    versions = [version_without_cuda(wheel.version) for wheel in wheels]
     if len(set(versions)) > 1:
         listing = "".join(f"\n  {wheel.version}  {wheel.path}" for wheel in wheels)
         raise WheelError(
@@ -100,6 +115,7 @@ def _merged_version(wheels: Sequence[Wheel]) -> Version:
 
 
 def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
+    """Refuse an output whose folder is a file, or that would replace an input."""
     if output.parent.exists() and not output.parent.is_dir():
         raise WheelError(f"{output.parent} is a file", "give -o the folder for the merged wheel")
     for wheel in wheels:
@@ -109,30 +125,33 @@ def _check_output(output: Path, wheels: Sequence[Wheel]) -> None:
             )
 
 
-def _shared_files(halves: Sequence[Half], layout: Layout, data_folder: str) -> dict[str, Packed]:
-    """What lies outside the packages. It is installed once, so it must be the same everywhere."""
+def _shared_files(
+    wheels: Sequence[InputWheel], layout: MergedLayout, data_folder: str
+) -> dict[str, Packed]:
+    """Return the files outside the merged packages, which must be the same in every input."""
 
-    def outside(half: Half) -> dict[str, Packed]:
-        check_shared_binaries(half, layout)
-        files = {path: x for path, x in half.site.items() if not layout.moved(path, half.major)}
-        return files | {f"{data_folder}/{path}": file for path, file in half.data.items()}
+    def outside(wheel: InputWheel) -> dict[str, Packed]:
+        check_shared_binaries(wheel, layout)
+        site = wheel.site_files
+        files = {path: site[path] for path in site if not layout.new_path(path, wheel.major)}
+        return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 
-    newest = outside(halves[-1])
-    for half in halves[:-1]:
-        if lines := _differences(outside(half), half.major, newest, halves[-1].major):
-            if len(lines) > _DIFFERENCES_SHOWN:
-                lines[_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _DIFFERENCES_SHOWN} more"]
+    *older, newest = wheels
+    shared = outside(newest)
+    for wheel in older:
+        if faults := _differences(outside(wheel), wheel.major, shared, newest.major):
             raise WheelError(
-                "\n  ".join(["files outside the package must be the same in every input:", *lines]),
+                format_faults("files outside the package must be the same in every input:", faults),
                 "move them into a package (a folder with an __init__.py, named by --package if "
                 "you use that), where each major keeps its own",
             )
-    return newest
+    return shared
 
 
 def _differences(
     older: Mapping[str, Packed], older_major: int, newer: Mapping[str, Packed], newer_major: int
 ) -> list[str]:
+    """Describe each file that is in only one of two wheels, or differs between them."""
     lines = []
     for path in sorted(older.keys() | newer.keys()):
         if path not in older or path not in newer:
@@ -143,9 +162,11 @@ def _differences(
     return lines
 
 
-def _version_file(package: str, halves: Sequence[Half], version: Version, spool: Spool) -> Packed:
-    """The builds' own file where they agree on one."""
-    files = [half.site.get(f"{package}/_version.py") for half in halves]
+def _version_file(
+    package: str, wheels: Sequence[InputWheel], version: Version, spool: Spool
+) -> Packed:
+    """Return the inputs' own ``_version.py`` if they agree on one, or else a new one."""
+    files = [wheel.site_files.get(f"{package}/_version.py") for wheel in wheels]
     if files[-1] and all(file and file.hash == files[-1].hash for file in files):
         return files[-1]
     return spool.pack([f'__version__ = "{version}"\n'.encode()])

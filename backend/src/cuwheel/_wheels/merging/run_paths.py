@@ -9,40 +9,41 @@ import sysconfig
 
 from cuwheel._wheels.archive.output import Packed, Spool, file_chunks
 from cuwheel._wheels.merging.elf import Linkage
-from cuwheel._wheels.merging.half import Half
-from cuwheel._wheels.merging.layout import Layout
+from cuwheel._wheels.merging.input_wheels import InputWheel
+from cuwheel._wheels.merging.layout import MergedLayout
 from cuwheel.errors import WheelError
 
 _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
 
 
-def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
-    """The file, fit for its new place. Only a binary whose run path would break is changed."""
-    file = half.site[path]
-    linkage = half.linkage.get(file.member.name)
+def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -> Packed:
+    """Return the file for its new place, with its run path rewritten if the move would break it."""
+    file = wheel.site_files[path]
+    linkage = wheel.linkage.get(file.member.name)
     if linkage is None:
         return file
     old_folder = posixpath.dirname(path)
-    new_folder = layout.moved(old_folder, half.major) or old_folder
+    new_folder = layout.new_path(old_folder, wheel.major) or old_folder
 
     def repointed(entry: str) -> str:
-        """The entry that leads from the new folder to what `entry` led to."""
-        target = _target(old_folder, entry)
+        """Return the entry that leads from the new folder to what `entry` led to."""
+        target = _resolve_origin(old_folder, entry)
         if target is None:
             return entry
-        return _entry(new_folder, layout.moved(target, half.major) or target)
+        return _origin_entry(new_folder, layout.new_path(target, wheel.major) or target)
 
     def leads_to(entry: str) -> str:
-        return _target(new_folder, entry) or entry
+        """Return where an entry leads from the new folder."""
+        return _resolve_origin(new_folder, entry) or entry
 
     for needed in linkage.needed:
         if leads_to(repointed(needed)) != leads_to(needed):
             raise WheelError(
-                f"{half.wheel.path}: {path} loads {needed}, which it would not find after the move "
+                f"{wheel.path}: {path} loads {needed}, which it would not find after the move "
                 f"to {new_folder}/",
                 "link it by the library's soname, with a run path",
             )
-    entries = _without_spares(old_folder, linkage.run_path)
+    entries = _without_spare_entries(old_folder, linkage.run_path)
     reached = set(map(leads_to, linkage.run_path))
     broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
     if not broken:
@@ -50,73 +51,84 @@ def relocated(half: Half, path: str, layout: Layout, spool: Spool) -> Packed:
     patchelf = find_patchelf()
     if patchelf is None:
         raise WheelError(
-            f"{half.wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
+            f"{wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
             f"would break after the move to {new_folder}/",
             "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
             f"run path {repointed(broken[0])} as well",
         )
     patched = linkage._replace(run_path=tuple(map(repointed, entries)))
-    return _patched(half, file, patched, patchelf, spool)
+    return _set_run_path(wheel, file, patched, patchelf, spool)
 
 
-def check_shared_binaries(half: Half, layout: Layout) -> None:
-    """A binary that stays outside the packages cannot follow the choice of major."""
-    for path, file in (*half.site.items(), *half.data.items()):
-        linkage = half.linkage.get(file.member.name)
-        if linkage is None or layout.moved(path, half.major):
+def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
+    """Refuse a binary outside the packages that loads from inside them.
+
+    It is installed once, so it cannot follow the choice of major.
+    """
+    for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
+        linkage = wheel.linkage.get(file.member.name)
+        if linkage is None or layout.new_path(path, wheel.major):
             continue
         for entry in (*linkage.run_path, *linkage.needed):
-            target = _target(posixpath.dirname(path), entry) or ""
-            if layout.moved(target.rpartition("site-packages/")[2], half.major):
+            target = _resolve_origin(posixpath.dirname(path), entry) or ""
+            if layout.new_path(target.rpartition("site-packages/")[2], wheel.major):
                 raise WheelError(
-                    f"{half.wheel.path}: {file.member.name} is outside the package, and its run "
+                    f"{wheel.path}: {file.member.name} is outside the package, and its run "
                     f"path {entry} leads to files that the merge keeps once for each major",
                     "move the binary into the package; start a program from a console script",
                 )
 
 
 def find_patchelf() -> str | None:
-    """The one beside this Python counts too, for an environment that is not activated."""
+    """Return the path of patchelf, or None if it is not installed."""
     return shutil.which("patchelf", path=tool_search_path())
 
 
 def tool_search_path() -> str:
+    """Return PATH with this Python's scripts first, as its environment may not be activated."""
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
-def _target(folder: str, entry: str) -> str | None:
-    """Where an entry leads, seen from site-packages; None unless it starts at the binary."""
+def _resolve_origin(folder: str, entry: str) -> str | None:
+    """Return where a ``$ORIGIN`` entry leads, relative to site-packages; None for any other."""
     match = _FROM_ORIGIN.fullmatch(entry)
     return posixpath.normpath(f"./{folder}{match[1] or ''}") if match else None
 
 
-def _entry(folder: str, target: str) -> str:
+def _origin_entry(folder: str, target: str) -> str:
+    """Return the ``$ORIGIN`` entry that leads from `folder` to `target`."""
     # Deep enough that no ".." of the target is lost at the root.
     root = "/site" * (target.count("..") + 1)
     way = posixpath.relpath(f"{root}/{target}", f"{root}/{folder}")
     return "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
 
 
-def _without_spares(folder: str, run_path: tuple[str, ...]) -> list[str]:
+def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
     """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
-    targets = {entry: _target(folder, entry) or "" for entry in run_path}
-    return [
-        entry
-        for entry, target in targets.items()
-        if not (target.startswith("../") and re.sub(r"^(\.\./)+", "", target) in targets.values())
-    ]
+    targets = {entry: _resolve_origin(folder, entry) or "" for entry in run_path}
+    kept = []
+    for entry, target in targets.items():
+        inside = re.sub(r"^(\.\./)+", "", target)
+        is_spare = target.startswith("../") and inside in targets.values()
+        if not is_spare:
+            kept.append(entry)
+    return kept
 
 
-def _patched(half: Half, file: Packed, linkage: Linkage, patchelf: str, spool: Spool) -> Packed:
+def _set_run_path(
+    wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
+) -> Packed:
+    """Return a copy of the binary to which patchelf has given the run path in `linkage`."""
     binary = spool.folder.resolve() / "binary"
     with binary.open("wb") as unpacked:
-        unpacked.writelines(half.wheel.archive.chunks(file.member))
+        unpacked.writelines(wheel.original.archive.chunks(file.member))
+    # Without the flag, patchelf turns a DT_RPATH into a DT_RUNPATH.
     keep_kind = ["--force-rpath"] if linkage.inherited else []
     command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         raise WheelError(
-            f"{half.wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
+            f"{wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
             f"{result.stderr.strip()}",
             f"upgrade patchelf, or link with the run path {':'.join(linkage.run_path)} as well",
         )

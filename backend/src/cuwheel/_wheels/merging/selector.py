@@ -7,9 +7,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from cuwheel._wheels.installed import selector_header
-from cuwheel._wheels.merging.half import Half
-from cuwheel._wheels.merging.layout import Layout, dotted
-from cuwheel._wheels.merging.majors import unmarked_name
+from cuwheel._wheels.merging.input_wheels import InputWheel
+from cuwheel._wheels.merging.layout import MergedLayout, dotted
+from cuwheel._wheels.merging.majors import name_without_cuda
 from cuwheel._wheels.merging.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.merging.packages import init_files
 
@@ -40,69 +40,78 @@ __select__.__class__(__select__.__code__, {{"__builtins__": __builtins__}})(__se
 """
 
 
-def override_variable(name: str) -> str:
-    return f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
-
-
-def selector_source(package: str, halves: Sequence[Half], layout: Layout, name: str) -> bytes:
-    folders = {half.major: layout.build_folder(package, half.major) for half in halves}
+def selector_source(
+    package: str, wheels: Sequence[InputWheel], layout: MergedLayout, name: str
+) -> bytes:
+    """Return a package's selector: ``selector_template.py`` and a call of its ``activate``."""
+    folders = {wheel.major: layout.build_folder(package, wheel.major) for wheel in wheels}
+    variable = f"{_folder_spelling(name).upper()}_CUDA_MAJOR"
     arguments = {
-        "variable": override_variable(name),
+        "variable": variable,
         "packages": [dotted(other) for other in layout.packages if other != package],
         "init_files": {
-            half.major: f"{folders[half.major]}/{init_files(half.site)[package]}" for half in halves
+            wheel.major: f"{folders[wheel.major]}/{init_files(wheel.site_files)[package]}"
+            for wheel in wheels
         },
-        "oldest_gpus": {half.major: oldest_gpu(half.build) for half in halves},
-        "versioned": _versioned_distributions(halves),
-        "needs": _distinctive_needs(halves),
+        "oldest_gpus": {wheel.major: oldest_gpu(wheel.build) for wheel in wheels},
+        "versioned": _versioned_distributions(wheels),
+        "needs": _distinctive_needs(wheels),
     }
     template = Path(__file__).with_name("selector_template.py").read_text(encoding="utf-8")
+    # Drop the template's docstring, and keep one blank line between what become inner functions.
     body = template.split('"""', 2)[2].strip().replace("\n\n\n", "\n\n")
     return _FRAME.format(
         header=selector_header(folders),
-        variable=arguments["variable"],
+        variable=variable,
         body=textwrap.indent(body, "    "),
         arguments="\n".join(f"        {key}={value!r}," for key, value in arguments.items()),
     ).encode()
 
 
 def _folder_spelling(name: str) -> str:
+    """Return a distribution's name as its ``.dist-info`` folder spells it."""
     return canonicalize_name(name).replace("-", "_")
 
 
-def _required(half: Half) -> set[str]:
-    """What the build cannot do without. Projects such as cuda-core list that in a cuNN extra."""
+def _required(wheel: InputWheel) -> set[str]:
+    """Return the distributions that the build cannot do without.
+
+    Projects such as cuda-core list them in a cuNN extra.
+    """
     return {
         _folder_spelling(requirement.name)
-        for extra, requirements in half.requirements.items()
-        if extra in ("", f"cu{half.major}")
+        for extra, requirements in wheel.requirements.items()
+        if extra in ("", f"cu{wheel.major}")
         for requirement in requirements
     }
 
 
-def _versioned_distributions(halves: Sequence[Half]) -> list[str]:
-    required = set().union(*map(_required, halves))
+def _versioned_distributions(wheels: Sequence[InputWheel]) -> list[str]:
+    """Return the distributions whose installed version tells the selector the CUDA major."""
+    required = set().union(*map(_required, wheels))
     names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
     return [*names, _TOOLKIT] if _TOOLKIT in required else names
 
 
-def _distinctive_needs(halves: Sequence[Half]) -> dict[int, list[str]]:
-    """For each build, the CUDA libraries and distributions that not all of the others need too."""
-    needs = {half.major: _libraries(half) | _cuda_distributions(half) for half in halves}
+def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
+    """Return each build's CUDA libraries and distributions, without those that all builds need."""
+    needs = {wheel.major: _libraries(wheel) | _cuda_distributions(wheel) for wheel in wheels}
     common = set.intersection(*needs.values())
     return {major: sorted(names - common) for major, names in needs.items()}
 
 
-def _libraries(half: Half) -> set[str]:
-    shipped = {path.rpartition("/")[2] for path in half.site}
-    needed = {name for linkage in half.linkage.values() for name in linkage.needed}
+def _libraries(wheel: InputWheel) -> set[str]:
+    """Return the NVIDIA libraries that the wheel's binaries load and that it does not ship."""
+    shipped = {path.rpartition("/")[2] for path in wheel.site_files}
+    needed = {name for linkage in wheel.linkage.values() for name in linkage.needed}
     return set(filter(is_nvidia_library, needed - shipped))
 
 
-def _cuda_distributions(half: Half) -> set[str]:
-    itself = _folder_spelling(half.wheel.name)
+def _cuda_distributions(wheel: InputWheel) -> set[str]:
+    """Return the required distributions that are NVIDIA's or are named for a CUDA major."""
+    itself = _folder_spelling(wheel.original.name)
     return {
         name
-        for name in _required(half) - {itself}
-        if name.startswith("nvidia_") or unmarked_name(name) != name
+        for name in _required(wheel) - {itself}
+        if name.startswith("nvidia_") or name_without_cuda(name) != name
     }

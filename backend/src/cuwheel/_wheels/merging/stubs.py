@@ -5,45 +5,48 @@ import warnings
 from collections.abc import Sequence
 
 from cuwheel._wheels.archive.output import Packed, Spool
-from cuwheel._wheels.merging.half import Half
+from cuwheel._wheels.merging.input_wheels import InputWheel
 
-_REPORT = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
+_SELECTOR_ATTRIBUTES = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
 
 
-def stub_files(package: str, halves: Sequence[Half], spool: Spool) -> dict[str, Packed]:
-    """Nothing for an untyped package, or one that brings its own stubs.
+def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict[str, Packed]:
+    """Return the files of ``pkg-stubs``; none if the package is untyped or has its own.
 
     Sources keep their ``.py`` ending. As ``.pyi`` they would stop re-exporting what they import.
     """
     top, slash, below = package.partition("/")
     folder = f"{top}-stubs{slash}{below}"
     prefix = f"{package}/"
-    paths = [path for half in halves for path in half.site]
+    paths = [path for wheel in wheels for path in wheel.site_files]
     typed = any(path.startswith(prefix) and path.endswith("/py.typed") for path in paths)
     if not typed or any(path.startswith(f"{folder}/") for path in paths):
         return {}
 
     # The newest build speaks for a module that several have.
-    modules: dict[str, tuple[Half, str]] = {}
-    for half in halves:
+    modules: dict[str, tuple[InputWheel, str]] = {}
+    for wheel in wheels:
         for ending in (".py", ".pyi"):
-            for path in half.site:
+            for path in wheel.site_files:
                 if path.startswith(prefix) and path.endswith(ending):
-                    modules[path.removesuffix(ending)] = half, path
+                    modules[path.removesuffix(ending)] = wheel, path
     files = {}
-    for module, (half, path) in modules.items():
-        name, file = path.removeprefix(prefix), half.site[path]
+    for module, (wheel, path) in modules.items():
+        name = path.removeprefix(prefix)
+        file = wheel.site_files[path]
         if module == f"{prefix}__init__":
-            text = half.read(path)
+            text = wheel.read(path)
             # mypy takes the selector over pkg-stubs/__init__.py, but not over a .pyi.
             if name == "__init__.py" and package == top:
-                name, text = "__init__.pyi", _as_stub(text)
-            file = spool.pack([text, _REPORT])
+                name = "__init__.pyi"
+                text = _as_stub(text)
+            file = spool.pack([text, _SELECTOR_ATTRIBUTES])
         files[f"{folder}/{name}"] = file
     return files
 
 
 def _as_stub(source: bytes) -> bytes:
+    """Rewrite a module's source so that, as a ``.pyi``, it still exports what it imports."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
@@ -53,9 +56,10 @@ def _as_stub(source: bytes) -> bytes:
 
 
 class _Reexport(ast.NodeTransformer):
-    """A stub exports an imported name only in the form ``name as name``."""
+    """A rewrite of imports to ``name as name``, the only form in which a stub exports them."""
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        """Return the import in exporting form, and an assignment for each name that it renames."""
         renames: list[ast.stmt] = []
         for alias in node.names:
             if alias.name == "*" or node.module == "__future__":

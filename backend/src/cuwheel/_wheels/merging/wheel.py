@@ -1,6 +1,6 @@
-"""An open wheel: its archive, and what its ``.dist-info`` says."""
+"""Open a wheel, read its ``.dist-info``, and list what is wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from email.message import Message
 from email.parser import HeaderParser
@@ -13,8 +13,12 @@ from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN, Archive
 from cuwheel.errors import WheelError
 
+_MAX_LISTED = 10
+
 
 class Wheel:
+    """An open wheel: its archive, name and version, and the headers of METADATA and WHEEL."""
+
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.path = archive.path
@@ -35,12 +39,14 @@ class Wheel:
             )
 
     def recorded_builds(self) -> list[build_record.CudaBuild]:
+        """Return the builds in the wheel's build record; none if it has no such record."""
         name = f"{self.dist_info}/{build_record.FILE_NAME}"
         if name not in self.archive.members:
             return []
         return build_record.parse(self.archive.read(name), str(self.path))
 
     def _find_dist_info(self) -> str:
+        """Return the name of the one ``.dist-info`` folder, which must hold the required files."""
         tops = {name.partition("/")[0] for name in self.archive.members}
         found = sorted(top for top in tops if top.endswith(".dist-info"))
         if len(found) != 1:
@@ -60,8 +66,17 @@ class Wheel:
 
 @contextmanager
 def open_wheel(path: Path) -> Iterator[Wheel]:
+    """Open the wheel at `path` for the length of a ``with`` block."""
     if not path.is_file():
         fault = "is no file" if path.exists() else "does not exist"
         raise WheelError(f"{path} {fault}", "give the path of a .whl file")
     with path.open("rb") as file:
         yield Wheel(Archive(path, file))
+
+
+def format_faults(heading: str, faults: Sequence[str]) -> str:
+    """Return a heading with the first few faults indented below it, and a count of the rest."""
+    lines = [heading, *faults[:_MAX_LISTED]]
+    if len(faults) > _MAX_LISTED:
+        lines.append(f"and {len(faults) - _MAX_LISTED} more")
+    return "\n  ".join(lines)

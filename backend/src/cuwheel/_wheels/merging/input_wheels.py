@@ -1,4 +1,4 @@
-"""One input of a merge, verified: the wheel of one CUDA major."""
+"""Open and verify the input wheels of a merge, one for each CUDA major."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,40 +13,48 @@ from cuwheel._wheels.installed import list_majors
 from cuwheel._wheels.merging.elf import Linkage
 from cuwheel._wheels.merging.majors import find_major
 from cuwheel._wheels.merging.packages import merged_majors
-from cuwheel._wheels.merging.requirements import Groups, read_groups
-from cuwheel._wheels.merging.scan import Scan, scan_wheels
-from cuwheel._wheels.merging.wheel import Wheel, open_wheel
+from cuwheel._wheels.merging.requirements import ByExtra, read_requirements
+from cuwheel._wheels.merging.scan import WheelScan, scan_wheels
+from cuwheel._wheels.merging.wheel import Wheel, format_faults, open_wheel
 from cuwheel.errors import WheelError
 
-_FAULTS_SHOWN = 10
 
+class InputPath(NamedTuple):
+    """The path of a wheel to merge, with its CUDA major if the user stated it."""
 
-class Input(NamedTuple):
     path: Path
     major: int | None = None
 
 
 @dataclass(frozen=True)
-class Half:
+class InputWheel:
+    """A verified input wheel, with its files sorted by where they are installed."""
+
     major: int
-    wheel: Wheel
+    original: Wheel
     build: CudaBuild
-    requirements: Groups
-    site: dict[str, Packed]
-    """What is installed into site-packages, by its path there; ``.dist-info`` apart."""
-    data: dict[str, Packed]
+    requirements: ByExtra
+    site_files: dict[str, Packed]
+    """What is installed into site-packages, by its path there, without ``.dist-info``."""
+    data_files: dict[str, Packed]
     """The rest of ``.data``, by its path in there, such as ``scripts/tool``."""
-    dist_info: dict[str, Packed]
+    dist_info_files: dict[str, Packed]
     linkage: dict[str, Linkage]
-    """By member name."""
+    """What each ELF binary links to, by its name in the zip."""
+
+    @property
+    def path(self) -> Path:
+        """The path of the ``.whl`` file."""
+        return self.original.path
 
     def read(self, path: str) -> bytes:
-        return self.wheel.archive.read(self.site[path].member.name)
+        """Return the content of the file that is installed at `path` in site-packages."""
+        return self.original.archive.read(self.site_files[path].member.name)
 
 
 @contextmanager
-def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
-    """The wheels by major, oldest first."""
+def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
+    """Open two or more plain wheels of different majors, and yield them by major, oldest first."""
     with ExitStack() as stack:
         wheels: dict[int, Wheel] = {}
         for path, stated in inputs:
@@ -73,52 +81,54 @@ def open_inputs(inputs: Sequence[Input]) -> Iterator[dict[int, Wheel]]:
         yield dict(sorted(wheels.items()))
 
 
-def verify(wheels: dict[int, Wheel]) -> list[Half]:
+def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
+    """Check every wheel against its RECORD, and return them as input wheels in the same order."""
     scans = scan_wheels(list(wheels.values()))
-    return [_half(*item, scan) for item, scan in zip(wheels.items(), scans, strict=True)]
+    return [
+        _input_wheel(major, wheel, scan)
+        for (major, wheel), scan in zip(wheels.items(), scans, strict=True)
+    ]
 
 
-def _half(major: int, wheel: Wheel, scan: Scan) -> Half:
+def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
+    """Raise the faults that the scan found, or sort the wheel's files by where they go."""
     if scan.faults:
-        lines = scan.faults[:_FAULTS_SHOWN]
-        if more := len(scan.faults) - len(lines):
-            lines.append(f"and {more} more")
-        raise WheelError(
-            "\n  ".join([f"{wheel.path} does not match its RECORD:", *lines]), GET_IT_AGAIN
-        )
+        heading = f"{wheel.path} does not match its RECORD:"
+        raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
     _check_runtime(major, wheel, scan)
-    half = Half(
-        major,
-        wheel,
-        build=next(iter(wheel.recorded_builds()), CudaBuild(str(major))),
-        requirements=read_groups(wheel.metadata, str(wheel.path)),
-        site={},
-        data={},
-        dist_info={},
+    recorded = wheel.recorded_builds()
+    result = InputWheel(
+        major=major,
+        original=wheel,
+        build=recorded[0] if recorded else CudaBuild(str(major)),
+        requirements=read_requirements(wheel.metadata, str(wheel.path)),
+        site_files={},
+        data_files={},
+        dist_info_files={},
         linkage=scan.linkage,
     )
     for name, hash_ in sorted(scan.hashes.items()):
         top, _, rest = name.partition("/")
         scheme, _, in_scheme = rest.partition("/")
         if top == wheel.dist_info:
-            files, path = half.dist_info, rest
+            files, path = result.dist_info_files, rest
         elif not (top.endswith(".data") and in_scheme):
-            files, path = half.site, name
+            files, path = result.site_files, name
         elif scheme in ("purelib", "platlib"):
-            files, path = half.site, in_scheme
+            files, path = result.site_files, in_scheme
         else:
-            files, path = half.data, rest
+            files, path = result.data_files, rest
         if path in files:
             raise WheelError(
                 f"{wheel.path}: {files[path].member.name} and {name} install to the same place",
                 "take one of them out of the project, and build again",
             )
         files[path] = Packed(wheel.archive.members[name], hash_, wheel.archive)
-    return half
+    return result
 
 
-def _check_runtime(major: int, wheel: Wheel, scan: Scan) -> None:
-    """Catch inputs that were swapped: cudart's soname is its major."""
+def _check_runtime(major: int, wheel: Wheel, scan: WheelScan) -> None:
+    """Refuse a wheel that loads only another major's cudart, as when inputs were swapped."""
     runtimes = {
         needed: name
         for name, linkage in sorted(scan.linkage.items())
