@@ -46,6 +46,7 @@ def test_names_are_made_fit_for_cpp():
 @pytest.mark.gpu
 def test_it_matches_torch(tmp_path):
     need_module("kernels")
+    need_module("torch")
     gated.export(tmp_path, name="gated", repo_id="me/gated", archs="native", build=True)
     printed = run(sys.executable, "-c", COMPARE, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert "takes (float32, float32) and (bfloat16, bfloat16), not (BFloat16, Double)" in printed

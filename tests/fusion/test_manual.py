@@ -40,6 +40,7 @@ def test_the_wheel(project):
 def test_the_export_loads_without_cuwheel(tmp_path):
     need_nvcc()
     need_module("kernels")
+    need_module("torch")
     run(sys.executable, "-c", EXPORT, cwd=tmp_path)
     schema = run(sys.executable, "-c", LOAD_EXPORT, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert f"The operator is `{schema.strip().partition('::')[2]}`" in PAGE
@@ -61,6 +62,7 @@ def test_the_table_of_promotions(host):
 @pytest.mark.gpu
 def test_the_benchmark_runs():
     pytest.importorskip("cupy")
+    need_module("torch")
     (command,) = re.findall(r"^```sh\n(.*)\n```", PAGE, re.M)
     report = run(sys.executable, *shlex.split(command)[1:], cwd=REPOSITORY).stdout
     print(report)
