@@ -2,14 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: wheel test lint docs toolkits benchmark clean
+.PHONY: wheel test test-all lint docs toolkits benchmark clean
 
 wheel: .venv/backend
 	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
 
+# With CI set, a test whose tool is missing would fail. This target leaves PyTorch out, so it must skip.
 test: .venv/test toolkits
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	env -u CI $(PYTEST) -m "not slow" $(ARGS)
+
+test-all: .venv/test .venv/torch toolkits
+	$(PYTEST) $(ARGS)
 
 lint: .venv/test .venv/torch .venv/lint
 	$(BIN)/ruff check

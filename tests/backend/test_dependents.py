@@ -85,6 +85,7 @@ def test_a_merged_dependency_gives_the_major_being_built(tmp_path, cuda12, cuda1
         user.write({"_m.pyx": None})
 
 
+@pytest.mark.slow
 def test_cuda_core_from_pypi_is_such_a_dependency(project, run_folder, cuda12):
     packages = pypi_packages(
         run_folder,

@@ -45,6 +45,7 @@ def add_to_pyproject(project, text):
         pyproject.write(f"\n{text}")
 
 
+@pytest.mark.slow
 def test_from_the_readme_to_a_merged_wheel_and_an_editable_install(fast, run_folder, tmp_path):
     python = make_venv(tmp_path / "venv", "pip")
     (script,) = blocks("README.md", "sh")
@@ -80,6 +81,7 @@ def test_toolkits(fast):
     assert "trial kernel compiled" in follow(*blocks("docs/toolkits.md", "sh"), fast)
 
 
+@pytest.mark.slow
 def test_linking(fast, run_folder, cuda12):
     add_to_pyproject(fast, *blocks("docs/linking.md", "toml"))
     site = pypi_packages(

@@ -134,6 +134,7 @@ def test_the_sdist_builds_alone_and_a_second_isolated_build_runs_no_step(
     assert run("git", "status", "--porcelain", "--ignored", "src", cwd=checkout).stdout == ""
 
 
+@pytest.mark.slow
 def test_pip_installs_the_git_url_with_only_python_and_gcc(checkout, tmp_path):
     python = make_venv(tmp_path / "venv", "pip")
     env = without_toolkits(tmp_path / "bare") | {"CUWHEEL_ARCHS": "75"}
@@ -141,7 +142,7 @@ def test_pip_installs_the_git_url_with_only_python_and_gcc(checkout, tmp_path):
     assert run(python, "-c", "import mypkg; print(mypkg.cuda_runtime_version())").stdout[:2] == "13"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_another_project_builds_in_isolation(project, checkout, run_folder, cuda12, origin):
     urls = {
         "wheel": cuwheel_wheel(run_folder).as_uri(),

@@ -37,6 +37,7 @@ def test_the_wheel(project):
     assert wheel.output("import pkg._act as m; print(*m.__all__[2:])") == "swiglu scaled_gelu"
 
 
+@pytest.mark.slow
 def test_the_export_loads_without_cuwheel(tmp_path):
     need_nvcc()
     need_module("kernels")

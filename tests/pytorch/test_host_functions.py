@@ -193,6 +193,7 @@ def test_a_cpp_of_declarations_chooses_the_functions(ops, archs, x):
     assert x.eq(1).all()
 
 
+@pytest.mark.slow
 def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x, monkeypatch):
     (tmp_path / "k.cu").write_text(LAUNCHER)
     (tmp_path / "k.cpp").write_text(

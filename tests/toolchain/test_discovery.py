@@ -32,6 +32,7 @@ def machine(bare, monkeypatch):
     return monkeypatch
 
 
+@pytest.mark.slow
 def test_the_order(machine, bare, tmp_path, cuda12, cuda13, pypi_site):
     def origin():
         return discovery.require_toolkit(None).origin
@@ -59,6 +60,7 @@ def test_the_order(machine, bare, tmp_path, cuda12, cuda13, pypi_site):
     assert discovery.require_toolkit(CudaRequest(13)).release == "13.1"
 
 
+@pytest.mark.slow
 def test_the_pypi_layout_builds(project, bare, pypi_site):
     built = project.write(CUDA_PROJECT).build(bare | {"PYTHONPATH": pypi_site}, archs="75")
     assert (built.value(), built.record["builds"][0]["cuda"]) == (13, "13.1")
@@ -135,6 +137,7 @@ def test_doctor(bare, cuda12, cuda13, tmp_path):
     assert "toolkit install 13" in cuwheel("doctor", cwd=tmp_path, env=bare, status=1).stderr
 
 
+@pytest.mark.slow
 def test_installing_a_toolkit(project, bare, tmp_path):
     need_module("rattler")
     home = tmp_path / "tool kits"

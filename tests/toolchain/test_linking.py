@@ -58,6 +58,7 @@ def test_debug_keeps_symbols_and_does_not_optimise(project):
     assert (built.value(), ".symtab" in sections, ".debug_info" in sections) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_shared_libraries_come_from_pypi_merged_or_not(project, run_folder, cuda12, cuda13):
     project.write({"sub/__init__.py": "", "sub/_m.cpp": plain_module(), "sub/_cpp/m.cpp": NVRTC})
     project.configure("[tool.cuwheel]\ncuda-runtime = 'shared'\nlibraries = ['nvrtc']")
@@ -84,6 +85,7 @@ def test_shared_libraries_come_from_pypi_merged_or_not(project, run_folder, cuda
             assert all(path.startswith(str(sites[major])) for path in libraries)
 
 
+@pytest.mark.slow
 def test_an_editable_install_keeps_the_build_environments_libraries(
     project, run_folder, tmp_path, cuda12
 ):
