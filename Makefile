@@ -20,6 +20,7 @@ lint: .venv/test .venv/torch .venv/lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: .venv/backend
 	$(BIN)/python docs/update_settings.py
