@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # tests/compatibility takes the released library from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -23,18 +25,10 @@ jobs:
           path: ~/.cache/cuwheel
           key: cuwheel-${{ runner.arch }}-${{ github.sha }}
           restore-keys: cuwheel-${{ runner.arch }}-
-      - name: Install the tests' tools
-        run: |
-          .ci/install-tools
-          echo "$PWD/.tools/bin" >> "$GITHUB_PATH"
-      - name: Lint
-        run: make lint && actionlint
-      - name: Build for CUDA 12 and 13, and merge
-        run: make wheel
-      - name: Assert the merged wheel's layout
+      - name: Build, merge, lint and test
+        run: .ci/run
+      - name: Assert the layout of the wheel to upload
         run: .venv/bin/python ci/tools/check_wheel_layout.py dist/*.whl
-      - name: Test
-        run: make test
       - uses: actions/upload-artifact@v4
         with:
           name: wheel
