@@ -98,6 +98,14 @@ def test_cache(fast, tmp_path):
     assert textwrap.indent(*blocks("docs/cache.md", "yaml"), " " * 6) in workflow
 
 
+def test_speed_gives_the_command_of_every_benchmark():
+    commands = "".join(blocks("docs/speed.md", "sh"))
+    commands += run("make", "--dry-run", "benchmark", cwd=REPOSITORY).stdout
+    scripts = REPOSITORY.glob("benchmarks/*.py")
+    runnable = {each.name for each in scripts if '"__main__"' in each.read_text()}
+    assert set(re.findall(r"python benchmarks/(\S+)", commands)) == runnable
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     broken, prose = [], re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())

@@ -1,7 +1,6 @@
-"""Run the examples and commands of docs/kernels.md."""
+"""Run the examples of docs/kernels.md, and its benchmarks."""
 
 import re
-import shlex
 import sys
 
 import pytest
@@ -32,9 +31,9 @@ def test_an_example_prints_what_its_comments_say(code, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("command", blocks("sh"), ids=["load", "launch"])
-def test_a_benchmark_runs(command):
+@pytest.mark.parametrize("script", ["benchmarks/kernel_load.py", "benchmarks/kernel_launch.py"])
+def test_a_benchmark_runs(script, torch):
     pytest.importorskip("cupy")
-    report = run(sys.executable, *shlex.split(command)[1:], cwd=REPOSITORY)
+    report = run(sys.executable, script, cwd=REPOSITORY)
     print(report.stdout, report.stderr)
     assert re.search(r"^cuwheel.* \d+\.\d+$", report.stdout, re.MULTILINE)

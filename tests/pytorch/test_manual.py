@@ -11,7 +11,7 @@ from support import projects
 
 PAGE = (projects.REPOSITORY / "docs/pytorch.md").read_text(encoding="utf-8")
 FENCED = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-SOURCE, LOADING, NEW_KERNEL, OVERRIDING, BENCHMARK = FENCED
+SOURCE, LOADING, NEW_KERNEL, OVERRIDING = FENCED
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_an_example_prints_its_comments(folder, code):
 
 
 @pytest.mark.gpu
-def test_the_benchmark_runs():
-    report = projects.run(sys.executable, *shlex.split(BENCHMARK)[1:], cwd=projects.REPOSITORY)
+def test_the_benchmark_runs(torch):
+    report = projects.run(sys.executable, "benchmarks/torch_load.py", cwd=projects.REPOSITORY)
     print(report.stdout)
     assert "no_implicit_headers" in report.stdout
