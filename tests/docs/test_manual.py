@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.environments import checkout, make_venv, pypi_packages
+from support.needs import need_module
 from support.projects import REPOSITORY, Project, run
 
 BLOCK = re.compile(r"(?:^`(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.M | re.S)
@@ -94,13 +95,24 @@ def test_linking(fast, run_folder, cuda12):
 def test_cache(fast, tmp_path):
     fast.env["CUWHEEL_CACHE_DIR"] = tmp_path / "cache"
     assert "4 of 4 steps would run" in follow(*blocks("docs/cache.md", "sh"), fast)
+
+
+@pytest.mark.slow
+def test_publishing(fast):
+    need_module("auditwheel")
+    need_module("twine")
+    assert follow(*blocks("docs/publishing.md", "sh"), fast).count("PASSED") == 2
+    (merged,) = fast.root.glob("dist/*.whl")
+    assert "manylinux" in merged.name
+
+
+def test_ci():
     workflow = (REPOSITORY / ".github/workflows/ci.yml").read_text()
-    assert textwrap.indent(*blocks("docs/cache.md", "yaml"), " " * 6) in workflow
+    assert textwrap.indent(*blocks("docs/ci.md", "yaml"), " " * 6) in workflow
 
 
 def test_speed_gives_the_command_of_every_benchmark():
-    commands = "".join(blocks("docs/speed.md", "sh"))
-    commands += run("make", "--dry-run", "benchmark", cwd=REPOSITORY).stdout
+    commands = "".join(blocks("docs/speed.md", "sh")) + (REPOSITORY / "Makefile").read_text()
     scripts = REPOSITORY.glob("benchmarks/*.py")
     runnable = {each.name for each in scripts if '"__main__"' in each.read_text()}
     assert set(re.findall(r"python benchmarks/(\S+)", commands)) == runnable
