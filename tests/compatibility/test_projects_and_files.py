@@ -221,7 +221,17 @@ def test_a_dependent_builds_against_the_old_merged_package(stored, tmp_path):
         assert run(sys.executable, "-P", "-c", code, env=variables).stdout == "200 100\n"
 
 
-def test_an_old_toolkit_is_listed_and_used(project, released, tmp_path, cuda12):
+def test_an_old_toolkit_is_listed(released, tmp_path):
+    """With no real toolkit: if records could not be read, a test that needs one would only skip."""
+    root = tmp_path / "12.9"
+    (root / "bin").mkdir(parents=True)
+    (root / "bin/nvcc").touch()
+    run(sys.executable, "-P", "-c", WRITE_TOOLKIT_RECORD, root, "12.9", env=released)
+    listed = cuwheel("toolkit", "list", env={"CUWHEEL_TOOLKITS_DIR": tmp_path}).stdout
+    assert all(fact in listed for fact in ("CUDA 12.9", "nvrtc", str(root)))
+
+
+def test_an_old_toolkit_is_used(project, released, tmp_path, cuda12):
     machine = without_toolkits(tmp_path / "toolkits")
     root = tmp_path / "toolkits" / cuda12.release
     (root / "bin").mkdir(parents=True)
@@ -230,8 +240,6 @@ def test_an_old_toolkit_is_listed_and_used(project, released, tmp_path, cuda12):
     assert "no CUDA 12 toolkit" in project.failure(machine, cuda="12", archs="75")
 
     run(sys.executable, "-P", "-c", WRITE_TOOLKIT_RECORD, root, cuda12.release, env=released)
-    listed = cuwheel("toolkit", "list", env=machine).stdout
-    assert all(fact in listed for fact in (f"CUDA {cuda12.release}", "nvrtc", str(root)))
     assert project.build(machine, cuda="12", archs="75").value() == 12
 
 
