@@ -3,9 +3,13 @@
 A Python number has one of the weak dtypes "int" and "float", which yield to an array of their kind.
 """
 
+import numbers
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from cuwheel._kernel_tools.fusion.errors import FusionError
+
+Number: TypeAlias = bool | int | float
 
 SIZES = {
     "bool": 1,
@@ -49,3 +53,14 @@ def dtype_name(given: object) -> str:
     if name not in SIZES:
         raise FusionError(f"{given!r} is no dtype of fused functions", f"use {', '.join(SIZES)}")
     return name
+
+
+def as_number(given: object) -> Number | None:
+    if isinstance(given, bool):
+        return given
+    if isinstance(given, numbers.Integral):
+        return int(given)
+    if isinstance(given, numbers.Real):
+        return float(given)
+    is_numpy_bool = type(given).__module__ == "numpy" and "bool" in type(given).__name__
+    return bool(given) if is_numpy_bool else None

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, overload
 
-import cuwheel.ops  # noqa: F401 (it fills the registry)
 from cuwheel._core.console import warn
+from cuwheel._kernel_tools.fusion import builtin_operations  # noqa: F401 (fills the registry)
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.operation import Operation
 from cuwheel._kernel_tools.fusion.parameters import Parameter, arguments_for, bind, parameters_of
 from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import record, replay
-from cuwheel._kernel_tools.fusion.value import Value
 from cuwheel._kernel_tools.fusion.variant import Unit
 
 # CW_MAX_OPERANDS in sweep.h. With more, a layout outgrows the 4 KiB of a kernel's parameters.

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from cuwheel._kernel_tools.fusion.dtypes import Number, as_number
 from cuwheel._kernel_tools.fusion.errors import FusionError
-from cuwheel._kernel_tools.fusion.operation import Operation, find_operation
-from cuwheel._kernel_tools.fusion.value import Number, as_number
+from cuwheel._kernel_tools.fusion.symbolic import Operation, find_operation
 
 Operand: TypeAlias = str | Number
 

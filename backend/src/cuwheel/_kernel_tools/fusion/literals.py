@@ -4,8 +4,8 @@ import ctypes
 import math
 import re
 
+from cuwheel._kernel_tools.fusion.dtypes import Number
 from cuwheel._kernel_tools.fusion.errors import FusionError
-from cuwheel._kernel_tools.fusion.value import Number
 
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])"

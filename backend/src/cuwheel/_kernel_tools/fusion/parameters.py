@@ -4,10 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from cuwheel._kernel_tools.fusion.dtypes import KINDS, dtype_name, kind_of
+from cuwheel._kernel_tools.fusion.dtypes import KINDS, Number, as_number, dtype_name, kind_of
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.program import Argument
-from cuwheel._kernel_tools.fusion.value import Number, as_number
 
 
 class Parameter(NamedTuple):

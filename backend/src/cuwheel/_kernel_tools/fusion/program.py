@@ -11,7 +11,8 @@ from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, HALVES, KINDS, SIZES
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
 from cuwheel._kernel_tools.fusion.literals import literal, with_single_literals
-from cuwheel._kernel_tools.fusion.operation import PLACEHOLDER, Operation, registry
+from cuwheel._kernel_tools.fusion.registration import PLACEHOLDER
+from cuwheel._kernel_tools.fusion.symbolic import Operation, registry
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 

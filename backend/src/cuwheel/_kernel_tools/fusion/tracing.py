@@ -6,7 +6,7 @@ from typing import Any
 
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph, Node
-from cuwheel._kernel_tools.fusion.value import Value
+from cuwheel._kernel_tools.fusion.symbolic import Value
 
 
 def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]) -> Graph:

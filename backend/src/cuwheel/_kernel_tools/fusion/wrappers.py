@@ -4,9 +4,9 @@ import inspect
 import math
 from collections.abc import Iterable, Sequence
 
+from cuwheel._kernel_tools.fusion.dtypes import Number
 from cuwheel._kernel_tools.fusion.parameters import Parameter
 from cuwheel._kernel_tools.fusion.program import Argument
-from cuwheel._kernel_tools.fusion.value import Number
 from cuwheel._kernel_tools.handles import naming
 
 

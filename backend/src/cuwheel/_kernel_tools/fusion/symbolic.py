@@ -1,15 +1,19 @@
-"""What a fused function is given in place of arrays while it is traced."""
+"""Symbolic values, which stand for arrays during tracing, and the operations on them.
+
+Calling an ``Operation`` gives a ``Value``, and each operator of a ``Value`` calls an ``Operation``.
+``builtin_operations`` and ``cuwheel.ops.register`` fill the registry in which it finds them.
+"""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Never, NoReturn
 
-from cuwheel._kernel_tools.fusion.dtypes import dtype_name
+from cuwheel._kernel_tools.fusion.dtypes import Number, as_number, dtype_name
 from cuwheel._kernel_tools.fusion.errors import FusionError
-from cuwheel._kernel_tools.fusion.operation import ONE_BOUND, Operation, how_to_get, registry
 
-Number: TypeAlias = bool | int | float
+registry: dict[str, "Operation"] = {}
 
 # fmt: off
 _REDUCTIONS = frozenset((
@@ -17,7 +21,7 @@ _REDUCTIONS = frozenset((
     "log_softmax", "logsumexp", "matmul", "max", "mean", "median", "min", "nansum", "norm", "prod",
     "softmax", "std", "sum", "var",
 ))
-_WHOLE_ARRAY = frozenset((
+_WHOLE_ARRAY_ATTRIBUTES = frozenset((
     "T", "chunk", "contiguous", "device", "item", "length", "ndim", "numel", "permute", "reshape",
     "shape", "size", "split", "transpose", "unsqueeze", "view",
 ))
@@ -31,7 +35,41 @@ _TORCH_CASTS = {
     "int": "int32",
     "long": "int64",
 }
-_OUTSIDE = "do it outside the fused function, and pass the result in"
+_OUTSIDE_HINT = "do it outside the fused function, and pass the result in"
+_ONE_BOUND_HINT = "to clip on one side only, use ops.minimum or ops.maximum"
+# What other libraries choose by a keyword.
+_KEYWORD_HINTS = {
+    "clip": f"write ops.clip(x, low, high); {_ONE_BOUND_HINT}",
+    "gelu": "the tanh approximation is ops.gelu_tanh",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """Call it inside a fused function. ``cuwheel.ops.register`` makes one."""
+
+    name: str
+    arity: int
+    expressions: Mapping[str, str] = field(repr=False)
+    """CUDA for each kind of operand that it takes: "bool", "int" or "float"."""
+    result: str | None = None
+    """Its dtype, if that is not the operands'."""
+    commutative: bool = False
+    definitions: tuple[str, ...] = field(default=(), repr=False)
+
+    def __call__(self, *operands: Any, **keywords: Never) -> "Value":
+        if keywords:
+            raise FusionError(
+                f"{self.name}() takes no keyword, such as {next(iter(keywords))}=",
+                _KEYWORD_HINTS.get(self.name, "give its operands by position"),
+            )
+        self.check_count(len(operands))
+        return Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
+
+    def check_count(self, count: int) -> None:
+        if count != self.arity:
+            wanted = "1 operand" if self.arity == 1 else f"{self.arity} operands"
+            raise FusionError(f"{self.name}() takes {wanted}, not {count}")
 
 
 class DtypeOf:
@@ -50,23 +88,27 @@ class NotElementwise(FusionError, AttributeError):
     """Also an AttributeError, so that ``hasattr`` keeps working."""
 
 
-def as_number(given: object) -> Number | None:
-    if isinstance(given, bool):
-        return given
-    if isinstance(given, numbers.Integral):
-        return int(given)
-    if isinstance(given, numbers.Real):
-        return float(given)
-    is_numpy_bool = type(given).__module__ == "numpy" and "bool" in type(given).__name__
-    return bool(given) if is_numpy_bool else None
+def find_operation(name: str) -> Operation:
+    if name not in registry:
+        raise FusionError(f"there is no operation {name!r}", _unknown_name_hint(name))
+    return registry[name]
 
 
-def as_operand(given: object, user: str) -> "Value | Number":
+def _unknown_name_hint(name: str) -> str:
+    import difflib
+
+    guesses = difflib.get_close_matches(name.lower(), registry, n=1, cutoff=0.65)
+    return f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register"
+
+
+def _as_operand(given: object, user: str) -> "Value | Number":
     if isinstance(given, Value):
         return given
     if (number := as_number(given)) is not None:
         return number
-    hint = ONE_BOUND if given is None and user == "clip()" else "give a bool, an int or a float"
+    hint = (
+        _ONE_BOUND_HINT if given is None and user == "clip()" else "give a bool, an int or a float"
+    )
     if hasattr(given, "shape") and not isinstance(given, numbers.Number):
         hint = "pass every array in as a parameter of a @cuwheel.fuse function"
     raise FusionError(
@@ -87,16 +129,16 @@ def not_elementwise(name: str) -> NotElementwise:
         pairwise = f"; of two values, take ops.{name}imum" if name in ("min", "max") else ""
         return NotElementwise(
             f"{name} is a reduction, and only elementwise operations can be fused",
-            _OUTSIDE + pairwise,
+            _OUTSIDE_HINT + pairwise,
         )
-    if name in _WHOLE_ARRAY:
+    if name in _WHOLE_ARRAY_ATTRIBUTES:
         return NotElementwise(
-            f"a fused function sees one element at a time, so it has no {name}", _OUTSIDE
+            f"a fused function sees one element at a time, so it has no {name}", _OUTSIDE_HINT
         )
-    return NotElementwise(f"there is no elementwise operation {name!r}", how_to_get(name))
+    return NotElementwise(f"there is no elementwise operation {name!r}", _unknown_name_hint(name))
 
 
-def _foreign(function: object) -> FusionError:
+def _other_library_error(function: object) -> FusionError:
     name = getattr(function, "__name__", "")
     if name in _REDUCTIONS:
         return not_elementwise(name)
@@ -107,12 +149,12 @@ def _foreign(function: object) -> FusionError:
     )
 
 
-def _forward(name: str) -> Callable[..., "Value"]:
+def _operator(name: str) -> Callable[..., "Value"]:
     return lambda *operands: registry[name](*operands)
 
 
-def _both_ways(name: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
-    return _forward(name), lambda right, left: registry[name](left, right)
+def _operator_and_reflection(name: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+    return _operator(name), lambda right, left: registry[name](left, right)
 
 
 class Value:
@@ -126,22 +168,27 @@ class Value:
         self.op = op
         self.operands = operands
 
-    __add__, __radd__ = _both_ways("add")
-    __sub__, __rsub__ = _both_ways("sub")
-    __mul__, __rmul__ = _both_ways("mul")
-    __truediv__, __rtruediv__ = _both_ways("div")
-    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
-    __mod__, __rmod__ = _both_ways("remainder")
-    __pow__, __rpow__ = _both_ways("pow")
-    __and__, __rand__ = _both_ways("bitwise_and")
-    __or__, __ror__ = _both_ways("bitwise_or")
-    __xor__, __rxor__ = _both_ways("bitwise_xor")
-    __lshift__, __rlshift__ = _both_ways("left_shift")
-    __rshift__, __rrshift__ = _both_ways("right_shift")
-    __lt__, __le__, __gt__, __ge__ = _forward("lt"), _forward("le"), _forward("gt"), _forward("ge")
-    __eq__, __ne__ = _forward("eq"), _forward("ne")  # type: ignore[assignment]
-    __neg__, __abs__, __invert__ = _forward("neg"), _forward("abs"), _forward("bitwise_not")
-    __round__, __floor__, __ceil__ = _forward("round"), _forward("floor"), _forward("ceil")
+    __add__, __radd__ = _operator_and_reflection("add")
+    __sub__, __rsub__ = _operator_and_reflection("sub")
+    __mul__, __rmul__ = _operator_and_reflection("mul")
+    __truediv__, __rtruediv__ = _operator_and_reflection("div")
+    __floordiv__, __rfloordiv__ = _operator_and_reflection("floor_divide")
+    __mod__, __rmod__ = _operator_and_reflection("remainder")
+    __pow__, __rpow__ = _operator_and_reflection("pow")
+    __and__, __rand__ = _operator_and_reflection("bitwise_and")
+    __or__, __ror__ = _operator_and_reflection("bitwise_or")
+    __xor__, __rxor__ = _operator_and_reflection("bitwise_xor")
+    __lshift__, __rlshift__ = _operator_and_reflection("left_shift")
+    __rshift__, __rrshift__ = _operator_and_reflection("right_shift")
+    __lt__, __le__, __gt__, __ge__ = (
+        _operator("lt"),
+        _operator("le"),
+        _operator("gt"),
+        _operator("ge"),
+    )
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
+    __round__, __floor__, __ceil__ = _operator("round"), _operator("floor"), _operator("ceil")
     astype = to = cast
 
     def __pos__(self) -> "Value":
@@ -175,7 +222,8 @@ class Value:
 
     def __iter__(self) -> NoReturn:
         raise FusionError(
-            "a loop or a reduction over an array cannot be fused: it is not elementwise", _OUTSIDE
+            "a loop or a reduction over an array cannot be fused: it is not elementwise",
+            _OUTSIDE_HINT,
         )
 
     def __len__(self) -> NoReturn:
@@ -195,11 +243,11 @@ class Value:
     __rmatmul__ = __matmul__
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise _foreign(None)
+        raise _other_library_error(None)
 
     def __array_function__(self, function: object, *_: object) -> NoReturn:
-        raise _foreign(function)
+        raise _other_library_error(function)
 
     @classmethod
     def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
-        raise _foreign(function)
+        raise _other_library_error(function)

@@ -1,0 +1,42 @@
+"""Check an operation's CUDA expressions, and put the operation in the registry."""
+
+import re
+from collections.abc import Sequence
+
+from cuwheel._kernel_tools.fusion.dtypes import dtype_name
+from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.symbolic import Operation, registry
+
+PLACEHOLDER = re.compile(r"\{(\d+|T)\}")
+"""In an expression, ``{0}`` is the first operand and ``{T}`` the operands' C++ type."""
+
+
+def add_operation(
+    name: str,
+    cuda: str | None = None,
+    *,
+    integer: str | None = None,
+    boolean: str | None = None,
+    result: object = None,
+    commutative: bool = False,
+    definitions: str | Sequence[str] = (),
+) -> Operation:
+    """Register an operation and return it. ``cuwheel.ops.register`` explains the parameters."""
+    dtype = None if result is None else dtype_name(result)
+    blocks = (definitions,) if isinstance(definitions, str) else tuple(definitions)
+    if not name.isidentifier() or name.startswith("_"):
+        raise FusionError(
+            f"{name!r} cannot name an operation", "use a Python name with no _ at its start"
+        )
+    by_kind = {"bool": boolean, "int": integer, "float": cuda}
+    expressions = {kind: text for kind, text in by_kind.items() if text}
+    placeholders = PLACEHOLDER.findall(" ".join(expressions.values()))
+    used = {int(each) for each in placeholders if each != "T"}
+    if not used or len(used) != max(used) + 1:
+        raise FusionError(
+            f"the CUDA of {name}() must use each of its operands, numbered from {{0}}",
+            'for example: "{0} / (1 + fabs({1}))"',
+        )
+    operation = Operation(name, len(used), expressions, dtype, commutative, blocks)
+    registry[name] = operation
+    return operation
