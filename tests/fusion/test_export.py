@@ -39,7 +39,8 @@ def gated(int, größe, scale: float):
 
 
 def test_names_are_made_fit_for_cpp():
-    source = torch_source("class", gated.graph, gated._declared)
+    variants = gated.__cuwheel_definition__.declared_variants
+    source = torch_source("class", gated.graph, variants)
     assert "class_(const at::Tensor& int_, const at::Tensor& grosse, double scale) {" in source
 
 

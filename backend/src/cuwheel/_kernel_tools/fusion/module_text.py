@@ -66,38 +66,55 @@ def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
     namespace: dict[str, object] = {"__name__": "__fuse__", "__file__": str(path)}
     exec(compile(path.read_bytes(), str(shown), "exec", dont_inherit=True), namespace)
     fused = {name: each for name, each in namespace.items() if isinstance(each, Fused)}
+    to_compile = {}
     for name, function in fused.items():
-        if not function._declared and not name.startswith("_"):
+        if function.__cuwheel_definition__.declared_variants:
+            to_compile[name] = function
+        elif not name.startswith("_"):
             raise ProjectError(
                 f"{name} names no dtypes to compile for",
                 f'write @cuwheel.fuse(dtypes=["float32"]), or call it _{name} if it is only a part',
             )
         if name in _OWN_NAMES:
             raise ProjectError(f"the module needs the name {name} itself", "rename the function")
-    if not (declared := {name: each for name, each in fused.items() if each._declared}):
+    if not to_compile:
         raise ProjectError("there is no @cuwheel.fuse(dtypes=[...]) function")
-    return declared
+    return to_compile
 
 
 def _function_text(name: str, function: Fused, unit: Unit) -> str:
-    parameters, out, count = function._parameters, function._out, function._result_count
-    names = wrappers.python_names(parameters, ("_calls", out))
+    """Return a function's table of variants and its ``def``, and add its kernels to ``unit``."""
+    definition = function.__cuwheel_definition__
+    out = definition.out_keyword
+    count = definition.result_count
+    variants = definition.declared_variants
+    names = wrappers.python_names(definition.parameters, ("_calls", out))
+
     lines = [f"_calls[{name!r}] = _fused.built({name!r}, {tuple(names)!r}, {out!r}, {count}, {{"]
-    for arguments in function._declared:
+    for arguments in variants:
         # Not the types' plain names: a function may be called int.
         kinds = (repr(a.dtype) if a.is_array else f"_fused.NUMBER[{a.dtype!r}]" for a in arguments)
-        variant = _variant_text(unit.add(name, function.graph, arguments))
+        variant = _variant_text(unit.add(name, definition.graph, arguments))
         lines.append(f"    ({', '.join(kinds)},): {variant},")
-    declared = wrappers.declarations(parameters, names, function._declared, "_Array")
-    declared += [*([] if "*" in declared else ["*"]), f"{out}: _typing.Any = None"]
-    returned = "_typing.Any" if count is None else f"tuple[{', '.join(['_typing.Any'] * count)}]"
-    documented = function.__doc__ if "__doc__" in vars(function) else None
-    lines += ["})", "", "", f"def {name}({', '.join(declared)}) -> {returned}:"]
-    lines += wrappers.docstring(documented)
+    lines += ["})", "", ""]
+
+    declared = wrappers.declarations(definition.parameters, names, variants, "_Array")
+    if "*" not in declared:
+        declared.append("*")
+    declared.append(f"{out}: _typing.Any = None")
+    returned = "_typing.Any"
     call = f"_calls[{name!r}](({', '.join(names)},), {out})"
-    return "\n".join([*lines, f"    return {call}" + ("" if count is None else "  # type: ignore")])
+    if count is not None:
+        returned = f"tuple[{', '.join(['_typing.Any'] * count)}]"
+        call += "  # type: ignore"
+    lines.append(f"def {name}({', '.join(declared)}) -> {returned}:")
+    lines += wrappers.docstring(vars(function).get("__doc__"))  # its own, not the class's
+    lines.append(f"    return {call}")
+    return "\n".join(lines)
 
 
 def _variant_text(variant: Variant) -> str:
-    results, groups = ([tuple(each) for each in part] for part in variant)
+    """Return the expression that makes the variant's tables when the module is imported."""
+    results = [tuple(each) for each in variant.results]
+    groups = [tuple(each) for each in variant.groups]
     return f"_fused.variant(\n        KERNELS,\n        {results},\n        {groups},\n    )"
