@@ -7,7 +7,7 @@ from cuwheel._core.console import warn
 from cuwheel._kernel_tools.fusion import builtin_operations  # noqa: F401 (fills the registry)
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.parameters import Parameter, arguments_for, parameters_of
+from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_for, parameters_of
 from cuwheel._kernel_tools.fusion.program import Argument
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import record
@@ -27,10 +27,10 @@ class Definition:
     def __init__(self, body: Fusable, dtypes: object) -> None:
         if isinstance(body, Graph):
             self.name = "graph"
-            self.parameters = tuple(map(Parameter, body.inputs))
+            self.parameters = tuple(map(FusedParameter, body.inputs))
         elif isinstance(body, Operation):
             self.name = body.name
-            self.parameters = tuple(Parameter(f"x{index}") for index in range(body.arity))
+            self.parameters = tuple(FusedParameter(f"x{index}") for index in range(body.arity))
         elif callable(body):
             self.name = getattr(body, "__name__", "function")
             self.parameters = parameters_of(self.name, body)

@@ -9,10 +9,10 @@ from typing import Any, overload
 from cuwheel._kernel_tools.fusion.definition import Definition, Fusable, being_traced
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.parameters import Parameter, arguments_for, bind
+from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_for, bind
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import replay
-from cuwheel._kernel_tools.fusion.variant import Unit
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit
 
 
 class Fused:
@@ -67,7 +67,7 @@ class Fused:
         """
         given = dtypes[0] if len(dtypes) == 1 else dtypes
         arguments = arguments_for(self.__name__, self._definition.parameters, given)
-        unit = Unit()
+        unit = TranslationUnit()
         unit.add(self.__name__, self.graph, arguments)
         return unit.source
 
@@ -125,8 +125,8 @@ class Fused:
         definition = self._definition
 
         def compiled(dtypes: Sequence[object]) -> Any:
-            arguments = list(map(Parameter.argument, definition.parameters, dtypes))
-            unit = Unit()
+            arguments = list(map(FusedParameter.argument, definition.parameters, dtypes))
+            unit = TranslationUnit()
             variant = unit.add(name, graph, arguments)
             return jit.compiled(name, unit, variant)
 

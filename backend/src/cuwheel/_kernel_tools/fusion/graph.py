@@ -21,7 +21,7 @@ class Node:
 
     def __init__(self, name: str, op: Operation | str, operands: Iterable[Operand]) -> None:
         found = op if isinstance(op, Operation) else find_operation(op)
-        given = tuple(_operand(name, each) for each in _listed(operands))
+        given = tuple(_operand(name, each) for each in _as_tuple(operands))
         found.check_count(len(given))
         vars(self).update(name=name, op=found, operands=given)
 
@@ -44,14 +44,14 @@ class Graph:
     def __init__(
         self, inputs: Iterable[str], nodes: Iterable[Node], outputs: Iterable[str]
     ) -> None:
-        vars(self).update(inputs=_listed(inputs), nodes=tuple(nodes), outputs=_listed(outputs))
+        vars(self).update(inputs=_as_tuple(inputs), nodes=tuple(nodes), outputs=_as_tuple(outputs))
         known: set[str] = set()
         for name in self.inputs:
             _define(name, known)
         for node in self.nodes:
-            _require(node.reads, known, f"the node {node.name!r}")
+            _check_defined(node.reads, known, f"the node {node.name!r}")
             _define(node.name, known)
-        _require(self.outputs, known, "an output")
+        _check_defined(self.outputs, known, "an output")
         if not self.outputs:
             raise FusionError("the graph has no output", "return at least one value")
 
@@ -69,7 +69,7 @@ class Graph:
             if same[node.name] == node.name:
                 nodes.append(Node(node.name, node.op, operands))
         outputs = [same[name] for name in self.outputs]
-        live = _needed(nodes, outputs)
+        live = _live_names(nodes, outputs)
         return Graph(self.inputs, [node for node in nodes if node.name in live], outputs)
 
     def groups(self) -> list["Graph"]:
@@ -77,7 +77,7 @@ class Graph:
         graph = self.simplified()
         parts: list[set[str]] = []
         for output in graph.outputs:
-            needed = _needed(graph.nodes, [output])
+            needed = _live_names(graph.nodes, [output])
             touched = [part for part in parts if part & needed]
             position = parts.index(touched[0]) if touched else len(parts)
             parts = [part for part in parts if part not in touched]
@@ -96,7 +96,7 @@ class Graph:
         return "\n    ".join([f"graph({', '.join(self.inputs)}):", *body])
 
 
-def _needed(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) -> set[str]:
+def _live_names(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) -> set[str]:
     names = set(outputs)
     for node in reversed(nodes):
         if node.name in names:
@@ -104,7 +104,7 @@ def _needed(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) -> s
     return names
 
 
-def _listed(items: "Iterable[Operand]") -> tuple[Operand, ...]:
+def _as_tuple(items: "Iterable[Operand]") -> tuple[Operand, ...]:
     """A lone name is a list of one, not of its letters."""
     return (items,) if isinstance(items, str) else tuple(items)
 
@@ -122,7 +122,7 @@ def _define(name: object, known: set[str]) -> None:
     known.add(name)
 
 
-def _require(names: Iterable[str], known: set[str], user: str) -> None:
+def _check_defined(names: Iterable[str], known: set[str], user: str) -> None:
     for name in names:
         if name not in known:
             raise FusionError(f"{user} names {name!r}, which is no input and no earlier node")

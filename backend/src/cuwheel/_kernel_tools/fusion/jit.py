@@ -12,7 +12,7 @@ from cuwheel._core.planner.workspace import open_workspace
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._kernel_tools.fusion.launching import EXTRA_C, with_fused_runtime
-from cuwheel._kernel_tools.fusion.variant import Unit, Variant
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel._kernel_tools.handles.build import plan_runtime
 from cuwheel._kernel_tools.importing import build_and_import
 from cuwheel._kernel_tools.request import make_request
@@ -28,7 +28,7 @@ def runtime() -> ModuleType:
         return build_and_import(workspace, with_fused_runtime(workspace, plan, "fused", init))
 
 
-def compiled(name: str, unit: Unit, variant: Variant) -> Any:
+def compiled(name: str, unit: TranslationUnit, variant: TypedVariant) -> Any:
     """The run time's form of a variant."""
     return runtime()._fused.variant(_kernels(name, unit.source, tuple(unit.kernels)), *variant)
 

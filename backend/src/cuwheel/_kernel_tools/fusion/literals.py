@@ -35,7 +35,7 @@ def _integer(number: int, dtype: str) -> str:
 
 def _real(number: Number, dtype: str) -> str:
     try:
-        value = float(number) if dtype == "float64" else _single(float(number))
+        value = float(number) if dtype == "float64" else _to_float32(float(number))
     except OverflowError:
         raise _out_of_range(int(number), dtype) from None
     if not math.isfinite(value):
@@ -44,10 +44,10 @@ def _real(number: Number, dtype: str) -> str:
     if dtype == "float64":
         return repr(value)
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-    return f"{next(each for each in shorter if _single(each) == value)!r}f"
+    return f"{next(each for each in shorter if _to_float32(each) == value)!r}f"
 
 
-def _single(value: float) -> float:
+def _to_float32(value: float) -> float:
     return ctypes.c_float(value).value
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuwheel._kernel_tools.fusion import wrappers
 from cuwheel._kernel_tools.fusion.fuse import Fused
-from cuwheel._kernel_tools.fusion.variant import Unit, Variant
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel.errors import CuwheelError, ProjectError
 
 _HEADER = '''\
@@ -23,7 +23,16 @@ from ._handles import KERNELS, PTX
 
 _Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterface
 '''
-_OWN_NAMES = ("KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls")
+_RESERVED_NAMES = (
+    "KERNELS",
+    "PTX",
+    "_Array",
+    "_fused",
+    "_handles",
+    "_runtime",
+    "_typing",
+    "_calls",
+)
 
 
 def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
@@ -31,11 +40,11 @@ def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
 
     ``shown`` is the file's name in messages.
     """
-    unit, texts = Unit(), []
-    with _blaming(shown):
+    unit, texts = TranslationUnit(), []
+    with _errors_located_in(shown):
         functions = _functions_in(path, shown)
     for name, function in functions.items():
-        with _blaming(shown, f"{name}: "):
+        with _errors_located_in(shown, f"{name}: "):
             texts.append(_function_text(name, function, unit))
     names = f"__all__ = {['KERNELS', 'PTX', *functions]!r}"
     table = "_calls: _typing.Dict[_typing.Any, _fused.Call] = {}"
@@ -43,7 +52,7 @@ def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
 
 
 @contextmanager
-def _blaming(file: Path, subject: str = "") -> Iterator[None]:
+def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
     """The file is the user's code, so whatever it raises is told with its line."""
     try:
         yield
@@ -75,14 +84,14 @@ def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
                 f"{name} names no dtypes to compile for",
                 f'write @cuwheel.fuse(dtypes=["float32"]), or call it _{name} if it is only a part',
             )
-        if name in _OWN_NAMES:
+        if name in _RESERVED_NAMES:
             raise ProjectError(f"the module needs the name {name} itself", "rename the function")
     if not to_compile:
         raise ProjectError("there is no @cuwheel.fuse(dtypes=[...]) function")
     return to_compile
 
 
-def _function_text(name: str, function: Fused, unit: Unit) -> str:
+def _function_text(name: str, function: Fused, unit: TranslationUnit) -> str:
     """Return a function's table of variants and its ``def``, and add its kernels to ``unit``."""
     definition = function.__cuwheel_definition__
     out = definition.out_keyword
@@ -113,7 +122,7 @@ def _function_text(name: str, function: Fused, unit: Unit) -> str:
     return "\n".join(lines)
 
 
-def _variant_text(variant: Variant) -> str:
+def _variant_text(variant: TypedVariant) -> str:
     """Return the expression that makes the variant's tables when the module is imported."""
     results = [tuple(each) for each in variant.results]
     groups = [tuple(each) for each in variant.groups]

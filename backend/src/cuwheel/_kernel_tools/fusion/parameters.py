@@ -9,7 +9,7 @@ from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.program import Argument
 
 
-class Parameter(NamedTuple):
+class FusedParameter(NamedTuple):
     name: str
     annotated_kind: str | None = None
     """Its annotation, if that is bool, int or float."""
@@ -27,7 +27,7 @@ class Parameter(NamedTuple):
         assert isinstance(given, type)
         return Argument(max(given.__name__, self.annotated_kind or "bool", key=KINDS.index), False)
 
-    def beside(self, dtype: str) -> Argument:
+    def argument_among(self, dtype: str) -> Argument:
         """What it takes where the arrays hold ``dtype``."""
         if not self.is_number:
             return Argument(dtype)
@@ -36,7 +36,7 @@ class Parameter(NamedTuple):
         return Argument(self.annotated_kind or type(self.default).__name__, False)
 
 
-def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter, ...]:
+def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
     found = []
     for each in inspect.signature(function).parameters.values():
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -49,7 +49,7 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter
             )
         written = getattr(each.annotation, "__name__", each.annotation)
         kind = written if written in KINDS else None
-        found.append(Parameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
+        found.append(FusedParameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
         raise FusionError(
@@ -60,7 +60,10 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter
 
 
 def bind(
-    name: str, parameters: Sequence[Parameter], given: tuple[Any, ...], keywords: dict[str, Any]
+    name: str,
+    parameters: Sequence[FusedParameter],
+    given: tuple[Any, ...],
+    keywords: dict[str, Any],
 ) -> tuple[Any, ...]:
     """One value for each parameter. It is several times quicker than ``inspect``'s."""
     count = len(given)
@@ -81,13 +84,13 @@ def bind(
 
 
 def arguments_for(
-    name: str, parameters: Sequence[Parameter], dtypes: object
+    name: str, parameters: Sequence[FusedParameter], dtypes: object
 ) -> tuple[Argument, ...]:
     """``dtypes`` is one for all arrays, or a sequence of one for each parameter."""
     if not isinstance(dtypes, tuple | list):
-        arguments = tuple(each.beside(dtype_name(dtypes)) for each in parameters)
+        arguments = tuple(each.argument_among(dtype_name(dtypes)) for each in parameters)
     elif len(dtypes) == len(parameters):
-        arguments = tuple(map(Parameter.argument, parameters, dtypes))
+        arguments = tuple(map(FusedParameter.argument, parameters, dtypes))
     else:
         raise FusionError(
             f"{name}({', '.join(each.name for each in parameters)}) needs a dtype for each "

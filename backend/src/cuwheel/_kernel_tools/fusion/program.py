@@ -75,9 +75,12 @@ class _Lowering:
         self._arguments = arguments
         self._dtypes = {name: arguments[name].dtype for name in group.inputs}
         named = {*self._dtypes.values(), *(node.op.result for node in group.nodes)}
-        self._weak = {"int": "int64", "float": "float64" if "float64" in named else "float32"}
+        self._weak_defaults = {
+            "int": "int64",
+            "float": "float64" if "float64" in named else "float32",
+        }
         self._operand_dtypes: dict[str, list[str]] = {}
-        nodes = [self._typed(node) for node in group.nodes]
+        nodes = [self._infer_dtypes(node) for node in group.nodes]
         # A value that only lent its dtype to a cast is not needed any more.
         self._graph = Graph(group.inputs, nodes, group.outputs).simplified()
         self._uses: dict[Operand, set[str]] = defaultdict(set)
@@ -85,7 +88,7 @@ class _Lowering:
             for operand, dtype in zip(node.operands, self._operand_dtypes[node.name], strict=True):
                 self._uses[operand].add(dtype)
         for name in self._graph.outputs:
-            self._uses[name].add(self._held_as(self._dtypes[name]))
+            self._uses[name].add(self._register_dtype(self._dtypes[name]))
         self._variables: dict[str, tuple[str, str]] = {}
 
     def program(self) -> Program:
@@ -98,32 +101,32 @@ class _Lowering:
             statements.append(self._statement(node, f"v{index}"))
             arrays[node.name] = frozenset().union(*(arrays[name] for name in node.reads))
         outputs = tuple(
-            Output(name, self._variables[name][0], self._strong(self._dtypes[name]), arrays[name])
+            Output(name, self._variables[name][0], self._concrete(self._dtypes[name]), arrays[name])
             for name in graph.outputs
         )
         definitions = dict.fromkeys(text for node in graph.nodes for text in node.op.definitions)
         return Program(inputs, tuple(statements), outputs, tuple(definitions))
 
-    def _typed(self, node: Node) -> Node:
+    def _infer_dtypes(self, node: Node) -> Node:
         dtypes = [self._dtype_of(each) for each in node.operands]
         if node.op.name == "cast_like":
-            cast = registry[f"to_{self._strong(dtypes[1])}"]
-            return self._typed(Node(node.name, cast, node.operands[:1]))
+            cast = registry[f"to_{self._concrete(dtypes[1])}"]
+            return self._infer_dtypes(Node(node.name, cast, node.operands[:1]))
         conditions = 1 if node.op.name == "where" else 0
-        common = _accepted(node.op, promote(dtypes[conditions:]))
+        common = _supported_dtype(node.op, promote(dtypes[conditions:]))
         self._dtypes[node.name] = node.op.result or common
-        promoted = [self._held_as(common)] * (len(dtypes) - conditions)
+        promoted = [self._register_dtype(common)] * (len(dtypes) - conditions)
         self._operand_dtypes[node.name] = ["bool"] * conditions + promoted
         return node
 
     def _dtype_of(self, operand: Operand) -> str:
         return self._dtypes[operand] if isinstance(operand, str) else type(operand).__name__
 
-    def _strong(self, dtype: str) -> str:
-        return self._weak.get(dtype, dtype)
+    def _concrete(self, dtype: str) -> str:
+        return self._weak_defaults.get(dtype, dtype)
 
-    def _held_as(self, dtype: str) -> str:
-        return register_dtype(self._strong(dtype))
+    def _register_dtype(self, dtype: str) -> str:
+        return register_dtype(self._concrete(dtype))
 
     def _input(self, name: str, variable: str) -> Input:
         dtype, is_array = self._arguments[name]
@@ -131,13 +134,15 @@ class _Lowering:
             dtype = "float"  # Then 2 and 0.5 take the same kernel.
         elif dtype == "int" and "int32" in self._uses[name]:
             dtype = "int32"  # Then the call checks its range.
-        self._variables[name] = variable, self._held_as(dtype)
-        return Input(name, variable, self._strong(dtype), is_array)
+        self._variables[name] = variable, self._register_dtype(dtype)
+        return Input(name, variable, self._concrete(dtype), is_array)
 
     def _statement(self, node: Node, variable: str) -> str:
         dtypes = self._operand_dtypes[node.name]
-        words = {str(i): self._spell(each, dtypes[i]) for i, each in enumerate(node.operands)}
-        if half := self._compared_in(node):
+        words = {
+            str(i): self._operand_text(each, dtypes[i]) for i, each in enumerate(node.operands)
+        }
+        if half := self._comparison_half(node):
             rounding = registry[f"to_{half}"].expressions["float"]
             words = {key: rounding.format(word, T="float") for key, word in words.items()}
         words["T"] = CUDA_TYPES[dtypes[-1]]
@@ -145,25 +150,25 @@ class _Lowering:
         if dtypes[-1] == "float32":
             template = with_single_literals(template)
         expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
-        held_as = self._held_as(self._dtypes[node.name])
+        held_as = self._register_dtype(self._dtypes[node.name])
         self._variables[node.name] = variable, held_as
         return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
 
-    def _compared_in(self, node: Node) -> str | None:
+    def _comparison_half(self, node: Node) -> str | None:
         """The half type to round both sides to, so that a float16 0.1 equals the number 0.1."""
         dtypes = [self._dtype_of(each) for each in node.operands]
-        if node.op.name in _COMPARISONS and any(each in self._weak for each in dtypes):
+        if node.op.name in _COMPARISONS and any(each in self._weak_defaults for each in dtypes):
             return next((each for each in dtypes if each in HALVES), None)
         return None
 
-    def _spell(self, operand: Operand, dtype: str) -> str:
+    def _operand_text(self, operand: Operand, dtype: str) -> str:
         if not isinstance(operand, str):
             return literal(operand, dtype)
         variable, held_as = self._variables[operand]
         return variable if held_as == dtype else f"static_cast<{CUDA_TYPES[dtype]}>({variable})"
 
 
-def _accepted(op: Operation, dtype: str) -> str:
+def _supported_dtype(op: Operation, dtype: str) -> str:
     """``dtype``, or else the weak dtype of the next kind up that the operation has CUDA for."""
     own = kind_of(dtype)
     for kind in KINDS[KINDS.index(own) :]:

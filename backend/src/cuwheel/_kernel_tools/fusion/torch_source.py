@@ -10,7 +10,7 @@ from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, KINDS
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.program import Argument
-from cuwheel._kernel_tools.fusion.variant import Group, Unit, Variant
+from cuwheel._kernel_tools.fusion.variant import KernelCall, TranslationUnit, TypedVariant
 from cuwheel._kernel_tools.handles.naming import distinct
 
 _INCLUDES = """\
@@ -57,7 +57,7 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
         for i in tensors
     ]
     body.append(f"const c10::cuda::CUDAGuard guard({like}.device());")
-    unit = Unit()
+    unit = TranslationUnit()
     for arguments in variants:
         fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
         statements = _statements(unit.add(name, graph, arguments), like, names)
@@ -101,7 +101,7 @@ def _cpp_name(text: str, fallback: str) -> str:
     return f"{name}_" if _RESERVED.fullmatch(name) else name
 
 
-def _statements(variant: Variant, like: str, names: Sequence[str]) -> list[str]:
+def _statements(variant: TypedVariant, like: str, names: Sequence[str]) -> list[str]:
     lines = [
         f"auto r{i} = cw::new_result({like}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
         for i, (dtype, read) in enumerate(variant.results)
@@ -112,12 +112,12 @@ def _statements(variant: Variant, like: str, names: Sequence[str]) -> list[str]:
             if dtype == "int32":
                 complaint = f"\"'{names[i]}' is out of range for int32: \""
                 lines.append(f"TORCH_CHECK_VALUE(n{i} == a{i}, {complaint}, a{i});")
-        lines.append(_launch(variant, group))
+        lines.append(_launch_statement(variant, group))
     indices = range(len(variant.results))
     return [*lines, f"return {'r0' if len(indices) == 1 else _braced('r', indices)};"]
 
 
-def _launch(variant: Variant, group: Group) -> str:
+def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
     def bits(index: int) -> int:
         return sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
 

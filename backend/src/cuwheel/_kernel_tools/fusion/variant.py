@@ -10,13 +10,13 @@ from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.program import Argument, Program, lower
 
 
-class Result(NamedTuple):
+class ResultArray(NamedTuple):
     dtype: str
     arrays: tuple[int, ...]
     """The positions of the arguments whose shapes broadcast to its own."""
 
 
-class Group(NamedTuple):
+class KernelCall(NamedTuple):
     symbol: str
     lanes: int
     arrays: tuple[int, ...]
@@ -24,12 +24,12 @@ class Group(NamedTuple):
     numbers: tuple[tuple[int, str], ...]
 
 
-class Variant(NamedTuple):
-    results: tuple[Result, ...]
-    groups: tuple[Group, ...]
+class TypedVariant(NamedTuple):
+    results: tuple[ResultArray, ...]
+    groups: tuple[KernelCall, ...]
 
 
-class Unit:
+class TranslationUnit:
     """One CUDA file. Variants that come to the same program share its kernel."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Unit:
     def source(self) -> str:
         return cuda_source(self.kernels)
 
-    def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> Variant:
+    def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> TypedVariant:
         given = dict(zip(graph.inputs, arguments, strict=True))
         position = {parameter: index for index, parameter in enumerate(graph.inputs)}
         places = defaultdict(list)  # A value may be returned more than once.
@@ -50,11 +50,15 @@ class Unit:
             program = lower(group, given)
             written = tuple(places[output].pop(0) for output in group.outputs)
             for index, each in zip(written, program.outputs, strict=True):
-                results[index] = Result(each.dtype, tuple(sorted(position[a] for a in each.arrays)))
+                results[index] = ResultArray(
+                    each.dtype, tuple(sorted(position[a] for a in each.arrays))
+                )
             read = tuple(position[each.name] for each in program.inputs if each.is_array)
             numbers = tuple((position[n.name], n.dtype) for n in program.inputs if not n.is_array)
-            groups.append(Group(self._symbol(name, program), program.lanes, read, written, numbers))
-        return Variant(tuple(results[index] for index in sorted(results)), tuple(groups))
+            groups.append(
+                KernelCall(self._symbol(name, program), program.lanes, read, written, numbers)
+            )
+        return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
 
     def _symbol(self, name: str, program: Program) -> str:
         """It shows in profilers, so it tells the function and its dtypes."""

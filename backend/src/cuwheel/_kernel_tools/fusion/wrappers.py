@@ -5,19 +5,19 @@ import math
 from collections.abc import Iterable, Sequence
 
 from cuwheel._kernel_tools.fusion.dtypes import Number
-from cuwheel._kernel_tools.fusion.parameters import Parameter
+from cuwheel._kernel_tools.fusion.parameters import FusedParameter
 from cuwheel._kernel_tools.fusion.program import Argument
 from cuwheel._kernel_tools.handles import naming
 
 
-def python_names(parameters: Sequence[Parameter], taken: Iterable[str]) -> list[str]:
+def python_names(parameters: Sequence[FusedParameter], taken: Iterable[str]) -> list[str]:
     """Their own names, except that a graph's inputs may be called anything."""
     wanted = (naming.identifier(each.name) for each in parameters)
     return naming.distinct((n if n.isidentifier() else f"x{n}" for n in wanted), taken)
 
 
 def declarations(
-    parameters: Sequence[Parameter],
+    parameters: Sequence[FusedParameter],
     names: Sequence[str],
     variants: Sequence[Sequence[Argument]],
     array_type: str,
@@ -28,7 +28,7 @@ def declarations(
         if parameter.keyword_only and "*" not in declared:
             declared.append("*")
         types = dict.fromkeys(array_type if each.is_array else each.dtype for each in taken)
-        default = "" if parameter.default is None else f" = {_spell(parameter.default)}"
+        default = "" if parameter.default is None else f" = {_number_literal(parameter.default)}"
         declared.append(f"{name}: {' | '.join(types)}{default}")
     return declared
 
@@ -38,7 +38,7 @@ def docstring(text: str | None) -> list[str]:
     return [f"    {inspect.cleandoc(text)!r}"] if text else []
 
 
-def _spell(number: Number) -> str:
+def _number_literal(number: Number) -> str:
     # Not float("inf"): the module may have a function called float.
     if isinstance(number, float) and not math.isfinite(number):
         return "1e999 - 1e999" if math.isnan(number) else repr(number).replace("inf", "1e999")

@@ -58,7 +58,7 @@ class TypeReader:
 
     def type_of(self, entry: DIE, behind_pointer: bool = False) -> Type:
         """The type of a parameter or member. Pointers are followed once, as types may recur."""
-        declared = _referent(entry)
+        declared = _referenced_type(entry)
         if declared is None:
             return Opaque("void", 0)
         key = declared.offset, behind_pointer
@@ -69,8 +69,8 @@ class TypeReader:
     def _read(self, entry: DIE, behind_pointer: bool) -> Type:
         name, size = _type_name(entry), number_of(entry, "DW_AT_byte_size")
         if entry.tag in _ALIASES:
-            meant = self.type_of(entry, behind_pointer)
-            return replace(meant, spelling=name or _qualify(entry, meant))
+            underlying = self.type_of(entry, behind_pointer)
+            return replace(underlying, spelling=name or _qualify(entry, underlying))
         if entry.tag in _POINTERS:
             return self._pointer(entry, behind_pointer)
         match entry.tag:
@@ -90,7 +90,9 @@ class TypeReader:
         target = Opaque("void", 0) if behind_pointer else self.type_of(entry, behind_pointer=True)
         gap = "" if target.spelling.endswith("*") else " "
         spelling = f"{target.spelling}{gap}{_POINTERS[str(entry.tag)]}"
-        return Pointer(spelling, target if target.size else None, _is_const(_referent(entry)))
+        return Pointer(
+            spelling, target if target.size else None, _is_const(_referenced_type(entry))
+        )
 
     def _fields(self, struct: DIE, behind_pointer: bool) -> Iterator[Field]:
         for member in struct.iter_children():
@@ -114,7 +116,7 @@ class TypeReader:
                 yield Field(name, offset, kind)
 
 
-def _referent(entry: DIE) -> DIE | None:
+def _referenced_type(entry: DIE) -> DIE | None:
     return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
 
 
@@ -137,20 +139,20 @@ def _type_name(entry: DIE) -> str:
     return unescape(last)
 
 
-def _qualify(entry: DIE, meant: Type) -> str:
+def _qualify(entry: DIE, underlying: Type) -> str:
     qualifier = str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type")
     if qualifier == "restrict":
-        return meant.spelling
-    if meant.spelling.endswith("*"):
-        return f"{meant.spelling}{qualifier}"
-    return f"{qualifier} {meant.spelling}"
+        return underlying.spelling
+    if underlying.spelling.endswith("*"):
+        return f"{underlying.spelling}{qualifier}"
+    return f"{qualifier} {underlying.spelling}"
 
 
 def _is_const(entry: DIE | None) -> bool:
     while entry is not None and (entry.tag in _ALIASES or entry.tag == "DW_TAG_array_type"):
         if entry.tag == "DW_TAG_const_type":
             return True
-        entry = _referent(entry)
+        entry = _referenced_type(entry)
     return False
 
 

@@ -18,14 +18,14 @@ import typing as _typing
 from . import _runtime as _rt
 '''
 _LINE_LENGTH = 100
-_ALSO_NUMPYS = {"float": "_rt.Float", "int": "_rt.Int"}
+_WITH_NUMPY_SCALARS = {"float": "_rt.Float", "int": "_rt.Int"}
 
 
 def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
     """``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages."""
     kernels = [(index, each) for index, found in enumerate(images.values()) for each in found]
     names = naming.handle_names([signature for _, signature in kernels])
-    types = _Types(names)
+    types = _TypeWriter(names)
     handles = [
         _handle(name, f"_image{index}", signature, types)
         for name, (index, signature) in zip(names, kernels, strict=True)
@@ -46,7 +46,7 @@ def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
     return "\n\n\n".join(blocks) + "\n"
 
 
-class _Types:
+class _TypeWriter:
     """Spells types for the run time and for type checkers, and defines a class for each struct."""
 
     def __init__(self, handles: Sequence[str]) -> None:
@@ -116,10 +116,10 @@ class _Types:
         return name
 
 
-def _handle(name: str, image: str, signature: Signature, types: _Types) -> str:
+def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> str:
     kinds = [parameter.type for parameter in signature.parameters]
     parameters = [
-        f"{parameter}: {_ALSO_NUMPYS.get(spelled := types.annotation(kind), spelled)}"
+        f"{parameter}: {_WITH_NUMPY_SCALARS.get(spelled := types.annotation(kind), spelled)}"
         for parameter, kind in zip(naming.parameter_names(signature), kinds, strict=True)
     ]
     layouts = [types.layout(kind) for kind in kinds]

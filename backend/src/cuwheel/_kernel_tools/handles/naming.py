@@ -58,10 +58,10 @@ def handle_names(signatures: Sequence[Signature]) -> list[str]:
     """Each kernel's own name, lengthened only as far as it takes to tell it from the others."""
     names = [_handle_name(each.name) for each in signatures]
     for lengthen in (_with_scope, _with_types, _with_file):
-        namesakes = defaultdict(list)
+        clashing = defaultdict(list)
         for index, name in enumerate(names):
-            namesakes[name].append(index)
-        for indices in namesakes.values():
+            clashing[name].append(index)
+        for indices in clashing.values():
             if len(indices) > 1:
                 longer = lengthen([signatures[index] for index in indices])
                 for index, text in zip(indices, longer, strict=True):
@@ -74,9 +74,9 @@ def _handle_name(text: str) -> str:
     return public(name, "kernel") if _MODULE_PRIVATE.fullmatch(name) else name or "kernel"
 
 
-def _with_scope(namesakes: list[Signature]) -> list[str]:
-    one_scope = len({each.scope for each in namesakes}) == 1
-    return [each.name if one_scope else each.qualified_name for each in namesakes]
+def _with_scope(clashing: list[Signature]) -> list[str]:
+    one_scope = len({each.scope for each in clashing}) == 1
+    return [each.name if one_scope else each.qualified_name for each in clashing]
 
 
 def _with_types(overloads: list[Signature]) -> list[str]:
@@ -90,6 +90,6 @@ def _with_types(overloads: list[Signature]) -> list[str]:
     return [f"{name} {text}" for name, text in zip(_with_scope(overloads), brief, strict=True)]
 
 
-def _with_file(namesakes: list[Signature]) -> list[str]:
-    stems = (os.path.basename(each.file).partition(".")[0] for each in namesakes)
-    return [f"{name} {stem}" for name, stem in zip(_with_scope(namesakes), stems, strict=True)]
+def _with_file(clashing: list[Signature]) -> list[str]:
+    stems = (os.path.basename(each.file).partition(".")[0] for each in clashing)
+    return [f"{name} {stem}" for name, stem in zip(_with_scope(clashing), stems, strict=True)]

@@ -42,11 +42,13 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
 def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     """The kernels of ``built_ptx``, described by the output of ``build.signature_step``."""
     entries, files = ptx.entries(built_ptx), ptx.files(debug_ptx)
-    symbols = {_stable(symbol): symbol for symbol in entries}
+    symbols = {_without_hashes(symbol): symbol for symbol in entries}
     types = TypeReader()
     found: dict[str, Signature] = {}
     for function in _functions(debug_ptx):
-        linkage_name = _stable(name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function))
+        linkage_name = _without_hashes(
+            name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
+        )
         if symbol := symbols.get(linkage_name):
             parameters = tuple(
                 Parameter(unescape(name_of(child)), types.type_of(child))
@@ -80,7 +82,7 @@ def _functions(debug_ptx: str) -> Iterator[DIE]:
         yield from (entry for entry in unit.iter_DIEs() if entry.tag == "DW_TAG_subprogram")
 
 
-def _stable(symbol: str) -> str:
+def _without_hashes(symbol: str) -> str:
     if prefix := _PRIVATE_PREFIX.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)

@@ -41,7 +41,9 @@ def copy_sources(
     root = os.path.commonpath([*(path.parent for path in paths), *searched] or [Path("/")])
 
     def placed(path: Path) -> str:
-        return _safe(os.path.normpath(os.path.join(folder, os.path.relpath(path, root))), path)
+        return _checked_path(
+            os.path.normpath(os.path.join(folder, os.path.relpath(path, root))), path
+        )
 
     files = {}
     for header in found.headers:
@@ -59,7 +61,9 @@ def copy_sources(
     )
     for stem, (source, (_, content)) in zip(stems, sources.items(), strict=True):
         needs_prelude = uses_torch and (in_headers or mentions_torch(content.decode("latin-1")))
-        opening = _opening([*(HALF_DEFINES if uses_torch else ()), *options.defines], needs_prelude)
+        opening = _preamble(
+            [*(HALF_DEFINES if uses_torch else ()), *options.defines], needs_prelude
+        )
         ending = found.binding.endings.get(source, "")
         body = content.removeprefix(codecs.BOM_UTF8)
         files[f"{stem}.cu"] = opening.encode() + body + f"{ending and chr(10)}{ending}".encode()
@@ -67,7 +71,7 @@ def copy_sources(
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
 
 
-def _safe(name: str, origin: Path) -> str:
+def _checked_path(name: str, origin: Path) -> str:
     if found := _UNSAFE.search(name):
         raise ProjectError(
             f"{origin}: the kernel builder cannot take {found[0]!r} in a path",
@@ -76,7 +80,7 @@ def _safe(name: str, origin: Path) -> str:
     return name
 
 
-def _opening(defines: Sequence[str], needs_prelude: bool) -> str:
+def _preamble(defines: Sequence[str], needs_prelude: bool) -> str:
     """What the source was compiled with here, and the builder would not supply."""
     pairs = (define.partition("=") for define in defines)
     text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)

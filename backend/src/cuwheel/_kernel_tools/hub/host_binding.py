@@ -21,8 +21,8 @@ _SCHEMA_TYPES = {
     "std::string": "str",
     "std::string_view": "str",
 }
-_LISTED = ("at::Tensor", "double", "int64_t")
-_BORROWED = ("at::ArrayRef", "at::OptionalArrayRef", "std::string_view")
+_LIST_ITEM_TYPES = ("at::Tensor", "double", "int64_t")
+_VIEW_TYPES = ("at::ArrayRef", "at::OptionalArrayRef", "std::string_view")
 _EXPECTED = (
     "an operator takes at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, "
     "double, std::string, an optional one of these, or a list of at::Tensor, int64_t or double, "
@@ -93,7 +93,7 @@ def _operator(name: str, function: HostFunction) -> Schema:
         if not schema_type or (kind.is_writable_reference and not kind.holds_tensor):
             raise _no_schema(function, f"its parameter `{parameter}` is a {kind}")
         # A function that returns nothing has its outputs among the tensors that are not const.
-        by_value = not kind.const and kind.name not in _BORROWED
+        by_value = not kind.const and kind.name not in _VIEW_TYPES
         writes = kind.holds_tensor and (
             kind.is_writable_reference or (returns_nothing and by_value)
         )
@@ -110,9 +110,9 @@ def _operator(name: str, function: HostFunction) -> Schema:
 def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> list[SchemaArgument]:
     written = [each for each in arguments if each.alias]
     results = []
-    for kind in _returned(function):
+    for kind in _result_types(function):
         schema_type = _schema_type(_widened(kind))
-        if not schema_type or any(name in kind.plain for name in _BORROWED):
+        if not schema_type or any(name in kind.plain for name in _VIEW_TYPES):
             raise _no_schema(function, f"it returns a {function.result}")
         aliases = bool(kind.reference and kind.holds_tensor)
         if aliases and [each.type for each in written] != [schema_type]:
@@ -124,7 +124,7 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
     return results
 
 
-def _returned(function: HostFunction) -> tuple[HostType, ...]:
+def _result_types(function: HostFunction) -> tuple[HostType, ...]:
     result = function.result
     return result.items if result.is_tuple else () if result.plain == "void" else (result,)
 
@@ -146,7 +146,7 @@ def _schema_type(kind: HostType) -> str | None:
     match kind.name:
         case "std::optional" if item in _SCHEMA_TYPES:
             return f"{_SCHEMA_TYPES[item]}?"
-        case "std::vector" | "at::ArrayRef" if item in _LISTED:
+        case "std::vector" | "at::ArrayRef" if item in _LIST_ITEM_TYPES:
             return f"{_SCHEMA_TYPES[item]}[]"
         case "at::OptionalArrayRef" if item == "int64_t":
             return "int[]?"
@@ -157,8 +157,8 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     parameters, passed = [], []
     for argument, (_, kind) in zip(operator.arguments, function.parameters, strict=True):
         parameters.append(f"{_widened(kind)} {argument.name}")
-        passed.append(_passed(argument.name, kind))
-    returned = ", ".join(str(_widened(kind)) for kind in _returned(function))
+        passed.append(_converted_argument(argument.name, kind))
+    returned = ", ".join(str(_widened(kind)) for kind in _result_types(function))
     result = f"std::tuple<{returned}>" if len(operator.results) > 1 else returned or "void"
     call = f"::{'::'.join((*function.scope, function.name))}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
@@ -166,14 +166,14 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     return f"{result} op_{operator.name}({', '.join(parameters)}) {{\n    return {call};\n}}"
 
 
-def _passed(name: str, kind: HostType, value: str = "") -> str:
+def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
     value = value or name
     if kind.is_integer and kind.name != "int64_t":
         return f'narrowed<{kind.name}>("{name}", {value})'
     if kind.name == "float":
         return f"static_cast<float>({value})"
     if _widened(kind).plain != kind.plain:
-        inner = _passed(name, kind.items[0], f"*{name}")
+        inner = _converted_argument(name, kind.items[0], f"*{name}")
         return f"{name} ? {kind.plain}({inner}) : std::nullopt"
     return f"std::move({value})" if kind.reference == "&&" else value
 

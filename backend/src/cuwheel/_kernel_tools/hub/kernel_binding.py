@@ -75,10 +75,12 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
     names = schema_names(naming.handle_names(signatures))
     operators = [_operator(*each) for each in zip(names, signatures, strict=True)]
 
-    namesakes = Counter((source, kernel.qualified_name) for source, kernel in located)
+    overload_counts = Counter((source, kernel.qualified_name) for source, kernel in located)
     endings = dict.fromkeys(kernels, "\n// How torch-ext/torch_binding.cpp finds the kernels.\n")
     for name, (source, kernel) in zip(names, located, strict=True):
-        endings[source] += _address(name, kernel, namesakes[source, kernel.qualified_name] > 1)
+        endings[source] += _address_function(
+            name, kernel, overload_counts[source, kernel.qualified_name] > 1
+        )
     declarations = (f'extern "C" const void* address_of_{name}();\n' for name in names)
     keys = sorted({operator.dispatch_key for operator in operators})
     files = {
@@ -122,7 +124,7 @@ def _schema_type(kind: Type) -> str | None:
     return "bool" if kind.dtype == "bool" else "int" if "int" in kind.dtype else None
 
 
-def _address(name: str, kernel: Signature, overloaded: bool) -> str:
+def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
     opening = f'extern "C" const void* address_of_{name}() {{ return (const void*)'
     if not overloaded:
         return f"{opening}::{kernel.qualified_name}; }}\n"
@@ -139,14 +141,17 @@ def _wrapper(operator: Schema, kernel: Signature) -> str:
         [
             f"void op_{operator.name}({parameters}) {{",
             f'    Launch launch("{operator.name}");',
-            *(f"    launch.{_adding(argument.name, each.type)};" for argument, each in pairs),
+            *(
+                f"    launch.{_add_argument_call(argument.name, each.type)};"
+                for argument, each in pairs
+            ),
             f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);",
             "}",
         ]
     )
 
 
-def _adding(name: str, kind: Type) -> str:
+def _add_argument_call(name: str, kind: Type) -> str:
     if isinstance(kind, Pointer):
         dtypes = accepted.dtypes(kind)
         listed = ", ".join(f"ScalarType::{_SCALAR_TYPES[dtype]}" for dtype in dtypes)

@@ -35,7 +35,7 @@ def checked_identity(name: str, repo_id: str, license: str) -> Identity:
         raise ProjectError(
             f"{name!r} is not a kernel name: it takes two or more lower-case letters, digits and "
             "inner hyphens, and starts with a letter",
-            f"write {_respelled(name)}",
+            f"write {_suggested_name(name)}",
         )
     if name == "torch" or keyword.iskeyword(name):
         raise ProjectError(f"{name!r} cannot be a Python package's name", f"write kernel-{name}")
@@ -46,7 +46,7 @@ def checked_identity(name: str, repo_id: str, license: str) -> Identity:
     return Identity(name, repo_id, license)
 
 
-def _respelled(name: str) -> str:
+def _suggested_name(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).casefold()
     plain = unicodedata.normalize("NFKD", spaced).encode("ascii", "ignore").decode()
     joined = "-".join(re.findall(r"[a-z0-9]+", plain))

@@ -62,7 +62,7 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        f"torch-ext/{identity.package}/__init__.py": _package(binding.operators),
+        f"torch-ext/{identity.package}/__init__.py": _init_text(binding.operators),
         **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
     return {name: text.encode() for name, text in texts.items()} | copies.files
@@ -112,13 +112,13 @@ def _build_toml(
     return "\n".join(blocks)
 
 
-def _package(operators: Sequence[Schema]) -> str:
+def _init_text(operators: Sequence[Schema]) -> str:
     names = json.dumps([operator.name for operator in operators])
     opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
-    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function, operators)])
+    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function_text, operators)])
 
 
-def _function(operator: Schema) -> str:
+def _function_text(operator: Schema) -> str:
     parameters = (
         f"{each.name}: {annotation(each.type)}{each.default and f' = {each.default}'}"
         for each in operator.arguments

@@ -31,12 +31,12 @@ def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]
         )
     if path.suffix != ".py" or not path.is_file():
         return Source(path, None, include_dirs, defines)
-    value = _assigned(path)
+    value = _assigned_expression(path)
     origin = path.absolute(), value.lineno
-    return Source(None, _text(value, path), (path.parent, *include_dirs), defines, origin)
+    return Source(None, _constant_text(value, path), (path.parent, *include_dirs), defines, origin)
 
 
-def _assigned(file: Path) -> ast.expr:
+def _assigned_expression(file: Path) -> ast.expr:
     """From the syntax tree: the file may import anything, or do anything, when it runs."""
     try:
         tree = ast.parse(file.read_bytes(), str(file))
@@ -58,19 +58,19 @@ def _assigned(file: Path) -> ast.expr:
                 return value
             case ast.AnnAssign(target, value=ast.expr() as value) if target is stores[0]:
                 return value
-    raise _computed(file, stores[0])
+    raise _not_constant_error(file, stores[0])
 
 
-def _text(value: ast.expr, file: Path) -> str:
+def _constant_text(value: ast.expr, file: Path) -> str:
     match value:
         case ast.Constant(str() as text):
             return text
         case ast.BinOp(left, ast.Add(), right):
-            return _text(left, file) + _text(right, file)
-    raise _computed(file, value)
+            return _constant_text(left, file) + _constant_text(right, file)
+    raise _not_constant_error(file, value)
 
 
-def _computed(file: Path, node: ast.expr) -> ProjectError:
+def _not_constant_error(file: Path, node: ast.expr) -> ProjectError:
     return ProjectError(
         f"{file}:{node.lineno}: only running the file would tell the value of {_VARIABLE}",
         _EXPECTED,

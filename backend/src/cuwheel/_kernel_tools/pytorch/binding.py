@@ -20,7 +20,7 @@ from . import {EXTENSION}
 
 globals().update((name, each) for name, each in vars({EXTENSION}).items() if name[:2] != "__")
 '''
-_EXPLAINING = """
+_GETATTR = """
 __all__ = {names}
 _UNBOUND = {reasons}
 
@@ -37,7 +37,7 @@ def binding_texts(host_code: HostCode, subject: str, *, torch_has_cuda: bool) ->
         for index, symbol in enumerate(host_code.torch_cuda_symbols):
             lines.append(f"CUWHEEL_NEEDS_CUDA(absent{index}, {_literal(symbol)})")
     if host_code.module_entry:
-        return "\n".join([*lines, "}", *_renamed(host_code.module_entry), ""]), _PYTHON
+        return "\n".join([*lines, "}", *_init_alias(host_code.module_entry), ""]), _PYTHON
 
     functions = by_python_name(host_code.functions)
     bound = {name: each for name, each in functions.items() if not each.obstacle}
@@ -53,11 +53,11 @@ def binding_texts(host_code: HostCode, subject: str, *, torch_has_cuda: bool) ->
     entries = []
     for index, (name, function) in enumerate(bound.items()):
         lines += _thunk(index, name, function)
-        manual = f"{name}({', '.join(parameter_names(function.signature))})\n--\n\n{function}"
-        entries.append(f"    method({_literal(name)}, call{index}, {_literal(manual)}),")
+        docstring = f"{name}({', '.join(parameter_names(function.signature))})\n--\n\n{function}"
+        entries.append(f"    method({_literal(name)}, call{index}, {_literal(docstring)}),")
     lines += ["static PyMethodDef methods[] = {", *entries, "    {},", "};", "}", ""]
     lines.append(f"CUWHEEL_MODULE({EXTENSION}, cuwheel::methods)\n")
-    return "\n".join(lines), _PYTHON + _EXPLAINING.format(names=list(bound), reasons=reasons)
+    return "\n".join(lines), _PYTHON + _GETATTR.format(names=list(bound), reasons=reasons)
 
 
 def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
@@ -74,7 +74,7 @@ def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
     ]
 
 
-def _renamed(entry: str) -> list[str]:
+def _init_alias(entry: str) -> list[str]:
     """The sources' own module, under whatever name they gave it."""
     if entry == f"PyInit_{EXTENSION}":
         return []

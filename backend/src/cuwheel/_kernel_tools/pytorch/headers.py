@@ -20,7 +20,12 @@ _UMBRELLAS = (
     "torch/types.h",
 )
 # Every operator's header includes these and uses none. They are two thirds of its cost.
-_INCIDENTAL = ("ATen/Context.h", "ATen/DeviceGuard.h", "ATen/TensorUtils.h", "ATen/TracerMode.h")
+_UNUSED_BY_OPERATORS = (
+    "ATen/Context.h",
+    "ATen/DeviceGuard.h",
+    "ATen/TensorUtils.h",
+    "ATen/TracerMode.h",
+)
 # c10::complex's templates name these. Declaring them saves a sixth of the compile.
 _THRUST_FUNCTIONS = (
     *("abs", "exp", "log", "log10", "polar", "pow", "proj", "sqrt"),
@@ -38,7 +43,7 @@ STAND_INS = {
     **dict.fromkeys(_UMBRELLAS, ""),
     **{
         name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n"
-        for name in _INCIDENTAL
+        for name in _UNUSED_BY_OPERATORS
     },
     "ATen/cuda/CUDAContext.h": (
         "#include <c10/cuda/CUDAException.h>\n"
@@ -71,7 +76,7 @@ _LOCAL_INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _MENTIONS_TORCH = re.compile(r"\b(?:at|torch|c10|ATen)\b|\b(?:TORCH|AT|C10)_")
 _MAY_USE_THRUST = re.compile(r"thrust|\bcub\b|cutlass|complex", re.IGNORECASE)
 _QUALIFIED = re.compile(r"\b(?:at|torch)\s*::\s*(\w+)")
-_VARIANT = re.compile(r"(?:_symint)?(?:_outf?)?$")
+_OVERLOAD_SUFFIX = re.compile(r"(?:_symint)?(?:_outf?)?$")
 # These compile as at:: too, but only torch:: picks the default dtype and heeds requires_grad.
 _TORCH_DIFFERS = re.compile(
     r"\btorch\s*::\s*(?:tensor|requires_grad)\b|\brequires_grad\s*\((?!\s*\))"
@@ -107,7 +112,7 @@ def lean_prelude(text: str, include_dir: Path) -> str | None:
     """None where lean headers would change what the text means."""
     if _TORCH_DIFFERS.search(text):
         return None
-    stems = {_VARIANT.sub("", name, 1).strip("_") for name in _QUALIFIED.findall(text)}
+    stems = {_OVERLOAD_SUFFIX.sub("", name, 1).strip("_") for name in _QUALIFIED.findall(text)}
     spellings = (f"ATen/ops/{lead}{stem}.h" for stem in sorted(stems) for lead in ("", "_"))
     operators = [name for name in spellings if (include_dir / name).is_file()]
     others = [header for name, header in _BY_NAME.items() if name in text]

@@ -12,7 +12,7 @@ SUPPORTED = (
     "std::tuple and std::pair of these"
 )
 
-_LEAVES = {
+_PLAIN_TYPES = {
     "at::Tensor": "at::Tensor",
     "c10::Device": "at::Device",
     "c10::Scalar": "at::Scalar",
@@ -20,7 +20,7 @@ _LEAVES = {
     **{name: name for name in ("bool", "double", "float", "void")},
 }
 _STRINGS = {"std::basic_string": "std::string", "std::basic_string_view": "std::string_view"}
-_WRAPPERS = {
+_CONTAINERS = {
     "c10::ArrayRef": "at::ArrayRef",
     "c10::OptionalArrayRef": "at::OptionalArrayRef",
     "std::optional": "std::optional",
@@ -105,12 +105,12 @@ def _named(words: list[str], items: tuple[HostType, ...]) -> HostType:
     if words and _INTEGER_WORDS.issuperset(words):
         key = " ".join(sorted(word for word in words if word != "int"))
         return HostType(_INTEGERS.get(key, name), known=key in _INTEGERS)
-    if name in _LEAVES:
-        return HostType(_LEAVES[name])
+    if name in _PLAIN_TYPES:
+        return HostType(_PLAIN_TYPES[name])
     # Beyond its first argument, a container may have only the standard ones.
     usual = all(item.name in ("std::allocator", "std::char_traits") for item in items[1:])
     if name in _STRINGS and usual and items[0].name == "char":
         return HostType(_STRINGS[name])
-    if name in _WRAPPERS and usual:
-        return HostType(_WRAPPERS[name], items[:1])
+    if name in _CONTAINERS and usual:
+        return HostType(_CONTAINERS[name], items[:1])
     return HostType(name, items, known=name in _TUPLES)

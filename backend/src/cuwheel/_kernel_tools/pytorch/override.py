@@ -24,7 +24,7 @@ _EXPECTED = (
 )
 
 
-class _Entry(NamedTuple):
+class _OperatorFile(NamedTuple):
     operator: AtenOperator
     file: Path
 
@@ -49,7 +49,7 @@ def override(
     if device is not None and str(device).lower() not in ("cuda", "cpu"):
         raise ProjectError(f"device={device!r} is not valid", 'give "cuda" or "cpu"')
     failures: Failures = {}
-    entries = _entries(Path(root).expanduser().absolute(), failures)
+    entries = _find_files(Path(root).expanduser().absolute(), failures)
     implementations = _load(entries, archs, load_cpp_source, failures)
     reports = [f"{folder}: {error}" for folder, error in sorted(failures.items())]
     if failures and not skip_failed:
@@ -72,10 +72,10 @@ def override(
         library._destroy()
 
 
-def _entries(root: Path, failures: Failures) -> dict[str, _Entry]:
+def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:
     if not root.is_dir():
         raise ProjectError(f"{root}: no such folder", _EXPECTED)
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, _OperatorFile] = {}
     owners: dict[AtenOperator, str] = {}
     empty = []
     for folder in sorted(root.iterdir()):
@@ -88,7 +88,7 @@ def _entries(root: Path, failures: Failures) -> dict[str, _Entry]:
             operator = find_operator(folder.name)
             if owners.setdefault(operator, folder.name) != folder.name:
                 raise ProjectError(f"{owners[operator]} is also {operator}", "keep one of them")
-            entries[folder.name] = _Entry(operator, _newest(folder))
+            entries[folder.name] = _OperatorFile(operator, _newest_file(folder))
         except ProjectError as error:
             failures[folder.name] = error
     if not entries and not failures:
@@ -98,7 +98,7 @@ def _entries(root: Path, failures: Failures) -> dict[str, _Entry]:
     return entries
 
 
-def _newest(folder: Path) -> Path:
+def _newest_file(folder: Path) -> Path:
     def version(file: Path) -> list[int]:
         return [int(n) for n in re.findall(r"\d+", file.stem.rpartition("_implementation")[2])]
 
@@ -116,7 +116,7 @@ def _newest(folder: Path) -> Path:
 
 
 def _load(
-    entries: dict[str, _Entry], archs: ArchsGiven, load_cpp_source: bool, failures: Failures
+    entries: dict[str, _OperatorFile], archs: ArchsGiven, load_cpp_source: bool, failures: Failures
 ) -> dict[str, Implementation]:
     requests = {}
     for folder, (_, file) in entries.items():
@@ -131,15 +131,15 @@ def _load(
     for folder, (operator, file) in entries.items():
         try:
             if isinstance(module := modules.get(folder), ModuleType):
-                implementations[folder] = _compiled(module, folder, operator)
+                implementations[folder] = _compiled_function(module, folder, operator)
             elif folder not in failures:
-                implementations[folder] = _interpreted(file, folder)
+                implementations[folder] = _python_function(file, folder)
         except ProjectError as error:
             failures[folder] = error
     return implementations
 
 
-def _compiled(module: ModuleType, folder: str, operator: AtenOperator) -> Implementation:
+def _compiled_function(module: ModuleType, folder: str, operator: AtenOperator) -> Implementation:
     public = {n: f for n, f in vars(module).items() if callable(f) and n != "__getattr__"}
     names = [name for name in (folder, f"{folder}_kernel_impl") if name in public] or list(public)
     if len(names) != 1:
@@ -153,7 +153,7 @@ def _compiled(module: ModuleType, folder: str, operator: AtenOperator) -> Implem
     return positional(operator, function) if generated else function
 
 
-def _interpreted(file: Path, folder: str) -> Implementation:
+def _python_function(file: Path, folder: str) -> Implementation:
     # Not through the import system, whose cached bytecode can miss an edit.
     module = ModuleType(f"cuwheel_override_{folder}")
     module.__file__ = str(file)
