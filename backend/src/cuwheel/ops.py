@@ -44,11 +44,12 @@ def register(
 
 
 def names() -> list[str]:
-    """The names of all operations."""
+    """Return the names of all operations, sorted."""
     return sorted(_symbolic.registry)
 
 
 def __getattr__(name: str) -> Operation:
+    """Return an operation that ``register`` added."""
     if name in _symbolic.registry:
         return _symbolic.registry[name]
     if name.startswith("_"):

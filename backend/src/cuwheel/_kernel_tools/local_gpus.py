@@ -8,9 +8,10 @@ from cuwheel._core.toolchain.driver import gpu_capabilities
 
 @functools.cache
 def local_capabilities() -> list[int]:
-    """Starting the driver takes longer than a cached load, and leaves forked children no CUDA.
+    """Return the compute capabilities of this machine's GPUs, such as 90.
 
-    So NVML is asked, unless the driver runs already or must say which GPUs are visible.
+    Starting the driver takes longer than a cached load, and leaves forked children no CUDA. So NVML
+    is asked, unless the driver runs already or must say which GPUs are visible.
     """
     try:
         if ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != 0:
@@ -23,6 +24,7 @@ def local_capabilities() -> list[int]:
 
 
 def _ask_nvml(nvml: ctypes.CDLL) -> set[int]:
+    """Return the capabilities of all GPUs, visible or not, or none if NVML fails."""
     if nvml.nvmlInit_v2():
         return set()
     count, handle = ctypes.c_uint(), ctypes.c_void_p()

@@ -19,19 +19,23 @@ _ACTIVATIONS = _device_code("activations")
 
 
 def _any_kind(name: str, cuda: str, **more: _Any) -> Operation:
+    """Register an operation whose one expression serves bools, integers and floats."""
     return _register(name, cuda, **{"integer": cuda, "boolean": cuda, **more})
 
 
 def _math_function(name: str, operands: str = "{0}", **more: _Any) -> Operation:
+    """Register the CUDA math function of that name."""
     return _register(name, f"{name}({operands})", **more)
 
 
 def _wrapping(name: str, cuda: str, **more: _Any) -> Operation:
+    """Register arithmetic whose integers wrap around, as signed ones need not in C++."""
     unsigned = _registration.PLACEHOLDER.sub(r"cw::bits(\g<0>)", cuda)
     return _register(name, cuda, integer=unsigned, definitions=_INTEGERS, **more)
 
 
 def _float_or_integer(name: str, real: str, integer: str) -> Operation:
+    """Register a binary operation with one device function for floats and one for integers."""
     return _register(
         name,
         f"cw::{real}({{0}}, {{1}})",
@@ -41,6 +45,7 @@ def _float_or_integer(name: str, real: str, integer: str) -> Operation:
 
 
 def _rounding(name: str, function: str) -> Operation:
+    """Register a rounding, which leaves integers and bools as they are."""
     return _register(name, f"{function}({{0}})", integer="{0}", boolean="{0}")
 
 
@@ -49,6 +54,7 @@ def _bitwise(name: str, cuda: str) -> Operation:
 
 
 def _to_integer(dtype: str, cuda_type: str) -> Operation:
+    """Register the cast to an integer dtype, which saturates for floats."""
     plain = f"static_cast<{cuda_type}>({{0}})"
     saturating = f"cw::saturate<{cuda_type}>({{0}})"
     return _register(f"to_{dtype}", saturating, integer=plain, result=dtype, definitions=_INTEGERS)

@@ -13,11 +13,12 @@ _NARROW = {"float16": "__float2half({})", "bfloat16": "__float2bfloat16({})"}
 
 
 def device_code(name: str) -> str:
+    """Return the text of a header in ``device/``."""
     return (Path(__file__).parent / "device" / f"{name}.cuh").read_text("utf-8")
 
 
 def cuda_source(kernels: Mapping[str, Program]) -> str:
-    """A file that compiles by itself. ``kernels`` has each kernel's program by its symbol."""
+    """Return a file that compiles by itself. ``kernels`` has each program by its symbol."""
     definitions = dict.fromkeys(text for each in kernels.values() for text in each.definitions)
     blocks = [device_code("packs"), *definitions, *map(_kernel, kernels, kernels.values())]
     body = "\n\n".join(block.strip() for block in blocks)
@@ -28,6 +29,7 @@ def cuda_source(kernels: Mapping[str, Program]) -> str:
 
 
 def _kernel(symbol: str, program: Program) -> str:
+    """Return the ``__global__`` function in which each thread runs a program on a few elements."""
     arrays = [each for each in program.inputs if each.is_array]
     numbers = [each for each in program.inputs if not each.is_array]
     outputs, lanes = list(enumerate(program.outputs)), program.lanes
@@ -75,6 +77,7 @@ def _kernel(symbol: str, program: Program) -> str:
 
 
 def indented(lines: Iterable[str]) -> list[str]:
+    """Return the lines indented by one level."""
     return [f"    {line}" for line in lines]
 
 

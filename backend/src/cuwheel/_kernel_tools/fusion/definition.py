@@ -99,7 +99,10 @@ class Definition:
 
 
 def _warn_of_unused(function: str, graph: Graph) -> None:
-    """It is the only trace that ``is`` and ``isinstance`` leave, since no value can refuse them."""
+    """Warn of each parameter that no result depends on.
+
+    It is the only trace that ``is`` and ``isinstance`` leave, since no value can refuse them.
+    """
     used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
     for name in graph.inputs:
         if name not in used and not name.startswith("_"):

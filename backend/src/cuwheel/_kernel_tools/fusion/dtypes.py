@@ -36,10 +36,12 @@ _RANKING = ("bool", "int", "int32", "int64", "float", *HALVES, "float32", "float
 
 
 def kind_of(dtype: str) -> str:
+    """Return "bool", "int" or "float" for a dtype."""
     return next(kind for kind in KINDS if kind in dtype)
 
 
 def promote(dtypes: Iterable[str]) -> str:
+    """Return the dtype in which operands of these dtypes are computed together."""
     present = set(dtypes)
     if present.issuperset(HALVES):
         present.add("float32")
@@ -47,7 +49,7 @@ def promote(dtypes: Iterable[str]) -> str:
 
 
 def dtype_name(given: object) -> str:
-    """The name of a dtype given as text, or as NumPy's, torch's, CuPy's or JAX's object."""
+    """Return the name of a dtype given as text, or as NumPy's, torch's, CuPy's or JAX's object."""
     text = getattr(given, "__name__", None) or str(given)
     name = text.strip().lower().rpartition(".")[2].removesuffix("_")
     if name not in SIZES:
@@ -56,6 +58,7 @@ def dtype_name(given: object) -> str:
 
 
 def as_number(given: object) -> Number | None:
+    """Return a Python or NumPy scalar as a bool, int or float, and None for anything else."""
     if isinstance(given, bool):
         return given
     if isinstance(given, numbers.Integral):

@@ -4,4 +4,4 @@ from cuwheel.errors import CuwheelError
 
 
 class FusionError(CuwheelError, TypeError):
-    """A function or graph cannot become an elementwise kernel."""
+    """The error for a function or graph that cannot become an elementwise kernel."""

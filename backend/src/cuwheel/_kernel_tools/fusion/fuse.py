@@ -61,9 +61,10 @@ class Fused:
         return self._definition.graph
 
     def source(self, *dtypes: object) -> str:
-        """The CUDA for arrays of one dtype, or for one dtype for each parameter. It needs no GPU.
+        """Return the CUDA for arrays of one dtype, or for one dtype for each parameter.
 
-        The types ``float``, ``int`` and ``bool`` stand for numbers given at call time.
+        The types ``float``, ``int`` and ``bool`` stand for numbers given at call time. It needs no
+        GPU.
         """
         given = dtypes[0] if len(dtypes) == 1 else dtypes
         arguments = arguments_for(self.__name__, self._definition.parameters, given)
@@ -108,7 +109,7 @@ class Fused:
         )
 
     def __reduce__(self) -> str:
-        """It is copied and pickled by name, as a function is."""
+        """Copy and pickle by name, as a function does."""
         return getattr(self, "__qualname__", self.__name__)
 
     def __repr__(self) -> str:

@@ -13,7 +13,10 @@ Operand: TypeAlias = str | Number
 
 @dataclass(frozen=True, init=False)
 class Node:
-    """``name = op(*operands)``. An operand is the name of an earlier value, or a number."""
+    """One step of a graph: ``name = op(*operands)``.
+
+    An operand is the name of an earlier value, or a number.
+    """
 
     name: str
     op: Operation
@@ -27,6 +30,7 @@ class Node:
 
     @property
     def reads(self) -> list[str]:
+        """The operands that are names."""
         return [each for each in self.operands if isinstance(each, str)]
 
     def __str__(self) -> str:
@@ -56,7 +60,7 @@ class Graph:
             raise FusionError("the graph has no output", "return at least one value")
 
     def simplified(self) -> "Graph":
-        """The same inputs and results, without work that is repeated or never used."""
+        """Return a graph of the same inputs and results, without repeated or unused work."""
         first_name: dict[object, str] = {}
         same = {name: name for name in self.inputs}
         nodes = []
@@ -97,6 +101,7 @@ class Graph:
 
 
 def _live_names(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) -> set[str]:
+    """Return the outputs and every name that they are computed from."""
     names = set(outputs)
     for node in reversed(nodes):
         if node.name in names:
@@ -105,11 +110,12 @@ def _live_names(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) 
 
 
 def _as_tuple(items: "Iterable[Operand]") -> tuple[Operand, ...]:
-    """A lone name is a list of one, not of its letters."""
+    """Return the items as a tuple. A lone name is a tuple of one, not of its letters."""
     return (items,) if isinstance(items, str) else tuple(items)
 
 
 def _operand(node: str, given: object) -> Operand:
+    """Return ``given`` as a name or a Python number, or raise."""
     operand = given if isinstance(given, str) else as_number(given)
     if operand is None:
         raise FusionError(f"the node {node!r} has {given!r} as an operand", "give a name or number")
@@ -117,6 +123,7 @@ def _operand(node: str, given: object) -> Operand:
 
 
 def _define(name: object, known: set[str]) -> None:
+    """Add a name to ``known``, and raise if it is there already."""
     if not isinstance(name, str) or name in known:
         raise FusionError(f"{name!r} cannot name a value", "give each value a text of its own")
     known.add(name)

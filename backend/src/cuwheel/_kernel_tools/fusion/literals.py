@@ -14,6 +14,7 @@ _DOUBLE_MACRO = re.compile(r"\bM_(E|LOG(2|10)E|LN(2|10)|PI(_[24])?|[12]_PI|2_SQR
 
 
 def literal(number: Number, dtype: str) -> str:
+    """Return the C++ literal for a number in ``dtype``, in brackets if it is negative."""
     if dtype == "bool":
         return "true" if number else "false"
     text = _integer(int(number), dtype) if "int" in dtype else _real(number, dtype)
@@ -34,6 +35,7 @@ def _integer(number: int, dtype: str) -> str:
 
 
 def _real(number: Number, dtype: str) -> str:
+    """Return the shortest real literal that has exactly the number's value in ``dtype``."""
     try:
         value = float(number) if dtype == "float64" else _to_float32(float(number))
     except OverflowError:

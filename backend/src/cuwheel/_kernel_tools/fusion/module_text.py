@@ -53,7 +53,7 @@ def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
 
 @contextmanager
 def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
-    """The file is the user's code, so whatever it raises is told with its line."""
+    """Turn whatever the user's file raises into a ProjectError that gives its line."""
     try:
         yield
     except Exception as error:
@@ -72,6 +72,7 @@ def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
 
 
 def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
+    """Run the file, and return its fused functions that declare dtypes, by name."""
     namespace: dict[str, object] = {"__name__": "__fuse__", "__file__": str(path)}
     exec(compile(path.read_bytes(), str(shown), "exec", dont_inherit=True), namespace)
     fused = {name: each for name, each in namespace.items() if isinstance(each, Fused)}

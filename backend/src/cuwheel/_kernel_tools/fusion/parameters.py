@@ -10,6 +10,8 @@ from cuwheel._kernel_tools.fusion.program import Argument
 
 
 class FusedParameter(NamedTuple):
+    """One parameter of a fused function."""
+
     name: str
     annotated_kind: str | None = None
     """Its annotation, if that is bool, int or float."""
@@ -18,17 +20,21 @@ class FusedParameter(NamedTuple):
 
     @property
     def is_number(self) -> bool:
+        """Whether an annotation or a default says that it takes a number."""
         return self.annotated_kind is not None or self.default is not None
 
     def argument(self, given: object) -> Argument:
-        """For an array's dtype, or for the type of a number, which the annotation may widen."""
+        """Return the argument for an array's dtype, or for a number's type.
+
+        The annotation may widen a number's type.
+        """
         if not any(given is kind for kind in (bool, int, float)):
             return Argument(dtype_name(given))
         assert isinstance(given, type)
         return Argument(max(given.__name__, self.annotated_kind or "bool", key=KINDS.index), False)
 
     def argument_among(self, dtype: str) -> Argument:
-        """What it takes where the arrays hold ``dtype``."""
+        """Return the argument that it takes in a call whose arrays all hold ``dtype``."""
         if not self.is_number:
             return Argument(dtype)
         if self.annotated_kind is None and type(self.default) is int and kind_of(dtype) == "float":
@@ -37,6 +43,7 @@ class FusedParameter(NamedTuple):
 
 
 def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
+    """Return a function's parameters, and refuse those that a kernel cannot take."""
     found = []
     for each in inspect.signature(function).parameters.values():
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -65,7 +72,7 @@ def bind(
     given: tuple[Any, ...],
     keywords: dict[str, Any],
 ) -> tuple[Any, ...]:
-    """One value for each parameter. It is several times quicker than ``inspect``'s."""
+    """Return one value for each parameter. It is several times quicker than ``inspect``."""
     count = len(given)
     if count > len(parameters) or (count and parameters[count - 1].keyword_only):
         most = sum(not each.keyword_only for each in parameters)
@@ -86,7 +93,10 @@ def bind(
 def arguments_for(
     name: str, parameters: Sequence[FusedParameter], dtypes: object
 ) -> tuple[Argument, ...]:
-    """``dtypes`` is one for all arrays, or a sequence of one for each parameter."""
+    """Return each parameter's argument for one entry of ``dtypes=``.
+
+    ``dtypes`` is one for all arrays, or a sequence of one for each parameter.
+    """
     if not isinstance(dtypes, tuple | list):
         arguments = tuple(each.argument_among(dtype_name(dtypes)) for each in parameters)
     elif len(dtypes) == len(parameters):

@@ -25,6 +25,8 @@ class Argument(NamedTuple):
 
 
 class Input(NamedTuple):
+    """An argument that a program reads, and the C++ variable that holds it."""
+
     name: str
     variable: str
     dtype: str
@@ -32,6 +34,8 @@ class Input(NamedTuple):
 
 
 class Output(NamedTuple):
+    """A result that a program writes, and the C++ variable that holds it."""
+
     name: str
     variable: str
     dtype: str
@@ -40,6 +44,8 @@ class Output(NamedTuple):
 
 
 class Program(NamedTuple):
+    """The typed CUDA statements that compute one element in one kernel."""
+
     inputs: tuple[Input, ...]
     statements: tuple[str, ...]
     outputs: tuple[Output, ...]
@@ -63,14 +69,18 @@ class Program(NamedTuple):
 
 
 def lower(group: Graph, arguments: Mapping[str, Argument]) -> Program:
+    """Return the program that computes one of ``Graph.groups()`` for these arguments."""
     return _Lowering(group, arguments).program()
 
 
 def register_dtype(dtype: str) -> str:
+    """Return the dtype that holds such a value in a register: halves compute as float32."""
     return "float32" if dtype in HALVES else dtype
 
 
 class _Lowering:
+    """The state of ``lower``: each value's dtype, the dtypes it is used as, and its variable."""
+
     def __init__(self, group: Graph, arguments: Mapping[str, Argument]) -> None:
         self._arguments = arguments
         self._dtypes = {name: arguments[name].dtype for name in group.inputs}
@@ -92,6 +102,7 @@ class _Lowering:
         self._variables: dict[str, tuple[str, str]] = {}
 
     def program(self) -> Program:
+        """Write a statement for each node, and return the whole program."""
         graph = self._graph
         used = [name for name in graph.inputs if self._uses[name]]
         inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
@@ -108,6 +119,7 @@ class _Lowering:
         return Program(inputs, tuple(statements), outputs, tuple(definitions))
 
     def _infer_dtypes(self, node: Node) -> Node:
+        """Record the dtypes of a node and its operands. Return it, with ``cast_like`` resolved."""
         dtypes = [self._dtype_of(each) for each in node.operands]
         if node.op.name == "cast_like":
             cast = registry[f"to_{self._concrete(dtypes[1])}"]
@@ -123,12 +135,14 @@ class _Lowering:
         return self._dtypes[operand] if isinstance(operand, str) else type(operand).__name__
 
     def _concrete(self, dtype: str) -> str:
+        """Return the dtype that a weak "int" or "float" becomes, and any other as it is."""
         return self._weak_defaults.get(dtype, dtype)
 
     def _register_dtype(self, dtype: str) -> str:
         return register_dtype(self._concrete(dtype))
 
     def _input(self, name: str, variable: str) -> Input:
+        """Choose the dtype in which an argument is passed, and give it its variable."""
         dtype, is_array = self._arguments[name]
         if dtype == "int" and all(kind_of(use) == "float" for use in self._uses[name]):
             dtype = "float"  # Then 2 and 0.5 take the same kernel.
@@ -138,6 +152,7 @@ class _Lowering:
         return Input(name, variable, self._concrete(dtype), is_array)
 
     def _statement(self, node: Node, variable: str) -> str:
+        """Return the C++ declaration that computes a node into ``variable``."""
         dtypes = self._operand_dtypes[node.name]
         words = {
             str(i): self._operand_text(each, dtypes[i]) for i, each in enumerate(node.operands)
@@ -155,13 +170,17 @@ class _Lowering:
         return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
 
     def _comparison_half(self, node: Node) -> str | None:
-        """The half type to round both sides to, so that a float16 0.1 equals the number 0.1."""
+        """Return the half dtype to round a comparison's sides to, if any.
+
+        That makes a float16 0.1 equal the number 0.1.
+        """
         dtypes = [self._dtype_of(each) for each in node.operands]
         if node.op.name in _COMPARISONS and any(each in self._weak_defaults for each in dtypes):
             return next((each for each in dtypes if each in HALVES), None)
         return None
 
     def _operand_text(self, operand: Operand, dtype: str) -> str:
+        """Return the C++ for an operand as ``dtype``: a literal, a variable or a cast."""
         if not isinstance(operand, str):
             return literal(operand, dtype)
         variable, held_as = self._variables[operand]
@@ -169,7 +188,7 @@ class _Lowering:
 
 
 def _supported_dtype(op: Operation, dtype: str) -> str:
-    """``dtype``, or else the weak dtype of the next kind up that the operation has CUDA for."""
+    """Return ``dtype``, or else the weak dtype of the next kind up that ``op`` has CUDA for."""
     own = kind_of(dtype)
     for kind in KINDS[KINDS.index(own) :]:
         if kind in op.expressions:

@@ -46,7 +46,10 @@ _KEYWORD_HINTS = {
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """Call it inside a fused function. ``cuwheel.ops.register`` makes one."""
+    """An elementwise operation.
+
+    Call it inside a fused function. ``cuwheel.ops.register`` makes one.
+    """
 
     name: str
     arity: int
@@ -67,13 +70,14 @@ class Operation:
         return Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
 
     def check_count(self, count: int) -> None:
+        """Raise unless the operation takes ``count`` operands."""
         if count != self.arity:
             wanted = "1 operand" if self.arity == 1 else f"{self.arity} operands"
             raise FusionError(f"{self.name}() takes {wanted}, not {count}")
 
 
 class DtypeOf:
-    """``value.dtype``. One trace serves all dtypes, so it is only good for a cast."""
+    """The type of ``value.dtype``. One trace serves all dtypes, so it is only good for a cast."""
 
     def __init__(self, value: "Value") -> None:
         self.value = value
@@ -85,10 +89,14 @@ class DtypeOf:
 
 
 class NotElementwise(FusionError, AttributeError):
-    """Also an AttributeError, so that ``hasattr`` keeps working."""
+    """The error for a name that is no elementwise operation.
+
+    It is also an AttributeError, so that ``hasattr`` keeps working.
+    """
 
 
 def find_operation(name: str) -> Operation:
+    """Return the registered operation of that name."""
     if name not in registry:
         raise FusionError(f"there is no operation {name!r}", _unknown_name_hint(name))
     return registry[name]
@@ -102,6 +110,7 @@ def _unknown_name_hint(name: str) -> str:
 
 
 def _as_operand(given: object, user: str) -> "Value | Number":
+    """Return a traced value or a Python number. ``user`` names the operation in the error."""
     if isinstance(given, Value):
         return given
     if (number := as_number(given)) is not None:
@@ -125,6 +134,7 @@ def cast(value: Any, dtype: object) -> "Value":
 
 
 def not_elementwise(name: str) -> NotElementwise:
+    """Return the error that says why ``name`` cannot be used in a fused function."""
     if name in _REDUCTIONS:
         pairwise = f"; of two values, take ops.{name}imum" if name in ("min", "max") else ""
         return NotElementwise(
@@ -139,6 +149,7 @@ def not_elementwise(name: str) -> NotElementwise:
 
 
 def _other_library_error(function: object) -> FusionError:
+    """Return the error for a NumPy or torch function that was called on a traced value."""
     name = getattr(function, "__name__", "")
     if name in _REDUCTIONS:
         return not_elementwise(name)
@@ -150,10 +161,12 @@ def _other_library_error(function: object) -> FusionError:
 
 
 def _operator(name: str) -> Callable[..., "Value"]:
+    """Return a method that calls an operation, which need not be registered yet."""
     return lambda *operands: registry[name](*operands)
 
 
 def _operator_and_reflection(name: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+    """Return a pair of methods such as ``__add__`` and ``__radd__``."""
     return _operator(name), lambda right, left: registry[name](left, right)
 
 
@@ -196,6 +209,7 @@ class Value:
 
     @property
     def dtype(self) -> DtypeOf:
+        """A stand-in for the value's dtype, to cast another value to."""
         return DtypeOf(self)
 
     def __getattr__(self, name: str) -> "Callable[..., Value]":

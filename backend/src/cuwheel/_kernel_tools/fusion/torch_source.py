@@ -46,6 +46,10 @@ _RESERVED = re.compile(
 
 
 def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> str:
+    """Return a ``.cu`` with each variant's kernels, and a host function that picks by dtype.
+
+    In its C++, ``a0`` is the first argument, ``n0`` its copy if it is a number, ``r0`` a result.
+    """
     types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
     names = distinct(_cpp_name(each, "x") for each in graph.inputs)
     function = _cpp_name(name, "fused")
@@ -84,6 +88,7 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
 
 
 def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
+    """Return the C++ type of a parameter, which all variants must agree on."""
     if all(each.is_array for each in taken):
         return _TENSOR
     if len(set(taken)) > 1:
@@ -95,6 +100,7 @@ def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
 
 
 def _cpp_name(text: str, fallback: str) -> str:
+    """Return a lower-case ASCII name that C++ does not reserve."""
     plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
     name = "_".join(re.findall("[a-z0-9]+", plain))
     name = name if name[:1].isalpha() else fallback + name
@@ -102,6 +108,7 @@ def _cpp_name(text: str, fallback: str) -> str:
 
 
 def _statements(variant: TypedVariant, like: str, names: Sequence[str]) -> list[str]:
+    """Return the C++ that allocates a variant's results, launches its kernels and returns."""
     lines = [
         f"auto r{i} = cw::new_result({like}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
         for i, (dtype, read) in enumerate(variant.results)
@@ -128,4 +135,5 @@ def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
 
 
 def _braced(prefix: str, indices: Sequence[int]) -> str:
+    """Return a list such as ``{a0, a2}``."""
     return "{" + ", ".join(f"{prefix}{index}" for index in indices) + "}"

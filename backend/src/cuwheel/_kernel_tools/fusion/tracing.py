@@ -10,7 +10,7 @@ from cuwheel._kernel_tools.fusion.symbolic import Value
 
 
 def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]) -> Graph:
-    """The graph of ``results``. Whatever they do not depend on is never seen."""
+    """Return the graph of ``results``. Whatever they do not depend on is never seen."""
     outputs = [each for each in results if isinstance(each, Value)]
     if len(outputs) != len(results):
         stray = next(each for each in results if not isinstance(each, Value))
@@ -41,7 +41,7 @@ def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]
 
 
 def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """Compute a graph on the values of another trace, which so takes it in."""
+    """Apply a graph to traced values, which inlines one fused function in another."""
     values = dict(zip(graph.inputs, arguments, strict=True))
     for node in graph.nodes:
         values[node.name] = node.op(

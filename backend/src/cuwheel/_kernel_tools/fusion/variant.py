@@ -11,12 +11,16 @@ from cuwheel._kernel_tools.fusion.program import Argument, Program, lower
 
 
 class ResultArray(NamedTuple):
+    """An array that a variant returns."""
+
     dtype: str
     arrays: tuple[int, ...]
     """The positions of the arguments whose shapes broadcast to its own."""
 
 
 class KernelCall(NamedTuple):
+    """A kernel, and the positions of the arguments and results that it takes."""
+
     symbol: str
     lanes: int
     arrays: tuple[int, ...]
@@ -25,6 +29,8 @@ class KernelCall(NamedTuple):
 
 
 class TypedVariant(NamedTuple):
+    """A fused function for one set of dtypes, as the run time's ``_fused.variant`` takes it."""
+
     results: tuple[ResultArray, ...]
     groups: tuple[KernelCall, ...]
 
@@ -37,9 +43,11 @@ class TranslationUnit:
 
     @property
     def source(self) -> str:
+        """The file's text."""
         return cuda_source(self.kernels)
 
     def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> TypedVariant:
+        """Add the kernels that compute a graph for these arguments, and return how to call them."""
         given = dict(zip(graph.inputs, arguments, strict=True))
         position = {parameter: index for index, parameter in enumerate(graph.inputs)}
         places = defaultdict(list)  # A value may be returned more than once.
@@ -61,7 +69,10 @@ class TranslationUnit:
         return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
 
     def _symbol(self, name: str, program: Program) -> str:
-        """It shows in profilers, so it tells the function and its dtypes."""
+        """Store a program, unless it is there already, and return its kernel's symbol.
+
+        The symbol shows in profilers, so it tells the function and its dtypes.
+        """
         dtypes = dict.fromkeys(each.dtype for each in program.inputs if each.is_array)
         stem = "_".join(["fused", *re.findall("[A-Za-z0-9]+", name), *dtypes])
         symbol, number = stem, 1

@@ -11,7 +11,7 @@ from cuwheel._kernel_tools.handles import naming
 
 
 def python_names(parameters: Sequence[FusedParameter], taken: Iterable[str]) -> list[str]:
-    """Their own names, except that a graph's inputs may be called anything."""
+    """Return a distinct identifier for each parameter. A graph's inputs may be called anything."""
     wanted = (naming.identifier(each.name) for each in parameters)
     return naming.distinct((n if n.isidentifier() else f"x{n}" for n in wanted), taken)
 
@@ -22,7 +22,7 @@ def declarations(
     variants: Sequence[Sequence[Argument]],
     array_type: str,
 ) -> list[str]:
-    """Each parameter with its annotation and default, and a ``*`` where one is due."""
+    """Return each parameter with its annotation and default, and a ``*`` where one is due."""
     declared: list[str] = []
     for parameter, name, *taken in zip(parameters, names, *variants, strict=True):
         if parameter.keyword_only and "*" not in declared:
@@ -34,7 +34,7 @@ def declarations(
 
 
 def docstring(text: str | None) -> list[str]:
-    """Its line in a function's body, if there is any text."""
+    """Return the docstring's line in a function's body, or no line if there is no text."""
     return [f"    {inspect.cleandoc(text)!r}"] if text else []
 
 

@@ -10,7 +10,7 @@ _VECTOR = re.compile(
 
 
 def dtypes(pointer: Pointer) -> tuple[str, ...]:
-    """The dtypes that an array may have, the most natural first. Empty means any."""
+    """Return the dtypes that an array may have, the most natural first. Empty means any."""
     target = pointer.target
     if target is None:
         return ()
@@ -28,12 +28,15 @@ def dtypes(pointer: Pointer) -> tuple[str, ...]:
 
 
 def alignment(pointer: Pointer) -> int:
-    """What the address must be a multiple of. DWARF omits ``alignas``, so this is a lower bound."""
+    """Return what the address must be a multiple of.
+
+    DWARF omits ``alignas``, so this is a lower bound.
+    """
     return _alignment(pointer.target) if pointer.target else 1
 
 
 def _only_scalar(kind: Type) -> Scalar | None:
-    """The scalar that fills ``kind`` alone, with no padding: float for ``float4``."""
+    """Return the scalar that fills ``kind`` alone, with no padding: float for ``float4``."""
     if isinstance(kind, Array):
         return _only_scalar(kind.item)
     if not isinstance(kind, Struct):

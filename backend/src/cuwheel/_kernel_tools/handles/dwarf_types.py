@@ -38,6 +38,7 @@ _BASE_CLASS_PREFIX = "__b_"
 
 
 def name_of(entry: DIE, attribute: str = "DW_AT_name") -> str:
+    """Return a text attribute of an entry, or "" if it has none."""
     found = entry.attributes.get(attribute)
     return str(found.value.decode()) if found else ""
 
@@ -53,11 +54,16 @@ def unescape(name: str) -> str:
 
 
 class TypeReader:
+    """A reader of one file's types, which reads each only once."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[int, bool], Type] = {}
 
     def type_of(self, entry: DIE, behind_pointer: bool = False) -> Type:
-        """The type of a parameter or member. Pointers are followed once, as types may recur."""
+        """Return the type of a parameter or member.
+
+        Pointers are followed only once, as a type may point to itself.
+        """
         declared = _referenced_type(entry)
         if declared is None:
             return Opaque("void", 0)
@@ -67,6 +73,7 @@ class TypeReader:
         return self._known[key]
 
     def _read(self, entry: DIE, behind_pointer: bool) -> Type:
+        """Convert a type's own entry."""
         name, size = _type_name(entry), number_of(entry, "DW_AT_byte_size")
         if entry.tag in _ALIASES:
             underlying = self.type_of(entry, behind_pointer)
@@ -95,6 +102,7 @@ class TypeReader:
         )
 
     def _fields(self, struct: DIE, behind_pointer: bool) -> Iterator[Field]:
+        """Yield a struct's fields, with those of its bases and anonymous structs."""
         for member in struct.iter_children():
             location = member.attributes.get("DW_AT_data_member_location")
             if location is None:  # static
@@ -121,12 +129,16 @@ def _referenced_type(entry: DIE) -> DIE | None:
 
 
 def number_of(entry: DIE, attribute: str) -> int:
+    """Return an integer attribute of an entry, or 0 if it has none."""
     found = entry.attributes.get(attribute)
     return int(found.value) if found else 0
 
 
 def _type_name(entry: DIE) -> str:
-    """Nested enums and unnamed structs have mangled names, of which the last part is kept."""
+    """Return a type's name.
+
+    Nested enums and unnamed structs have mangled names, of which the last part is kept.
+    """
     name = name_of(entry)
     if not name.startswith("_Z"):
         return unescape(name)
@@ -140,6 +152,7 @@ def _type_name(entry: DIE) -> str:
 
 
 def _qualify(entry: DIE, underlying: Type) -> str:
+    """Return a type's spelling with the entry's ``const`` or ``volatile``."""
     qualifier = str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type")
     if qualifier == "restrict":
         return underlying.spelling
@@ -157,6 +170,7 @@ def _is_const(entry: DIE | None) -> bool:
 
 
 def _base_type(name: str, size: int, encoding: int) -> Type:
+    """Return a built-in type as a scalar, or as opaque if no dtype matches it."""
     if encoding == _BOOLEAN:
         return Scalar(name, size, "bool")
     kind = _KINDS.get(encoding)
@@ -166,7 +180,10 @@ def _base_type(name: str, size: int, encoding: int) -> Type:
 
 
 def _enum_dtype(enum: DIE, size: int) -> str:
-    """nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more."""
+    """Guess an enum's dtype.
+
+    nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more.
+    """
     values = [number_of(each, "DW_AT_const_value") for each in enum.iter_children()]
     largest_signed = (1 << 8 * size - 1) - 1
     is_unsigned = min(values, default=0) >= 0 and (
@@ -176,6 +193,7 @@ def _enum_dtype(enum: DIE, size: int) -> str:
 
 
 def _array(entry: DIE, item: Type) -> Type:
+    """Return an array type, nested once for each further dimension."""
     element, extents = item.spelling, ""
     for axis in reversed(list(entry.iter_children())):
         length = number_of(axis, "DW_AT_count")

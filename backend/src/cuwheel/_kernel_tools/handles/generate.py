@@ -22,7 +22,10 @@ _WITH_NUMPY_SCALARS = {"float": "_rt.Float", "int": "_rt.Int"}
 
 
 def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
-    """``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages."""
+    """Return the Python that defines a handle for each kernel, and a class for each struct.
+
+    ``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages.
+    """
     kernels = [(index, each) for index, found in enumerate(images.values()) for each in found]
     names = naming.handle_names([signature for _, signature in kernels])
     types = _TypeWriter(names)
@@ -47,7 +50,7 @@ def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
 
 
 class _TypeWriter:
-    """Spells types for the run time and for type checkers, and defines a class for each struct."""
+    """A writer of C++ types as Python, which collects a class definition for each struct."""
 
     def __init__(self, handles: Sequence[str]) -> None:
         self.definitions: list[str] = []
@@ -56,6 +59,7 @@ class _TypeWriter:
         self._classes: dict[Struct, str] = {}
 
     def layout(self, kind: Type) -> str:
+        """Return the expression that tells the run time how to pack a value of this type."""
         match kind:
             case Scalar() if not kind.dtype.startswith("float8"):
                 return f"_rt.scalar({_quote(kind.dtype)})"
@@ -73,6 +77,7 @@ class _TypeWriter:
         return f"_rt.raw({kind.size})"
 
     def annotation(self, kind: Type) -> str:
+        """Return the annotation that tells type checkers what this type accepts."""
         match kind:
             case Scalar() if not kind.dtype.startswith("float8"):
                 return next(name for name in ("bool", "float", "int") if name in kind.dtype)
@@ -85,12 +90,14 @@ class _TypeWriter:
         return "_rt.Bytes"
 
     def _class_of(self, struct: Struct) -> str:
+        """Return the name of a struct's class, and define it on first use."""
         key = replace(struct, spelling="")
         if key not in self._classes:
             self._classes[key] = self._define(struct)
         return self._classes[key]
 
     def _define(self, struct: Struct) -> str:
+        """Write a struct's named tuple, type alias and layout, and return its name."""
         # A tuple's own methods cannot be fields, for type checkers.
         wanted = (naming.public(field.name, "field") for field in struct.fields)
         fields = naming.distinct(wanted, ("count", "index"))
@@ -117,6 +124,7 @@ class _TypeWriter:
 
 
 def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> str:
+    """Return the decorated ``def`` that declares one kernel's handle."""
     kinds = [parameter.type for parameter in signature.parameters]
     parameters = [
         f"{parameter}: {_WITH_NUMPY_SCALARS.get(spelled := types.annotation(kind), spelled)}"
@@ -133,6 +141,7 @@ def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> 
 
 
 def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:
+    """Join the items on one line if they fit, or else put each on its own."""
     line = f"{opening}{', '.join(items)}{closing}"
     if len(line) <= _LINE_LENGTH:
         return line

@@ -17,7 +17,10 @@ _MODULE_PRIVATE = re.compile(
 
 
 def identifier(text: str) -> str:
-    """``scale<float,-4>`` gives ``scale_float_minus4``, and ``lambda`` gives ``lambda_``."""
+    """Return a C++ name as a Python one.
+
+    ``scale<float,-4>`` gives ``scale_float_minus4``, and ``lambda`` gives ``lambda_``.
+    """
     # Python normalises identifiers, so two spellings of one name must be seen as one here.
     text = unicodedata.normalize("NFKC", text).replace("-", "minus")
     words = "".join(each if f"_{each}".isidentifier() else " " for each in text).split()
@@ -26,7 +29,7 @@ def identifier(text: str) -> str:
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """The names in order, with ``_`` after a taken one and ``_2``, ``_3`` after a repeated one."""
+    """Return the names, with ``_`` after a taken one and ``_2``, ``_3`` after a repeated one."""
     reserved = set(taken)
     wanted = [f"{name}_" if name in reserved else name for name in names]
     unavailable, seen = reserved | set(wanted), set()
@@ -43,19 +46,20 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 
 def public(text: str, fallback: str) -> str:
-    """An identifier with no leading underscore, as a named tuple's fields must be."""
+    """Return an identifier with no leading underscore, as a named tuple's fields must be."""
     name = identifier(text.lstrip("_"))
     return name if name.isidentifier() and name[0] != "_" else f"{fallback}{name}"
 
 
 def parameter_names(signature: Signature) -> list[str]:
+    """Return a distinct Python name for each parameter, unnamed ones included."""
     # Type checkers take two leading underscores to mean positional-only.
     names = (identifier(re.sub(r"^__+", "_", each.name)) for each in signature.parameters)
     return distinct(name or f"arg{position}" for position, name in enumerate(names))
 
 
 def handle_names(signatures: Sequence[Signature]) -> list[str]:
-    """Each kernel's own name, lengthened only as far as it takes to tell it from the others."""
+    """Return each kernel's name, lengthened only as far as it takes to tell it from the others."""
     names = [_handle_name(each.name) for each in signatures]
     for lengthen in (_with_scope, _with_types, _with_file):
         clashing = defaultdict(list)
@@ -70,11 +74,13 @@ def handle_names(signatures: Sequence[Signature]) -> list[str]:
 
 
 def _handle_name(text: str) -> str:
+    """Return an identifier that is none of a generated module's private names."""
     name = identifier(re.sub(r"(?<=[<, ])_+", "", text))  # scale<__half> gives scale_half
     return public(name, "kernel") if _MODULE_PRIVATE.fullmatch(name) else name or "kernel"
 
 
 def _with_scope(clashing: list[Signature]) -> list[str]:
+    """Prepend the namespaces, if they differ."""
     one_scope = len({each.scope for each in clashing}) == 1
     return [each.name if one_scope else each.qualified_name for each in clashing]
 
@@ -91,5 +97,6 @@ def _with_types(overloads: list[Signature]) -> list[str]:
 
 
 def _with_file(clashing: list[Signature]) -> list[str]:
+    """Append the stem of the file that defines each kernel."""
     stems = (os.path.basename(each.file).partition(".")[0] for each in clashing)
     return [f"{name} {stem}" for name, stem in zip(_with_scope(clashing), stems, strict=True)]

@@ -10,7 +10,7 @@ _DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^\n/]+)", re.MULTILINE)
 
 
 def entries(ptx: str) -> dict[str, list[int]]:
-    """Each kernel's symbol, with the sizes of its parameters in bytes."""
+    """Return each kernel's symbol, with the sizes of its parameters in bytes."""
     return {
         symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
         for symbol, declared in _ENTRY.findall(ptx)
@@ -18,7 +18,7 @@ def entries(ptx: str) -> dict[str, list[int]]:
 
 
 def files(ptx: str) -> dict[int, str]:
-    """The source files, by the numbers that the debug information gives them."""
+    """Return the source files, by the numbers that the debug information gives them."""
     return {int(number): os.path.normpath(path) for number, path in _FILE.findall(ptx)}
 
 

@@ -21,7 +21,10 @@ _FILE_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w*?_cu_)[0-
 
 
 def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str, list[Signature]]:
-    """The kernels of each image. A unit is its image's name, its debug PTX and its built PTX."""
+    """Return the kernels of each image (fatbin), by its name.
+
+    A unit is its image's name, its debug PTX and its built PTX.
+    """
     images: dict[str, list[Signature]] = {}
     seen = set()
     for image, debug_ptx, built_ptx in units:
@@ -40,7 +43,7 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
 
 
 def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
-    """The kernels of ``built_ptx``, described by the output of ``build.signature_step``."""
+    """Return the kernels of ``built_ptx``, as the output of ``signature_step`` describes them."""
     entries, files = ptx.entries(built_ptx), ptx.files(debug_ptx)
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
     types = TypeReader()
@@ -72,6 +75,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
 
 
 def _functions(debug_ptx: str) -> Iterator[DIE]:
+    """Yield the DWARF entry of each function in the PTX."""
     # pyelftools wants every section that it knows named, and knows more with each release.
     sections: dict[str, Any] = dict.fromkeys(inspect.signature(DWARFInfo).parameters)
     for name in ("debug_info", "debug_abbrev"):
@@ -83,13 +87,14 @@ def _functions(debug_ptx: str) -> Iterator[DIE]:
 
 
 def _without_hashes(symbol: str) -> str:
+    """Return a symbol without the parts that differ between two compilations."""
     if prefix := _PRIVATE_PREFIX.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
 
 
 def _scope(symbol: str) -> tuple[str, ...]:
-    """The namespaces in a mangled name: ``_ZN``, then each name after its length."""
+    """Return the namespaces in a mangled name: ``_ZN``, then each name after its length."""
     if not symbol.startswith("_ZN"):
         return ()
     names, position = [], len("_ZN")

@@ -30,6 +30,8 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Array:
+    """A C array of fixed length."""
+
     spelling: str
     size: int
     item: Type
@@ -38,6 +40,8 @@ class Array:
 
 @dataclass(frozen=True)
 class Field:
+    """A data member of a struct."""
+
     name: str  # empty for an anonymous union
     offset: int
     type: Type
@@ -68,12 +72,16 @@ Type: TypeAlias = Scalar | Pointer | Array | Struct | Opaque
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a kernel."""
+
     name: str  # empty if the source gives none
     type: Type
 
 
 @dataclass(frozen=True)
 class Signature:
+    """A kernel's names, parameters and place in the source."""
+
     symbol: str  # what the driver knows it by
     name: str  # with template arguments: "scale<float,4>"
     scope: tuple[str, ...]  # its named namespaces
@@ -83,6 +91,7 @@ class Signature:
 
     @property
     def qualified_name(self) -> str:
+        """The name with its namespaces."""
         return "::".join((*self.scope, self.name))
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ _PYBIND_HEADER = re.compile(rb'(#[ \t]*include[ \t]*[<"]torch/)extension(\.h[>"]
 
 
 class Copies(NamedTuple):
-    """Paths start at the project."""
+    """The copied files and their include folders, by paths that start at the project."""
 
     files: dict[str, bytes]
     include_dirs: list[str]
@@ -33,7 +33,10 @@ def copy_sources(
     options: BuildOptions,
     folder: str,
 ) -> Copies:
-    """``sources`` gives each one's path, unless it is only text, and its content."""
+    """Return the sources and their headers as they go into the project's ``folder``.
+
+    ``sources`` gives each one's path, unless it is only text, and its content.
+    """
     paths = [*(path for path, _ in sources.values() if path), *found.headers]
     searched = [Path(each) for each in options.include_dirs]
     searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
@@ -72,6 +75,7 @@ def copy_sources(
 
 
 def _checked_path(name: str, origin: Path) -> str:
+    """Return ``name``, or raise if the builder cannot take it."""
     if found := _UNSAFE.search(name):
         raise ProjectError(
             f"{origin}: the kernel builder cannot take {found[0]!r} in a path",
@@ -81,7 +85,7 @@ def _checked_path(name: str, origin: Path) -> str:
 
 
 def _preamble(defines: Sequence[str], needs_prelude: bool) -> str:
-    """What the source was compiled with here, and the builder would not supply."""
+    """Return the defines and includes that a source had here and the builder would not supply."""
     pairs = (define.partition("=") for define in defines)
     text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
     text += full_prelude(cuda=True) if needs_prelude else ""

@@ -65,6 +65,7 @@ REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 
 
 def host_binding(functions: Sequence[HostFunction]) -> Registration:
+    """Return an operator for each host function, and the C++ that registers them."""
     names = schema_names(by_python_name(functions))
     operators = [_operator(*each) for each in zip(names, functions, strict=True)]
     registrations = (
@@ -83,6 +84,7 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
 
 
 def _operator(name: str, function: HostFunction) -> Schema:
+    """Return a function's schema, or raise if it can have none."""
     if function.obstacle:
         raise _no_schema(function, function.obstacle)
     names = schema_names(parameter_names(function.signature), ["narrowed"])
@@ -108,6 +110,7 @@ def _operator(name: str, function: HostFunction) -> Schema:
 
 
 def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> list[SchemaArgument]:
+    """Return a schema's results. A returned reference aliases the one written argument."""
     written = [each for each in arguments if each.alias]
     results = []
     for kind in _result_types(function):
@@ -125,6 +128,7 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
 
 
 def _result_types(function: HostFunction) -> tuple[HostType, ...]:
+    """Return the type of each result: none for void, and a tuple's items."""
     result = function.result
     return result.items if result.is_tuple else () if result.plain == "void" else (result,)
 
@@ -134,7 +138,7 @@ def _no_schema(function: HostFunction, reason: str) -> CompileError:
 
 
 def _widened(kind: HostType) -> HostType:
-    """The type by value in which the dispatcher passes it."""
+    """Return the type in which the dispatcher passes it, by value."""
     if kind.name == "std::optional":
         return HostType(kind.name, (_widened(kind.items[0]),))
     name = "int64_t" if kind.is_integer else "double" if kind.name == "float" else kind.name
@@ -142,6 +146,7 @@ def _widened(kind: HostType) -> HostType:
 
 
 def _schema_type(kind: HostType) -> str | None:
+    """Return a schema's name for a widened type, or None if it has none."""
     item = kind.items[0].plain if kind.items else ""
     match kind.name:
         case "std::optional" if item in _SCHEMA_TYPES:
@@ -154,6 +159,7 @@ def _schema_type(kind: HostType) -> str | None:
 
 
 def _wrapper(operator: Schema, function: HostFunction) -> str:
+    """Return the C++ function that the dispatcher calls, and that calls the user's."""
     parameters, passed = [], []
     for argument, (_, kind) in zip(operator.arguments, function.parameters, strict=True):
         parameters.append(f"{_widened(kind)} {argument.name}")
@@ -167,6 +173,7 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
 
 
 def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
+    """Return the C++ that converts an argument from its widened type to ``kind``."""
     value = value or name
     if kind.is_integer and kind.name != "int64_t":
         return f'narrowed<{kind.name}>("{name}", {value})'
@@ -179,6 +186,7 @@ def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
 
 
 def _declaration(function: HostFunction) -> str:
+    """Return a function's C++ declaration, inside its namespaces."""
     linkage = 'extern "C" ' if function.c_linkage else ""
     text = f"{linkage}{function.result} {function.name}({function.declared_parameters});"
     return (

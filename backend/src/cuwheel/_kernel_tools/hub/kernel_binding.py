@@ -69,7 +69,10 @@ REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 
 
 def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
-    """``kernels`` are by the source that defines them."""
+    """Return an operator for each kernel, and the C++ that registers them.
+
+    ``kernels`` are by the source that defines them.
+    """
     located = [(source, kernel) for source, found in kernels.items() for kernel in found]
     signatures = [kernel for _, kernel in located]
     names = schema_names(naming.handle_names(signatures))
@@ -96,6 +99,7 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
 
 
 def _operator(name: str, kernel: Signature) -> Schema:
+    """Return a kernel's schema, or raise if it can have none."""
     taken = ("launch", "Launch", "Tensor", *(each.name for each in _GEOMETRY))
     names = schema_names(naming.parameter_names(kernel), taken)
     arguments: list[SchemaArgument] = []
@@ -115,6 +119,7 @@ def _operator(name: str, kernel: Signature) -> Schema:
 
 
 def _schema_type(kind: Type) -> str | None:
+    """Return a schema's name for a parameter's type, or None if it has none."""
     if isinstance(kind, Pointer):
         return "Tensor"
     if not isinstance(kind, Scalar):
@@ -125,6 +130,7 @@ def _schema_type(kind: Type) -> str | None:
 
 
 def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
+    """Return the C++ function that gives a kernel's address, to append to its source."""
     opening = f'extern "C" const void* address_of_{name}() {{ return (const void*)'
     if not overloaded:
         return f"{opening}::{kernel.qualified_name}; }}\n"
@@ -135,6 +141,7 @@ def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
 
 
 def _wrapper(operator: Schema, kernel: Signature) -> str:
+    """Return the C++ function that the dispatcher calls, and that launches the kernel."""
     parameters = ", ".join(f"{_CXX_TYPES[each.type]} {each.name}" for each in operator.arguments)
     pairs = zip(operator.arguments, kernel.parameters, strict=False)
     return "\n".join(
@@ -152,6 +159,7 @@ def _wrapper(operator: Schema, kernel: Signature) -> str:
 
 
 def _add_argument_call(name: str, kind: Type) -> str:
+    """Return the call of ``Launch`` (in launch.h) that checks and adds one argument."""
     if isinstance(kind, Pointer):
         dtypes = accepted.dtypes(kind)
         listed = ", ".join(f"ScalarType::{_SCALAR_TYPES[dtype]}" for dtype in dtypes)
@@ -164,6 +172,7 @@ def _add_argument_call(name: str, kind: Type) -> str:
 
 
 def _implementations(key: str, operators: Sequence[Schema]) -> str:
+    """Return the C++ block that registers the operators of one dispatch key."""
     lines = (
         f'    ops.impl("{each.name}", TORCH_BOX(&op_{each.name}));\n'
         for each in operators

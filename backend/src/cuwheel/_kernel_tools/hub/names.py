@@ -17,20 +17,25 @@ _RESERVED = ("annotations", "name", "ops", "torch", "Ellipsis", "NoneType")
 
 
 class Identity(NamedTuple):
+    """The name, Hub repository and license of an exported project."""
+
     name: str
     repo_id: str
     license: str
 
     @property
     def package(self) -> str:
+        """The name of its Python package."""
         return self.name.replace("-", "_")
 
     @property
     def sources_folder(self) -> str:
+        """The folder of the project that holds the CUDA sources."""
         return f"{self.package}_cuda"
 
 
 def checked_identity(name: str, repo_id: str, license: str) -> Identity:
+    """Return the identity, or raise if the builder or the Hub would refuse a part of it."""
     if not _NAME.fullmatch(name):
         raise ProjectError(
             f"{name!r} is not a kernel name: it takes two or more lower-case letters, digits and "
@@ -54,6 +59,6 @@ def _suggested_name(name: str) -> str:
 
 
 def schema_names(python_names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """A schema is ASCII, so other letters are spelled by number."""
+    """Return distinct names that a schema can hold. Letters beyond ASCII are spelled by number."""
     spelled = (re.sub(r"[^ -~]", lambda c: f"u{ord(c[0]):04x}", name) for name in python_names)
     return distinct(spelled, (*_RESERVED, *taken))

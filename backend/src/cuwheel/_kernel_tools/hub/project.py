@@ -53,6 +53,7 @@ def project_files(
     archs: Archs | None,
     nvcc_flags: Sequence[str],
 ) -> dict[str, bytes]:
+    """Return the content of every file of the project, by its path."""
     texts = {
         "build.toml": _build_toml(identity, binding, copies, archs, nvcc_flags),
         "flake.nix": _FLAKE.substitute(name=identity.name),
@@ -69,7 +70,7 @@ def project_files(
 
 
 def capabilities(archs: Archs) -> list[str]:
-    """As PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
+    """Return the archs as PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
     spelled = []
     for code in dict.fromkeys((*archs.machine, *archs.ptx)):
         minor = len(code.rstrip("af")) - 1
@@ -84,6 +85,7 @@ def _build_toml(
     archs: Archs | None,
     nvcc_flags: Sequence[str],
 ) -> str:
+    """Return the builder's ``build.toml``, without empty values and tables."""
     tables: dict[str, dict[str, object]] = {
         "general": {
             "name": identity.name,
@@ -113,6 +115,7 @@ def _build_toml(
 
 
 def _init_text(operators: Sequence[Schema]) -> str:
+    """Return the package's ``__init__.py``, with a typed function for each operator."""
     names = json.dumps([operator.name for operator in operators])
     opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
     return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function_text, operators)])

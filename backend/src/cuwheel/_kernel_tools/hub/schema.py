@@ -15,6 +15,8 @@ _ANNOTATIONS = {
 
 
 class SchemaArgument(NamedTuple):
+    """An argument or a result in an operator's schema."""
+
     name: str
     type: str  # as a schema spells it, with no alias mark
     alias: str = ""  # a letter, if the operator writes to it
@@ -22,16 +24,20 @@ class SchemaArgument(NamedTuple):
 
     @property
     def marked_type(self) -> str:
+        """The type with its alias mark, such as ``Tensor(a!)``."""
         return self.type.replace("Tensor", f"Tensor({self.alias}!)") if self.alias else self.type
 
 
 class Schema(NamedTuple):
+    """An operator's name, arguments and results."""
+
     name: str
     arguments: Sequence[SchemaArgument]
     results: Sequence[SchemaArgument]
 
     @property
     def schema(self) -> str:
+        """The text that ``ops.def`` takes."""
         arguments = (
             f"{each.marked_type} {each.name}{each.default and f'={each.default}'}"
             for each in self.arguments
@@ -42,12 +48,17 @@ class Schema(NamedTuple):
 
     @property
     def dispatch_key(self) -> str:
-        """The dispatcher picks a backend by the tensors, so it needs one that is always there."""
+        """The key to register the operator under.
+
+        The dispatcher picks a backend by the tensors, so it needs one that is always there.
+        """
         by_tensor = any(each.type in ("Tensor", "Tensor[]") for each in self.arguments)
         return "CUDA" if by_tensor else "CompositeExplicitAutograd"
 
 
 class Registration(NamedTuple):
+    """The operators of a project, and the C++ that registers them."""
+
     operators: Sequence[Schema]
     files: Mapping[str, str]
     """Those of ``torch-ext/``, by name."""
@@ -57,10 +68,12 @@ class Registration(NamedTuple):
 
 
 def alias_for(position: int) -> str:
+    """Return the alias mark of the n-th tensor that an operator writes to: a, b, c and so on."""
     return chr(ord("a") + position) if position < 26 else f"a{position}"
 
 
 def annotation(schema_type: str) -> str:
+    """Return the Python annotation for a schema's type."""
     if schema_type.endswith("?"):
         return f"{annotation(schema_type[:-1])} | None"
     if schema_type.endswith("[]"):

@@ -12,7 +12,7 @@ _EXPECTED = f'expected one plain assignment at the top level: {_VARIABLE} = r"""
 
 
 class Source(NamedTuple):
-    """Either ``path`` or ``text``."""
+    """The CUDA to export, as either ``path`` or ``text``, and what it is compiled with."""
 
     path: Path | None = None
     text: str | None = None
@@ -23,6 +23,7 @@ class Source(NamedTuple):
 
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:
+    """Return the source that a path stands for. From a ``.py``, that is its ``CUDA_SRC``."""
     path = path.expanduser()
     if path.is_file() and path.suffix not in (".cu", ".py"):
         raise ProjectError(
@@ -37,7 +38,10 @@ def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]
 
 
 def _assigned_expression(file: Path) -> ast.expr:
-    """From the syntax tree: the file may import anything, or do anything, when it runs."""
+    """Return the expression that the file assigns to ``CUDA_SRC``.
+
+    It comes from the syntax tree: the file may import anything, or do anything, when it runs.
+    """
     try:
         tree = ast.parse(file.read_bytes(), str(file))
     except (SyntaxError, ValueError) as error:
@@ -62,6 +66,7 @@ def _assigned_expression(file: Path) -> ast.expr:
 
 
 def _constant_text(value: ast.expr, file: Path) -> str:
+    """Evaluate a string literal, or a sum of them."""
     match value:
         case ast.Constant(str() as text):
             return text

@@ -31,7 +31,7 @@ def __getattr__(name):
 
 
 def binding_texts(host_code: HostCode, subject: str, *, torch_has_cuda: bool) -> tuple[str, str]:
-    """The binding's C++, and the package's ``__init__.py``."""
+    """Return the binding's C++, and the package's ``__init__.py``."""
     lines = ['#include "binding.h"', "", "namespace cuwheel {"]
     if not torch_has_cuda:
         for index, symbol in enumerate(host_code.torch_cuda_symbols):
@@ -61,6 +61,7 @@ def binding_texts(host_code: HostCode, subject: str, *, torch_has_cuda: bool) ->
 
 
 def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
+    """Return the C++ that declares a function by its symbol, and lets Python call it."""
     # Inside namespace cuwheel, `at::` means the stand-ins of binding.h.
     types = ", ".join(str(kind) for _, kind in function.parameters)
     names = ", ".join(map(_literal, [name, *parameter_names(function.signature)]))
@@ -75,7 +76,7 @@ def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
 
 
 def _init_alias(entry: str) -> list[str]:
-    """The sources' own module, under whatever name they gave it."""
+    """Return the C++ that lets the sources' own module import, whatever name they gave it."""
     if entry == f"PyInit_{EXTENSION}":
         return []
     return [

@@ -23,7 +23,10 @@ def register(
     *,
     compiled: bool,
 ) -> None:
-    """An implementation that calls its own operator gets the kernel that it replaced."""
+    """Make ``implementation`` the operator's kernel for the dispatch key ``key``.
+
+    An implementation that calls its own operator gets the kernel that it replaced.
+    """
     torch = import_torch()
     exists = torch._C._dispatch_has_computed_kernel_for_dispatch_key(str(operator), key)
     replaced = torch.library.get_kernel(str(operator), key) if exists else None
@@ -56,7 +59,7 @@ def register(
 
 
 def _as_tensor(torch: Any, number: Any, arguments: tuple[Any, ...]) -> Any:
-    """A tensor that promotes as the number would, and loses as little of it as can be."""
+    """Return a tensor that promotes as the number would, and loses as little of it as can be."""
     wide = torch.tensor(number, dtype=getattr(torch, _WIDEST[type(number)]), device="cpu")
     other = next((each for each in arguments if isinstance(each, torch.Tensor)), number)
     wanted = torch.result_type(other, number)
@@ -64,7 +67,10 @@ def _as_tensor(torch: Any, number: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def positional(operator: AtenOperator, function: Implementation) -> Implementation:
-    """A C++ function takes the schema's arguments in order. It may stop before optional ones."""
+    """Wrap a C++ function so that it gets the schema's arguments by position.
+
+    The function may leave out optional ones at the end, as long as calls do not set them.
+    """
     torch, arguments = import_torch(), operator.schema.arguments
     count = len(inspect.signature(function).parameters)
     if count > len(arguments) or not all(each.has_default_value() for each in arguments[count:]):

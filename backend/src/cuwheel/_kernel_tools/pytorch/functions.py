@@ -12,6 +12,8 @@ from cuwheel.errors import CompileError
 
 @dataclass(frozen=True)
 class HostFunction:
+    """A C++ function that takes or returns a tensor."""
+
     symbol: str
     name: str
     scope: tuple[str, ...]
@@ -24,21 +26,23 @@ class HostFunction:
 
     @property
     def declared_parameters(self) -> str:
+        """The parameter list as C++, without brackets."""
         return ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
 
     @property
     def signature(self) -> Signature:
-        """In the form that kernels have, so that both are named by the same rules."""
+        """The function in the form that kernels have, so that both are named by the same rules."""
         parameters = (Parameter(name, Opaque(str(kind), 0)) for name, kind in self.parameters)
         return Signature(self.symbol, self.name, self.scope, tuple(parameters), "", 0)
 
     @property
     def types(self) -> tuple[HostType, ...]:
+        """The types of the parameters, then that of the result."""
         return (*(kind for _, kind in self.parameters), self.result)
 
     @property
     def obstacle(self) -> str | None:
-        """Why it cannot be bound."""
+        """The reason why it cannot be bound, or None if it can."""
         for name, kind in self.parameters:
             if not kind.supported or any(item.reference for item in kind.items):
                 return f"its parameter `{name}` is a {kind}"
@@ -46,6 +50,8 @@ class HostFunction:
 
 
 class HostCode(NamedTuple):
+    """What the compiled sources define and call on the host."""
+
     functions: list[HostFunction]
     module_entry: str | None
     """The ``PyInit_`` function of sources that bind themselves."""
@@ -54,11 +60,13 @@ class HostCode(NamedTuple):
 
 
 def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]:
+    """Return the functions by distinct Python names."""
     names = naming.handle_names([function.signature for function in functions])
     return dict(zip(names, functions, strict=True))
 
 
 def no_function_error(subject: str) -> CompileError:
+    """Return the error for sources that have no function to bind."""
     return CompileError(
         f"{subject} defines no host function that takes or returns an at::Tensor",
         "expected one such as `at::Tensor relu(const at::Tensor& x) { ... }`, "

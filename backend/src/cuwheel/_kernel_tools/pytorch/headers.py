@@ -84,7 +84,7 @@ _TORCH_DIFFERS = re.compile(
 
 
 def texts_with_headers(source: Path, include_dirs: Sequence[Path]) -> dict[Path, str]:
-    """The source, and the headers that it names and that lie beside it or in those folders."""
+    """Read the source, and the headers that it names and that lie beside it or in those folders."""
     texts: dict[Path, str] = {}
     waiting = [source]
     while waiting:
@@ -98,18 +98,22 @@ def texts_with_headers(source: Path, include_dirs: Sequence[Path]) -> dict[Path,
 
 
 def mentions_torch(text: str) -> bool:
+    """Return whether the text names one of PyTorch's namespaces or macros."""
     return _MENTIONS_TORCH.search(text) is not None
 
 
 def full_prelude(*, cuda: bool) -> str:
-    """What ``load_inline`` puts before a source."""
+    """Return the includes that PyTorch's ``load_inline`` puts before a source."""
     return includes(
         *(("torch/types.h", "cuda.h", "cuda_runtime.h") if cuda else ("torch/extension.h",))
     )
 
 
 def lean_prelude(text: str, include_dir: Path) -> str | None:
-    """None where lean headers would change what the text means."""
+    """Return a prelude with only the headers that the text seems to need.
+
+    Return None where lean headers would change what the text means.
+    """
     if _TORCH_DIFFERS.search(text):
         return None
     stems = {_OVERLOAD_SUFFIX.sub("", name, 1).strip("_") for name in _QUALIFIED.findall(text)}
@@ -133,4 +137,5 @@ def lean_prelude(text: str, include_dir: Path) -> str | None:
 
 
 def includes(*headers: str) -> str:
+    """Return an ``#include`` line for each header."""
     return "".join(f"#include <{header}>\n" for header in headers)

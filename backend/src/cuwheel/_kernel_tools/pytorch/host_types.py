@@ -45,6 +45,8 @@ _INTEGERS = {
 
 @dataclass(frozen=True)
 class HostType:
+    """The C++ type of a parameter or a result. ``items`` are its template arguments."""
+
     name: str
     """As people write it. For a type that cannot be bound, as the compiler does."""
     items: tuple[HostType, ...] = ()
@@ -57,35 +59,42 @@ class HostType:
 
     @property
     def plain(self) -> str:
+        """Its spelling without ``const`` or a reference."""
         return f"{self.name}<{', '.join(map(str, self.items))}>" if self.items else self.name
 
     @property
     def supported(self) -> bool:
+        """Whether it can be bound, template arguments included."""
         return self.known and all(item.supported for item in self.items)
 
     @property
     def holds_tensor(self) -> bool:
+        """Whether it is a tensor or contains one."""
         return bool(re.search(r"\bat::Tensor\b", self.plain))
 
     @property
     def is_integer(self) -> bool:
+        """Whether it is an integer type other than bool."""
         return self.name in _INTEGERS.values()
 
     @property
     def is_tuple(self) -> bool:
+        """Whether it is a ``std::tuple`` or a ``std::pair``."""
         return self.name in _TUPLES
 
     @property
     def is_writable_reference(self) -> bool:
+        """Whether it is an lvalue reference that is not const."""
         return self.reference == "&" and not self.const
 
 
 def parse(spelling: str) -> HostType:
-    """``spelling`` has no typedefs: ``const std::optional<c10::ArrayRef<long int> >&``."""
+    """Parse a spelling with no typedefs: ``const std::optional<c10::ArrayRef<long int> >&``."""
     return _parse(deque(re.findall(r"[\w:]+|&&|\S", spelling.replace("__cxx11::", ""))))
 
 
 def _parse(tokens: deque[str]) -> HostType:
+    """Take one type from the front of the tokens."""
     words: list[str] = []
     items: list[HostType] = []
     while tokens and tokens[0] not in ",>":
@@ -101,6 +110,7 @@ def _parse(tokens: deque[str]) -> HostType:
 
 
 def _named(words: list[str], items: tuple[HostType, ...]) -> HostType:
+    """Return the type that the compiler's words stand for, under its usual name."""
     name = " ".join(words)
     if words and _INTEGER_WORDS.issuperset(words):
         key = " ".join(sorted(word for word in words if word != "int"))

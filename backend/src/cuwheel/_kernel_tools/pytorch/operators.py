@@ -9,6 +9,8 @@ from cuwheel.errors import ProjectError
 
 
 class AtenOperator(NamedTuple):
+    """One overload of an ATen operator."""
+
     base: str
     overload: str  # empty for the default one
 
@@ -17,19 +19,25 @@ class AtenOperator(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Its name in the dispatcher, without the namespace: ``add.Tensor``."""
         return f"{self.base}.{self.overload}" if self.overload else self.base
 
     @property
     def folder(self) -> str:
+        """The name of its folder of implementations: ``add__Tensor``."""
         return f"{self.base}__{self.overload or 'default'}"
 
     @property
     def schema(self) -> Any:
+        """PyTorch's ``FunctionSchema`` for it."""
         return import_torch()._C._get_schema(f"aten::{self.base}", self.overload)
 
 
 def find_operator(text: str) -> AtenOperator:
-    """``text`` is ``add.Tensor``, perhaps after ``aten::``, or a folder's name: ``add__Tensor``."""
+    """Return the operator that a name stands for, or raise with near matches.
+
+    ``text`` is ``add.Tensor``, perhaps after ``aten::``, or a folder's name: ``add__Tensor``.
+    """
     name = re.sub(r"^(?:(?:torch\.ops\.)?aten(?:::|\.)|torch\.)", "", text.strip())
     registered = import_torch()._C._dispatch_get_all_op_names()
     known = {each.removeprefix("aten::") for each in registered if each.startswith("aten::")}

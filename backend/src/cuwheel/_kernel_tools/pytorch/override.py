@@ -25,6 +25,8 @@ _EXPECTED = (
 
 
 class _OperatorFile(NamedTuple):
+    """An operator, and the file that implements it."""
+
     operator: AtenOperator
     file: Path
 
@@ -73,6 +75,7 @@ def override(
 
 
 def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:
+    """Return each folder's operator and newest file. A folder at fault goes into ``failures``."""
     if not root.is_dir():
         raise ProjectError(f"{root}: no such folder", _EXPECTED)
     entries: dict[str, _OperatorFile] = {}
@@ -99,6 +102,8 @@ def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:
 
 
 def _newest_file(folder: Path) -> Path:
+    """Return the folder's implementation with the highest version number."""
+
     def version(file: Path) -> list[int]:
         return [int(n) for n in re.findall(r"\d+", file.stem.rpartition("_implementation")[2])]
 
@@ -118,6 +123,7 @@ def _newest_file(folder: Path) -> Path:
 def _load(
     entries: dict[str, _OperatorFile], archs: ArchsGiven, load_cpp_source: bool, failures: Failures
 ) -> dict[str, Implementation]:
+    """Compile or run each folder's file, and return its function or add to ``failures``."""
     requests = {}
     for folder, (_, file) in entries.items():
         try:
@@ -140,6 +146,7 @@ def _load(
 
 
 def _compiled_function(module: ModuleType, folder: str, operator: AtenOperator) -> Implementation:
+    """Return the function of a compiled module that implements the operator."""
     public = {n: f for n, f in vars(module).items() if callable(f) and n != "__getattr__"}
     names = [name for name in (folder, f"{folder}_kernel_impl") if name in public] or list(public)
     if len(names) != 1:
@@ -154,6 +161,7 @@ def _compiled_function(module: ModuleType, folder: str, operator: AtenOperator) 
 
 
 def _python_function(file: Path, folder: str) -> Implementation:
+    """Run a ``.py``, and return its ``<folder>_kernel_impl``."""
     # Not through the import system, whose cached bytecode can miss an edit.
     module = ModuleType(f"cuwheel_override_{folder}")
     module.__file__ = str(file)

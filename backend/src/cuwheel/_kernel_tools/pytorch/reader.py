@@ -26,7 +26,7 @@ _STANDARD_NAMESPACE = re.compile(r"std|__gnu_cxx")
 
 
 def read_host_code(path: str) -> HostCode:
-    """``path`` is the output of ``debug_link_step``."""
+    """Read the functions and symbols of the library that ``debug_link_step`` made."""
     with open(path, "rb") as stream:
         library = ELFFile(stream)
         defined, undefined = set(), set()
@@ -47,6 +47,7 @@ def read_host_code(path: str) -> HostCode:
 
 
 def _functions(scope: DIE, symbols: Collection[str]) -> Iterator[HostFunction]:
+    """Yield the functions on tensors that a scope defines and that are among ``symbols``."""
     for entry in scope.iter_children():
         if entry.tag == "DW_TAG_namespace" and not _STANDARD_NAMESPACE.fullmatch(name_of(entry)):
             yield from _functions(entry, symbols)
@@ -59,6 +60,7 @@ def _functions(scope: DIE, symbols: Collection[str]) -> Iterator[HostFunction]:
 
 
 def _function(symbol: str, declaration: DIE, definition: DIE) -> HostFunction | None:
+    """Return the host function, or None unless it is a free function on tensors."""
     parents = _parents(declaration)
     name = name_of(declaration)
     # Methods and operators have no place in a module, and nvcc's stubs are not the user's.
@@ -81,6 +83,7 @@ def _function(symbol: str, declaration: DIE, definition: DIE) -> HostFunction | 
 
 
 def _spelling(entry: DIE | None) -> str:
+    """Return a type's qualified C++ name, with typedefs resolved."""
     if entry is None:
         return "void"
     if entry.tag in _SUFFIXES:
@@ -90,7 +93,7 @@ def _spelling(entry: DIE | None) -> str:
 
 
 def _parents(entry: DIE) -> list[DIE]:
-    """Outermost first, without the compilation unit."""
+    """Return the enclosing scopes, outermost first, without the compilation unit."""
     parent = entry.get_parent()
     if parent is None or parent.tag == "DW_TAG_compile_unit":
         return []
@@ -98,4 +101,5 @@ def _parents(entry: DIE) -> list[DIE]:
 
 
 def _follow(entry: DIE, attribute: str) -> DIE | None:
+    """Return the entry that an attribute refers to, if it has that attribute."""
     return entry.get_DIE_from_attribute(attribute) if attribute in entry.attributes else None

@@ -103,7 +103,10 @@ def ${folder}_kernel_impl(*args, **kwargs):
 
 
 def starter(operator: AtenOperator) -> tuple[str, str]:
-    """The file's ending and text. It is Python where one of the types has no binding."""
+    """Return the suffix and text of a first implementation of an operator.
+
+    It is Python where one of the types has no binding.
+    """
     schema, types = operator.schema, _types(operator.schema)
     header = _header(operator)
     returns_tensors = all(str(each.type) == "Tensor" for each in schema.returns)
@@ -137,6 +140,7 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
 
 
 def _kernel_fields(typed: list[tuple[str, str]]) -> dict[str, str]:
+    """Return the fields of ``_WITH_KERNEL`` that depend on the operator's arguments."""
     parameters, arguments, suitable = [], [], []
     for name, kind in typed:
         if kind == "Scalar":
@@ -154,7 +158,10 @@ def _kernel_fields(typed: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _types(schema: Any) -> list[str]:
-    """From the schema's text, since its objects show SymInt as int."""
+    """Return each argument's type, with ``!`` after one that is written to.
+
+    They come from the schema's text, since its objects show SymInt as int.
+    """
     kinds = []
     for argument in schema.arguments:
         written = re.search(
@@ -166,12 +173,14 @@ def _types(schema: Any) -> list[str]:
 
 
 def _header(operator: AtenOperator) -> str | None:
+    """Return the stem of the operator's header in ``ATen/ops``, if it has one."""
     folder = installation().include_dir / "ATen" / "ops"
     stems = (operator.base, operator.base.removesuffix("_"))
     return next((stem for stem in stems if (folder / f"{stem}_ops.h").exists()), None)
 
 
 def _result(count: int) -> str:
+    """Return the C++ type that holds ``count`` tensors."""
     if count < 2:
         return "at::Tensor" if count else "void"
     return f"std::tuple<{', '.join(['at::Tensor'] * count)}>"

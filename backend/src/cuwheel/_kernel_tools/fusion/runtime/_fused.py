@@ -18,6 +18,8 @@ _LIBRARIES = _libraries.Libraries()
 
 
 class Result(NamedTuple):
+    """An array that a variant returns."""
+
     dtype: int
     dtype_name: str
     arrays: int  # a bit for each array argument that it is computed from
@@ -34,11 +36,15 @@ class Group(NamedTuple):
 
 
 class Variant(NamedTuple):
+    """The results and kernels of a function for one set of dtypes."""
+
     results: tuple[Result, ...]
     groups: tuple[Group, ...]
 
 
 class Function(NamedTuple):
+    """All that ``call_fused`` knows of one fused function."""
+
     name: str
     parameters: tuple[str, ...]
     results: tuple[str, ...]  # their names, for errors
@@ -52,7 +58,7 @@ def variant(
     results: Sequence[tuple[str, Sequence[int]]],
     groups: Sequence[tuple[str, int, tuple[int, ...], tuple[int, ...], Sequence[tuple[int, str]]]],
 ) -> Variant:
-    """The same as ``Variant``, but with names for kernels and dtypes, and positions for bits."""
+    """Return a ``Variant``, given names for kernels and dtypes, and positions for bits."""
     codes = _arrays.DTYPES
     return Variant(
         tuple(Result(codes[dtype], dtype, sum(1 << i for i in read)) for dtype, read in results),
@@ -64,6 +70,8 @@ def variant(
 
 
 class _Variants(dict[bytes, Variant]):
+    """The variants by their packed dtypes. ``choose`` supplies each on first use."""
+
     def __init__(
         self, name: str, parameters: Sequence[str], choose: Callable[[Arguments], Variant]
     ):
@@ -87,7 +95,10 @@ def function(
     result_count: int | None,
     choose: Callable[[Arguments], Variant],
 ) -> Call:
-    """Call what this returns with all arguments, and ``out``. No count means one bare result."""
+    """Return a callable that takes a tuple of all arguments, and ``out``.
+
+    A ``result_count`` of None means one bare result.
+    """
     results = (out,) if result_count is None else tuple(f"{out}[{i}]" for i in range(result_count))
     variants = _Variants(name, parameters, choose)
     table = Function(name, parameters, results, result_count is not None, variants, _LIBRARIES)
@@ -101,7 +112,7 @@ def built(
     result_count: int | None,
     variants: Mapping[Arguments, Variant],
 ) -> Call:
-    """A function that has only the variants that were compiled with it."""
+    """Return a ``function`` that has only the variants that were compiled with it."""
 
     def spell(arguments: Arguments) -> str:
         kinds = (a if isinstance(a, str) else f"Python {a.__name__}" for a in arguments)
@@ -121,4 +132,5 @@ def built(
 
 
 def _stands_for(given: str | type, declared: str | type) -> bool:
+    """Return whether an argument fits a declared one. A number may widen."""
     return given == declared or (given, declared) in ((bool, int), (bool, float), (int, float))

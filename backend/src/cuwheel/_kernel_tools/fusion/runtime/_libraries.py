@@ -15,6 +15,8 @@ _Allocate: TypeAlias = Callable[[Any, int, _Extents, str, _Extents | None], obje
 
 
 class Library(NamedTuple):
+    """The code of a number's type, or the functions that allocate arrays of an array's type."""
+
     number: int | None = None
     allocate: _Allocate | None = None  # It may ignore the strides.
     allocate_like: Callable[[Any], object] | None = None  # quicker, for a contiguous array's twin
@@ -22,11 +24,14 @@ class Library(NamedTuple):
 
 
 class Libraries(dict[type, Library]):
+    """The ``Library`` of each type, found on first use."""
+
     def __missing__(self, kind: type) -> Library:
         return self.setdefault(kind, _library_of(kind))
 
 
 def _library_of(kind: type) -> Library:
+    """Recognise a type by the packages of its bases, without importing any."""
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if kind is bool or ("numpy" in packages and kind.__name__.startswith("bool")):
         return Library(NUMBER_CODES[bool])
@@ -81,7 +86,7 @@ def _allocate_numba(
 def _allocate_standard(
     like: Any, device: int, shape: _Extents, dtype: str, strides: _Extents | None
 ) -> object:
-    """By the array API standard, which JAX follows."""
+    """Allocate by the array API standard, which JAX follows."""
     library = like.__array_namespace__()
     return library.empty(shape, dtype=getattr(library, dtype), device=like.device)
 

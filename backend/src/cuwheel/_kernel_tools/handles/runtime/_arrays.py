@@ -34,6 +34,7 @@ _Reader = Callable[[Any, bool], _Report | None]
 
 
 def dtype_name(dtype: int) -> str:
+    """Return the name of a dtype's code, for error messages."""
     for name, known in DTYPES.items():
         if known == dtype:
             return name
@@ -43,6 +44,7 @@ def dtype_name(dtype: int) -> str:
 
 
 def stream_handle(stream: Any) -> int:
+    """Return the driver's handle for any library's stream."""
     if isinstance(stream, int) and not isinstance(stream, bool) and stream >= 0:
         return stream
     if hasattr(stream, "__cuda_stream__"):
@@ -55,7 +57,7 @@ def stream_handle(stream: Any) -> int:
 
 
 def reader_for(kind: type) -> tuple[object, Callable[..., object]]:
-    """The type's table of C functions, if any, and the reader to use where that is not usable.
+    """Return the type's table of C functions, if any, and the reader to fall back on.
 
     CuPy's arrays are read in C, which needs a dict of dtypes and a function for the stream.
     """
@@ -103,6 +105,7 @@ def _read_dlpack(array: Any, _: bool) -> _Report:
 
 
 def _read_interface(array: Any, _: bool) -> _Report | None:
+    """Read ``__cuda_array_interface__``, or return None if there is none."""
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         return None
@@ -120,7 +123,7 @@ def _read_interface(array: Any, _: bool) -> _Report | None:
 
 
 def _pack_extents(shape: _Extents, strides: _Extents | None, item_size: int) -> bytes:
-    """The shape and then the strides, in elements, as int64."""
+    """Pack the shape and then the strides, in elements, as int64."""
     if strides is None:
         steps = [1] * len(shape)
         for axis in range(len(shape) - 1, 0, -1):

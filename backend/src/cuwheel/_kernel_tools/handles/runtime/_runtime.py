@@ -28,6 +28,8 @@ _P = ParamSpec("_P")
 
 
 class _NumpyNumber(Protocol):
+    """A NumPy scalar, for type checkers."""
+
     def __float__(self) -> float: ...
     def is_integer(self) -> bool: ...
 
@@ -37,10 +39,14 @@ Int: TypeAlias = SupportsIndex
 
 
 class _ExportsDLPack(Protocol):
+    """An array that speaks DLPack."""
+
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 class _HasArrayInterface(Protocol):
+    """An array that has the CUDA array interface."""
+
     @property
     def __cuda_array_interface__(self) -> Any: ...
 
@@ -66,6 +72,8 @@ class Layout(NamedTuple):
 
 
 class Member(NamedTuple):
+    """A struct's field, an array's item or a kernel's parameter."""
+
     name: str
     offset: int
     layout: Layout
@@ -74,25 +82,30 @@ class Member(NamedTuple):
 
 
 def scalar(dtype: str) -> Layout:
+    """Return the layout of a number or a bool."""
     kind = "h" if dtype == "bfloat16" else dtype[0]
     return Layout(kind, (_arrays.DTYPES[dtype] & 0xFF) // 8, dtype)
 
 
 def pointer(*dtypes: str, const: bool = False, alignment: int = 1) -> Layout:
+    """Return the layout of a pointer that takes arrays of these dtypes, or of any if none."""
     codes = tuple(_arrays.DTYPES[dtype] for dtype in dtypes)
     return Layout("p", 8, " or ".join(dtypes), (), codes, alignment, not const)
 
 
 def struct(size: int, *members: Member) -> Layout:
+    """Return the layout of a struct, which is given as a tuple or as bytes."""
     names = ", ".join(member.name for member in members)
     return Layout("s", size, f"a tuple ({names}) or {size} bytes", members)
 
 
 def array(item: Layout, length: int) -> Layout:
+    """Return the layout of a C array, which is given as a sequence."""
     return Layout("a", item.size * length, f"a sequence of {length}", (Member("", 0, item),))
 
 
 def raw(size: int) -> Layout:
+    """Return the layout of a type that can only be given as bytes."""
     return Layout("r", size, f"{size} bytes")
 
 
@@ -125,7 +138,7 @@ class Kernel(_launcher.Kernel, Generic[_P]):
         return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
     def __reduce__(self) -> str:
-        """It is copied and pickled by name, as a function is."""
+        """Copy and pickle by name, as a function does."""
         return self.__name__
 
     def __repr__(self) -> str:
@@ -160,5 +173,6 @@ class Image:
 
 
 def read(module_file: str, name: str) -> bytes:
+    """Return the content of a file that lies beside the module."""
     with open(os.path.join(os.path.dirname(module_file), name), "rb") as file:
         return file.read()
