@@ -33,13 +33,7 @@ def register(
     if name in globals():
         raise FusionError(f"cuwheel.ops.{name} is built in", "give the operation another name")
     return _registration.add_operation(
-        name,
-        cuda,
-        integer=integer,
-        boolean=boolean,
-        result=result,
-        commutative=commutative,
-        definitions=definitions,
+        name, cuda, integer, boolean, result, commutative, definitions
     )
 
 

@@ -32,10 +32,10 @@ def _ask_nvml(nvml: ctypes.CDLL) -> set[int]:
     found = set()
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
     for index in range(count.value):
-        failed = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle))
-        if not failed and not nvml.nvmlDeviceGetCudaComputeCapability(
-            handle, ctypes.byref(major), ctypes.byref(minor)
-        ):
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+            continue  # NVML returns 0 for success.
+        capability = ctypes.byref(major), ctypes.byref(minor)
+        if not nvml.nvmlDeviceGetCudaComputeCapability(handle, *capability):
             found.add(10 * major.value + minor.value)
     nvml.nvmlShutdown()
     return found

@@ -36,12 +36,9 @@ def _wrapping(name: str, cuda: str, **more: _Any) -> Operation:
 
 def _float_or_integer(name: str, real: str, integer: str) -> Operation:
     """Register a binary operation with one device function for floats and one for integers."""
-    return _register(
-        name,
-        f"cw::{real}({{0}}, {{1}})",
-        integer=f"cw::{integer}({{0}}, {{1}})",
-        definitions=(_REALS, _INTEGERS),
-    )
+    for_floats = f"cw::{real}({{0}}, {{1}})"
+    for_integers = f"cw::{integer}({{0}}, {{1}})"
+    return _register(name, for_floats, integer=for_integers, definitions=(_REALS, _INTEGERS))
 
 
 def _rounding(name: str, function: str) -> Operation:

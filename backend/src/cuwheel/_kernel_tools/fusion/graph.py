@@ -61,15 +61,16 @@ class Graph:
 
     def simplified(self) -> "Graph":
         """Return a graph of the same inputs and results, without repeated or unused work."""
-        first_name: dict[object, str] = {}
-        same = {name: name for name in self.inputs}
+        first_name: dict[object, str] = {}  # of each computation
+        same = {name: name for name in self.inputs}  # each name's first equal
         nodes = []
         for node in self.nodes:
             operands = [same[each] if isinstance(each, str) else each for each in node.operands]
             # By their spelling, since 0.0 == -0.0 and 1 == 1.0 == True.
             spelled = [hex(each) if type(each) is int else repr(each) for each in operands]
-            work = node.op, *(sorted(spelled) if node.op.commutative else spelled)
-            same[node.name] = first_name.setdefault(work, node.name)
+            if node.op.commutative:
+                spelled.sort()
+            same[node.name] = first_name.setdefault((node.op, *spelled), node.name)
             if same[node.name] == node.name:
                 nodes.append(Node(node.name, node.op, operands))
         outputs = [same[name] for name in self.outputs]

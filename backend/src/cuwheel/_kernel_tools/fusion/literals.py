@@ -41,7 +41,7 @@ def _real(number: Number, dtype: str) -> str:
     except OverflowError:
         raise _out_of_range(int(number), dtype) from None
     if not math.isfinite(value):
-        name = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        name = {math.inf: "INFINITY", -math.inf: "-INFINITY"}.get(value, "NAN")
         return f"double({name})" if dtype == "float64" else name
     if dtype == "float64":
         return repr(value)

@@ -23,16 +23,7 @@ from ._handles import KERNELS, PTX
 
 _Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterface
 '''
-_RESERVED_NAMES = (
-    "KERNELS",
-    "PTX",
-    "_Array",
-    "_fused",
-    "_handles",
-    "_runtime",
-    "_typing",
-    "_calls",
-)
+_RESERVED = ("KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls")
 
 
 def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
@@ -85,7 +76,7 @@ def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
                 f"{name} names no dtypes to compile for",
                 f'write @cuwheel.fuse(dtypes=["float32"]), or call it _{name} if it is only a part',
             )
-        if name in _RESERVED_NAMES:
+        if name in _RESERVED:
             raise ProjectError(f"the module needs the name {name} itself", "rename the function")
     if not to_compile:
         raise ProjectError("there is no @cuwheel.fuse(dtypes=[...]) function")

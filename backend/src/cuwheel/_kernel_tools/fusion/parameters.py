@@ -31,15 +31,16 @@ class FusedParameter(NamedTuple):
         if not any(given is kind for kind in (bool, int, float)):
             return Argument(dtype_name(given))
         assert isinstance(given, type)
-        return Argument(max(given.__name__, self.annotated_kind or "bool", key=KINDS.index), False)
+        wider = max(given.__name__, self.annotated_kind or "bool", key=KINDS.index)
+        return Argument(wider, is_array=False)
 
     def argument_among(self, dtype: str) -> Argument:
         """Return the argument that it takes in a call whose arrays all hold ``dtype``."""
         if not self.is_number:
             return Argument(dtype)
         if self.annotated_kind is None and type(self.default) is int and kind_of(dtype) == "float":
-            return Argument("float", False)
-        return Argument(self.annotated_kind or type(self.default).__name__, False)
+            return Argument("float", is_array=False)
+        return Argument(self.annotated_kind or type(self.default).__name__, is_array=False)
 
 
 def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
@@ -76,14 +77,13 @@ def bind(
     count = len(given)
     if count > len(parameters) or (count and parameters[count - 1].keyword_only):
         most = sum(not each.keyword_only for each in parameters)
-        wanted = f"{most} positional argument{'s' * (most != 1)}"
-        raise TypeError(f"{name}() takes {wanted}, not {count}")
+        noun = "argument" if most == 1 else "arguments"
+        raise TypeError(f"{name}() takes {most} positional {noun}, not {count}")
     rest = [keywords.pop(each.name, each.default) for each in parameters[count:]]
     for keyword in keywords:
         known = any(each.name == keyword for each in parameters)
-        raise TypeError(
-            f"{name}(): {keyword!r} {'was given twice' if known else 'is no parameter'}"
-        )
+        problem = "was given twice" if known else "is no parameter"
+        raise TypeError(f"{name}(): {keyword!r} {problem}")
     for parameter, value in zip(parameters[count:], rest, strict=True):
         if value is None:
             raise TypeError(f"{name}(): {parameter.name!r} is missing")

@@ -85,10 +85,8 @@ class _Lowering:
         self._arguments = arguments
         self._dtypes = {name: arguments[name].dtype for name in group.inputs}
         named = {*self._dtypes.values(), *(node.op.result for node in group.nodes)}
-        self._weak_defaults = {
-            "int": "int64",
-            "float": "float64" if "float64" in named else "float32",
-        }
+        default_float = "float64" if "float64" in named else "float32"
+        self._weak_defaults = {"int": "int64", "float": default_float}
         self._operand_dtypes: dict[str, list[str]] = {}
         nodes = [self._infer_dtypes(node) for node in group.nodes]
         # A value that only lent its dtype to a cast is not needed any more.
@@ -106,7 +104,7 @@ class _Lowering:
         graph = self._graph
         used = [name for name in graph.inputs if self._uses[name]]
         inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
-        arrays = {each.name: frozenset([each.name] * each.is_array) for each in inputs}
+        arrays = {each.name: frozenset([each.name] if each.is_array else []) for each in inputs}
         statements = []
         for index, node in enumerate(graph.nodes):
             statements.append(self._statement(node, f"v{index}"))
@@ -154,9 +152,9 @@ class _Lowering:
     def _statement(self, node: Node, variable: str) -> str:
         """Return the C++ declaration that computes a node into ``variable``."""
         dtypes = self._operand_dtypes[node.name]
-        words = {
-            str(i): self._operand_text(each, dtypes[i]) for i, each in enumerate(node.operands)
-        }
+        words = {}  # for the placeholders
+        for index, operand in enumerate(node.operands):
+            words[str(index)] = self._operand_text(operand, dtypes[index])
         if half := self._comparison_half(node):
             rounding = registry[f"to_{half}"].expressions["float"]
             words = {key: rounding.format(word, T="float") for key, word in words.items()}

@@ -14,7 +14,6 @@ PLACEHOLDER = re.compile(r"\{(\d+|T)\}")
 def add_operation(
     name: str,
     cuda: str | None = None,
-    *,
     integer: str | None = None,
     boolean: str | None = None,
     result: object = None,

@@ -53,24 +53,9 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
     types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
     names = distinct(_cpp_name(each, "x") for each in graph.inputs)
     function = _cpp_name(name, "fused")
-    tensors = [i for i, kind in enumerate(types) if kind == _TENSOR]
-    like = f"a{tensors[0]}"
-    body = [
-        f'TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {like}.device(), "{function}(): '
-        f'\'{names[i]}\' is on ", a{i}.device(), ", but all tensors must be on one GPU");'
-        for i in tensors
-    ]
-    body.append(f"const c10::cuda::CUDAGuard guard({like}.device());")
     unit = TranslationUnit()
-    for arguments in variants:
-        fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
-        statements = _statements(unit.add(name, graph, arguments), like, names)
-        body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
-    built = " and ".join(f"({', '.join(each[i].dtype for i in tensors)})" for each in variants)
-    found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
-    body.append(
-        f'C10_THROW_ERROR(TypeError, c10::str("{function}() takes {built}, not (", {found}, ")"));'
-    )
+    typed = [(arguments, unit.add(name, graph, arguments)) for arguments in variants]
+    body = _dispatch(function, names, typed)
 
     count = len(graph.outputs)
     result = "at::Tensor" if count == 1 else f"std::tuple<{', '.join(['at::Tensor'] * count)}>"
@@ -85,6 +70,30 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
     ]
     sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
     return "\n".join([unit.source, _INCLUDES, sweep, device_code("tensors"), *host])
+
+
+def _dispatch(
+    function: str, names: Sequence[str], variants: Sequence[tuple[Sequence[Argument], TypedVariant]]
+) -> list[str]:
+    """Return the C++ that checks the tensors' devices, and runs the variant for their dtypes."""
+    tensors = [i for i, argument in enumerate(variants[0][0]) if argument.is_array]
+    first_tensor = f"a{tensors[0]}"
+    body = [
+        f"TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {first_tensor}.device(), "
+        f"\"{function}(): '{names[i]}' is on \", a{i}.device(), "
+        '", but all tensors must be on one GPU");'
+        for i in tensors
+    ]
+    body.append(f"const c10::cuda::CUDAGuard guard({first_tensor}.device());")
+    accepted = []
+    for arguments, variant in variants:
+        fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
+        statements = _statements(variant, first_tensor, names)
+        body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
+        accepted.append(f"({', '.join(arguments[i].dtype for i in tensors)})")
+    found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
+    message = f'"{function}() takes {" and ".join(accepted)}, not (", {found}, ")"'
+    return [*body, f"C10_THROW_ERROR(TypeError, c10::str({message}));"]
 
 
 def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
@@ -107,10 +116,10 @@ def _cpp_name(text: str, fallback: str) -> str:
     return f"{name}_" if _RESERVED.fullmatch(name) else name
 
 
-def _statements(variant: TypedVariant, like: str, names: Sequence[str]) -> list[str]:
+def _statements(variant: TypedVariant, first_tensor: str, names: Sequence[str]) -> list[str]:
     """Return the C++ that allocates a variant's results, launches its kernels and returns."""
     lines = [
-        f"auto r{i} = cw::new_result({like}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
+        f"auto r{i} = cw::new_result({first_tensor}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
         for i, (dtype, read) in enumerate(variant.results)
     ]
     for group in variant.groups:

@@ -19,7 +19,8 @@ def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]
             "return a value computed from the parameters, or a tuple of such values",
         )
     names = {id(value): name for name, value in inputs.items()}
-    fresh = (name for number in itertools.count() if (name := f"v{number}") not in inputs)
+    numbered = (f"v{number}" for number in itertools.count())
+    fresh = (name for name in numbered if name not in inputs)
     nodes = []
     pending = outputs[::-1]  # No recursion: an unrolled loop makes a very long chain.
     while pending:
@@ -44,7 +45,6 @@ def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Apply a graph to traced values, which inlines one fused function in another."""
     values = dict(zip(graph.inputs, arguments, strict=True))
     for node in graph.nodes:
-        values[node.name] = node.op(
-            *(values[o] if isinstance(o, str) else o for o in node.operands)
-        )
+        operands = [values[each] if isinstance(each, str) else each for each in node.operands]
+        values[node.name] = node.op(*operands)
     return tuple(values[name] for name in graph.outputs)

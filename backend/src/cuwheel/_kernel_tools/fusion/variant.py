@@ -58,14 +58,12 @@ class TranslationUnit:
             program = lower(group, given)
             written = tuple(places[output].pop(0) for output in group.outputs)
             for index, each in zip(written, program.outputs, strict=True):
-                results[index] = ResultArray(
-                    each.dtype, tuple(sorted(position[a] for a in each.arrays))
-                )
+                sources = tuple(sorted(position[array] for array in each.arrays))
+                results[index] = ResultArray(each.dtype, sources)
             read = tuple(position[each.name] for each in program.inputs if each.is_array)
             numbers = tuple((position[n.name], n.dtype) for n in program.inputs if not n.is_array)
-            groups.append(
-                KernelCall(self._symbol(name, program), program.lanes, read, written, numbers)
-            )
+            symbol = self._symbol(name, program)
+            groups.append(KernelCall(symbol, program.lanes, read, written, numbers))
         return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
 
     def _symbol(self, name: str, program: Program) -> str:

@@ -74,7 +74,8 @@ class TypeReader:
 
     def _read(self, entry: DIE, behind_pointer: bool) -> Type:
         """Convert a type's own entry."""
-        name, size = _type_name(entry), number_of(entry, "DW_AT_byte_size")
+        name = _type_name(entry)
+        size = number_of(entry, "DW_AT_byte_size")
         if entry.tag in _ALIASES:
             underlying = self.type_of(entry, behind_pointer)
             return replace(underlying, spelling=name or _qualify(entry, underlying))
@@ -97,9 +98,8 @@ class TypeReader:
         target = Opaque("void", 0) if behind_pointer else self.type_of(entry, behind_pointer=True)
         gap = "" if target.spelling.endswith("*") else " "
         spelling = f"{target.spelling}{gap}{_POINTERS[str(entry.tag)]}"
-        return Pointer(
-            spelling, target if target.size else None, _is_const(_referenced_type(entry))
-        )
+        const = _is_const(_referenced_type(entry))
+        return Pointer(spelling, target if target.size else None, const)
 
     def _fields(self, struct: DIE, behind_pointer: bool) -> Iterator[Field]:
         """Yield a struct's fields, with those of its bases and anonymous structs."""
@@ -110,14 +110,14 @@ class TypeReader:
             offset = location.value
             if not isinstance(offset, int):
                 offset = DWARFExprParser(member.cu.structs).parse_expr(offset)[0].args[0]
-            name, kind = unescape(name_of(member)), self.type_of(member, behind_pointer)
+            name = unescape(name_of(member))
+            kind = self.type_of(member, behind_pointer)
             if bit_count := number_of(member, "DW_AT_bit_size"):
                 # DWARF 2 counts from the most significant bit of the field's storage.
                 end = 8 * (offset + kind.size) - number_of(member, "DW_AT_bit_offset")
                 if name:  # otherwise padding
-                    yield Field(
-                        name, (end - bit_count) // 8, kind, (end - bit_count) % 8, bit_count
-                    )
+                    byte, first_bit = divmod(end - bit_count, 8)
+                    yield Field(name, byte, kind, first_bit, bit_count)
             elif isinstance(kind, Struct) and (not name or name.startswith(_BASE_CLASS_PREFIX)):
                 yield from (replace(each, offset=offset + each.offset) for each in kind.fields)
             elif kind.size:
@@ -186,9 +186,9 @@ def _enum_dtype(enum: DIE, size: int) -> str:
     """
     values = [number_of(each, "DW_AT_const_value") for each in enum.iter_children()]
     largest_signed = (1 << 8 * size - 1) - 1
-    is_unsigned = min(values, default=0) >= 0 and (
-        size < 4 or max(values, default=0) > largest_signed
-    )
+    has_negative = min(values, default=0) < 0
+    needs_top_bit = max(values, default=0) > largest_signed
+    is_unsigned = not has_negative and (size < 4 or needs_top_bit)
     return f"{'uint' if is_unsigned else 'int'}{8 * size}"
 
 

@@ -102,11 +102,11 @@ class _TypeWriter:
         wanted = (naming.public(field.name, "field") for field in struct.fields)
         fields = naming.distinct(wanted, ("count", "index"))
         annotations = [self.annotation(field.type) for field in struct.fields]
-        members = [
-            f"_rt.Member({_quote(name)}, {field.offset}, {self.layout(field.type)}"
-            + (f", {field.first_bit}, {field.bit_count})" if field.bit_count else ")")
-            for name, field in zip(fields, struct.fields, strict=True)
-        ]
+        members = []
+        for name, field in zip(fields, struct.fields, strict=True):
+            layout = self.layout(field.type)
+            bits = f", {field.first_bit}, {field.bit_count}" if field.bit_count else ""
+            members.append(f"_rt.Member({_quote(name)}, {field.offset}, {layout}{bits})")
         name = naming.distinct([*self._taken, naming.public(struct.name, "Struct")])[-1]
         self._taken.add(name)
         self.names.append(name)
@@ -125,12 +125,12 @@ class _TypeWriter:
 
 def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> str:
     """Return the decorated ``def`` that declares one kernel's handle."""
-    kinds = [parameter.type for parameter in signature.parameters]
-    parameters = [
-        f"{parameter}: {_WITH_NUMPY_SCALARS.get(spelled := types.annotation(kind), spelled)}"
-        for parameter, kind in zip(naming.parameter_names(signature), kinds, strict=True)
-    ]
-    layouts = [types.layout(kind) for kind in kinds]
+    parameters, layouts = [], []
+    names = naming.parameter_names(signature)
+    for python_name, each in zip(names, signature.parameters, strict=True):
+        annotation = types.annotation(each.type)
+        parameters.append(f"{python_name}: {_WITH_NUMPY_SCALARS.get(annotation, annotation)}")
+        layouts.append(types.layout(each.type))
     return "\n".join(
         [
             _wrapped(f"@{image}.kernel(", [_quote(signature.symbol), *layouts], ")"),

@@ -32,7 +32,8 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Return the names, with ``_`` after a taken one and ``_2``, ``_3`` after a repeated one."""
     reserved = set(taken)
     wanted = [f"{name}_" if name in reserved else name for name in names]
-    unavailable, seen = reserved | set(wanted), set()
+    unavailable = reserved | set(wanted)
+    seen = set()
     result = []
     for name in wanted:
         chosen, number = name, 1
@@ -76,7 +77,9 @@ def handle_names(signatures: Sequence[Signature]) -> list[str]:
 def _handle_name(text: str) -> str:
     """Return an identifier that is none of a generated module's private names."""
     name = identifier(re.sub(r"(?<=[<, ])_+", "", text))  # scale<__half> gives scale_half
-    return public(name, "kernel") if _MODULE_PRIVATE.fullmatch(name) else name or "kernel"
+    if _MODULE_PRIVATE.fullmatch(name):
+        return public(name, "kernel")
+    return name or "kernel"
 
 
 def _with_scope(clashing: list[Signature]) -> list[str]:
@@ -88,7 +91,8 @@ def _with_scope(clashing: list[Signature]) -> list[str]:
 def _with_types(overloads: list[Signature]) -> list[str]:
     """Append the types of the parameters in which the overloads differ."""
     spellings = [[p.type.spelling for p in each.parameters] for each in overloads]
-    shared = {i for i, column in enumerate(zip(*spellings, strict=False)) if len(set(column)) == 1}
+    by_position = zip(*spellings, strict=False)
+    shared = {i for i, types in enumerate(by_position) if len(set(types)) == 1}
     differing = [" ".join(s for i, s in enumerate(row) if i not in shared) for row in spellings]
     brief = [re.sub(r"\b(?:const|volatile)\b", "", text) for text in differing]
     if len({identifier(text) for text in brief}) < len(set(differing)):

@@ -44,14 +44,14 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
 
 def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     """Return the kernels of ``built_ptx``, as the output of ``signature_step`` describes them."""
-    entries, files = ptx.entries(built_ptx), ptx.files(debug_ptx)
+    entries = ptx.entries(built_ptx)
+    files = ptx.files(debug_ptx)
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
     types = TypeReader()
     found: dict[str, Signature] = {}
     for function in _functions(debug_ptx):
-        linkage_name = _without_hashes(
-            name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
-        )
+        mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
+        linkage_name = _without_hashes(mangled)
         if symbol := symbols.get(linkage_name):
             parameters = tuple(
                 Parameter(unescape(name_of(child)), types.type_of(child))

@@ -44,9 +44,8 @@ def copy_sources(
     root = os.path.commonpath([*(path.parent for path in paths), *searched] or [Path("/")])
 
     def placed(path: Path) -> str:
-        return _checked_path(
-            os.path.normpath(os.path.join(folder, os.path.relpath(path, root))), path
-        )
+        name = os.path.join(folder, os.path.relpath(path, root))
+        return _checked_path(os.path.normpath(name), path)
 
     files = {}
     for header in found.headers:
@@ -64,12 +63,11 @@ def copy_sources(
     )
     for stem, (source, (_, content)) in zip(stems, sources.items(), strict=True):
         needs_prelude = uses_torch and (in_headers or mentions_torch(content.decode("latin-1")))
-        opening = _preamble(
-            [*(HALF_DEFINES if uses_torch else ()), *options.defines], needs_prelude
-        )
-        ending = found.binding.endings.get(source, "")
-        body = content.removeprefix(codecs.BOM_UTF8)
-        files[f"{stem}.cu"] = opening.encode() + body + f"{ending and chr(10)}{ending}".encode()
+        defines = [*(HALF_DEFINES if uses_torch else ()), *options.defines]
+        text = _preamble(defines, needs_prelude).encode() + content.removeprefix(codecs.BOM_UTF8)
+        if ending := found.binding.endings.get(source):
+            text += f"\n{ending}".encode()
+        files[f"{stem}.cu"] = text
     copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
 
@@ -89,4 +87,4 @@ def _preamble(defines: Sequence[str], needs_prelude: bool) -> str:
     pairs = (define.partition("=") for define in defines)
     text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
     text += full_prelude(cuda=True) if needs_prelude else ""
-    return text and f"{text}\n"
+    return f"{text}\n" if text else ""

@@ -78,9 +78,8 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
         registrations="\n".join(registrations),
     )
     header = _HEADER + "".join(map(_declaration, functions))
-    return Registration(
-        operators, {"torch_binding.cpp": source, "torch_binding.h": header}, {}, False
-    )
+    files = {"torch_binding.cpp": source, "torch_binding.h": header}
+    return Registration(operators, files, endings={}, stable_abi=False)
 
 
 def _operator(name: str, function: HostFunction) -> Schema:
@@ -96,9 +95,8 @@ def _operator(name: str, function: HostFunction) -> Schema:
             raise _no_schema(function, f"its parameter `{parameter}` is a {kind}")
         # A function that returns nothing has its outputs among the tensors that are not const.
         by_value = not kind.const and kind.name not in _VIEW_TYPES
-        writes = kind.holds_tensor and (
-            kind.is_writable_reference or (returns_nothing and by_value)
-        )
+        is_output = kind.is_writable_reference or (returns_nothing and by_value)
+        writes = kind.holds_tensor and is_output
         alias = alias_for(sum(bool(each.alias) for each in arguments)) if writes else ""
         arguments.append(SchemaArgument(parameter, schema_type, alias))
     if returns_nothing and not any(each.alias for each in arguments):
@@ -130,7 +128,9 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
 def _result_types(function: HostFunction) -> tuple[HostType, ...]:
     """Return the type of each result: none for void, and a tuple's items."""
     result = function.result
-    return result.items if result.is_tuple else () if result.plain == "void" else (result,)
+    if result.is_tuple:
+        return result.items
+    return () if result.plain == "void" else (result,)
 
 
 def _no_schema(function: HostFunction, reason: str) -> CompileError:
@@ -141,8 +141,9 @@ def _widened(kind: HostType) -> HostType:
     """Return the type in which the dispatcher passes it, by value."""
     if kind.name == "std::optional":
         return HostType(kind.name, (_widened(kind.items[0]),))
-    name = "int64_t" if kind.is_integer else "double" if kind.name == "float" else kind.name
-    return HostType(name, kind.items)
+    if kind.is_integer:
+        return HostType("int64_t")
+    return HostType("double" if kind.name == "float" else kind.name, kind.items)
 
 
 def _schema_type(kind: HostType) -> str | None:
@@ -189,6 +190,6 @@ def _declaration(function: HostFunction) -> str:
     """Return a function's C++ declaration, inside its namespaces."""
     linkage = 'extern "C" ' if function.c_linkage else ""
     text = f"{linkage}{function.result} {function.name}({function.declared_parameters});"
-    return (
-        f"namespace {'::'.join(function.scope)} {{\n{text}\n}}\n" if function.scope else f"{text}\n"
-    )
+    if not function.scope:
+        return f"{text}\n"
+    return f"namespace {'::'.join(function.scope)} {{\n{text}\n}}\n"

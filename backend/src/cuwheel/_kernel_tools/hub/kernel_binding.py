@@ -81,9 +81,8 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
     overload_counts = Counter((source, kernel.qualified_name) for source, kernel in located)
     endings = dict.fromkeys(kernels, "\n// How torch-ext/torch_binding.cpp finds the kernels.\n")
     for name, (source, kernel) in zip(names, located, strict=True):
-        endings[source] += _address_function(
-            name, kernel, overload_counts[source, kernel.qualified_name] > 1
-        )
+        overloaded = overload_counts[source, kernel.qualified_name] > 1
+        endings[source] += _address_function(name, kernel, overloaded)
     declarations = (f'extern "C" const void* address_of_{name}();\n' for name in names)
     keys = sorted({operator.dispatch_key for operator in operators})
     files = {
@@ -126,7 +125,9 @@ def _schema_type(kind: Type) -> str | None:
         return None
     if kind.dtype in _FLOATS:
         return "float"
-    return "bool" if kind.dtype == "bool" else "int" if "int" in kind.dtype else None
+    if kind.dtype == "bool":
+        return "bool"
+    return "int" if "int" in kind.dtype else None
 
 
 def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
@@ -143,19 +144,12 @@ def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
 def _wrapper(operator: Schema, kernel: Signature) -> str:
     """Return the C++ function that the dispatcher calls, and that launches the kernel."""
     parameters = ", ".join(f"{_CXX_TYPES[each.type]} {each.name}" for each in operator.arguments)
-    pairs = zip(operator.arguments, kernel.parameters, strict=False)
-    return "\n".join(
-        [
-            f"void op_{operator.name}({parameters}) {{",
-            f'    Launch launch("{operator.name}");',
-            *(
-                f"    launch.{_add_argument_call(argument.name, each.type)};"
-                for argument, each in pairs
-            ),
-            f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);",
-            "}",
-        ]
-    )
+    lines = [f"void op_{operator.name}({parameters}) {{", f'    Launch launch("{operator.name}");']
+    # The operator's last arguments, such as the grid, are not the kernel's.
+    for argument, parameter in zip(operator.arguments, kernel.parameters, strict=False):
+        lines.append(f"    launch.{_add_argument_call(argument.name, parameter.type)};")
+    lines.append(f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);")
+    return "\n".join([*lines, "}"])
 
 
 def _add_argument_call(name: str, kind: Type) -> str:

@@ -110,7 +110,8 @@ def _build_toml(
     for name, table in tables.items():
         # JSON's strings, numbers and lists of them are TOML's too.
         lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items() if v]
-        blocks += [f"[{name}]\n{''.join(lines)}"] if lines else []
+        if lines:
+            blocks.append(f"[{name}]\n{''.join(lines)}")
     return "\n".join(blocks)
 
 
@@ -122,10 +123,10 @@ def _init_text(operators: Sequence[Schema]) -> str:
 
 
 def _function_text(operator: Schema) -> str:
-    parameters = (
-        f"{each.name}: {annotation(each.type)}{each.default and f' = {each.default}'}"
-        for each in operator.arguments
-    )
+    parameters = []
+    for each in operator.arguments:
+        default = f" = {each.default}" if each.default else ""
+        parameters.append(f"{each.name}: {annotation(each.type)}{default}")
     results = [annotation(each.type) for each in operator.results] or ["None"]
     result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
     return (

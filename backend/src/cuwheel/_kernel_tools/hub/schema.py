@@ -38,10 +38,10 @@ class Schema(NamedTuple):
     @property
     def schema(self) -> str:
         """The text that ``ops.def`` takes."""
-        arguments = (
-            f"{each.marked_type} {each.name}{each.default and f'={each.default}'}"
-            for each in self.arguments
-        )
+        arguments = []
+        for each in self.arguments:
+            default = f"={each.default}" if each.default else ""
+            arguments.append(f"{each.marked_type} {each.name}{default}")
         results = ", ".join(each.marked_type for each in self.results)
         returned = results if len(self.results) == 1 else f"({results})"
         return f"{self.name}({', '.join(arguments)}) -> {returned}"

@@ -40,9 +40,9 @@ def register(
         if getattr(state, "inside", False) or (numbers and compiled):
             if replaced is None:
                 raise NotImplementedError(f"PyTorch has no {key} kernel of its own for {operator}")
-            values = [
-                _as_tensor(torch, v, given) if i in numbers else v for i, v in enumerate(given)
-            ]
+            values = list(given)
+            for index in numbers:
+                values[index] = _as_tensor(torch, given[index], given)
             return replaced.call_boxed(keys, *values, **named)
         state.inside = True
         try:
@@ -71,7 +71,8 @@ def positional(operator: AtenOperator, function: Implementation) -> Implementati
 
     The function may leave out optional ones at the end, as long as calls do not set them.
     """
-    torch, arguments = import_torch(), operator.schema.arguments
+    torch = import_torch()
+    arguments = operator.schema.arguments
     count = len(inspect.signature(function).parameters)
     if count > len(arguments) or not all(each.has_default_value() for each in arguments[count:]):
         raise ProjectError(

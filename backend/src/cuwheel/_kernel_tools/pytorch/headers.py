@@ -20,16 +20,12 @@ _UMBRELLAS = (
     "torch/types.h",
 )
 # Every operator's header includes these and uses none. They are two thirds of its cost.
-_UNUSED_BY_OPERATORS = (
-    "ATen/Context.h",
-    "ATen/DeviceGuard.h",
-    "ATen/TensorUtils.h",
-    "ATen/TracerMode.h",
-)
+_UNNEEDED = ("ATen/Context.h", "ATen/DeviceGuard.h", "ATen/TensorUtils.h", "ATen/TracerMode.h")
 # c10::complex's templates name these. Declaring them saves a sixth of the compile.
 _THRUST_FUNCTIONS = (
     *("abs", "exp", "log", "log10", "polar", "pow", "proj", "sqrt"),
-    *(f"{a}{name}{h}" for a in ("", "a") for name in ("cos", "sin", "tan") for h in ("", "h")),
+    *("cos", "cosh", "sin", "sinh", "tan", "tanh"),
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh"),
 )
 _THRUST_COMPLEX = (
     "#ifndef CUWHEEL_WITHOUT_THRUST\n#include_next <thrust/complex.h>\n#else\n"
@@ -41,10 +37,7 @@ _THRUST_COMPLEX = (
 STAND_INS = {
     "thrust/complex.h": _THRUST_COMPLEX,
     **dict.fromkeys(_UMBRELLAS, ""),
-    **{
-        name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n"
-        for name in _UNUSED_BY_OPERATORS
-    },
+    **{name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n" for name in _UNNEEDED},
     "ATen/cuda/CUDAContext.h": (
         "#include <c10/cuda/CUDAException.h>\n"
         "#include <c10/cuda/CUDAStream.h>\n"
@@ -104,9 +97,9 @@ def mentions_torch(text: str) -> bool:
 
 def full_prelude(*, cuda: bool) -> str:
     """Return the includes that PyTorch's ``load_inline`` puts before a source."""
-    return includes(
-        *(("torch/types.h", "cuda.h", "cuda_runtime.h") if cuda else ("torch/extension.h",))
-    )
+    if cuda:
+        return includes("torch/types.h", "cuda.h", "cuda_runtime.h")
+    return includes("torch/extension.h")
 
 
 def lean_prelude(text: str, include_dir: Path) -> str | None:

@@ -98,7 +98,8 @@ def _parse(tokens: deque[str]) -> HostType:
     words: list[str] = []
     items: list[HostType] = []
     while tokens and tokens[0] not in ",>":
-        if (token := tokens.popleft()) == "<":
+        token = tokens.popleft()
+        if token == "<":
             items.append(_parse(tokens))
             while tokens and tokens.popleft() == ",":
                 items.append(_parse(tokens))

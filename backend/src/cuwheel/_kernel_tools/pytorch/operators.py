@@ -42,12 +42,15 @@ def find_operator(text: str) -> AtenOperator:
     registered = import_torch()._C._dispatch_get_all_op_names()
     known = {each.removeprefix("aten::") for each in registered if each.startswith("aten::")}
     # Names may end in underscores and overloads may hold them, so only the dispatcher can tell.
-    cuts = [(name[: cut.start()], name[cut.start() + 2 :]) for cut in re.finditer("(?=__)", name)]
-    for base, overload in [name.partition(".")[::2], *cuts]:
+    base, _, overload = name.partition(".")
+    splits = [(base, overload)]
+    for separator in re.finditer("(?=__)", name):
+        splits.append((name[: separator.start()], name[separator.start() + 2 :]))
+    for base, overload in splits:
         operator = AtenOperator(base, "" if overload == "default" else overload)
         if operator.name in known:
             return operator
-    stems = {name.partition(".")[0], *(base for base, _ in cuts)}
+    stems = {base for base, _ in splits}
     near = sorted(each for each in known if each.partition(".")[0] in stems)
     near = near or difflib.get_close_matches(name.replace("__", ".").lower(), known)
     hint = f"did you mean {' or '.join(near)}?" if near else "name one such as add.Tensor"

@@ -136,7 +136,8 @@ def _load(
     implementations = {}
     for folder, (operator, file) in entries.items():
         try:
-            if isinstance(module := modules.get(folder), ModuleType):
+            module = modules.get(folder)
+            if isinstance(module, ModuleType):
                 implementations[folder] = _compiled_function(module, folder, operator)
             elif folder not in failures:
                 implementations[folder] = _python_function(file, folder)
@@ -147,8 +148,10 @@ def _load(
 
 def _compiled_function(module: ModuleType, folder: str, operator: AtenOperator) -> Implementation:
     """Return the function of a compiled module that implements the operator."""
-    public = {n: f for n, f in vars(module).items() if callable(f) and n != "__getattr__"}
-    names = [name for name in (folder, f"{folder}_kernel_impl") if name in public] or list(public)
+    public = {name: each for name, each in vars(module).items() if callable(each)}
+    public.pop("__getattr__", None)
+    conventional = [name for name in (folder, f"{folder}_kernel_impl") if name in public]
+    names = conventional or list(public)
     if len(names) != 1:
         raise ProjectError(
             f"cannot tell which function to use among: {', '.join(names)}",

@@ -107,16 +107,18 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
 
     It is Python where one of the types has no binding.
     """
-    schema, types = operator.schema, _types(operator.schema)
+    schema = operator.schema
+    types = _types(schema)
     header = _header(operator)
     returns_tensors = all(str(each.type) == "Tensor" for each in schema.returns)
     takes_tensor = any(kind.startswith("Tensor") for kind in types)
     if not (header and returns_tensors and takes_tensor and _PARAMETERS.keys() >= set(types)):
         overload = operator.overload or "default"
         packet = f"torch.ops.aten.{operator.base}"
-        called = (
-            f'getattr({packet}, "{overload}")' if iskeyword(overload) else f"{packet}.{overload}"
-        )
+        if iskeyword(overload):
+            called = f'getattr({packet}, "{overload}")'
+        else:
+            called = f"{packet}.{overload}"
         return ".py", _PYTHON.substitute(folder=operator.folder, schema=schema, operator=called)
 
     names = naming.distinct((each.name for each in schema.arguments), ("default", "signed"))
@@ -127,15 +129,15 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
         "schema": schema,
         "declaration": f"{_result(len(schema.returns))} {operator.folder}({parameters})",
     }
-    pure = operator._replace(base=operator.base.removesuffix("_"))
-    if pure.name not in _ELEMENTWISE:
+    out_of_place = operator._replace(base=operator.base.removesuffix("_"))
+    if out_of_place.name not in _ELEMENTWISE:
         fallback = f"at::_ops::{operator.name.replace('.', '_')}::call({passed})"
         return ".cu", _WITHOUT_KERNEL.substitute(fields, header=header, fallback=fallback)
     return ".cu", _WITH_KERNEL.substitute(
         fields | _kernel_fields(typed),
-        expression=_ELEMENTWISE[pure.name],
+        expression=_ELEMENTWISE[out_of_place.name],
         fallback=f"self.{operator.base}({', '.join(names[1:])})",
-        out="at::empty_like(self)" if pure == operator else "self",
+        out="at::empty_like(self)" if out_of_place == operator else "self",
     )
 
 
