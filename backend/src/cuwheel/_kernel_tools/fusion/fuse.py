@@ -25,12 +25,13 @@ class Fused:
         self._definition = Definition(definition, dtypes)
         if not isinstance(definition, Graph | Operation):
             functools.update_wrapper(self, definition, updated=())
+        self._out_keyword = self._definition.out_keyword  # one lookup fewer in each call
         # A call with this many arguments and no keywords needs no binding.
         parameters = self._definition.parameters
         self._plain_count = -1 if any(each.keyword_only for each in parameters) else len(parameters)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        out = keywords.pop(self._definition.out_keyword, None) if keywords else None
+        out = keywords.pop(self._out_keyword, None) if keywords else None
         if keywords or len(arguments) != self._plain_count:
             definition = self._definition
             arguments = bind(definition.name, definition.parameters, arguments, keywords)
