@@ -8,9 +8,10 @@ from cuwheel._core.toolchain.driver import gpu_capabilities
 
 @functools.cache
 def local_capabilities() -> list[int]:
-    """Starting the driver takes longer than a cached load, and leaves forked children no CUDA.
+    """Return the compute capabilities of this machine's GPUs, such as 90.
 
-    So NVML is asked, unless the driver runs already or must say which GPUs are visible.
+    Starting the driver takes longer than a cached load, and leaves forked children no CUDA. So NVML
+    is asked, unless the driver runs already or must say which GPUs are visible.
     """
     try:
         if ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != 0:
@@ -23,6 +24,7 @@ def local_capabilities() -> list[int]:
 
 
 def _ask_nvml(nvml: ctypes.CDLL) -> set[int]:
+    """Return the capabilities of all GPUs, visible or not, or none if NVML fails."""
     if nvml.nvmlInit_v2():
         return set()
     count, handle = ctypes.c_uint(), ctypes.c_void_p()
@@ -30,10 +32,10 @@ def _ask_nvml(nvml: ctypes.CDLL) -> set[int]:
     found = set()
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
     for index in range(count.value):
-        failed = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle))
-        if not failed and not nvml.nvmlDeviceGetCudaComputeCapability(
-            handle, ctypes.byref(major), ctypes.byref(minor)
-        ):
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+            continue  # NVML returns 0 for success.
+        capability = ctypes.byref(major), ctypes.byref(minor)
+        if not nvml.nvmlDeviceGetCudaComputeCapability(handle, *capability):
             found.add(10 * major.value + minor.value)
     nvml.nvmlShutdown()
     return found

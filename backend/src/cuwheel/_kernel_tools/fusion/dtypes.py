@@ -3,9 +3,13 @@
 A Python number has one of the weak dtypes "int" and "float", which yield to an array of their kind.
 """
 
+import numbers
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from cuwheel._kernel_tools.fusion.errors import FusionError
+
+Number: TypeAlias = bool | int | float
 
 SIZES = {
     "bool": 1,
@@ -32,10 +36,12 @@ _RANKING = ("bool", "int", "int32", "int64", "float", *HALVES, "float32", "float
 
 
 def kind_of(dtype: str) -> str:
+    """Return "bool", "int" or "float" for a dtype."""
     return next(kind for kind in KINDS if kind in dtype)
 
 
 def promote(dtypes: Iterable[str]) -> str:
+    """Return the dtype in which operands of these dtypes are computed together."""
     present = set(dtypes)
     if present.issuperset(HALVES):
         present.add("float32")
@@ -43,9 +49,21 @@ def promote(dtypes: Iterable[str]) -> str:
 
 
 def dtype_name(given: object) -> str:
-    """The name of a dtype given as text, or as NumPy's, torch's, CuPy's or JAX's object."""
+    """Return the name of a dtype given as text, or as NumPy's, torch's, CuPy's or JAX's object."""
     text = getattr(given, "__name__", None) or str(given)
     name = text.strip().lower().rpartition(".")[2].removesuffix("_")
     if name not in SIZES:
         raise FusionError(f"{given!r} is no dtype of fused functions", f"use {', '.join(SIZES)}")
     return name
+
+
+def as_number(given: object) -> Number | None:
+    """Return a Python or NumPy scalar as a bool, int or float, and None for anything else."""
+    if isinstance(given, bool):
+        return given
+    if isinstance(given, numbers.Integral):
+        return int(given)
+    if isinstance(given, numbers.Real):
+        return float(given)
+    is_numpy_bool = type(given).__module__ == "numpy" and "bool" in type(given).__name__
+    return bool(given) if is_numpy_bool else None

@@ -13,7 +13,7 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._core.toolchain.toolchain import find_toolchain
 from cuwheel._kernel_tools.fusion.targets import fused_runtime
-from cuwheel._kernel_tools.fusion.variant import Unit, Variant
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel._kernel_tools.importing import build, import_built
 from cuwheel._kernel_tools.request import make_request
 
@@ -29,7 +29,7 @@ def runtime() -> ModuleType:
         return import_built(target, stage)
 
 
-def compiled(name: str, unit: Unit, variant: Variant) -> Any:
+def compiled(name: str, unit: TranslationUnit, variant: TypedVariant) -> Any:
     """Compile a variant's kernels, and return it in the form that the run time takes."""
     return runtime().fused.variant(_kernels(name, unit.source, tuple(unit.kernels)), *variant)
 

@@ -4,8 +4,8 @@ import ctypes
 import math
 import re
 
+from cuwheel._kernel_tools.fusion.dtypes import Number
 from cuwheel._kernel_tools.fusion.errors import FusionError
-from cuwheel._kernel_tools.fusion.value import Number
 
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])"
@@ -14,6 +14,7 @@ _DOUBLE_MACRO = re.compile(r"\bM_(E|LOG(2|10)E|LN(2|10)|PI(_[24])?|[12]_PI|2_SQR
 
 
 def literal(number: Number, dtype: str) -> str:
+    """Return the C++ literal for a number in ``dtype``, in brackets if it is negative."""
     if dtype == "bool":
         return "true" if number else "false"
     text = _integer(int(number), dtype) if "int" in dtype else _real(number, dtype)
@@ -34,20 +35,21 @@ def _integer(number: int, dtype: str) -> str:
 
 
 def _real(number: Number, dtype: str) -> str:
+    """Return the shortest real literal that has exactly the number's value in ``dtype``."""
     try:
-        value = float(number) if dtype == "float64" else _single(float(number))
+        value = float(number) if dtype == "float64" else _to_float32(float(number))
     except OverflowError:
         raise _out_of_range(int(number), dtype) from None
     if not math.isfinite(value):
-        name = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        name = {math.inf: "INFINITY", -math.inf: "-INFINITY"}.get(value, "NAN")
         return f"double({name})" if dtype == "float64" else name
     if dtype == "float64":
         return repr(value)
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-    return f"{next(each for each in shorter if _single(each) == value)!r}f"
+    return f"{next(each for each in shorter if _to_float32(each) == value)!r}f"
 
 
-def _single(value: float) -> float:
+def _to_float32(value: float) -> float:
     return ctypes.c_float(value).value
 
 

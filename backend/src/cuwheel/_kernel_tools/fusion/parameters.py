@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from cuwheel._kernel_tools.fusion.dtypes import KINDS, dtype_name, kind_of
+from cuwheel._kernel_tools.fusion.dtypes import KINDS, Number, as_number, dtype_name, kind_of
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.program import Argument
-from cuwheel._kernel_tools.fusion.value import Number, as_number
 
 
-class Parameter(NamedTuple):
+class FusedParameter(NamedTuple):
+    """One parameter of a fused function."""
+
     name: str
     annotated_kind: str | None = None
     """Its annotation, if that is bool, int or float."""
@@ -19,25 +20,31 @@ class Parameter(NamedTuple):
 
     @property
     def is_number(self) -> bool:
+        """Whether an annotation or a default says that it takes a number."""
         return self.annotated_kind is not None or self.default is not None
 
     def argument(self, given: object) -> Argument:
-        """For an array's dtype, or for the type of a number, which the annotation may widen."""
+        """Return the argument for an array's dtype, or for a number's type.
+
+        The annotation may widen a number's type.
+        """
         if not any(given is kind for kind in (bool, int, float)):
             return Argument(dtype_name(given))
         assert isinstance(given, type)
-        return Argument(max(given.__name__, self.annotated_kind or "bool", key=KINDS.index), False)
+        wider = max(given.__name__, self.annotated_kind or "bool", key=KINDS.index)
+        return Argument(wider, is_array=False)
 
-    def beside(self, dtype: str) -> Argument:
-        """What it takes where the arrays hold ``dtype``."""
+    def argument_among(self, dtype: str) -> Argument:
+        """Return the argument that it takes in a call whose arrays all hold ``dtype``."""
         if not self.is_number:
             return Argument(dtype)
         if self.annotated_kind is None and type(self.default) is int and kind_of(dtype) == "float":
-            return Argument("float", False)
-        return Argument(self.annotated_kind or type(self.default).__name__, False)
+            return Argument("float", is_array=False)
+        return Argument(self.annotated_kind or type(self.default).__name__, is_array=False)
 
 
-def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter, ...]:
+def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
+    """Return a function's parameters, and refuse those that a kernel cannot take."""
     found = []
     for each in inspect.signature(function).parameters.values():
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -50,7 +57,7 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter
             )
         written = getattr(each.annotation, "__name__", each.annotation)
         kind = written if written in KINDS else None
-        found.append(Parameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
+        found.append(FusedParameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
         raise FusionError(
@@ -61,20 +68,22 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[Parameter
 
 
 def bind(
-    name: str, parameters: Sequence[Parameter], given: tuple[Any, ...], keywords: dict[str, Any]
+    name: str,
+    parameters: Sequence[FusedParameter],
+    given: tuple[Any, ...],
+    keywords: dict[str, Any],
 ) -> tuple[Any, ...]:
-    """One value for each parameter. It is several times quicker than ``inspect``'s."""
+    """Return one value for each parameter. It is several times quicker than ``inspect``."""
     count = len(given)
     if count > len(parameters) or (count and parameters[count - 1].keyword_only):
         most = sum(not each.keyword_only for each in parameters)
-        wanted = f"{most} positional argument{'s' * (most != 1)}"
-        raise TypeError(f"{name}() takes {wanted}, not {count}")
+        noun = "argument" if most == 1 else "arguments"
+        raise TypeError(f"{name}() takes {most} positional {noun}, not {count}")
     rest = [keywords.pop(each.name, each.default) for each in parameters[count:]]
     for keyword in keywords:
         known = any(each.name == keyword for each in parameters)
-        raise TypeError(
-            f"{name}(): {keyword!r} {'was given twice' if known else 'is no parameter'}"
-        )
+        problem = "was given twice" if known else "is no parameter"
+        raise TypeError(f"{name}(): {keyword!r} {problem}")
     for parameter, value in zip(parameters[count:], rest, strict=True):
         if value is None:
             raise TypeError(f"{name}(): {parameter.name!r} is missing")
@@ -82,13 +91,16 @@ def bind(
 
 
 def arguments_for(
-    name: str, parameters: Sequence[Parameter], dtypes: object
+    name: str, parameters: Sequence[FusedParameter], dtypes: object
 ) -> tuple[Argument, ...]:
-    """``dtypes`` is one for all arrays, or a sequence of one for each parameter."""
+    """Return each parameter's argument for one entry of ``dtypes=``.
+
+    ``dtypes`` is one for all arrays, or a sequence of one for each parameter.
+    """
     if not isinstance(dtypes, tuple | list):
-        arguments = tuple(each.beside(dtype_name(dtypes)) for each in parameters)
+        arguments = tuple(each.argument_among(dtype_name(dtypes)) for each in parameters)
     elif len(dtypes) == len(parameters):
-        arguments = tuple(map(Parameter.argument, parameters, dtypes))
+        arguments = tuple(map(FusedParameter.argument, parameters, dtypes))
     else:
         raise FusionError(
             f"{name}({', '.join(each.name for each in parameters)}) needs a dtype for each "

@@ -10,7 +10,7 @@ from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, KINDS
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.program import Argument
-from cuwheel._kernel_tools.fusion.variant import Group, Unit, Variant
+from cuwheel._kernel_tools.fusion.variant import KernelCall, TranslationUnit, TypedVariant
 from cuwheel._kernel_tools.handles.naming import distinct
 
 _INCLUDES = """\
@@ -46,27 +46,16 @@ _RESERVED = re.compile(
 
 
 def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> str:
+    """Return a ``.cu`` with each variant's kernels, and a host function that picks by dtype.
+
+    In its C++, ``a0`` is the first argument, ``n0`` its copy if it is a number, ``r0`` a result.
+    """
     types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
     names = distinct(_cpp_name(each, "x") for each in graph.inputs)
     function = _cpp_name(name, "fused")
-    tensors = [i for i, kind in enumerate(types) if kind == _TENSOR]
-    like = f"a{tensors[0]}"
-    body = [
-        f'TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {like}.device(), "{function}(): '
-        f'\'{names[i]}\' is on ", a{i}.device(), ", but all tensors must be on one GPU");'
-        for i in tensors
-    ]
-    body.append(f"const c10::cuda::CUDAGuard guard({like}.device());")
-    unit = Unit()
-    for arguments in variants:
-        fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
-        statements = _statements(unit.add(name, graph, arguments), like, names)
-        body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
-    built = " and ".join(f"({', '.join(each[i].dtype for i in tensors)})" for each in variants)
-    found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
-    body.append(
-        f'C10_THROW_ERROR(TypeError, c10::str("{function}() takes {built}, not (", {found}, ")"));'
-    )
+    unit = TranslationUnit()
+    typed = [(arguments, unit.add(name, graph, arguments)) for arguments in variants]
+    body = _dispatch(function, names, typed)
 
     count = len(graph.outputs)
     result = "at::Tensor" if count == 1 else f"std::tuple<{', '.join(['at::Tensor'] * count)}>"
@@ -83,7 +72,32 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
     return "\n".join([unit.source, _INCLUDES, sweep, device_code("tensors"), *host])
 
 
+def _dispatch(
+    function: str, names: Sequence[str], variants: Sequence[tuple[Sequence[Argument], TypedVariant]]
+) -> list[str]:
+    """Return the C++ that checks the tensors' devices, and runs the variant for their dtypes."""
+    tensors = [i for i, argument in enumerate(variants[0][0]) if argument.is_array]
+    first_tensor = f"a{tensors[0]}"
+    body = [
+        f"TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {first_tensor}.device(), "
+        f"\"{function}(): '{names[i]}' is on \", a{i}.device(), "
+        '", but all tensors must be on one GPU");'
+        for i in tensors
+    ]
+    body.append(f"const c10::cuda::CUDAGuard guard({first_tensor}.device());")
+    accepted = []
+    for arguments, variant in variants:
+        fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
+        statements = _statements(variant, first_tensor, names)
+        body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
+        accepted.append(f"({', '.join(arguments[i].dtype for i in tensors)})")
+    found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
+    message = f'"{function}() takes {" and ".join(accepted)}, not (", {found}, ")"'
+    return [*body, f"C10_THROW_ERROR(TypeError, c10::str({message}));"]
+
+
 def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
+    """Return the C++ type of a parameter, which all variants must agree on."""
     if all(each.is_array for each in taken):
         return _TENSOR
     if len(set(taken)) > 1:
@@ -95,15 +109,17 @@ def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
 
 
 def _cpp_name(text: str, fallback: str) -> str:
+    """Return a lower-case ASCII name that C++ does not reserve."""
     plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
     name = "_".join(re.findall("[a-z0-9]+", plain))
     name = name if name[:1].isalpha() else fallback + name
     return f"{name}_" if _RESERVED.fullmatch(name) else name
 
 
-def _statements(variant: Variant, like: str, names: Sequence[str]) -> list[str]:
+def _statements(variant: TypedVariant, first_tensor: str, names: Sequence[str]) -> list[str]:
+    """Return the C++ that allocates a variant's results, launches its kernels and returns."""
     lines = [
-        f"auto r{i} = cw::new_result({like}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
+        f"auto r{i} = cw::new_result({first_tensor}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
         for i, (dtype, read) in enumerate(variant.results)
     ]
     for group in variant.groups:
@@ -112,12 +128,12 @@ def _statements(variant: Variant, like: str, names: Sequence[str]) -> list[str]:
             if dtype == "int32":
                 complaint = f"\"'{names[i]}' is out of range for int32: \""
                 lines.append(f"TORCH_CHECK_VALUE(n{i} == a{i}, {complaint}, a{i});")
-        lines.append(_launch(variant, group))
+        lines.append(_launch_statement(variant, group))
     indices = range(len(variant.results))
     return [*lines, f"return {'r0' if len(indices) == 1 else _braced('r', indices)};"]
 
 
-def _launch(variant: Variant, group: Group) -> str:
+def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
     def bits(index: int) -> int:
         return sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
 
@@ -128,4 +144,5 @@ def _launch(variant: Variant, group: Group) -> str:
 
 
 def _braced(prefix: str, indices: Sequence[int]) -> str:
+    """Return a list such as ``{a0, a2}``."""
     return "{" + ", ".join(f"{prefix}{index}" for index in indices) + "}"

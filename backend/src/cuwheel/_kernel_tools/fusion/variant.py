@@ -10,13 +10,17 @@ from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.program import Argument, Program, lower
 
 
-class Result(NamedTuple):
+class ResultArray(NamedTuple):
+    """An array that a variant returns."""
+
     dtype: str
     arrays: tuple[int, ...]
     """The positions of the arguments whose shapes broadcast to its own."""
 
 
-class Group(NamedTuple):
+class KernelCall(NamedTuple):
+    """A kernel, and the positions of the arguments and results that it takes."""
+
     symbol: str
     lanes: int
     arrays: tuple[int, ...]
@@ -24,12 +28,14 @@ class Group(NamedTuple):
     numbers: tuple[tuple[int, str], ...]
 
 
-class Variant(NamedTuple):
-    results: tuple[Result, ...]
-    groups: tuple[Group, ...]
+class TypedVariant(NamedTuple):
+    """A fused function for one set of dtypes, as the run time's ``_fused.variant`` takes it."""
+
+    results: tuple[ResultArray, ...]
+    groups: tuple[KernelCall, ...]
 
 
-class Unit:
+class TranslationUnit:
     """One CUDA file. Variants that come to the same program share its kernel."""
 
     def __init__(self) -> None:
@@ -37,9 +43,11 @@ class Unit:
 
     @property
     def source(self) -> str:
+        """The file's text."""
         return cuda_source(self.kernels)
 
-    def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> Variant:
+    def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> TypedVariant:
+        """Add the kernels that compute a graph for these arguments, and return how to call them."""
         given = dict(zip(graph.inputs, arguments, strict=True))
         position = {parameter: index for index, parameter in enumerate(graph.inputs)}
         places = defaultdict(list)  # A value may be returned more than once.
@@ -50,14 +58,19 @@ class Unit:
             program = lower(group, given)
             written = tuple(places[output].pop(0) for output in group.outputs)
             for index, each in zip(written, program.outputs, strict=True):
-                results[index] = Result(each.dtype, tuple(sorted(position[a] for a in each.arrays)))
+                sources = tuple(sorted(position[array] for array in each.arrays))
+                results[index] = ResultArray(each.dtype, sources)
             read = tuple(position[each.name] for each in program.inputs if each.is_array)
             numbers = tuple((position[n.name], n.dtype) for n in program.inputs if not n.is_array)
-            groups.append(Group(self._symbol(name, program), program.lanes, read, written, numbers))
-        return Variant(tuple(results[index] for index in sorted(results)), tuple(groups))
+            symbol = self._symbol(name, program)
+            groups.append(KernelCall(symbol, program.lanes, read, written, numbers))
+        return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
 
     def _symbol(self, name: str, program: Program) -> str:
-        """It shows in profilers, so it tells the function and its dtypes."""
+        """Store a program, unless it is there already, and return its kernel's symbol.
+
+        The symbol shows in profilers, so it tells the function and its dtypes.
+        """
         dtypes = dict.fromkeys(each.dtype for each in program.inputs if each.is_array)
         stem = "_".join(["fused", *re.findall("[A-Za-z0-9]+", name), *dtypes])
         symbol, number = stem, 1

@@ -38,6 +38,7 @@ _BASE_CLASS_PREFIX = "__b_"
 
 
 def name_of(entry: DIE, attribute: str = "DW_AT_name") -> str:
+    """Return a text attribute of an entry, or "" if it has none."""
     found = entry.attributes.get(attribute)
     return str(found.value.decode()) if found else ""
 
@@ -53,12 +54,17 @@ def unescape(name: str) -> str:
 
 
 class TypeReader:
+    """A reader of one file's types, which reads each only once."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[int, bool], Type] = {}
 
     def type_of(self, entry: DIE, behind_pointer: bool = False) -> Type:
-        """The type of a parameter or member. Pointers are followed once, as types may recur."""
-        declared = _referent(entry)
+        """Return the type of a parameter or member.
+
+        Pointers are followed only once, as a type may point to itself.
+        """
+        declared = _referenced_type(entry)
         if declared is None:
             return Opaque("void", 0)
         key = declared.offset, behind_pointer
@@ -67,10 +73,12 @@ class TypeReader:
         return self._known[key]
 
     def _read(self, entry: DIE, behind_pointer: bool) -> Type:
-        name, size = _type_name(entry), number_of(entry, "DW_AT_byte_size")
+        """Convert a type's own entry."""
+        name = _type_name(entry)
+        size = number_of(entry, "DW_AT_byte_size")
         if entry.tag in _ALIASES:
-            meant = self.type_of(entry, behind_pointer)
-            return replace(meant, spelling=name or _qualify(entry, meant))
+            underlying = self.type_of(entry, behind_pointer)
+            return replace(underlying, spelling=name or _qualify(entry, underlying))
         if entry.tag in _POINTERS:
             return self._pointer(entry, behind_pointer)
         match entry.tag:
@@ -90,9 +98,11 @@ class TypeReader:
         target = Opaque("void", 0) if behind_pointer else self.type_of(entry, behind_pointer=True)
         gap = "" if target.spelling.endswith("*") else " "
         spelling = f"{target.spelling}{gap}{_POINTERS[str(entry.tag)]}"
-        return Pointer(spelling, target if target.size else None, _is_const(_referent(entry)))
+        const = _is_const(_referenced_type(entry))
+        return Pointer(spelling, target if target.size else None, const)
 
     def _fields(self, struct: DIE, behind_pointer: bool) -> Iterator[Field]:
+        """Yield a struct's fields, with those of its bases and anonymous structs."""
         for member in struct.iter_children():
             location = member.attributes.get("DW_AT_data_member_location")
             if location is None:  # static
@@ -100,31 +110,35 @@ class TypeReader:
             offset = location.value
             if not isinstance(offset, int):
                 offset = DWARFExprParser(member.cu.structs).parse_expr(offset)[0].args[0]
-            name, kind = unescape(name_of(member)), self.type_of(member, behind_pointer)
+            name = unescape(name_of(member))
+            kind = self.type_of(member, behind_pointer)
             if bit_count := number_of(member, "DW_AT_bit_size"):
                 # DWARF 2 counts from the most significant bit of the field's storage.
                 end = 8 * (offset + kind.size) - number_of(member, "DW_AT_bit_offset")
                 if name:  # otherwise padding
-                    yield Field(
-                        name, (end - bit_count) // 8, kind, (end - bit_count) % 8, bit_count
-                    )
+                    byte, first_bit = divmod(end - bit_count, 8)
+                    yield Field(name, byte, kind, first_bit, bit_count)
             elif isinstance(kind, Struct) and (not name or name.startswith(_BASE_CLASS_PREFIX)):
                 yield from (replace(each, offset=offset + each.offset) for each in kind.fields)
             elif kind.size:
                 yield Field(name, offset, kind)
 
 
-def _referent(entry: DIE) -> DIE | None:
+def _referenced_type(entry: DIE) -> DIE | None:
     return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
 
 
 def number_of(entry: DIE, attribute: str) -> int:
+    """Return an integer attribute of an entry, or 0 if it has none."""
     found = entry.attributes.get(attribute)
     return int(found.value) if found else 0
 
 
 def _type_name(entry: DIE) -> str:
-    """Nested enums and unnamed structs have mangled names, of which the last part is kept."""
+    """Return a type's name.
+
+    Nested enums and unnamed structs have mangled names, of which the last part is kept.
+    """
     name = name_of(entry)
     if not name.startswith("_Z"):
         return unescape(name)
@@ -137,24 +151,26 @@ def _type_name(entry: DIE) -> str:
     return unescape(last)
 
 
-def _qualify(entry: DIE, meant: Type) -> str:
+def _qualify(entry: DIE, underlying: Type) -> str:
+    """Return a type's spelling with the entry's ``const`` or ``volatile``."""
     qualifier = str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type")
     if qualifier == "restrict":
-        return meant.spelling
-    if meant.spelling.endswith("*"):
-        return f"{meant.spelling}{qualifier}"
-    return f"{qualifier} {meant.spelling}"
+        return underlying.spelling
+    if underlying.spelling.endswith("*"):
+        return f"{underlying.spelling}{qualifier}"
+    return f"{qualifier} {underlying.spelling}"
 
 
 def _is_const(entry: DIE | None) -> bool:
     while entry is not None and (entry.tag in _ALIASES or entry.tag == "DW_TAG_array_type"):
         if entry.tag == "DW_TAG_const_type":
             return True
-        entry = _referent(entry)
+        entry = _referenced_type(entry)
     return False
 
 
 def _base_type(name: str, size: int, encoding: int) -> Type:
+    """Return a built-in type as a scalar, or as opaque if no dtype matches it."""
     if encoding == _BOOLEAN:
         return Scalar(name, size, "bool")
     kind = _KINDS.get(encoding)
@@ -164,16 +180,20 @@ def _base_type(name: str, size: int, encoding: int) -> Type:
 
 
 def _enum_dtype(enum: DIE, size: int) -> str:
-    """nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more."""
+    """Guess an enum's dtype.
+
+    nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more.
+    """
     values = [number_of(each, "DW_AT_const_value") for each in enum.iter_children()]
     largest_signed = (1 << 8 * size - 1) - 1
-    is_unsigned = min(values, default=0) >= 0 and (
-        size < 4 or max(values, default=0) > largest_signed
-    )
+    has_negative = min(values, default=0) < 0
+    needs_top_bit = max(values, default=0) > largest_signed
+    is_unsigned = not has_negative and (size < 4 or needs_top_bit)
     return f"{'uint' if is_unsigned else 'int'}{8 * size}"
 
 
 def _array(entry: DIE, item: Type) -> Type:
+    """Return an array type, nested once for each further dimension."""
     element, extents = item.spelling, ""
     for axis in reversed(list(entry.iter_children())):
         length = number_of(axis, "DW_AT_count")

@@ -18,14 +18,17 @@ import typing as _typing
 from . import _runtime as _rt
 '''
 _LINE_LENGTH = 100
-_ALSO_NUMPYS = {"float": "_rt.Float", "int": "_rt.Int"}
+_WITH_NUMPY_SCALARS = {"float": "_rt.Float", "int": "_rt.Int"}
 
 
 def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
-    """``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages."""
+    """Return the Python that defines a handle for each kernel, and a class for each struct.
+
+    ``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages.
+    """
     kernels = [(index, each) for index, found in enumerate(images.values()) for each in found]
     names = naming.handle_names([signature for _, signature in kernels])
-    types = _Types(names)
+    types = _TypeWriter(names)
     handles = [
         _handle(name, f"_image{index}", signature, types)
         for name, (index, signature) in zip(names, kernels, strict=True)
@@ -46,8 +49,8 @@ def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
     return "\n\n\n".join(blocks) + "\n"
 
 
-class _Types:
-    """Spells types for the run time and for type checkers, and defines a class for each struct."""
+class _TypeWriter:
+    """A writer of C++ types as Python, which collects a class definition for each struct."""
 
     def __init__(self, handles: Sequence[str]) -> None:
         self.definitions: list[str] = []
@@ -56,6 +59,7 @@ class _Types:
         self._classes: dict[Struct, str] = {}
 
     def layout(self, kind: Type) -> str:
+        """Return the expression that tells the run time how to pack a value of this type."""
         match kind:
             case Scalar() if not kind.dtype.startswith("float8"):
                 return f"_rt.scalar({_quote(kind.dtype)})"
@@ -73,6 +77,7 @@ class _Types:
         return f"_rt.raw({kind.size})"
 
     def annotation(self, kind: Type) -> str:
+        """Return the annotation that tells type checkers what this type accepts."""
         match kind:
             case Scalar() if not kind.dtype.startswith("float8"):
                 return next(name for name in ("bool", "float", "int") if name in kind.dtype)
@@ -85,21 +90,23 @@ class _Types:
         return "_rt.Bytes"
 
     def _class_of(self, struct: Struct) -> str:
+        """Return the name of a struct's class, and define it on first use."""
         key = replace(struct, spelling="")
         if key not in self._classes:
             self._classes[key] = self._define(struct)
         return self._classes[key]
 
     def _define(self, struct: Struct) -> str:
+        """Write a struct's named tuple, type alias and layout, and return its name."""
         # A tuple's own methods cannot be fields, for type checkers.
         wanted = (naming.public(field.name, "field") for field in struct.fields)
         fields = naming.distinct(wanted, ("count", "index"))
         annotations = [self.annotation(field.type) for field in struct.fields]
-        members = [
-            f"_rt.Member({_quote(name)}, {field.offset}, {self.layout(field.type)}"
-            + (f", {field.first_bit}, {field.bit_count})" if field.bit_count else ")")
-            for name, field in zip(fields, struct.fields, strict=True)
-        ]
+        members = []
+        for name, field in zip(fields, struct.fields, strict=True):
+            layout = self.layout(field.type)
+            bits = f", {field.first_bit}, {field.bit_count}" if field.bit_count else ""
+            members.append(f"_rt.Member({_quote(name)}, {field.offset}, {layout}{bits})")
         name = naming.distinct([*self._taken, naming.public(struct.name, "Struct")])[-1]
         self._taken.add(name)
         self.names.append(name)
@@ -116,13 +123,14 @@ class _Types:
         return name
 
 
-def _handle(name: str, image: str, signature: Signature, types: _Types) -> str:
-    kinds = [parameter.type for parameter in signature.parameters]
-    parameters = [
-        f"{parameter}: {_ALSO_NUMPYS.get(spelled := types.annotation(kind), spelled)}"
-        for parameter, kind in zip(naming.parameter_names(signature), kinds, strict=True)
-    ]
-    layouts = [types.layout(kind) for kind in kinds]
+def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> str:
+    """Return the decorated ``def`` that declares one kernel's handle."""
+    parameters, layouts = [], []
+    names = naming.parameter_names(signature)
+    for python_name, each in zip(names, signature.parameters, strict=True):
+        annotation = types.annotation(each.type)
+        parameters.append(f"{python_name}: {_WITH_NUMPY_SCALARS.get(annotation, annotation)}")
+        layouts.append(types.layout(each.type))
     return "\n".join(
         [
             _wrapped(f"@{image}.kernel(", [_quote(signature.symbol), *layouts], ")"),
@@ -133,6 +141,7 @@ def _handle(name: str, image: str, signature: Signature, types: _Types) -> str:
 
 
 def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:
+    """Join the items on one line if they fit, or else put each on its own."""
     line = f"{opening}{', '.join(items)}{closing}"
     if len(line) <= _LINE_LENGTH:
         return line

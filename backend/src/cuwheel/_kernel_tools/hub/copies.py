@@ -21,7 +21,7 @@ _PYBIND_HEADER = re.compile(rb'(#[ \t]*include[ \t]*[<"]torch/)extension(\.h[>"]
 
 
 class Copies(NamedTuple):
-    """Paths start at the project."""
+    """The copied files and their include folders, by paths that start at the project."""
 
     files: dict[str, bytes]
     include_dirs: list[str]
@@ -33,7 +33,10 @@ def copy_sources(
     options: BuildOptions,
     folder: str,
 ) -> Copies:
-    """``sources`` gives each one's path, unless it is only text, and its content."""
+    """Return the sources and their headers as they go into the project's ``folder``.
+
+    ``sources`` gives each one's path, unless it is only text, and its content.
+    """
     paths = [*(path for path, _ in sources.values() if path), *found.headers]
     searched = [Path(each) for each in options.include_dirs]
     searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
@@ -41,7 +44,8 @@ def copy_sources(
     root = os.path.commonpath([*(path.parent for path in paths), *searched] or [Path("/")])
 
     def placed(path: Path) -> str:
-        return _safe(os.path.normpath(os.path.join(folder, os.path.relpath(path, root))), path)
+        name = os.path.join(folder, os.path.relpath(path, root))
+        return _checked_path(os.path.normpath(name), path)
 
     files = {}
     for header in found.headers:
@@ -59,15 +63,17 @@ def copy_sources(
     )
     for stem, (source, (_, content)) in zip(stems, sources.items(), strict=True):
         needs_prelude = uses_torch and (in_headers or mentions_torch(content.decode("latin-1")))
-        opening = _opening([*(HALF_DEFINES if uses_torch else ()), *options.defines], needs_prelude)
-        ending = found.binding.endings.get(source, "")
-        body = content.removeprefix(codecs.BOM_UTF8)
-        files[f"{stem}.cu"] = opening.encode() + body + f"{ending and chr(10)}{ending}".encode()
+        defines = [*(HALF_DEFINES if uses_torch else ()), *options.defines]
+        text = _preamble(defines, needs_prelude).encode() + content.removeprefix(codecs.BOM_UTF8)
+        if ending := found.binding.endings.get(source):
+            text += f"\n{ending}".encode()
+        files[f"{stem}.cu"] = text
     copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
 
 
-def _safe(name: str, origin: Path) -> str:
+def _checked_path(name: str, origin: Path) -> str:
+    """Return ``name``, or raise if the builder cannot take it."""
     if found := _UNSAFE.search(name):
         raise ProjectError(
             f"{origin}: the kernel builder cannot take {found[0]!r} in a path",
@@ -76,9 +82,9 @@ def _safe(name: str, origin: Path) -> str:
     return name
 
 
-def _opening(defines: Sequence[str], needs_prelude: bool) -> str:
-    """What the source was compiled with here, and the builder would not supply."""
+def _preamble(defines: Sequence[str], needs_prelude: bool) -> str:
+    """Return the defines and includes that a source had here and the builder would not supply."""
     pairs = (define.partition("=") for define in defines)
     text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
     text += full_prelude(cuda=True) if needs_prelude else ""
-    return text and f"{text}\n"
+    return f"{text}\n" if text else ""

@@ -21,8 +21,8 @@ _SCHEMA_TYPES = {
     "std::string": "str",
     "std::string_view": "str",
 }
-_LISTED = ("at::Tensor", "double", "int64_t")
-_BORROWED = ("at::ArrayRef", "at::OptionalArrayRef", "std::string_view")
+_LIST_ITEM_TYPES = ("at::Tensor", "double", "int64_t")
+_VIEW_TYPES = ("at::ArrayRef", "at::OptionalArrayRef", "std::string_view")
 _EXPECTED = (
     "an operator takes at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, "
     "double, std::string, an optional one of these, or a list of at::Tensor, int64_t or double, "
@@ -65,6 +65,7 @@ REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 
 
 def host_binding(functions: Sequence[HostFunction]) -> Registration:
+    """Return an operator for each host function, and the C++ that registers them."""
     names = schema_names(by_python_name(functions))
     operators = [_operator(*each) for each in zip(names, functions, strict=True)]
     registrations = (
@@ -77,12 +78,12 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
         registrations="\n".join(registrations),
     )
     header = _HEADER + "".join(map(_declaration, functions))
-    return Registration(
-        operators, {"torch_binding.cpp": source, "torch_binding.h": header}, {}, False
-    )
+    files = {"torch_binding.cpp": source, "torch_binding.h": header}
+    return Registration(operators, files, endings={}, stable_abi=False)
 
 
 def _operator(name: str, function: HostFunction) -> Schema:
+    """Return a function's schema, or raise if it can have none."""
     if function.obstacle:
         raise _no_schema(function, function.obstacle)
     names = schema_names(parameter_names(function.signature), ["narrowed"])
@@ -93,10 +94,9 @@ def _operator(name: str, function: HostFunction) -> Schema:
         if not schema_type or (kind.is_writable_reference and not kind.holds_tensor):
             raise _no_schema(function, f"its parameter `{parameter}` is a {kind}")
         # A function that returns nothing has its outputs among the tensors that are not const.
-        by_value = not kind.const and kind.name not in _BORROWED
-        writes = kind.holds_tensor and (
-            kind.is_writable_reference or (returns_nothing and by_value)
-        )
+        by_value = not kind.const and kind.name not in _VIEW_TYPES
+        is_output = kind.is_writable_reference or (returns_nothing and by_value)
+        writes = kind.holds_tensor and is_output
         alias = alias_for(sum(bool(each.alias) for each in arguments)) if writes else ""
         arguments.append(SchemaArgument(parameter, schema_type, alias))
     if returns_nothing and not any(each.alias for each in arguments):
@@ -108,11 +108,12 @@ def _operator(name: str, function: HostFunction) -> Schema:
 
 
 def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> list[SchemaArgument]:
+    """Return a schema's results. A returned reference aliases the one written argument."""
     written = [each for each in arguments if each.alias]
     results = []
-    for kind in _returned(function):
+    for kind in _result_types(function):
         schema_type = _schema_type(_widened(kind))
-        if not schema_type or any(name in kind.plain for name in _BORROWED):
+        if not schema_type or any(name in kind.plain for name in _VIEW_TYPES):
             raise _no_schema(function, f"it returns a {function.result}")
         aliases = bool(kind.reference and kind.holds_tensor)
         if aliases and [each.type for each in written] != [schema_type]:
@@ -124,9 +125,12 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
     return results
 
 
-def _returned(function: HostFunction) -> tuple[HostType, ...]:
+def _result_types(function: HostFunction) -> tuple[HostType, ...]:
+    """Return the type of each result: none for void, and a tuple's items."""
     result = function.result
-    return result.items if result.is_tuple else () if result.plain == "void" else (result,)
+    if result.is_tuple:
+        return result.items
+    return () if result.plain == "void" else (result,)
 
 
 def _no_schema(function: HostFunction, reason: str) -> CompileError:
@@ -134,19 +138,21 @@ def _no_schema(function: HostFunction, reason: str) -> CompileError:
 
 
 def _widened(kind: HostType) -> HostType:
-    """The type by value in which the dispatcher passes it."""
+    """Return the type in which the dispatcher passes it, by value."""
     if kind.name == "std::optional":
         return HostType(kind.name, (_widened(kind.items[0]),))
-    name = "int64_t" if kind.is_integer else "double" if kind.name == "float" else kind.name
-    return HostType(name, kind.items)
+    if kind.is_integer:
+        return HostType("int64_t")
+    return HostType("double" if kind.name == "float" else kind.name, kind.items)
 
 
 def _schema_type(kind: HostType) -> str | None:
+    """Return a schema's name for a widened type, or None if it has none."""
     item = kind.items[0].plain if kind.items else ""
     match kind.name:
         case "std::optional" if item in _SCHEMA_TYPES:
             return f"{_SCHEMA_TYPES[item]}?"
-        case "std::vector" | "at::ArrayRef" if item in _LISTED:
+        case "std::vector" | "at::ArrayRef" if item in _LIST_ITEM_TYPES:
             return f"{_SCHEMA_TYPES[item]}[]"
         case "at::OptionalArrayRef" if item == "int64_t":
             return "int[]?"
@@ -154,11 +160,12 @@ def _schema_type(kind: HostType) -> str | None:
 
 
 def _wrapper(operator: Schema, function: HostFunction) -> str:
+    """Return the C++ function that the dispatcher calls, and that calls the user's."""
     parameters, passed = [], []
     for argument, (_, kind) in zip(operator.arguments, function.parameters, strict=True):
         parameters.append(f"{_widened(kind)} {argument.name}")
-        passed.append(_passed(argument.name, kind))
-    returned = ", ".join(str(_widened(kind)) for kind in _returned(function))
+        passed.append(_converted_argument(argument.name, kind))
+    returned = ", ".join(str(_widened(kind)) for kind in _result_types(function))
     result = f"std::tuple<{returned}>" if len(operator.results) > 1 else returned or "void"
     call = f"::{'::'.join((*function.scope, function.name))}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
@@ -166,21 +173,23 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     return f"{result} op_{operator.name}({', '.join(parameters)}) {{\n    return {call};\n}}"
 
 
-def _passed(name: str, kind: HostType, value: str = "") -> str:
+def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
+    """Return the C++ that converts an argument from its widened type to ``kind``."""
     value = value or name
     if kind.is_integer and kind.name != "int64_t":
         return f'narrowed<{kind.name}>("{name}", {value})'
     if kind.name == "float":
         return f"static_cast<float>({value})"
     if _widened(kind).plain != kind.plain:
-        inner = _passed(name, kind.items[0], f"*{name}")
+        inner = _converted_argument(name, kind.items[0], f"*{name}")
         return f"{name} ? {kind.plain}({inner}) : std::nullopt"
     return f"std::move({value})" if kind.reference == "&&" else value
 
 
 def _declaration(function: HostFunction) -> str:
+    """Return a function's C++ declaration, inside its namespaces."""
     linkage = 'extern "C" ' if function.c_linkage else ""
     text = f"{linkage}{function.result} {function.name}({function.declared_parameters});"
-    return (
-        f"namespace {'::'.join(function.scope)} {{\n{text}\n}}\n" if function.scope else f"{text}\n"
-    )
+    if not function.scope:
+        return f"{text}\n"
+    return f"namespace {'::'.join(function.scope)} {{\n{text}\n}}\n"

@@ -69,16 +69,20 @@ REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 
 
 def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
-    """``kernels`` are by the source that defines them."""
+    """Return an operator for each kernel, and the C++ that registers them.
+
+    ``kernels`` are by the source that defines them.
+    """
     located = [(source, kernel) for source, found in kernels.items() for kernel in found]
     signatures = [kernel for _, kernel in located]
     names = schema_names(naming.handle_names(signatures))
     operators = [_operator(*each) for each in zip(names, signatures, strict=True)]
 
-    namesakes = Counter((source, kernel.qualified_name) for source, kernel in located)
+    overload_counts = Counter((source, kernel.qualified_name) for source, kernel in located)
     endings = dict.fromkeys(kernels, "\n// How torch-ext/torch_binding.cpp finds the kernels.\n")
     for name, (source, kernel) in zip(names, located, strict=True):
-        endings[source] += _address(name, kernel, namesakes[source, kernel.qualified_name] > 1)
+        overloaded = overload_counts[source, kernel.qualified_name] > 1
+        endings[source] += _address_function(name, kernel, overloaded)
     declarations = (f'extern "C" const void* address_of_{name}();\n' for name in names)
     keys = sorted({operator.dispatch_key for operator in operators})
     files = {
@@ -94,6 +98,7 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
 
 
 def _operator(name: str, kernel: Signature) -> Schema:
+    """Return a kernel's schema, or raise if it can have none."""
     taken = ("launch", "Launch", "Tensor", *(each.name for each in _GEOMETRY))
     names = schema_names(naming.parameter_names(kernel), taken)
     arguments: list[SchemaArgument] = []
@@ -113,16 +118,20 @@ def _operator(name: str, kernel: Signature) -> Schema:
 
 
 def _schema_type(kind: Type) -> str | None:
+    """Return a schema's name for a parameter's type, or None if it has none."""
     if isinstance(kind, Pointer):
         return "Tensor"
     if not isinstance(kind, Scalar):
         return None
     if kind.dtype in _FLOATS:
         return "float"
-    return "bool" if kind.dtype == "bool" else "int" if "int" in kind.dtype else None
+    if kind.dtype == "bool":
+        return "bool"
+    return "int" if "int" in kind.dtype else None
 
 
-def _address(name: str, kernel: Signature, overloaded: bool) -> str:
+def _address_function(name: str, kernel: Signature, overloaded: bool) -> str:
+    """Return the C++ function that gives a kernel's address, to append to its source."""
     opening = f'extern "C" const void* address_of_{name}() {{ return (const void*)'
     if not overloaded:
         return f"{opening}::{kernel.qualified_name}; }}\n"
@@ -133,20 +142,18 @@ def _address(name: str, kernel: Signature, overloaded: bool) -> str:
 
 
 def _wrapper(operator: Schema, kernel: Signature) -> str:
+    """Return the C++ function that the dispatcher calls, and that launches the kernel."""
     parameters = ", ".join(f"{_CXX_TYPES[each.type]} {each.name}" for each in operator.arguments)
-    pairs = zip(operator.arguments, kernel.parameters, strict=False)
-    return "\n".join(
-        [
-            f"void op_{operator.name}({parameters}) {{",
-            f'    Launch launch("{operator.name}");',
-            *(f"    launch.{_adding(argument.name, each.type)};" for argument, each in pairs),
-            f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);",
-            "}",
-        ]
-    )
+    lines = [f"void op_{operator.name}({parameters}) {{", f'    Launch launch("{operator.name}");']
+    # The operator's last arguments, such as the grid, are not the kernel's.
+    for argument, parameter in zip(operator.arguments, kernel.parameters, strict=False):
+        lines.append(f"    launch.{_add_argument_call(argument.name, parameter.type)};")
+    lines.append(f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);")
+    return "\n".join([*lines, "}"])
 
 
-def _adding(name: str, kind: Type) -> str:
+def _add_argument_call(name: str, kind: Type) -> str:
+    """Return the call of ``Launch`` (in launch.h) that checks and adds one argument."""
     if isinstance(kind, Pointer):
         dtypes = accepted.dtypes(kind)
         listed = ", ".join(f"ScalarType::{_SCALAR_TYPES[dtype]}" for dtype in dtypes)
@@ -159,6 +166,7 @@ def _adding(name: str, kind: Type) -> str:
 
 
 def _implementations(key: str, operators: Sequence[Schema]) -> str:
+    """Return the C++ block that registers the operators of one dispatch key."""
     lines = (
         f'    ops.impl("{each.name}", TORCH_BOX(&op_{each.name}));\n'
         for each in operators

@@ -53,6 +53,7 @@ def project_files(
     archs: Archs | None,
     nvcc_flags: Sequence[str],
 ) -> dict[str, bytes]:
+    """Return the content of every file of the project, by its path."""
     texts = {
         "build.toml": _build_toml(identity, binding, copies, archs, nvcc_flags),
         "flake.nix": _FLAKE.substitute(name=identity.name),
@@ -62,14 +63,14 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        f"torch-ext/{identity.package}/__init__.py": _package(binding.operators),
+        f"torch-ext/{identity.package}/__init__.py": _init_text(binding.operators),
         **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
     return {name: text.encode() for name, text in texts.items()} | copies.files
 
 
 def capabilities(archs: Archs) -> list[str]:
-    """As PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
+    """Return the archs as PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
     spelled = []
     for code in dict.fromkeys((*archs.machine, *archs.ptx)):
         minor = len(code.rstrip("af")) - 1
@@ -84,6 +85,7 @@ def _build_toml(
     archs: Archs | None,
     nvcc_flags: Sequence[str],
 ) -> str:
+    """Return the builder's ``build.toml``, without empty values and tables."""
     tables: dict[str, dict[str, object]] = {
         "general": {
             "name": identity.name,
@@ -108,21 +110,23 @@ def _build_toml(
     for name, table in tables.items():
         # JSON's strings, numbers and lists of them are TOML's too.
         lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items() if v]
-        blocks += [f"[{name}]\n{''.join(lines)}"] if lines else []
+        if lines:
+            blocks.append(f"[{name}]\n{''.join(lines)}")
     return "\n".join(blocks)
 
 
-def _package(operators: Sequence[Schema]) -> str:
+def _init_text(operators: Sequence[Schema]) -> str:
+    """Return the package's ``__init__.py``, with a typed function for each operator."""
     names = json.dumps([operator.name for operator in operators])
     opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
-    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function, operators)])
+    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function_text, operators)])
 
 
-def _function(operator: Schema) -> str:
-    parameters = (
-        f"{each.name}: {annotation(each.type)}{each.default and f' = {each.default}'}"
-        for each in operator.arguments
-    )
+def _function_text(operator: Schema) -> str:
+    parameters = []
+    for each in operator.arguments:
+        default = f" = {each.default}" if each.default else ""
+        parameters.append(f"{each.name}: {annotation(each.type)}{default}")
     results = [annotation(each.type) for each in operator.results] or ["None"]
     result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
     return (

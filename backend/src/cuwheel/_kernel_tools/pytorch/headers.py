@@ -20,11 +20,12 @@ _UMBRELLAS = (
     "torch/types.h",
 )
 # Every operator's header includes these and uses none. They are two thirds of its cost.
-_INCIDENTAL = ("ATen/Context.h", "ATen/DeviceGuard.h", "ATen/TensorUtils.h", "ATen/TracerMode.h")
+_UNNEEDED = ("ATen/Context.h", "ATen/DeviceGuard.h", "ATen/TensorUtils.h", "ATen/TracerMode.h")
 # c10::complex's templates name these. Declaring them saves a sixth of the compile.
 _THRUST_FUNCTIONS = (
     *("abs", "exp", "log", "log10", "polar", "pow", "proj", "sqrt"),
-    *(f"{a}{name}{h}" for a in ("", "a") for name in ("cos", "sin", "tan") for h in ("", "h")),
+    *("cos", "cosh", "sin", "sinh", "tan", "tanh"),
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh"),
 )
 _THRUST_COMPLEX = (
     "#ifndef CUWHEEL_WITHOUT_THRUST\n#include_next <thrust/complex.h>\n#else\n"
@@ -36,10 +37,7 @@ _THRUST_COMPLEX = (
 STAND_INS = {
     "thrust/complex.h": _THRUST_COMPLEX,
     **dict.fromkeys(_UMBRELLAS, ""),
-    **{
-        name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n"
-        for name in _INCIDENTAL
-    },
+    **{name: f"#ifndef CUWHEEL_IN_PRELUDE\n#include_next <{name}>\n#endif\n" for name in _UNNEEDED},
     "ATen/cuda/CUDAContext.h": (
         "#include <c10/cuda/CUDAException.h>\n"
         "#include <c10/cuda/CUDAStream.h>\n"
@@ -71,7 +69,7 @@ _LOCAL_INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _MENTIONS_TORCH = re.compile(r"\b(?:at|torch|c10|ATen)\b|\b(?:TORCH|AT|C10)_")
 _MAY_USE_THRUST = re.compile(r"thrust|\bcub\b|cutlass|complex", re.IGNORECASE)
 _QUALIFIED = re.compile(r"\b(?:at|torch)\s*::\s*(\w+)")
-_VARIANT = re.compile(r"(?:_symint)?(?:_outf?)?$")
+_OVERLOAD_SUFFIX = re.compile(r"(?:_symint)?(?:_outf?)?$")
 # These compile as at:: too, but only torch:: picks the default dtype and heeds requires_grad.
 _TORCH_DIFFERS = re.compile(
     r"\btorch\s*::\s*(?:tensor|requires_grad)\b|\brequires_grad\s*\((?!\s*\))"
@@ -79,7 +77,7 @@ _TORCH_DIFFERS = re.compile(
 
 
 def texts_with_headers(source: Path, include_dirs: Sequence[Path]) -> dict[Path, str]:
-    """The source, and the headers that it names and that lie beside it or in those folders."""
+    """Read the source, and the headers that it names and that lie beside it or in those folders."""
     texts: dict[Path, str] = {}
     waiting = [source]
     while waiting:
@@ -93,21 +91,25 @@ def texts_with_headers(source: Path, include_dirs: Sequence[Path]) -> dict[Path,
 
 
 def mentions_torch(text: str) -> bool:
+    """Return whether the text names one of PyTorch's namespaces or macros."""
     return _MENTIONS_TORCH.search(text) is not None
 
 
 def full_prelude(*, cuda: bool) -> str:
-    """What ``load_inline`` puts before a source."""
-    return includes(
-        *(("torch/types.h", "cuda.h", "cuda_runtime.h") if cuda else ("torch/extension.h",))
-    )
+    """Return the includes that PyTorch's ``load_inline`` puts before a source."""
+    if cuda:
+        return includes("torch/types.h", "cuda.h", "cuda_runtime.h")
+    return includes("torch/extension.h")
 
 
 def lean_prelude(text: str, include_dir: Path) -> str | None:
-    """None where lean headers would change what the text means."""
+    """Return a prelude with only the headers that the text seems to need.
+
+    Return None where lean headers would change what the text means.
+    """
     if _TORCH_DIFFERS.search(text):
         return None
-    stems = {_VARIANT.sub("", name, 1).strip("_") for name in _QUALIFIED.findall(text)}
+    stems = {_OVERLOAD_SUFFIX.sub("", name, 1).strip("_") for name in _QUALIFIED.findall(text)}
     spellings = (f"ATen/ops/{lead}{stem}.h" for stem in sorted(stems) for lead in ("", "_"))
     operators = [name for name in spellings if (include_dir / name).is_file()]
     others = [header for name, header in _BY_NAME.items() if name in text]
@@ -128,4 +130,5 @@ def lean_prelude(text: str, include_dir: Path) -> str | None:
 
 
 def includes(*headers: str) -> str:
+    """Return an ``#include`` line for each header."""
     return "".join(f"#include <{header}>\n" for header in headers)

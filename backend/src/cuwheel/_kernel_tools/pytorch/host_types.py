@@ -12,7 +12,7 @@ SUPPORTED = (
     "std::tuple and std::pair of these"
 )
 
-_LEAVES = {
+_PLAIN_TYPES = {
     "at::Tensor": "at::Tensor",
     "c10::Device": "at::Device",
     "c10::Scalar": "at::Scalar",
@@ -20,7 +20,7 @@ _LEAVES = {
     **{name: name for name in ("bool", "double", "float", "void")},
 }
 _STRINGS = {"std::basic_string": "std::string", "std::basic_string_view": "std::string_view"}
-_WRAPPERS = {
+_CONTAINERS = {
     "c10::ArrayRef": "at::ArrayRef",
     "c10::OptionalArrayRef": "at::OptionalArrayRef",
     "std::optional": "std::optional",
@@ -45,6 +45,8 @@ _INTEGERS = {
 
 @dataclass(frozen=True)
 class HostType:
+    """The C++ type of a parameter or a result. ``items`` are its template arguments."""
+
     name: str
     """As people write it. For a type that cannot be bound, as the compiler does."""
     items: tuple[HostType, ...] = ()
@@ -57,39 +59,47 @@ class HostType:
 
     @property
     def plain(self) -> str:
+        """Its spelling without ``const`` or a reference."""
         return f"{self.name}<{', '.join(map(str, self.items))}>" if self.items else self.name
 
     @property
     def supported(self) -> bool:
+        """Whether it can be bound, template arguments included."""
         return self.known and all(item.supported for item in self.items)
 
     @property
     def holds_tensor(self) -> bool:
+        """Whether it is a tensor or contains one."""
         return bool(re.search(r"\bat::Tensor\b", self.plain))
 
     @property
     def is_integer(self) -> bool:
+        """Whether it is an integer type other than bool."""
         return self.name in _INTEGERS.values()
 
     @property
     def is_tuple(self) -> bool:
+        """Whether it is a ``std::tuple`` or a ``std::pair``."""
         return self.name in _TUPLES
 
     @property
     def is_writable_reference(self) -> bool:
+        """Whether it is an lvalue reference that is not const."""
         return self.reference == "&" and not self.const
 
 
 def parse(spelling: str) -> HostType:
-    """``spelling`` has no typedefs: ``const std::optional<c10::ArrayRef<long int> >&``."""
+    """Parse a spelling with no typedefs: ``const std::optional<c10::ArrayRef<long int> >&``."""
     return _parse(deque(re.findall(r"[\w:]+|&&|\S", spelling.replace("__cxx11::", ""))))
 
 
 def _parse(tokens: deque[str]) -> HostType:
+    """Take one type from the front of the tokens."""
     words: list[str] = []
     items: list[HostType] = []
     while tokens and tokens[0] not in ",>":
-        if (token := tokens.popleft()) == "<":
+        token = tokens.popleft()
+        if token == "<":
             items.append(_parse(tokens))
             while tokens and tokens.popleft() == ",":
                 items.append(_parse(tokens))
@@ -101,16 +111,17 @@ def _parse(tokens: deque[str]) -> HostType:
 
 
 def _named(words: list[str], items: tuple[HostType, ...]) -> HostType:
+    """Return the type that the compiler's words stand for, under its usual name."""
     name = " ".join(words)
     if words and _INTEGER_WORDS.issuperset(words):
         key = " ".join(sorted(word for word in words if word != "int"))
         return HostType(_INTEGERS.get(key, name), known=key in _INTEGERS)
-    if name in _LEAVES:
-        return HostType(_LEAVES[name])
+    if name in _PLAIN_TYPES:
+        return HostType(_PLAIN_TYPES[name])
     # Beyond its first argument, a container may have only the standard ones.
     usual = all(item.name in ("std::allocator", "std::char_traits") for item in items[1:])
     if name in _STRINGS and usual and items[0].name == "char":
         return HostType(_STRINGS[name])
-    if name in _WRAPPERS and usual:
-        return HostType(_WRAPPERS[name], items[:1])
+    if name in _CONTAINERS and usual:
+        return HostType(_CONTAINERS[name], items[:1])
     return HostType(name, items, known=name in _TUPLES)

@@ -103,17 +103,22 @@ def ${folder}_kernel_impl(*args, **kwargs):
 
 
 def starter(operator: AtenOperator) -> tuple[str, str]:
-    """The file's ending and text. It is Python where one of the types has no binding."""
-    schema, types = operator.schema, _types(operator.schema)
+    """Return the suffix and text of a first implementation of an operator.
+
+    It is Python where one of the types has no binding.
+    """
+    schema = operator.schema
+    types = _types(schema)
     header = _header(operator)
     returns_tensors = all(str(each.type) == "Tensor" for each in schema.returns)
     takes_tensor = any(kind.startswith("Tensor") for kind in types)
     if not (header and returns_tensors and takes_tensor and _PARAMETERS.keys() >= set(types)):
         overload = operator.overload or "default"
         packet = f"torch.ops.aten.{operator.base}"
-        called = (
-            f'getattr({packet}, "{overload}")' if iskeyword(overload) else f"{packet}.{overload}"
-        )
+        if iskeyword(overload):
+            called = f'getattr({packet}, "{overload}")'
+        else:
+            called = f"{packet}.{overload}"
         return ".py", _PYTHON.substitute(folder=operator.folder, schema=schema, operator=called)
 
     names = naming.distinct((each.name for each in schema.arguments), ("default", "signed"))
@@ -124,19 +129,20 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
         "schema": schema,
         "declaration": f"{_result(len(schema.returns))} {operator.folder}({parameters})",
     }
-    pure = operator._replace(base=operator.base.removesuffix("_"))
-    if pure.name not in _ELEMENTWISE:
+    out_of_place = operator._replace(base=operator.base.removesuffix("_"))
+    if out_of_place.name not in _ELEMENTWISE:
         fallback = f"at::_ops::{operator.name.replace('.', '_')}::call({passed})"
         return ".cu", _WITHOUT_KERNEL.substitute(fields, header=header, fallback=fallback)
     return ".cu", _WITH_KERNEL.substitute(
         fields | _kernel_fields(typed),
-        expression=_ELEMENTWISE[pure.name],
+        expression=_ELEMENTWISE[out_of_place.name],
         fallback=f"self.{operator.base}({', '.join(names[1:])})",
-        out="at::empty_like(self)" if pure == operator else "self",
+        out="at::empty_like(self)" if out_of_place == operator else "self",
     )
 
 
 def _kernel_fields(typed: list[tuple[str, str]]) -> dict[str, str]:
+    """Return the fields of ``_WITH_KERNEL`` that depend on the operator's arguments."""
     parameters, arguments, suitable = [], [], []
     for name, kind in typed:
         if kind == "Scalar":
@@ -154,7 +160,10 @@ def _kernel_fields(typed: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _types(schema: Any) -> list[str]:
-    """From the schema's text, since its objects show SymInt as int."""
+    """Return each argument's type, with ``!`` after one that is written to.
+
+    They come from the schema's text, since its objects show SymInt as int.
+    """
     kinds = []
     for argument in schema.arguments:
         written = re.search(
@@ -166,12 +175,14 @@ def _types(schema: Any) -> list[str]:
 
 
 def _header(operator: AtenOperator) -> str | None:
+    """Return the stem of the operator's header in ``ATen/ops``, if it has one."""
     folder = installation().include_dir / "ATen" / "ops"
     stems = (operator.base, operator.base.removesuffix("_"))
     return next((stem for stem in stems if (folder / f"{stem}_ops.h").exists()), None)
 
 
 def _result(count: int) -> str:
+    """Return the C++ type that holds ``count`` tensors."""
     if count < 2:
         return "at::Tensor" if count else "void"
     return f"std::tuple<{', '.join(['at::Tensor'] * count)}>"

@@ -1,0 +1,267 @@
+"""Symbolic values, which stand for arrays during tracing, and the operations on them.
+
+Calling an ``Operation`` gives a ``Value``, and each operator of a ``Value`` calls an ``Operation``.
+``builtin_operations`` and ``cuwheel.ops.register`` fill the registry in which it finds them.
+"""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Never, NoReturn
+
+from cuwheel._kernel_tools.fusion.dtypes import Number, as_number, dtype_name
+from cuwheel._kernel_tools.fusion.errors import FusionError
+
+registry: dict[str, "Operation"] = {}
+
+# fmt: off
+_REDUCTIONS = frozenset((
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "dot",
+    "log_softmax", "logsumexp", "matmul", "max", "mean", "median", "min", "nansum", "norm", "prod",
+    "softmax", "std", "sum", "var",
+))
+_WHOLE_ARRAY_ATTRIBUTES = frozenset((
+    "T", "chunk", "contiguous", "device", "item", "length", "ndim", "numel", "permute", "reshape",
+    "shape", "size", "split", "transpose", "unsqueeze", "view",
+))
+# fmt: on
+_TORCH_CASTS = {
+    "bfloat16": "bfloat16",
+    "bool": "bool",
+    "double": "float64",
+    "float": "float32",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+}
+_OUTSIDE_HINT = "do it outside the fused function, and pass the result in"
+_ONE_BOUND_HINT = "to clip on one side only, use ops.minimum or ops.maximum"
+# What other libraries choose by a keyword.
+_KEYWORD_HINTS = {
+    "clip": f"write ops.clip(x, low, high); {_ONE_BOUND_HINT}",
+    "gelu": "the tanh approximation is ops.gelu_tanh",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """An elementwise operation.
+
+    Call it inside a fused function. ``cuwheel.ops.register`` makes one.
+    """
+
+    name: str
+    arity: int
+    expressions: Mapping[str, str] = field(repr=False)
+    """CUDA for each kind of operand that it takes: "bool", "int" or "float"."""
+    result: str | None = None
+    """Its dtype, if that is not the operands'."""
+    commutative: bool = False
+    definitions: tuple[str, ...] = field(default=(), repr=False)
+
+    def __call__(self, *operands: Any, **keywords: Never) -> "Value":
+        if keywords:
+            raise FusionError(
+                f"{self.name}() takes no keyword, such as {next(iter(keywords))}=",
+                _KEYWORD_HINTS.get(self.name, "give its operands by position"),
+            )
+        self.check_count(len(operands))
+        return Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
+
+    def check_count(self, count: int) -> None:
+        """Raise unless the operation takes ``count`` operands."""
+        if count != self.arity:
+            wanted = "1 operand" if self.arity == 1 else f"{self.arity} operands"
+            raise FusionError(f"{self.name}() takes {wanted}, not {count}")
+
+
+class DtypeOf:
+    """The type of ``value.dtype``. One trace serves all dtypes, so it is only good for a cast."""
+
+    def __init__(self, value: "Value") -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise FusionError(
+            "a fused function cannot branch on a dtype", "write a function for each case"
+        )
+
+
+class NotElementwise(FusionError, AttributeError):
+    """The error for a name that is no elementwise operation.
+
+    It is also an AttributeError, so that ``hasattr`` keeps working.
+    """
+
+
+def find_operation(name: str) -> Operation:
+    """Return the registered operation of that name."""
+    if name not in registry:
+        raise FusionError(f"there is no operation {name!r}", _unknown_name_hint(name))
+    return registry[name]
+
+
+def _unknown_name_hint(name: str) -> str:
+    import difflib
+
+    guesses = difflib.get_close_matches(name.lower(), registry, n=1, cutoff=0.65)
+    return f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register"
+
+
+def _as_operand(given: object, user: str) -> "Value | Number":
+    """Return a traced value or a Python number. ``user`` names the operation in the error."""
+    if isinstance(given, Value):
+        return given
+    if (number := as_number(given)) is not None:
+        return number
+    hint = (
+        _ONE_BOUND_HINT if given is None and user == "clip()" else "give a bool, an int or a float"
+    )
+    if hasattr(given, "shape") and not isinstance(given, numbers.Number):
+        hint = "pass every array in as a parameter of a @cuwheel.fuse function"
+    raise FusionError(
+        f"{user} takes real numbers and the values of a fused function, not {type(given).__name__}",
+        hint,
+    )
+
+
+def cast(value: Any, dtype: object) -> "Value":
+    """Convert to a dtype: its name, any library's object for it, or another value's ``.dtype``."""
+    if isinstance(dtype, DtypeOf):
+        return registry["cast_like"](value, dtype.value)
+    return registry[f"to_{dtype_name(dtype)}"](value)
+
+
+def not_elementwise(name: str) -> NotElementwise:
+    """Return the error that says why ``name`` cannot be used in a fused function."""
+    if name in _REDUCTIONS:
+        pairwise = f"; of two values, take ops.{name}imum" if name in ("min", "max") else ""
+        return NotElementwise(
+            f"{name} is a reduction, and only elementwise operations can be fused",
+            _OUTSIDE_HINT + pairwise,
+        )
+    if name in _WHOLE_ARRAY_ATTRIBUTES:
+        return NotElementwise(
+            f"a fused function sees one element at a time, so it has no {name}", _OUTSIDE_HINT
+        )
+    return NotElementwise(f"there is no elementwise operation {name!r}", _unknown_name_hint(name))
+
+
+def _other_library_error(function: object) -> FusionError:
+    """Return the error for a NumPy or torch function that was called on a traced value."""
+    name = getattr(function, "__name__", "")
+    if name in _REDUCTIONS:
+        return not_elementwise(name)
+    own = f"cuwheel.ops.{name}" if name in registry else "the functions of cuwheel.ops"
+    return FusionError(
+        f"another library's {name or 'function'} cannot be traced",
+        f"use {own}, and pass every array in as a parameter",
+    )
+
+
+def _operator(name: str) -> Callable[..., "Value"]:
+    """Return a method that calls an operation, which need not be registered yet."""
+    return lambda *operands: registry[name](*operands)
+
+
+def _operator_and_reflection(name: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+    """Return a pair of methods such as ``__add__`` and ``__radd__``."""
+    return _operator(name), lambda right, left: registry[name](left, right)
+
+
+class Value:
+    """One element of an array, or a number given at call time. A parameter has no ``op``."""
+
+    __slots__ = ("op", "operands")
+    __array_priority__ = 1000  # NumPy's scalars then leave their operators to this class.
+    __hash__ = object.__hash__
+
+    def __init__(self, op: Operation | None = None, operands: "tuple[Value | Number, ...]" = ()):
+        self.op = op
+        self.operands = operands
+
+    __add__, __radd__ = _operator_and_reflection("add")
+    __sub__, __rsub__ = _operator_and_reflection("sub")
+    __mul__, __rmul__ = _operator_and_reflection("mul")
+    __truediv__, __rtruediv__ = _operator_and_reflection("div")
+    __floordiv__, __rfloordiv__ = _operator_and_reflection("floor_divide")
+    __mod__, __rmod__ = _operator_and_reflection("remainder")
+    __pow__, __rpow__ = _operator_and_reflection("pow")
+    __and__, __rand__ = _operator_and_reflection("bitwise_and")
+    __or__, __ror__ = _operator_and_reflection("bitwise_or")
+    __xor__, __rxor__ = _operator_and_reflection("bitwise_xor")
+    __lshift__, __rlshift__ = _operator_and_reflection("left_shift")
+    __rshift__, __rrshift__ = _operator_and_reflection("right_shift")
+    __lt__, __le__, __gt__, __ge__ = (
+        _operator("lt"),
+        _operator("le"),
+        _operator("gt"),
+        _operator("ge"),
+    )
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
+    __round__, __floor__, __ceil__ = _operator("round"), _operator("floor"), _operator("ceil")
+    astype = to = cast
+
+    def __pos__(self) -> "Value":
+        return self
+
+    @property
+    def dtype(self) -> DtypeOf:
+        """A stand-in for the value's dtype, to cast another value to."""
+        return DtypeOf(self)
+
+    def __getattr__(self, name: str) -> "Callable[..., Value]":
+        if name in registry:
+            return partial(registry[name], self)
+        if name in _TORCH_CASTS:
+            return partial(cast, self, _TORCH_CASTS[name])
+        raise AttributeError(name) if name.startswith("_") else not_elementwise(name)
+
+    def __bool__(self) -> NoReturn:
+        raise FusionError(
+            "a fused function cannot branch on an array or a parameter: each element has its own "
+            "answer",
+            "use ops.where(condition, a, b); & | ~ for and, or, not; ops.minimum and ops.maximum",
+        )
+
+    def __float__(self) -> NoReturn:
+        raise FusionError(
+            "a value of a fused function is no Python number",
+            "use cuwheel.ops in place of math, and ops.cast in place of int() or float()",
+        )
+
+    __int__ = __index__ = __float__
+
+    def __iter__(self) -> NoReturn:
+        raise FusionError(
+            "a loop or a reduction over an array cannot be fused: it is not elementwise",
+            _OUTSIDE_HINT,
+        )
+
+    def __len__(self) -> NoReturn:
+        raise not_elementwise("length")
+
+    def __getitem__(self, *_: object) -> NoReturn:
+        raise FusionError(
+            "a fused function cannot index an array",
+            "pass the slice in, write to one with out=, and select elements with ops.where",
+        )
+
+    __setitem__ = __getitem__
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise not_elementwise("matmul")
+
+    __rmatmul__ = __matmul__
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise _other_library_error(None)
+
+    def __array_function__(self, function: object, *_: object) -> NoReturn:
+        raise _other_library_error(function)
+
+    @classmethod
+    def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
+        raise _other_library_error(function)
