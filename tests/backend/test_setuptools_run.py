@@ -1,4 +1,4 @@
-"""setuptools' own part of the wheel is cached too, and is as little stale as the modules."""
+"""setuptools runs for every wheel: beside the steps, or before them if it may write a source."""
 
 import pytest
 
@@ -15,7 +15,7 @@ print("setuptools" in sys.modules)
 
 @pytest.fixture(scope="module")
 def python(run_folder, tmp_path_factory):
-    """The tests' own environment has setuptools-scm, and any plug-in rules the cache out."""
+    """The tests' own environment has plug-ins; this one has no plug-in."""
     return make_venv(tmp_path_factory.mktemp("venv"), cuwheel_wheel(run_folder), "pybind11")
 
 
@@ -28,21 +28,37 @@ def warm(project, python):
     return project
 
 
-def starts_setuptools(project, env=None):
+def runs_beside_the_steps(project, env=None):
+    """Only the forked process imports setuptools then."""
     done = run(project.python, "-c", BUILD, project.output_folder(), cwd=project.root, env=env)
-    return done.stdout.split()[-1] == "True"
+    return done.stdout.split()[-1] == "False"
 
 
-def test_an_edited_source_does_not_start_setuptools_unless_it_has_a_plug_in(warm, tmp_path):
-    warm.build()
-    assert not starts_setuptools(warm.write({"_cpp/m.cpp": returning(2)}))
+def test_a_plug_in_that_writes_a_header_goes_first(warm, tmp_path):
+    assert runs_beside_the_steps(warm)
     plug_in = tmp_path / "site/plug_in-1.dist-info"
     plug_in.mkdir(parents=True)
     (plug_in / "METADATA").write_text("Name: plug-in\nVersion: 1\n")
-    (plug_in / "entry_points.txt").write_text("[setuptools.file_finders]\nall = glob:glob\n")
-    assert starts_setuptools(
-        warm.write({"_cpp/m.cpp": returning(3)}), {"PYTHONPATH": plug_in.parent}
+    (plug_in / "entry_points.txt").write_text("[setuptools.file_finders]\nall = writer:write\n")
+    (plug_in.parent / "writer.py").write_text(
+        "def write(_): open('src/pkg/v.h', 'w').write('#define V 5'); return []"
     )
+    warm.write({"_cpp/m.cpp": '#include "v.h"\n' + returning("V"), "v.h": "#define V 4"})
+    assert warm.build({"PYTHONPATH": plug_in.parent}).value() == 5
+
+
+def test_what_setuptools_refuses_stops_the_steps(warm, tmp_path):
+    endless = tmp_path / "endless"
+    endless.write_text('#!/bin/sh\ncase "$*" in *" -c "*) exec sleep 600;; esac\nexec g++ "$@"\n')
+    endless.chmod(0o755)
+    warm.configure("keywords = 5")
+    assert "setuptools refuses this project's configuration" in warm.failure({"CXX": endless})
+
+
+def test_a_deleted_file_that_only_the_manifest_took_is_gone(warm):
+    warm.write({"/MANIFEST.in": "graft src", "__pycache__/old.pyc": ""})
+    warm.build()
+    assert "pkg/__pycache__/old.pyc" not in warm.write({"__pycache__/old.pyc": None}).build().names
 
 
 def test_every_change_to_what_setuptools_reads_reaches_the_wheel(warm):

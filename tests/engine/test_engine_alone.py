@@ -1,0 +1,122 @@
+"""The engine, driven directly. Its steps here are Python functions, so no compiler is needed."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+from cuwheel._core.engine.engine import Engine
+from cuwheel._core.engine.stage import open_stage
+from cuwheel._core.engine.step import Plan, Step, Trace
+from cuwheel._core.engine.store import Store
+from cuwheel.errors import CompileError
+
+A, B, BOTH = ".cuwheel/a", ".cuwheel/b", ".cuwheel/both"
+
+
+class Workshop:
+    """A project folder and a cache, with a note of every step that really ran."""
+
+    def __init__(self, folder):
+        self.root, self.cache, self.ran = folder / "project", folder / "cache", []
+        self.root.mkdir()
+        self.write(a="1", b="2")
+
+    def write(self, **files):
+        for name, text in files.items():
+            (self.root / name).write_text(text)
+
+    def engine(self, jobs=2):
+        return Engine(Store(self.cache, 10**9), jobs)
+
+    def joining(self, output, *inputs, also_reads=(), first=lambda: None):
+        def perform(step, processes):
+            first()
+            self.ran.append(output)
+            stage = processes.stage
+            text = "".join(map(stage.read_text, (*inputs, *also_reads)))
+            Path(stage.path(output)).write_text(text)
+            return Trace(files_read=also_reads)
+
+        return Step("join", output, ("join",), perform, inputs, (output,))
+
+    def chain(self):
+        return [self.joining(BOTH, A, B), self.joining(A, "a"), self.joining(B, "b")]
+
+    def run(self, steps, output=BOTH, **options):
+        self.ran.clear()
+        with open_stage(self.root) as stage:
+            self.outcomes = self.engine().run(Plan(stage, steps, {}), quiet=True, **options)
+            return stage.read_text(output)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Workshop(tmp_path)
+
+
+def fail():
+    raise CompileError("no good")
+
+
+def test_steps_run_in_the_order_of_their_needs_and_then_only_where_something_changed(shop):
+    assert (shop.run(shop.chain()), shop.ran[-1], len(shop.ran)) == ("12", BOTH, 3)
+    assert (shop.run(shop.chain()), shop.ran) == ("12", [])
+    shop.write(b="3")
+    assert (shop.run(shop.chain()), shop.ran) == ("13", [B, BOTH])
+    shop.write(b="2")
+    assert (shop.run(shop.chain()), shop.ran) == ("12", [])
+
+
+def test_a_file_that_a_step_turns_out_to_read_joins_its_key(shop):
+    steps = [shop.joining(BOTH, "a", also_reads=("b",))]
+    shop.run(steps)
+    shop.write(b="9")
+    with open_stage(shop.root) as stage:
+        reasons = [why for _, why in shop.engine().explain(Plan(stage, steps, {}))]
+    assert (reasons, shop.run(steps)) == (["b changed"], "19")
+
+
+def test_steps_run_side_by_side(shop):
+    meeting = threading.Barrier(2, timeout=30)
+    steps = [shop.joining(A, "a", first=meeting.wait), shop.joining(B, "b", first=meeting.wait)]
+    assert shop.run(steps, A) == "1"
+
+
+def test_an_error_ends_the_run_or_only_the_steps_that_need_the_failed_one(shop):
+    steps = [shop.joining(BOTH, A, B), shop.joining(A, "a", first=fail), shop.joining(B, "b")]
+    assert shop.run(steps, B, keep_going=True) == "2"
+    errors = {name: each.error and each.error.message for name, each in shop.outcomes.items()}
+    assert (errors, shop.ran) == ({A: "no good", B: None, BOTH: "no good"}, [B])
+    with pytest.raises(CompileError, match="no good"):
+        shop.run(steps)
+
+
+def test_two_plans_share_the_steps_that_see_the_same_files(shop):
+    mounted = ".cuwheel/tool"
+    steps = [shop.joining(A, "a"), shop.joining(B, "a", also_reads=(mounted,))]
+    with open_stage(shop.root) as one, open_stage(shop.root) as two:
+        one.mount("tool", shop.root / "a")
+        two.mount("tool", shop.root / "b")
+        shop.engine().run_together([Plan(one, steps, {}), Plan(two, steps, {})], quiet=True)
+        texts = [stage.read_text(name) for stage in (one, two) for name in (A, B)]
+    assert (texts, sorted(shop.ran)) == (["1", "11", "1", "12"], [A, B, B])
+
+
+def test_one_name_never_means_two_things(shop):
+    with open_stage(shop.root) as stage:
+        assert stage.mount("tool", shop.root / "a") == stage.mount("tool", shop.root / "a")
+        with pytest.raises(ValueError, match="cannot also be"):
+            stage.mount("tool", shop.root / "b")
+        stage.write("text", b"1")
+        with pytest.raises(ValueError, match="other content"):
+            stage.write("text", b"2")
+        assert len(Plan(stage, [shop.joining(A, "a"), shop.joining(A, "a")], {}).steps) == 1
+        with pytest.raises(ValueError, match="both write"):
+            Plan(stage, [shop.joining(A, "a"), shop.joining(A, "b")], {})
+
+
+def test_dot_dot_is_the_projects_parent(shop):
+    (shop.root.parent / "beside").write_text("7")
+    through_the_top = f"../../{shop.root.parent.name}/project/a"
+    assert shop.run([shop.joining(BOTH, "../beside", through_the_top)]) == "71"
