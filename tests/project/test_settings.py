@@ -1,10 +1,10 @@
 import json
+import runpy
 import tomllib
 
 import jsonschema
 import pytest
 
-from cuwheel._core.settings import reference
 from cuwheel._core.settings.configuration import Configuration, setuptools_settings
 from cuwheel._core.settings.values import CudaRequest
 from cuwheel.errors import ProjectError
@@ -44,6 +44,8 @@ sources = ["x.cpp"]
 defines = ["MINE"]
 rdc = false
 """
+
+REFERENCE = runpy.run_path(REPOSITORY / "docs/update_settings.py")
 
 
 def settings(toml="", given=None, major=None):
@@ -148,15 +150,15 @@ def test_pyproject_may_have_crlf_and_a_bom_is_named(project):
 
 def test_the_schema_accepts_every_key_and_no_other():
     table = tomllib.loads(EVERY_KEY)["tool"]["cuwheel"]
-    jsonschema.validate(table, reference.json_schema())
+    jsonschema.validate(table, REFERENCE["json_schema"]())
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(table | {"cu13": {"jobs": 1}}, reference.json_schema())
+        jsonschema.validate(table | {"cu13": {"jobs": 1}}, REFERENCE["json_schema"]())
 
 
 def test_the_reference_and_the_schema_on_disk_are_the_models():
     """`make docs` rewrites them."""
-    assert reference.markdown_table() in (REPOSITORY / "docs/settings.md").read_text()
+    assert REFERENCE["markdown_table"]() in (REPOSITORY / "docs/settings.md").read_text()
     assert (
         json.loads((REPOSITORY / "docs/settings.schema.json").read_text())
-        == reference.json_schema()
+        == REFERENCE["json_schema"]()
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._wheels.installed import build_folder, is_merged
+from cuwheel._wheels.installed import build_folder
 from cuwheel.errors import WheelError
 from support.needs import need_module, need_program
 from wheels.factory import download, install, make_inputs, merge, run
@@ -32,7 +32,7 @@ def test_cython_and_the_compiler_see_the_major_that_was_asked_for(tmp_path, vend
     site = install(
         merge(tmp_path, *make_inputs(tmp_path, lambda x: library(x) | vendored)), tmp_path
     )
-    assert is_merged(site / "acme/gpu")
+    assert build_folder(site / "acme/gpu", 12) != site / "acme/gpu"
     for major in (12, 13):
         folder = include_dir(site, "acme.gpu", f"--cuda={major}")
         (tmp_path / "include.c").write_text("#include <acme/gpu/api.h>\nBUILT_FOR\n")
@@ -51,7 +51,7 @@ def test_a_plain_package_is_its_own_build(tmp_path):
         tmp_path, lambda x: library(x) | {"acme/gpu/cu12/__init__.py": ""}, [12]
     )
     site = install(argument.removeprefix("12="), tmp_path)
-    assert not is_merged(site / "acme/gpu")
+    assert build_folder(site / "acme/gpu", 12) == site / "acme/gpu"
     assert build_folder(site / "acme/gpu", 13) == site / "acme/gpu"
     assert include_dir(site, "acme.gpu", "--cuda=13") == site
     for name in ("acme", "acme-gpu", "absent.x"):

@@ -6,7 +6,7 @@ from pathlib import Path as _Path
 
 from cuwheel._core.error_messages import errors_as_messages as _errors_as_messages
 from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._core.toolchain.platform import require_linux as _require_linux
+from cuwheel._core.toolchain.toolchain import require_linux as _require_linux
 from cuwheel._wheels.project.modules import extension_sources
 from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
 

@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cuwheel._cli.check import cuda_versions, format_report
 from cuwheel._cli.merge import add_output_arguments, print_summary
-from cuwheel._cli.project_options import project_folder
+from cuwheel._cli.project_options import add_project_arguments, project_folder
 from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
@@ -26,9 +26,7 @@ from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelErro
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``cuwheel build``."""
-    parser.add_argument(
-        "project", nargs="?", type=Path, default=Path(), help="the project's folder (default: .)"
-    )
+    add_project_arguments(parser)
     parser.add_argument(
         "--cuda",
         type=_requests,
@@ -37,14 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="majors or minors, such as 12.9,13 (default: 12,13)",
     )
     add_output_arguments(parser)
-    parser.add_argument(
-        "-C",
-        "--config-setting",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a setting for every build; may be repeated",
-    )
     parser.add_argument(
         "-n", "--no-isolation", action="store_true", help="build in this Python's environment"
     )

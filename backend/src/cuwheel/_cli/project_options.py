@@ -9,16 +9,15 @@ from cuwheel.errors import ProjectError
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare ``DIR`` and ``-C``."""
-    parser.add_argument("project", nargs="?", default=".", type=Path, metavar="DIR")
-    parser.add_argument(
-        "-C", dest="settings", action="append", default=[], metavar="KEY=VALUE", help="a setting"
-    )
+    add = parser.add_argument
+    add("project", nargs="?", default=".", type=Path, metavar="DIR", help="(default: .)")
+    add("-C", "--config-setting", action="append", default=[], metavar="KEY=VALUE")
 
 
 def config_settings(args: argparse.Namespace) -> ConfigSettings:
     """Return the ``-C`` arguments as a frontend passes them to the hooks."""
     settings: dict[str, list[str]] = {}
-    for key, _, value in (setting.partition("=") for setting in args.settings):
+    for key, _, value in (setting.partition("=") for setting in args.config_setting):
         settings.setdefault(key, []).append(value)
     return settings
 

@@ -44,11 +44,6 @@ def list_majors(majors: Iterable[int]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def is_merged(package_dir: Path) -> bool:
-    """Return whether an installed package holds builds for several CUDA majors."""
-    return bool(_builds(package_dir))
-
-
 def build_folder(package_dir: Path, major: int) -> Path:
     """Return the folder with the package's build for that major: itself, for a plain package."""
     builds = _builds(package_dir)

@@ -5,8 +5,9 @@ import queue
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cuwheel._core.console import say
 from cuwheel._core.engine.digests import KnownDigests
@@ -65,9 +66,15 @@ class Engine:
             self.store.keep_within_limit()
         return [execution.outcomes for execution in executions]
 
-    def abort(self, error: BaseException) -> None:
-        """From another thread, make the run stop and raise ``error`` when it next waits."""
-        self._endings.put((None, error))
+    def abort_if_failed(self, other_work: Future[Any]) -> None:
+        """Have the next run stop with the error of some other work, as soon as that fails."""
+        endings = self._endings
+
+        def notify(ended: Future[Any]) -> None:
+            if error := ended.exception():
+                endings.put((None, error))
+
+        other_work.add_done_callback(notify)
 
     def explain(self, plan: Plan) -> Iterator[tuple[Step, str | None]]:
         """Yield each step with the reason why it would run, or None if the cache holds it."""

@@ -1,6 +1,7 @@
 """All the tools of one build, as one immutable value."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -9,7 +10,6 @@ from cuwheel._core.settings.model import Settings
 from cuwheel._core.toolchain import host
 from cuwheel._core.toolchain.archs import Archs, choose_archs
 from cuwheel._core.toolchain.host import HostCompiler
-from cuwheel._core.toolchain.platform import require_linux
 from cuwheel._core.toolchain.python import Python, running_python
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._core.toolchain.toolkit import Toolkit
@@ -62,6 +62,15 @@ class Toolchain:
     def flags_in(self, variable: str) -> list[str]:
         """Return the flags in a variable such as ``CXXFLAGS``."""
         return host.words_in(self.environment, variable)
+
+
+def require_linux() -> None:
+    """Refuse to build on any other system."""
+    if sys.platform != "linux":
+        raise ToolchainError(
+            f"cuwheel builds on Linux only, and this is {sys.platform}",
+            "build under WSL 2 or in a Linux container",
+        )
 
 
 def find_toolchain(

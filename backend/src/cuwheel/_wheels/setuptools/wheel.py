@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuwheel._wheels.building.build import open_build
 from cuwheel._wheels.building.packing import pack_wheel, source_date
-from cuwheel._wheels.setuptools.forked import ForkedCall
+from cuwheel._wheels.setuptools.forked import forked_call
 from cuwheel._wheels.setuptools.hooks import Setuptools
 
 _PLUG_IN_GROUPS = ("[setuptools.", "[distutils.", "[egg_info.")
@@ -31,8 +31,8 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
                 pack_wheel(Path(scratch, name), build.run(), build, folder / name)
             return name
         project, _ = setuptools.read_project()
-        with ForkedCall(run_setuptools) as call, open_build(project) as build:
-            call.on_failure(build.engine.abort)
+        with forked_call(run_setuptools) as call, open_build(project) as build:
+            build.engine.abort_if_failed(call)
             built = build.run()
             name = call.result()
             pack_wheel(Path(scratch, name), built, build, folder / name)
