@@ -1,13 +1,14 @@
 """The engine, driven directly. Its steps here are Python functions, so no compiler is needed."""
 
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from cuwheel._core.engine.engine import Engine
 from cuwheel._core.engine.stage import open_stage
-from cuwheel._core.engine.step import Plan, Step, Trace
+from cuwheel._core.engine.step import Plan, Report, Step
 from cuwheel._core.engine.store import Store
 from cuwheel.errors import CompileError
 
@@ -25,18 +26,19 @@ class Workshop:
     def write(self, **files):
         for name, text in files.items():
             (self.root / name).write_text(text)
+        time.sleep(0.02)  # A step that starts in the same tick cannot know which text it read.
 
     def engine(self, jobs=2):
         return Engine(Store(self.cache, 10**9), jobs)
 
     def joining(self, output, *inputs, also_reads=(), first=lambda: None):
-        def perform(step, processes):
+        def perform(step, runner):
             first()
             self.ran.append(output)
-            stage = processes.stage
-            text = "".join(map(stage.read_text, (*inputs, *also_reads)))
+            stage = runner.stage
+            text = "".join(map(runner.read_text, (*inputs, *also_reads)))
             Path(stage.path(output)).write_text(text)
-            return Trace(files_read=also_reads)
+            return Report()
 
         return Step("join", output, ("join",), perform, inputs, (output,))
 

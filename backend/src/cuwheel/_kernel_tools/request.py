@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from cuwheel._core import source_rule
 from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.store import digest_of
 from cuwheel._core.flag_paths import with_paths_replaced
 from cuwheel._core.settings import values
 from cuwheel._core.settings.configuration import Configuration
@@ -26,6 +27,7 @@ StrPath = str | os.PathLike[str]
 ArchsGiven = str | int | float | Sequence[str | int | float] | None
 
 _LOCAL = "native"
+_LINE_INFO = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _TORCH_HEADER = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"](?:torch|ATen)/', re.MULTILINE)
 _TORCH_TENSOR = re.compile(rb"\b(?:at|torch)\s*::\s*Tensor\b")
@@ -51,6 +53,9 @@ class Request(NamedTuple):
         """Return the sources' names, having written any text into the stage."""
         if self.text is None:
             return [str(file) for file in self.files]
+        has_line_info = _LINE_INFO.intersection(self.settings.options.nvcc_flags)
+        if has_line_info or self.settings.debug:
+            return [_lasting_source(self.text.encode(), self.settings.cache_home)]
         return [stage.write("source.cu", self.text.encode())]
 
     @property
@@ -95,6 +100,7 @@ def make_request(
     settings = Configuration().settings()
     given = BuildOptions(
         include_dirs=tuple(str(Path(each)) for each in (*own_dirs, *folders)),
+        package_dirs=tuple(map(str, own_dirs)),
         defines=_parse("defines", values.DEFINES, defines),
         nvcc_flags=_parse("nvcc_flags", values.WORDS, nvcc_flags),
         rdc=rdc,
@@ -107,6 +113,19 @@ def make_request(
     )
     chosen = settings.archs if archs is None else _parse("archs", values.ARCHS, archs)
     return Request(files, source, replace(settings, archs=chosen or _LOCAL, options=options))
+
+
+def _lasting_source(content: bytes, cache_home: Path) -> str:
+    """Keep a text in a file that profilers and debuggers can open after the build."""
+    file = cache_home / "sources" / digest_of(content)[:20] / "source.cu"
+    if not file.is_file() or file.read_bytes() != content:
+        file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.parent.mkdir(exist_ok=True)
+        partial = file.with_name(os.urandom(8).hex())
+        partial.write_bytes(content)
+        os.utime(partial, (0, 0))  # nvcc copies the date into the binary.
+        partial.replace(file)
+    return str(file)
 
 
 def _probe_side_by_side(toolchain: Toolchain, gpus: bool) -> None:
@@ -123,9 +142,9 @@ def _probe_side_by_side(toolchain: Toolchain, gpus: bool) -> None:
     cc, cxx, toolkit = toolchain.cc, toolchain.cxx, toolchain.require_toolkit()
     probes: list[Callable[[], object]] = [
         *([local_capabilities] if gpus else []),
-        lambda: cc.programs,
-        lambda: cxx.programs,
-        lambda: (cc.library_dirs, cc.program("ld"), toolkit.gpu_codes),
+        lambda: cc.family,
+        lambda: cxx.family,
+        lambda: toolkit.gpu_codes,
     ]
     threads = [threading.Thread(target=run, args=(probe,)) for probe in probes]
     for thread in threads:

@@ -1,17 +1,18 @@
 """Keep a step's result, and tell whether a kept one still holds.
 
-What is known before a step runs (command, tools, inputs) names a folder. Each file in it is one
-earlier run: the files that it read, the names that it searched for, its log and its outputs.
+What is known before a step runs (its command and inputs) names a folder. Each file in it is one
+earlier run: what that run turned out to depend on, its log and its outputs.
 """
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cuwheel._core.engine.files import MISSING, Files
-from cuwheel._core.engine.step import Plan, Step, Trace
+from cuwheel._core.engine.dependencies import Dependencies
+from cuwheel._core.engine.files import Files
+from cuwheel._core.engine.recorder.log import Observations
+from cuwheel._core.engine.step import Plan, Report, Step
 from cuwheel._core.engine.store import Store, digest_of
 
 _RUNS_KEPT = 16
@@ -31,30 +32,33 @@ class StepCache:
     """The kept runs of one plan's steps."""
 
     def __init__(self, plan: Plan, store: Store, files: Files) -> None:
+        self.dependencies = Dependencies(plan.stage, plan.environment, files)
         self._stage = plan.stage
-        self._environment = plan.environment
         self._store = store
         self._files = files
 
     def known_beforehand(self, step: Step) -> Facts:
         """Return the part of a step's key that needs no run."""
-        digest = self._files.combined_digest
+        context = dict(step.context)
+        for name, files in step.code.items():
+            context[name] = _digest([self._files.state(file) for file in files])
         return {
             "command": list(step.command),
-            "context": {**step.context, **{n: digest(f) for n, f in step.programs.items()}},
-            "inputs": {name: self._files.digest(name) for name in step.inputs},
+            "context": context,
+            "inputs": {name: self._files.state(name) for name in step.inputs},
             "writes": [*step.outputs, *step.optional_outputs],
         }
 
     def key(self, step: Step) -> str:
         """Return the name of the cache's folder for this step's runs."""
-        return _folder(self.known_beforehand(step))
+        key = _digest(self.known_beforehand(step))
+        return f"runs/{key[:2]}/{key[2:]}"
 
     def find(self, step: Step) -> CacheEntry | None:
         """Return a kept run whose dependencies are all as they were."""
         for name in self._store.newest_in(self.key(step)):
             entry = self.load(name)
-            if entry and self.first_difference(entry.facts) is None:
+            if entry and self.dependencies.first_difference(entry.facts["answers"]) is None:
                 return entry
         return None
 
@@ -66,78 +70,42 @@ class StepCache:
         end = 8 + int.from_bytes(data[:8])
         return CacheEntry(name, json.loads(bytes(data[8:end])), data[end:])
 
-    def first_difference(self, facts: Facts) -> str | None:
-        """Name something that a run depended on and that has changed since."""
-        digest = self._files.digest
-        for name, then in facts["read"].items():
-            if (now := digest(name)) != then:
-                return f"{name} {'is gone' if now == MISSING else 'changed'}"
-        for variable, then in facts["environment"].items():
-            if self._environment.get(variable, "") != then:
-                return f"{variable} changed"
-        found = self._files.matches(facts["folders"], facts["names"]) - facts["read"].keys()
-        for name in sorted(found.symmetric_difference(facts["also_found"])):
-            return f"{name} {'is new' if name in found else 'is gone'}"
-        return None
-
-    def restore(self, entry: CacheEntry) -> None:
-        """Write a kept run's outputs into the stage."""
+    def restore(self, entry: CacheEntry) -> Report:
+        """Write a kept run's outputs into the stage, and return what it reported."""
         offset = 0
         for name, size in entry.facts["outputs"].items():
             Path(self._stage.path(name)).write_bytes(entry.payload[offset : offset + size])
             offset += size
         self._store.mark_used(entry.name)
+        return Report(entry.facts["log"], entry.facts["files_read"])
 
-    def edited_file(self, step: Step, trace: Trace, start: int) -> str | None:
-        """Name a file that changed while the step ran."""
-        found = self._files.matches(trace.searched_dirs, _by_folder(trace.searched_names))
-        for name in (*step.inputs, *trace.files_read):
-            self._files.digest(name)  # First, so that a later edit cannot get into the digest.
-            if self._files.changed_since(name, start):
+    def edited_file(self, seen: Observations, start: int) -> str | None:
+        """Name a file that changed while the step ran. Such a result belongs to no state."""
+        for name, signature in seen.found.items():
+            if name in seen.absent or self._files.changed_since(name, start, signature):
                 return name
-        rivals = (name for name in found if os.path.isfile(self._stage.path(name)))
-        return next((name for name in rivals if self._files.changed_since(name, start)), None)
+        return None
 
-    def keep(self, step: Step, trace: Trace) -> str:
+    def keep(self, step: Step, seen: Observations, report: Report) -> str:
         """Store a finished step's outputs, and return the entry's name."""
-        known = self.known_beforehand(step)
-        read = {name: self._files.digest(name) for name in trace.files_read}
-        names = _by_folder(trace.searched_names)
-        learned = {
-            "read": read,
-            "environment": dict(trace.environment),
-            "folders": list(trace.searched_dirs),
-            "names": names,
-            "also_found": sorted(self._files.matches(trace.searched_dirs, names) - read.keys()),
-        }
-        optional = filter(
-            lambda name: os.path.exists(self._stage.path(name)), step.optional_outputs
-        )
+        answers = self.dependencies.answers_for(seen)
+        written = [name for name in step.optional_outputs if os.path.exists(self._stage.path(name))]
         outputs = {
-            name: Path(self._stage.path(name)).read_bytes() for name in (*step.outputs, *optional)
+            name: Path(self._stage.path(name)).read_bytes() for name in (*step.outputs, *written)
         }
-        sizes = {name: len(content) for name, content in outputs.items()}
-        facts = json.dumps(known | learned | {"outputs": sizes, "log": trace.log}).encode()
-        folder = _folder(known)
-        name = f"{folder}/{_digest(learned)}"
-        self._store.write(name, b"".join((len(facts).to_bytes(8), facts, *outputs.values())))
+        facts = self.known_beforehand(step) | {
+            "answers": answers,
+            "outputs": {name: len(content) for name, content in outputs.items()},
+            "log": report.log,
+            "files_read": list(report.files_read),
+        }
+        header, folder = json.dumps(facts).encode(), self.key(step)
+        name = f"{folder}/{_digest(answers)}"
+        self._store.write(name, b"".join((len(header).to_bytes(8), header, *outputs.values())))
         for old in self._store.newest_in(folder)[_RUNS_KEPT:]:
             self._store.remove(old)
         return name
 
 
-def _digest(facts: Facts) -> str:
+def _digest(facts: object) -> str:
     return digest_of(json.dumps(facts, sort_keys=True).encode())
-
-
-def _folder(known: Facts) -> str:
-    key = _digest(known)
-    return f"runs/{key[:2]}/{key[2:]}"
-
-
-def _by_folder(names: Iterable[str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for name in sorted(names):
-        folder, slash, leaf = name.rpartition("/")
-        groups.setdefault(folder + slash, []).append(leaf)
-    return groups

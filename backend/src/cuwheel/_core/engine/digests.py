@@ -9,7 +9,7 @@ from itertools import islice
 from cuwheel._core.engine.store import Store
 
 _NAME = "digests"
-_KEPT = 4000
+_KEPT = 8000
 
 
 class KnownDigests:

@@ -13,7 +13,7 @@ from cuwheel._core.console import say
 from cuwheel._core.engine.digests import KnownDigests
 from cuwheel._core.engine.execution import Execution
 from cuwheel._core.engine.jobs import default_jobs
-from cuwheel._core.engine.step import Outcome, Outcomes, Plan, Step, Trace
+from cuwheel._core.engine.step import Outcome, Outcomes, Plan, Report, Step
 from cuwheel._core.engine.store import Store
 from cuwheel.errors import CompileError
 
@@ -27,7 +27,7 @@ class _Task(NamedTuple):
     name: str
 
 
-_Endings = queue.SimpleQueue[tuple[_Task | None, Trace | BaseException]]
+_Endings = queue.SimpleQueue[tuple[_Task | None, Report | BaseException]]
 
 
 class Engine:
@@ -170,15 +170,15 @@ class _Scheduler:
 
     def _perform(self, task: _Task) -> None:
         try:
-            trace = self._executions[task.plan].perform(self._steps[task])
+            report = self._executions[task.plan].perform(self._steps[task])
         except BaseException as error:
             self._endings.put((task, error))
         else:
-            self._endings.put((task, trace))
+            self._endings.put((task, report))
 
     def _wait_for_one(self) -> None:
         task, result = self._endings.get()
-        if isinstance(result, Trace):
+        if isinstance(result, Report):
             outcome, log = Outcome(cached=False, files_read=result.files_read), result.log
         elif self._keep_going and isinstance(result, CompileError):
             outcome, log = Outcome(cached=False, error=result), ""

@@ -1,12 +1,14 @@
 """Look up, run and keep the single steps of one plan."""
 
-from cuwheel._core.console import warn
+from cuwheel._core.console import say, warn
 from cuwheel._core.engine.cache import StepCache
 from cuwheel._core.engine.digests import KnownDigests
 from cuwheel._core.engine.files import Files, file_clock
 from cuwheel._core.engine.history import History
 from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.step import Outcome, Plan, Step, Trace
+from cuwheel._core.engine.recorder.library import RecorderLibrary
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.step import Outcome, Plan, Report, Step
 from cuwheel._core.engine.store import Store
 from cuwheel.errors import CompileError
 
@@ -17,11 +19,12 @@ class Execution:
     def __init__(self, plan: Plan, store: Store, digests: KnownDigests) -> None:
         self.plan = plan
         self.outcomes: dict[str, Outcome] = {}
-        files = Files(plan.stage, digests)
-        self.processes = Processes(plan.stage, plan.environment, files)
-        self.cache = StepCache(plan, store, files)
+        self.processes = Processes(plan.stage, plan.environment)
+        self._store = store
+        self._files = Files(plan.stage, digests)
+        self._recorder = RecorderLibrary(store, plan.c_compilers)
+        self.cache = StepCache(plan, store, self._files)
         self._history = History(plan.stage.root, store, self.cache)
-        self._entries: dict[str, str] = {}
 
     def earlier_error(self, name: str) -> CompileError | None:
         """Return the error of a step that this one needs, if one has failed."""
@@ -44,23 +47,32 @@ class Execution:
         entry = self.cache.find(step)
         if entry is None:
             return None
-        self.cache.restore(entry)
-        self._entries[step.name] = entry.name
-        self.outcomes[step.name] = Outcome(cached=True, files_read=entry.facts["read"].keys())
-        return str(entry.facts["log"])
+        report = self.cache.restore(entry)
+        self._history.note_entry(step, entry.name)
+        self.outcomes[step.name] = Outcome(cached=True, files_read=report.files_read)
+        return report.log
 
-    def perform(self, step: Step) -> Trace:
+    def perform(self, step: Step) -> Report:
         """Run the step, and keep its result if it may be used again."""
         start = file_clock()
-        trace = step.perform(step, self.processes)
-        if edited := self.cache.edited_file(step, trace, start):
+        runner = Runner(self.processes, self._files, self._recorder, step.name, self._store.usable)
+        report = step.perform(step, runner)
+        if not self._store.usable:
+            return report
+        seen, shown = runner.seen, self.plan.stage.with_real_paths
+        for name in step.inputs:
+            seen.found.setdefault(name, "")
+        if seen.obstacle:
+            self._history.note_obstacle(step, seen.obstacle)
+            say(f"cuwheel: `{step.title}` is not cached: {shown(seen.obstacle)}")
+        elif edited := self.cache.edited_file(seen, start):
             warn(
-                f"{self.plan.stage.with_real_paths(edited)} changed during `{step.title}`, so "
-                "that result is not cached; build again to include the change"
+                f"{shown(edited)} changed during `{step.title}`, so that result is not cached; "
+                "build again to include the change"
             )
-        elif trace.repeatable:
-            self._entries[step.name] = self.cache.keep(step, trace)
-        return trace
+        else:
+            self._history.note_entry(step, self.cache.keep(step, seen, report))
+        return report
 
     def why(self, step: Step) -> str:
         """Say why the cache does not hold the step."""
@@ -69,4 +81,5 @@ class Execution:
     def close(self) -> None:
         """End the helper processes, and note which entries served this build."""
         self.processes.close()
-        self._history.record(self._entries)
+        self._recorder.close()
+        self._history.save()

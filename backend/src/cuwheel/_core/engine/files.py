@@ -2,14 +2,15 @@
 
 import hashlib
 import os
+import stat
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 
 from cuwheel._core.engine.digests import KnownDigests
 from cuwheel._core.engine.stage import Stage
-from cuwheel._core.engine.store import digest_of
 
 MISSING = "missing"
+FOLDER = "folder"
 
 # A file could change again within the same tick of its file system's clock.
 _SETTLED_NS = 2 * 10**9
@@ -22,6 +23,7 @@ def file_clock() -> int:
 
 
 def _signature(status: os.stat_result) -> str:
+    """Identify a file and its last change, in the words of the recorder's notes."""
     place = f"{status.st_dev} {status.st_ino}"
     return f"{place} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
@@ -32,65 +34,95 @@ class Files:
     def __init__(self, stage: Stage, known: KnownDigests) -> None:
         self._stage = stage
         self._known = known
-        self._digests: dict[str, str] = {}
-        self._signatures: dict[str, str] = {}
-        self._listings: dict[str, frozenset[str]] = {}
+        self._states: dict[str, str] = {}
+        self._statuses: dict[str, os.stat_result] = {}
+        self._listings: dict[str, frozenset[str] | None] = {}
+        self._folded: dict[str, frozenset[str]] = {}
 
-    def digest(self, name: str) -> str:
-        """Return the digest of a file's content, or ``MISSING``."""
-        return self._digests.get(name) or self._digests.setdefault(name, self._hash(name))
+    def state(self, name: str) -> str:
+        """Return the digest of a file's content, or ``FOLDER``, or ``MISSING``."""
+        if state := self._states.get(name):
+            return state
+        state = self._inspect(name)
+        if state == MISSING and self._stage.is_work(name):
+            return state  # A step may yet write it.
+        return self._states.setdefault(name, state)
 
-    def combined_digest(self, names: Iterable[str | os.PathLike[str]]) -> str:
-        """Return one digest for the files' contents, wherever they lie."""
-        return digest_of(" ".join(self.digest(os.fspath(name)) for name in names).encode())
+    def date(self, name: str) -> int:
+        """Return a file's modification time in whole seconds, as tools compare and copy it."""
+        self.state(name)
+        return int(self._statuses[name].st_mtime) if name in self._statuses else 0
 
-    def _hash(self, name: str) -> str:
-        path = self._stage.path(name)
+    def listing(self, folder: str) -> frozenset[str] | None:
+        """Return a folder's entries: none if it is absent, and None if it may not be listed."""
+        if folder in self._listings:
+            return self._listings[folder]
+        listing: frozenset[str] | None
         try:
-            status = os.stat(path)
-            signature = self._signatures.setdefault(name, _signature(status))
-            settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
-            reusable = settled and not self._stage.owns(name)
-            if reusable and (digest := self._known.get(signature)):
-                return digest
-            with open(path, "rb", buffering=0) as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()
-                unchanged = _signature(os.fstat(stream.fileno())) == signature
+            listing = frozenset(os.listdir(self._stage.path(folder)))
+        except PermissionError:
+            listing = None
         except OSError:
-            return MISSING
-        if reusable and unchanged:
-            self._known.add(signature, digest)
-        return digest
+            listing = frozenset()
+        if not self._stage.is_work(folder):
+            self._listings[folder] = listing
+        return listing
 
-    def changed_since(self, name: str, start: int) -> bool:
+    def first_present(self, folder: str, leaves: Iterable[str]) -> str | None:
+        """Return one of these names that exists in a folder, whose name ends in its slash."""
+        listing = self.listing(folder)
+        if listing is not None:
+            if not listing:
+                return None
+            # The listing only narrows the search: links dangle, and some folders ignore case.
+            folded = self._folded.get(folder) if folder in self._listings else None
+            if folded is None:
+                folded = self._folded[folder] = frozenset(map(str.lower, listing)) | {"", ".", ".."}
+            leaves = [leaf for leaf in leaves if leaf.lower() in folded]
+        return next(
+            (folder + leaf for leaf in leaves if self.state(folder + leaf) != MISSING), None
+        )
+
+    def changed_since(self, name: str, start: int, signature_then: str) -> bool:
         """Whether a step that began at ``start`` may have read other bytes than were hashed."""
-        if self._stage.owns(name):
+        is_file = self.state(name) not in (MISSING, FOLDER)  # First, so that no edit gets into it.
+        if self._stage.is_work(name) or not (is_file or signature_then):
             return False
         try:
             status = os.stat(self._stage.path(name))
         except OSError:
             return True
-        hashed = self._signatures.get(name, _signature(status))
-        return hashed != _signature(status) or start <= status.st_ctime_ns <= time.time_ns()
+        now = _signature(status)
+        hashed = _signature(self._statuses[name]) if name in self._statuses else ""
+        if hashed != now or signature_then not in ("", now):
+            return True
+        return start <= status.st_ctime_ns <= time.time_ns()
 
-    def matches(self, folders: Iterable[str], names: Mapping[str, Collection[str]]) -> set[str]:
-        """Return the names, grouped by their own folder part, that exist in any of the folders."""
-        found: set[str] = set()
-        for folder in folders:
-            prefix = "" if folder == "." else f"{folder.rstrip('/')}/"
-            top = self._listing(prefix)
-            for below, leaves in names.items():
-                first = below.partition("/")[0]
-                if not below or first in top or first in ("", ".", ".."):
-                    place = below if below.startswith("/") else prefix + below
-                    found.update(place + leaf for leaf in self._listing(place).intersection(leaves))
-        return found
+    def _inspect(self, name: str) -> str:
+        path = self._stage.path(name)
+        try:
+            status = os.stat(path)
+        except OSError:
+            return MISSING
+        if not stat.S_ISREG(status.st_mode):
+            return FOLDER if stat.S_ISDIR(status.st_mode) else "special"
+        status = self._statuses.setdefault(name, status)
+        if self._stage.is_work(name):
+            return self._digest(path, status, remember=False)
+        settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+        # Whether a file can be run decides a search for a program.
+        return self._digest(path, status, settled) + ("x" if status.st_mode & 0o111 else "")
 
-    def _listing(self, folder: str) -> frozenset[str]:
-        if (listing := self._listings.get(folder)) is None:
-            try:
-                listing = frozenset(os.listdir(self._stage.path(folder)))
-            except OSError:
-                listing = frozenset()
-            listing = self._listings.setdefault(folder, listing)
-        return listing
+    def _digest(self, path: str, status: os.stat_result, remember: bool) -> str:
+        signature = _signature(status)
+        if remember and (digest := self._known.get(signature)):
+            return digest
+        try:
+            with open(path, "rb", buffering=0) as stream:
+                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                unchanged = _signature(os.fstat(stream.fileno())) == signature
+        except OSError:
+            return "unreadable"
+        if remember and unchanged:
+            self._known.add(signature, digest)
+        return digest

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 from cuwheel._core.engine.cache import StepCache
@@ -18,20 +17,31 @@ class History:
         self._cache = cache
         self._name = f"projects/{digest_of(os.fsencode(root))}" if root else None
         stored = store.read(self._name) if self._name else None
-        self._entries: dict[str, str] = json.loads(bytes(stored or b"{}"))
+        self._stored: dict[str, dict[str, str]] = json.loads(bytes(stored or b"{}"))
+        self._steps = dict(self._stored)
 
-    def record(self, entries: Mapping[str, str]) -> None:
-        """Remember the cache entry of each step, by the step's name."""
+    def note_entry(self, step: Step, entry: str) -> None:
+        """Remember the cache entry that served a step."""
+        self._steps[step.name] = {"entry": entry}
+
+    def note_obstacle(self, step: Step, obstacle: str) -> None:
+        """Remember why a step's result could not be kept."""
+        self._steps[step.name] = {"obstacle": obstacle, "key": self._cache.key(step)}
+
+    def save(self) -> None:
+        """Store what was noted, for a later ``cuwheel plan``."""
         if self._name is None:
             return
-        if self._entries | dict(entries) != self._entries:
-            self._store.write(self._name, json.dumps(self._entries | dict(entries)).encode())
+        if self._steps != self._stored:
+            self._store.write(self._name, json.dumps(dict(self._steps)).encode())
         self._store.mark_used(self._name)
 
     def why(self, step: Step) -> str:
         """Name the first difference between a step and its last run."""
-        last = self._entries.get(step.name)
-        entry = self._cache.load(last) if last else None
+        last = self._stored.get(step.name, {})
+        if last.get("key") == self._cache.key(step):
+            return f"it cannot be cached: {last['obstacle']}"
+        entry = self._cache.load(last["entry"]) if "entry" in last else None
         if entry is None:
             return "not in the cache"
         then, now = entry.facts, self._cache.known_beforehand(step)
@@ -43,4 +53,4 @@ class History:
             for name in (*now[part], *then[part]):
                 if then[part].get(name) != now[part].get(name):
                     return f"{name} changed"
-        return self._cache.first_difference(then) or "not in the cache"
+        return self._cache.dependencies.first_difference(then["answers"]) or "not in the cache"

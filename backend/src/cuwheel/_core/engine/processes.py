@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cuwheel._core.engine.files import Files
 from cuwheel._core.engine.stage import Stage
 from cuwheel.errors import CuwheelError, ToolchainError
 
@@ -16,18 +15,17 @@ from cuwheel.errors import CuwheelError, ToolchainError
 class Processes:
     """Starts the programs of one plan's steps, in its stage."""
 
-    def __init__(self, stage: Stage, environment: Mapping[str, str], files: Files) -> None:
+    def __init__(self, stage: Stage, environment: Mapping[str, str]) -> None:
         self.stage = stage
-        self.files = files
-        self._environment = environment
+        self.environment = dict(environment)
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._stopped = False
 
     def start(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None, **streams: Any
+        self, command: Sequence[str], variables: Mapping[str, str], **streams: Any
     ) -> "subprocess.Popen[bytes]":
-        """Start a program. ``environment`` adds to the plan's variables."""
+        """Start a program with just these variables."""
         self.stage.link_parents()
         with self._lock:
             if self._stopped:
@@ -37,7 +35,7 @@ class Processes:
                 process = subprocess.Popen(
                     command,
                     cwd=self.stage.folder,
-                    env={**self._environment, **(environment or {})},
+                    env=variables,
                     process_group=0,
                     **{"stdin": subprocess.DEVNULL, **streams},
                 )
@@ -47,15 +45,10 @@ class Processes:
             self._running.add(process)
         return process
 
-    def run(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None
-    ) -> tuple[int, str]:
-        """Run a program, and return its exit status and all that it printed."""
-        process = self.start(command, environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        output = process.communicate()[0]
+    def forget(self, process: "subprocess.Popen[bytes]") -> None:
+        """Drop a program that has ended, since its number may go to another."""
         with self._lock:
             self._running.discard(process)
-        return process.returncode, output.decode(errors="backslashreplace")
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         """Signal every running program, and start no more."""

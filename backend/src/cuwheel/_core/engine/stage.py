@@ -31,18 +31,22 @@ def open_stage(root: Path | None = None) -> Iterator["Stage"]:
 class Stage:
     """The working folder of steps. Each name in it has one meaning, or adding it is an error."""
 
+    tools_temporary = f"{WORK_DIR}/tmp"
+
     def __init__(self, temporary: Path, root: Path | None, cleanup: contextlib.ExitStack) -> None:
         self.root = root
+        self.temporary = temporary
         # As deep as the project, so that each `..` has a folder of ours to lead to.
         self.folder = temporary.joinpath(*[_LEVEL] * len(root.parents if root else ()))
         self.cleanup = cleanup
         """For whatever must end with the stage, such as a helper process."""
         self._mounts: dict[str, str] = {}
+        self._mount_prefixes: tuple[str, ...] = ()
         self._texts: dict[str, bytes] = {}
         self._made_here: set[str] = set()
         self._parents_linked = root is None
         self._lock = threading.Lock()
-        (self.folder / WORK_DIR).mkdir(parents=True)
+        (self.folder / self.tools_temporary).mkdir(parents=True)
         if root:
             _link_entries(root, self.folder)
 
@@ -84,6 +88,7 @@ class Stage:
             os.makedirs(os.path.dirname(self.path(mounted)), exist_ok=True)
             os.symlink(real, self.path(mounted))
             self._mounts[mounted] = real
+            self._mount_prefixes += (f"{mounted}/",)
         elif self._mounts[mounted] != real:
             raise ValueError(f"{mounted} is {self._mounts[mounted]}, and cannot also be {real}")
         return mounted
@@ -95,6 +100,7 @@ class Stage:
             raise ValueError(f"{written} was written before, with other content")
         self.make_room_for(written)
         Path(self.path(written)).write_bytes(content)
+        os.utime(self.path(written), (0, 0))  # A tool may copy the date into its output.
         return written
 
     def read_text(self, name: str) -> str:
@@ -110,8 +116,13 @@ class Stage:
         """Whether the build made this file itself, so that nobody can be editing it."""
         return name in self._made_here
 
+    def is_work(self, name: str) -> bool:
+        """Whether a name lies where steps write, and not in the project or behind a mount."""
+        return name.startswith(WORK_DIR) and not f"{name}/".startswith(self._mount_prefixes)
+
     def with_real_paths(self, text: str) -> str:
         """Replace the mounted names in a message or a command with the paths they lead to."""
+        text = text.replace(f"{self.folder}/", "")
         if WORK_DIR not in text or not self._mounts:
             return text
         longest_first = sorted(self._mounts, key=len, reverse=True)

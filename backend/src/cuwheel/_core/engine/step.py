@@ -2,24 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import NamedTuple
 
-from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage
 from cuwheel.errors import CompileError
 
 
-class Trace(NamedTuple):
-    """What a step turned out to depend on, known only once it has run."""
+class Report(NamedTuple):
+    """What a step has to say. It is kept with the step's outputs."""
 
     log: str = ""
     files_read: Collection[str] = ()
-    searched_dirs: Collection[str] = ()
-    searched_names: Collection[str] = ()
-    """A file that appears under one of these names in one of those folders means a rerun."""
-    environment: Mapping[str, str] = MappingProxyType({})
-    repeatable: bool = True
+    """The headers or libraries that the tool says it used, for the steps and checks after it."""
 
 
 class Outcome(NamedTuple):
@@ -46,14 +41,14 @@ class Step:
     subject: str
     command: tuple[str, ...]
     """Part of the key. For a step that runs no program, any words that say what it does."""
-    perform: Callable[["Step", Processes], Trace] = field(compare=False)
+    perform: Callable[["Step", Runner], Report] = field(compare=False)
     """Writes the outputs or raises. It runs on a thread of its own, and only on a miss."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     context: Mapping[str, str] = field(default_factory=dict)
     """More of the key, each part by a name that users would know."""
-    programs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The files of the tools that it runs, by such a name. Their content is part of the key."""
+    code: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a step that runs in this process, the files of its code, by such a name."""
     optional_outputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     rank: int = field(default=0, compare=False)
@@ -75,9 +70,17 @@ class Step:
 class Plan:
     """Steps, with the stage and the environment variables in which they run."""
 
-    def __init__(self, stage: Stage, steps: Iterable[Step], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        steps: Iterable[Step],
+        environment: Mapping[str, str],
+        c_compilers: Sequence[str] = (),
+    ) -> None:
         self.stage = stage
         self.environment = environment
+        self.c_compilers = c_compilers
+        """Those that can build the recorder for this machine."""
         self._makers: dict[str, Step] = {}
         for step in steps:
             for output in step.outputs:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from cuwheel._core.console import warn
 
-FORMAT = 1
+FORMAT = 2
 _DIGEST_LENGTH = 64
 _LEDGER = "ledger"
 _PARTIAL = ".partial"
@@ -44,10 +44,10 @@ class Store:
         self.home = home
         self.folder = self.home / f"steps-v{FORMAT}"
         self.limit = limit
-        self._usable = enabled
+        self.usable = enabled
         self._warnings: set[str] = set()
         self._bytes_written = 0
-        if self._usable:
+        if self.usable:
             self._open()
 
     def _open(self) -> None:
@@ -60,12 +60,12 @@ class Store:
             if status.st_mode & 0o077:
                 self.folder.chmod(status.st_mode & 0o700)
         except OSError as error:
-            self._usable = False
+            self.usable = False
             self._warn_once(f"the cache {self.folder} is not used: {error.strerror}")
 
     def read(self, name: str) -> memoryview | None:
         """Return a file's content, or None if it is absent or damaged."""
-        if not self._usable:
+        if not self.usable:
             return None
         path = self.folder / name
         try:
@@ -81,14 +81,17 @@ class Store:
 
     def write(self, name: str, content: bytes) -> None:
         """Keep a file, whole or not at all."""
-        if not self._usable:
+        if not self.usable:
             return
         path = self.folder / name
         partial = path.with_name(f"{os.urandom(8).hex()}{_PARTIAL}")
         try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)  # It may have been cleared.
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(_seal(name, content) + content)
             partial.replace(path)
+        except FileNotFoundError:
+            pass  # The cache is being cleared or pruned.
         except OSError as error:
             self._warn_once(
                 f"the cache {self.folder} cannot be written ({error.strerror}), so the next "
@@ -104,7 +107,7 @@ class Store:
         """List the files in one of the cache's folders, the most recently used first."""
         found = []
         with contextlib.suppress(OSError):
-            for entry in os.scandir(self.folder / folder) if self._usable else ():
+            for entry in os.scandir(self.folder / folder) if self.usable else ():
                 if not entry.name.endswith(_PARTIAL):
                     with contextlib.suppress(OSError):
                         found.append((entry.stat().st_mtime_ns, f"{folder}/{entry.name}"))
@@ -164,7 +167,11 @@ class Store:
     def clear(self) -> None:
         """Remove the steps of every format, and nothing else that shares the folder."""
         for folder in self.home.glob("steps-v[0-9]*"):
-            shutil.rmtree(folder)
+            # Out of sight first, since running builds go on writing into it.
+            removed = folder.with_name(f"{folder.name}-{os.urandom(8).hex()}")
+            with contextlib.suppress(FileNotFoundError):
+                folder.rename(removed)
+            shutil.rmtree(removed, ignore_errors=True)
 
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
         for parent, _, names in os.walk(self.folder):

@@ -1,16 +1,15 @@
 """Steps that compile one C or C++ file, and what nvcc's steps have in common with them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cuwheel._core.console import say
-from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.step import Step, Trace
-from cuwheel._core.flag_paths import PathRole, paths_with_role
-from cuwheel._core.planner.compiler_prefix import compile_through, prefix_for
-from cuwheel._core.planner.diagnosis import run_or_fail
-from cuwheel._core.planner.includes import trace_includes
+from cuwheel._core.engine.recorder.log import ToolHabits
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.depfile import headers_in
+from cuwheel._core.planner.diagnosis import HABITS, run_or_fail
 from cuwheel._core.planner.target import SourceFile
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
@@ -19,6 +18,7 @@ from cuwheel.errors import CompileError
 
 CXX_STANDARD = "c++17"
 
+_DEPENDENCY_FLAG = re.compile(r"-MM?D|-MP|-M[FTQ].+|-Wp,-MM?D,[^,]+|--write-(?:user-)?dependencies")
 _ONLY_FOR_CXX = re.compile(r"-std(?:lib)?=.*\+\+.*|-f(?:no-)?(?:rtti|visibility-inlines-hidden)")
 
 
@@ -34,16 +34,13 @@ def host_step(
         tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
     start = [compiler.path, *standard, *own_flags(tools, compiler, options), *given]
-    prefix = prefix_for(tools.toolchain, compiler, nvcc=False)
     return Step(
         tool=tool,
         subject=source.subject,
         command=(*start, "-c", source.name, "-o", output),
-        perform=compiling(tools, compiler, [*start, source.name], start, prefix),
-        inputs=(source.name, *tools.files_named_in(given)),
+        perform=compiling(tools, compiler, tools.prefix.words(compiler, nvcc=False)),
+        inputs=(source.name,),
         outputs=(output,),
-        context=tools.context(compiler, given, nvcc=False),
-        programs=tools.programs(compiler, nvcc=False),
         after=after,
         rank=source.rank,
     )
@@ -52,17 +49,17 @@ def host_step(
 def with_fallback(first: Step, second: Step, notice: str) -> Step:
     """Return one step that tries both, so that the cache remembers where the first fails."""
 
-    def perform(_: Step, processes: Processes) -> Trace:
+    def perform(_: Step, runner: Runner) -> Report:
         try:
-            return first.perform(first, processes)
+            return first.perform(first, runner)
         except CompileError as error:
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = re.search(r".*\berror\b.*", error.message)
             say(f"cuwheel: {notice} {cause[0] if cause else ''}")
-            return second.perform(second, processes)
+            return second.perform(second, runner)
 
     command = (*first.command, "or", *second.command)
-    return replace(first, command=command, inputs=first.inputs + second.inputs, perform=perform)
+    return replace(first, command=command, perform=perform)
 
 
 def own_flags(tools: Tools, compiler: HostCompiler, options: BuildOptions) -> list[str]:
@@ -70,8 +67,9 @@ def own_flags(tools: Tools, compiler: HostCompiler, options: BuildOptions) -> li
     flags = ["-fPIC", "-O0", "-g"] if tools.toolchain.debug else ["-fPIC", "-O2", "-DNDEBUG"]
     if compiler.family == "gcc":
         flags.append("-fno-canonical-system-headers")  # Or it would follow the stage's links.
-    folders = [*map(tools.stage.name_of, options.include_dirs), *tools.cuda_include_dirs]
-    flags += [f"-I{folder}" for folder in dict.fromkeys(folders)]
+        # Or the loader would give all modules of a process one copy of each inline static.
+        flags.append("-fno-gnu-unique")
+    flags += tools.include_flags(compiler, options)
     return flags + [f"-D{define}" for define in options.defines]
 
 
@@ -81,27 +79,34 @@ def user_flags(
     """Return the host flags that the user gave, in variables and in the settings."""
     from_variables = tools.toolchain.flags_in("CPPFLAGS") + tools.toolchain.flags_in(variable)
     # The project's flags come last: a distribution's -std must not undo the one the code needs.
-    return tools.staged([*compiler.flags, *from_variables, *from_settings])
+    return tools.staged(
+        without_dependency_flags([*compiler.flags, *from_variables, *from_settings])
+    )
 
 
 def compiling(
-    tools: Tools,
-    compiler: HostCompiler,
-    scan: Sequence[str],
-    flags: Sequence[str],
-    prefix: Sequence[str],
-) -> Callable[[Step, Processes], Trace]:
-    """Return the ``perform`` of a compile. ``scan`` is its command with no mode or output."""
+    tools: Tools, compiler: HostCompiler, prefix: Sequence[str], habits: ToolHabits = HABITS
+) -> Callable[[Step, Runner], Report]:
+    """Return the ``perform`` of a compile, which reports the headers that it included."""
 
-    def perform(step: Step, processes: Processes) -> Trace:
+    def perform(step: Step, runner: Runner) -> Report:
         depfile = f"{step.name}.d"
         if prefix:
-            log = compile_through(prefix, tools.toolchain, processes, step, depfile, scan)
+            log = tools.prefix.compile(prefix, compiler, runner, step)
         else:
             command = [*step.command, "-MD", "-MF", depfile]
-            log = run_or_fail(tools.toolchain, processes, step, command)
-        searched = [*paths_with_role(flags, PathRole.HEADER_FOLDER), *compiler.include_dirs]
-        epoch = tools.toolchain.environment.get("SOURCE_DATE_EPOCH", "")
-        return trace_includes(tools.stage, step.command, depfile, searched, log, epoch)
+            log = run_or_fail(tools.toolchain, runner, step, command, habits)
+        return Report(log, headers_in(tools.stage.path(depfile)))
 
     return perform
+
+
+def without_dependency_flags(flags: Iterable[str]) -> list[str]:
+    """Drop ``-MMD`` and its kin, which would override the dependency file that cuwheel asks for."""
+    kept, words = [], iter(flags)
+    for flag in words:
+        if flag in ("-MF", "-MT", "-MQ"):
+            next(words, None)
+        elif not _DEPENDENCY_FLAG.fullmatch(flag):
+            kept.append(flag)
+    return kept

@@ -1,63 +1,129 @@
-"""Send a compile that missed cuwheel's cache through ccache, sccache, distcc or the like."""
+"""Send a compile that missed cuwheel's cache through ccache, sccache, distcc or the like.
+
+Those three compile elsewhere or not at all, so watching them tells nothing. What the compile
+depends on is learned here first, from its preprocessor and from a trial of an empty source.
+"""
 
 import os
+import re
 import shutil
-from collections.abc import Sequence
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.recorder.log import Observations
+from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.step import Step
 from cuwheel._core.engine.store import digest_of
-from cuwheel._core.planner.diagnosis import run_or_fail
-from cuwheel._core.planner.includes import read_depfile
-from cuwheel._core.toolchain.host import HostCompiler
+from cuwheel._core.planner.depfile import headers_in
+from cuwheel._core.planner.diagnosis import HABITS, fail_unless_ok, run_or_fail
+from cuwheel._core.toolchain.host import REMOTE_COMPILERS, HostCompiler
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import ToolchainError
 
-_CACHES = ("ccache", "sccache")
-_HOST_ONLY = ("distcc", "icecc")
+_FOR_NVCC_TOO = ("ccache",)
+# The assembler reads such files, and neither the preprocessor nor another machine sees them.
+_ASSEMBLER_READS = re.compile(rb'\.incbin|\.include\s*\\?"')
 
 
-def prefix_for(toolchain: Toolchain, compiler: HostCompiler, *, nvcc: bool) -> tuple[str, ...]:
-    """Return the words that go before the compiler, from ``launcher`` or ``CXX``."""
-    words = toolchain.compiler_prefix or compiler.prefix
-    if not words or (nvcc and os.path.basename(words[0]) in _HOST_ONLY):
-        return ()
-    path = shutil.which(words[0])
-    if path is None:
-        raise ToolchainError(
-            f"the launcher {words[0]} was not found", "install it, or correct `launcher` or CXX"
+class CompilerPrefix:
+    """The program that goes before each compiler of one plan, if there is one."""
+
+    def __init__(self, toolchain: Toolchain) -> None:
+        self._toolchain = toolchain
+        self._lock = threading.Lock()
+        self._trials: dict[tuple[str, ...], Observations] = {}
+
+    def words(self, compiler: HostCompiler, *, nvcc: bool) -> tuple[str, ...]:
+        """Return the words that go before the compiler, from ``launcher`` or ``CXX``."""
+        words = self._toolchain.compiler_prefix or compiler.prefix
+        if not words:
+            return ()
+        name = os.path.basename(words[0])
+        if nvcc and name in REMOTE_COMPILERS and name not in _FOR_NVCC_TOO:
+            return ()
+        path = shutil.which(words[0])
+        if path is None:
+            raise ToolchainError(
+                f"the launcher {words[0]} was not found", "install it, or correct `launcher` or CXX"
+            )
+        return os.path.abspath(path), *words[1:]
+
+    def compile(
+        self, prefix: Sequence[str], compiler: HostCompiler, runner: Runner, step: Step
+    ) -> str:
+        """Run a step's compile, write its dependency file, and return the compiler's output."""
+        toolchain, stage = self._toolchain, runner.stage
+        *start, _, source, _, _ = step.command  # It ends in: -c SOURCE -o OBJECT.
+        depfile = f"{step.name}.d"
+        watched = [*step.command, "-MD", "-MF", depfile]
+        if os.path.basename(prefix[0]) not in REMOTE_COMPILERS:
+            return run_or_fail(toolchain, runner, step, [*prefix, *watched])
+
+        runner.watches = True  # Also with cuwheel's cache off, since the other cache needs it.
+        # Without this, gcc's preprocessor would not look for a precompiled header.
+        precompiled = (
+            ["-fpch-preprocess"] if step.tool != "nvcc" and compiler.family == "gcc" else []
         )
-    return os.path.abspath(path), *words[1:]
+        run_or_fail(toolchain, runner, step, [*start, *precompiled, source, "-M", "-MF", depfile])
+        runner.seen.add(self._trial(prefix, start, source, runner))
+        texts = (Path(stage.path(name)).read_bytes() for name in headers_in(stage.path(depfile)))
+        is_precompiled = any(name.endswith(".gch") for name in runner.seen.found)
+        if runner.seen.obstacle or is_precompiled or any(map(_ASSEMBLER_READS.search, texts)):
+            return run_or_fail(toolchain, runner, step, watched)
+
+        # ccache alone misses a header that shadows another, and the variables of nvcc's tools.
+        salt = Path(stage.path(f"{step.name}.salt"))
+        salt.write_text(_fingerprint(runner))
+        variables = dict(runner.processes.environment)
+        for name in ("CCACHE_DISABLE", "LC_ALL"):
+            variables.pop(name)
+            variables |= (
+                {name: toolchain.environment[name]} if name in toolchain.environment else {}
+            )
+        for name in ("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES"):
+            variables[name] = os.pathsep.join(filter(None, (variables.get(name), str(salt))))
+        result = runner.run_unwatched([*prefix, *step.command], variables)
+        return fail_unless_ok(toolchain, stage, step, *result)
+
+    def _trial(
+        self, prefix: Sequence[str], start: Sequence[str], source: str, runner: Runner
+    ) -> Observations:
+        """Learn what the tools after the preprocessor read, once for each set of flags."""
+        ending = os.path.splitext(source)[1]
+        flags = (ending, *(word for word in start if not re.match(r"(-Xcompiler='?)?-[ID]", word)))
+        with self._lock:
+            if not self._trials and os.path.basename(prefix[0]) == "sccache":
+                _start_sccache(prefix[0], self._toolchain.environment)
+            if flags not in self._trials:
+                empty = runner.stage.write(f"tmp/empty{ending}", b"int cuwheel_trial;\n")
+                trial = runner.sibling()
+                trial.run([*start, "-c", empty, "-o", f"{empty}.o"], HABITS)
+                self._trials[flags] = trial.seen
+            return self._trials[flags]
 
 
-def compile_through(
-    prefix: Sequence[str],
-    toolchain: Toolchain,
-    processes: Processes,
-    step: Step,
-    depfile: str,
-    scan: Sequence[str],
-) -> str:
-    """Compile, write the dependency file, and return the compiler's output.
+def _fingerprint(runner: Runner) -> str:
+    """Return a digest of the files and variables that were read, the same on a like machine."""
+    files = sorted(name for name in runner.seen.found if not name.startswith("/etc/ld.so."))
+    facts = [runner.files.state(name) for name in files]
+    facts += [str(runner.files.date(name)) for name in sorted(runner.seen.dated)]
+    environment = runner.processes.environment
+    names = environment.keys() if runner.seen.scripts else runner.seen.variables
+    facts += [f"{name}={environment.get(name)}" for name in sorted(names) if name != "PATH"]
+    return digest_of(os.fsencode(" ".join(facts)))
 
-    ccache does not notice a new header that shadows another, nor a change to the host half of a
-    ``.cu``. So the headers are listed first, and a digest of them all goes into its key.
-    """
-    if os.path.basename(prefix[0]) not in _CACHES:
-        return run_or_fail(
-            toolchain, processes, step, [*prefix, *step.command, "-MD", "-MF", depfile]
-        )
-    run_or_fail(toolchain, processes, step, [*scan, "-M", "-MF", depfile])
-    stage, files = processes.stage, processes.files
-    programs = [name for names in step.programs.values() for name in names]
-    read = files.combined_digest([*step.inputs, *programs, *read_depfile(stage.path(depfile))])
-    salt = digest_of(f"{read} {sorted(step.context.items())}".encode())
-    Path(stage.path(f"{depfile}.salt")).write_text(salt)
-    environment = {
-        variable: os.pathsep.join(
-            filter(None, (toolchain.environment.get(variable), stage.path(f"{depfile}.salt")))
-        )
-        for variable in ("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES")
-    }
-    return run_or_fail(toolchain, processes, step, [*prefix, *step.command], environment)
+
+def _start_sccache(program: str, environment: Mapping[str, str]) -> None:
+    """Start its server, unless one runs. One that a step started would outlive its folder."""
+    subprocess.run(
+        [program, "--start-server"],
+        cwd="/",
+        env=environment,
+        start_new_session=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        check=False,
+    )

@@ -2,33 +2,77 @@
 
 import re
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.step import Step
+from cuwheel._core.engine.recorder.log import ToolHabits
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.toolchain.parts import part_with_header, part_with_library, remedy_for
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import CompileError
 
-_KILLED = re.compile(r"Killed|signal 9\b|out of memory|virtual memory exhausted")
+HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
+"""NVIDIA's front ends get preprocessed code, in which ``__DATE__`` is text already."""
+
+_KILLED = re.compile(
+    r"Killed signal|(?:^|: )Killed$|due to signal 9\b|out of memory allocating"
+    r"|virtual memory exhausted|LLVM ERROR: out of memory",
+    re.M,
+)
+_MAY_ASK_PROCESSOR = re.compile(r"=native|(?:^|=)@(?!\.cuwheel/)|^-optf|^--options-file|^--?specs")
 _MISSING_HEADER = re.compile(r"error: '?([^\s:']+)(?:: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+.-]+)")
 _MISSING_PXD = re.compile(r"'([\w/]+)\.pxd' not found")
-_CUDA_HEADER = re.compile(r"cuda|cub/|thrust/|nv/|driver_types|vector_types|cuComplex")
+_CUDA_HEADER = re.compile(
+    r"(?:cub|cuda|nv|thrust)/.*|(?:cuda(?:_(?:runtime(?:_api)?|fp16|bf16|fp8))?|cooperative_groups"
+    r"|driver_types|vector_types|device_launch_parameters|cuComplex)\.h"
+)
+# Causes that the output alone shows, each with its remedy.
+_REMEDIES = {
+    r"Unresolved extern function|requires separate compilation": (
+        "device code that calls into another file needs `rdc = true`"
+    ),
+    r"(?:unrecognized|unknown) (?:option|argument).*--dependency-file": (
+        "the linker is too old: cuwheel needs binutils 2.35 or newer, lld or mold"
+    ),
+    r'exception specification is incompatible.*\s*.*"(?:cospi|sinpi|rsqrt)f?"': (
+        "this glibc declares maths functions that this CUDA's headers declare otherwise; use a "
+        "newer CUDA, or build on a system with an older glibc"
+    ),
+    r"relocation truncated to fit|relocation \S+ out of range": (
+        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, add "
+        "-Xfatbin=-compress-all to nvcc-flags, or split the module"
+    ),
+}
 
 
 def run_or_fail(
     toolchain: Toolchain,
-    processes: Processes,
+    runner: Runner,
     step: Step,
     command: Sequence[str],
-    environment: Mapping[str, str] | None = None,
+    habits: ToolHabits = HABITS,
 ) -> str:
     """Run one of a step's commands and return what it printed, or raise with a hint."""
-    status, output = processes.run(command, environment)
+    output = fail_unless_ok(toolchain, runner.stage, step, *runner.run(command, habits))
+    # Under -march=native a compiler asks the processor with no call that could be watched. That
+    # flag may also come from a script or a response file.
+    if runner.seen.scripts or any(map(_MAY_ASK_PROCESSOR.search, command)):
+        runner.seen.asked_processor = True
+    return output
+
+
+def running(toolchain: Toolchain) -> Callable[[Step, Runner], Report]:
+    """Return the ``perform`` of a step that only runs its command."""
+    return lambda step, runner: Report(run_or_fail(toolchain, runner, step, step.command))
+
+
+def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, output: str) -> str:
+    """Return the output of a tool that succeeded."""
     if status:
-        shown = processes.stage.with_real_paths(output)
-        raise failure(toolchain, step, shown, killed=status in (-signal.SIGKILL, 137))
+        killed = status in (-signal.SIGKILL, 137)
+        raise failure(toolchain, step, stage.with_real_paths(output), killed)
     return output
 
 
@@ -48,9 +92,10 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
     part = part_with_header(header[1]) if header else None
     if library:
         part = part_with_library(library[1])
-    if toolkit is None and (part or (header and _CUDA_HEADER.match(header[1]))):
+    if toolkit is None and (part or (header and _CUDA_HEADER.fullmatch(header[1]))):
         return 'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13'
-    if toolkit and part:
+    is_there = toolkit and part and part.libraries and toolkit.library(part.libraries[0])
+    if toolkit and part and not is_there:
         return (
             f"the toolkit at {toolkit.root} lacks {part.name}: {remedy_for(part, toolkit.release)}"
         )
@@ -65,8 +110,4 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
             f"add the package that holds {pxd[1]}.pxd to [build-system] requires, or its folder "
             "to `include-dirs`"
         )
-    if re.search(r"Unresolved extern function|requires separate compilation", output):
-        return "device code that calls into another file needs `rdc = true`"
-    if "--dependency-file" in output:
-        return "the linker is too old: cuwheel needs binutils 2.35 or newer, lld or mold"
-    return ""
+    return next((remedy for cause, remedy in _REMEDIES.items() if re.search(cause, output)), "")

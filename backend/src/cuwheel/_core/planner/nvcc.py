@@ -2,16 +2,27 @@
 
 import os
 import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.step import Step, Trace
-from cuwheel._core.planner.compile import CXX_STANDARD, compiling, own_flags, user_flags
-from cuwheel._core.planner.compiler_prefix import prefix_for
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.compile import (
+    CXX_STANDARD,
+    compiling,
+    own_flags,
+    user_flags,
+    without_dependency_flags,
+)
+from cuwheel._core.planner.diagnosis import HABITS
+from cuwheel._core.planner.nvcc_quoting import (
+    plain_name,
+    refuse_shell_characters,
+    through_nvcc,
+    without_expansion,
+)
 from cuwheel._core.planner.target import Rank, SourceFile, Target
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
@@ -51,9 +62,17 @@ def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
     host = nvcc_host_compiler(toolchain, options)
     if not any(flag.endswith("-allow-unsupported-compiler") for flag in flags):
         check_host_compiler(host, toolchain.require_toolkit())
-    _refuse_shell_characters(host.path)
-    start = (tools.nvcc, f"-ccbin={host.path}", "-Wno-deprecated-gpu-targets")
-    return NvccCall(start, tuple(tools.staged(flags)), host)
+    return NvccCall(
+        nvcc_start(tools, host),
+        tuple(without_expansion(tools.staged(without_dependency_flags(flags)))),
+        host,
+    )
+
+
+def nvcc_start(tools: Tools, host: HostCompiler) -> tuple[str, ...]:
+    """Return the first words of a command that runs nvcc with this host compiler."""
+    refuse_shell_characters(host.path)
+    return tools.nvcc, f"-ccbin={host.path}", "-Wno-deprecated-gpu-targets"
 
 
 def nvcc_object_step(
@@ -70,10 +89,10 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
     step = _device_code_step(tools, target, "-fatbin", flags)
     ending = f".compute_{archs.newest}.ptx"
 
-    def perform(ready: Step, processes: Processes) -> Trace:
+    def perform(ready: Step, runner: Runner) -> Report:
         folder = Path(tools.stage.path(kept))
         folder.mkdir(exist_ok=True)
-        trace = step.perform(ready, processes)
+        trace = step.perform(ready, runner)
         # nvcc names the arch in the file's name only if there are several.
         newest = max(folder.glob("*.ptx"), key=lambda file: file.name.endswith(ending))
         newest.replace(tools.stage.path(target.ptx))
@@ -87,19 +106,6 @@ def ptx_step(tools: Tools, target: Target) -> Step:
     flags = ["-w", f"-arch=compute_{tools.toolchain.archs.newest}"]
     step = _device_code_step(tools, target, "-ptx", flags)
     return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
-
-
-def through_nvcc(flags: Iterable[str]) -> list[str]:
-    """Wrap flags so that they reach the host compiler unchanged.
-
-    nvcc splits such a value at commas, then pastes the pieces unquoted into a shell command.
-    """
-    return ["-Xcompiler=" + re.sub(r'([\\,"])', r"\\\1", shlex.quote(flag)) for flag in flags]
-
-
-def plain_name(path: str) -> str:
-    """Return a distinct name for the path that nvcc's inner tools neither split nor expand."""
-    return re.sub(r"[^\w./-]", lambda found: f"+{ord(found[0]):x}+", path, flags=re.ASCII)
 
 
 def _device_code_step(tools: Tools, target: Target, mode: str, flags: Sequence[str]) -> Step:
@@ -116,7 +122,8 @@ def _step(
     mode: str,
     mode_flags: Sequence[str],
 ) -> Step:
-    _refuse_shell_characters(source.name, os.path.realpath(tools.stage.path(source.name)))
+    refuse_shell_characters(source.name)
+    refuse_shell_characters(os.path.realpath(tools.stage.path(source.name)))
     call = nvcc_call(tools, options)
     given = user_flags(tools, call.host, "CXXFLAGS", options.cxx_flags)
     host_flags = own_flags(tools, call.host, options)
@@ -130,19 +137,16 @@ def _step(
         start.append("-rdc=true")
     start += call.user_flags
     # ccache and its kin know objects only.
-    prefix = prefix_for(tools.toolchain, call.host, nvcc=True) if mode == "-c" else ()
-    all_given = [*given, *call.user_flags]
+    prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
+    # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
+    habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
     return Step(
         tool="nvcc",
         subject=source.subject,
         command=(*start, mode, source.name, "-o", output),
-        perform=compiling(
-            tools, call.host, [*start, source.name], [*host_flags, *call.user_flags], prefix
-        ),
-        inputs=(source.name, *tools.files_named_in(all_given)),
+        perform=compiling(tools, call.host, prefix, habits),
+        inputs=(source.name,),
         outputs=(output,),
-        context=tools.context(call.host, all_given, nvcc=True),
-        programs=tools.programs(call.host, nvcc=True),
         after=after,
         rank=Rank.NVCC,
     )
@@ -180,12 +184,3 @@ def _repeatable(tools: Tools, source: str) -> list[str]:
         flags += [f"-frandom-seed={name}", f"-Xcudafe=--orig_src_path_name={name}"]
         flags += [f"-Xcicc=--orig_src_path_name,{name}"]
     return flags
-
-
-def _refuse_shell_characters(*paths: str) -> None:
-    for path in paths:
-        if found := re.search(r'[$`"\\\n]', path):
-            raise ProjectError(
-                f"{path}: nvcc hands this path to a shell, which would act on its {found[0]!r}",
-                "rename the file or folder",
-            )

@@ -8,7 +8,9 @@ from cuwheel._core.engine.step import Plan, Step
 from cuwheel._core.engine.store import digest_of
 from cuwheel._core.planner import link
 from cuwheel._core.planner.compile import host_step, with_fallback
-from cuwheel._core.planner.nvcc import fatbin_step, nvcc_object_step, plain_name, ptx_step
+from cuwheel._core.planner.device_link import device_link_step
+from cuwheel._core.planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
+from cuwheel._core.planner.nvcc_quoting import plain_name
 from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.planner.tools import Tools, python_options
 from cuwheel._core.settings.model import BuildOptions
@@ -26,7 +28,7 @@ def plan_targets(targets: Iterable[Target], toolchain: Toolchain, stage: Stage) 
     planner = _Planner(Tools(toolchain, stage))
     for target in targets:
         planner.add(target)
-    return Plan(stage, planner.steps, planner.tools.environment)
+    return Plan(stage, planner.steps, planner.tools.environment, planner.tools.native_compilers)
 
 
 class _Planner:
@@ -57,7 +59,7 @@ class _Planner:
             case Kind.PTX:
                 binary = ptx_step(self.tools, target)
             case Kind.FATBIN if linked:
-                binary = link.device_link_step(self.tools, target, linked, target.output)
+                binary = device_link_step(self.tools, target, linked, target.output)
             case Kind.FATBIN:
                 binary = fatbin_step(self.tools, target)
             case Kind.DEBUG_LIBRARY:
@@ -94,7 +96,7 @@ class _Planner:
         device_code = [step for step in objects if step.tool == "nvcc"]
         if target.options.rdc and device_code:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
-            objects.append(link.device_link_step(self.tools, target, device_code, output))
+            objects.append(device_link_step(self.tools, target, device_code, output))
             self.steps.append(objects[-1])
         if target.weak_symbols:
             objects = [

@@ -7,7 +7,7 @@ missing symbol too.
 import re
 from collections.abc import Sequence
 
-from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.runner import Runner
 from cuwheel._core.planner.target import Kind, Target
 from cuwheel.errors import CompileError
 
@@ -17,15 +17,19 @@ _SHOWN = 12
 
 
 def check_symbols(
-    processes: Processes, target: Target, linked: Sequence[str], flags: Sequence[str]
+    runner: Runner,
+    target: Target,
+    objects: Sequence[str],
+    linked: Sequence[str],
+    flags: Sequence[str],
 ) -> None:
-    """Refuse a linked binary that would not load. ``linked`` lists the files that it links."""
+    """Refuse a linked binary that would not load. ``linked`` lists all the files that it links."""
 
     def symbols(*arguments: str) -> list[tuple[str, str]]:
-        output = processes.run(["nm", "-D", "-C", *arguments])[1]
+        output = runner.run(["nm", "-C", *arguments])[1]
         return re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)
 
-    own = symbols(target.output)
+    own = symbols("-D", target.output)
     if target.kind is Kind.EXTENSION:
         _check_entry_point(target.name, {name for kind, name in own if kind == "T"})
     # A symbol with a version was found in a library. One without may have been, too.
@@ -33,32 +37,56 @@ def check_symbols(
     missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
     if not missing or _OPTING_OUT.search(" ".join(flags)):
         return
-    if libraries := [name for name in linked if re.search(r"\.so[.\d]*$", name)]:
-        missing -= {name.partition("@")[0] for _, name in symbols("--defined-only", *libraries)}
-    if missing:
+    libraries = [name for name in linked if re.search(r"\.so[.\d]*$", name)]
+    exported = symbols("-D", "--defined-only", *libraries) if libraries else []
+    defined = {name.partition("@")[0] for _, name in exported}
+    if missing := missing - defined:
+        archives = [name for name in linked if name.endswith(".a")]
+        defined.update(name for _, name in symbols("-g", "--defined-only", *objects, *archives))
         listed = "".join(f"\n  {name}" for name in sorted(missing)[:_SHOWN])
         more = f"\n  and {len(missing) - _SHOWN} more" if len(missing) > _SHOWN else ""
         raise CompileError(
             f"{target.name} would not import: nothing defines{listed}{more}",
-            _remedy(missing, target.name.rpartition(".")[2].removeprefix("_")),
+            _remedy(missing, defined, target.name.rpartition(".")[2].removeprefix("_")),
         )
 
 
 def _check_entry_point(module_name: str, functions: set[str]) -> None:
     leaf = module_name.rpartition(".")[2]
-    if leaf.isascii() and not functions & {f"PyInit_{leaf}", f"PyModExport_{leaf}"}:
-        raise CompileError(
-            f"{module_name} would not import: it defines no PyInit_{leaf}",
-            f"the name in the source must match the file's: PYBIND11_MODULE({leaf}, m)",
-        )
+    if not leaf.isascii() or functions & {f"PyInit_{leaf}", f"PyModExport_{leaf}"}:
+        return
+    other = min((name for name in functions if name.startswith("PyInit_")), default=None)
+    if other is None:
+        hint = f"a module needs a block such as PYBIND11_MODULE({leaf}, m)"
+    elif other.startswith(f"PyInit_{leaf}("):
+        hint = 'it has C++ linkage: declare it with PyMODINIT_FUNC or extern "C"'
+    else:
+        hint = f"it defines {other}, but the name must match the file's: PYBIND11_MODULE({leaf}, m)"
+    raise CompileError(f"{module_name} would not import: it defines no PyInit_{leaf}", hint)
 
 
-def _remedy(missing: set[str], stem: str) -> str:
+def _remedy(missing: set[str], defined: set[str], stem: str) -> str:
     if any(name.startswith("__cudaRegisterLinkedBinary") for name in missing):
         return "set `rdc = true` in place of -rdc in nvcc-flags, so that the device link runs"
+    by_bare_name = {name.partition("(")[0]: name for name in sorted(defined)}
+    for name in sorted(missing):
+        if twin := by_bare_name.get(name.partition("(")[0]):
+            return _mismatch(name, twin)
     if any(re.match(r"cu[A-Z]", name) for name in missing):
         return 'these belong to the CUDA driver: add "cuda" to `libraries`'
     return (
         f"put the source that defines them under _cpp/{stem}/, or add their library to "
         "`libraries`; if another library supplies them at import, add -Wl,-z,undefs to `link-flags`"
     )
+
+
+def _mismatch(wanted: str, defined: str) -> str:
+    """Say how a function's declaration and its definition differ. Only C++ names show types."""
+    if "(" not in defined:
+        return (
+            f'{defined} is defined in C, and declared as C++: put extern "C" around its '
+            "declaration, or start a .pyx with `# distutils: language = c`"
+        )
+    if "(" not in wanted:
+        return f'{defined} is defined as C++, and declared as C: define it in extern "C"'
+    return f"{wanted} is declared, but what is defined is {defined}"

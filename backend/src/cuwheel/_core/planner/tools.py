@@ -1,33 +1,49 @@
-"""A toolchain as steps see it: linked into the stage, and identified for the cache."""
+"""A toolchain as steps see it: linked into the stage."""
 
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 
 from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.store import digest_of
-from cuwheel._core.flag_paths import paths_in, with_paths_replaced
+from cuwheel._core.flag_paths import with_paths_replaced
+from cuwheel._core.planner.compiler_prefix import CompilerPrefix
+from cuwheel._core.planner.system_headers import SystemHeaders
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.host import HostCompiler
 from cuwheel._core.toolchain.toolchain import Toolchain
 
-CUDA_HEADERS = f"{WORK_DIR}/cuda-"
-"""How the name of every toolkit header starts."""
-
-# Variables that the tools read. Those that only add search folders show in the compiler's report.
-_HOST_VARIABLES = ("CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX")
-_NVCC_VARIABLES = ("CUDAFE_FLAGS", "INCLUDES", "LIBRARIES", "PTXAS_FLAGS", "SYSTEM_INCLUDES")
-# nvcc's variables are folded into its command, where the key sees them. The others would make a
-# compiler write elsewhere, or put this machine's folders into a binary.
+_CUDA_HEADERS = f"{WORK_DIR}/cuda-"
+_CUDA_HEADER_NAMES = ("/cuda.h", "/cuda_runtime_api.h", "/driver_types.h", "/vector_types.h")
 _WITHHELD = (
-    "DEPENDENCIES_OUTPUT",
-    "LD_RUN_PATH",
-    "NVCC_APPEND_FLAGS",
-    "NVCC_CCBIN",
-    "NVCC_PREPEND_FLAGS",
-    "SUNPRO_DEPENDENCIES",
+    # These are folded into nvcc's command.
+    *("NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS"),
+    # These would make a compiler write elsewhere, or put this machine's folders into a binary.
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "LD_RUN_PATH", "TEMP", "TMP", "TMPDIR"),
+    # These differ from one shell to the next, and a step that read one would run again.
+    *("_", "COLUMNS", "LINES", "MAKEFLAGS", "MAKELEVEL", "MFLAGS", "OLDPWD", "SHLVL", "TERM"),
 )
+_SETTLED = {
+    # Compilers take $PWD for the folder in debug information. This one is the same anywhere.
+    "PWD": "/proc/self/cwd",
+    # Otherwise libc would read a locale's files, unseen, and hints would miss their messages.
+    "LC_ALL": "C",
+    # Behind a wrapper script, ccache would answer from a cache of its own.
+    "CCACHE_DISABLE": "1",
+}
+
+
+def reads_cuda(headers: Iterable[str]) -> bool:
+    """Whether any of these headers is the toolkit's.
+
+    gcc ignores a link to one of its own system folders, and names the headers by that folder.
+    """
+    return any(
+        name.startswith(_CUDA_HEADERS)
+        or (name.startswith("/") and name.endswith(_CUDA_HEADER_NAMES))
+        for name in headers
+    )
 
 
 def python_options(toolchain: Toolchain, stage: Stage) -> BuildOptions:
@@ -43,14 +59,22 @@ class Tools:
     def __init__(self, toolchain: Toolchain, stage: Stage) -> None:
         self.toolchain = toolchain
         self.stage = stage
+        self.prefix = CompilerPrefix(toolchain)
+        self._system_headers: dict[str, SystemHeaders] = {}
 
     @property
     def environment(self) -> dict[str, str]:
         """The variables that every step gets."""
         variables = self.toolchain.environment.items()
         passed = {name: value for name, value in variables if name not in _WITHHELD}
-        # Compilers take $PWD for the folder in debug information. This one is the same anywhere.
-        return passed | {"PWD": "/proc/self/cwd"}
+        return passed | _SETTLED
+
+    @property
+    def native_compilers(self) -> list[str]:
+        """The compilers that may build a library for this very machine, likeliest first."""
+        chosen = (self.toolchain.cc.found, self.toolchain.cxx.found)
+        paths = (shutil.which("cc", path=os.defpath), *chosen)
+        return [path for path in paths if isinstance(path, str)]
 
     @cached_property
     def nvcc(self) -> str:
@@ -62,49 +86,56 @@ class Tools:
     @cached_property
     def cuda_include_dirs(self) -> tuple[str, ...]:
         """The same names for every toolkit, so that majors share the steps that read none."""
-        if toolkit := self.toolchain.toolkit:
-            self.stage.mount("cuda-include", toolkit.include_dir)
+        toolkit = self.toolchain.toolkit
+        folders = (
+            {"include": toolkit.include_dir, "cccl": toolkit.include_dir / "cccl"}
+            if toolkit
+            else {}
+        )
+        for name in ("include", "cccl", "parts"):
+            if name in folders and folders[name].is_dir():
+                self.stage.mount(f"cuda-{name}", folders[name])
+            else:  # A compiler asks whether each folder exists, and must always hear the same.
+                os.makedirs(self.stage.path(_CUDA_HEADERS + name), exist_ok=True)
+        if toolkit:
             present = set(os.listdir(toolkit.include_dir))
             for part in toolkit.pypi_parts:
                 for entry in part.glob("include/*"):
                     if entry.name not in present:
                         present.add(entry.name)
                         self.stage.mount(f"cuda-parts/{entry.name}", entry)
-        return tuple(CUDA_HEADERS + name for name in ("include", "include/cccl", "parts"))
+        return tuple(_CUDA_HEADERS + name for name in ("include", "cccl", "parts"))
+
+    def cuda_libraries(self, options: BuildOptions) -> str:
+        """Return a folder in which each library has the unversioned name that linkers look for."""
+        for name in (*options.libraries, "cudart", "cudart_static", "cudadevrt"):
+            if path := self.toolchain.require_toolkit().library(name):
+                suffix = ".a" if path.suffix == ".a" else ".so"
+                self.stage.mount(f"cuda-libraries/lib{name}{suffix}", path)
+        return f"{WORK_DIR}/cuda-libraries"
+
+    def include_flags(self, compiler: HostCompiler, options: BuildOptions) -> list[str]:
+        """Return the flags that make a target's include path, with the toolkit's headers last."""
+        if compiler.path not in self._system_headers:
+            headers = SystemHeaders(compiler, self.toolchain.environment, self.stage)
+            self._system_headers[compiler.path] = headers
+        folders = [*map(self.stage.name_of, options.include_dirs), *self.cuda_include_dirs]
+        of_packages = list(map(self.stage.name_of, options.package_dirs))
+        unique = list(dict.fromkeys(folders))
+        return self._system_headers[compiler.path].include_flags(unique, of_packages)
+
+    def link_flags(self, options: BuildOptions) -> list[str]:
+        """Return the flags that the user gave for the link alone."""
+        folders = [f"-L{self.stage.name_of(folder)}" for folder in options.library_dirs]
+        return self.staged([*self.toolchain.flags_in("LDFLAGS"), *folders, *options.link_flags])
+
+    def response_file(self, objects: Sequence[str]) -> str:
+        """Write objects' names into a file, since a command for nvcc's shell ends at 128 KiB."""
+        content = os.fsencode("\n".join(objects))
+        return self.stage.write(f"objects/list-{digest_of(content)[:16]}", content)
 
     def staged(self, flags: Sequence[str]) -> list[str]:
         """Return the user's flags, having made sure that the stage shows what ``..`` leads to."""
         return with_paths_replaced(
             flags, lambda path: self.stage.name_of(path) if path.startswith("../") else path
         )
-
-    def files_named_in(self, flags: Sequence[str]) -> tuple[str, ...]:
-        """List response files, spec files and the like, which no dependency file does."""
-        names = dict.fromkeys(found.path for found in paths_in(flags))
-        return tuple(name for name in names if os.path.isfile(self.stage.path(name)))
-
-    def context(self, compiler: HostCompiler, flags: Sequence[str], nvcc: bool) -> dict[str, str]:
-        """Return what decides a compiler's result, besides its command and its files."""
-        context = {
-            "the host compiler's version": compiler.version,
-            "the host compiler's search path": os.pathsep.join(compiler.include_dirs),
-        }
-        if any("=native" in flag for flag in flags):
-            context["the processor"] = _processor()
-        for name in _HOST_VARIABLES + (_NVCC_VARIABLES if nvcc else ()):
-            if value := self.toolchain.environment.get(name):
-                context[name] = value
-        return context
-
-    def programs(self, compiler: HostCompiler, nvcc: bool) -> dict[str, Sequence[str]]:
-        """Return the files of the host compiler, and of nvcc if the step runs it."""
-        programs: dict[str, Sequence[str]] = {"the host compiler": compiler.programs}
-        if nvcc:
-            programs["nvcc"] = list(map(str, self.toolchain.require_toolkit().programs))
-        return programs
-
-
-def _processor() -> str:
-    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    stable = ("model", "flags", "cache size", "Features", "CPU part")
-    return digest_of("\n".join(line for line in first if line.startswith(stable)).encode())

@@ -66,6 +66,8 @@ class BuildOptions:
     sources: tuple[str, ...] = _option(
         (), values.PATHS, "More sources for this module; globs work.", scope=Scope.MODULE
     )
+    package_dirs: tuple[str, ...] = ()
+    """Those of ``include_dirs`` that no setting named, and that may hide no system header."""
 
     def extended(self, other: "BuildOptions") -> Self:
         """Return these options with ``other`` after them.

@@ -5,13 +5,16 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
 from cuwheel._core.toolchain.probe import ask
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
+
+REMOTE_COMPILERS = ("ccache", "sccache", "distcc", "icecc")
+"""Programs that go before a compiler, and may get its result from elsewhere."""
 
 _CXX_OF_CC = {"gcc": "g++", "clang": "clang++", "cc": "c++"}
 
@@ -28,7 +31,6 @@ class HostCompiler:
     """What stood before it in the variable, such as ``ccache``."""
     flags: tuple[str, ...] = ()
     """What stood after it."""
-    _programs: dict[str, str | None] = field(default_factory=dict, compare=False)
 
     @property
     def path(self) -> str:
@@ -55,38 +57,10 @@ class HostCompiler:
         raise ToolchainError(f"{self.path} is neither gcc nor clang", "set CC and CXX")
 
     @cached_property
-    def version(self) -> str:
-        """Its whole version, as it reports it."""
-        found = re.search(r'#define __VERSION__ "(.*)"', self._report)
-        return found[1] if found else str(self.major)
-
-    @cached_property
     def include_dirs(self) -> tuple[str, ...]:
-        """Where it looks for headers by itself, with the folders that do not exist yet."""
+        """Where it looks for headers by itself."""
         listing = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", self._report, re.S)
-        absent = re.findall(r'ignoring nonexistent directory "(.*)"', self._report)
-        return (*map(str.strip, listing[1].splitlines() if listing else ()), *absent)
-
-    @cached_property
-    def library_dirs(self) -> tuple[str, ...]:
-        """Where its linker looks for libraries by itself."""
-        found = re.search(r"libraries: =(.*)", ask(self.path, *self.flags, "-print-search-dirs"))
-        folders = [*(found[1].split(os.pathsep) if found else ()), "/usr/local/lib"]
-        return tuple(dict.fromkeys(map(os.path.realpath, folders)))
-
-    def program(self, name: str) -> str | None:
-        """Find a program that the compiler starts, such as ``cc1plus`` or ``ld``."""
-        if name not in self._programs:
-            answer = ask(self.path, *self.flags, f"-print-prog-name={name}")
-            self._programs[name] = shutil.which(answer.strip())
-        return self._programs[name]
-
-    @cached_property
-    def programs(self) -> list[str]:
-        """The files that decide what it makes of a source."""
-        proper = "cc1plus" if self.language == "c++" else "cc1"
-        inner = [proper, "as"] if self.family == "gcc" else []
-        return [self.path, *filter(None, map(self.program, inner))]
+        return tuple(map(str.strip, listing[1].splitlines() if listing else ()))
 
 
 def words_in(environment: Mapping[str, str], variable: str) -> list[str]:
@@ -113,7 +87,7 @@ def cxx_compiler(environment: Mapping[str, str]) -> HostCompiler:
         folder, name = os.path.split(c.path)
         sibling = re.sub(r"\b(gcc|clang|cc)(?=[-.\d]*$)", lambda m: _CXX_OF_CC[m[1]], name)
         if sibling != name and (path := shutil.which(os.path.join(folder, sibling))):
-            return HostCompiler(path, "c++", c.prefix, c.flags)
+            return _compiler_at(path, "c++", c.prefix, c.flags)
     return _default("c++", "g++", "c++", "clang++")
 
 
@@ -146,7 +120,7 @@ def named_compiler(words: list[str], language: str, origin: str) -> HostCompiler
         message = f"{origin} names {name}, which was not found"
         return HostCompiler(ToolchainError(message, "correct it or unset it"), language)
     flags = tuple(words[len(programs) :])
-    return HostCompiler(os.path.abspath(path), language, tuple(prefix), flags)
+    return _compiler_at(path, language, tuple(prefix), flags)
 
 
 def _from_variable(
@@ -158,9 +132,24 @@ def _from_variable(
     return named_compiler(words, language, variable) if words else None
 
 
+def _compiler_at(
+    path: str, language: str, prefix: tuple[str, ...] = (), flags: tuple[str, ...] = ()
+) -> HostCompiler:
+    """Describe a compiler. Where ccache or its like poses as it, that becomes the prefix."""
+
+    def is_posing(program: str) -> bool:
+        return os.path.basename(os.path.realpath(program)) in REMOTE_COMPILERS
+
+    if is_posing(path):
+        namesakes = (shutil.which(os.path.basename(path), path=f) for f in os.get_exec_path())
+        if real := next((each for each in namesakes if each and not is_posing(each)), None):
+            path, prefix = real, prefix or (os.path.realpath(path),)
+    return HostCompiler(os.path.abspath(path), language, prefix, flags)
+
+
 def _default(language: str, *names: str) -> HostCompiler:
     for name in names:
         if path := shutil.which(name):
-            return HostCompiler(os.path.abspath(path), language)
+            return _compiler_at(path, language)
     hint = f"install {names[0]}, or set {'CXX' if language == 'c++' else 'CC'}"
     return HostCompiler(ToolchainError(f"no {language.upper()} compiler was found", hint), language)

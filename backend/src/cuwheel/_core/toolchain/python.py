@@ -1,5 +1,6 @@
 """The Python that a build is for, and the packages that its build environment holds."""
 
+import os
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ def running_python() -> Python:
     """Describe this process's interpreter."""
     include_dirs = dict.fromkeys(sysconfig.get_path(name) for name in ("include", "platinclude"))
     return Python(
-        executable=sys.executable,
+        # Not a virtual environment's own, which is another in each isolated build.
+        executable=os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
         cache_tag=sys.implementation.cache_tag,
         include_dirs=tuple(include_dirs),
         extension_suffix=sysconfig.get_config_var("EXT_SUFFIX"),

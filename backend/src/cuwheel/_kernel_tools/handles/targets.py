@@ -4,19 +4,18 @@ Each ``.cu`` is compiled twice, side by side: for the GPUs, and to a debug PTX t
 kernels' signatures. The module is a folder that needs nothing else to run.
 """
 
-import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import WORK_DIR, Stage
-from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
-from cuwheel.errors import ToolchainError
+from cuwheel._kernel_tools.generator_code import generator_code
 
 _HERE = Path(__file__).parent
 _RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
@@ -105,12 +104,6 @@ def signature_target(
     )
 
 
-def require_pyelftools() -> None:
-    """Say how to install the reader of debug information, if it is absent."""
-    if importlib.util.find_spec("elftools") is None:
-        raise ToolchainError("kernel modules need pyelftools", "install cuwheel[kernels]")
-
-
 def _bind_step(
     toolchain: Toolchain,
     folder: str,
@@ -123,19 +116,18 @@ def _bind_step(
     built_ptx = [target.ptx for target in fatbins]
     debug_ptx = [target.output for target in signatures]
 
-    def perform(step: Step, processes: Processes) -> Trace:
-        require_pyelftools()
+    def perform(step: Step, runner: Runner) -> Report:
         # Only a miss pays for these imports.
         from cuwheel._kernel_tools.handles.generate import module_text
         from cuwheel._kernel_tools.handles.reader import read_images
 
-        stage = processes.stage
+        stage = runner.stage
         built = list(map(stage.read_text, built_ptx))
         units = zip(image_files, map(stage.read_text, debug_ptx), built, strict=True)
         texts = module_text(read_images(units, step.subject), archs), "\n".join(built)
         for output, text in zip(step.outputs, texts, strict=True):
             Path(stage.path(output)).write_text(text, "utf-8")
-        return Trace()
+        return Report()
 
     work = f"{WORK_DIR}/kernels/{folder}"
     return Step(
@@ -145,7 +137,7 @@ def _bind_step(
         perform=perform,
         inputs=(*built_ptx, *debug_ptx),
         outputs=(f"{work}/__init__.py", f"{work}/kernels.ptx"),
-        programs={"cuwheel": sorted(map(str, _HERE.glob("*.py")))},
+        code=generator_code(),
         rank=Rank.LINK,
     )
 

@@ -52,10 +52,11 @@ def export_project(
         inspect = inspect_host_functions if host_functions else inspect_kernels
         subject = str(source.path or (source.origin[0] if source.origin else "the source"))
         found = inspect(toolchain, stage, request, subject)
-        originals: dict[str, tuple[Path | None, bytes]] = {
-            name: (Path(name) if request.files else None, Path(stage.path(name)).read_bytes())
-            for name in request.sources_in(stage)
-        }
+        originals: dict[str, tuple[Path | None, bytes]]
+        if request.files:
+            originals = {str(file): (file, file.read_bytes()) for file in request.files}
+        else:  # As it was given, without the #line that names its file on this machine.
+            originals = {request.sources_in(stage)[0]: (None, (source.text or "").encode())}
     copies = copy_sources(originals, found, options, identity.sources_folder)
     chosen = toolchain.archs if archs else None
     files = project_files(identity, found.binding, copies, chosen, options.nvcc_flags)

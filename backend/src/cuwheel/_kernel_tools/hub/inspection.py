@@ -9,7 +9,8 @@ from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.planner.nvcc import nvcc_host_compiler
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
-from cuwheel._kernel_tools.handles.targets import require_pyelftools, signature_target
+from cuwheel._kernel_tools.generator_code import require_pyelftools
+from cuwheel._kernel_tools.handles.targets import signature_target
 from cuwheel._kernel_tools.hub.host_binding import host_binding
 from cuwheel._kernel_tools.hub.kernel_binding import kernel_binding
 from cuwheel._kernel_tools.hub.schema import Registration

@@ -99,7 +99,7 @@ def build_variant(
     # Two builds with one id could not be loaded into one process.
     steps = plan_targets([kernels], toolchain, stage).steps.values()
     tools = toolchain.require_toolkit().release, toolchain.require_torch()[1:]
-    recipe = variant, sorted(project.items()), [(s.command, s.context) for s in steps], tools
+    recipe = variant, sorted(project.items()), [step.command for step in steps], tools
     unique = f"_{identity.package}_cuda_{digest_of(repr(recipe).encode())[:12]}"
 
     target = _extension(toolchain.require_torch(), stage, project, kernels, unique, stable_abi)

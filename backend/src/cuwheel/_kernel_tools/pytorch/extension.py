@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._core.engine.processes import Processes
+from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage, open_stage
-from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._core.toolchain.toolchain import Toolchain
-from cuwheel._kernel_tools.handles.targets import require_pyelftools
+from cuwheel._kernel_tools.generator_code import generator_code, require_pyelftools
 from cuwheel._kernel_tools.importing import build, import_built
 from cuwheel._kernel_tools.pytorch.binding import binding_texts
 from cuwheel._kernel_tools.pytorch.functions import HostCode
@@ -107,8 +107,8 @@ def _bind_step(torch: PyTorch, library: str, declaring: Sequence[str], subject: 
     Any ``declaring`` files choose which functions are bound.
     """
 
-    def perform(step: Step, processes: Processes) -> Trace:
-        stage = processes.stage
+    def perform(step: Step, runner: Runner) -> Report:
+        stage = runner.stage
         code = host_code_in(stage.path(library))
         if declaring:
             # A declaration alone leaves no trace in an object.
@@ -118,10 +118,9 @@ def _bind_step(torch: PyTorch, library: str, declaring: Sequence[str], subject: 
         texts = binding_texts(code, named, torch_has_cuda=torch.cuda is not None)
         for output, text in zip(step.outputs, texts, strict=True):
             Path(stage.path(output)).write_text(text, "utf-8")
-        return Trace()
+        return Report()
 
     work = os.path.dirname(library)
-    generator = [*sorted(_HERE.glob("*.py")), _HERE.parent / "handles" / "naming.py"]
     return Step(
         tool="bind",
         subject=subject,
@@ -129,6 +128,6 @@ def _bind_step(torch: PyTorch, library: str, declaring: Sequence[str], subject: 
         perform=perform,
         inputs=(library, *declaring),
         outputs=(f"{work}/binding.cpp", f"{work}/__init__.py"),
-        programs={"cuwheel": list(map(str, generator))},
+        code=generator_code(),
         rank=Rank.LINK,
     )

@@ -12,7 +12,7 @@ from cuwheel._core.engine.stage import Stage, open_stage
 from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.planner.planner import plan_targets
 from cuwheel._core.planner.target import Kind
-from cuwheel._core.planner.tools import CUDA_HEADERS
+from cuwheel._core.planner.tools import reads_cuda
 from cuwheel._core.source_rule import is_cython_output
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
@@ -74,7 +74,7 @@ class Build:
         """Check what the plan's steps read, and return each built file by its path in the wheel."""
         read = {name for outcome in outcomes.values() for name in outcome.files_read}
         self._refuse_leftover_headers(read)
-        if any(name.startswith(CUDA_HEADERS) for name in read):
+        if self.toolchain.toolkit and reads_cuda(read):
             self._uses_cuda = True
         files = {}
         for target in self.targets:

@@ -23,7 +23,7 @@ def project_targets(project: Project, build: BuildContext, editable: bool) -> li
     targets = []
     for module in project.modules:
         folders = (*map(os.path.dirname, header_sources), *map(str, module.include_dirs))
-        options = BuildOptions(include_dirs=folders)
+        options = BuildOptions(include_dirs=folders, package_dirs=folders)
         options = options.extended(build.settings.options_for(module.name))
         options = options.extended(BuildOptions(include_dirs=(PACKAGES_DIR,)))
         target = rows[module.binding].target(module, options, header_sources)

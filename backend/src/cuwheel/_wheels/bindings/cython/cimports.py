@@ -58,7 +58,8 @@ class CimportWalker:
                 exports = exports or source.exports_header
             # A .pxd names its headers as they lie beside it, or on its package's include path.
             header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
-        options = options.extended(BuildOptions(include_dirs=tuple(dict.fromkeys(header_dirs))))
+        folders = tuple(dict.fromkeys(header_dirs))
+        options = options.extended(BuildOptions(include_dirs=folders, package_dirs=folders))
         return CythonNeeds(options, language or "c++", exports)
 
     def _files_of(self, module: Module) -> list[str]:

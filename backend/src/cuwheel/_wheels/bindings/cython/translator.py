@@ -6,15 +6,20 @@ import socket
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.step import Step, Trace
+from cuwheel._core.engine.recorder.log import Observations, ToolHabits
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.diagnosis import failure
 from cuwheel._core.planner.target import Rank
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import BuildContext, Module
 
 _WORKER = Path(__file__).with_name("worker.py")
+_PASSED = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME")
+_SETTLED = {"LC_ALL": "C", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC0"}
 
 
 class Translator:
@@ -22,20 +27,12 @@ class Translator:
 
     def __init__(self, build: BuildContext) -> None:
         self._build = build
-        self._folder = build.toolchain.python.requirement_folder("Cython")
-        self._standard_pxds = build.stage.mount("cython", self._folder / "Includes")
-        self._programs = {"Cython": [str(_WORKER), *self._own_files()]}
-        packages = build.packages
-        # Cython finds x.cython-31.pxd by a pattern, which no list of names can stand for.
-        versioned = (
-            str(folder / file.name)
-            for folder in packages.own.values()
-            for file in (packages.root / folder).glob("*.cython-*")
-        )
-        self._context = {
-            "Python": build.toolchain.python.cache_tag,
-            "the versioned .pxd files": " ".join(sorted(versioned)),
-        }
+        package = build.toolchain.python.requirement_folder("Cython")
+        # Under the same names in every build environment, so that all share its steps.
+        self._folder = build.stage.mount("cython/Cython", package)
+        build.stage.mount("cython/cython.py", package.with_name("cython.py"))
+        self._worker = build.stage.mount("cython-worker.py", _WORKER)
+        self._worker_log = ""
         self._channel: socket.socket | None = None
         self._starting = threading.Lock()
         # The first file also waits for the import, so it starts ahead of all other steps.
@@ -50,8 +47,8 @@ class Translator:
             "source": source,
             "module": module.name,
             "output": output,
-            "trace": f"{output}.trace",
-            "include_path": [*search_path, self._standard_pxds],
+            "report": f"{output}.report",
+            "include_path": [*search_path, f"{self._folder}/Includes"],
             "directives": {"language_level": 3, **options.cython_directives},
             "constants": dict(options.cython_env),
         }
@@ -61,57 +58,62 @@ class Translator:
             tool="cython",
             subject=module.shown(module.file),
             command=tuple(f"{name}={json.dumps(value)}" for name, value in request.items()),
-            perform=lambda step, processes: self._translate(step, processes, json.dumps(request)),
+            perform=lambda step, runner: self._translate(step, runner, request),
             inputs=(source,),
             outputs=(output,),
             optional_outputs=(f"{stem}.h", f"{stem}_api.h"),
-            context=self._context,
-            programs=self._programs,
+            context={"Python": self._build.toolchain.python.executable},
             rank=rank,
         )
 
-    def _own_files(self) -> list[str]:
-        # The .py of each compiled module lies beside it, and stands for it.
-        folders = [self._folder / name for name in ("", "Compiler", "Plex", "Tempita", "Utility")]
-        return sorted(
-            entry.path
-            for folder in folders
-            for entry in os.scandir(folder)
-            if entry.is_file() and not entry.name.endswith(".so")
-        )
-
-    def _connected(self, processes: Processes) -> socket.socket:
+    def _connected(self, runner: Runner) -> socket.socket:
         with self._starting:
             if self._channel is None:
                 self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 self._build.stage.cleanup.callback(self._channel.close)
+                self._worker_log = runner.new_log()
+                given = runner.processes.environment
+                variables = {name: given[name] for name in _PASSED if name in given} | _SETTLED
+                variables |= runner.watching(self._worker_log)
+                python = self._build.toolchain.python.executable
+                command = [python, "-P", "-S", self._worker, os.path.dirname(self._folder)]
                 with theirs:
-                    python = self._build.toolchain.python.executable
-                    command = [python, "-P", "-S", str(_WORKER), str(self._folder.parent)]
-                    settled = {"PYTHONHASHSEED": "0", "PYTHONPATH": "", "PYTHONUTF8": "1"}
-                    processes.start(command, settled, stdin=theirs)
+                    runner.processes.start(command, variables, stdin=theirs)
             return self._channel
 
-    def _translate(self, step: Step, processes: Processes, request: str) -> Trace:
+    def _translate(self, step: Step, runner: Runner, request: dict[str, Any]) -> Report:
+        log = runner.new_log()
+        variables = runner.watching(log)
+        message = json.dumps(request | {"variables": variables}).encode()
         reading, writing = os.pipe()
-        with open(reading, "rb") as output:
+        with open(reading, "rb") as pipe:
             try:
-                socket.send_fds(self._connected(processes), [request.encode()], [writing])
+                socket.send_fds(self._connected(runner), [message], [writing])
             finally:
                 os.close(writing)
-            log = output.read().decode(errors="backslashreplace")
-        trace_file = Path(processes.stage.path(f"{step.name}.trace"))
-        if not trace_file.exists():
-            shown = processes.stage.with_real_paths(log)
-            raise failure(self._build.toolchain, step, shown, killed=not log)
-        seen = json.loads(trace_file.read_bytes())
-        own_stem = os.path.splitext(step.name)[0]
+            output = pipe.read().decode(errors="backslashreplace")
+        report = Path(runner.stage.path(request["report"]))
+        if not report.exists():
+            shown = runner.stage.with_real_paths(output)
+            raise failure(self._build.toolchain, step, shown, killed=not output)
+        if variables:
+            python = self._build.toolchain.python.executable
+            # Python looks up the time zone as it starts. Cython writes no date.
+            habits = ToolHabits(ignore_the_clock=[os.path.basename(python)])
+            seen = runner.read_logs([self._worker_log, log], python, habits)
+            runner.seen.add(_as_python_reads(seen, json.loads(report.read_bytes()), runner.stage))
+        return Report(output)
 
-        # Absolute paths are Cython's and Python's own files, which the context stands for.
-        def relevant(names: list[str]) -> list[str]:
-            return [
-                n for n in names if not n.startswith(("/", own_stem)) and os.path.splitext(n)[1]
-            ]
 
-        exists = (n for n in relevant(seen["opened"]) if os.path.isfile(processes.stage.path(n)))
-        return Trace(log, list(exists), ["."], relevant(seen["looked_for"] + seen["opened"]))
+def _as_python_reads(seen: Observations, patterns: list[str], stage: Stage) -> Observations:
+    """Correct what the worker observed by what is known of how it was run."""
+    # It got no other variables. And bytecode stands for its source, which Python looked at too.
+    seen.variables, seen.scripts = set(_PASSED), set()
+    seen.found = {name: each for name, each in seen.found.items() if "__pycache__" not in name}
+    seen.absent = {name for name in seen.absent if "__pycache__" not in name}
+    # A folder that was listed for x.cython-*.pxd may gain any other file.
+    by_pattern = [os.path.split(each.removeprefix(f"{stage.folder}/")) for each in patterns]
+    searched = {folder or "." for folder, _ in by_pattern}
+    seen.listed = {each for each in seen.listed if each[0] not in searched}
+    seen.listed.update((folder or ".", pattern) for folder, pattern in by_pattern)
+    return seen

@@ -42,7 +42,9 @@ def serve(channel: socket.socket, cython_parent: str) -> None:
             os.dup2(descriptors[0], 1)
             os.dup2(descriptors[0], 2)
             try:
-                translate(json.loads(request))
+                fields = json.loads(request)
+                os.environ.update(fields["variables"])  # The recorder gets a log for this file.
+                translate(fields)
             except Exception:
                 traceback.print_exc()
             finally:
@@ -53,7 +55,7 @@ def serve(channel: socket.socket, cython_parent: str) -> None:
 
 
 def translate(request: dict[str, Any]) -> None:
-    """Write the C or C++ file; then, as the sign of success, what was read and looked for."""
+    """Write the C or C++ file; then, as the sign of success, the patterns it searched for."""
     main = importlib.import_module("Cython.Compiler.Main")
     defaults = importlib.import_module("Cython.Compiler.Options")
     known = defaults.get_directive_defaults()
@@ -70,37 +72,22 @@ def translate(request: dict[str, Any]) -> None:
         compile_time_env=request["constants"],
         language_level=request["directives"]["language_level"],
     )
-    opened, looked_for = watch_files()
+    patterns = watch_patterns()
     if main.compile_single(request["source"], options, request["module"]).num_errors == 0:
-        trace = json.dumps({"opened": sorted(opened), "looked_for": sorted(looked_for)})
-        with open(request["trace"], "w", encoding="utf-8") as stream:
-            stream.write(trace)
+        with open(request["report"], "w", encoding="utf-8") as stream:
+            json.dump(patterns, stream)
 
 
-def watch_files() -> tuple[set[str], set[str]]:
-    """Return two sets that fill with the files that Cython opens and looks for.
-
-    Cython's own dependency list is a guess by patterns, and omits what it failed to find.
-    """
-    opened: set[str] = set()
-    looked_for: set[str] = set()
-    stage, real_stat = os.getcwd() + "/", os.stat
-
-    def note(paths: set[str], path: object) -> None:
-        if isinstance(path, str | os.PathLike):
-            paths.add(os.fspath(path).removeprefix(stage))
-
-    def stat(path: Any, **options: Any) -> os.stat_result:
-        note(looked_for, path)
-        return real_stat(path, **options)
+def watch_patterns() -> list[str]:
+    """Return a list that fills with the patterns that Cython searches folders for."""
+    patterns: list[str] = []
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            note(opened, arguments[0])
+        if event == "glob.glob":
+            patterns.append(os.fspath(arguments[0]))
 
-    os.stat = stat
     sys.addaudithook(audit)
-    return opened, looked_for
+    return patterns
 
 
 if __name__ == "__main__":

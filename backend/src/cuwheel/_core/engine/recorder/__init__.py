@@ -1,0 +1,1 @@
+"""Watch the programs of a step, to learn all that its result depends on."""

@@ -1,0 +1,302 @@
+// Log what a program asks of the file system, the environment and the clock.
+//
+// The loader puts this library before libc (LD_PRELOAD) in every program that a step starts. Each
+// function here notes the call and then does what libc would. log.py reads the notes. A note is:
+//
+//   action TAB program TAB kind TAB signature TAB name NUL
+//
+// It keeps no state and takes no lock, so it is safe in threads, after fork and inside malloc.
+
+#undef _FORTIFY_SOURCE
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <link.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define LOG_VARIABLE "_CUWHEEL_LOG"
+
+enum action {
+  LOOK = 'o',     // opened for reading, or asked about
+  STAT = 's',     // asked for its status, which holds its date
+  LIST = 'l',     // listed, as a folder
+  RESOLVE = 'r',  // asked for its real path
+  WRITE = 'w',
+  EXECUTE = 'x',
+  START = 'S',    // runs with this library in it
+  SCRIPT = 'i',   // interprets a script, which may read any variable unseen
+  SEARCH = 'p',   // looked for on PATH
+  VARIABLE = 'v',
+  CLOCK = 't',
+  CONNECT = 'n',
+  ESCAPE = 'e',   // started without this library
+};
+
+static char *value_in(char *const *variables, const char *name) {
+  size_t length = strlen(name);
+  for (; variables && *variables; variables++)
+    if (!strncmp(*variables, name, length) && (*variables)[length] == '=')
+      return *variables + length + 1;
+  return NULL;
+}
+
+// The log is opened for each note, since programs close and reuse descriptors as they please.
+static void note(char action, const char *status, const char *folder, const char *name) {
+  const char *log = value_in(environ, LOG_VARIABLE);
+  if (!log) return;
+  int saved = errno;
+  char text[2 * PATH_MAX + 256];
+  int length = snprintf(text, sizeof text, "%c\t%.32s\t%s\t%s%.4095s", action,
+                        program_invocation_short_name, status, folder, name);
+  int file = syscall(SYS_openat, AT_FDCWD, log, O_WRONLY | O_APPEND | O_CLOEXEC);
+  // A step whose notes are incomplete must not be believed, and one with no log is not.
+  if (syscall(SYS_write, file, text, length + 1) != length + 1)
+    syscall(SYS_unlinkat, AT_FDCWD, log, 0);
+  syscall(SYS_close, file);
+  errno = saved;
+}
+
+static void note_word(char action, const char *word) { note(action, "-\t", "", word); }
+
+// Note a path in full, with the file that is there at this moment.
+static void note_path(char action, int at, const char *path) {
+  if (!path || !*path) return;
+  int saved = errno;
+  char folder[PATH_MAX + 1] = "", status[128] = "-\t";
+  if (!strncmp(path, "/proc/self/cwd/", 15) && path[15]) path += 15, at = AT_FDCWD;
+  if (*path != '/') {
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", at);
+    long length = at == AT_FDCWD ? syscall(SYS_getcwd, folder, PATH_MAX) - 1
+                                 : syscall(SYS_readlinkat, AT_FDCWD, link, folder, PATH_MAX - 1);
+    if (length > 0) strcpy(folder + length, "/");
+  }
+  struct stat s;
+  if (!syscall(SYS_newfstatat, at, path, &s, 0)) {
+    char kind = S_ISREG(s.st_mode) ? 'f' : S_ISDIR(s.st_mode) ? 'd' : S_ISFIFO(s.st_mode) ? 'p' : 'o';
+    snprintf(status, sizeof status, "%c\t%lu %lu %ld %ld %ld", kind, (unsigned long)s.st_dev,
+             (unsigned long)s.st_ino, (long)s.st_size,
+             s.st_mtim.tv_sec * 1000000000L + s.st_mtim.tv_nsec,
+             s.st_ctim.tv_sec * 1000000000L + s.st_ctim.tv_nsec);
+  }
+  note(action, status, folder, path);
+  errno = saved;
+}
+
+// Define the function that programs know as `name`, whatever libc's headers declare for it.
+#define REPLACE(type, name, parameters)         \
+  type own_##name parameters __asm__(#name);    \
+  type own_##name parameters
+
+// Every argument here is a number or a pointer, so six registers pass any of them on.
+#define ANY_ARGUMENTS (long a, long b, long c, long d, long e, long f)
+#define LIBC(name) ((long (*) ANY_ARGUMENTS)dlsym(RTLD_NEXT, #name))
+#define BEFORE_LIBC(name, noting)     \
+  REPLACE(long, name, ANY_ARGUMENTS) { \
+    noting;                            \
+    return LIBC(name)(a, b, c, d, e, f); \
+  }
+// An allocator may call these while it starts, when dlsym cannot be called.
+#define BEFORE_KERNEL(name, noting, ...) \
+  REPLACE(long, name, ANY_ARGUMENTS) {   \
+    noting;                              \
+    return syscall(__VA_ARGS__);         \
+  }
+#define TEXT(argument) ((const char *)(argument))
+
+// ---- Files
+
+static void note_open(int at, const char *path, int flags) {
+  int writes = (flags & O_ACCMODE) != O_RDONLY;
+  if (writes) note_path(WRITE, at, path);
+  if (!writes || ((flags & O_ACCMODE) == O_RDWR && !(flags & O_TRUNC)))
+    note_path(flags & O_DIRECTORY ? LIST : LOOK, at, path);
+}
+
+static void note_fopen(const char *path, const char *mode) {
+  int flags = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
+  note_open(AT_FDCWD, path, flags | (*mode == 'w' ? O_TRUNC : 0));
+}
+
+#define OPEN(name) BEFORE_KERNEL(name, note_open(AT_FDCWD, TEXT(a), b), SYS_openat, AT_FDCWD, a, b, c)
+#define OPENAT(name) BEFORE_KERNEL(name, note_open(a, TEXT(b), c), SYS_openat, a, b, c, d)
+#define FOPEN(name) BEFORE_LIBC(name, note_fopen(TEXT(a), TEXT(b)))
+OPEN(open) OPEN(open64) OPEN(__open_2) OPEN(__open64_2)
+OPENAT(openat) OPENAT(openat64) OPENAT(__openat_2) OPENAT(__openat64_2)
+FOPEN(fopen) FOPEN(fopen64) FOPEN(freopen) FOPEN(freopen64)
+
+// Programs that were linked before glibc 2.33 call the forms with an x, which take a version first.
+#define STATUS(name, at, path, result, flags) \
+  BEFORE_KERNEL(name, note_path(STAT, at, TEXT(path)), SYS_newfstatat, at, path, result, flags)
+#define STATUSES(bits)                                      \
+  STATUS(stat##bits, AT_FDCWD, a, b, 0)                     \
+  STATUS(lstat##bits, AT_FDCWD, a, b, AT_SYMLINK_NOFOLLOW)  \
+  STATUS(fstatat##bits, a, b, c, d)                         \
+  STATUS(__xstat##bits, AT_FDCWD, b, c, 0)                  \
+  STATUS(__lxstat##bits, AT_FDCWD, b, c, AT_SYMLINK_NOFOLLOW) \
+  STATUS(__fxstatat##bits, b, c, d, e)
+STATUSES() STATUSES(64)
+BEFORE_LIBC(statx, note_path(STAT, a, TEXT(b)))
+
+#define ON_PATH(name, action) BEFORE_LIBC(name, note_path(action, AT_FDCWD, TEXT(a)))
+BEFORE_KERNEL(access, note_path(LOOK, AT_FDCWD, TEXT(a)), SYS_faccessat, AT_FDCWD, a, b)
+BEFORE_LIBC(faccessat, note_path(LOOK, a, TEXT(b)))
+ON_PATH(eaccess, LOOK) ON_PATH(euidaccess, LOOK)
+ON_PATH(opendir, LIST) ON_PATH(scandir, LIST) ON_PATH(scandir64, LIST)
+ON_PATH(chdir, RESOLVE) ON_PATH(canonicalize_file_name, RESOLVE) ON_PATH(__realpath_chk, RESOLVE)
+ON_PATH(__readlink_chk, RESOLVE) ON_PATH(mkdir, WRITE) ON_PATH(creat, WRITE) ON_PATH(creat64, WRITE)
+BEFORE_KERNEL(readlink, note_path(RESOLVE, AT_FDCWD, TEXT(a)), SYS_readlinkat, AT_FDCWD, a, b, c)
+BEFORE_KERNEL(readlinkat, note_path(RESOLVE, a, TEXT(b)), SYS_readlinkat, a, b, c, d)
+
+// dlsym may give realpath's oldest version, which refuses a null buffer.
+REPLACE(long, realpath, ANY_ARGUMENTS) {
+  note_path(RESOLVE, AT_FDCWD, TEXT(a));
+  return b ? LIBC(realpath)(a, b, c, d, e, f) : LIBC(canonicalize_file_name)(a, b, c, d, e, f);
+}
+
+// ---- Variables, the clock and the network
+
+REPLACE(char *, getenv, (const char *name)) {
+  note_word(VARIABLE, name);
+  return value_in(environ, name);
+}
+REPLACE(char *, secure_getenv, (const char *name)) { return own_getenv(name); }
+
+// Every compiler times itself. But only one that puts a date into its output asks for local time.
+#define CALENDAR(name) BEFORE_LIBC(name, note_word(CLOCK, ""))
+CALENDAR(localtime) CALENDAR(localtime_r) CALENDAR(ctime) CALENDAR(ctime_r)
+BEFORE_LIBC(connect, note_word(CONNECT, ""))
+
+// ---- Other programs
+
+static void note_environment(const char *program, char *const *variables) {
+  const char *preload = value_in(variables, "LD_PRELOAD");
+  if (!value_in(variables, LOG_VARIABLE) || !preload || !*preload) note_word(ESCAPE, program);
+}
+
+static void note_program(const char *path, char *const *variables) {
+  note_environment(path, variables);
+  note_path(EXECUTE, AT_FDCWD, path);
+}
+
+// libc searches PATH with calls of its own, which no library can come between.
+static void note_search(const char *name, char *const *variables) {
+  if (strchr(name, '/')) return note_program(name, variables);
+  note_word(SEARCH, name);
+  const char *folder = value_in(environ, "PATH") ?: "/bin:/usr/bin";
+  for (;; folder++) {
+    char path[PATH_MAX];
+    int length = strcspn(folder, ":");
+    snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "", name);
+    if (!syscall(SYS_faccessat, AT_FDCWD, path, X_OK)) return note_program(path, variables);
+    note_path(LOOK, AT_FDCWD, path);
+    if (!*(folder += length)) return;
+  }
+}
+
+#define LIST_OF(argument) ((char *const *)(argument))
+BEFORE_KERNEL(execve, note_program(TEXT(a), LIST_OF(c)), SYS_execve, a, b, c)
+BEFORE_KERNEL(execv, note_program(TEXT(a), environ), SYS_execve, a, b, environ)
+BEFORE_LIBC(posix_spawn, note_program(TEXT(b), LIST_OF(f)))
+BEFORE_LIBC(posix_spawnp, note_search(TEXT(b), LIST_OF(f)))
+BEFORE_LIBC(system, note_program("/bin/sh", environ))
+BEFORE_LIBC(popen, note_program("/bin/sh", environ))
+BEFORE_LIBC(fexecve, note_word(ESCAPE, "a program"))
+
+// Found in advance: after a fork, another thread may have left dlsym's lock held.
+static long (*libc_execvpe) ANY_ARGUMENTS;
+
+REPLACE(long, execvpe, ANY_ARGUMENTS) {
+  note_search(TEXT(a), LIST_OF(c));
+  return libc_execvpe(a, b, c, d, e, f);
+}
+REPLACE(long, execvp, ANY_ARGUMENTS) { return own_execvpe(a, b, (long)environ, d, e, f); }
+
+#define WITH_LISTED_WORDS(name, execute, variables)                       \
+  REPLACE(long, name, (const char *program, ...)) {                       \
+    va_list words;                                                        \
+    size_t count = 1;                                                     \
+    va_start(words, program);                                             \
+    while (va_arg(words, char *)) count++;                                \
+    va_end(words);                                                        \
+    char *list[count];                                                    \
+    va_start(words, program);                                             \
+    for (size_t i = 0; i < count; i++) list[i] = va_arg(words, char *);   \
+    return execute((long)program, (long)list, (long)(variables), 0, 0, 0); \
+  }
+WITH_LISTED_WORDS(execl, own_execve, environ)
+WITH_LISTED_WORDS(execle, own_execve, va_arg(words, char **))
+WITH_LISTED_WORDS(execlp, own_execvpe, environ)
+
+// ---- The start of a program
+
+static int note_library(struct dl_phdr_info *library, size_t size, void *unused) {
+  if (strchr(library->dlpi_name, '/')) note_path(LOOK, AT_FDCWD, library->dlpi_name);
+  return 0;
+}
+
+// A shell takes its variables without getenv. Those that `sh -c` can use are in its command.
+static void note_variables_in(const char *command) {
+  while ((command = strchr(command, '$'))) {
+    char name[256];
+    command += 1 + strspn(command + 1, "{#");
+    if (sscanf(command, "%255[A-Za-z0-9_]", name) == 1) note_word(VARIABLE, name);
+  }
+}
+
+static int is_interpreter(const char *name) {
+  static const char *const known[] = {"sh", "bash", "dash", "ksh", "zsh", "perl", "python", NULL};
+  size_t length = strcspn(name, "0123456789");
+  for (const char *const *each = known; *each; each++)
+    if (strlen(*each) == length && !strncmp(*each, name, length)) return 1;
+  return 0;
+}
+
+__attribute__((constructor)) static void start(int count, char **words) {
+#ifndef __GLIBC__
+  count = 0;  // No other libc gives a constructor the program's arguments.
+#endif
+  libc_execvpe = LIBC(execvpe);
+  const char *started = TEXT(getauxval(AT_EXECFN));
+  note_path(START, AT_FDCWD, started);
+  dl_iterate_phdr(note_library, NULL);
+
+  // Where a script was started, the program that runs is the one that its first line names.
+  char running[PATH_MAX] = "";
+  struct stat one, other;
+  syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", running, sizeof running - 1);
+  if (!syscall(SYS_newfstatat, AT_FDCWD, started, &one, 0) &&
+      !syscall(SYS_newfstatat, AT_FDCWD, running, &other, 0) && one.st_ino != other.st_ino) {
+    note_path(LOOK, AT_FDCWD, running);
+    note_word(SCRIPT, started);
+  } else if (count > 2 && !strcmp(program_invocation_short_name, "sh") && !strcmp(words[1], "-c")) {
+    note_variables_in(words[count > 3 && !strcmp(words[2], "--") ? 3 : 2]);
+  } else if (is_interpreter(program_invocation_short_name)) {
+    note_word(SCRIPT, started);
+  }
+}
+
+#ifdef __GLIBC__
+// As an auditor (LD_AUDIT), this library also hears where the loader looks for libraries.
+unsigned la_version(unsigned version) { return 1; }
+
+char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin) {
+  const char *slash = strrchr(name, '/');
+  if (slash || origin != LA_SER_ORIG) note_path(LOOK, AT_FDCWD, name);
+  if (slash) {  // The loader tries no other library in a folder that it has found absent.
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(slash - name), name);
+    note_path(LOOK, AT_FDCWD, folder);
+  }
+  return (char *)name;
+}
+#endif

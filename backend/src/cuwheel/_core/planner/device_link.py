@@ -1,0 +1,53 @@
+"""The step that links relocatable device code, before the host's link."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from cuwheel._core.engine.step import Step
+from cuwheel._core.flag_paths import PathRole, paths_with_role
+from cuwheel._core.planner.diagnosis import running
+from cuwheel._core.planner.nvcc import nvcc_call
+from cuwheel._core.planner.nvcc_quoting import refuse_shell_characters, through_nvcc
+from cuwheel._core.planner.target import Kind, Rank, Target
+from cuwheel._core.planner.tools import Tools
+from cuwheel._core.settings.model import BuildOptions
+
+
+def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], output: str) -> Step:
+    """Return the step that links relocatable device code, to an object or to a fatbin."""
+    call = nvcc_call(tools, target.options)
+    first, *others = names = [step.name for step in objects]
+    archives = list(dict.fromkeys(_archives(tools, target.options)))
+    command = [*call.start, "-dlink", "--objdir-as-tempdir", *tools.toolchain.archs.flags]
+    command += through_nvcc(["-fPIC", *call.host.flags])
+    command += ["-G"] if tools.toolchain.debug else []
+    command += ["-fatbin"] if target.kind is Kind.FATBIN else []
+    command += [*call.user_flags, first]
+    if others:
+        command.append(f"-Xnvlink=--options-file={tools.response_file(others)}")
+    return Step(
+        tool="device link",
+        subject=target.subject,
+        command=(*command, *archives, "-o", output),
+        perform=running(tools.toolchain),
+        inputs=tuple(names),
+        outputs=(output,),
+        rank=Rank.LINK,
+    )
+
+
+def _archives(tools: Tools, options: BuildOptions) -> Iterator[str]:
+    """Yield the archives and objects that the host's link will take, which may hold device code."""
+    flags = tools.link_flags(options)
+    folders = [tools.cuda_libraries(options), *paths_with_role(flags, PathRole.LIBRARY_FOLDER)]
+    folders += filter(None, tools.toolchain.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    choices = [[path] for path in paths_with_role(flags, PathRole.OTHER)]
+    in_flags = [flag.removeprefix("-l") for flag in flags if flag.startswith("-l")]
+    for name in (*in_flags, *options.libraries, "cudadevrt"):
+        file = name[1:] if name.startswith(":") else f"lib{name}.a"
+        choices.append([f"{folder}/{file}" for folder in folders])
+    for paths in choices:
+        path = next((each for each in paths if os.path.isfile(tools.stage.path(each))), "")
+        if path.endswith((".a", ".o")):
+            refuse_shell_characters(path)
+            yield path

@@ -1,0 +1,187 @@
+"""Real builds under strace: every file that a tool opens or probes must be in its step's key.
+
+The recorder hears of calls to libc. strace sees what reaches the kernel, and so checks it.
+"""
+
+import codecs
+import os
+import re
+import threading
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+import cuwheel
+from cuwheel._core.engine.cache import StepCache
+from cuwheel._core.engine.execution import Execution
+from cuwheel._core.engine.processes import Processes
+from support.in_process import planned
+from support.needs import need_module, need_program
+from support.projects import KERNEL, PYX, plain_module, returning, run
+
+TEXT = r"(?:\\x[0-9a-f]{2})*"
+CALL = re.compile(rf'^(\d+) +(\w+)\((?:\w+<({TEXT})>, )?"({TEXT})"(.*)', re.M)
+# No input of a build: the kernel's own folders, and the time zone of a clock that is not used.
+NO_INPUT = re.compile(r"/(proc|sys|dev)(/|$)|/memfd:|/usr/share/zoneinfo/|/etc/localtime")
+KERNELS = "__global__ void k(int* out) { *out = 1; }\n"
+
+
+class Oracle:
+    """Runs each program of a step under strace, and compares when the step is kept."""
+
+    def __init__(self, folder, patch):
+        self.strace, self.folder = need_program("strace"), folder
+        self.logs, self.missed, self.checked = defaultdict(list), {}, defaultdict(int)
+        current = threading.local()
+        perform, start, keep = Execution.perform, Processes.start, StepCache.keep
+
+        def performing(execution, step):
+            current.step, current.stage = step, execution.plan.stage
+            self.missed[step.title] = ["it was not cached"]
+            return perform(execution, step)
+
+        def starting(processes, command, variables, **streams):
+            return start(processes, self.traced(current.step, command, variables), {}, **streams)
+
+        def keeping(cache, step, *arguments):
+            name = keep(cache, step, *arguments)
+            self.compare(step, current.stage, cache.load(name).facts["answers"])
+            return name
+
+        patch.setattr(Execution, "perform", performing)
+        patch.setattr(Processes, "start", starting)
+        patch.setattr(StepCache, "keep", keeping)
+
+    def traced(self, step, command, variables):
+        log = self.folder / f"strace-{os.urandom(4).hex()}"
+        self.logs[step.name].append(log)
+        options = ["-f", "-qq", "-y", "-xx", "--seccomp-bpf", "-e", "trace=%file", "-o", str(log)]
+        program = command[0] if "/" in command[0] else need_program(command[0])
+        settings = [f"-E{name}={value}" for name, value in variables.items()]
+        return [self.strace, *options, *settings, program, *command[1:]]
+
+    def compare(self, step, stage, answers):
+        def real(name):
+            return Path(os.path.realpath(stage.path(name.replace("/proc/self/cwd", "."))))
+
+        present = set(map(real, answers["file"]))
+        absent = {real(at + leaf) for at, leaves in answers["absent"].items() for leaf in leaves}
+        # To reach a name, every folder above it must be there.
+        covered = present | absent | {above for each in present | absent for above in each.parents}
+        covered |= {real(subject.partition("\0")[0]) for subject in answers["listing"]}
+        touched, written = set(), set()
+        for log in self.logs.pop(step.name, ()):
+            for _, call, folder, name, rest in CALL.findall(log.read_text()):
+                if name and call != "getcwd":
+                    path = real(os.path.join(unescaped(folder), unescaped(name)))
+                    creates = "O_CREAT" in rest or call.startswith(("mkdir", "rename"))
+                    (written if creates else touched).add(path)
+        scratch = (str(real(step.name)), str(real(stage.tools_temporary)))
+        self.checked[step.tool] += len(touched)
+        self.missed[step.title] = sorted(
+            str(path)
+            for path in touched - covered - written - set(map(real, step.optional_outputs))
+            if absent.isdisjoint(path.parents)
+            and not NO_INPUT.match(str(path))
+            and not str(path).startswith(scratch)
+            and "__pycache__" not in path.parts  # Its source is what counts.
+        )
+
+    def assert_all_covered(self, *tools):
+        assert {title: paths for title, paths in self.missed.items() if paths} == {}
+        assert {tool for tool, count in self.checked.items() if count > 10} == set(tools)
+
+
+def unescaped(text):
+    return os.fsdecode(codecs.escape_decode(text)[0])
+
+
+@pytest.fixture
+def oracle(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUWHEEL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUWHEEL_ARCHS", "75")
+    return Oracle(tmp_path, monkeypatch)
+
+
+def build(project, **settings):
+    with planned(project, **settings) as planned_build:
+        planned_build.run()
+
+
+def odd_host_project(project):
+    """It has links, outside folders, odd names, a response file, .incbin and a thin archive."""
+    top = project.root.parent
+    embedded = 'asm(".data\\n.incbin \\"../data.bin\\"\\n.text");\n'
+    asking = '#include <vector>\n#include "größe #1.h"\n#if __has_include(<no/such.h>)\n#endif\n'
+    project.write({"_m.cpp": plain_module(), "_cpp/m/a.cpp": asking + embedded + returning("V")})
+    project.write({"_cpp/m/b.c": "#include <stdio.h>\n", "version": "1.0", "/../data.bin": "x"})
+    project.write({"/../real/größe #1.h": "#define V 1\n", "/flags": "-I../link", "/../v.c": ""})
+    (top / "link").symlink_to("real")
+    run("gcc", "-c", "v.c", cwd=top)
+    run("ar", "rcsT", "libv.a", "v.o", cwd=top)
+    return {"cxx-flags": "@flags", "libraries": "v,m", "library-dirs": str(top)}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        pytest.param({"CC": "clang"}, marks=pytest.mark.slow),
+        pytest.param({"LDFLAGS": "-fuse-ld=gold", "CXXFLAGS": "-g -pipe"}, marks=pytest.mark.slow),
+        pytest.param({"CXXFLAGS": "-flto -march=native", "CXX": "./wrap"}, marks=pytest.mark.slow),
+    ],
+    ids=["gcc", "clang", "gold", "a wrapper and LTO"],
+)
+def test_c_cpp_and_links(project, oracle, monkeypatch, variables):
+    need_program(variables.get("CC", "gcc"))
+    settings = odd_host_project(project)
+    project.write({"/wrap": '#!/bin/bash\n[ -e /etc/nothing ] || exec g++ "$@"\n'})
+    (project.root / "wrap").chmod(0o755)
+    monkeypatch.chdir(project.root)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    build(project, **settings)
+    oracle.assert_all_covered("cc", "c++", "link")
+
+
+@pytest.mark.slow
+def test_cython(project, oracle, tmp_path):
+    pyx = 'from k cimport V\ninclude "../../../more.pxi"\nfrom libcpp.vector cimport vector\n' + PYX
+    project.write({"_m.pyx": pyx, "_cpp/m.cpp": returning(1), "/../more.pxi": "cdef int[:] view"})
+    project.write({"/../pxds/k.pxd": "cdef enum:\n    V = 1\n"})
+    build(project, **{"include-dirs": str(tmp_path / "pxds"), "cxx-flags": "-O0"})
+    oracle.assert_all_covered("cython", "c++", "link")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("major", ["12", "13"])
+def test_nvcc_with_the_device_link_and_a_kernel_module(project, oracle, cuda12, cuda13, major):
+    project.write({"_m.cpp": plain_module(), "_cpp/m/a.cu": KERNEL, "_cpp/m/b.cu": KERNELS})
+    project.write({"_k.cu": KERNELS, "/options": "-lineinfo"})
+    build(project, cuda=major, rdc="true", **{"nvcc-flags": "--options-file=options"})
+    oracle.assert_all_covered("nvcc", "device link", "cc", "c++", "link")
+
+
+@pytest.mark.slow
+def test_pytorch_sources_and_their_export(oracle, tmp_path, cuda13):
+    need_module("torch")
+    fused = cuwheel.fuse(lambda x: x + 1)
+    fused.export(tmp_path, name="one", repo_id="a/b", dtypes=["float32"], archs="75", build=True)
+    weakened = ["objcopy"] if "objcopy" in oracle.checked else []  # With a CPU build of PyTorch.
+    oracle.assert_all_covered("nvcc", "c++", "link", *weakened)
+
+
+def test_the_oracle_sees_a_read_that_goes_around_libc(project, oracle, tmp_path, monkeypatch):
+    (tmp_path / "sly.c").write_text(f"""
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int count, char** words) {{
+            syscall(SYS_openat, 0, "{tmp_path}/secret", 0);
+            return execvp(words[0] = "g++", words);
+        }}
+    """)
+    run("gcc", tmp_path / "sly.c", "-o", tmp_path / "sly")
+    monkeypatch.setenv("CXX", str(tmp_path / "sly"))
+    build(project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)}))
+    assert oracle.missed["c++ _m.cpp"] == [f"{tmp_path}/secret"]

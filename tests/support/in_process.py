@@ -1,0 +1,15 @@
+"""Build a project's binaries in the test's own process, with no wheel around them."""
+
+import contextlib
+from pathlib import Path
+
+from cuwheel._core.settings.configuration import Configuration, read_pyproject
+from cuwheel._wheels.building.build import open_build
+from cuwheel._wheels.project.project import Project
+
+
+@contextlib.contextmanager
+def planned(project, **settings):
+    configuration = Configuration(read_pyproject(project.root), settings)
+    with open_build(Project(project.root, configuration, {"pkg": Path("src/pkg")})) as build:
+        yield build
