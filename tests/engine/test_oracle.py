@@ -63,18 +63,23 @@ class Oracle:
 
     def compare(self, step, stage, answers):
         def real(name):
-            return Path(os.path.realpath(stage.path(name.replace("/proc/self/cwd", "."))))
+            return Path(os.path.realpath(stage.path(name)))
 
         present = set(map(real, answers["file"]))
         absent = {real(at + leaf) for at, leaves in answers["absent"].items() for leaf in leaves}
         # To reach a name, every folder above it must be there.
         covered = present | absent | {above for each in present | absent for above in each.parents}
         covered |= {real(subject.partition("\0")[0]) for subject in answers["listing"]}
+        covered.update(real(step.name).parents)
         touched, written = set(), set()
         for log in self.logs.pop(step.name, ()):
             for _, call, folder, name, rest in CALL.findall(log.read_text()):
-                if name and call != "getcwd":
-                    path = real(os.path.join(unescaped(folder), unescaped(name)))
+                name = os.path.join(unescaped(folder), unescaped(name)) if name else "/proc"
+                name = name.replace("/proc/self/cwd", ".")
+                # realpath asks each folder on its way whether it is a link.
+                on_the_way = call == "readlink" and "EINVAL" in rest
+                if call != "getcwd" and not on_the_way and not NO_INPUT.match(name):
+                    path = real(name)
                     creates = "O_CREAT" in rest or call.startswith(("mkdir", "rename"))
                     (written if creates else touched).add(path)
         scratch = (str(real(step.name)), str(real(stage.tools_temporary)))
@@ -85,11 +90,13 @@ class Oracle:
             if absent.isdisjoint(path.parents)
             and not NO_INPUT.match(str(path))
             and not str(path).startswith(scratch)
+            and not path.name.startswith("ld-linux")  # The recorder's own need, as an auditor.
             and "__pycache__" not in path.parts  # Its source is what counts.
         )
 
     def assert_all_covered(self, *tools):
-        assert {title: paths for title, paths in self.missed.items() if paths} == {}
+        missed = [f"{title}: {path}" for title, paths in self.missed.items() for path in paths]
+        assert not missed, "\n".join(missed)
         assert {tool for tool, count in self.checked.items() if count > 10} == set(tools)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from cuwheel._core.engine.files import Files
 from cuwheel._core.engine.processes import Processes
-from cuwheel._core.engine.recorder.library import LOG_VARIABLE, RecorderLibrary
+from cuwheel._core.engine.recorder.library import RecorderLibrary
 from cuwheel._core.engine.recorder.log import Observations, ToolHabits, read_logs
 from cuwheel._core.engine.stage import Stage
 
@@ -39,15 +39,22 @@ class Runner:
     def run(self, command: Sequence[str], habits: ToolHabits = _NO_HABITS) -> tuple[int, str]:
         """Run a program and watch it. Return its exit status and all that it printed."""
         log = self.new_log()
-        variables = self.processes.environment | self.stage_variables() | self.watching(log)
-        result = self.run_unwatched(command, variables)
-        if LOG_VARIABLE in variables:
-            program = command[0]
-            if "/" not in program:
-                self.seen.searched_programs.add(program)
-                program = shutil.which(program, path=variables.get("PATH")) or program
-            self.seen.add(self.read_logs([log], program, habits))
-        return result
+        variables, watching = (
+            self.processes.environment | self.stage_variables(),
+            self.watching(log),
+        )
+        status, output = self.run_unwatched(command, variables | watching)
+        if not watching:
+            return status, output
+        program = command[0]
+        if self._recorder.path in output:  # The loader complains, as one of another libc would.
+            self.seen.obstacle = f"{program} cannot be watched: it does not load the recorder"
+            return self.run_unwatched(command, variables)
+        if "/" not in program:
+            self.seen.searched_programs.add(program)
+            program = shutil.which(program, path=variables.get("PATH")) or program
+        self.seen.add(self.read_logs([log], program, habits))
+        return status, output
 
     def run_unwatched(
         self, command: Sequence[str], variables: Mapping[str, str]

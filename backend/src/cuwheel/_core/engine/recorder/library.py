@@ -27,6 +27,11 @@ class RecorderLibrary:
         self._tried = False
         self._descriptor: int | None = None
 
+    @property
+    def path(self) -> str:
+        """Where programs find it: in memory, since a temporary folder may forbid running code."""
+        return f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
     def variables(self, log: str, environment: Mapping[str, str]) -> dict[str, str] | None:
         """Return the variables that make a program write to ``log``; None if nothing can."""
         with self._lock:
@@ -35,11 +40,9 @@ class RecorderLibrary:
                 self._load()
         if self._descriptor is None:
             return None
-        # In memory, since a temporary folder may forbid running code, or have a space in its name.
-        library = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         variables = {LOG_VARIABLE: log}
         for name in ("LD_PRELOAD", "LD_AUDIT") if _can_audit() else ("LD_PRELOAD",):
-            variables[name] = ":".join(filter(None, (library, environment.get(name))))
+            variables[name] = ":".join(filter(None, (self.path, environment.get(name))))
         return variables
 
     def close(self) -> None:

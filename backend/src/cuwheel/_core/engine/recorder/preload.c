@@ -244,6 +244,36 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *unused)
   return 0;
 }
 
+// Note a folder of the loader's, with those below it that hold libraries for certain processors.
+static void note_library_folder(const char *folder, int length) {
+  static const char *const below[] = {"", "/glibc-hwcaps", "/tls", "/haswell", "/avx512_1",
+                                      "/x86_64", "/aarch64", "/atomics", NULL};
+  for (const char *const *each = below; *each; each++) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s%s", length ?: 1, length ? folder : ".", *each);
+    note_path(LOOK, AT_FDCWD, path);
+  }
+}
+
+// The loader learns which folders are absent before any library can listen, and asks no more.
+static void note_library_folders(void) {
+  for (const char *folder = value_in(environ, "LD_LIBRARY_PATH"); folder && *folder;) {
+    int length = strcspn(folder, ":");
+    note_library_folder(folder, length);
+    folder += length;
+    if (*folder && !*++folder) note_library_folder("", 0);
+  }
+#ifdef __GLIBC__
+  Dl_serinfo size;
+  if (dlinfo(_r_debug.r_map, RTLD_DI_SERINFOSIZE, &size)) return;
+  Dl_serinfo *search = __builtin_alloca(size.dls_size);
+  search->dls_size = size.dls_size, search->dls_cnt = size.dls_cnt;
+  if (dlinfo(_r_debug.r_map, RTLD_DI_SERINFO, search)) return;
+  for (unsigned i = 0; i < search->dls_cnt; i++)
+    note_library_folder(search->dls_serpath[i].dls_name, strlen(search->dls_serpath[i].dls_name));
+#endif
+}
+
 // A shell takes its variables without getenv. Those that `sh -c` can use are in its command.
 static void note_variables_in(const char *command) {
   while ((command = strchr(command, '$'))) {
@@ -261,14 +291,27 @@ static int is_interpreter(const char *name) {
   return 0;
 }
 
+// The loader keeps an auditor apart, as a second copy of this library.
+static int is_auditor(void) {
+#ifdef __GLIBC__
+  for (struct link_map *each = _r_debug.r_map; each; each = each->l_next)
+    if (each->l_ld == _DYNAMIC) return 0;
+  return 1;
+#else
+  return 0;
+#endif
+}
+
 __attribute__((constructor)) static void start(int count, char **words) {
 #ifndef __GLIBC__
   count = 0;  // No other libc gives a constructor the program's arguments.
 #endif
+  if (is_auditor()) return;
   libc_execvpe = LIBC(execvpe);
   const char *started = TEXT(getauxval(AT_EXECFN));
   note_path(START, AT_FDCWD, started);
   dl_iterate_phdr(note_library, NULL);
+  note_library_folders();
 
   // Where a script was started, the program that runs is the one that its first line names.
   char running[PATH_MAX] = "";
