@@ -1,5 +1,6 @@
 import json
 import runpy
+import sysconfig
 import tomllib
 
 import jsonschema
@@ -162,3 +163,51 @@ def test_the_reference_and_the_schema_on_disk_are_the_models():
         json.loads((REPOSITORY / "docs/settings.schema.json").read_text())
         == REFERENCE["json_schema"]()
     )
+
+
+def test_a_frontend_may_give_json_values():
+    given = {"cache": False, "debug": True, "rdc": [False], "jobs": 3, "cuda": 12.9}
+    given |= {"archs": [80, 9.0], "limited-api": False, "launcher": False, "include-dirs": [2]}
+    found = settings(EVERY_KEY, given | {"cython-env": {"N": 2}})
+    assert (found.cache, found.debug, found.options.rdc, found.jobs) == (False, True, False, 3)
+    assert (found.cuda, found.archs, found.limited_api) == (CudaRequest(12, 9), "80,9.0", None)
+    assert (found.launcher, found.options.include_dirs) == ((), ("2",))
+    assert (found.options.cython_env, settings(given={"cache": 0}).cache) == ({"N": 2}, False)
+    theirs = setuptools_settings({"quiet": False, "verbose": True, "--build-option": ["-x", 7]})
+    assert theirs == {"verbose": "True", "--build-option": ["-x", "7"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (PYPROJECT.replace("\n", "\r").encode(), "bare carriage return"),
+        (PYPROJECT.encode("utf-16"), "byte order mark"),
+        (b"# \xe9\n", "plain UTF-8"),
+        (b"tool = 3\n", "tool: 3 is not a table"),
+    ],
+    ids=["CR", "UTF-16", "Latin-1", "no table"],
+)
+def test_a_pyproject_that_setuptools_cannot_read_is_told_why(project, content, message):
+    assert message in project.write({"/pyproject.toml": content}).failure()
+
+
+def test_a_mistake_with_no_known_cause_gets_no_guess(project, monkeypatch):
+    assert "hint" not in project.write({"/pyproject.toml": "[project"}).failure()
+    with pytest.raises(ProjectError, match="the keys here are"):
+        settings(given={"cuda-architectures": "80"})
+    monkeypatch.setenv("CUWHEEL_VERBOSE", "1")
+    assert list(Configuration().misspellings) == ["CUWHEEL_VERBOSE is not read"]
+
+
+def test_a_free_threaded_python_passes_over_the_limited_api(monkeypatch):
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
+    configuration = Configuration({}, {"limited-api": "3.11"})
+    assert configuration.settings().limited_api is None
+    assert "free-threaded" in next(configuration.notices)
+
+
+def test_a_python_older_than_the_limited_api_builds_an_ordinary_wheel(project):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
+    built = project.build(limited_api="3.99")
+    assert (built.value(), "abi3" in built.wheel.name) == (1, False)
+    assert "it is older than 3.99" in built.log

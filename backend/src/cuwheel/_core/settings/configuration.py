@@ -2,20 +2,25 @@
 
 import os
 import re
+import sys
+import sysconfig
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cuwheel._core.settings import values
 from cuwheel._core.settings.model import KEYS, OPTION_KEYS, BuildOptions, Scope, Settings
 from cuwheel.errors import ProjectError
 
-ConfigSettings = Mapping[str, str | list[str] | None]
+ConfigSettings = Mapping[str, object]
+"""Texts and lists of them from a command line; from other frontends, any JSON value."""
 Table = dict[str, Any]
 
 _SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
 _CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc"})
+_CLOSE = 0.7  # Less alike than this, a name is another word and no misspelling.
 _MAJOR_TABLE = re.compile(r"cu(\d\d)")
 _VARIABLES = {
     f"CUWHEEL_{name.upper().replace('-', '_')}": name
@@ -69,7 +74,16 @@ class Configuration:
             chosen |= layer.options(major)
         general = {k.replace("-", "_"): v for k, v in chosen.items() if k not in OPTION_KEYS}
         modules = {name: _as_options(table) for name, table in self._modules.items()}
+        if _obstacle_to(general.get("limited_api")):
+            del general["limited_api"]
         return replace(Settings(**general), options=_as_options(chosen), modules=modules)
+
+    @property
+    def notices(self) -> Iterator[str]:
+        """Warnings of settings that are valid, and have no effect with this Python."""
+        given = [each.general for each in self._layers if "limited-api" in each.general]
+        if given and (obstacle := _obstacle_to(given[-1]["limited-api"])):
+            yield f"`limited-api` is passed over, so the wheel is for this Python alone: {obstacle}"
 
     @property
     def misspellings(self) -> Iterator[str]:
@@ -79,8 +93,11 @@ class Configuration:
                 yield f"pyproject.toml: [tool.{tool}] is not read; did you mean [tool.cuwheel]?"
         for variable in sorted(os.environ.keys() - _VARIABLES.keys() - _OTHER_VARIABLES):
             if variable.startswith("CUWHEEL_"):
-                guess = nearest(variable, [*_VARIABLES, *_OTHER_VARIABLES])
-                yield f"{variable} is not read; did you mean {guess}?"
+                # Without the prefix, which would make any two names look alike.
+                known = (name.removeprefix("CUWHEEL_") for name in (*_VARIABLES, *_OTHER_VARIABLES))
+                guess = nearest(variable.removeprefix("CUWHEEL_"), known, _CLOSE)
+                advice = f"; did you mean CUWHEEL_{guess}?" if guess else ""
+                yield f"{variable} is not read{advice}"
 
     @property
     def majors(self) -> list[int]:
@@ -105,25 +122,59 @@ def read_pyproject(root: Path) -> Table:
     path = root / "pyproject.toml"
     if not path.is_file():
         return {}
+    # As bytes, the way setuptools reads it: text mode would hide line ends that it refuses.
+    content = path.read_bytes()
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8"))
+        pyproject = tomllib.loads(content.decode())
     except ValueError as error:
-        # setuptools and the frontends read this file too, and none of them takes a BOM.
-        marked = path.read_bytes().startswith(b"\xef\xbb\xbf")
-        cause = "it starts with a byte order mark" if marked else error
-        raise ProjectError(f"{path}: {cause}", "save it as valid TOML, in plain UTF-8") from None
+        raise _toml_error(path, content, error) from None
+    for name in ("build-system", "project", "tool"):
+        _entries(pyproject.get(name, {}), f"pyproject.toml: {name}")
+    _entries(pyproject.get("tool", {}).get("setuptools", {}), "pyproject.toml: tool.setuptools")
+    return pyproject
 
 
 def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any]:
-    """Return the ``-C`` settings that are setuptools' own."""
-    return {k: v for k, v in (config_settings or {}).items() if _belongs_to_setuptools(k)}
+    """Return the ``-C`` settings that are setuptools' own, as the texts that it expects."""
+    return {
+        key: list(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
+        for key, value in (config_settings or {}).items()
+        if _belongs_to_setuptools(key) and value is not False
+    }
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | None:
     """Return the choice that a misspelt word most likely means."""
     import difflib  # Only a mistake pays for this import.
 
-    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)), None)
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
+
+
+def _toml_error(path: Path, content: bytes, error: ValueError) -> ProjectError:
+    """Name what an editor does not show. setuptools and the frontends refuse the same."""
+    if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return ProjectError(f"{path}: it starts with a byte order mark", "save it as plain UTF-8")
+    if isinstance(error, UnicodeError):
+        return ProjectError(f"{path}: {error}", "save it as plain UTF-8")
+    if re.search(rb"\r(?!\n)", content):
+        return ProjectError(
+            f"{path}: a line ends in a bare carriage return, which TOML does not allow",
+            "save it with LF or CRLF line ends",
+        )
+    return ProjectError(f"{path}: {error}")
+
+
+def _obstacle_to(limited_api: tuple[int, int] | None) -> str:
+    """Say why this Python cannot build for a version of the limited API, if it cannot."""
+    if limited_api is None:
+        return ""
+    if sys.implementation.name != "cpython":
+        return "only CPython has the limited API"
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return "a free-threaded Python cannot load abi3 modules"
+    if limited_api > sys.version_info[:2]:
+        return "it is older than {}.{}".format(*limited_api)
+    return ""
 
 
 def _belongs_to_setuptools(key: str) -> bool:
@@ -144,7 +195,7 @@ def _parse(name: str, value: object, scope: Scope, where: str) -> Any:
     key = KEYS.get(name)
     if key is None:
         valid = [name for name, key in KEYS.items() if scope in key.scope]
-        guess = nearest(name, [*valid, "modules"] if scope is Scope.PROJECT else valid)
+        guess = nearest(name, [*valid, "modules"] if scope is Scope.PROJECT else valid, _CLOSE)
         hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(valid)}"
         raise ProjectError(f"{where}: no such setting", hint)
     if scope not in key.scope:
@@ -158,7 +209,7 @@ def _parse(name: str, value: object, scope: Scope, where: str) -> Any:
 
 def _entries(table: object, where: str) -> Table:
     if not isinstance(table, dict):
-        raise ProjectError(f"{where}: {table!r} is not a table", "see docs/settings.md")
+        raise ProjectError(f"{where}: {table!r} is not a table")
     return table
 
 
@@ -218,10 +269,18 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
         head, dot, tail = name.partition(".")
         if dot and (major := _MAJOR_TABLE.fullmatch(head)):
             name, table, scope = tail, layer.majors.setdefault(int(major[1]), {}), Scope.MAJOR
-        for text in value if isinstance(value, list) else [value or ""]:
-            parsed = _parse(name, text, scope, f"-C {given}")
+        for item in value if isinstance(value, list | tuple) else [value]:
+            parsed = _parse(name, _frontend_value(name, item), scope, f"-C {given}")
             table[name] = _joined(name, table[name], parsed) if name in table else parsed
     return layer
+
+
+def _frontend_value(name: str, item: object) -> object:
+    """Return a JSON value as the key's parser takes it. To a list, false means none."""
+    is_switch = name in KEYS and KEYS[name].kind in (values.BOOLEAN, values.LIMITED_API)
+    if item is None or (item is False and not is_switch):
+        return ""
+    return str(item) if type(item) in (int, float) else item
 
 
 def _joined(name: str, first: Any, second: Any) -> Any:

@@ -18,6 +18,7 @@ _LEFT_OUT_ON_PURPOSE = ("test", "example", "bench")
 def project_warnings(project: Project) -> Iterator[str]:
     """Yield a warning for each file or setting that seems to have no effect."""
     yield from project.configuration.misspellings
+    yield from project.configuration.notices
     for package, files in project.files.items():
         yield from _unused_files(project, package, files)
         yield from _unlisted_subpackages(project, project.packages[package])
