@@ -6,12 +6,15 @@ import sys
 import tarfile
 import types
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cuwheel
 from cuwheel._kernel_tools.fusion import jit
+from cuwheel._kernel_tools.fusion.module_text import fused_module_text
+from cuwheel.errors import ProjectError
 from fusion.test_calls import axpy, whole_numbers
 from support.needs import need_module, need_nvcc
 from support.projects import Project, run
@@ -123,6 +126,28 @@ def test_only_a_change_of_the_kernels_compiles_again(built):
 def test_a_fault_in_the_file_is_told_with_its_place(project, text, message):
     need_nvcc()
     assert message in project.write({"_act.fuse.py": text}).failure(archs="75")
+
+
+def test_an_operation_is_known_only_to_the_file_that_registers_it(tmp_path, monkeypatch):
+    def cuda(start):
+        use = '@cuwheel.fuse(dtypes=["float32"])\ndef f(x): return ops.mine(x)\n'
+        (tmp_path / "_a.fuse.py").write_text(
+            f"import cuwheel\nfrom cuwheel import ops\n{start}\n{use}"
+        )
+        return fused_module_text(tmp_path / "_a.fuse.py", Path("_a.fuse.py"))[0]
+
+    register = 'from cuwheel import ops; ops.register("mine", "{0} + 41")'
+    (tmp_path / "shared_operations.py").write_text(register)
+    monkeypatch.syspath_prepend(tmp_path)
+    for start in (register, "import shared_operations", "import shared_operations"):
+        assert "+ 41" in cuda(start)
+        assert "mine" not in cuwheel.ops.names()
+    with pytest.raises(ProjectError, match="division by zero"):
+        cuda(f"{register}; 1 / 0")
+    with pytest.raises(ProjectError, match="no elementwise operation 'mine'"):
+        cuda("")
+    with pytest.raises(ProjectError, match=r"cannot import name 'nothing'[^\n]*$"):
+        cuda("from cuwheel import nothing")
 
 
 def test_a_first_call_compiles_and_a_second_does_not(_host, monkeypatch, tmp_path):

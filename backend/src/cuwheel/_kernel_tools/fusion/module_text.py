@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuwheel._kernel_tools.fusion import wrappers
 from cuwheel._kernel_tools.fusion.fuse import Fused
+from cuwheel._kernel_tools.fusion.registration import own_operations
 from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel.errors import CuwheelError, ProjectError
 
@@ -26,6 +27,7 @@ _Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterfac
 _RESERVED = ("KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls")
 
 
+@own_operations()
 def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
     """Run a ``.fuse.py``, and return its module's CUDA and ``__init__.py``.
 
@@ -56,9 +58,9 @@ def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
         hint = (
             "it runs by itself during the build: it can import only cuwheel and build requirements"
         )
+        is_out_of_reach = isinstance(error, ModuleNotFoundError) or "relative import" in str(error)
         raise ProjectError(
-            f"{place}: {type(error).__name__}: {error}",
-            hint if isinstance(error, ImportError) else "",
+            f"{place}: {type(error).__name__}: {error}", hint if is_out_of_reach else ""
         ) from error
 
 

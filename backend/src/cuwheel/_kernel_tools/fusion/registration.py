@@ -1,7 +1,10 @@
 """Check an operation's CUDA expressions, and put the operation in the registry."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+from importlib.machinery import ExtensionFileLoader
 
 from cuwheel._kernel_tools.fusion.dtypes import dtype_name
 from cuwheel._kernel_tools.fusion.errors import FusionError
@@ -39,3 +42,28 @@ def add_operation(
     operation = Operation(name, len(used), expressions, dtype, commutative, blocks)
     registry[name] = operation
     return operation
+
+
+@contextmanager
+def own_operations() -> Iterator[None]:
+    """Undo, at the end of the block, whatever it registered."""
+    operations, modules = dict(registry), set(sys.modules)
+    try:
+        yield
+    finally:
+        registry.clear()
+        registry.update(operations)
+        _forget_imports(sys.modules.keys() - modules)
+
+
+def _forget_imports(names: Set[str]) -> None:
+    """Have these modules run again at their next import, since they may register operations."""
+    lasting = {"cuwheel", *sys.stdlib_module_names}
+    # A package with compiled modules, such as NumPy, cannot be loaded twice.
+    for name, module in list(sys.modules.items()):
+        spec = vars(module).get("__spec__") if hasattr(module, "__dict__") else None
+        if isinstance(getattr(spec, "loader", None), ExtensionFileLoader):
+            lasting.add(name.partition(".")[0])
+    for name in names:
+        if name.partition(".")[0] not in lasting:
+            del sys.modules[name]
