@@ -1,7 +1,9 @@
 """What the wheel and the sdist hold."""
 
+import os
 import sys
 import tarfile
+import zipfile
 
 import pytest
 
@@ -26,11 +28,21 @@ SHIPPED |= {"pkg/__init__.py", "pkg/_m.so"}
 
 
 def unpacked(project):
-    with tarfile.open(project.sdist()) as archive:
-        archive.extractall(project.root.parent / "unpacked", filter="data")
-    copy = Project(project.root.parent / "copy")
-    copy.root = project.root.parent / "unpacked/pkg-1.0"
+    """The project from its sdist, which lies where no path out of it leads to the same file."""
+    folder = project.output_folder()
+    name, log = project.hook("build_sdist", folder)
+    with tarfile.open(folder / name) as archive:
+        archive.extractall(folder, filter="data")
+    copy = Project(folder / "copy")
+    copy.root, copy.log = folder / "pkg-1.0", log
     return copy
+
+
+def assert_same_wheel_from_the_sdist(project):
+    copy = unpacked(project)
+    built = copy.build()
+    assert built.wheel.read_bytes() == project.build().wheel.read_bytes()
+    return copy, built
 
 
 @pytest.mark.parametrize(
@@ -87,15 +99,17 @@ def test_package_data_may_name_a_source_that_no_module_compiles(project):
 def test_setuptools_scm(project):
     need_module("setuptools_scm")
     need_program("git")
-    project.write(TREE | {"data.txt": ""}).configure(INCLUDE + "[tool.setuptools_scm]\n")
+    project.write(TREE | {"data.txt": "", ".hidden": "", "_cpp/notes.txt": ""})
+    project.configure(INCLUDE + "[tool.setuptools_scm]\n")
     pyproject = project.root / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Start"], ["tag", "v1.0"]):
         run(*git, *command, cwd=project.root)
-    built = project.build()
-    assert (built.wheel.name[:8], built.names) == ("pkg-1.0-", SHIPPED | {"pkg/data.txt"})
-    assert unpacked(project).build().names == built.names
+    project.write({"untracked.def": ""})
+    copy, built = assert_same_wheel_from_the_sdist(project)
+    assert built.names == SHIPPED | {"pkg/data.txt", "pkg/.hidden"}
+    assert unpacked(copy).build().names == built.names
 
 
 def test_metadata_prepared_first_gives_the_same_wheel(project):
@@ -109,3 +123,125 @@ def test_metadata_prepared_first_gives_the_same_wheel(project):
 
 def test_a_project_with_no_module_is_pure(project):
     assert project.build().wheel.name == "pkg-1.0-py3-none-any.whl"
+
+
+def test_the_sdist_holds_no_needless_file_and_its_wheel_gains_none(project):
+    source = '#include "pkg/table.dat"\n' + returning("V")
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source, "table.dat": "#define V 2\n"})
+    secrets = ["secrets.json", "credentials", "_cpp/secrets.json", "/inc/secrets.json"]
+    project.write(dict.fromkeys([*secrets, "old/__init__.py", "old/x.h", "/inc/LICENSE"], ""))
+    find = "[tool.setuptools.packages.find]\nwhere = ['src']\nexclude = ['pkg.old']\n"
+    project.configure(find + "[tool.cuwheel]\ninclude-dirs = ['src', 'inc']")
+    copy, built = assert_same_wheel_from_the_sdist(project)
+    assert built.names == {"pkg/__init__.py", "pkg/_m.so"}
+    names = {path.name for path in copy.root.rglob("*")}
+    assert names & {"secrets.json", "credentials", "LICENSE"} == {"LICENSE"}
+    assert "cuwheel: warning" not in copy.log
+
+
+def test_what_the_manifest_prunes_and_the_wheel_holds_is_in_the_sdist(project):
+    project.write({"extra.py": "", "data.txt": "", "/MANIFEST.in": "exclude src/pkg/[ed]*"})
+    project.configure("[tool.setuptools.package-data]\npkg = ['*.txt']")
+    copy, _ = assert_same_wheel_from_the_sdist(project)
+    assert "MANIFEST.in leaves out src/pkg/extra.py" in copy.log
+
+
+def test_the_sdist_holds_what_flags_macros_and_the_assembler_name(project):
+    source = r"""
+        #include TABLE
+        #include "../x.cfg"
+        #if __has_include(<optional.cfg>)
+        #define OPTIONAL 10000
+        #endif
+        asm(".pushsection .rodata; .hidden blob; blob: .incbin \"data/blob.bin\"; .popsection");
+        extern "C" const char blob[];
+        extern "C" int linked();
+        int value() { return blob[0] + A + B + X + OPTIONAL + linked(); }
+        """
+    files = {
+        "_m.cpp": plain_module(),
+        "_cpp/m.cpp": source,
+        "/data/blob.bin": b"\1",
+        "/flags/outer.rsp": "@flags/inner.rsp -Iinc/empty -Iinc",
+        "/flags/inner.rsp": """-include forced.cfg '-DTABLE="table.tab"'""",
+        "/inc/forced.cfg": "#define A 10\n",
+        "/inc/table.tab": "#define B 100\n",
+        "/inc/x.cfg": "#define X 1000\n",
+        "/inc/optional.cfg": "",
+        "/inc/empty/unused.txt": "",
+        "/lib/libscript.a": "INPUT(lib/linked.o)",
+        "/lib/linked.c": returning(100000, "linked"),
+        "/nvcc.rsp": "",
+    }
+    project.write(files).configure(
+        "[tool.cuwheel]\ncxx-flags = ['@flags/outer.rsp']\nlink-flags = ['-Llib', '-lscript']\n"
+    )
+    run("gcc", "-c", "-fPIC", "linked.c", cwd=project.root / "lib")
+    copy = unpacked(project)
+    assert copy.build(cache="off").value() == 111111
+    project.configure("[tool.cuwheel]\nnvcc-flags = ['--options-file', 'nvcc.rsp,flags/outer.rsp']")
+    assert (unpacked(project).root / "inc/forced.cfg").exists()
+
+
+@pytest.mark.parametrize(
+    ("toml", "files", "named"),
+    [
+        ("include-dirs = ['../far']", {}, "../far"),
+        ("include-dirs = ['../project/src']", {}, "../project/src"),
+        ("include-dirs = ['ROOT/src']", {}, "ROOT/src"),
+        ("cu12.library-dirs = ['../far']", {}, "../far"),
+        ("modules.'pkg._m'.sources = ['../far/*.cpp']", {}, "../far/x.cpp"),
+        ("modules.'pkg._m'.sources = ['ROOT/a.cpp']", {"/a.cpp": ""}, "ROOT/a.cpp"),
+        ("link-flags = ['-Wl,--version-script=../far/x.h']", {}, "../far/x.h"),
+        ("cxx-flags = ['@flags']", {"/flags": "-isystem ../far"}, "../far"),
+        ("cxx-flags = ['-Btools']", {"/tools/as": ""}, "tools"),
+        ("", {"a.h": '#include "../../../far/x.h"'}, "../../../far/x.h (in src/pkg/a.h)"),
+        ("", {"a.h": 'asm(".incbin \\"../far/x.h\\"");'}, "../far/x.h"),
+        ("", {"_n.pyx": "# distutils: include_dirs = ../far"}, "../far"),
+        ("", {"/setup.py": "open('../far/x.h'); import setuptools; setuptools.setup()"}, "far/x.h"),
+        ("", {"/setup.py": "open('V'); import setuptools; setuptools.setup()", "/V": ""}, ": V;"),
+    ],
+)
+def test_an_sdist_that_may_not_build_gets_a_warning(project, toml, files, named):
+    project.write({"_m.cpp": plain_module(), "/../far/x.h": "", "/../far/x.cpp": ""} | files)
+    project.configure("[tool.cuwheel]\n" + toml.replace("ROOT", str(project.root)))
+    (warning,) = (
+        line for line in unpacked(project).log.splitlines() if "warning: the sdist" in line
+    )
+    assert named.replace("ROOT", str(project.root)) in warning
+
+
+def test_the_sdist_holds_the_headers_of_a_setup_pys_extension(project):
+    setup_py = """\
+        from setuptools import Extension, setup
+        setup(ext_modules=[Extension("pkg._m", ["csrc/m.cpp"], include_dirs=["inc"])])
+        """
+    source = '#include "v.h"\n' + plain_module() + returning("V")
+    project.write({"/setup.py": setup_py, "/csrc/m.cpp": source, "/inc/v.h": "#define V 6"})
+    copy = unpacked(project)
+    assert (copy.build().value(), "cuwheel: warning" in copy.log) == (6, False)
+
+
+PEAK_MEMORY = """
+import resource, sys
+from cuwheel import backend
+getattr(backend, sys.argv[1])(sys.argv[2])
+print(max(resource.getrusage(who).ru_maxrss for who in (0, resource.RUSAGE_CHILDREN)) // 1024)
+"""
+
+
+@pytest.mark.parametrize("hook", ["build_wheel", "build_sdist"])
+def test_large_data_is_never_read_whole(project, hook):
+    project.write({"_cpp/large.inc": "", "large.bin": ""})
+    project.configure("[tool.setuptools.package-data]\npkg = ['*.bin']")
+    for name in ("_cpp/large.inc", "large.bin"):
+        os.truncate(project.package / name, 120 * 2**20)
+    (project.package / "large.bin").chmod(0o755)
+    folder = project.output_folder()
+    peak = run(sys.executable, "-c", PEAK_MEMORY, hook, folder, cwd=project.root).stdout
+    assert int(peak.split()[-1]) < 120
+    for wheel in folder.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            member = archive.getinfo("pkg/large.bin")
+            assert (member.file_size, member.external_attr >> 16 & 0o777) == (120 * 2**20, 0o755)
+            assert f",{120 * 2**20}" in archive.read("pkg-1.0.dist-info/RECORD").decode()

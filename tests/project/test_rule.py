@@ -82,25 +82,24 @@ def test_unclaimed_sources_get_a_warning_with_the_nearest_module(project):
     assert built.value("pkg._matrix") == 1
     assert "no module claims src/pkg/_cpp/matirx" in built.log
     assert "the nearest module is pkg._matrix" in built.log
-    assert "Loud.CPP is not compiled: write its ending in lower case" in built.log
+    assert "Loud.CPP is not built: write its ending in lower case" in built.log
 
 
 def test_what_would_be_left_out_in_silence_gets_a_warning(project):
     files = {"b.cpp": plain_module("b"), "cpp/x.cu": "", "sub/__init__.py": "", "sub/_m.pyx": ""}
-    project.write(files | {"x.h.gch": ""}).configure(
+    project.write(files | {"x.h.gch": "", "_n.pyx": ""}).configure(
         "[tool.setuptools]\npackages = ['pkg']\npackage-dir = {'' = 'src'}\n"
         "[tool.cuwhel]\n[tool.cuwheel]\ninclude-dirs = ['nope']"
     )
     log = project.build({"CUWHEEL_ARCH": "80"}).log
     expected = [
         "src/pkg/b.cpp is not built: name it _b.cpp",
-        "src/pkg/cpp/x.cu is not compiled",
-        "the modules in src/pkg/sub/ are not built",
+        "src/pkg/cpp/x.cu is not built: the folder of sources is _cpp, not cpp",
+        "src/pkg/sub/_m.pyx is not built: src/pkg/sub/ is not one of the packages",
         "gcc reads src/pkg/x.h.gch",
         "[tool.cuwhel] is not read",
         "did you mean CUWHEEL_ARCHS?",
         "name nope, which is no folder",
-        "no module was found",
     ]
     assert [text for text in expected if text not in log] == []
 

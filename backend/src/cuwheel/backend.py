@@ -94,5 +94,4 @@ def build_editable(
     """Build the modules into the tree, write a wheel that points there, and return its name."""
     with _hook(config_settings) as setuptools:
         _require_linux()
-        folders = {"metadata_directory": metadata_directory}
-        return str(setuptools.call("build_editable", wheel_directory, **folders))
+        return setuptools.build("build_editable", wheel_directory, metadata_directory)

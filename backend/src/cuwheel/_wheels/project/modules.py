@@ -2,16 +2,16 @@
 
 import glob
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core import source_rule
-from cuwheel._core.settings.configuration import nearest
 from cuwheel._core.settings.model import Settings
 from cuwheel._wheels.binding import Binding, Module
 from cuwheel._wheels.bindings import binding_of
-from cuwheel._wheels.project.packages import Packages
+from cuwheel._wheels.project import causes
+from cuwheel._wheels.project.layout import Layout, Packages
 from cuwheel.errors import ProjectError
 
 
@@ -23,7 +23,7 @@ def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
     """
     file = Path(path_to_module_file)
     if not file.is_file():
-        raise ProjectError(f"{file}: no such file", "give the path of a module's own file")
+        raise ProjectError(f"{file}: no such file")
     if binding_of(file) is None:
         raise ProjectError(
             f"{file} is not a module",
@@ -33,38 +33,38 @@ def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
 
 
 def find_modules(
-    root: Path,
-    packages: Packages,
-    files: Mapping[str, list[Path]],
-    settings: Settings,
-    built_elsewhere: Collection[Path],
-) -> list[Module]:
-    """List the modules in the packages, each with its sources."""
+    root: Path, layout: Layout, files: Mapping[str, list[Path]], settings: Settings
+) -> tuple[list[Module], list[ProjectError]]:
+    """List the modules in the packages with their sources, and errors for what is absent."""
+    packages = layout.packages
     candidates = []
+    absent: list[ProjectError] = []
     for package, own in files.items():
         for file in own:
             if file.parent == packages[package] and (binding := binding_of(root / file)):
                 name = f"{package}.{file.name.partition('.')[0]}"
-                listed = _listed_sources(root, name, binding, file, settings)
+                listed, unmatched = _listed_sources(root, name, binding, file, settings)
+                absent += unmatched
                 folders = _include_dirs(name, file, packages)
                 candidates.append(Module(name, binding, file, tuple(listed), folders))
     taken = {source for each in candidates for source in each.sources if source != each.file}
     modules: dict[str, Module] = {}
     for module in candidates:
-        if module.file in taken or module.file in built_elsewhere:
+        if module.file in taken or module.file in layout.built_elsewhere:
             continue
         _check_name(module.name, module.file, modules)
-        by_rule = [path.relative_to(root) for path in source_rule.sources_of(root / module.file)]
-        sources = dict.fromkeys([*by_rule, *module.sources])
+        try:
+            by_rule = source_rule.sources_of(root / module.file)
+        except ProjectError as error:
+            by_rule = []
+            absent.append(error)
+        sources = dict.fromkeys([*(path.relative_to(root) for path in by_rule), *module.sources])
         sources.pop(module.file, None)
         modules[module.name] = replace(module, sources=tuple(sources))
-    for name in settings.modules.keys() - modules.keys():
-        guess = nearest(name, modules)
-        raise ProjectError(
-            f'pyproject.toml: tool.cuwheel.modules."{name}": no such module',
-            f"did you mean {guess}?" if guess else "give the module's whole dotted name",
-        )
-    return list(modules.values())
+    for name in sorted(settings.modules.keys() - modules.keys()):
+        message = f'pyproject.toml: tool.cuwheel.modules."{name}": no such module'
+        absent.append(ProjectError(message, causes.why_no_module(root, layout, name, modules)))
+    return list(modules.values()), absent
 
 
 def _check_name(name: str, file: Path, modules: Mapping[str, Module]) -> None:
@@ -80,12 +80,12 @@ def _check_name(name: str, file: Path, modules: Mapping[str, Module]) -> None:
 
 def _listed_sources(
     root: Path, name: str, binding: type[Binding], file: Path, settings: Settings
-) -> list[Path]:
-    """Find the sources that the settings, or the module's own file, name."""
+) -> tuple[list[Path], list[ProjectError]]:
+    """Find the sources that the settings or the module's file name, and the patterns with none."""
     where = f'pyproject.toml: tool.cuwheel.modules."{name}".sources'
     patterns = [(pattern, where) for pattern in settings.options_for(name).sources]
     patterns += [(pattern, str(file)) for pattern in binding.options_in(root / file).sources]
-    sources = []
+    sources, unmatched = [], []
     for pattern, origin in patterns:
         if (root / pattern).is_file():  # Its name may hold a glob's characters.
             matches = [pattern]
@@ -93,11 +93,10 @@ def _listed_sources(
             matches = sorted(glob.glob(pattern, root_dir=root, recursive=True))
         found = [match for match in matches if match.endswith(source_rule.SOURCE_SUFFIXES)]
         if not found:
-            raise ProjectError(
-                f"{origin}: {pattern} matches no source", "paths start at the project's root"
-            )
+            cause = causes.why_no_source(root, pattern, matches, file)
+            unmatched.append(ProjectError(f"{origin}: {pattern} matches no source", cause))
         sources += [Path(os.path.relpath(root / match, root)) for match in found]
-    return sources
+    return sources, unmatched
 
 
 def _include_dirs(name: str, file: Path, packages: Packages) -> tuple[Path, ...]:

@@ -1,35 +1,10 @@
 """A project's packages and the files that belong to each."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from cuwheel._core.source_rule import SOURCES_FOLDER, files_below
-
-Packages = Mapping[str, Path]
-"""Each package's dotted name and its folder, relative to the project's root."""
-
-
-def plain_src_packages(root: Path, pyproject: Mapping[str, Any]) -> Packages | None:
-    """Find the packages of a plain src layout without starting setuptools; else return None."""
-    layout = pyproject.get("tool", {}).get("setuptools", {})
-    if (
-        "project" not in pyproject
-        or not (root / "src").is_dir()
-        or any((root / name).exists() for name in ("setup.py", "setup.cfg"))
-        or "py-modules" in layout
-        or layout.get("package-dir", {"": "src"}) != {"": "src"}
-        or layout.get("packages") not in (None, {"find": {"where": ["src"]}})
-    ):
-        return None
-    packages = {}
-    for parent, folders, _ in os.walk(root / "src", followlinks=True):
-        folders[:] = [name for name in folders if "." not in name and name != "__pycache__"]
-        for name in folders:
-            folder = Path(parent, name).relative_to(root)
-            packages[".".join(folder.parts[1:])] = folder
-    return packages
+from cuwheel._wheels.project.layout import Packages
 
 
 def files_by_package(root: Path, packages: Packages) -> dict[str, list[Path]]:

@@ -2,103 +2,200 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Set
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cuwheel._core import source_rule
-from cuwheel._core.flag_paths import PathRole, paths_in, paths_with_role
+from cuwheel._core.flag_paths import PathRole, paths_in
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.bindings.cython.source import read_cython_source
+from cuwheel._wheels.project import shipping
+from cuwheel._wheels.project.includes import Includes, is_inside
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.shipping import INTERFACE_SUFFIXES, interface_files, is_source
+from cuwheel._wheels.project.strays import unbuilt_cuda
 
-# In C and in Cython. A match under `#if 0` only costs a needless file.
-_INCLUDE = re.compile(rb"""(?:\binclude|\bextern[ \t]+from)[ \t]*["'<]+([^"'>\n\0]+)""")
-
-
-def sdist_files(project: Project, pyproject: Mapping[str, Any]) -> set[Path]:
-    """Return the files that the sdist needs, relative to the project's root."""
-    root = project.root
-    files = set(project.module_files)
-    for package, own in project.files.items():
-        files.update(interface_files(project, package))
-        files.update(
-            file for file in own if is_source(file) or source_rule.SOURCES_FOLDER in file.parts
-        )
-    # A listed source outside the packages usually includes the headers that lie beside it.
-    owned = {file for own in project.files.values() for file in own}
-    for folder in {file.parent for file in files - owned}:
-        files.update(_headers_below(root, folder, whole=False))
-    search_path = {folder for module in project.modules for folder in module.include_dirs}
-    for options in _all_options(project):
-        flags = (*options.cxx_flags, *options.nvcc_flags)
-        search_path.update(map(Path, paths_with_role(flags, PathRole.HEADER_FOLDER)))
-        search_path.update(map(Path, options.include_dirs))
-        for folder_name in options.include_dirs:
-            files.update(_headers_below(root, Path(folder_name), whole=True))
-        files.update(_files_named_by(root, options))
-    files = _with_included(root, files, {f for f in search_path if os.path.isdir(root / f)})
-    files.update(_backend_files(root, pyproject.get("build-system", {})))
-    inside = (Path(os.path.relpath(root / file, root)) for file in files)
-    return {file for file in inside if file.parts[0] != ".."}
+_HEADER_ENDINGS = (*shipping.INTERFACE_SUFFIXES, ".def", ".h++", ".icc", ".tcc", ".txx")
+_TEMPLATE_ENDINGS = (".in", ".j2", ".jinja", ".jinja2", ".mako", ".template", ".tmpl", ".tpl")
+_LICENCE = re.compile(r"LICEN[CS]E|COPYING|NOTICE", re.I)
+_OPTIONS_FILE = re.compile(r"(?:--options-file|-optf)=?")
+_LIBRARY = re.compile(r"(?:^|,)-l([^,]+)")
+_SCRIPT_WORD = re.compile(r'[^\s(),"]+')
 
 
-def _with_included(root: Path, files: Set[Path], search_path: Set[Path]) -> set[Path]:
-    """Follow includes, which may have any ending and lead to any folder of the project."""
-    found = {Path(os.path.normpath(root / file)) for file in files}
-    pending = list(found)
-    for file in pending:
-        for name in map(os.fsdecode, _INCLUDE.findall(file.read_bytes())):
-            for folder in (file.parent, *search_path):
-                path = Path(os.path.normpath(root / folder / name))
-                if path not in found and path.is_relative_to(root) and os.path.isfile(path):
-                    found.add(path)
-                    pending.append(path)
-    return found
+class SdistFiles:
+    """What the sdist needs, and what it cannot hold. Paths start at the project's root."""
+
+    def __init__(self, project: Project, pyproject: Mapping[str, Any], has_script: bool) -> None:
+        self._root = root = project.root
+        self._includes = Includes(project)
+        self._header_folders: set[Path] = set()
+        self._library_folders: set[Path] = set()
+        self._libraries: set[str] = set()
+        self._forced: set[str] = set()
+        self.files: set[Path] = set()
+        self.other_folders: set[Path] = set()
+        """Named by a flag, for a use that cuwheel does not know."""
+        self.outside: set[str] = set()
+
+        theirs = [file for file in project.layout.built_elsewhere if (root / file).is_file()]
+        sources = {file for file in (*project.module_files, *theirs) if self._accepts(file)}
+        for package in project.packages.values():
+            self._accepts(package)
+        for options in project.all_options():
+            self._add_options(options)
+        self._add_flags(project.configuration.settings().launcher[:1])
+        self._add_libraries()
+        self._add_code(project, sources, has_script)
+        self.files |= sources
+        # So that a build from the sdist refuses an empty wheel, as one from the tree does.
+        self.files.update(unbuilt_cuda(project))
+        self.files.update(_backend_files(root, pyproject.get("build-system", {})))
+        self.files = {Path(os.path.normpath(file)) for file in self.files}
+        self.outside.update(f"{name} (in {user})" for name, user in self._includes.outside.items())
+
+    @property
+    def folders(self) -> set[Path]:
+        """The folders that must exist, even if the sdist holds no file in them."""
+        named = self._header_folders | self._library_folders | self._includes.folders
+        return set(filter(is_inside, named))
+
+    def _accepts(self, path: str | Path) -> bool:
+        """Whether the sdist can hold a path. One that it cannot is noted."""
+        if not is_inside(path):
+            self.outside.add(str(path))
+        return is_inside(path)
+
+    def _add_options(self, options: BuildOptions) -> None:
+        for pattern in options.sources:
+            if os.path.isabs(pattern):  # The others are known by their matches.
+                self.outside.add(pattern)
+        for folder in options.include_dirs:
+            self._add_folder(folder, PathRole.HEADER_FOLDER)
+        for folder in options.library_dirs:
+            self._add_folder(folder, PathRole.LIBRARY_FOLDER)
+        self._libraries.update(options.libraries)
+        for flags in (options.cxx_flags, options.nvcc_flags, options.link_flags):
+            self._add_flags(flags)
+
+    def _add_folder(self, name: str, role: PathRole) -> None:
+        if not self._accepts(name) or not os.path.isdir(self._root / name):
+            return
+        if role is PathRole.HEADER_FOLDER:
+            self._header_folders.add(Path(name))
+            self._includes.search(Path(name))
+        else:
+            self._library_folders.add(Path(name))
+
+    def _add_flags(self, flags: Sequence[str]) -> None:
+        """Take what the flags name, and what their response files name in turn."""
+        flags = list(_with_options_files_as_response_files(flags))
+        self._includes.note_macros(flag for flag in flags if "=" in flag)
+        self._libraries.update(_LIBRARY.findall(",".join(flags).replace("-l,", "-l")))
+        for found in paths_in(flags):
+            path = self._root / found.path
+            if found.role is not PathRole.OTHER:
+                self._add_folder(found.path, found.role)
+            elif not os.path.exists(path):
+                self._forced.add(found.path)  # -include also searches the include path.
+            elif not self._accepts(found.path) or Path(found.path) in self.files:
+                continue
+            elif path.is_dir():
+                self.other_folders.add(Path(os.path.normpath(found.path)))
+            elif flags[found.flag][: found.start].endswith("@"):
+                self.files.add(Path(found.path))
+                self._add_flags(_words_in(path))
+            else:
+                self._add_input(Path(found.path))
+
+    def _add_libraries(self) -> None:
+        for folder in self._library_folders:
+            for name in self._libraries:
+                pattern = name[1:] if name.startswith(":") else f"lib{name}.*"
+                for file in filter(Path.is_file, (self._root / folder).glob(pattern)):
+                    self._add_input(folder / file.name)
+
+    def _add_input(self, file: Path) -> None:
+        """Take a file that a tool is given. A linker script or a thin archive names more."""
+        self.files.add(file)
+        with (self._root / file).open("rb") as stream:
+            start = stream.read(2**20)
+        is_thin = start.startswith(b"!<thin>")
+        if b"\0" in start and not is_thin:
+            return
+        self._forced.add(str(file))
+        if is_thin or re.search(rb"\b(?:INPUT|GROUP|INCLUDE)\b", start):
+            for word in _SCRIPT_WORD.findall(os.fsdecode(start.replace(b"\0", b" "))):
+                for folder in (Path(), file.parent, *self._library_folders):
+                    other = Path(os.path.normpath(folder / word))
+                    is_new = other not in self.files and os.path.isfile(self._root / other)
+                    if is_new and self._accepts(other):
+                        self._add_input(other)
+
+    def _add_code(self, project: Project, sources: set[Path], has_script: bool) -> None:
+        """Take the sources and headers, and of the other files only those that they name."""
+        nearby = set(project.package_files)
+        # A listed source outside the packages usually includes the headers that lie beside it.
+        for folder in {file.parent for file in sources - nearby} | self._header_folders:
+            nearby.update(_files_in(self._root, folder))
+        nearby = {
+            file for file in nearby if is_inside(file) and not shipping.is_build_product(file)
+        }
+        code = {file for file in nearby if file.suffix.lower() in _HEADER_ENDINGS}
+        code.update(filter(shipping.is_source, nearby & project.package_files))
+        includes = self._includes
+        for name in self._forced:
+            code.update(includes.find(name, Path("pyproject.toml"), from_root=True))
+        includes.follow(sources | code)
+        includes.follow(list(filter(includes.may_be_computed, nearby - includes.files)))
+        self.files.update(file for file in includes.files if not _is_rewritten(file))
+        self.files.update(file for file in nearby if _LICENCE.match(file.name))
+        if has_script:  # Its commands do not run now, and may make sources from these.
+            for file in nearby:
+                if source_rule.SOURCES_FOLDER in file.parts or file.suffix in _TEMPLATE_ENDINGS:
+                    self.files.add(file)
 
 
-def _all_options(project: Project) -> Iterator[BuildOptions]:
-    for major in (None, *project.configuration.majors):
-        settings = project.configuration.settings(major)
-        yield from (settings.options, *settings.modules.values())
-    for own in project.files.values():
-        for file in own:
-            if file.suffix in (".pyx", ".pxd"):
-                yield read_cython_source(project.root / file).options
+def _is_rewritten(file: Path) -> bool:
+    """Whether this is a header of Cython's, of which each build writes its own."""
+    return file.suffix == ".h" and source_rule.is_cython_output(file)
 
 
-def _headers_below(root: Path, folder: Path, whole: bool) -> Iterator[Path]:
-    path = (root / folder).resolve()
-    if not path.is_dir() or not path.is_relative_to(root.resolve()):
-        return
-    if path == root.resolve():
+def _files_in(root: Path, folder: Path) -> Iterator[Path]:
+    if (root / folder).resolve() == root.resolve():
         # Below the root lie virtual environments and build folders.
-        found: Iterator[Path] = (file for file in root.iterdir() if file.is_file())
-        whole = False
-    else:
-        found = source_rule.files_below(root / folder)
-    # Eigen and others have headers with no ending, so an include folder is taken whole.
-    yield from (file for file in found if whole or file.suffix in INTERFACE_SUFFIXES)
+        return (Path(file.name) for file in root.iterdir() if file.is_file())
+    below = source_rule.files_below(root / folder)
+    return (Path(os.path.relpath(file, root)) for file in below)
 
 
-def _files_named_by(root: Path, options: BuildOptions) -> Iterator[Path]:
-    for found in paths_in((*options.cxx_flags, *options.nvcc_flags, *options.link_flags)):
-        if os.path.isfile(root / found.path):
-            yield Path(found.path)
-    for folder in options.library_dirs:
-        for name in options.libraries:
-            yield from (root / folder).glob(f"lib{name}.*")
+def _with_options_files_as_response_files(flags: Sequence[str]) -> Iterator[str]:
+    """Yield the flags, with nvcc's ``--options-file a,b`` written as gcc's ``@a @b``."""
+    rest = iter(flags)
+    for flag in rest:
+        if option := _OPTIONS_FILE.match(flag):
+            names = flag[option.end() :] or next(rest, "")
+            yield from (f"@{name}" for name in names.split(","))
+        else:
+            yield flag
+
+
+def _words_in(response_file: Path) -> list[str]:
+    text = os.fsdecode(response_file.read_bytes())
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
 
 
 def _backend_files(root: Path, build_system: Mapping[str, Any]) -> Iterator[Path]:
     top = build_system.get("build-backend", "").partition(":")[0].partition(".")[0]
-    for entry in build_system.get("backend-path", ()):
-        folder = root / entry
-        if folder.resolve() == root.resolve():
-            yield from folder.glob(f"{top}.py")
+    for entry in filter(is_inside, build_system.get("backend-path", ())):
+        folder = Path(os.path.normpath(entry))
+        if folder == Path():
+            yield from (Path(file.name) for file in root.glob(f"{top}.py"))
             folder /= top
-        if folder.is_dir():
-            for file in source_rule.files_below(folder):
+        if (root / folder).is_dir():
+            for file in _files_in(root, folder):
                 if not file.parent.name.endswith(".egg-info"):
                     yield file

@@ -24,7 +24,9 @@ def is_data(path: Path) -> bool:
 
 
 def is_build_product(path: Path) -> bool:
-    """Whether an editable install, or Cython run by hand, left this file in the tree."""
+    """Whether Python, an editable install, or Cython run by hand left this file in the tree."""
+    if "__pycache__" in path.parts:
+        return True
     if _BINARY.fullmatch(path.name) or source_rule.is_generated_package(path.parent):
         return True
     return source_rule.SOURCES_FOLDER not in path.parts and source_rule.is_cython_output(path)

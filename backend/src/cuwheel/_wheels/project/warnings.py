@@ -1,95 +1,124 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
-import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.configuration import nearest
-from cuwheel._wheels.binding import Module
 from cuwheel._wheels.bindings import binding_of
+from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.project.strays import stray_sources
 
-_DEFINES_MODULE = re.compile(rb"PYBIND11_MODULE\s*\(|\bPyInit_\w")
-_LEFT_OUT_ON_PURPOSE = ("test", "example", "bench")
+_MOST_READ = 2**22
 
 
 def project_warnings(project: Project) -> Iterator[str]:
     """Yield a warning for each file or setting that seems to have no effect."""
     yield from project.configuration.misspellings
     yield from project.configuration.notices
-    for package, files in project.files.items():
-        yield from _unused_files(project, package, files)
-        yield from _unlisted_subpackages(project, project.packages[package])
+    for error in project.absent:
+        cause = f" ({error.hint})" if error.hint else ""
+        yield f"{error.message}{cause}; the build fails unless one of its commands writes it"
+    yield from _stray_warnings(project)
+    for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
+        yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
     settings = project.configuration.settings()
     for options in (settings.options, *settings.modules.values()):
         for folder in (*options.include_dirs, *options.library_dirs):
             if not (project.root / folder).is_dir():
                 yield f"the settings name {folder}, which is no folder below {project.root}"
-    if not project.modules and not project.built_elsewhere:
+    if not project.modules and not project.layout.built_elsewhere:
         yield (
             "no module was found: a module is _<stem>.pyx, _<stem>.cpp or _<stem>.cu inside one "
             f"of the packages, which are {', '.join(project.files) or 'none'}"
         )
 
 
-def _unused_files(project: Project, package: str, files: list[Path]) -> Iterator[str]:
-    folder = project.packages[package]
-    stems = {source_rule.stem_of(m.file): m for m in project.modules if m.package == package}
+def _stray_warnings(project: Project) -> Iterator[str]:
+    """Yield one warning for all the files that have the same cause."""
+    by_cause: dict[str, list[Path]] = {}
     unclaimed: dict[Path, None] = {}
-    for file in files:
-        if file in project.module_files or file in project.built_elsewhere:
-            continue
-        parts = file.relative_to(folder).parts
-        is_source = file.suffix.lower() in source_rule.SOURCE_SUFFIXES
-        if file.suffix == ".gch":
-            yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
-        elif file.suffix == ".pyx":
-            yield f"{file} is not built: its folder is not one of the project's packages"
-        elif is_source and parts[0] == source_rule.SOURCES_FOLDER:
-            if file.suffix in source_rule.SOURCE_SUFFIXES:
-                unclaimed[folder.joinpath(*parts[:2])] = None
-            else:
-                yield f"{file} is not compiled: write its ending in lower case"
-        elif is_source and _is_misnamed_module(project.root / file):
-            stem = source_rule.stem_of(file)
-            yield f"{file} is not built: name it _{stem}.cpp to make it a module"
-        elif is_source and "cpp" in file.parts:
-            yield f"{file} is not compiled: the folder of sources is _cpp, with an underscore"
+    for file in stray_sources(project):
+        entry = _entry_of_sources_folder(project, file)
+        if entry and file.suffix in source_rule.SOURCE_SUFFIXES:
+            unclaimed[entry] = None
+        else:
+            cause = _wrong_ending(file) if entry else _why_not_built(project, file)
+            by_cause.setdefault(cause, []).append(file)
+    for cause, files in by_cause.items():
+        verb = "is" if len(files) == 1 else "are"
+        yield f"{causes.listing(files, most=8)} {verb} not built: {cause}"
     for entry in unclaimed:
-        yield _unclaimed(entry, stems)
+        yield _unclaimed(project, entry)
 
 
-def _is_misnamed_module(file: Path) -> bool:
+def _entry_of_sources_folder(project: Project, file: Path) -> Path | None:
+    """Return the file or folder in a package's ``_cpp/`` that this file is, or lies in."""
+    for entry in (file, *file.parents):
+        folder = entry.parent
+        if folder.name == source_rule.SOURCES_FOLDER and folder.parent in project.packages.values():
+            return entry
+    return None
+
+
+def _wrong_ending(file: Path) -> str:
+    if binding_of(file):
+        return f"a module's own file lies beside {source_rule.SOURCES_FOLDER}/, not in it"
+    if file.suffix != ".C" and file.suffix.lower() in source_rule.SOURCE_SUFFIXES:
+        return "write its ending in lower case"
+    return f"a source ends in one of {', '.join(source_rule.SOURCE_SUFFIXES)}"
+
+
+def _why_not_built(project: Project, file: Path) -> str:
+    packages = set(project.packages.values())
+    for folder in file.parents:
+        is_misspelt = folder.name.strip("_").lower() == "cpp" and folder.parent in packages
+        if is_misspelt and not binding_of(project.root / file):
+            return f"the folder of sources is _cpp, not {folder.name}"
+    if file.parent in packages:
+        with (project.root / file).open("rb") as stream:
+            if cause := causes.why_not_named_as_module(file, stream.read(_MOST_READ)):
+                return cause
+    elif folder_left_out := _package_left_out(project, file):
+        cause = causes.why_not_a_package(project.root, project.layout, folder_left_out)
+        return f"{folder_left_out}/ is not one of the packages; {cause}"
+    elif binding_of(project.root / file):
+        return "a module's own file must lie in one of the packages"
+    if file.suffix not in source_rule.SOURCE_SUFFIXES:
+        return _wrong_ending(file)
+    if packages.isdisjoint(file.parents):
+        return "a source outside the packages must be in a module's `sources`"
     return (
-        not source_rule.is_cython_output(file)
-        and _DEFINES_MODULE.search(file.read_bytes()) is not None
+        "a source must lie in _cpp/<stem>/ or be in a module's `sources`, a kernel module is named "
+        "_<stem>.cu, and data must be in `package-data`"
     )
 
 
-def _unclaimed(entry: Path, stems: Mapping[str, Module]) -> str:
+def _package_left_out(project: Project, file: Path) -> Path | None:
+    """Return the folder that was meant as this file's package, if there is a sign of that."""
+    parts = file.parent.parts
+    if source_rule.SOURCES_FOLDER in parts:
+        return Path(*parts[: parts.index(source_rule.SOURCES_FOLDER)]) if parts[1:] else None
+    is_module = binding_of(project.root / file) is not None
+    has_init = (project.root / file.parent / "__init__.py").exists()
+    is_below_one = not set(project.packages.values()).isdisjoint(file.parents)
+    return file.parent if parts and (has_init or (is_module and is_below_one)) else None
+
+
+def _unclaimed(project: Project, entry: Path) -> str:
     """Say why a file or folder in ``_cpp/`` is not compiled."""
+    siblings = (module for module in project.modules if module.file.parent == entry.parents[1])
+    stems = {source_rule.stem_of(module.file): module for module in siblings}
     stem = entry.name.partition(".")[0]
     if module := stems.get(stem):
         folder = source_rule.sources_folder_of(module.file)
         if any(folder in source.parents for source in module.sources):
             return f"{entry} is unused, because {folder}/ holds the sources of {module.name}"
-        return f"{entry} is unused: a single source ends in .cpp or .cu; move it into {folder}/"
-    if guess := nearest(stem.lstrip("_").lower(), stems):
+        single = f"{stem}.cpp or {stem}.cu"
+        return f"{entry} is unused: a single source is called {single}; move it into {folder}/"
+    if guess := nearest(stem.lstrip("_").lower(), stems, likeness=0.7):
         advice = f"the nearest module is {stems[guess].name}, with _cpp/{guess}{entry.suffix}"
     else:
         advice = f"its module would be _{stem}.pyx or _{stem}.cpp"
     return f"no module claims {entry}, so it is not compiled; {advice}"
-
-
-def _unlisted_subpackages(project: Project, folder: Path) -> Iterator[str]:
-    for entry in os.scandir(project.root / folder):
-        inner = folder / entry.name
-        if (
-            os.path.exists(f"{entry.path}/__init__.py")
-            and inner not in project.packages.values()
-            and not entry.name.lstrip("_").startswith(_LEFT_OUT_ON_PURPOSE)
-            and any(map(binding_of, source_rule.files_below(Path(entry.path))))
-        ):
-            yield f"the modules in {inner}/ are not built: it is not one of the packages"

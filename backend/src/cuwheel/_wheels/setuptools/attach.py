@@ -5,10 +5,10 @@ point. That works beside a user's ``setup.py``, ``distclass``, ``cmdclass`` and 
 """
 
 import logging
-import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -19,6 +19,9 @@ from setuptools import Distribution
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.setuptools.commands import add_commands
+from cuwheel._wheels.setuptools.late_files import possible_packages
+from cuwheel._wheels.setuptools.layout_of import layout_of
+from cuwheel._wheels.setuptools.own_code import may_write_sources
 from cuwheel._wheels.setuptools.session import ConfigurationRead, Session
 from cuwheel.errors import ProjectError
 
@@ -36,7 +39,8 @@ def attached(
         plug_in_info.mkdir(parents=True)
         (plug_in_info / "METADATA").write_text("Name: cuwheel-plug-in\nVersion: 0\n")
         (plug_in_info / "entry_points.txt").write_text(_ENTRY_POINTS)
-        session = Session(Path.cwd(), configuration, pyproject, Path(folder), read_only)
+        may_write = may_write_sources(pyproject)
+        session = Session(Path.cwd(), configuration, pyproject, Path(folder), read_only, may_write)
         token, arguments = _session.set(session), sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
@@ -64,12 +68,19 @@ def plug_in(distribution: Distribution) -> None:
             distribution.set_defaults()  # type: ignore[attr-defined]
         except Exception as error:
             origin = type(error).__module__.partition(".")[0]
-            if origin not in ("builtins", "setuptools", "distutils"):
+            if origin not in ("builtins", "setuptools", "distutils", "configparser", "packaging"):
                 raise
             raise ProjectError(
                 f"setuptools refuses this project's configuration: {error}", _remedy(error)
             ) from None
-        session.project = _project_of(distribution, session)
+        session.script_reads.stop()
+        layout = layout_of(distribution, session.pyproject)
+        session.project = Project(session.root, session.configuration, layout)
+        session.distribution, session.first_project = distribution, session.project
+        if session.may_write_sources:
+            session.first_folders = possible_packages(session.project)
+        else:
+            session.project.require_complete()
         if session.read_only:
             raise ConfigurationRead(session.project)
         distribution.packages = list(session.project.packages)
@@ -79,29 +90,14 @@ def plug_in(distribution: Distribution) -> None:
 
 
 def _remedy(error: Exception) -> str:
-    if isinstance(error, ImportError):
-        return "a dynamic `attr` imports its package, which is not built yet; make it a literal"
-    if "Multiple top-level" in str(error):
+    """Name the cause of setuptools' error, where that is known."""
+    frames = traceback.extract_tb(error.__traceback__)
+    steps = [frame.name for frame in frames]
+    if "read_attr" in steps and "<module>" in steps and isinstance(error, ImportError):
+        return (
+            "a dynamic `attr` that is no literal makes setuptools import its module, before "
+            "anything is built or installed; make it a literal"
+        )
+    if "Multiple top-level packages" in str(error):
         return 'under [tool.setuptools.packages.find], set include = ["yourpackage*"]'
     return ""
-
-
-def _project_of(distribution: Distribution, session: Session) -> Project:
-    folders = distribution.package_dir or {}
-    packages = {name: _folder_of(name, folders) for name in distribution.packages or ()}
-    theirs: set[Path] = set()
-    for extension in distribution.ext_modules or ():
-        theirs.update(Path(os.path.relpath(source)) for source in extension.sources)
-        # After cythonize() the sources name the generated file, not the .pyx.
-        package, _, leaf = extension.name.rpartition(".")
-        theirs.add(_folder_of(package, folders) / f"{leaf}.pyx")
-    return Project(session.root, session.configuration, packages, theirs)
-
-
-def _folder_of(package: str, folders: Mapping[str, str]) -> Path:
-    """Return a package's folder, as ``package_dir`` maps it."""
-    parts = package.split(".")
-    for depth in range(len(parts), -1, -1):
-        if (base := folders.get(".".join(parts[:depth]))) is not None:
-            return Path(os.path.relpath(Path(base, *parts[depth:])))
-    return Path(*parts)

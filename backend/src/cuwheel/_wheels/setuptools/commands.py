@@ -1,8 +1,10 @@
 """Add cuwheel's command to a distribution, and mix its changes into the existing ones."""
 
 from setuptools import Distribution
+from setuptools.command.bdist_wheel import bdist_wheel
 
 from cuwheel._wheels.setuptools.editable import BuildInPlace
+from cuwheel._wheels.setuptools.large_files import LargeFiles
 from cuwheel._wheels.setuptools.package_files import PackageFiles
 from cuwheel._wheels.setuptools.sdist import Sdist
 from cuwheel._wheels.setuptools.session import Session
@@ -27,6 +29,10 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
     extend("build_py", PackageFiles)
     extend("sdist", Sdist)
+    theirs: type = distribution.get_command_class("bdist_wheel")
+    if issubclass(theirs, bdist_wheel):
+        bases = (LargeFiles,) if theirs is bdist_wheel else (theirs, LargeFiles)
+        distribution.cmdclass["bdist_wheel"] = type("bdist_wheel", bases, {"session": session})
 
     # In fresh folders, nothing from an earlier build can get into an archive, and the tree
     # may be read-only.

@@ -3,14 +3,19 @@
 import os
 import shutil
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 from setuptools import Command
 
-from cuwheel._core.source_rule import is_generated_package
+from cuwheel._core.console import say
+from cuwheel._core.source_rule import is_generated_package, looks_like_source
 from cuwheel._wheels.building.build import open_build
 from cuwheel._wheels.building.targets import EDITABLE_MARK
+from cuwheel._wheels.project.strays import refuse_empty_wheel
+from cuwheel._wheels.project.uv_cache_keys import uv_notice
+from cuwheel._wheels.setuptools.own_code import has_script
 from cuwheel._wheels.setuptools.session import Session
 
 
@@ -34,12 +39,17 @@ class BuildInPlace(Command):
         """Build the modules, if this is an editable install."""
         if not self.editable_mode:
             return  # A wheel gets its modules after setuptools has finished.
-        with open_build(self.session.project, editable=True) as build:
+        project = self.session.look_again()
+        project.require_complete()
+        with open_build(project, editable=True) as build:
+            refuse_empty_wheel(project, self._shipped())
             for name, built in build.run().items():
                 destination = self._in_tree(name)
                 _put(built, destination)
                 self._destinations[os.path.join(str(self.build_lib), name)] = str(destination)
         self._remove_superseded()
+        if notice := uv_notice(project, self.session.pyproject):
+            say(notice)
 
     def get_source_files(self) -> list[str]:
         """List no source."""
@@ -52,6 +62,15 @@ class BuildInPlace(Command):
     def get_output_mapping(self) -> dict[str, str]:
         """Map each of those paths to the file in the tree."""
         return self._destinations
+
+    def _shipped(self) -> Iterator[str]:
+        """Yield the files that a wheel would hold, and those that a command may have compiled."""
+        build_py: Any = self.get_finalized_command("build_py")
+        yield from build_py.get_outputs()
+        yield from map(str, Path(str(self.build_lib)).rglob("*"))
+        if has_script(self.session.pyproject):
+            files = self.session.project.package_files
+            yield from (str(file) for file in files if not looks_like_source(file.name))
 
     def _in_tree(self, name: str) -> Path:
         parts = name.split("/")

@@ -1,6 +1,8 @@
 """Call setuptools' own PEP 517 hooks with cuwheel attached."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ from cuwheel._core.settings.configuration import (
     read_pyproject,
     setuptools_settings,
 )
-from cuwheel._wheels.project.packages import plain_src_packages
+from cuwheel._wheels.project.layout import plain_src_layout
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.setuptools.session import ConfigurationRead
+from cuwheel._wheels.setuptools import late_files
+from cuwheel._wheels.setuptools.own_code import has_script, may_write_sources
+from cuwheel._wheels.setuptools.session import ConfigurationRead, Session
 from cuwheel.errors import ProjectError
 
 
@@ -20,45 +24,85 @@ class Setuptools:
     """setuptools, for the project in the current folder. It is imported only when called."""
 
     project: Project
-    """As setuptools saw it in the last call."""
+    """As the tree was at the end of the last ``build``."""
 
     def __init__(self, config_settings: ConfigSettings | None) -> None:
         self.pyproject = read_pyproject(Path.cwd())
         self.configuration = Configuration(self.pyproject, config_settings)
         self.their_settings = setuptools_settings(config_settings)
 
-    def call(self, hook: str, *arguments: str, **options: str | None) -> Any:
+    def call(self, hook: str, *arguments: str, read_only: bool = False) -> Any:
         """Call one of setuptools' hooks, and return its result."""
-        return self._call(hook, arguments, options, read_only=False)
+        with self._session(hook, read_only):
+            return self._run(hook, *arguments)
+
+    def build(self, hook: str, folder: str, metadata_directory: str | None) -> str:
+        """Call the hook for a wheel or an editable one, and return the wheel's name.
+
+        If its commands wrote something that setuptools should have seen, it runs once more.
+        """
+        name, is_outdated = self._build_once(hook, folder, metadata_directory)
+        if is_outdated:
+            Path(folder, name).unlink()
+            name, _ = self._build_once(hook, folder, metadata_directory)
+        self.project.require_complete()
+        return name
 
     def read_project(self) -> tuple[Project, list[str]]:
         """Return the project, and the build requirements that its ``setup.py`` adds."""
         root = Path.cwd()
-        if (packages := plain_src_packages(root, self.pyproject)) is not None:
-            return Project(root, self.configuration, packages), []
+        if layout := plain_src_layout(root, self.pyproject):
+            project = Project(root, self.configuration, layout)
+            if project.absent and not may_write_sources(self.pyproject):
+                project.require_complete()
+            return project, []
         requirements: list[str] = []
         try:
-            requirements = self._call("get_requires_for_build_wheel", (), {}, read_only=True)
+            requirements = self.call("get_requires_for_build_wheel", read_only=True)
             # That hook stopped at `setup_requires`. This one reads on.
-            self._call("prepare_metadata_for_build_wheel", (os.devnull,), {}, read_only=True)
+            self.call("prepare_metadata_for_build_wheel", os.devnull, read_only=True)
         except ConfigurationRead as stop:
             return stop.project, requirements
         raise ProjectError("setup.py never calls setup()", "call it, or delete the file")
 
-    def _call(
-        self, hook: str, arguments: tuple[str, ...], options: dict[str, Any], read_only: bool
-    ) -> Any:
-        from setuptools import build_meta
+    def _build_once(self, hook: str, folder: str, metadata: str | None) -> tuple[str, bool]:
+        """Return the wheel's name, and whether a second run would make another wheel."""
+        with self._session(hook, read_only=False) as session:
+            name = self._run(hook, folder, metadata_directory=metadata)
+            first = session.first_project
+            self.project = project = session.look_again()
+            if not session.may_write_sources:
+                return name, False
+            if project.modules and not session.distribution.has_ext_modules():
+                return name, True  # It is tagged as pure Python.
+            is_plain = hook == "build_wheel"
+            if is_plain and late_files.wheel_lacks_files(session.distribution, first, project):
+                return name, True
+        if late_files.possible_packages(project) <= session.first_folders:
+            return name, False
+        return name, late_files.changes_the_build(project, self.read_project()[0])
 
+    @contextmanager
+    def _session(self, hook: str, read_only: bool) -> Iterator[Session]:
         from cuwheel._wheels.setuptools.attach import attached
 
-        with attached(self.configuration, self.pyproject, read_only) as session:
-            try:
-                result = getattr(build_meta, hook)(*arguments, self.their_settings, **options)
-            except SystemExit as ending:
-                if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
-                    raise ending.__context__ from None
-                raise
-        if hasattr(session, "project"):
-            self.project = session.project
-        return result
+        with ExitStack() as stack:
+            session = stack.enter_context(attached(self.configuration, self.pyproject, read_only))
+            if has_script(self.pyproject):
+                from cuwheel._wheels.setuptools.cuda_variables import cuda_variables
+
+                request = self.configuration.settings().cuda
+                stack.enter_context(cuda_variables(request, hook, session.scratch))
+                if hook == "build_sdist":
+                    stack.enter_context(session.script_reads.watching())
+            yield session
+
+    def _run(self, hook: str, *arguments: str, **options: str | None) -> Any:
+        from setuptools import build_meta
+
+        try:
+            return getattr(build_meta, hook)(*arguments, self.their_settings, **options)
+        except SystemExit as ending:
+            if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
+                raise ending.__context__ from None
+            raise

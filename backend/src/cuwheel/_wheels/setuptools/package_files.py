@@ -1,10 +1,13 @@
 """Make ``build_py`` ship headers and type information, and no source or leftover."""
 
+import os
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cuwheel._core.source_rule import SOURCES_FOLDER
 from cuwheel._wheels.project import shipping
+from cuwheel._wheels.setuptools.sdist_record import SdistRecord, read_sdist_record
 from cuwheel._wheels.setuptools.session import Session
 
 if TYPE_CHECKING:
@@ -21,12 +24,10 @@ class PackageFiles(_Base):
     def analyze_manifest(self) -> None:
         """Add each package's interface files to its data, and take its sources out."""
         super().analyze_manifest()
-        project = self.session.project
-        # An unpacked sdist has no version control to ask, and holds just what the manifest listed.
-        is_sdist = (project.root / "PKG-INFO").exists() and self.distribution.include_package_data
+        project = self.session.look_again()
         for package in self.packages or ():
             listed = [Path(name) for name in self.manifest_files.get(package, ())]
-            listed += project.files.get(package, ()) if is_sdist else ()
+            listed += self._data_of_sdist(package)
             data = [file for file in listed if shipping.is_data(file)]
             interface = shipping.interface_files(project, package)
             self.manifest_files[package] = [str(file) for file in data + interface]
@@ -40,6 +41,19 @@ class PackageFiles(_Base):
         found = super().find_package_modules(package, package_dir)  # type: ignore[no-untyped-call,unused-ignore]
         return [module for module in found if self._ships(module[2])]
 
+    @cached_property
+    def _record(self) -> SdistRecord | None:
+        return read_sdist_record(self.session.root)
+
+    def _data_of_sdist(self, package: str) -> list[Path]:
+        """List the data files that the tree had, if this is an unpacked sdist."""
+        if self._record:
+            return list(map(Path, self._record.data.get(package, ())))
+        # One without a record does not say which of its files version control listed.
+        is_sdist = (self.session.root / "PKG-INFO").exists()
+        has_data = is_sdist and self.distribution.include_package_data
+        return self.session.project.files.get(package, []) if has_data else []
+
     def _ships(self, name: str) -> bool:
         """Whether a file goes into the wheel.
 
@@ -48,6 +62,8 @@ class PackageFiles(_Base):
         path = Path(name)
         if not path.exists():
             return False  # An editable install has just removed it.
+        if self._record and Path(os.path.normpath(path)) in self._record.not_in_wheel:
+            return False
         compiled = path in self.session.project.module_files
         unclaimed = shipping.is_source(path) and SOURCES_FOLDER in path.parts
         return not (compiled or unclaimed or shipping.is_build_product(path))

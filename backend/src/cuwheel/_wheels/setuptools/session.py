@@ -6,6 +6,7 @@ from typing import Any
 
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.setuptools.script_reads import ScriptReads
 
 
 class ConfigurationRead(Exception):
@@ -24,5 +25,18 @@ class Session:
     pyproject: dict[str, Any]
     scratch: Path
     read_only: bool
+    may_write_sources: bool
+    script_reads: ScriptReads = field(default_factory=ScriptReads)
     project: Project = field(init=False)
-    """Known once setuptools has read the configuration."""
+    """Known once setuptools has read the configuration, as are the fields below."""
+    distribution: Any = field(init=False)
+    first_project: Project = field(init=False)
+    """As it was before any command ran."""
+    first_folders: set[Path] = field(default_factory=set)
+    """The folders that could be packages, at that time."""
+
+    def look_again(self) -> Project:
+        """Return the project with whatever the commands have written so far."""
+        if self.may_write_sources:
+            self.project = Project(self.root, self.configuration, self.project.layout)
+        return self.project

@@ -1,0 +1,76 @@
+"""Tell an editable install's user how to make uv rebuild it after an edit."""
+
+import fnmatch
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cuwheel._core import source_rule
+from cuwheel._wheels.project.project import Project
+
+_SUFFIXES = (*source_rule.SOURCE_SUFFIXES, *source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyx")
+_ENDINGS = "*.{" + ",".join(suffix[1:] for suffix in (*_SUFFIXES, ".fuse.py")) + "}"
+_BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+def uv_notice(project: Project, pyproject: Mapping[str, Any]) -> str | None:
+    """Return the notice, unless uv already watches every module's files."""
+    uv_toml = project.root / "uv.toml"
+    is_apart = uv_toml.is_file()  # uv then passes over [tool.uv].
+    table = _read(uv_toml) if is_apart else pyproject.get("tool", {}).get("uv", {})
+    keys = table.get("cache-keys", ())
+    given = (key.get("file", "") if isinstance(key, dict) else str(key) for key in keys)
+    watched = [each for pattern in given for each in _alternatives(pattern)]
+    unwatched = (f for f in project.module_files if not any(_matches(f, p) for p in watched))
+    if table.get("reinstall-package") or not any(unwatched):
+        return None
+    lines = [] if is_apart else ["[tool.uv]"]
+    lines.append("cache-keys = [")
+    for pattern in _patterns(project):
+        lines.append(f"    {{ file = {json.dumps(pattern, ensure_ascii=False)} }},")
+    return (
+        "cuwheel: after an edit, `uv run` keeps the old binaries unless tool.uv.cache-keys names "
+        f"the sources. If you use uv, write in {'uv.toml' if is_apart else 'pyproject.toml'}:\n"
+        + "\n".join([*lines, "]"])
+    )
+
+
+def _patterns(project: Project) -> list[str]:
+    """List the patterns to watch. They replace uv's own, and must match no built file."""
+    folders = set(project.packages.values())
+    folders.update(file.parent for file in project.module_files)
+    for options in project.all_options():
+        named = (Path(os.path.normpath(name)) for name in options.include_dirs)
+        folders.update(folder for folder in named if not folder.is_absolute())
+    # Below the root lie virtual environments.
+    at_root = [_ENDINGS] if Path() in folders else []
+    folders.discard(Path())
+    tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+    scripts = [name for name in ("setup.py", "setup.cfg") if (project.root / name).exists()]
+    return ["pyproject.toml", *scripts, *at_root, *(f"{top}/**/{_ENDINGS}" for top in tops)]
+
+
+def _alternatives(pattern: str) -> Iterator[str]:
+    """Yield each pattern that one with ``{a,b}`` stands for."""
+    if braces := _BRACES.search(pattern):
+        for choice in braces[1].split(","):
+            yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
+    else:
+        yield pattern
+
+
+def _matches(file: Path, pattern: str) -> bool:
+    if "**" not in pattern:  # To fnmatch, a star also spans folders.
+        return len(Path(pattern).parts) == len(file.parts) and file.match(pattern or "/")
+    return fnmatch.fnmatchcase(str(file), os.path.normpath(pattern).replace("**/", "*"))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8"))
+    except ValueError:
+        return {}  # uv says what is wrong with it.

@@ -1,0 +1,46 @@
+"""Tell whether setuptools will run code of the project's, or of a plug-in."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_PLUG_IN_GROUPS = ("[setuptools.", "[distutils.", "[egg_info.")
+# These write no file that a compiler could read, except where setuptools-scm is told to.
+_KNOWN_PLUG_INS = ("setuptools-", "wheel-", "setuptools_scm-", "vcs_versioning-")
+
+
+def has_script(pyproject: Mapping[str, Any]) -> bool:
+    """Whether the project has a ``setup.py``, or commands of its own."""
+    setup_cfg = Path("setup.cfg")
+    return (
+        os.path.exists("setup.py")
+        or "cmdclass" in pyproject.get("tool", {}).get("setuptools", {})
+        or (setup_cfg.is_file() and b"cmdclass" in setup_cfg.read_bytes())
+    )
+
+
+def may_write_sources(pyproject: Mapping[str, Any]) -> bool:
+    """Whether setuptools runs code, the user's or a plug-in's, that the steps must wait for."""
+    tools = pyproject.get("tool", {})
+    theirs = tools.get("setuptools", {})
+    computed = [each for each in theirs.get("dynamic", {}).values() if "attr" in each]
+    scm = tools.get("setuptools_scm", {}) | tools.get("vcs-versioning", {})
+    version_files = [scm[key] for key in ("version_file", "write_to") if key in scm]
+    return (
+        has_script(pyproject)
+        or os.path.exists("setup.cfg")
+        or bool(computed)  # setuptools may import the package to find the value.
+        or not all(str(name).endswith(".py") for name in version_files)
+        or any(map(_has_unknown_plug_in, sys.path))
+    )
+
+
+def _has_unknown_plug_in(folder: str) -> bool:
+    for path in Path(folder).glob("*-info/entry_points.txt"):
+        if not path.parent.name.startswith(_KNOWN_PLUG_INS):
+            text = path.read_text("utf-8", "replace")
+            if any(group in text for group in _PLUG_IN_GROUPS):
+                return True
+    return False
