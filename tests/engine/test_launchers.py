@@ -1,6 +1,7 @@
 """Steps that miss go through real ccache and distcc servers on loopback."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import time
@@ -81,3 +82,37 @@ def test_a_distcc_daemon_compiles_the_cpp(project, tmp_path, port, cuda13):
 def test_a_missing_launcher_is_named(project):
     project.write({"_m.cpp": plain_module()})
     assert "the launcher no-such-cache was not found" in project.failure(launcher="no-such-cache")
+
+
+def test_sccache_serves_again_is_never_stale_and_its_server_lives_on(
+    project, tmp_path, port, cuda13
+):
+    sccache = need_program("sccache")
+    project.env = {"SCCACHE_DIR": tmp_path / "sccache", "SCCACHE_SERVER_PORT": port}
+    project.env |= {"CUWHEEL_LAUNCHER": "sccache", "CUWHEEL_ARCHS": "75"}
+    project.write(SOURCES)
+    try:
+        assert [project.build(cache="off").value() for _ in range(2)] == [11, 11]
+        report = run(sccache, "--show-stats", "--stats-format=json", env=project.env).stdout
+        assert sum(json.loads(report)["stats"]["cache_hits"]["counts"].values()) == 2
+        assert project.write({"_cpp/v.h": "#define V 20\n"}).build().value() == 21
+        assert project.build().ran == []
+        (tmp_path / "later.c").write_text("int later;")
+        run(sccache, "gcc", "-c", "later.c", cwd=tmp_path, env=project.env)
+    finally:
+        run(sccache, "--stop-server", env=project.env)
+
+
+def test_ccache_hides_neither_nvccs_variables_nor_what_the_assembler_reads(
+    project, tmp_path, cuda13
+):
+    need_program("ccache")
+    project.env = {"CCACHE_DIR": tmp_path / "ccache", "CUWHEEL_LAUNCHER": "ccache"}
+    embedded = 'asm(".data\\n.local byte\\nbyte: .incbin \\"byte.bin\\"\\n.text");\n'
+    embedded += 'extern "C" [[gnu::visibility("hidden")]] char byte;\n' + returning("byte")
+    kernel = "__global__ void k(int* x) { for (int i = 0; i < 4; i++) x[i] += i; }"
+    project.write({"_m.cpp": plain_module(), "_cpp/m/e.cpp": embedded, "_cpp/m/k.cu": kernel})
+    first = project.write({"/byte.bin": b"\x01"}).build(archs="75")
+    other = project.build({"OCG_FLAGS": "-O0"}, archs="75")
+    assert other.binary().read_bytes() != first.binary().read_bytes()
+    assert project.write({"/byte.bin": b"\x02"}).build(archs="75").value() == 2

@@ -5,7 +5,6 @@ import json
 import shutil
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -18,9 +17,9 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.settings.model import Settings
 from cuwheel._core.toolchain.toolchain import find_toolchain
 from cuwheel._wheels.building.build import Build
-from cuwheel._wheels.project.project import Project
 from cuwheel.errors import CompileError
 from support.environments import newest_python
+from support.in_process import as_the_build_sees
 from support.projects import KERNEL, plain_module, returning, run
 
 DESCRIBE = """
@@ -66,7 +65,7 @@ def test_only_an_extension_needs_a_pyinit_function(tmp_path):
 def test_two_majors_and_two_pythons_in_one_process_share_steps(project, tmp_path, cuda12, cuda13):
     project.write({"_m.cpp": plain_module(), "_cpp/m/k.cu": KERNEL})
     project.write({"_cpp/m/plain.cpp": returning(0, "other")})
-    seen = Project(project.root, Configuration(), {"pkg": Path("src/pkg")})
+    seen = as_the_build_sees(project, Configuration())
     settings = Settings(cache_dir=tmp_path / "cache", archs="75")
     toolchains = [find_toolchain(settings, toolkit) for toolkit in (cuda12, cuda13)]
     tag, headers, suffix = json.loads(run(newest_python(), "-c", DESCRIBE).stdout)

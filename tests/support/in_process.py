@@ -5,11 +5,16 @@ from pathlib import Path
 
 from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._wheels.building.build import open_build
+from cuwheel._wheels.project.layout import Layout
 from cuwheel._wheels.project.project import Project
+
+
+def as_the_build_sees(project, configuration):
+    return Project(project.root, configuration, Layout({"pkg": Path("src/pkg")}, {}, {}, {}))
 
 
 @contextlib.contextmanager
 def planned(project, **settings):
     configuration = Configuration(read_pyproject(project.root), settings)
-    with open_build(Project(project.root, configuration, {"pkg": Path("src/pkg")})) as build:
+    with open_build(as_the_build_sees(project, configuration)) as build:
         yield build

@@ -5,7 +5,7 @@
 //
 //   action TAB program TAB kind TAB signature TAB name NUL
 //
-// It keeps no state and takes no lock, so it is safe in threads, after fork and inside malloc.
+// Once started it changes no state and takes no lock, so it is safe in threads, after fork and inside malloc.
 
 #undef _FORTIFY_SOURCE
 #define _GNU_SOURCE
@@ -49,10 +49,13 @@ static char *value_in(char *const *variables, const char *name) {
   return NULL;
 }
 
+// For a program that clears its variables, as `env -i` does.
+static char first_log[PATH_MAX];
+
 // The log is opened for each note, since programs close and reuse descriptors as they please.
 static void note(char action, const char *status, const char *folder, const char *name) {
-  const char *log = value_in(environ, LOG_VARIABLE);
-  if (!log) return;
+  const char *log = value_in(environ, LOG_VARIABLE) ?: first_log;
+  if (!*log) return;
   int saved = errno;
   char text[2 * PATH_MAX + 256];
   int length = snprintf(text, sizeof text, "%c\t%.32s\t%s\t%s%.4095s", action,
@@ -307,6 +310,7 @@ __attribute__((constructor)) static void start(int count, char **words) {
   count = 0;  // No other libc gives a constructor the program's arguments.
 #endif
   if (is_auditor()) return;
+  snprintf(first_log, sizeof first_log, "%s", value_in(environ, LOG_VARIABLE) ?: "");
   libc_execvpe = LIBC(execvpe);
   const char *started = TEXT(getauxval(AT_EXECFN));
   note_path(START, AT_FDCWD, started);
