@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -6,8 +7,8 @@ import pytest
 from cuwheel._core.settings.values import CudaRequest
 from cuwheel._core.toolchain import discovery
 from support.environments import pypi_packages, without_toolkits
-from support.needs import need_module
-from support.projects import KERNEL, cuwheel, plain_module, returning
+from support.needs import need_module, need_program
+from support.projects import KERNEL, cuwheel, plain_module, returning, run
 
 LIBCUDACXX = (
     "#include <cuda/std/array>\n" + "int three() { return cuda::std::array<int, 3>{}.size(); }"
@@ -83,6 +84,37 @@ def test_variables_that_disagree_get_a_warning(project, bare, cuda12, cuda13):
     env = bare | {"CUDA_PATH": cuda12.root, "CUDA_HOME": cuda13.root}
     built = project.write(CUDA_PROJECT).build(env, archs="75")
     assert (built.value(), f"warning: CUDA_HOME={cuda13.root} is not" in built.log) == (12, True)
+
+
+def test_places_that_the_user_may_not_enter_are_passed_over(project, bare, tmp_path, cuda13):
+    closed = tmp_path / "closed"
+    (closed / "cuda-13/bin").mkdir(parents=True)
+    closed.chmod(0)
+    places = ("CUDA_HOME", "CONDA_PREFIX", "CUWHEEL_TOOLKITS_DIR")
+    env = bare | dict.fromkeys(places, closed / "inside")
+    env["PATH"] = f"{closed}:{closed}/bin:~no-such-user/bin:{bare['PATH']}"
+    env["PYTHONPATH"] = closed
+    (tmp_path / "cuda").symlink_to(cuda13.root)
+    (tmp_path / "cuda-99").symlink_to(closed / "cuda-13")
+    env["CUWHEEL_SYSTEM_DIRS"] = f"{closed}:{tmp_path}"
+    # Modes bind root only once it has given up these two powers.
+    powers = "--bounding-set=-dac_override,-dac_read_search"
+    as_user = [need_program("setpriv"), powers] if os.getuid() == 0 else []
+    project.write(CUDA_PROJECT)
+    command = project.hook_command("build_wheel", tmp_path / "out", settings={"archs": "75"})
+    try:
+        log = run(*as_user, *command, cwd=project.root, env=env).stderr
+        report = run(*as_user, sys.executable, "-m", "cuwheel", "doctor", "-Carchs=75", env=env)
+    finally:
+        closed.chmod(0o755)
+    assert f"CUDA {cuda13.release} at {cuda13.root}" in log
+    assert "inside/bin/nvcc cannot be read: Permission denied" in report.stdout
+
+
+def test_with_no_toolkit_the_error_names_the_places_searched(project, bare):
+    log = project.write(CUDA_PROJECT).failure(bare, cuda="12")
+    assert "searched: CUDA_PATH, CUDA_HOME" in log
+    assert str(bare["CUWHEEL_SYSTEM_DIRS"]) in log
 
 
 def test_the_wrong_major_is_never_used(project, bare, cuda13):

@@ -9,7 +9,25 @@ from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ProjectError
 
 _ARCH = re.compile(r"(sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)(-real|-virtual|\+ptx)?")
-_FIRST_ON_CUDA_13 = 75
+_ONLY_ON_CUDA_12 = ("50", "52", "53", "60", "61", "62", "70", "72", "101")
+_ONLY_ON_CUDA_13 = ("88", "107", "110")
+# PyTorch's names. Each also means PTX of its newest arch, unless it is a Tegra's or a Tesla's.
+_NAMED = {
+    "kepler": ("35",),
+    "kepler+tesla": ("37",),
+    "maxwell": ("50", "52"),
+    "maxwell+tegra": ("53",),
+    "pascal": ("60", "61"),
+    "volta": ("70",),
+    "volta+tegra": ("72",),
+    "turing": ("75",),
+    "ampere": ("80", "86"),
+    "ampere+tegra": ("87",),
+    "ada": ("89",),
+    "hopper": ("90",),
+    "blackwell": ("100", "103", "120", "121"),
+    "blackwell+tegra": ("110", "101"),  # One GPU, which CUDA 13 renumbered.
+}
 
 
 class Archs(NamedTuple):
@@ -56,6 +74,11 @@ def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
             ptx.add(_every_family(toolkit)[-1])
         elif word == "native":
             machine.update(_checked(code, word, toolkit, origin) for code in _native(origin))
+        elif (name := word.removesuffix("+ptx")) in _NAMED:
+            codes = _of_family(name, toolkit, origin)
+            machine.update(codes)
+            if word != name or "+" not in name:
+                ptx.add(codes[-1])
         elif found := _ARCH.fullmatch(word):
             prefix, major, minor, letter, suffix = found.groups()
             code = _checked(major + minor + letter, word, toolkit, origin)
@@ -92,6 +115,12 @@ def _every_family(toolkit: Toolkit) -> list[str]:
     return list(lowest.values())
 
 
+def _of_family(name: str, toolkit: Toolkit, origin: str) -> list[str]:
+    """Return those of a family's archs that the toolkit has, which must be one at least."""
+    codes = [code for code in _NAMED[name] if code in toolkit.gpu_codes]
+    return codes or [_checked(_NAMED[name][0], name, toolkit, origin)]
+
+
 def _native(origin: str) -> list[str]:
     from cuwheel._core.toolchain.driver import gpu_capabilities  # ctypes is slow to import.
 
@@ -105,7 +134,8 @@ def _native(origin: str) -> list[str]:
 
 def _valid(toolkit: Toolkit) -> str:
     """Say which archs the toolkit takes."""
-    return f"CUDA {toolkit.release} takes {', '.join(toolkit.gpu_codes)}, all, all-major or native"
+    codes = ", ".join(toolkit.gpu_codes)
+    return f"CUDA {toolkit.release} takes {codes}, names such as Ampere, all, all-major or native"
 
 
 def _checked(code: str, word: str, toolkit: Toolkit, origin: str) -> str:
@@ -113,9 +143,9 @@ def _checked(code: str, word: str, toolkit: Toolkit, origin: str) -> str:
     if code in toolkit.gpu_codes:
         return code
     hint = _valid(toolkit)
-    if toolkit.major > 12 and int(code.rstrip("af")) < _FIRST_ON_CUDA_13:
-        hint += "; set older archs under [tool.cuwheel.cu12]"
-    elif toolkit.major == 12:
+    if toolkit.major > 12 and code.rstrip("af") in _ONLY_ON_CUDA_12:
+        hint += "; set archs that only CUDA 12 has under [tool.cuwheel.cu12]"
+    elif toolkit.major == 12 and code.rstrip("af") in _ONLY_ON_CUDA_13:
         hint += "; set archs that only CUDA 13 has under [tool.cuwheel.cu13]"
     spelled = word if code in word.replace(".", "") else f"{word} ({code})"
     raise ProjectError(f"{origin}: CUDA {toolkit.release} cannot build for {spelled}", hint)

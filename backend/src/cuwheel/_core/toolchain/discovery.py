@@ -3,17 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._core.settings.values import OLDEST_CUDA_MAJOR, CudaRequest
-from cuwheel._core.toolchain.installs import installed_toolkits
+from cuwheel._core.toolchain.folders import folders_matching
+from cuwheel._core.toolchain.installs import installed_toolkits, toolkits_dir
 from cuwheel._core.toolchain.toolkit import Toolkit, toolkit_of
 from cuwheel.errors import ToolchainError
 
 DEFAULT_CUDA = CudaRequest(13)
 _VARIABLES = ("CUDA_PATH", "CUDA_HOME")
+_CONDA_VARIABLES = ("BUILD_PREFIX", "CONDA_PREFIX")
 
 
 class Candidate(NamedTuple):
@@ -61,8 +63,11 @@ def require_toolkit(request: CudaRequest | None) -> Toolkit:
         return toolkit
     wanted = request or DEFAULT_CUDA
     passed_over = "".join(f"\n  {candidate}" for candidate in candidates(request))
+    variables = ", ".join((*_VARIABLES, *_CONDA_VARIABLES, "PATH"))
+    folders = ", ".join(map(str, (toolkits_dir(), *_system_folders())))
     raise ToolchainError(
-        f"no CUDA {wanted} toolkit was found{passed_over}",
+        f"no CUDA {wanted} toolkit was found{passed_over}\n"
+        f"  searched: {variables}, the build environment, {folders}",
         f"run `cuwheel toolkit install {wanted}`, or set CUDA_PATH to one",
     )
 
@@ -87,10 +92,14 @@ def _leads_to(root: Path, toolkit: Toolkit) -> bool:
 
 def _folders_in(variable: str, default: str = "") -> list[Path]:
     value = os.environ.get(variable, "").strip() or default
-    return [Path(entry).expanduser() for entry in value.split(os.pathsep) if entry]
+    return [Path(os.path.expanduser(entry)) for entry in value.split(os.pathsep) if entry]
 
 
-def _newest_first(folders: Iterator[Path]) -> list[Path]:
+def _system_folders() -> list[Path]:
+    return _folders_in("CUWHEEL_SYSTEM_DIRS", "/usr/local:/opt")
+
+
+def _newest_first(folders: Iterable[Path]) -> list[Path]:
     # A bare `cuda` is the system's own default, so it goes before the numbered ones.
     def version(folder: Path) -> list[int]:
         return [-int(number) for number in re.findall(r"\d+", folder.name)]
@@ -103,21 +112,21 @@ def _places() -> Iterator[tuple[str, Path]]:
         for root in _folders_in(variable):
             yield variable, root / "bin/nvcc"
     for origin, nvcc in _likely_places():
-        if nvcc.is_file():
+        if os.path.isfile(nvcc):  # Unlike pathlib, it passes over a folder that is closed to us.
             yield origin, nvcc
 
 
 def _likely_places() -> Iterator[tuple[str, Path]]:
     for entry in sys.path:
-        for root in _newest_first(Path(entry).glob("nvidia/cu[0-9][0-9]")):
+        for root in _newest_first(folders_matching(Path(entry, "nvidia"), "cu[0-9][0-9]")):
             yield "the build environment's PyPI packages", root / "bin/nvcc"
-    for variable in ("BUILD_PREFIX", "CONDA_PREFIX"):
+    for variable in _CONDA_VARIABLES:
         for root in _folders_in(variable):
             yield variable, root / "bin/nvcc"
     for folder in _folders_in("PATH"):
         yield "PATH", folder / "nvcc"
     for install in installed_toolkits():
         yield "cuwheel's own installs", install.root / "bin/nvcc"
-    for folder in _folders_in("CUWHEEL_SYSTEM_DIRS", "/usr/local:/opt"):
-        for root in _newest_first(folder.glob("cuda*")):
+    for folder in _system_folders():
+        for root in _newest_first(folders_matching(folder, "cuda*")):
             yield "the system's folders", root / "bin/nvcc"

@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._core.toolchain.folders import folders_matching
 from cuwheel._core.user_cache import user_cache_dir
 
 _RECORD = "cuwheel-toolkit.json"
@@ -26,18 +27,18 @@ class Install(NamedTuple):
 def toolkits_dir() -> Path:
     """Return the folder that toolkits are installed in."""
     chosen = os.environ.get("CUWHEEL_TOOLKITS_DIR", "").strip()
-    return Path(chosen).expanduser().absolute() if chosen else user_cache_dir() / "toolkits"
+    return Path(os.path.expanduser(chosen)).absolute() if chosen else user_cache_dir() / "toolkits"
 
 
 def installed_toolkits() -> list[Install]:
     """List the whole installs, newest first."""
     installs = []
-    for path in toolkits_dir().glob(f"[0-9]*/{_RECORD}"):
+    for root in folders_matching(toolkits_dir(), "[0-9]*"):
         try:
-            record = json.loads(path.read_bytes())
+            record = json.loads((root / _RECORD).read_bytes())
             if record["format"] == _FORMAT:
                 major, minor = map(int, record["cuda"].split("."))
-                installs.append(Install(path.parent, (major, minor), tuple(record["parts"])))
+                installs.append(Install(root, (major, minor), tuple(record["parts"])))
         except (OSError, ValueError, KeyError, TypeError):
             continue  # Not whole, so not installed; installing it again replaces it.
     return sorted(installs, key=lambda install: install.version, reverse=True)

@@ -6,12 +6,13 @@ import subprocess
 from cuwheel.errors import ToolchainError
 
 
-def ask(*command: str | os.PathLike[str]) -> str:
+def ask(*command: str | os.PathLike[str], folder: str | None = None) -> str:
     """Return all that the command prints, in English whatever the user's language."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NVCC_")}
     try:
         done = subprocess.run(
             command,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,5 +1,6 @@
 """The Python that a build is for, and the packages that its build environment holds."""
 
+import os
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Python:
     def requirement_folder(self, package: str) -> Path:
         """Find a build requirement without the cost of importing it."""
         for folder in self.package_folders(package):
-            if (folder / "__init__.py").is_file():
+            if os.path.isfile(folder / "__init__.py"):
                 return folder
         raise ToolchainError(
             f"this project needs {package}, which is not installed",

@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from cuwheel._core.toolchain.folders import folders_matching
 from cuwheel._core.toolchain.probe import ask
 from cuwheel.errors import ToolchainError
 
@@ -57,7 +59,7 @@ class Toolkit:
     @property
     def programs(self) -> list[Path]:
         """The files that decide what nvcc makes of a source."""
-        return [self.root / name for name in _PROGRAMS if (self.root / name).exists()]
+        return [self.root / name for name in _PROGRAMS if os.path.exists(self.root / name)]
 
     @cached_property
     def pypi_parts(self) -> list[Path]:
@@ -65,11 +67,11 @@ class Toolkit:
         folders = [
             folder
             for entry in self.import_path
-            for folder in sorted(Path(entry, "nvidia").glob("*/"))
+            for folder in folders_matching(Path(entry, "nvidia"), "*")
             if folder.resolve() != self.root
         ]
         if self.major == 12:
-            return [folder for folder in folders if not re.fullmatch(r"cu\d+", folder.name)]
+            return [each for each in folders if not re.fullmatch(r"cu(?!12)\d+", each.name)]
         return [folder for folder in folders if folder.name in (f"cu{self.major}", *_OWN_FOLDERS)]
 
     @cached_property
@@ -79,7 +81,7 @@ class Toolkit:
         folders = [target / "lib64", target / "lib", target / f"lib/{self.machine}-linux-gnu"]
         folders += [part / "lib" for part in self.pypi_parts]
         folders += [folder / "stubs" for folder in folders]
-        return list(dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir()))
+        return list(dict.fromkeys(folder.resolve() for folder in folders if os.path.isdir(folder)))
 
     def library(self, name: str) -> Path | None:
         """Find the file that ``-l<name>`` should mean. PyPI's have versioned names only."""
@@ -97,6 +99,15 @@ class Toolkit:
     def takes_random_seed(self) -> bool:
         """Whether objects can be made repeatable, which also takes an option of nvcc's own."""
         return "--frandom-seed" in self._help
+
+    def accepts(self, flags: Sequence[str], host_compiler: str) -> bool:
+        """Whether nvcc and its inner programs take these flags, by a trial that is remembered.
+
+        The flags are part of the question, so ask with a fixed value, not with each file's name.
+        """
+        from cuwheel._core.toolchain import trials
+
+        return trials.accepts(self.nvcc, self.programs, flags, host_compiler)
 
     @cached_property
     def gpu_codes(self) -> list[str]:
@@ -132,11 +143,14 @@ class Toolkit:
 
 def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
     """Describe the toolkit that this nvcc belongs to, which may be a link or a wrapper script."""
-    if not nvcc.is_file():
-        raise ToolchainError(f"{nvcc} does not exist")
+    try:
+        with nvcc.open("rb") as stream:
+            is_script = stream.read(2) == b"#!"
+    except (FileNotFoundError, NotADirectoryError):
+        raise ToolchainError(f"{nvcc} does not exist") from None
+    except OSError as error:
+        raise ToolchainError(f"{nvcc} cannot be read: {error.strerror}") from None
     real = nvcc.resolve()
-    with real.open("rb") as stream:
-        is_script = stream.read(2) == b"#!"
     if is_script:
         here = re.search(r"^#\$ _HERE_=(.*)", ask(real, "--dryrun", "-E", "-x", "cu", "-"), re.M)
         real = Path(here[1], "nvcc").resolve() if here else real
@@ -149,7 +163,7 @@ def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
     if root == Path("/usr/lib/nvidia-cuda-toolkit"):
         includes.append(Path("/usr/include"))  # Debian's and Ubuntu's own package.
     for include_dir in includes:
-        if (include_dir / "cuda_runtime_api.h").is_file():
+        if os.path.isfile(include_dir / "cuda_runtime_api.h"):
             version = int(release[1]), int(release[2])
             return Toolkit(root, version, include_dir, origin, machine, tuple(sys.path))
     raise ToolchainError(f"{root} has nvcc but not the CUDA runtime's headers")

@@ -1,0 +1,10 @@
+"""Search places that may be absent, or closed to this user."""
+
+import glob
+from pathlib import Path
+
+
+def folders_matching(parent: Path, pattern: str) -> list[Path]:
+    """List the folders in ``parent`` that match, sorted; none if it cannot be entered."""
+    # Unlike pathlib's, this glob takes every error for "no match", in every Python.
+    return sorted(parent / name for name in glob.glob(f"{pattern}/", root_dir=parent))

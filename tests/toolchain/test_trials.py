@@ -1,0 +1,92 @@
+"""``Toolkit.accepts``, on a real toolkit whose cicc is wrapped."""
+
+import shutil
+import sys
+
+import pytest
+
+from support.needs import need_program
+from support.projects import run
+
+ASK = """\
+import sys
+from pathlib import Path
+from cuwheel._core.toolchain.toolkit import toolkit_of
+print(toolkit_of(Path(sys.argv[1]), "").accepts(sys.argv[3:], sys.argv[2]))
+"""
+REFUSING = 'case "$*" in *--no-opt-byval*) echo "invalid option" >&2; exit 1;; esac'
+BYVAL = "-Xcicc=--no-opt-byval"
+
+
+class Wrapped:
+    """A copy of a toolkit, made of links, whose cicc runs some shell code first."""
+
+    def __init__(self, toolkit, folder):
+        self.folder, self.root = folder, folder / "toolkit"
+        self.real = (toolkit.root / "nvvm/bin/cicc").resolve()
+        self.link_all(toolkit.root, self.root, but={"bin", "nvvm"})
+        self.link_all(toolkit.root / "bin", self.root / "bin", but={"nvcc"})
+        self.link_all(toolkit.root / "nvvm", self.root / "nvvm", but={"bin"})
+        shutil.copy(toolkit.nvcc, self.root / "bin")
+        (self.root / "nvvm/bin").mkdir()
+        self.env = {"CUWHEEL_CACHE_DIR": folder / "cache"}
+
+    @staticmethod
+    def link_all(source, destination, but):
+        destination.mkdir()
+        for entry in source.iterdir():
+            if entry.name not in but:
+                (destination / entry.name).symlink_to(entry)
+
+    def wrap(self, code):
+        script = self.root / "nvvm/bin/cicc"
+        lines = ["#!/bin/sh", f'echo >>"{self.folder}/runs"', code, f'exec {self.real} "$@"']
+        script.write_text("\n".join(lines))
+        script.chmod(0o755)
+        return self
+
+    def ask(self, *flags):
+        """Return a new process's answer, and whether it ran cicc."""
+        (self.folder / "runs").unlink(missing_ok=True)
+        arguments = (self.root / "bin/nvcc", need_program("g++"), *flags)
+        answer = run(sys.executable, "-c", ASK, *arguments, env=self.env).stdout.strip()
+        return answer == "True", (self.folder / "runs").exists()
+
+
+@pytest.fixture
+def wrapped(cuda13, tmp_path):
+    return Wrapped(cuda13, tmp_path)
+
+
+def test_todays_toolkits_take_the_options_in_use(cuda12, cuda13):
+    naming = ["-frandom-seed=a", "-Xcudafe=--orig_src_path_name=a", "-Xcicc=--orig_src_path_name,a"]
+    for toolkit in (cuda12, cuda13):
+        assert toolkit.accepts([*naming, BYVAL], need_program("g++"))
+    assert not cuda13.accepts(["-Xcudafe=--no-such-option"], need_program("g++"))
+
+
+def test_each_answer_is_remembered_until_a_program_changes(wrapped):
+    wrapped.wrap(REFUSING)
+    assert [wrapped.ask(BYVAL), wrapped.ask(BYVAL)] == [(False, True), (False, False)]
+    other = "-frandom-seed=a"
+    assert [wrapped.ask(other), wrapped.ask(other)] == [(True, True), (True, False)]
+    assert wrapped.wrap("").ask(BYVAL) == (True, True)
+
+
+@pytest.mark.parametrize("cache", [{"CUWHEEL_CACHE": "false"}, {"CUWHEEL_CACHE_DIR": "/proc/none"}])
+def test_it_needs_no_cache(wrapped, cache):
+    wrapped.wrap(REFUSING).env |= cache
+    assert [wrapped.ask(BYVAL), wrapped.ask(BYVAL)] == [(False, True)] * 2
+    assert not (wrapped.folder / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    "trouble", ["echo broken >&2; exit 1", 'case "$*" in *byval*) kill -9 $$;; esac']
+)
+def test_another_failure_is_not_remembered(wrapped, trouble):
+    switch = wrapped.folder / "trouble"
+    switch.touch()
+    wrapped.wrap(f'if [ -e "{switch}" ]; then {trouble}; fi')
+    assert wrapped.ask(BYVAL) == (True, True)
+    switch.unlink()
+    assert wrapped.ask(BYVAL) == (True, True)
