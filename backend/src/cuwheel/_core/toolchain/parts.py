@@ -20,23 +20,38 @@ class Part(NamedTuple):
         return f"nvidia/{self.cu12_folder}" if major == 12 else f"nvidia/cu{major}"
 
 
+_NPP = ("c", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
+_CUPTI = ("cupti", "nvperf_host", "nvperf_target", "pcsamplingutil")
+
 PARTS = (
-    Part("cublas", ("cublas", "cublasLt"), ("cublas",), "libcublas-dev", "cublas"),
+    Part("cublas", ("cublas", "cublasLt", "nvblas"), ("cublas",), "libcublas-dev", "cublas"),
     Part("cudart", ("cudart",), (), "cuda-cudart-dev", "cuda_runtime"),
     Part("cufft", ("cufft", "cufftw"), ("cufft",), "libcufft-dev", "cufft"),
-    Part("cufile", ("cufile",), ("cufile",), "libcufile-dev", "cufile"),
-    Part("cupti", ("cupti",), ("cupti",), "cuda-cupti-dev", "cuda_cupti"),
+    Part("cufile", ("cufile", "cufile_rdma"), ("cufile",), "libcufile-dev", "cufile"),
+    Part("cupti", _CUPTI, ("cupti",), "cuda-cupti-dev", "cuda_cupti"),
     Part("curand", ("curand",), ("curand",), "libcurand-dev", "curand"),
-    Part("cusolver", ("cusolver",), ("cusolver",), "libcusolver-dev", "cusolver"),
+    Part("cusolver", ("cusolver", "cusolverMg"), ("cusolver",), "libcusolver-dev", "cusolver"),
     Part("cusparse", ("cusparse",), ("cusparse",), "libcusparse-dev", "cusparse"),
     Part("driver", ("cuda",), (), "cuda-driver-dev", "", on_pypi=False),
+    Part("npp", tuple(f"npp{name}" for name in _NPP), ("npp",), "libnpp-dev", "npp"),
     Part("nvfatbin", ("nvfatbin",), ("nvFatbin",), "libnvfatbin-dev", "nvfatbin"),
     Part("nvjitlink", ("nvJitLink",), ("nvJitLink",), "libnvjitlink-dev", "nvjitlink"),
     Part("nvjpeg", ("nvjpeg",), ("nvjpeg",), "libnvjpeg-dev", "nvjpeg"),
-    Part("nvrtc", ("nvrtc",), ("nvrtc",), "cuda-nvrtc-dev", "cuda_nvrtc"),
-    Part("nvtx", (), ("nvtx3/",), "cuda-nvtx-dev", "nvtx"),
+    Part("nvrtc", ("nvrtc", "nvrtc-builtins"), ("nvrtc",), "cuda-nvrtc-dev", "cuda_nvrtc"),
+    Part("nvtx", ("nvtx3interop",), ("nvtx3/",), "cuda-nvtx-dev", "nvtx"),
     Part("profiler", (), ("cuda_profiler", "cudaProfiler"), "cuda-profiler-api", ""),
 )
+
+# Libraries that `--with` does not offer, by how their names start, and their folders on PyPI.
+_OTHER_FOLDERS = {
+    "cudnn": "nvidia/cudnn",
+    "cudss": "nvidia/cu{major}",
+    "cusparseLt": "nvidia/cusparselt",
+    "cutensor": "cutensor",
+    "nccl": "nvidia/nccl",
+    "nvshmem": "nvidia/nvshmem",
+    "nvvm": "nvidia/cu{major}",
+}
 
 
 def part_with_library(library: str) -> Part | None:
@@ -44,14 +59,34 @@ def part_with_library(library: str) -> Part | None:
     return next((part for part in PARTS if library in part.libraries), None)
 
 
+def pypi_folder_of(library: str, major: int) -> str | None:
+    """Return the folder in ``site-packages`` whose ``lib/`` holds one of NVIDIA's libraries."""
+    if library.endswith("_static"):
+        return None
+    if part := part_with_library(library):
+        return part.pypi_folder(major) if part.on_pypi else None
+    folders = (folder for start, folder in _OTHER_FOLDERS.items() if library.startswith(start))
+    return next((folder.format(major=major) for folder in folders), None)
+
+
 def part_with_header(header: str) -> Part | None:
     """Find the part that holds a header."""
     return next((part for part in PARTS if header.startswith(part.headers)), None)
 
 
-def pypi_requirement(extras: list[str], version: str) -> str:
-    """Return the requirement for these parts from PyPI."""
-    return f"cuda-toolkit[{','.join(extras)}]=={version}.*"
+def pypi_requirements(extras: list[str], version: str) -> list[str]:
+    """Return the requirements for these parts from PyPI, all of that version."""
+    pinned = [nvjitlink_requirement(version)] if "nvjitlink" in extras else []
+    return [f"cuda-toolkit[{','.join(extras)}]=={version}.*", *pinned] if extras else []
+
+
+def nvjitlink_requirement(version: str) -> str:
+    """Return the requirement for nvJitLink of exactly that version.
+
+    ``cuda-toolkit`` allows any later minor, and what links one does not import with an earlier.
+    """
+    suffix = "-cu12" if version.partition(".")[0] == "12" else ""
+    return f"nvidia-nvjitlink{suffix}=={version}.*"
 
 
 def remedy_for(part: Part, version: str) -> str:
@@ -59,7 +94,8 @@ def remedy_for(part: Part, version: str) -> str:
     command = f"run `cuwheel toolkit install {version} --with {part.name}`"
     if not part.on_pypi:
         return f"{command}, and point CUDA_PATH at that toolkit if another comes first"
+    requirements = " and ".join(f'"{each}"' for each in pypi_requirements([part.name], version))
     return (
-        f'add "{pypi_requirement([part.name], version)}" to build-requires under '
+        f"add {requirements} to build-requires under "
         f"[tool.cuwheel.cu{version.partition('.')[0]}], or {command}"
     )

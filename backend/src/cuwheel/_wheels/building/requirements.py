@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from cuwheel._core.console import say, warn
 from cuwheel._core.settings.model import Settings
 from cuwheel._core.toolchain import discovery
-from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirement
+from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel._wheels.project.project import Project
 
@@ -50,8 +50,9 @@ def _cuda_requirements(project: Project) -> list[str]:
     toolkit = discovery.find_toolkit(request)
     request = request or discovery.DEFAULT_CUDA
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)
-    parts = [part for part in _linked_parts(settings) if part.on_pypi]
-    extras = [part.name for part in parts if not (toolkit and toolkit.library(part.libraries[0]))]
+    linked = _linked_parts(settings)
+    lacking = {part for name, part in linked.items() if not (toolkit and toolkit.library(name))}
+    extras = sorted(part.name for part in lacking if part.on_pypi)
     if toolkit is None:
         if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
             return list(settings.build_requires)
@@ -61,12 +62,13 @@ def _cuda_requirements(project: Project) -> list[str]:
         )
         extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
     version = toolkit.release if toolkit else str(request)
-    return [*settings.build_requires, *([pypi_requirement(extras, version)] if extras else [])]
+    return [*settings.build_requires, *pypi_requirements(extras, version)]
 
 
-def _linked_parts(settings: Settings) -> list[Part]:
+def _linked_parts(settings: Settings) -> dict[str, Part]:
+    """Return the part of each of NVIDIA's libraries that the project links."""
     libraries = {n for o in (settings.options, *settings.modules.values()) for n in o.libraries}
-    return sorted({part for name in libraries if (part := part_with_library(name))})
+    return {name: part for name in libraries if (part := part_with_library(name))}
 
 
 def _project_name(requirement: str) -> str:

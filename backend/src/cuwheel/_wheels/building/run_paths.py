@@ -7,29 +7,39 @@ from pathlib import Path
 from cuwheel._core.planner.link import shares_runtime, toolkit_libraries
 from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._core.toolchain.parts import part_with_library
+from cuwheel._core.toolchain.parts import pypi_folder_of
 from cuwheel._core.toolchain.toolchain import Toolchain
 
 # A merge moves a build one folder down, or two where it has vendored libraries.
 _MERGE_DEPTHS = (0, 1, 2)
 
+INHERITED_RUN_PATH = BuildOptions(link_flags=("-Wl,--disable-new-dtags",))
+"""Makes the run path a DT_RPATH, which unlike a DT_RUNPATH also serves the libraries' own needs.
+
+Some of PyPI's have no run path, so NVRTC 13 would not find its builtins, nor cuSOLVERMg cuBLAS.
+"""
+
 
 def shared_libraries(toolchain: Toolchain, target: Target) -> dict[str, Path]:
     """Find NVIDIA's libraries that a target loads at import, by their names."""
-    libraries = toolkit_libraries(toolchain, target.options)
-    if toolchain.toolkit and shares_runtime(toolchain, target.options):
-        libraries |= toolkit_libraries(toolchain, BuildOptions(libraries=("cudart",)))
-    libraries.pop("cuda", None)  # The driver supplies it.
-    return {name: path for name, path in libraries.items() if path.suffix != ".a"}
+    libraries = _in_toolkit(toolchain, target).items()
+    return {name: path for name, path in libraries if _is_loaded_from_there(name, path)}
 
 
 def wheel_run_paths(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
     """Return the folders of NVIDIA's PyPI packages, relative to the installed extension."""
+    if toolchain.toolkit is None:
+        return ()
+    in_toolkit = _in_toolkit(toolchain, target)
     folders: dict[str, None] = {}
-    for name, path in shared_libraries(toolchain, target).items():
-        if part := part_with_library(name):
-            folders[part.pypi_folder(toolchain.require_toolkit().major)] = None
-        elif path.parents[2].name == "nvidia":
+    # By name, since PyPI's package serves at import wherever the linker found the library.
+    for name in _linked_names(toolchain, target):
+        path = in_toolkit.get(name)
+        if path and path.suffix == ".a":
+            continue
+        if folder := pypi_folder_of(name, toolchain.toolkit.major):
+            folders[folder] = None
+        elif path and path.match("nvidia/*/lib/*"):
             folders[f"nvidia/{path.parents[1].name}"] = None
     depth = target.name.count(".")
     return tuple(
@@ -56,6 +66,23 @@ def editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tupl
             folder = kept
         folders.append(str(folder))
     return tuple(folders)
+
+
+def _linked_names(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
+    """List the libraries in ``libraries``, those that flags name, and a shared runtime."""
+    options = target.options
+    flags = (*toolchain.flags_in("LDFLAGS"), *options.link_flags)
+    names = [*options.libraries, *(flag[2:] for flag in flags if flag.startswith("-l"))]
+    return (*names, "cudart") if shares_runtime(toolchain, options) else tuple(names)
+
+
+def _in_toolkit(toolchain: Toolchain, target: Target) -> dict[str, Path]:
+    return toolkit_libraries(toolchain, BuildOptions(libraries=_linked_names(toolchain, target)))
+
+
+def _is_loaded_from_there(name: str, path: Path) -> bool:
+    # The driver supplies libcuda, and whatever else the toolkit has only a stub of.
+    return name != "cuda" and path.parent.name != "stubs" and path.suffix != ".a"
 
 
 def _keep(library: Path, copy: Path) -> None:

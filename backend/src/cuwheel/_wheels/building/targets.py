@@ -34,15 +34,23 @@ def project_targets(project: Project, build: BuildContext, editable: bool) -> li
 
 
 def _in_wheel(target: Target, build: BuildContext) -> Target:
-    return replace(target, run_paths=run_paths.wheel_run_paths(build.toolchain, target))
+    return _with_run_paths(target, run_paths.wheel_run_paths(build.toolchain, target))
 
 
 def _in_tree(target: Target, project: Project, build: BuildContext) -> Target:
     """Mark an editable install's binary, and leave out its generated headers."""
     soname = BuildOptions(link_flags=(f"-Wl,-soname,{EDITABLE_MARK}{target.name}",))
-    return replace(
+    marked = replace(
         target,
         options=target.options.extended(soname),
         files={path: name for path, name in target.files.items() if name == target.output},
-        run_paths=run_paths.editable_run_paths(build.toolchain, target, project.root),
     )
+    folders = run_paths.editable_run_paths(build.toolchain, target, project.root)
+    return _with_run_paths(marked, folders)
+
+
+def _with_run_paths(target: Target, folders: tuple[str, ...]) -> Target:
+    if not folders:
+        return target
+    options = run_paths.INHERITED_RUN_PATH.extended(target.options)
+    return replace(target, options=options, run_paths=folders)
