@@ -41,6 +41,12 @@ def archs_in(binary):
         ("SM_90 compute_80", "sm_90 compute_80"),
         ("90-real;120-virtual", "sm_90 compute_120"),
         ("12.0a,100f,75", "sm_75 sm_100f sm_120a"),
+        ("Ampere", "sm_80 sm_86 compute_86"),
+        ("ampere+PTX", "sm_80 sm_86 compute_86"),
+        ("Turing;Ada 9.0a", "sm_75 sm_89 sm_90a compute_75 compute_89"),
+        ("Hopper", "sm_90 compute_90"),
+        ("Blackwell", "sm_100 sm_103 sm_120 sm_121 compute_121"),
+        ("Ampere+Tegra Blackwell+Tegra+PTX", "sm_87 sm_110 compute_110"),
     ],
 )
 def test_spellings(cuda13, text, expected):
@@ -69,11 +75,46 @@ def test_other_tools_variables_serve_when_archs_is_unset(cuda13, monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("hopper", "'hopper' is not a GPU arch"), ("100,100f", "both 100 and 100f"), ("80a", "80a")],
+    [
+        ("hoper", "'hoper' is not a GPU arch"),
+        ("100,100f", "both 100 and 100f"),
+        ("80a", "80a"),
+        ("Volta", r"(?s)cannot build for volta \(70\).*cuwheel.cu12"),
+        ("Kepler", r"or native$"),  # No table would help: CUDA 12 lacks it too.
+    ],
 )
 def test_mistakes(cuda13, text, message):
     with pytest.raises(ProjectError, match=message):
         choose_archs(text, cuda13)
+
+
+def test_a_name_means_the_archs_that_the_toolkit_has(cuda12):
+    assert choose_archs("Pascal", cuda12).names == ("sm_60", "sm_61", "compute_61")
+    assert choose_archs("Blackwell+Tegra", cuda12).names == ("sm_101",)
+
+
+@pytest.mark.parametrize(
+    ("archs", "served"),
+    [("90a", "9.0;"), ("86,100f,compute_120a", "8.6 to 8.x, 10.0 to 10.x, 12.0;"), ("75+PTX", "")],
+)
+def test_a_build_without_portable_ptx_says_which_gpus_it_serves(project, cuda13, archs, served):
+    log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL}).build(archs=archs).log
+    assert (f"runs only on GPUs of compute capability {served}" in log) == bool(served)
+
+
+@pytest.mark.parametrize(
+    ("major", "flags", "told"),
+    [
+        ("12", "--compress-mode=size", True),
+        ("12", "-compress-mode balance", True),
+        ("12", "--compress-mode=speed", False),
+        ("13", "--compress-mode=size", False),
+    ],
+)
+def test_compression_that_needs_a_newer_driver(project, cuda12, cuda13, major, flags, told):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    log = project.build(cuda=major, archs="75", nvcc_flags=flags).log
+    assert ("needs driver 550" in log) == told
 
 
 def test_native_means_this_machines_gpus_and_is_an_error_with_none(cuda13):

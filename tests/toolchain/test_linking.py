@@ -3,9 +3,11 @@ import shutil
 
 import pytest
 
-from support.environments import pypi_packages
-from support.needs import missing
+from cuwheel._wheels.merging.repair import repair_wheel
+from support.environments import pypi_packages, without_toolkits
+from support.needs import missing, need_module
 from support.projects import KERNEL, PYX, Built, cuwheel, plain_module, returning, run
+from wheels.factory import shared_library
 
 SEPARATE = {
     "_m.cpp": plain_module(),
@@ -17,6 +19,10 @@ NVRTC = """\
 #include <nvrtc.h>
 int value() {
   int major, minor, runtime;
+  nvrtcProgram program;
+  nvrtcCreateProgram(&program, "__global__ void kernel() {}", "kernel.cu", 0, nullptr, nullptr);
+  // Only a compile makes NVRTC load its builtins.
+  if (nvrtcCompileProgram(program, 0, nullptr) != NVRTC_SUCCESS) return -1;
   nvrtcVersion(&major, &minor);
   cudaRuntimeGetVersion(&runtime);
   return 100 * major + runtime / 1000;
@@ -59,11 +65,22 @@ def test_debug_keeps_symbols_and_does_not_optimise(project):
 
 
 @pytest.mark.slow
-def test_shared_libraries_come_from_pypi_merged_or_not(project, run_folder, cuda12, cuda13):
+@pytest.mark.parametrize("repair", ["no", "yes", "with a vendored library"])
+def test_shared_libraries_come_from_pypi_merged_or_not(
+    project, run_folder, tmp_path, monkeypatch, cuda12, cuda13, repair
+):
     project.write({"sub/__init__.py": "", "sub/_m.cpp": plain_module(), "sub/_cpp/m.cpp": NVRTC})
     project.configure("[tool.cuwheel]\ncuda-runtime = 'shared'\nlibraries = ['nvrtc']")
+    if repair == "with a vendored library":
+        shared_library(tmp_path / "lib/libextra.so", "int extra;")
+        project.env["LDFLAGS"] = f"-L{tmp_path}/lib -Wl,--no-as-needed -lextra"
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
     sites = {toolkit.major: nvidia_site(run_folder, toolkit) for toolkit in (cuda12, cuda13)}
     halves = {n: project.build({"PYTHONPATH": site}, cuda=str(n)) for n, site in sites.items()}
+    if repair != "no":
+        need_module("auditwheel")
+        for major, half in halves.items():
+            halves[major] = Built(repair_wheel(half.wheel, project.output_folder(), ()), "")
     folder = project.output_folder()
     cuwheel("merge", *(half.wheel for half in halves.values()), "-o", folder)
     merged = Built(next(folder.glob("*.whl")), "")
@@ -86,18 +103,65 @@ def test_shared_libraries_come_from_pypi_merged_or_not(project, run_folder, cuda
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("major", [12, 13])
 def test_an_editable_install_keeps_the_build_environments_libraries(
-    project, run_folder, tmp_path, cuda12
+    project, run_folder, tmp_path, request, major
 ):
+    toolkit = request.getfixturevalue(f"cuda{major}")
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": NVRTC})
-    site = shutil.copytree(nvidia_site(run_folder, cuda12), tmp_path / "build-environment")
-    settings = {"cuda": "12", "libraries": "nvrtc"}
+    site = shutil.copytree(nvidia_site(run_folder, toolkit), tmp_path / "build-environment")
+    settings = {"cuda": str(major), "libraries": "nvrtc"}
     project.hook(
         "build_editable", project.output_folder(), settings=settings, env={"PYTHONPATH": site}
     )
     shutil.rmtree(site)
     code = "import pkg._m as m; print(m.get())"
-    assert run(project.python, "-c", code, cwd=project.root / "src").stdout == "1212\n"
+    assert run(project.python, "-c", code, cwd=project.root / "src").stdout == f"{101 * major}\n"
+
+
+@pytest.mark.parametrize(
+    ("major", "folders"),
+    [
+        (12, {"nvidia/npp", "nvidia/cusolver", "nvidia/cudnn", "nvidia/cu12", "cutensor"}),
+        (13, {"nvidia/cu13", "nvidia/cudnn", "cutensor"}),
+    ],
+)
+def test_run_paths_lead_to_pypi_wherever_the_linker_found_a_library(
+    project, tmp_path, cuda12, cuda13, major, folders
+):
+    names = ["nppial", "cusolverMg", "cudnn", "cudss"]
+    for name in (*names, "cutensor"):
+        shared_library(tmp_path / f"lib/lib{name}.so", "")
+    source = "#include <cuda_runtime_api.h>\n" + returning(1)
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source})
+    flags = f"-L{tmp_path}/lib -lcutensor"
+    binary = project.build(cuda=str(major), libraries=names, link_flags=flags).binary()
+    (run_path,) = dynamic(binary, "RPATH")
+    assert set(re.findall(r"\$ORIGIN/\.\./(\w[^:]*)/lib", run_path)) == folders
+    assert "cusolver,npp]" in project.requirements(without_toolkits(tmp_path), libraries=names)[-1]
+
+
+@pytest.mark.slow
+def test_nvjitlink_is_linked_in_the_toolkits_minor(project, run_folder, cuda13):
+    if cuda13.library("nvJitLink"):
+        missing("there is no CUDA 13 toolkit without nvJitLink")
+    source = """\
+        #include <nvJitLink.h>
+        int value() {
+          nvJitLinkHandle handle;
+          const char* options[] = {"-arch=sm_75"};
+          return nvJitLinkCreate(&handle, 1, options);
+        }
+        """
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source})
+    project.configure("[tool.cuwheel]\ncuda = '13'\nlibraries = ['nvJitLink']")
+    asked = [each for each in project.requirements() if "nvjitlink" in each]
+    built = project.build({"PYTHONPATH": pypi_packages(run_folder, "nvjitlink-asked", *asked)})
+    oldest = pypi_packages(run_folder, "nvjitlink-own", f"nvidia-nvjitlink=={cuda13.release}.*")
+    (built.site / "nvidia").symlink_to(oldest / "nvidia")
+    assert (built.value(), "cuwheel: warning" in built.log) == (0, False)
+    newer = pypi_packages(run_folder, "nvjitlink-newer", "nvidia-nvjitlink==13.5.*")
+    assert "warning: it links nvJitLink 13.5" in project.build({"PYTHONPATH": newer}).log
 
 
 def test_a_part_that_the_toolkit_lacks(project, cuda12):

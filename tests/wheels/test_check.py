@@ -35,6 +35,7 @@ def test_a_clean_wheel(tmp_path):
         "stray": [],
         "missing": [],
         "record": [],
+        "other_major": [],
     }
 
 

@@ -86,7 +86,8 @@ def test_swapped_inputs_are_caught_by_the_runtime_they_link(tmp_path):
         return basic(major) | {"demo/_x.so": extension(tmp_path / "_x.so", "answer()", runtime)}
 
     message = refusal(tmp_path, *make_inputs(tmp_path, files))
-    assert "CUDA 12 build, but demo/_x.so in it loads libcudart.so.13" in message
+    assert "CUDA 12 build, but in it\n  demo/_x.so loads libcudart.so.13" in message
+    assert "if it is the CUDA 13 build, write 13=" in message
 
 
 @pytest.mark.parametrize(

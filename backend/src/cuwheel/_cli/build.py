@@ -16,11 +16,12 @@ from cuwheel._cli.project_options import add_project_arguments, project_folder
 from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.merging.check import check_wheel
 from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel._wheels.merging.merge import merge_wheels
 from cuwheel._wheels.merging.repair import repair_wheel
-from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelError
 
 
@@ -66,9 +67,8 @@ def run(args: argparse.Namespace) -> int:
         report = check_wheel(merged.path)
         output = args.output_dir / merged.path.name
         if not report.ok:
-            raise WheelError(
-                format_report(output, report), "see that each build holds the whole package"
-            )
+            hint = "see that each build holds the whole package" if report.missing else ""
+            raise WheelError(format_report(output, report), hint)
         merged.path.replace(output)
     _set_aside_superseded(output)
     print_summary(merged._replace(path=output))
@@ -137,8 +137,7 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
         if not wheel.recorded_builds():
             raise ProjectError(
                 f"{path.name} does not record a CUDA build, so -C cuda={request} had no effect",
-                'set build-backend = "cuwheel.backend" in a project with compiled modules; with '
-                "another backend, build each wheel yourself and run `cuwheel merge`",
+                _no_record_hint(wheel),
             )
     if args.repair:
         say(f"cuwheel: repairing {path.name}")
@@ -148,6 +147,16 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     path.replace(kept)
     _set_aside_superseded(kept)
     return InputPath(kept, request.major)
+
+
+def _no_record_hint(wheel: Wheel) -> str:
+    """Say why a wheel has no CUDA build: cuwheel found nothing compiled, or did not build it."""
+    if f"{wheel.dist_info}/{build_record.FILE_NAME}" in wheel.archive.members:
+        return "it holds nothing compiled; `cuwheel plan` lists the modules that are found"
+    return (
+        'set build-backend = "cuwheel.backend"; or, with another backend, build each wheel '
+        "yourself and run `cuwheel merge`"
+    )
 
 
 def _set_aside_superseded(wheel: Path) -> None:

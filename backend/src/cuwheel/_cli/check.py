@@ -1,4 +1,4 @@
-"""``cuwheel check``: check the layout and RECORD of merged wheels."""
+"""``cuwheel check``: check the layout, binaries and RECORD of merged wheels."""
 
 import argparse
 import json
@@ -55,6 +55,9 @@ def format_report(path: Path, report: CheckReport) -> str:
     lines += (f"  stray    {_format_entry(entry)}" for entry in report.stray)
     lines += (f"  missing  {name}" for name in report.missing)
     lines += (f"  RECORD   {fault}" for fault in report.record)
+    lines += (f"  major    {fault}" for fault in report.other_major)
+    if report.other_major:
+        lines.append("  build each input with its own major's toolkit, and merge again")
     if report.stray:
         total = sum(entry.size for entry in report.stray)
         lines.append(f"  {total:,} stray bytes; pass --allow NAME for an entry that belongs there")
@@ -80,6 +83,7 @@ def _format_json(path: Path, report: CheckReport) -> str:
             "stray": [entry._asdict() for entry in report.stray],
             "missing": report.missing,
             "record": report.record,
+            "other_major": report.other_major,
         }
     )
 

@@ -17,6 +17,12 @@ from cuwheel._core.source_rule import is_cython_output
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
 from cuwheel._wheels.binding import BuildContext
+from cuwheel._wheels.building.finished_binaries import (
+    binaries_in_tree,
+    check_binaries,
+    inspect_paths,
+)
+from cuwheel._wheels.building.notices import build_notices
 from cuwheel._wheels.building.requirements import choose_toolkit, needs_toolkit
 from cuwheel._wheels.building.run_paths import shared_libraries
 from cuwheel._wheels.building.targets import project_targets
@@ -54,6 +60,7 @@ class Build:
         self.targets = project_targets(project, context, editable)
         self.plan = plan_targets(self.targets, toolchain, stage)
         self.engine = engine_for(settings)
+        self._editable = editable
         self._uses_cuda = bool(project.modules) and needs_toolkit(project)
 
     def run(self) -> dict[str, Path]:
@@ -63,8 +70,13 @@ class Build:
             toolkit, names = self.toolchain.require_toolkit(), self.toolchain.archs.names
             archs = f" for {', '.join(names)}" if names else ""
             say(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
+            for notice in build_notices(self.toolchain, self.targets):
+                say(f"cuwheel: {notice}")
         outcomes = self.engine.run(self.plan)
         files = self.finish(outcomes)
+        if self._editable:  # A wheel's binaries are checked as it is packed.
+            others = binaries_in_tree(self.project)
+            check_binaries(self.project, self.record, inspect_paths(files), others)
         cached = sum(outcome.cached for outcome in outcomes.values())
         seconds = time.monotonic() - started
         say(f"cuwheel: {len(outcomes) - cached} steps run, {cached} cached, in {seconds:.1f} s")
@@ -85,7 +97,7 @@ class Build:
 
     @property
     def record(self) -> list[CudaBuild]:
-        """The entries of the wheel's build record: one, or none for a build without CUDA."""
+        """What its own steps were built for: one entry, or none for a build without CUDA."""
         if not self._uses_cuda:
             return []
         toolchain = self.toolchain

@@ -20,10 +20,17 @@ from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_whe
 from cuwheel._wheels.archive.record import format_hash, read_record
 from cuwheel._wheels.archive.zip_reader import Archive, Timestamp, ZipEntry
 from cuwheel._wheels.building.build import Build
+from cuwheel._wheels.building.finished_binaries import (
+    check_binaries,
+    inspect_members,
+    inspect_paths,
+)
 from cuwheel.errors import ProjectError
 
 _EARLIEST_ZIP_TIME = 315532800
 _WORTH_CACHING = 2**15
+# A large binary is compressed and cached in pieces, so that it is never in memory whole.
+_PIECE = 4 * 2**20
 
 
 def source_date() -> int | None:
@@ -44,6 +51,8 @@ def pack_wheel(base: Path, built: Mapping[str, Path], build: Build, destination:
         tempfile.TemporaryDirectory(prefix=".tmp-", dir=destination.parent) as folder,
     ):
         archive, spool = Archive(base, stream), Spool(Path(folder), date)
+        theirs = inspect_members(archive, skipped=built)
+        record = check_binaries(build.project, build.record, inspect_paths(built), theirs)
         record_name = max(name for name in archive.members if _is_record(name))
         rows, dist_info = read_record(archive, record_name), record_name.partition("/")[0]
         files = {
@@ -52,9 +61,7 @@ def pack_wheel(base: Path, built: Mapping[str, Path], build: Build, destination:
             if name != record_name
         }
         files |= _Deflated(store, date).pack_all(built)
-        files[f"{dist_info}/{build_record.FILE_NAME}"] = spool.pack(
-            [build_record.dump(build.record)]
-        )
+        files[f"{dist_info}/{build_record.FILE_NAME}"] = spool.pack([build_record.dump(record)])
         write_wheel(destination, files, dist_info, spool)
     store.keep_within_limit()
 
@@ -82,25 +89,38 @@ class _Deflated:
         return file_chunks(Path(member.name))
 
     def _pack(self, path: Path) -> Packed:
-        content = path.read_bytes()
-        digest = hashlib.sha256(content).digest()
-        key = f"deflated/{digest.hex()}-{zlib.ZLIB_RUNTIME_VERSION}"
-        deflated: bytes | memoryview | None = self._store.read(key)
-        if deflated is None:
-            deflated = zlib.compress(content, wbits=-zlib.MAX_WBITS)
-            if len(content) >= _WORTH_CACHING:
-                self._store.write(key, deflated)
-        self._store.mark_used(key)
         waiting = path.with_name(f"{path.name}.deflated")
-        waiting.write_bytes(deflated)
+        size, crc, hasher = path.stat().st_size, 0, hashlib.sha256()
+        with path.open("rb") as source, waiting.open("wb") as packed:
+            for start in range(0, max(size, 1), _PIECE):
+                piece = source.read(_PIECE)
+                hasher.update(piece)
+                crc = zlib.crc32(piece, crc)
+                is_last = start + _PIECE >= size
+                # The digest of all so far identifies the piece too, with no second pass over it.
+                packed.write(self._deflate(piece, hasher.hexdigest(), is_last))
+            packed_size = packed.tell()
         member = ZipEntry(
             name=str(waiting),
-            size=len(content),
-            packed_size=len(deflated),
-            crc=zlib.crc32(content),
+            size=size,
+            packed_size=packed_size,
+            crc=crc,
             method=zipfile.ZIP_DEFLATED,
             executable=path.suffix == ".so",
             modified=self._date,
             header_offset=0,
         )
-        return Packed(member, format_hash("sha256", digest), self)
+        return Packed(member, format_hash("sha256", hasher.digest()), self)
+
+    def _deflate(self, piece: bytes, digest: str, is_last: bool) -> bytes | memoryview:
+        """Compress a piece by itself. One after another, the results make one deflate stream."""
+        key = f"deflated/{digest}-{zlib.ZLIB_RUNTIME_VERSION}-{'last' if is_last else 'inner'}"
+        deflated: bytes | memoryview | None = self._store.read(key)
+        if deflated is None:
+            deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+            ending = zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH
+            deflated = deflater.compress(piece) + deflater.flush(ending)
+            if len(piece) >= _WORTH_CACHING:
+                self._store.write(key, deflated)
+        self._store.mark_used(key)
+        return deflated

@@ -1,4 +1,4 @@
-"""Check a merged wheel: a clean top level, a build for each major, and a right RECORD."""
+"""Check a merged wheel: a clean top level, a true build for each major, and a right RECORD."""
 
 import posixpath
 import re
@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._wheels.binaries.inspection import Binary
+from cuwheel._wheels.binaries.misfits import find_misfits
 from cuwheel._wheels.installed import folder_major
 from cuwheel._wheels.merging.packages import init_files, outermost, parents, selectors
 from cuwheel._wheels.merging.scan import scan_wheels
@@ -41,17 +43,19 @@ class CheckReport:
     missing: list[str] = field(default_factory=list)
     record: list[str] = field(default_factory=list)
     """Where RECORD and the wheel's files disagree."""
+    other_major: list[str] = field(default_factory=list)
+    """The binaries that belong to another major than their build, with the evidence."""
 
     @property
     def ok(self) -> bool:
         """Whether the wheel has passed."""
-        return not (self.stray or self.missing or self.record)
+        return not (self.stray or self.missing or self.record or self.other_major)
 
 
 def check_wheel(
     path: Path, *, allow: Collection[str] = (), majors: Sequence[int] = ()
 ) -> CheckReport:
-    """Check a merged wheel's layout and RECORD, and return the findings.
+    """Check a merged wheel's layout, binaries and RECORD, and return the findings.
 
     `allow` holds names or patterns that may also be at a package's top level. `majors` holds the
     majors to expect, by default those in the build record, or else 12 and 13.
@@ -61,7 +65,8 @@ def check_wheel(
         default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
         majors = sorted(majors or default_majors)
         packages = _find_packages(wheel)
-        report = CheckReport(majors, list(packages), record=scan_wheels([wheel])[0].faults)
+        (scan,) = scan_wheels([wheel])
+        report = CheckReport(majors, list(packages), record=scan.faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
     if not packages:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
@@ -83,7 +88,20 @@ def check_wheel(
                 is_there = any(name.startswith(f"{folder}/") for name in sizes)
                 report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
     report.missing += _builds_without_code(report.builds, sizes)
+    for tree in report.builds:
+        report.other_major += _misfits_in(tree.path, scan.binaries)
     return report
+
+
+def _misfits_in(tree: str, binaries: Mapping[str, Binary]) -> list[str]:
+    """Describe each binary below a folder such as ``demo/cu12/`` that is of another major."""
+    major = folder_major(tree.split("/")[-2])
+    inside = {
+        name.removeprefix(tree): binary
+        for name, binary in binaries.items()
+        if name.startswith(tree)
+    }
+    return [f"{tree}{misfit}" for misfit in find_misfits(inside, major)] if major else []
 
 
 def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:

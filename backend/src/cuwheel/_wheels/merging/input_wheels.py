@@ -1,5 +1,6 @@
 """Open and verify the input wheels of a merge, one for each CUDA major."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -7,15 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._wheels.archive.build_record import CudaBuild
+from cuwheel._wheels.archive.faults import format_faults
 from cuwheel._wheels.archive.output import Packed
 from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN
+from cuwheel._wheels.binaries.elf import Linkage
+from cuwheel._wheels.binaries.misfits import find_misfits, fitting_majors
 from cuwheel._wheels.installed import list_majors
-from cuwheel._wheels.merging.elf import Linkage
 from cuwheel._wheels.merging.majors import find_major
 from cuwheel._wheels.merging.packages import merged_majors
 from cuwheel._wheels.merging.requirements import ByExtra, read_requirements
 from cuwheel._wheels.merging.scan import WheelScan, scan_wheels
-from cuwheel._wheels.merging.wheel import Wheel, format_faults, open_wheel
+from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 from cuwheel.errors import WheelError
 
 
@@ -95,7 +98,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     if scan.faults:
         heading = f"{wheel.path} does not match its RECORD:"
         raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
-    _check_runtime(major, wheel, scan)
+    _check_binaries(major, wheel, scan)
     recorded = wheel.recorded_builds()
     result = InputWheel(
         major=major,
@@ -105,7 +108,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
         site_files={},
         data_files={},
         dist_info_files={},
-        linkage=scan.linkage,
+        linkage={name: each.linkage for name, each in scan.binaries.items() if each.linkage},
     )
     for name, hash_ in sorted(scan.hashes.items()):
         top, _, rest = name.partition("/")
@@ -127,17 +130,16 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     return result
 
 
-def _check_runtime(major: int, wheel: Wheel, scan: WheelScan) -> None:
-    """Refuse a wheel that loads only another major's cudart, as when inputs were swapped."""
-    runtimes = {
-        needed: name
-        for name, linkage in sorted(scan.linkage.items())
-        for needed in linkage.needed
-        if needed.startswith("libcudart.so.")
-    }
-    if runtimes and not any(needed.split(".")[2] == str(major) for needed in runtimes):
-        needed, name = runtimes.popitem()
-        raise WheelError(
-            f"{wheel.path} is given as the CUDA {major} build, but {name} in it loads {needed}",
-            f"write {needed.split('.')[2]}={wheel.path}, or build it again with CUDA {major}",
-        )
+def _check_binaries(major: int, wheel: Wheel, scan: WheelScan) -> None:
+    """Refuse a wheel with another major's code or libraries, as when inputs were swapped."""
+    misfits = find_misfits(scan.binaries, major)
+    if not misfits:
+        return
+    hint = f"build it again with CUDA {major}'s compiler, libraries and prebuilt files"
+    fitting = fitting_majors(scan.binaries)
+    # A build record would contradict any other major on the command line.
+    if len(fitting) == 1 and not wheel.recorded_builds():
+        argument = shlex.quote(f"{fitting[0]}={wheel.path}")
+        hint = f"if it is the CUDA {fitting[0]} build, write {argument}; if not, {hint}"
+    heading = f"{wheel.path} is given as the CUDA {major} build, but in it"
+    raise WheelError(format_faults(heading, misfits), hint)

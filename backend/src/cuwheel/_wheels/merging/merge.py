@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
+from cuwheel._wheels.archive.faults import format_faults
 from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
 from cuwheel._wheels.merging.dist_info import merge_dist_info
 from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
@@ -18,7 +19,7 @@ from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
 from cuwheel._wheels.merging.selector import selector_source
 from cuwheel._wheels.merging.stubs import stub_files
 from cuwheel._wheels.merging.tags import merge_tags
-from cuwheel._wheels.merging.wheel import Wheel, format_faults
+from cuwheel._wheels.merging.wheel import Wheel
 from cuwheel.errors import WheelError
 
 

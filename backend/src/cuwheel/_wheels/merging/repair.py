@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from cuwheel._wheels.merging.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
+from cuwheel._wheels.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
 from cuwheel._wheels.merging.run_paths import tool_search_path
 from cuwheel.errors import WheelError
 
@@ -27,9 +27,15 @@ def repair_wheel(wheel: Path, folder: Path, exclude: Iterable[str]) -> Path:
     if result.returncode or not repaired:
         # Its last line has the cause, whether that ends a usage message or a traceback.
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise WheelError(
-            f"auditwheel could not repair {wheel.name}: {cause}",
-            "put a missing library's folder on LD_LIBRARY_PATH, or leave it out with --exclude; "
-            "for symbols that are too recent, build in a manylinux image",
-        )
+        raise WheelError(f"auditwheel could not repair {wheel.name}: {cause}", _remedy(cause))
     return repaired[0]
+
+
+def _remedy(cause: str) -> str:
+    if "could not be located" in cause:
+        return "put that library's folder on LD_LIBRARY_PATH, or leave it out with --exclude"
+    if "too-recent" in cause:
+        return "build in a manylinux image"
+    if "patchelf" in cause:
+        return "install cuwheel with its `repair` extra, which brings patchelf"
+    return ""

@@ -8,7 +8,7 @@ import subprocess
 import sysconfig
 
 from cuwheel._wheels.archive.output import Packed, Spool, file_chunks
-from cuwheel._wheels.merging.elf import Linkage
+from cuwheel._wheels.binaries.elf import Linkage
 from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import MergedLayout
 from cuwheel.errors import WheelError
@@ -130,6 +130,6 @@ def _set_run_path(
         raise WheelError(
             f"{wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
             f"{result.stderr.strip()}",
-            f"upgrade patchelf, or link with the run path {':'.join(linkage.run_path)} as well",
+            f"link with the run path {':'.join(linkage.run_path)} as well, to need no rewrite",
         )
     return spool.pack(file_chunks(binary), executable=file.member.executable)

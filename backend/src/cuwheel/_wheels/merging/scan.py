@@ -1,4 +1,4 @@
-"""Unpack every member once, in parallel: verify it against RECORD and note how it is linked."""
+"""Unpack every member once, in parallel: verify it against RECORD and inspect the binaries."""
 
 import hashlib
 import itertools
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cuwheel._wheels.archive.progress import ProgressCallback, progress
 from cuwheel._wheels.archive.record import UNLISTED, RecordRow, format_hash, read_record
 from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
-from cuwheel._wheels.merging.elf import Linkage, read_linkage
+from cuwheel._wheels.binaries.inspection import Binary, inspect_file
 from cuwheel._wheels.merging.wheel import Wheel
 
 # The wheel format asks for sha256 or better.
@@ -27,7 +27,7 @@ class WheelScan:
 
     hashes: dict[str, str] = field(default_factory=dict)
     """The sha256 of every member that RECORD can list, as RECORD writes it."""
-    linkage: dict[str, Linkage] = field(default_factory=dict)
+    binaries: dict[str, Binary] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     """Where RECORD and the members disagree."""
 
@@ -46,7 +46,7 @@ class _Unpacked(NamedTuple):
 
     hashes: dict[str, str]
     """By algorithm: sha256, and RECORD's own if that is another."""
-    linkage: Linkage | None
+    binary: Binary | None
 
 
 def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
@@ -127,7 +127,7 @@ def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> Non
 
 
 def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
-    """Hash an entry and read its ELF linkage, in one pass where possible."""
+    """Hash an entry and inspect it, in one pass where possible."""
     hashers = {name: hashlib.new(name) for name in {job.row.algorithm, "sha256"}}
 
     def hashed_chunks() -> Iterator[bytes]:
@@ -138,50 +138,22 @@ def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:
             yield chunk
 
     chunks = hashed_chunks()
-    linkage = read_linkage(_EntryReader(job.archive, job.member, chunks).read_at)
-    for _ in chunks:  # Hash whatever the ELF reader left unread.
+    binary = inspect_file(chunks, lambda: job.archive.chunks(job.member))
+    for _ in chunks:  # Hash whatever the inspection left unread.
         pass
     hashes = {name: format_hash(name, hasher.digest()) for name, hasher in hashers.items()}
-    return _Unpacked(hashes, linkage)
+    return _Unpacked(hashes, binary)
 
 
 def _record_result(job: _ScanJob, content: _Unpacked) -> None:
-    """Add an entry's hash and linkage to its scan, and a fault if RECORD disagrees."""
+    """Add an entry's hash and description to its scan, and a fault if RECORD disagrees."""
     _, member, row, scan = job
     sha256 = content.hashes["sha256"]
     # Reusing RECORD's equal string saves memory, as there can be very many files.
     scan.hashes[member.name] = row.hash if row.hash == sha256 else sha256
-    if content.linkage:
-        scan.linkage[member.name] = content.linkage
+    if content.binary:
+        scan.binaries[member.name] = content.binary
     if content.hashes[row.algorithm] != row.hash:
         scan.faults.append(f"{member.name} does not match its hash in RECORD")
     elif row.size not in ("", str(member.size)):
         scan.faults.append(f"{member.name} has {member.size} bytes, and RECORD says {row.size}")
-
-
-class _EntryReader:
-    """Random access to a member that costs nothing extra as long as the reads go forwards."""
-
-    def __init__(self, archive: Archive, member: ZipEntry, chunks: Iterator[bytes]) -> None:
-        self._archive = archive
-        self._member = member
-        self._chunks = chunks
-        self._head = self._window = next(chunks, b"")
-        self._start = 0
-
-    def read_at(self, offset: int, length: int) -> bytes:
-        """Return `length` bytes of the member's content from `offset`; fewer at its end."""
-        end = min(offset + length, self._member.size)
-        # A binary's tables mostly lie at its start, and what points to them near its end.
-        if end <= len(self._head):
-            return self._head[offset:end]
-        if offset < self._start:
-            # A deflate stream cannot seek, so start it again.
-            self._chunks = self._archive.chunks(self._member)
-            self._window = b""
-            self._start = 0
-        while self._start + len(self._window) < end and (chunk := next(self._chunks, b"")):
-            passed = min(offset - self._start, len(self._window))
-            self._window = self._window[passed:] + chunk
-            self._start += passed
-        return self._window[offset - self._start : end - self._start]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from cuwheel._wheels.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.installed import selector_header
 from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import MergedLayout, dotted
 from cuwheel._wheels.merging.majors import name_without_cuda
-from cuwheel._wheels.merging.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.merging.packages import init_files
 
 # Their own major is that of CUDA, and a build works with no other. cuda-python pins cuda-bindings.

@@ -1,6 +1,6 @@
-"""Open a wheel, read its ``.dist-info``, and list what is wrong with it."""
+"""Open a wheel, and read its ``.dist-info``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from email.message import Message
 from email.parser import HeaderParser
@@ -12,8 +12,6 @@ from packaging.version import InvalidVersion, Version
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN, Archive
 from cuwheel.errors import WheelError
-
-_MAX_LISTED = 10
 
 
 class Wheel:
@@ -35,7 +33,7 @@ class Wheel:
         if not format_version.startswith("1."):
             raise WheelError(
                 f"{self.path}: its Wheel-Version is {format_version}, and this cuwheel reads 1.x",
-                "upgrade cuwheel",
+                GET_IT_AGAIN if format_version == "none" else "upgrade cuwheel",
             )
 
     def recorded_builds(self) -> list[build_record.CudaBuild]:
@@ -72,11 +70,3 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
         raise WheelError(f"{path} {fault}", "give the path of a .whl file")
     with path.open("rb") as file:
         yield Wheel(Archive(path, file))
-
-
-def format_faults(heading: str, faults: Sequence[str]) -> str:
-    """Return a heading with the first few faults indented below it, and a count of the rest."""
-    lines = [heading, *faults[:_MAX_LISTED]]
-    if len(faults) > _MAX_LISTED:
-        lines.append(f"and {len(faults) - _MAX_LISTED} more")
-    return "\n  ".join(lines)

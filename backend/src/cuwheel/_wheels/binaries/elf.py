@@ -8,8 +8,9 @@ from typing import NamedTuple
 ReadAt = Callable[[int, int], bytes]
 """Given an offset and a length, the file's bytes there; fewer at its end."""
 
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\2\1"
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 15, 29
+_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
 _LONGEST_DYNAMIC_SEGMENT = 1 << 16
 _LONGEST_STRING = 1 << 16
 _STRING_STEP = 256
@@ -22,6 +23,7 @@ class Linkage(NamedTuple):
     run_path: tuple[str, ...]
     inherited: bool
     """The run path is a DT_RPATH, which also serves the libraries that this one loads."""
+    soname: str
 
 
 def read_linkage(read_at: ReadAt) -> Linkage | None:
@@ -30,7 +32,7 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
     Every Linux host that CUDA supports has that format.
     """
     header = read_at(0, 64)
-    if not header.startswith(b"\x7fELF\2\1"):
+    if not header.startswith(_ELF_64_LITTLE_ENDIAN):
         return None
     try:
         return _read_dynamic_segment(read_at, header)
@@ -39,11 +41,27 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
         return None
 
 
-def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
-    """Parse the dynamic segment. Raise StopIteration if it or its string table is missing."""
+def loaded_size(head: bytes) -> int:
+    """Return where the last part ends that the loader maps; 0 if the file's start does not say."""
+    if not head.startswith(_ELF_64_LITTLE_ENDIAN):
+        return 0
+    try:
+        segments = _read_segments(lambda offset, length: head[offset : offset + length], head)
+    except struct.error:
+        return 0
+    return max((start + size for kind, start, _, size in segments if kind == _PT_LOAD), default=0)
+
+
+def _read_segments(read_at: ReadAt, header: bytes) -> list[tuple[int, int, int, int]]:
+    """Return each segment's kind, offset, address and size in the file."""
     # e_phoff and e_phnum; then p_type, p_offset, p_vaddr and p_filesz of each 56-byte Elf64_Phdr.
     table, count = struct.unpack_from("<32xQ16xH", header)
-    segments = list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
+    return list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
+
+
+def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
+    """Parse the dynamic segment. Raise StopIteration if it or its string table is missing."""
+    segments = _read_segments(read_at, header)
     start, size = next((start, size) for kind, start, _, size in segments if kind == _PT_DYNAMIC)
     entries = []
     dynamic_segment = read_at(start, min(size, _LONGEST_DYNAMIC_SEGMENT))
@@ -58,7 +76,7 @@ def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
         for kind, start, address, size in segments
         if kind == _PT_LOAD and address <= strings_address < address + size
     )
-    texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_RPATH: [], _DT_RUNPATH: []}
+    texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
     # In the file's order, because going back in a compressed stream means starting again.
     for offset, tag in sorted((value, tag) for tag, value in entries if tag in texts):
         texts[tag].append(_read_string(read_at, strings + offset))
@@ -67,6 +85,7 @@ def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
         needed=tuple(texts[_DT_NEEDED]),
         run_path=tuple(entry for text in run_path for entry in text.split(":") if entry),
         inherited=not texts[_DT_RUNPATH],
+        soname="".join(texts[_DT_SONAME]),
     )
 
 

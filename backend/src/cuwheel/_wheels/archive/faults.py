@@ -1,0 +1,13 @@
+"""List what is wrong with a wheel, briefly."""
+
+from collections.abc import Sequence
+
+_MAX_LISTED = 10
+
+
+def format_faults(heading: str, faults: Sequence[object]) -> str:
+    """Return a heading with the first few faults indented below it, and a count of the rest."""
+    lines = [heading, *map(str, faults[:_MAX_LISTED])]
+    if len(faults) > _MAX_LISTED:
+        lines.append(f"and {len(faults) - _MAX_LISTED} more")
+    return "\n  ".join(lines)

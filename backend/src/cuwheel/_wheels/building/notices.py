@@ -1,0 +1,75 @@
+"""What a build's choices mean for the machines that its wheel can run on."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cuwheel._core.planner.target import Target
+from cuwheel._core.toolchain.archs import Archs
+from cuwheel._core.toolchain.parts import nvjitlink_requirement
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.toolkit import Toolkit
+
+_COMPRESS_MODE = re.compile(r"-compress-mode[= ,](\w+)")
+# These write zstd. The others write LZ4, which every driver of CUDA 12 reads.
+_NEWER_COMPRESSION = ("size", "balance")
+_NVJITLINK_INFO = re.compile(r"nvidia_nvjitlink(?:_cu12)?-([0-9]+)\.([0-9]+)\..*")
+
+
+def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
+    """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
+    toolkit = toolchain.require_toolkit()
+    if toolchain.archs.names:
+        yield from _gpu_limits(toolchain.archs)
+        if toolkit.major == 12:
+            yield from _driver_limits(toolchain, targets)
+    if any("nvJitLink" in target.options.libraries for target in targets):
+        yield from _nvjitlink_limits(toolkit)
+
+
+def _gpu_limits(archs: Archs) -> Iterator[str]:
+    if any(code.isdecimal() for code in archs.ptx):
+        return
+    served = dict.fromkeys(map(_gpus_of, (*archs.machine, *archs.ptx)))
+    yield (
+        f"with no portable PTX, it runs only on GPUs of compute capability {', '.join(served)}; "
+        f"add compute_{archs.newest.rstrip('af')} to the archs for later ones"
+    )
+
+
+def _gpus_of(code: str) -> str:
+    """Say which GPUs run an arch's code: those of its major from it on, or with ``a`` it alone."""
+    number = code.rstrip("af")
+    capability = f"{number[:-1]}.{number[-1]}"
+    return capability if code.endswith("a") else f"{capability} to {number[:-1]}.x"
+
+
+def _driver_limits(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
+    before, after = map(toolchain.flags_in, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    for target in targets:
+        modes = _COMPRESS_MODE.findall(" ".join([*before, *_nvcc_flags(target), *after]))
+        if modes and modes[-1] in _NEWER_COMPRESSION:
+            yield (
+                f"with --compress-mode={modes[-1]} it needs driver 550 or newer, where CUDA 12 "
+                "itself needs 525"
+            )
+            return
+
+
+def _nvcc_flags(target: Target) -> Iterator[str]:
+    """Yield nvcc's flags for a target and for the parts that it is made of."""
+    yield from target.options.nvcc_flags
+    for part in (*target.links, *target.needs):
+        yield from _nvcc_flags(part)
+
+
+def _nvjitlink_limits(toolkit: Toolkit) -> Iterator[str]:
+    library = toolkit.library("nvJitLink")
+    if library is None or not library.match("nvidia/*/lib/*"):
+        return
+    for info in library.parents[3].glob("nvidia_nvjitlink*.dist-info"):
+        found = _NVJITLINK_INFO.fullmatch(info.name)
+        if found and (int(found[1]), int(found[2])) > toolkit.version:
+            yield (
+                f"warning: it links nvJitLink {found[1]}.{found[2]}, and will not import with "
+                f"{toolkit.release}'s; build with {nvjitlink_requirement(toolkit.release)}"
+            )
