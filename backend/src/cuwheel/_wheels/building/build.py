@@ -18,6 +18,7 @@ from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
 from cuwheel._wheels.binding import BuildContext
 from cuwheel._wheels.building.finished_binaries import (
+    Binaries,
     binaries_in_tree,
     check_binaries,
     inspect_paths,
@@ -60,6 +61,8 @@ class Build:
         self.targets = project_targets(project, context, editable)
         self.plan = plan_targets(self.targets, toolchain, stage)
         self.engine = engine_for(settings)
+        self.binaries: Binaries = {}
+        """What the built files hold, once it has run."""
         self._editable = editable
         self._uses_cuda = bool(project.modules) and needs_toolkit(project)
 
@@ -74,9 +77,11 @@ class Build:
                 say(f"cuwheel: {notice}")
         outcomes = self.engine.run(self.plan)
         files = self.finish(outcomes)
+        # Read now, while setuptools is still at work in its own process.
+        self.binaries = inspect_paths(files)
         if self._editable:  # A wheel's binaries are checked as it is packed.
             others = binaries_in_tree(self.project)
-            check_binaries(self.project, self.record, inspect_paths(files), others)
+            check_binaries(self.project, self.record, self.binaries, others)
         cached = sum(outcome.cached for outcome in outcomes.values())
         seconds = time.monotonic() - started
         say(f"cuwheel: {len(outcomes) - cached} steps run, {cached} cached, in {seconds:.1f} s")

@@ -20,11 +20,7 @@ from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_whe
 from cuwheel._wheels.archive.record import format_hash, read_record
 from cuwheel._wheels.archive.zip_reader import Archive, Timestamp, ZipEntry
 from cuwheel._wheels.building.build import Build
-from cuwheel._wheels.building.finished_binaries import (
-    check_binaries,
-    inspect_members,
-    inspect_paths,
-)
+from cuwheel._wheels.building.finished_binaries import check_binaries, inspect_members
 from cuwheel.errors import ProjectError
 
 _EARLIEST_ZIP_TIME = 315532800
@@ -52,7 +48,7 @@ def pack_wheel(base: Path, built: Mapping[str, Path], build: Build, destination:
     ):
         archive, spool = Archive(base, stream), Spool(Path(folder), date)
         theirs = inspect_members(archive, skipped=built)
-        record = check_binaries(build.project, build.record, inspect_paths(built), theirs)
+        record = check_binaries(build.project, build.record, build.binaries, theirs)
         record_name = max(name for name in archive.members if _is_record(name))
         rows, dist_info = read_record(archive, record_name), record_name.partition("/")[0]
         files = {
