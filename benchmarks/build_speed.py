@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from cuwheel._core.settings.values import CudaRequest
 from cuwheel._core.toolchain.discovery import require_toolkit
-from sample_project import generate
+from sample_project import generate, version_from_git
 
 # Each backend gets an environment of its own, since some plug into setuptools and slow it down.
 PEERS = {
@@ -28,6 +28,8 @@ PEERS = {
     "scikit-build-core + ccache": ["scikit-build-core", "cmake", "ninja"],
     "meson-python": ["meson-python", "ninja", "patchelf"],
 }
+# With --scm, these take their version from git.
+WITH_SCM = ("cuwheel", "scikit-build-core")
 MODULES = 6
 REPEATS_OF_QUICK_CASES = 3
 BACKEND = Path(__file__).resolve().parents[1] / "backend"
@@ -42,24 +44,27 @@ class Measured(NamedTuple):
 class Backend(NamedTuple):
     name: str
     python: Path
+    scm: bool
 
 
 def uv(*arguments: str | Path) -> None:
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
 
-def install(name: str, folder: Path, *requirements: str) -> Backend:
+def install(name: str, folder: Path, scm: bool, *requirements: str) -> Backend:
     python = folder / "bin/python"
     uv("venv", "--python", sys.executable, folder)
     uv("pip", "install", "--python", python, "--compile-bytecode", "build", "Cython", *requirements)
-    return Backend(name, python)
+    if scm:
+        uv("pip", "install", "--python", python, "--compile-bytecode", "setuptools-scm")
+    return Backend(name, python, scm)
 
 
 class Contender:
     """One backend with its own copy of the project, and its own empty caches."""
 
     def __init__(self, backend: Backend, folder: Path, jobs: int, modules: int = MODULES) -> None:
-        self.backend, self.python = backend
+        self.backend, self.python, self.scm = backend
         self.folder, self.jobs, self.modules = folder, jobs, modules
         self.checkouts = 0
         self.check_out()
@@ -68,6 +73,8 @@ class Contender:
         self.checkouts += 1
         self.root = self.folder / f"checkout-{self.checkouts}"
         generate(self.root, self.backend, self.modules, self.jobs, requirement)
+        if self.scm:
+            version_from_git(self.root, self.backend)
 
     def edit(self) -> None:
         with (self.root / "src/sample/_cpp/m0/mean.cpp").open("a") as source:
@@ -151,7 +158,9 @@ def report_isolated(ours: Contender, requirement: str) -> None:
 
 
 def report_scale(small: Contender, folder: Path) -> None:
-    large = Contender(Backend(small.backend, small.python), folder, small.jobs, 10 * MODULES)
+    large = Contender(
+        Backend(small.backend, small.python, small.scm), folder, small.jobs, 10 * MODULES
+    )
     shutil.copytree(small.folder / "cuwheel", folder / "cuwheel")
     large.build()
     runs = [(small.build(), large.build()) for _ in range(REPEATS_OF_QUICK_CASES)]
@@ -168,6 +177,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--no-scale", action="store_true", help="leave out the 60-module case")
+    parser.add_argument(
+        "--scm", action="store_true", help="only two backends, each with setuptools-scm"
+    )
     args = parser.parse_args()
     times: Times = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
@@ -175,8 +187,10 @@ def main() -> None:
         uv("build", "--wheel", source, "--out-dir", folder)
         requirement = f"cuwheel @ {next(Path(folder).glob('*.whl')).as_uri()}"
         wanted = {"cuwheel": [requirement]} | {name: PEERS[name] for name in args.peers}
+        if args.scm:
+            wanted = {name: wanted[name] for name in WITH_SCM}
         backends = [
-            install(name, Path(folder, f"environment-{i}"), *requirements)
+            install(name, Path(folder, f"environment-{i}"), args.scm, *requirements)
             for i, (name, requirements) in enumerate(wanted.items())
         ]
         for number in range(args.rounds):
@@ -184,6 +198,8 @@ def main() -> None:
             order = backends[number % len(backends) :] + backends[: number % len(backends)]
             ours = one_round(Path(folder, str(number)), order, args.jobs, times)
         report(times, list(wanted))
+        if args.scm:
+            return
         report_isolated(ours, requirement)
         if not args.no_scale:
             report_scale(ours, Path(folder, "large"))

@@ -4,6 +4,8 @@ Each module is a Cython file over typed memoryviews, three C++ files and one CUD
 backend builds it with -O2 -DNDEBUG, C++17, one GPU arch, static cudart and no debug information.
 """
 
+import re
+import subprocess
 from pathlib import Path
 
 ARCH = "80"
@@ -178,6 +180,19 @@ def generate(root: Path, backend: str, modules: int, jobs: int, cuwheel: str = "
     for name, text in (files | _build_files(backend, modules, jobs, cuwheel)).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
+
+
+def version_from_git(root: Path, backend: str) -> None:
+    """Make the project a tagged repository whose version setuptools-scm finds."""
+    path = root / "pyproject.toml"
+    text = re.sub(r"(?m)^version = .*", 'dynamic = ["version"]', path.read_text())
+    if backend == "scikit-build-core":
+        text += 'metadata.version.provider = "scikit_build_core.metadata.setuptools_scm"\n'
+    path.write_text(text + '[tool.setuptools_scm]\nlocal_scheme = "no-local-version"\n')
+    (root / ".gitignore").write_text("/build\n/dist\n")
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "Start"], ["tag", "v1.0"]):
+        subprocess.run([*git, *command], cwd=root, check=True, capture_output=True)
 
 
 def _build_files(backend: str, modules: int, jobs: int, cuwheel: str) -> dict[str, str]:

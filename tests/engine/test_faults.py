@@ -171,7 +171,7 @@ def test_warnings_come_again_on_a_hit(project, cache):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_stops_the_compilers_and_keeps_finished_work(project, cache, tmp_path, how):
     pid_file = tmp_path / "pid"
-    hang = f'[ -e {pid_file} ] || {{ sleep 600 & echo $! > {pid_file}; wait; }}'
+    hang = f"[ -e {pid_file} ] || {{ sleep 600 & echo $! > {pid_file}; wait; }}"
     env = faulty_compiler(project, {"_cpp/m.cpp": hang})
     with start(project, env, jobs="2") as build:
         wait_until(lambda: pid_file.exists() and (cache / "runs").exists() and entries(cache))

@@ -215,10 +215,10 @@ def with_value(project, expression="V", before='#include "v.h"\n'):
 
 
 def test_a_pxd_in_an_absolute_folder(project, tmp_path):
-    project.write({"_m.pyx": "# distutils: language = c\nfrom k cimport V\ndef get(): return V"})
-    (tmp_path / "pxds").mkdir()
+    project.write({"_m.pyx": "# distutils: language = c\nfrom q.k cimport V\ndef get(): return V"})
+    (tmp_path / "pxds/q").mkdir(parents=True)
     for name, number in (("k.pxd", 1), ("k.pxd", 2), ("k.cython-30.pxd", 3)):
-        (tmp_path / "pxds" / name).write_text(f"cdef enum:\n    V = {number}\n")
+        (tmp_path / "pxds/q" / name).write_text(f"cdef enum:\n    V = {number}\n")
         built = project.build({"CFLAGS": "-O0"}, include_dirs=str(tmp_path / "pxds"))
         assert built.value() == number
     project.write({"unrelated.py": ""})

@@ -90,3 +90,11 @@ def test_another_failure_is_not_remembered(wrapped, trouble):
     assert wrapped.ask(BYVAL) == (True, True)
     switch.unlink()
     assert wrapped.ask(BYVAL) == (True, True)
+
+
+def test_a_build_goes_on_without_the_options_that_nvcc_refuses(wrapped, project):
+    # nvcc itself passes the path's option once, so only the flag's value is refused.
+    wrapped.wrap(f'{REFUSING}; case "$*" in *"path_name "[!/]*) echo no >&2; exit 1;; esac')
+    project.write({"_k.cu": "__global__ void k(int* out, int n) { *out = n; }"})
+    built = project.build(wrapped.env | {"CUDA_PATH": wrapped.root}, archs="75")
+    assert built.output("from pkg._k import k; print(k)") == "<kernel k(out, n)>"

@@ -15,7 +15,7 @@ from cuwheel._core.error_messages import errors_as_messages
 _SUMMARIES = {
     "build": "build a wheel for each CUDA major, merge them and check the result",
     "merge": "merge the wheels of several CUDA majors into one",
-    "check": "check a merged wheel's top level and RECORD",
+    "check": "check a merged wheel's top level, RECORD and binaries",
     "plan": "list modules and sources, and what would rerun and why",
     "doctor": "show the toolkits, compilers and driver, and what to fix",
     "toolkit": "install or list CUDA toolkits",

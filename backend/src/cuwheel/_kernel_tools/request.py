@@ -117,7 +117,7 @@ def make_request(
 
 def _lasting_source(content: bytes, cache_home: Path) -> str:
     """Keep a text in a file that profilers and debuggers can open after the build."""
-    file = cache_home / "sources" / digest_of(content)[:20] / "source.cu"
+    file = cache_home / "sources-v1" / digest_of(content)[:20] / "source.cu"
     if not file.is_file() or file.read_bytes() != content:
         file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file.parent.mkdir(exist_ok=True)

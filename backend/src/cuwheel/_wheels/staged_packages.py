@@ -1,6 +1,7 @@
 """Make the packages that a project builds on visible in the stage, each for the right major."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -51,7 +52,7 @@ class StagedPackages:
                 self._mount(prefix, build_folder(package, self._major))
                 break
             loose = (Path(f"{place}.pxd") for place in places)
-            if pxd := next(filter(Path.is_file, loose), None):
+            if pxd := next(filter(os.path.isfile, loose), None):
                 self._stage.mount(f"packages/{'/'.join(parts[:depth])}.pxd", pxd)
         self._searched.add(name)
 
@@ -82,8 +83,9 @@ class StagedPackages:
     def _built_by_cuwheel(self) -> Iterator[str]:
         """Yield the packages whose headers can be included as ``<package/...>`` with no cimport."""
         for entry in self._python.import_path:
-            for record in Path(entry).glob("*.dist-info/cuwheel.json"):
-                listing = record.with_name("RECORD")
+            # Unlike pathlib's, this glob passes over a folder that may not be entered.
+            for record in glob.glob("*.dist-info/cuwheel.json", root_dir=entry or "."):
+                listing = Path(entry, record).with_name("RECORD")
                 text = listing.read_text(encoding="utf-8") if listing.exists() else ""
                 for line in text.splitlines():
                     path = line.partition(",")[0]
@@ -92,4 +94,4 @@ class StagedPackages:
 
 
 def _is_regular_package(folder: Path) -> bool:
-    return (folder / "__init__.py").is_file() or (folder / "__init__.pxd").is_file()
+    return any(os.path.isfile(folder / name) for name in ("__init__.py", "__init__.pxd"))

@@ -18,6 +18,7 @@ from cuwheel._core.console import warn
 
 FORMAT = 2
 _DIGEST_LENGTH = 64
+_CLEARED = ("steps", "nvcc-trials", "sources")
 _LEDGER = "ledger"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600
@@ -165,8 +166,8 @@ class Store:
             (self.folder / _LEDGER).write_bytes(b"0\n%d\n" % size)
 
     def clear(self) -> None:
-        """Remove the steps of every format, and nothing else that shares the folder."""
-        for folder in self.home.glob("steps-v[0-9]*"):
+        """Remove what builds have cached, in every format, and nothing else in the folder."""
+        for folder in [each for name in _CLEARED for each in self.home.glob(f"{name}-v[0-9]*")]:
             # Out of sight first, since running builds go on writing into it.
             removed = folder.with_name(f"{folder.name}-{os.urandom(8).hex()}")
             with contextlib.suppress(FileNotFoundError):

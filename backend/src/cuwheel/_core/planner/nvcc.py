@@ -128,7 +128,11 @@ def _step(
     given = user_flags(tools, call.host, "CXXFLAGS", options.cxx_flags)
     host_flags = own_flags(tools, call.host, options)
     host_flags += [flag for flag in given if not _NOT_UNDER_NVCC.fullmatch(flag)]
-    start = [*call.start, *_standard_flag(given, call.user_flags), *_repeatable(tools, source.name)]
+    start = [
+        *call.start,
+        *_standard_flag(given, call.user_flags),
+        *_repeatable(tools, call.host, source.name),
+    ]
     start += through_nvcc(host_flags)
     if tools.toolchain.debug:
         start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
@@ -176,11 +180,15 @@ def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list
     return [f"-std={name.replace('gnu', 'c').replace('1z', '17').replace('2a', '20')}"]
 
 
-def _repeatable(tools: Tools, source: str) -> list[str]:
-    """Return the flags that keep nvcc's process id and the source's full path out of symbols."""
-    flags = ["--objdir-as-tempdir"]
-    if tools.toolchain.require_toolkit().takes_random_seed:
-        name = plain_name(source)
-        flags += [f"-frandom-seed={name}", f"-Xcudafe=--orig_src_path_name={name}"]
-        flags += [f"-Xcicc=--orig_src_path_name,{name}"]
-    return flags
+def _repeatable(tools: Tools, host: HostCompiler, source: str) -> list[str]:
+    """Return the flags that keep nvcc's process id and the source's full path out of symbols.
+
+    NVIDIA does not document them all, so an nvcc that refuses them goes without.
+    """
+
+    def naming(name: str) -> list[str]:
+        inner = [f"-Xcudafe=--orig_src_path_name={name}", f"-Xcicc=--orig_src_path_name,{name}"]
+        return [f"-frandom-seed={name}", *inner]
+
+    is_accepted = tools.toolchain.require_toolkit().accepts(naming("trial.cu"), host.path)
+    return ["--objdir-as-tempdir", *(naming(plain_name(source)) if is_accepted else ())]

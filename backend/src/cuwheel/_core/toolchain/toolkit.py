@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class Toolkit:
     machine: str
     import_path: tuple[str, ...]
     """Where NVIDIA's PyPI packages are looked for."""
+    _accepted: dict[tuple[str, ...], bool] = field(default_factory=dict, compare=False, init=False)
 
     @property
     def major(self) -> int:
@@ -95,11 +96,6 @@ class Toolkit:
     def _help(self) -> str:
         return ask(self.nvcc, "--help")
 
-    @cached_property
-    def takes_random_seed(self) -> bool:
-        """Whether objects can be made repeatable, which also takes an option of nvcc's own."""
-        return "--frandom-seed" in self._help
-
     def accepts(self, flags: Sequence[str], host_compiler: str) -> bool:
         """Whether nvcc and its inner programs take these flags, by a trial that is remembered.
 
@@ -107,7 +103,12 @@ class Toolkit:
         """
         from cuwheel._core.toolchain import trials
 
-        return trials.accepts(self.nvcc, self.programs, flags, host_compiler)
+        question = (host_compiler, *flags)
+        if question not in self._accepted:
+            self._accepted[question] = trials.accepts(
+                self.nvcc, self.programs, flags, host_compiler
+            )
+        return self._accepted[question]
 
     @cached_property
     def gpu_codes(self) -> list[str]:

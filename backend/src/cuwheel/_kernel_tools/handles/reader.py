@@ -71,7 +71,9 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
                 "A kernel and its parameters must be the same with and without __CUDACC_DEBUG__.",
             )
     # Without the toolkit's own kernels: merely including CUB instantiates one.
-    return [each for each in found.values() if f"{WORK_DIR}/cuda" not in each.file]
+    # Its file has another name where the toolkit's headers lie in a folder of the system's.
+    own = (each for each in found.values() if f"{WORK_DIR}/cuda" not in each.file)
+    return [each for each in own if each.scope[:1] != ("cub",)]
 
 
 def _functions(debug_ptx: str) -> Iterator[DIE]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.nvcc import nvcc_host_compiler
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
@@ -23,10 +24,10 @@ _RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
 _FOR_SIGNATURES = (
     "-G",
     "-Xptxas=-O0",  # ptxas only checks this PTX, but refuses a user's -O3 beside -G.
-    # A parameter that is never copied gets no debug entry. These two make sure that each is.
-    "-Dgrid_constant=unused",
-    "-Xcicc=--no-opt-byval",
+    "-Dgrid_constant=unused",  # A parameter that is never copied gets no debug entry.
 )
+# This too makes nvcc copy each parameter. NVIDIA does not document it, so it may be refused.
+_COPY_PARAMETERS = ("-Xcicc=--no-opt-byval",)
 
 
 def kernel_module(
@@ -94,12 +95,16 @@ def signature_target(
     archs = toolchain.archs
     codes = {int(code.rstrip("af")) for code in (*archs.machine, *archs.ptx)}
     arch_list = "__CUDA_ARCH_LIST__=" + ",".join(f"{code}0" for code in sorted(codes))
+    flags: tuple[str, ...] = _FOR_SIGNATURES
+    host = nvcc_host_compiler(toolchain, options)
+    if toolchain.require_toolkit().accepts(_COPY_PARAMETERS, host.path):
+        flags += _COPY_PARAMETERS
     return Target(
         name=f"{name}/signatures",
         kind=Kind.PTX,
         output=f"{WORK_DIR}/kernels/{name}/debug.ptx",
         sources=(SourceFile(source, f"{os.path.basename(source)} (signatures)"),),
-        options=options.extended(BuildOptions(defines=(arch_list,), nvcc_flags=_FOR_SIGNATURES)),
+        options=options.extended(BuildOptions(defines=(arch_list,), nvcc_flags=flags)),
         after=after,
     )
 

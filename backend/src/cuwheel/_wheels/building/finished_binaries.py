@@ -148,7 +148,7 @@ def _remedy(project: Project, misfit: Misfit, is_ours: bool, release: str) -> st
             f"a prebuilt library or object brought it in: build that with CUDA {major}, and name "
             f"each major's own under [tool.cuwheel.cu{major}] and its like"
         )
-    if project.built_elsewhere and misfit.name.endswith(_extension_endings()):
+    if project.layout.built_elsewhere and misfit.name.endswith(_extension_endings()):
         return (
             f"have setup.py take nvcc, the headers and every library from CUDA {major}, "
             "and reuse no object of an earlier build"

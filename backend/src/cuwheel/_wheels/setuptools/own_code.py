@@ -1,5 +1,6 @@
 """Tell whether setuptools will run code of the project's, or of a plug-in."""
 
+import glob
 import os
 import sys
 from collections.abc import Mapping
@@ -38,7 +39,9 @@ def may_write_sources(pyproject: Mapping[str, Any]) -> bool:
 
 
 def _has_unknown_plug_in(folder: str) -> bool:
-    for path in Path(folder).glob("*-info/entry_points.txt"):
+    # Unlike pathlib's, this glob passes over a folder that may not be entered.
+    for name in glob.glob("*-info/entry_points.txt", root_dir=folder or "."):
+        path = Path(folder, name)
         if not path.parent.name.startswith(_KNOWN_PLUG_INS):
             text = path.read_text("utf-8", "replace")
             if any(group in text for group in _PLUG_IN_GROUPS):
