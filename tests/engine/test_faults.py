@@ -1,10 +1,12 @@
 """Whatever happens to the cache or to a build, the worst result is a recompile and a message."""
 
+import itertools
 import os
 import random
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -218,3 +220,23 @@ def test_jobs_follow_affinity_and_the_container(tmp_path, monkeypatch, groups, f
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert default_jobs(tmp_path) == expected
+
+
+def test_clearing_the_cache_while_it_is_written_harms_neither(tmp_path, capsys):
+    writer, done = Store(tmp_path, 10**9), threading.Event()
+
+    def write():
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+            writer.write(f"runs/{number % 50}/{number}", b"x")
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        for _ in range(200):
+            Store(tmp_path, 10**9, enabled=False).clear()
+    finally:
+        done.set()
+        thread.join()
+    writer.write("runs/last", b"x")
+    assert (writer.read("runs/last"), capsys.readouterr().err) == (b"x", "")
+    assert writer.folder.stat().st_mode & 0o777 == 0o700

@@ -88,11 +88,12 @@ class Store:
         partial = path.with_name(f"{os.urandom(8).hex()}{_PARTIAL}")
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)  # It may have been cleared.
-            path.parent.mkdir(parents=True, exist_ok=True)
+            for folder in reversed(Path(name).parents[:-1]):
+                (self.folder / folder).mkdir(exist_ok=True)
             partial.write_bytes(_seal(name, content) + content)
             partial.replace(path)
-        except FileNotFoundError:
-            pass  # The cache is being cleared or pruned.
+        except (FileNotFoundError, FileExistsError):
+            pass  # The cache is being cleared or pruned, so a folder came and went.
         except OSError as error:
             self._warn_once(
                 f"the cache {self.folder} cannot be written ({error.strerror}), so the next "
