@@ -222,11 +222,12 @@ def test_the_sdist_holds_the_headers_of_a_setup_pys_extension(project):
     assert (copy.build().value(), "cuwheel: warning" in copy.log) == (6, False)
 
 
+# Through a small process, since a program's peak starts at that of the one that started it.
 PEAK_MEMORY = """
-import resource, sys
-from cuwheel import backend
-getattr(backend, sys.argv[1])(sys.argv[2])
-print(max(resource.getrusage(who).ru_maxrss for who in (0, resource.RUSAGE_CHILDREN)) // 1024)
+import resource, subprocess, sys
+hook = "import sys, cuwheel.backend as b; getattr(b, sys.argv[1])(sys.argv[2])"
+subprocess.run([sys.executable, "-c", hook, *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
 """
 
 

@@ -61,6 +61,7 @@ def test_a_deleted_file_that_only_the_manifest_took_is_gone(warm):
     assert "pkg/__pycache__/old.pyc" not in warm.write({"__pycache__/old.pyc": None}).build().names
 
 
+@pytest.mark.slow
 def test_every_change_to_what_setuptools_reads_reaches_the_wheel(warm):
     changes = [
         {"run.py": "new = 1"},

@@ -70,6 +70,7 @@ def test_several_builds_at_once(project, cache):
     assert (after.ran, after.value()) == ([], 1)
 
 
+@pytest.mark.slow
 def test_kill_9_at_any_moment(project, cache):
     started = time.monotonic()
     expected = project.build().wheel.read_bytes()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import time
@@ -39,6 +40,7 @@ def serving(port, *command):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_ccache_with_redis_serves_a_second_machine_and_is_never_stale(tmp_path, port, cuda13):
     need_program("ccache")
     redis = [need_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
@@ -84,6 +86,7 @@ def test_a_missing_launcher_is_named(project):
     assert "the launcher no-such-cache was not found" in project.failure(launcher="no-such-cache")
 
 
+@pytest.mark.slow
 def test_sccache_serves_again_is_never_stale_and_its_server_lives_on(
     project, tmp_path, port, cuda13
 ):
@@ -103,6 +106,7 @@ def test_sccache_serves_again_is_never_stale_and_its_server_lives_on(
         run(sccache, "--stop-server", env=project.env)
 
 
+@pytest.mark.slow
 def test_ccache_hides_neither_nvccs_variables_nor_what_the_assembler_reads(
     project, tmp_path, cuda13
 ):
@@ -116,3 +120,13 @@ def test_ccache_hides_neither_nvccs_variables_nor_what_the_assembler_reads(
     other = project.build({"OCG_FLAGS": "-O0"}, archs="75")
     assert other.binary().read_bytes() != first.binary().read_bytes()
     assert project.write({"/byte.bin": b"\x02"}).build(archs="75").value() == 2
+
+
+def test_ccache_hides_no_new_profile(project, tmp_path):
+    need_program("ccache")
+    project.env = {"CCACHE_DIR": tmp_path / "ccache", "CUWHEEL_LAUNCHER": "ccache"}
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1), "/profiles/README": ""})
+    log = project.build(cxx_flags="-fprofile-use=profiles").log
+    wanted = re.search(r"'(\S*_m\.cpp\S*\.gcda)' profile count data file not found", log)[1]
+    project.write({f"/profiles/{wanted.partition('profiles/')[2].lstrip('/')}": "damaged"})
+    assert "c++ _m.cpp" in project.build(cxx_flags="-fprofile-use=profiles").ran

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.needs import need_program
+from support.needs import missing, need_program
 from support.projects import KERNEL, PYX, Project, plain_module, returning, run
 
 NESTED = {
@@ -341,3 +341,39 @@ def test_line_information_holds_the_sources_dates(project, cuda13):
     project.build(archs="75", nvcc_flags="-lineinfo")
     os.utime(project.package / "_cpp/m.cu", (1e9, 1e9))
     assert "nvcc _cpp/m.cu" in warm_like_cold(project, archs="75", nvcc_flags="-lineinfo").ran
+
+
+def test_a_launcher_that_adds_a_flag(project, tmp_path):
+    with_value(project, before="#ifndef V\n#define V 1\n#endif\n")
+    adding = script(tmp_path / "adding", 'flag=$1; shift; exec "$@" $flag')
+    launchers = ["", f"{adding} -DV=2", f"{adding} -DV=3", ""]
+    assert [project.build({"CUWHEEL_LAUNCHER": each}).value() for each in launchers] == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize("folder", ["include", ".cuwheel-deps"])
+def test_a_header_whose_name_starts_like_the_work_folder(project, folder):
+    # From .cuwheel/generated/pkg/, where Cython's output lies, this leads to the project's root.
+    pyx = f'# distutils: language = c\ncdef extern from "../../../{folder}/v.h":\n    int V\n'
+    project.write({"_m.pyx": pyx + "def get(): return V"})
+    for number in (1, 2):
+        project.write({f"/{folder}/v.h": f"#define V {number}\n"})
+        assert project.build({"CFLAGS": "-O0"}).value() == number
+
+
+def test_a_program_on_a_path_that_is_spelled_oddly(project, tmp_path):
+    with_value(project, before="")
+    outer = script(tmp_path / "outer", 'exec inner "$@"')
+    for number in (1, 2):
+        (tmp_path / str(number)).mkdir()
+        script(tmp_path / f"{number}/inner", f'exec g++ -DV={number} "$@"')
+        env = {"CXX": outer, "PATH": f"{tmp_path}//{number}/:{os.environ['PATH']}"}
+        assert project.build(env).value() == number
+
+
+def test_a_preloaded_sanitizer_stays_first(project):
+    asan = run("gcc", "-print-file-name=libasan.so").stdout.strip()
+    if not os.path.isabs(asan):
+        missing("gcc has no libasan")
+    env = {"LD_PRELOAD": asan, "ASAN_OPTIONS": "detect_leaks=0"}
+    assert with_value(project, "1", "").build(env).value() == 1
+    assert project.build(env).ran == []

@@ -126,7 +126,7 @@ def test_source_with_no_kernel(load):
         ("absent.cu", {}, "absent.cu: no such file or folder"),
         ("empty", {}, "empty holds no .cu file"),
         ("empty/k.py", {}, "is not a .cu file"),
-        ("k.cu", {"archs": "hopper"}, "'hopper' is not a GPU arch"),
+        ("k.cu", {"archs": "grasshopper"}, "'grasshopper' is not a GPU arch"),
         ("k.cu", {"defines": ["A B"]}, r"defines=\['A B'\] is not valid"),
         ("k.cu", {"nvcc_flags": ["-arch=sm_90"]}, "set `archs`"),
     ],

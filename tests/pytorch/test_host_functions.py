@@ -182,7 +182,7 @@ def test_launches_follow_the_stream_into_a_graph(ops, torch, dtype):
 
 
 def test_a_second_load_compiles_nothing(ops, archs, monkeypatch):
-    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.run", None)
+    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
     assert cuwheel.load(SOURCE, archs=archs) is ops
 
 
@@ -205,7 +205,7 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
     monkeypatch.setenv("CXXFLAGS", "-O0")
     module = cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True)
     assert module.f(x).equal(x + 42)
-    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.run", None)
+    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
     assert cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True) is module
 
 

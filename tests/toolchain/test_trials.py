@@ -92,6 +92,7 @@ def test_another_failure_is_not_remembered(wrapped, trouble):
     assert wrapped.ask(BYVAL) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_build_goes_on_without_the_options_that_nvcc_refuses(wrapped, project):
     # nvcc itself passes the path's option once, so only the flag's value is refused.
     wrapped.wrap(f'{REFUSING}; case "$*" in *"path_name "[!/]*) echo no >&2; exit 1;; esac')

@@ -57,7 +57,7 @@ class Binding:
 
     name: ClassVar[str]
     ending: ClassVar[str]
-    """Of a module's own file."""
+    """How the name of a module's own file ends, such as ``.pyx``."""
     requires: ClassVar[tuple[str, ...]] = ()
     """Added to the build's requirements."""
     needs_nvcc: ClassVar[bool] = False
@@ -81,7 +81,7 @@ class Binding:
         """Return the include folders, flags, extra sources and link inputs that it adds."""
         return BuildOptions()
 
-    def header_source(self, module: Module) -> str | None:
+    def source_with_headers(self, module: Module) -> str | None:
         """Name a file that it generates, beside which headers appear for any module to include."""
         return None
 

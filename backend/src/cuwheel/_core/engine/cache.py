@@ -84,6 +84,9 @@ class StepCache:
         for name, signature in seen.found.items():
             if name in seen.absent or self._files.changed_since(name, start, signature):
                 return name
+        for folder, pattern in seen.listed:
+            if pattern == "*" and self._files.entries_changed_since(folder, start):
+                return folder
         return None
 
     def keep(self, step: Step, seen: Observations, report: Report) -> str:

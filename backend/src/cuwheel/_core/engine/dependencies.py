@@ -38,7 +38,7 @@ class Dependencies:
         self._stage = stage
         self._environment = environment
         self._files = files
-        self._path_folders = os.get_exec_path(environment)
+        self._path_folders = list(map(os.path.normpath, os.get_exec_path(environment)))
         self._answered: dict[tuple[str, str], str] = {}
         self._askers: dict[str, Callable[[str], str]] = {
             "listing": self._listing,
@@ -55,8 +55,8 @@ class Dependencies:
         """Return the questions that a step asked, each with today's answer."""
         states = {name: self._files.state(name) for name in sorted(seen.found)}
         # PATH differs in every isolated build, so it counts by the programs that it leads to.
-        looked_up = (os.path.split(name) for name in (*seen.found, *seen.absent))
-        programs = {leaf for folder, leaf in looked_up if folder in self._path_folders}
+        looked_up = (os.path.split(os.path.normpath(name)) for name in (*seen.found, *seen.absent))
+        programs = {leaf for folder, leaf in looked_up if (folder or ".") in self._path_folders}
         subjects: dict[str, Iterable[str]] = {
             "listing": map(_JOINT.join, seen.listed),
             "real path": self._followed_links(seen),
@@ -88,7 +88,7 @@ class Dependencies:
         return None
 
     def _ask(self, question: str, subject: str) -> str:
-        if (question, subject) not in self._answered or self._stage.is_work(subject):
+        if (question, subject) not in self._answered or self._stage.is_in_work_dir(subject):
             self._answered[question, subject] = self._askers[question](subject)
         return self._answered[question, subject]
 
@@ -98,7 +98,9 @@ class Dependencies:
         for name in absent:
             folder, slash, leaf = name.rpartition("/")
             while (
-                folder and not self._stage.is_work(folder) and self._files.state(folder) == MISSING
+                folder
+                and not self._stage.is_in_work_dir(folder)
+                and self._files.state(folder) == MISSING
             ):
                 folder, slash, leaf = folder.rpartition("/")
             groups[folder + slash].add(leaf)
@@ -107,8 +109,8 @@ class Dependencies:
     def _followed_links(self, seen: Observations) -> list[str]:
         """List the names whose real path matters.
 
-        A tool that only compares real paths gives the same result in any checkout. One that goes
-        on to use a real path has been seen to, and then the name must still lead there.
+        The real path of a name in the stage differs in every checkout, and most tools only compare
+        it with another. So it counts only if the step also opened a file at that real place.
         """
         absolute = [name for name in seen.found if name.startswith("/")]
         followed = []

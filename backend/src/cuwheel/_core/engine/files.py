@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterable
 
 from cuwheel._core.engine.digests import KnownDigests
-from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.stage import WORK_DIR, Stage
 
 MISSING = "missing"
 FOLDER = "folder"
 
 # A file could change again within the same tick of its file system's clock.
-_SETTLED_NS = 2 * 10**9
+_TRUSTED_AGE_NS = 2 * 10**9
 _CLOCK_REALTIME_COARSE = 5
 
 
@@ -44,7 +44,7 @@ class Files:
         if state := self._states.get(name):
             return state
         state = self._inspect(name)
-        if state == MISSING and self._stage.is_work(name):
+        if state == MISSING and self._stage.is_in_work_dir(name):
             return state  # A step may yet write it.
         return self._states.setdefault(name, state)
 
@@ -64,7 +64,7 @@ class Files:
             listing = None
         except OSError:
             listing = frozenset()
-        if not self._stage.is_work(folder):
+        if not self._stage.is_in_work_dir(folder):
             self._listings[folder] = listing
         return listing
 
@@ -86,7 +86,7 @@ class Files:
     def changed_since(self, name: str, start: int, signature_then: str) -> bool:
         """Whether a step that began at ``start`` may have read other bytes than were hashed."""
         is_file = self.state(name) not in (MISSING, FOLDER)  # First, so that no edit gets into it.
-        if self._stage.is_work(name) or not (is_file or signature_then):
+        if self._stage.is_in_work_dir(name) or not (is_file or signature_then):
             return False
         try:
             status = os.stat(self._stage.path(name))
@@ -98,6 +98,14 @@ class Files:
             return True
         return start <= status.st_ctime_ns <= time.time_ns()
 
+    def entries_changed_since(self, folder: str, start: int) -> bool:
+        """Whether a folder may have gained or lost an entry since ``start``."""
+        # The stage's own folders change with the build, and Python's when it writes bytecode.
+        path = self._stage.path(folder)
+        if folder == "." or folder.startswith(WORK_DIR) or os.path.isdir(f"{path}/__pycache__"):
+            return False
+        return not os.path.isdir(path) or start <= os.stat(path).st_ctime_ns <= time.time_ns()
+
     def _inspect(self, name: str) -> str:
         path = self._stage.path(name)
         try:
@@ -107,9 +115,9 @@ class Files:
         if not stat.S_ISREG(status.st_mode):
             return FOLDER if stat.S_ISDIR(status.st_mode) else "special"
         status = self._statuses.setdefault(name, status)
-        if self._stage.is_work(name):
+        if self._stage.is_in_work_dir(name):
             return self._digest(path, status, remember=False)
-        settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+        settled = status.st_ctime_ns < time.time_ns() - _TRUSTED_AGE_NS
         # Whether a file can be run decides a search for a program.
         return self._digest(path, status, settled) + ("x" if status.st_mode & 0o111 else "")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 WORK_DIR = ".cuwheel"
 
-_LEVEL = ".stage"
+_NESTED_FOLDER = ".stage"
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ class Stage:
         self.root = root
         self.temporary = temporary
         # As deep as the project, so that each `..` has a folder of ours to lead to.
-        self.folder = temporary.joinpath(*[_LEVEL] * len(root.parents if root else ()))
+        self.folder = temporary.joinpath(*[_NESTED_FOLDER] * len(root.parents if root else ()))
         self.cleanup = cleanup
         """For whatever must end with the stage, such as a helper process."""
         self._mounts: dict[str, str] = {}
@@ -96,8 +96,11 @@ class Stage:
     def write(self, name: str, content: bytes) -> str:
         """Put a generated file at ``.cuwheel/<name>``, and return that name."""
         written = f"{WORK_DIR}/{name}"
-        if self._texts.setdefault(written, content) != content:
-            raise ValueError(f"{written} was written before, with other content")
+        if written in self._texts:  # A running step may be reading it.
+            if self._texts[written] != content:
+                raise ValueError(f"{written} was written before, with other content")
+            return written
+        self._texts[written] = content
         self.make_room_for(written)
         Path(self.path(written)).write_bytes(content)
         os.utime(self.path(written), (0, 0))  # A tool may copy the date into its output.
@@ -116,9 +119,12 @@ class Stage:
         """Whether the build made this file itself, so that nobody can be editing it."""
         return name in self._made_here
 
-    def is_work(self, name: str) -> bool:
+    def is_in_work_dir(self, name: str) -> bool:
         """Whether a name lies where steps write, and not in the project or behind a mount."""
-        return name.startswith(WORK_DIR) and not f"{name}/".startswith(self._mount_prefixes)
+        if not name.startswith(WORK_DIR) or f"{name}/".startswith(self._mount_prefixes):
+            return False
+        folder = f"{os.path.normpath(name)}/"  # `..` may lead out, or into a mount.
+        return folder.startswith(f"{WORK_DIR}/") and not folder.startswith(self._mount_prefixes)
 
     def with_real_paths(self, text: str) -> str:
         """Replace the mounted names in a message or a command with the paths they lead to."""

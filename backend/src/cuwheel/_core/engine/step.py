@@ -46,9 +46,9 @@ class Step:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     context: Mapping[str, str] = field(default_factory=dict)
-    """More of the key, each part by a name that users would know."""
+    """More of the key. ``cuwheel plan`` shows a part's name when its value has changed."""
     code: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For a step that runs in this process, the files of its code, by such a name."""
+    """For a step that runs in this process: each package that it uses, with its files."""
     optional_outputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     rank: int = field(default=0, compare=False)

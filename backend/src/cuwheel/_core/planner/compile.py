@@ -8,8 +8,9 @@ from cuwheel._core.console import say
 from cuwheel._core.engine.recorder.log import ToolHabits
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.compiler_prefix import prefix_context
 from cuwheel._core.planner.depfile import headers_in
-from cuwheel._core.planner.diagnosis import HABITS, run_or_fail
+from cuwheel._core.planner.diagnosis import HABITS, KILLED_HINT, run_or_fail
 from cuwheel._core.planner.target import SourceFile
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
@@ -34,11 +35,13 @@ def host_step(
         tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
     start = [compiler.path, *standard, *own_flags(tools, compiler, options), *given]
+    prefix = tools.prefix.words(compiler, nvcc=False)
     return Step(
         tool=tool,
         subject=source.subject,
         command=(*start, "-c", source.name, "-o", output),
-        perform=compiling(tools, compiler, tools.prefix.words(compiler, nvcc=False)),
+        perform=compiling(tools, compiler, prefix),
+        context=prefix_context(prefix),
         inputs=(source.name,),
         outputs=(output,),
         after=after,
@@ -53,6 +56,8 @@ def with_fallback(first: Step, second: Step, notice: str) -> Step:
         try:
             return first.perform(first, runner)
         except CompileError as error:
+            if error.hint == KILLED_HINT:
+                raise  # Another time it may pass, so the second form must not be kept for it.
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = re.search(r".*\berror\b.*", error.message)
             say(f"cuwheel: {notice} {cause[0] if cause else ''}")

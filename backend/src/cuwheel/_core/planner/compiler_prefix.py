@@ -1,4 +1,4 @@
-"""Send a compile that missed cuwheel's cache through ccache, sccache, distcc or the like.
+"""The ``launcher`` setting: a prefix such as ccache, sccache or distcc before each compiler.
 
 Those three compile elsewhere or not at all, so watching them tells nothing. What the compile
 depends on is learned here first, from its preprocessor and from a trial of an empty source.
@@ -17,7 +17,12 @@ from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.step import Step
 from cuwheel._core.engine.store import digest_of
 from cuwheel._core.planner.depfile import headers_in
-from cuwheel._core.planner.diagnosis import HABITS, fail_unless_ok, run_or_fail
+from cuwheel._core.planner.diagnosis import (
+    HABITS,
+    fail_unless_ok,
+    note_processor_flags,
+    run_or_fail,
+)
 from cuwheel._core.toolchain.host import REMOTE_COMPILERS, HostCompiler
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import ToolchainError
@@ -33,7 +38,7 @@ class CompilerPrefix:
     def __init__(self, toolchain: Toolchain) -> None:
         self._toolchain = toolchain
         self._lock = threading.Lock()
-        self._trials: dict[tuple[str, ...], Observations] = {}
+        self._trials: dict[tuple[str, ...], Observations | None] = {}
 
     def words(self, compiler: HostCompiler, *, nvcc: bool) -> tuple[str, ...]:
         """Return the words that go before the compiler, from ``launcher`` or ``CXX``."""
@@ -55,22 +60,12 @@ class CompilerPrefix:
     ) -> str:
         """Run a step's compile, write its dependency file, and return the compiler's output."""
         toolchain, stage = self._toolchain, runner.stage
-        *start, _, source, _, _ = step.command  # It ends in: -c SOURCE -o OBJECT.
         depfile = f"{step.name}.d"
         watched = [*step.command, "-MD", "-MF", depfile]
-        if os.path.basename(prefix[0]) not in REMOTE_COMPILERS:
+        if not _is_remote(prefix):
             return run_or_fail(toolchain, runner, step, [*prefix, *watched])
-
         runner.watches = True  # Also with cuwheel's cache off, since the other cache needs it.
-        # Without this, gcc's preprocessor would not look for a precompiled header.
-        precompiled = (
-            ["-fpch-preprocess"] if step.tool != "nvcc" and compiler.family == "gcc" else []
-        )
-        run_or_fail(toolchain, runner, step, [*start, *precompiled, source, "-M", "-MF", depfile])
-        runner.seen.add(self._trial(prefix, start, source, runner))
-        texts = (Path(stage.path(name)).read_bytes() for name in headers_in(stage.path(depfile)))
-        is_precompiled = any(name.endswith(".gch") for name in runner.seen.found)
-        if runner.seen.obstacle or is_precompiled or any(map(_ASSEMBLER_READS.search, texts)):
+        if not self._learn_dependencies(prefix, compiler, runner, step, depfile):
             return run_or_fail(toolchain, runner, step, watched)
 
         # ccache alone misses a header that shadows another, and the variables of nvcc's tools.
@@ -87,9 +82,36 @@ class CompilerPrefix:
         result = runner.run_unwatched([*prefix, *step.command], variables)
         return fail_unless_ok(toolchain, stage, step, *result)
 
+    def _learn_dependencies(
+        self,
+        prefix: Sequence[str],
+        compiler: HostCompiler,
+        runner: Runner,
+        step: Step,
+        depfile: str,
+    ) -> bool:
+        """Watch the preprocessor and a trial. Return whether they show all that the step reads."""
+        *start, _, source, _, _ = step.command  # It ends in: -c SOURCE -o OBJECT.
+        scan = [*start, source, "-M", "-MF", depfile]
+        if step.tool != "nvcc" and compiler.family == "gcc":
+            scan.append("-fpch-preprocess")  # Or it would not look for a precompiled header.
+        note_processor_flags(runner, scan)
+        status, _ = runner.run(scan, HABITS)
+        trial = None if status else self._trial(prefix, start, source, runner)
+        if trial is None:
+            return False
+        seen, stage = runner.seen, runner.stage
+        seen.add(trial)
+        # A profile goes by the name of the real object, which the trial does not have.
+        uses_profile = any(name.endswith(".gcda") for name in (*seen.found, *seen.absent))
+        is_precompiled = any(name.endswith(".gch") for name in seen.found)
+        texts = (Path(stage.path(name)).read_bytes() for name in headers_in(stage.path(depfile)))
+        embeds_files = any(map(_ASSEMBLER_READS.search, texts))
+        return not (seen.obstacle or uses_profile or is_precompiled or embeds_files)
+
     def _trial(
         self, prefix: Sequence[str], start: Sequence[str], source: str, runner: Runner
-    ) -> Observations:
+    ) -> Observations | None:
         """Learn what the tools after the preprocessor read, once for each set of flags."""
         ending = os.path.splitext(source)[1]
         flags = (ending, *(word for word in start if not re.match(r"(-Xcompiler='?)?-[ID]", word)))
@@ -97,11 +119,20 @@ class CompilerPrefix:
             if not self._trials and os.path.basename(prefix[0]) == "sccache":
                 _start_sccache(prefix[0], self._toolchain.environment)
             if flags not in self._trials:
-                empty = runner.stage.write(f"tmp/empty{ending}", b"int cuwheel_trial;\n")
+                empty = runner.stage.write(f"tmp/empty{ending}", b"extern int cuwheel_trial;\n")
                 trial = runner.sibling()
-                trial.run([*start, "-c", empty, "-o", f"{empty}.o"], HABITS)
-                self._trials[flags] = trial.seen
+                status, _ = trial.run([*start, "-c", empty, "-o", f"{empty}.o"], HABITS)
+                self._trials[flags] = None if status else trial.seen
             return self._trials[flags]
+
+
+def prefix_context(prefix: Sequence[str]) -> dict[str, str]:
+    """Return what a prefix adds to a step's key. Only ccache and its kin never change a result."""
+    return {} if _is_remote(prefix) else {"the launcher": repr(prefix)}
+
+
+def _is_remote(prefix: Sequence[str]) -> bool:
+    return all(os.path.basename(word) in REMOTE_COMPILERS for word in prefix)
 
 
 def _fingerprint(runner: Runner) -> str:

@@ -13,14 +13,18 @@ from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import CompileError
 
 HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
-"""NVIDIA's front ends get preprocessed code, in which ``__DATE__`` is text already."""
+"""NVIDIA's front ends get code in which ``__DATE__`` is text already. ptxas writes the sources'
+dates into line information."""
+KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
 _KILLED = re.compile(
     r"Killed signal|(?:^|: )Killed$|due to signal 9\b|out of memory allocating"
     r"|virtual memory exhausted|LLVM ERROR: out of memory",
     re.M,
 )
-_MAY_ASK_PROCESSOR = re.compile(r"=native|(?:^|=)@(?!\.cuwheel/)|^-optf|^--options-file|^--?specs")
+_MAY_ASK_PROCESSOR = re.compile(
+    r"=native|(?:^|[=,'])(?:@(?!\.cuwheel/)|-optf|--options-file|--?specs|--config)"
+)
 _MISSING_HEADER = re.compile(r"error: '?([^\s:']+)(?:: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+.-]+)")
 _MISSING_PXD = re.compile(r"'([\w/]+)\.pxd' not found")
@@ -56,11 +60,17 @@ def run_or_fail(
 ) -> str:
     """Run one of a step's commands and return what it printed, or raise with a hint."""
     output = fail_unless_ok(toolchain, runner.stage, step, *runner.run(command, habits))
-    # Under -march=native a compiler asks the processor with no call that could be watched. That
-    # flag may also come from a script or a response file.
+    note_processor_flags(runner, command)
+    return output
+
+
+def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:
+    """Make the processor a dependency under -march=native, which asks it with no call to watch.
+
+    That flag may also come from a script or from a file of flags.
+    """
     if runner.seen.scripts or any(map(_MAY_ASK_PROCESSOR.search, command)):
         runner.seen.asked_processor = True
-    return output
 
 
 def running(toolchain: Toolchain) -> Callable[[Step, Runner], Report]:
@@ -78,10 +88,7 @@ def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, 
 
 def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False) -> CompileError:
     """Return the error for a step whose tool printed ``output`` and failed."""
-    if killed or _KILLED.search(output):
-        hint = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
-    else:
-        hint = _remedy(toolchain, output)
+    hint = KILLED_HINT if killed or _KILLED.search(output) else _remedy(toolchain, output)
     shown = output.strip("\n")
     return CompileError(f"{step.title} failed" + (f":\n{shown}" if shown else ""), hint)
 

@@ -19,7 +19,7 @@ from cuwheel._core.toolchain.host import HostCompiler
 from cuwheel._core.toolchain.toolchain import Toolchain
 
 # In a link, these add start-up code that changes the arithmetic of the whole process.
-_CHANGES_THE_PROCESS = re.compile(
+_FAST_MATH_FLAG = re.compile(
     r"--?f?fast-math|-funsafe-math-optimizations|-ffp-model=(?:fast|aggressive)|-mdaz-ftz|-mpc\d+"
 )
 _RUNTIMES = ("cudart", "cudart_static")
@@ -89,7 +89,7 @@ def _host_link(tools: Tools, target: Target, objects: Sequence[str], plain_c: bo
     command = [compiler.path, "-shared", f"@{tools.response_file(objects)}"]
     command += _flags(tools, target, compiler, "CFLAGS" if plain_c else "CXXFLAGS")
     command += [f"-l{name}" for name in target.options.libraries]
-    return _linking(tools, target, objects, [*command, *_listing(target)])
+    return _linking(tools, target, objects, [*command, *_depfile_flags(target)])
 
 
 def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
@@ -108,7 +108,7 @@ def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
     # nvcc would put the flags before its inputs, where the linker drops a library as unused.
     # So the objects go with the flags, and its one input is an empty archive.
     command = [*start, "-shared", "--no-device-link", f"-cudart={runtime}"]
-    command += through_nvcc([*flags, *_listing(target)])
+    command += through_nvcc([*flags, *_depfile_flags(target)])
     return _linking(tools, target, objects, [*command, tools.stage.write("empty.a", b"!<arch>\n")])
 
 
@@ -120,12 +120,12 @@ def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) 
     for flag in tools.staged(compiling):
         if flag == "-Ofast":
             flags.append("-O3")
-        elif not _CHANGES_THE_PROCESS.fullmatch(flag):
+        elif not _FAST_MATH_FLAG.fullmatch(flag):
             flags.append(flag)
     return flags + tools.link_flags(target.options)
 
 
-def _listing(target: Target) -> list[str]:
+def _depfile_flags(target: Target) -> list[str]:
     return ["-Xlinker", f"--dependency-file={target.output}.d"]
 
 

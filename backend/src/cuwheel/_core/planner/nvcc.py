@@ -16,6 +16,7 @@ from cuwheel._core.planner.compile import (
     user_flags,
     without_dependency_flags,
 )
+from cuwheel._core.planner.compiler_prefix import prefix_context
 from cuwheel._core.planner.diagnosis import HABITS
 from cuwheel._core.planner.nvcc_quoting import (
     plain_name,
@@ -92,11 +93,11 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
     def perform(ready: Step, runner: Runner) -> Report:
         folder = Path(tools.stage.path(kept))
         folder.mkdir(exist_ok=True)
-        trace = step.perform(ready, runner)
+        report = step.perform(ready, runner)
         # nvcc names the arch in the file's name only if there are several.
         newest = max(folder.glob("*.ptx"), key=lambda file: file.name.endswith(ending))
         newest.replace(tools.stage.path(target.ptx))
-        return trace
+        return report
 
     return replace(step, perform=perform, outputs=(target.output, target.ptx))
 
@@ -131,7 +132,7 @@ def _step(
     start = [
         *call.start,
         *_standard_flag(given, call.user_flags),
-        *_repeatable(tools, call.host, source.name),
+        *_reproducible_flags(tools, call.host, source.name),
     ]
     start += through_nvcc(host_flags)
     if tools.toolchain.debug:
@@ -149,6 +150,7 @@ def _step(
         subject=source.subject,
         command=(*start, mode, source.name, "-o", output),
         perform=compiling(tools, call.host, prefix, habits),
+        context=prefix_context(prefix),
         inputs=(source.name,),
         outputs=(output,),
         after=after,
@@ -180,7 +182,7 @@ def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list
     return [f"-std={name.replace('gnu', 'c').replace('1z', '17').replace('2a', '20')}"]
 
 
-def _repeatable(tools: Tools, host: HostCompiler, source: str) -> list[str]:
+def _reproducible_flags(tools: Tools, host: HostCompiler, source: str) -> list[str]:
     """Return the flags that keep nvcc's process id and the source's full path out of symbols.
 
     NVIDIA does not document them all, so an nvcc that refuses them goes without.

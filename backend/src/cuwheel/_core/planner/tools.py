@@ -24,7 +24,7 @@ _WITHHELD = (
     # These differ from one shell to the next, and a step that read one would run again.
     *("_", "COLUMNS", "LINES", "MAKEFLAGS", "MAKELEVEL", "MFLAGS", "OLDPWD", "SHLVL", "TERM"),
 )
-_SETTLED = {
+_FORCED_VARIABLES = {
     # Compilers take $PWD for the folder in debug information. This one is the same anywhere.
     "PWD": "/proc/self/cwd",
     # Otherwise libc would read a locale's files, unseen, and hints would miss their messages.
@@ -67,7 +67,7 @@ class Tools:
         """The variables that every step gets."""
         variables = self.toolchain.environment.items()
         passed = {name: value for name, value in variables if name not in _WITHHELD}
-        return passed | _SETTLED
+        return passed | _FORCED_VARIABLES
 
     @property
     def native_compilers(self) -> list[str]:

@@ -13,7 +13,10 @@ def all_bindings() -> list[type[Binding]]:
     """List the rows. Where two recognise a file, the one of higher ``precedence`` goes first."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
-    return sorted(Binding.__subclasses__(), key=lambda row: (-row.precedence, row.name))
+    rows = Binding.__subclasses__()
+    for row in rows:  # The list grows on the way, so that a row may extend another.
+        rows += row.__subclasses__()
+    return sorted(rows, key=lambda row: (-row.precedence, row.name))
 
 
 def binding_of(file: Path) -> type[Binding] | None:

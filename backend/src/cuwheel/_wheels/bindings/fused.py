@@ -15,7 +15,7 @@ class FusedFunctions(Binding):
     needs_nvcc = True
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
-        """Run the file, and return a kernel module of the CUDA that its functions come to."""
+        """Run the file, and return a kernel module of the CUDA generated from its functions."""
         # Not at the top: every build reads this table, and most have no fused function.
         from cuwheel._kernel_tools.fusion.module_text import fused_module_text
         from cuwheel._kernel_tools.fusion.targets import fused_module

@@ -18,7 +18,7 @@ def project_targets(project: Project, build: BuildContext, editable: bool) -> li
     """Return one target for each of the project's modules."""
     rows = {row: row(build) for row in {module.binding for module in project.modules}}
     # Any source may include a generated header, such as that of a `cdef api` declaration.
-    offered = (rows[module.binding].header_source(module) for module in project.modules)
+    offered = (rows[module.binding].source_with_headers(module) for module in project.modules)
     header_sources = tuple(filter(None, offered))
     targets = []
     for module in project.modules:

@@ -29,7 +29,7 @@ class RecorderLibrary:
 
     @property
     def path(self) -> str:
-        """Where programs find it: in memory, since a temporary folder may forbid running code."""
+        """Where programs find it."""
         return f"/proc/{os.getpid()}/fd/{self._descriptor}"
 
     def variables(self, log: str, environment: Mapping[str, str]) -> dict[str, str] | None:
@@ -41,8 +41,9 @@ class RecorderLibrary:
         if self._descriptor is None:
             return None
         variables = {LOG_VARIABLE: log}
+        # After the user's own, since a sanitizer's runtime insists on being first.
         for name in ("LD_PRELOAD", "LD_AUDIT") if _can_audit() else ("LD_PRELOAD",):
-            variables[name] = ":".join(filter(None, (self.path, environment.get(name))))
+            variables[name] = ":".join(filter(None, (environment.get(name), self.path)))
         return variables
 
     def close(self) -> None:
@@ -58,7 +59,7 @@ class RecorderLibrary:
             self._store.write(name, code)
         self._store.mark_used(name)
         if code:
-            self._descriptor = os.memfd_create("cuwheel-recorder")
+            self._descriptor = _nameless_file()
             os.write(self._descriptor, code)
 
     def _compile(self) -> bytes | None:
@@ -70,6 +71,14 @@ class RecorderLibrary:
                 if done.returncode == 0:
                     return output.read_bytes()
         return None
+
+
+def _nameless_file() -> int:
+    """Open a file in memory, since a temporary folder may forbid running code."""
+    if hasattr(os, "memfd_create"):  # Not in conda's or uv's Pythons, built for an old glibc.
+        return os.memfd_create("cuwheel-recorder")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def _can_audit() -> bool:

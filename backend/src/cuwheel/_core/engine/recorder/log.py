@@ -138,7 +138,7 @@ def _is_scratch(note: _Note, stage: Stage, scratch: str) -> bool:
     name = note.name
     if name.startswith(_NO_FILES):
         return True
-    if not stage.is_work(name):
+    if not stage.is_in_work_dir(name):
         return False
     if name.startswith((scratch, stage.tools_temporary)):
         return True

@@ -334,7 +334,8 @@ __attribute__((constructor)) static void start(int count, char **words) {
 
 #ifdef __GLIBC__
 // As an auditor (LD_AUDIT), this library also hears where the loader looks for libraries.
-unsigned la_version(unsigned version) { return 1; }
+// On Arm the loader takes no version but its own, and la_objsearch is the same in all.
+unsigned la_version(unsigned version) { return version; }
 
 char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin) {
   const char *slash = strrchr(name, '/');

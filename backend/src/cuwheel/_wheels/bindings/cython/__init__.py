@@ -39,7 +39,7 @@ class Cython(Binding):
         """Read the file's ``# distutils:`` comments."""
         return read_cython_source(file).options
 
-    def header_source(self, module: Module) -> str | None:
+    def source_with_headers(self, module: Module) -> str | None:
         """Name the translation of a module that has ``cdef public`` or ``api`` declarations."""
         return self._translation(module) if self._walker.needs(module).exports_header else None
 

@@ -1,7 +1,7 @@
 """What a Cython file asks of the build, read before Cython runs.
 
-This only plans: the files that decide the cache key are those that Cython really opens. So the
-patterns may match too much, in a string for instance, and do no harm.
+This only plans: the files that decide the cache key are those that Cython really opens. The
+patterns may match too much, in a string for instance, which at worst adds a ``.pxd``'s options.
 """
 
 import re
@@ -54,8 +54,9 @@ class CythonSource(NamedTuple):
 def read_cython_source(path: Path) -> CythonSource:
     """Read a Cython file's cimports, includes and header comments."""
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", " ")
-    cimports = [name for names in _CIMPORT.findall(text) for name in _names(names)]
-    for package, names in _FROM.findall(text) + _PURE_FROM.findall(text):
+    code = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    cimports = [name for names in _CIMPORT.findall(code) for name in _names(names)]
+    for package, names in _FROM.findall(code) + _PURE_FROM.findall(code):
         joint = "." if package.strip(".") else ""
         cimports += [package, *(package + joint + name for name in _names(names))]
     comments = _distutils_comments(text, path)

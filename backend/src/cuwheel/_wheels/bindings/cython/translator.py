@@ -19,7 +19,7 @@ from cuwheel._wheels.binding import BuildContext, Module
 
 _WORKER = Path(__file__).with_name("worker.py")
 _PASSED = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME")
-_SETTLED = {"LC_ALL": "C", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC0"}
+_FORCED_VARIABLES = {"LC_ALL": "C", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC0"}
 
 
 class Translator:
@@ -73,7 +73,9 @@ class Translator:
                 self._build.stage.cleanup.callback(self._channel.close)
                 self._worker_log = runner.new_log()
                 given = runner.processes.environment
-                variables = {name: given[name] for name in _PASSED if name in given} | _SETTLED
+                variables = {
+                    name: given[name] for name in _PASSED if name in given
+                } | _FORCED_VARIABLES
                 variables |= runner.watching(self._worker_log)
                 python = self._build.toolchain.python.executable
                 command = [python, "-P", "-S", self._worker, os.path.dirname(self._folder)]
