@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from support.needs import need_module, need_program
-from support.projects import PYX, Project, plain_module, returning, run
+from support.projects import KERNEL, PYX, Project, plain_module, returning, run
 
 TREE = {
     "py.typed": "",
@@ -246,3 +246,11 @@ def test_large_data_is_never_read_whole(project, hook):
             member = archive.getinfo("pkg/large.bin")
             assert (member.file_size, member.external_attr >> 16 & 0o777) == (120 * 2**20, 0o755)
             assert f",{120 * 2**20}" in archive.read("pkg-1.0.dist-info/RECORD").decode()
+
+
+def test_the_sdist_keeps_the_dates_that_line_information_holds(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    project.configure("[tool.cuwheel]\narchs = '75'\nnvcc-flags = ['-lineinfo']")
+    os.utime(project.package / "_cpp/m.cu", (1e9, 1e9))
+    from_tree, from_sdist = project.build(), unpacked(project).build()
+    assert (from_sdist.wheel.read_bytes(), from_sdist.ran) == (from_tree.wheel.read_bytes(), [])

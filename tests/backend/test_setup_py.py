@@ -1,5 +1,6 @@
 """A kept setup.py: it is told the toolkit, and what its commands write is built."""
 
+import os
 import shutil
 
 import pytest
@@ -154,3 +155,14 @@ def test_a_source_that_no_command_writes_is_still_an_error(project):
     project.write(MODULE | {"/setup.py": "import setuptools; setuptools.setup()"}).configure(LISTED)
     assert "made/*.cpp matches no source" in project.failure()
     assert "made/*.cpp matches no source" in project.hook("build_sdist", project.output_folder())[1]
+
+
+@pytest.mark.parametrize("modules", ["cythonize({})", "{}"], ids=["cythonize", "build_ext"])
+def test_cythons_leftover_is_never_reused(project, modules):
+    extensions = modules.format('[Extension("pkg.m", ["src/pkg/m.pyx"])]')
+    script = "from Cython.Build import cythonize\nfrom setuptools import Extension, setup\n"
+    project.write({"/setup.py": f"{script}setup(ext_modules={extensions})"})
+    for number in (1, 2):
+        project.write({"m.pyx": f"def get(): return {number}"})
+        os.utime(project.package / "m.pyx", (1e9, 1e9))
+        assert project.build({"CFLAGS": "-O0"}).value("pkg.m") == number

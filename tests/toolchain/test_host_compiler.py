@@ -48,10 +48,11 @@ def test_a_compiler_too_new_for_the_toolkit_fails_early(project, cuda12):
 def test_a_compiler_that_does_not_exist_is_named(project):
     project.write({"_m.cpp": plain_module()})
     assert "CXX names g++-0, which was not found" in project.failure({"CXX": "g++-0"})
+    assert "which is not executable" in project.failure({"CXX": project.root / "pyproject.toml"})
 
 
 def test_a_distributions_flags_arrive_intact(project, cuda13):
-    check = "#if _FORTIFY_SOURCE != 2 || !defined(__SSP_STRONG__)\n#error lost\n#endif\n"
+    check = "#if _FORTIFY_SOURCE < 2 || !defined(__SSP_STRONG__)\n#error lost\n#endif\n"
     project.write(
         {n: check + text if "_cpp/" in n else text for n, text in THREE_LANGUAGES.items()}
     )

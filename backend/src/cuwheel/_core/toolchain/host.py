@@ -117,7 +117,9 @@ def named_compiler(words: list[str], language: str, origin: str) -> HostCompiler
     # nvcc's own options may name the compiler's folder.
     path = shutil.which("g++", path=name) if os.path.isdir(name) else shutil.which(name)
     if path is None:
-        message = f"{origin} names {name}, which was not found"
+        is_there = "/" in name and os.path.isfile(name)
+        fault = "is not executable" if is_there else "was not found"
+        message = f"{origin} names {name}, which {fault}"
         return HostCompiler(ToolchainError(message, "correct it or unset it"), language)
     flags = tuple(words[len(programs) :])
     return _compiler_at(path, language, tuple(prefix), flags)

@@ -38,5 +38,6 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     # may be read-only.
     default("build", "build_base", session.scratch / "build")
     default("egg_info", "egg_base", session.scratch)
+    default("build_ext", "force", 1)  # Nor can a file that Cython left in the tree.
     if limited := session.configuration.settings().limited_api:
         default("bdist_wheel", "py_limited_api", "cp{}{}".format(*limited))

@@ -93,6 +93,8 @@ class Setuptools:
 
                 request = self.configuration.settings().cuda
                 stack.enter_context(cuda_variables(request, hook, session.scratch))
+                if hook in ("build_wheel", "build_editable"):
+                    stack.enter_context(_cython_forced())
                 if hook == "build_sdist":
                     stack.enter_context(session.script_reads.watching())
             yield session
@@ -106,3 +108,19 @@ class Setuptools:
             if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
                 raise ending.__context__ from None
             raise
+
+
+@contextmanager
+def _cython_forced() -> Iterator[None]:
+    """Have a script's ``cythonize()`` translate anew.
+
+    It goes by dates, so it would take the file that the build for another major left in the tree.
+    """
+    variable = "CYTHON_FORCE_REGEN"
+    is_the_users = variable in os.environ
+    os.environ.setdefault(variable, "1")
+    try:
+        yield
+    finally:
+        if not is_the_users:
+            os.environ.pop(variable, None)

@@ -3,7 +3,6 @@
 import gzip
 import os
 import tarfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,12 +96,12 @@ def _gaps(needed: SdistFiles, read: set[Path], files: set[Path]) -> Iterator[str
 
 def _write_archive(tree: Path, archive: Path) -> None:
     date = source_date()
-    date = int(time.time()) if date is None else date
 
     def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
         member.uname = member.gname = ""
-        member.mtime = date
+        # Otherwise a source keeps its date, which nvcc writes into line information.
+        member.mtime = int(member.mtime) if date is None else date
         member.mode = 0o755 if member.mode & 0o100 else 0o644
         return member
 
