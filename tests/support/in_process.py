@@ -5,12 +5,12 @@ from pathlib import Path
 
 from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._wheels.building.build import open_build
-from cuwheel._wheels.project.layout import Layout
+from cuwheel._wheels.project.layout import ProjectLayout
 from cuwheel._wheels.project.project import Project
 
 
 def as_the_build_sees(project, configuration):
-    return Project(project.root, configuration, Layout({"pkg": Path("src/pkg")}, {}, {}, {}))
+    return Project(project.root, configuration, ProjectLayout({"pkg": Path("src/pkg")}, {}, {}, {}))
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from cuwheel._wheels.binaries.mark import Mark, Source
+from cuwheel._wheels.binaries.mark import Mark, MarkOrigin
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 FATBIN_HEADER = struct.Struct("<4sHHQ")
@@ -33,7 +33,7 @@ _RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+)\.[0-9]+")
 RELEASE_TEXT = b"Cuda compilation tools, release "
 
 
-class Image(NamedTuple):
+class FatbinEntry(NamedTuple):
     """The code for one arch in a fatbin. `size` counts its header too."""
 
     size: int
@@ -50,7 +50,7 @@ def fatbin_size(header: bytes) -> int:
     return int(size) if (format_, header_size) == (1, FATBIN_HEADER.size) else 0
 
 
-def read_image(header: bytes) -> Image | None:
+def read_image(header: bytes) -> FatbinEntry | None:
     """Describe the image that starts with these bytes; None if there is none."""
     if len(header) < _IMAGE_HEADER.size:
         return None
@@ -62,14 +62,16 @@ def read_image(header: bytes) -> Image | None:
     code = str(number) + "".join(letter for bit, letter in _ARCH_LETTERS.items() if flags & bit)
     if kind == _PTX:
         major = _MAJOR_OF_PTX_ISA.get(version)
-        mark = Mark(Source.GPU_CODE, major, major, f"holds PTX of ISA {version}.{minor}")
-        return Image(size, f"compute_{code}", mark if major else None)
+        mark = Mark(MarkOrigin.GPU_CODE, major, major, f"holds PTX of ISA {version}.{minor}")
+        return FatbinEntry(size, f"compute_{code}", mark if major else None)
     if kind == _CUBIN:
         attribute = _first_attribute(header[:header_size], attributes_at)
         bounds = _cubin_majors(minor, number, attribute)
         fact = f"holds machine code for sm_{code}"
-        return Image(size, f"sm_{code}", Mark(Source.GPU_CODE, *bounds, fact) if bounds else None)
-    return Image(size, "", None)
+        return FatbinEntry(
+            size, f"sm_{code}", Mark(MarkOrigin.GPU_CODE, *bounds, fact) if bounds else None
+        )
+    return FatbinEntry(size, "", None)
 
 
 def is_cubin(head: bytes) -> bool:
@@ -83,7 +85,7 @@ def old_cubin_mark(head: bytes) -> Mark | None:
     if not found or ord(found[1]) != _OLD_ABI:
         return None
     major = ord(found[2]) // 10
-    return Mark(Source.GPU_CODE, major, major, "is a cubin") if major else None
+    return Mark(MarkOrigin.GPU_CODE, major, major, "is a cubin") if major else None
 
 
 def release_mark(text: bytes, in_cubin: bool) -> Mark | None:
@@ -93,9 +95,9 @@ def release_mark(text: bytes, in_cubin: bool) -> Mark | None:
         return None
     major = int(found[1])
     if in_cubin:
-        return Mark(Source.GPU_CODE, major, major, "is a cubin")
+        return Mark(MarkOrigin.GPU_CODE, major, major, "is a cubin")
     # A PTX file is source text, which every later driver compiles.
-    return Mark(Source.GPU_CODE, major, None, "is PTX")
+    return Mark(MarkOrigin.GPU_CODE, major, None, "is PTX")
 
 
 def _first_attribute(header: bytes, stated_at: int) -> bytes:

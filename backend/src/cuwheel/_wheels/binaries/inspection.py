@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cuwheel._wheels.binaries import static_libraries
 from cuwheel._wheels.binaries.elf import Linkage, loaded_size, read_linkage
 from cuwheel._wheels.binaries.gpu_code import FATBIN_MAGIC, is_cubin
-from cuwheel._wheels.binaries.mark import Mark, Source
+from cuwheel._wheels.binaries.mark import Mark, MarkOrigin
 from cuwheel._wheels.binaries.search import Search
 from cuwheel._wheels.binaries.sonames import nvidia_library, soname_marks
 
@@ -62,7 +62,7 @@ def _described(search: Search, linkage: Linkage | None) -> Binary:
     marks = [*(soname_marks(linkage) if linkage else ()), *filter(None, [runtime]), *search.marks]
     is_nvidias = linkage and nvidia_library(linkage.soname)
     if is_nvidias or static_libraries.brings_older_code(search.texts):
-        marks = [_or_later(mark) if mark.source is Source.GPU_CODE else mark for mark in marks]
+        marks = [_or_later(mark) if mark.source is MarkOrigin.GPU_CODE else mark for mark in marks]
     return Binary(linkage, tuple(marks), frozenset(search.archs), release)
 
 

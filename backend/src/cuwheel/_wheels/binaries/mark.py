@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
-class Source(Enum):
+class MarkOrigin(Enum):
     """The part of a binary that a mark was found in."""
 
     LIBRARY = auto()
@@ -16,7 +16,7 @@ class Source(Enum):
 class Mark(NamedTuple):
     """A fact that only some majors can have left. A bound is None where it proves none."""
 
-    source: Source
+    source: MarkOrigin
     oldest: int | None
     newest: int | None
     fact: str

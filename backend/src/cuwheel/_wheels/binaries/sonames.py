@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from cuwheel._wheels.binaries.elf import Linkage
-from cuwheel._wheels.binaries.mark import Mark, Source
+from cuwheel._wheels.binaries.mark import Mark, MarkOrigin
 from cuwheel._wheels.binaries.nvidia import is_nvidia_library
 
 _Bounds = tuple[int | None, int | None]
@@ -31,10 +31,10 @@ def nvidia_library(soname: str) -> str | None:
 def soname_marks(linkage: Linkage) -> Iterator[Mark]:
     """Yield the marks in a binary's own soname, and in those of the libraries that it loads."""
     if bounds := _majors_of(linkage.soname):
-        yield Mark(Source.LIBRARY, *bounds, f"is {linkage.soname}")
+        yield Mark(MarkOrigin.LIBRARY, *bounds, f"is {linkage.soname}")
     for needed in linkage.needed:
         if bounds := _majors_of(needed):
-            yield Mark(Source.LIBRARY, *bounds, f"loads {needed}", nvidia_library(needed) or "")
+            yield Mark(MarkOrigin.LIBRARY, *bounds, f"loads {needed}", nvidia_library(needed) or "")
 
 
 def _majors_of(soname: str) -> _Bounds | None:

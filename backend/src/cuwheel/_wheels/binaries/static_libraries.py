@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from cuwheel._wheels.binaries.mark import Mark, Source
+from cuwheel._wheels.binaries.mark import Mark, MarkOrigin
 
 # The runtime of every release from 11.8 to 13.5 holds these, on x86-64 and on Arm.
 _RUNTIME = {
@@ -49,7 +49,7 @@ def static_runtime(
     newest = None if _SINCE_13 in texts else 12
     if oldest and newest:
         return None, ""
-    mark = Mark(Source.RUNTIME, oldest, newest, "holds the static CUDA runtime")
+    mark = Mark(MarkOrigin.RUNTIME, oldest, newest, "holds the static CUDA runtime")
     fitting = [version for version in versions if mark.fits(version[0])]
     if len(fitting) != 1:
         return (mark if oldest or newest else None), ""

@@ -13,12 +13,14 @@ from cuwheel._core import source_rule
 from cuwheel._core.settings.configuration import nearest
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.bindings import all_bindings, binding_of
-from cuwheel._wheels.project.layout import Layout
+from cuwheel._wheels.project.layout import ProjectLayout
 
 _FIND = "[tool.setuptools.packages.find]"
 
 
-def why_no_module(root: Path, layout: Layout, name: str, modules: Mapping[str, Module]) -> str:
+def why_no_module(
+    root: Path, layout: ProjectLayout, name: str, modules: Mapping[str, Module]
+) -> str:
     """Say why the name of a module's table is none of the modules."""
     package, _, leaf = name.rpartition(".")
     if name in layout.extensions:
@@ -61,7 +63,7 @@ def why_no_source(root: Path, pattern: str, matches: Sequence[str], module_file:
     return ""
 
 
-def why_not_a_package(root: Path, layout: Layout, folder: Path) -> str:
+def why_not_a_package(root: Path, layout: ProjectLayout, folder: Path) -> str:
     """Say why setuptools has not taken a folder of Python code as a package."""
     given = layout.table.get("packages")
     if odd := next((part for part in folder.parts if "." in part), None):
@@ -113,7 +115,7 @@ def listing(items: Iterable[object], most: int = 5) -> str:
 
 
 def _why_file_is_no_module(
-    root: Path, layout: Layout, file: Path, modules: Mapping[str, Module]
+    root: Path, layout: ProjectLayout, file: Path, modules: Mapping[str, Module]
 ) -> str:
     if file.parent not in layout.packages.values():
         cause = why_not_a_package(root, layout, file.parent)
@@ -179,7 +181,7 @@ def _is_other_spelling(given: str, module: str) -> bool:
     return f".{module}".endswith(f".{dotted}") or f".{module}." in f".{dotted}."
 
 
-def _tops(layout: Layout) -> list[str]:
+def _tops(layout: ProjectLayout) -> list[str]:
     return sorted(
         name for name in layout.packages if name.rpartition(".")[0] not in layout.packages
     )

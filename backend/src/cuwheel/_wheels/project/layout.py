@@ -16,7 +16,7 @@ Patterns = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ProjectLayout:
     """The packages, their data, and what setuptools compiles. Paths start at the root."""
 
     packages: Packages
@@ -43,7 +43,7 @@ class Layout:
         return files
 
 
-def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> Layout | None:
+def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> ProjectLayout | None:
     """Read a plain src layout without starting setuptools; for any other, return None."""
     table = pyproject.get("tool", {}).get("setuptools", {})
     data, excluded = table.get("package-data", {}), table.get("exclude-package-data", {})
@@ -63,7 +63,7 @@ def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> Layout | None:
         for name in folders:
             folder = Path(parent, name).relative_to(root)
             packages[".".join(folder.parts[1:])] = folder
-    return Layout(packages, table, data, excluded)
+    return ProjectLayout(packages, table, data, excluded)
 
 
 def _patterns_for(package: str, patterns: Patterns) -> list[str]:

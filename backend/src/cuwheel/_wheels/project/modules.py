@@ -11,7 +11,7 @@ from cuwheel._core.settings.model import Settings
 from cuwheel._wheels.binding import Binding, Module
 from cuwheel._wheels.bindings import binding_of
 from cuwheel._wheels.project import causes
-from cuwheel._wheels.project.layout import Layout, Packages
+from cuwheel._wheels.project.layout import Packages, ProjectLayout
 from cuwheel.errors import ProjectError
 
 
@@ -33,7 +33,7 @@ def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
 
 
 def find_modules(
-    root: Path, layout: Layout, files: Mapping[str, list[Path]], settings: Settings
+    root: Path, layout: ProjectLayout, files: Mapping[str, list[Path]], settings: Settings
 ) -> tuple[list[Module], list[ProjectError]]:
     """List the modules in the packages with their sources, and errors for what is absent."""
     packages = layout.packages

@@ -9,7 +9,7 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.source_rule import is_generated_package
 from cuwheel._wheels.bindings.cython.source import read_cython_source
-from cuwheel._wheels.project.layout import Layout
+from cuwheel._wheels.project.layout import ProjectLayout
 from cuwheel._wheels.project.modules import find_modules
 from cuwheel._wheels.project.packages import files_by_package
 
@@ -21,7 +21,7 @@ class Project:
     for ``require_complete``, since a command of its ``setup.py`` may yet write those files.
     """
 
-    def __init__(self, root: Path, configuration: Configuration, layout: Layout) -> None:
+    def __init__(self, root: Path, configuration: Configuration, layout: ProjectLayout) -> None:
         self.root = root
         self.configuration = configuration
         # An editable install leaves each kernel module in the tree as a package.

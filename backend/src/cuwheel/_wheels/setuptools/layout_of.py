@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.project.layout import Layout
+from cuwheel._wheels.project.layout import ProjectLayout
 
 
-def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> Layout:
+def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> ProjectLayout:
     """Return the packages, the data and the extensions that setuptools has been told of."""
     folders = distribution.package_dir or {}
     extensions = distribution.ext_modules or ()
@@ -33,7 +33,7 @@ def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> Layout:
         for entry in distribution.data_files or ()
         for name in ([entry] if isinstance(entry, str) else entry[1])
     ]
-    return Layout(
+    return ProjectLayout(
         packages={name: _folder_of(name, folders) for name in distribution.packages or ()},
         table=pyproject.get("tool", {}).get("setuptools", {}),
         package_data=distribution.package_data or {},
