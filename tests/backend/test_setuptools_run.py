@@ -89,3 +89,14 @@ def test_a_dynamic_version_is_always_read(warm):
     pyproject.write_text(pyproject.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))
     names = [warm.write({"/V": version}).build().wheel.name for version in ("1.1", "1.2")]
     assert [name.split("-")[1] for name in names] == ["1.1", "1.2"]
+
+
+def test_a_frontend_may_call_the_hook_from_a_process_pool(warm):
+    code = (
+        "import multiprocessing, sys; from cuwheel import backend\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    print(pool.apply(backend.build_wheel, sys.argv[1:]))"
+    )
+    folder = warm.output_folder()
+    name = run(warm.python, "-c", code, folder, cwd=warm.root).stdout.split()[-1]
+    assert (folder / name).is_file()

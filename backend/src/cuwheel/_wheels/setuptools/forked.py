@@ -10,6 +10,11 @@ from contextlib import contextmanager
 from cuwheel.errors import CuwheelError
 
 
+def can_fork() -> bool:
+    """Whether this process may: it has no other thread, and is no worker of a process pool."""
+    return threading.active_count() == 1 and not multiprocessing.current_process().daemon
+
+
 @contextmanager
 def forked_call(function: Callable[[], str]) -> Iterator[Future[str]]:
     """Start the call, and end it with the ``with`` block if it still runs."""

@@ -1,14 +1,13 @@
 """Build a wheel: setuptools packs its Python files and metadata, and the engine its modules."""
 
 import tempfile
-import threading
 import zipfile
 from pathlib import Path
 
 from cuwheel._wheels.building.build import Build, open_build
 from cuwheel._wheels.building.packing import pack_wheel, source_date
 from cuwheel._wheels.project.strays import refuse_empty_wheel
-from cuwheel._wheels.setuptools.forked import forked_call
+from cuwheel._wheels.setuptools.forked import can_fork, forked_call
 from cuwheel._wheels.setuptools.hooks import Setuptools
 from cuwheel._wheels.setuptools.own_code import may_write_sources
 
@@ -21,7 +20,7 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
         def run_setuptools() -> str:
             return setuptools.build("build_wheel", scratch, metadata_directory)
 
-        if may_write_sources(setuptools.pyproject) or threading.active_count() > 1:
+        if may_write_sources(setuptools.pyproject) or not can_fork():
             name = run_setuptools()
             with open_build(setuptools.project) as build:
                 _finish(Path(scratch, name), build.run(), build, folder)
