@@ -202,6 +202,7 @@ def test_the_sdist_holds_what_flags_macros_and_the_assembler_name(project):
         ("", {"/setup.py": "open('V'); import setuptools; setuptools.setup()", "/V": ""}, ": V;"),
     ],
 )
+@pytest.mark.slow
 def test_an_sdist_that_may_not_build_gets_a_warning(project, toml, files, named):
     project.write({"_m.cpp": plain_module(), "/../far/x.h": "", "/../far/x.cpp": ""} | files)
     project.configure("[tool.cuwheel]\n" + toml.replace("ROOT", str(project.root)))
@@ -232,6 +233,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
 
 
 @pytest.mark.parametrize("hook", ["build_wheel", "build_sdist"])
+@pytest.mark.slow
 def test_large_data_is_never_read_whole(project, hook):
     project.write({"_cpp/large.inc": "", "large.bin": ""})
     project.configure("[tool.setuptools.package-data]\npkg = ['*.bin']")

@@ -29,6 +29,7 @@ def venv_with_our_tools(folder):
 @pytest.mark.parametrize(
     ("package", "mode"), [("src/pkg", "lenient"), ("src/pkg", "strict"), ("pkg", "lenient")]
 )
+@pytest.mark.slow
 def test_editable_installs(tmp_path, cuda12, cuda13, package, mode):
     library = Project(tmp_path / "library", package=package).write(LIBRARY)
     python = venv_with_our_tools(tmp_path / "venv")
@@ -60,6 +61,7 @@ def test_an_editable_install_removes_its_own_superseded_binaries_and_no_others(p
     }
 
 
+@pytest.mark.slow
 def test_a_merged_dependency_gives_the_major_being_built(tmp_path, cuda12, cuda13):
     library = Project(tmp_path / "library").write(LIBRARY)
     halves = []

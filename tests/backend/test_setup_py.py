@@ -135,6 +135,7 @@ LISTED = "[tool.cuwheel.modules.'pkg._m']\nsources = ['src/pkg/made/*.cpp']"
     ],
     ids=["a source", "after the copying", "the only module", "a package"],
 )
+@pytest.mark.slow
 def test_the_first_wheel_has_what_a_command_writes(project, present, before, after, toml, module):
     project.configure(toml).write(present)
     (project.root / "setup.py").write_text(WRITES.format(before=before, after=after))
@@ -158,6 +159,7 @@ def test_a_source_that_no_command_writes_is_still_an_error(project):
 
 
 @pytest.mark.parametrize("modules", ["cythonize({})", "{}"], ids=["cythonize", "build_ext"])
+@pytest.mark.slow
 def test_cythons_leftover_is_never_reused(project, modules):
     extensions = modules.format('[Extension("pkg.m", ["src/pkg/m.pyx"])]')
     script = "from Cython.Build import cythonize\nfrom setuptools import Extension, setup\n"

@@ -200,6 +200,7 @@ def test_the_limited_api(project):
 
 
 @pytest.mark.parametrize("age", ["oldest", "newest"])
+@pytest.mark.slow
 def test_the_oldest_and_newest_tools_with_a_cache_warmed_by_others(
     project, run_folder, tmp_path, age
 ):

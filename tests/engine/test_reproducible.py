@@ -40,6 +40,7 @@ def in_two_folders(tmp_path, files):
     return first, second
 
 
+@pytest.mark.slow
 def test_wheels_sdists_and_merged_wheels(tmp_path, cuda12, cuda13):
     results = []
     for project in in_two_folders(tmp_path, {"_m.cpp": plain_module(), **TWINS}):
@@ -54,6 +55,7 @@ def test_wheels_sdists_and_merged_wheels(tmp_path, cuda12, cuda13):
     assert [a == b for a, b in zip(*results, strict=True)] == [True] * 4
 
 
+@pytest.mark.slow
 def test_a_debug_build_of_cython_and_cuda(tmp_path, cuda13):
     source = "#include <cuda/std/cassert>\n__global__ void k() {}\nint value() { return 1; }\n"
     files = {"_m.pyx": "from libc.stdlib cimport abs\n" + PYX, "_cpp/m.cu": source}

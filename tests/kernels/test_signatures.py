@@ -90,6 +90,7 @@ def test_parameters_that_the_debugger_would_not_list(load):
     assert signatures(module) == {"k": "(unused, fixed, n)"}
 
 
+@pytest.mark.slow
 def test_thrusts_types_work_for_several_archs_and_cubs_own_kernel_is_hidden(load):
     source = """
         #include <cub/util_device.cuh>

@@ -76,6 +76,7 @@ def test_the_same_holds_for_load(tmp_path, cuda13):
 
 @pytest.mark.parametrize("source", ["m.cu", "m.cpp"])
 @pytest.mark.parametrize("way", ["CPLUS_INCLUDE_PATH", "CXXFLAGS"])
+@pytest.mark.slow
 def test_the_toolkits_headers_in_a_system_folder(project, cuda13, source, way):
     code = "#include <cuda_runtime_api.h>\n" + KERNEL.partition("\n")[2]
     project.write({"_m.cpp": plain_module(), f"_cpp/{source}": code})
@@ -108,6 +109,7 @@ def test_nvccs_flags_meet_no_shell(project, cuda13, tmp_path):
         ({"LDFLAGS": "-Lvendor"}, {"libraries": "g,m"}),
     ],
 )
+@pytest.mark.slow
 def test_device_code_in_an_archive_reaches_the_device_link(project, cuda13, env, settings):
     caller = "__device__ int g(int);\n__global__ void k(int* x) { *x = g(*x); }\n"
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": caller + returning(1)})

@@ -183,3 +183,12 @@ class Project:
 
     def tree(self):
         return {path: path.is_file() and path.read_bytes() for path in self.root.rglob("*")}
+
+
+def warm_like_cold(project, env=None, **settings):
+    """Build with the cache, and check the wheel against one built with none."""
+    warm = project.build(env, **settings)
+    cold = project.build(env, **settings, cache="off")
+    assert cold.cached == []
+    assert warm.wheel.read_bytes() == cold.wheel.read_bytes()
+    return warm

@@ -97,6 +97,7 @@ def test_a_name_means_the_archs_that_the_toolkit_has(cuda12):
     ("archs", "served"),
     [("90a", "9.0;"), ("86,100f,compute_120a", "8.6 to 8.x, 10.0 to 10.x, 12.0;"), ("75+PTX", "")],
 )
+@pytest.mark.slow
 def test_a_build_without_portable_ptx_says_which_gpus_it_serves(project, cuda13, archs, served):
     log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL}).build(archs=archs).log
     assert (f"runs only on GPUs of compute capability {served}" in log) == bool(served)

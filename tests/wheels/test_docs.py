@@ -61,6 +61,7 @@ def test_merge_check_and_include_dir(tmp_path, merged):
 
 
 @pytest.mark.usefixtures("cuda12", "cuda13")
+@pytest.mark.slow
 def test_build(tmp_path):
     shutil.copytree(ROOT / "backend/src/cuwheel", tmp_path / "backend/cuwheel")
     (tmp_path / "pyproject.toml").write_text(PYPROJECT)

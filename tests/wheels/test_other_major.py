@@ -182,6 +182,7 @@ def test_a_library_of_the_other_major_is_not_linked(project, tmp_path, cuda13, h
 
 
 @pytest.mark.parametrize(("major", "other"), [(12, 13), (13, 12)])
+@pytest.mark.slow
 def test_a_prebuilt_static_library(project, made, major, other):
     source = "int prebuilt();\n" + KERNEL.replace("version / 1000", "prebuilt()")
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": source})
