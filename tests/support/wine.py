@@ -1,0 +1,67 @@
+"""Run Python for Windows under Wine, with this library, setuptools and packaging on its path."""
+
+import importlib.util
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.environments import once
+from support.needs import missing, need_program
+from support.projects import REPOSITORY
+
+_PYTHON = REPOSITORY / ".tools/windows/python.exe"
+# Outside the checkout, since it holds a link to the root folder.
+_PREFIX = Path.home() / ".cache/cuwheel-tests/wine"
+# Wine's WMI is incomplete, and the platform module does without when it cannot be imported.
+_SITECUSTOMIZE = 'import sys\nsys.modules["_wmi"] = None\n'
+
+
+def windows_path(path):
+    """The name that a Windows program has for a file of this machine."""
+    return "Z:" + str(Path(path).absolute()).replace("/", "\\")
+
+
+def windows_python(*arguments, cwd, path=(), check=True, **variables):
+    """Run it in `cwd`, with the folders in `path` first on its import path.
+
+    A Path among the arguments gets its Windows name. With `check`, the run must succeed.
+    """
+    wine = need_program("wine")
+    if not _PYTHON.exists():
+        missing("no Python for Windows; run .ci/install-tools")
+    settings = os.environ | {
+        "WINEPREFIX": str(_PREFIX),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "mscoree,mshtml=",  # Or it would offer to download .NET and a browser.
+        "WINEPATH": windows_path(_PYTHON.with_name("Library") / "bin"),
+        "PYTHONIOENCODING": "utf-8",
+    }
+    _PREFIX.parent.mkdir(parents=True, exist_ok=True)
+    once(_PREFIX, lambda _: _start(wine, settings))  # The first start fills the prefix.
+    _start(wine, settings)
+    words = [windows_path(each) if isinstance(each, Path) else str(each) for each in arguments]
+    with tempfile.TemporaryDirectory() as libraries:
+        Path(libraries, "sitecustomize.py").write_text(_SITECUSTOMIZE)
+        _link_libraries(Path(libraries))
+        folders = [*path, REPOSITORY / "backend/src", libraries]
+        settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
+        settings |= {name: str(value) for name, value in variables.items()}
+        pipes = {"input": "", "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+        result = subprocess.run([wine, _PYTHON, *words], cwd=cwd, env=settings, **pipes)
+    assert not (check and result.returncode), result.stdout + result.stderr
+    return result
+
+
+def _link_libraries(folder):
+    """Link the tests' own pure-Python packages, with the metadata that holds their entry points."""
+    for name in ("packaging", "setuptools", "_distutils_hack"):
+        package = Path(importlib.util.find_spec(name).origin).parent
+        for each in (package, *package.parent.glob(f"{name}-*.dist-info")):
+            (folder / each.name).symlink_to(each)
+
+
+def _start(wine, variables):
+    """Start Wine's services, which would otherwise hold a program's pipes open for some seconds."""
+    nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    subprocess.run([wine, "cmd", "/c", "exit"], env=variables, check=True, **nowhere)
