@@ -30,11 +30,13 @@ def host_step(
     if source.name.endswith(".c"):
         tool, compiler, standard = "cc", tools.toolchain.cc, []
         for_c = [flag for flag in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(flag)]
-        given = user_flags(tools, compiler, "CFLAGS", for_c)
+        given = user_flags(tools, compiler, "CFLAGS", [*for_c, *options.c_flags])
     else:
         tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
     start = [compiler.path, *standard, *own_flags(tools, compiler, options), *given]
+    if source.name.endswith(".cu"):
+        start += ["-x", "c++"]
     prefix = tools.prefix.words(compiler, nvcc=False)
     return Step(
         tool=tool,

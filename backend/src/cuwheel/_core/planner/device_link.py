@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cuwheel._core.engine.step import Step
 from cuwheel._core.flag_paths import PathRole, paths_with_role
+from cuwheel._core.planner.device_code import has_lto, joint_archs
 from cuwheel._core.planner.diagnosis import running
 from cuwheel._core.planner.nvcc import nvcc_call
 from cuwheel._core.planner.nvcc_quoting import refuse_shell_characters, through_nvcc
@@ -18,7 +19,10 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
     call = nvcc_call(tools, target.options)
     first, *others = names = [step.name for step in objects]
     archives = list(dict.fromkeys(_archives(tools, target.options)))
-    command = [*call.start, "-dlink", "--objdir-as-tempdir", *tools.toolchain.archs.flags]
+    archs = joint_archs(tools.toolchain, target.device_options)
+    command = [*call.start, "-dlink", "--objdir-as-tempdir", *archs.flags]
+    if any(map(has_lto, target.device_options)) and not has_lto(target.options):
+        command.append("-dlto")
     command += through_nvcc(["-fPIC", *call.host.flags])
     command += ["-G"] if tools.toolchain.debug else []
     command += ["-fatbin"] if target.kind is Kind.FATBIN else []

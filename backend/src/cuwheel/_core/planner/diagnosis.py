@@ -44,6 +44,10 @@ _REMEDIES = {
         "this glibc declares maths functions that this CUDA's headers declare otherwise; use a "
         "newer CUDA, or build on a system with an older glibc"
     ),
+    r"elfLink linker library load error": (
+        "-dlto needs nvvm/lib64/libnvvm.so, which this toolkit lacks; use a whole one, such as "
+        "`cuwheel toolkit install` brings"
+    ),
     r"relocation truncated to fit|relocation \S+ out of range": (
         "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, add "
         "-Xfatbin=-compress-all to nvcc-flags, or split the module"
@@ -107,7 +111,18 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
             f"the toolkit at {toolkit.root} lacks {part.name}: {remedy_for(part, toolkit.release)}"
         )
     if header and header[1] == "Python.h":
-        return "install Python's headers, which are python3-dev on Debian and Ubuntu"
+        return (
+            "install Python's headers, which are python3-dev on Debian and Ubuntu; a kernel module "
+            "gets none, so if this is another kind, set its `binding`"
+        )
+    if header and header[1].startswith("numpy/"):
+        return "add numpy to [build-system] requires"
+    if header and header[1].startswith(("pybind11/", "nanobind/")):
+        name = header[1].partition("/")[0]
+        return (
+            f'set binding = "{name}" in a module\'s table; a shared library takes '
+            f'"{{site}}/{name}/include" in `include-dirs`'
+        )
     if header:
         return "put the header beside the sources or in _include/, or add to `include-dirs`"
     if library:

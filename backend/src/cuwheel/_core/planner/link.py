@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.engine.runner import Runner
@@ -12,7 +13,7 @@ from cuwheel._core.planner.diagnosis import run_or_fail, running
 from cuwheel._core.planner.nvcc import nvcc_call, nvcc_start
 from cuwheel._core.planner.nvcc_quoting import through_nvcc
 from cuwheel._core.planner.symbols import check_symbols
-from cuwheel._core.planner.target import Rank, Target
+from cuwheel._core.planner.target import Kind, Rank, Target
 from cuwheel._core.planner.tools import Tools, reads_cuda
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.host import HostCompiler
@@ -22,6 +23,7 @@ from cuwheel._core.toolchain.toolchain import Toolchain
 _FAST_MATH_FLAG = re.compile(
     r"--?f?fast-math|-funsafe-math-optimizations|-ffp-model=(?:fast|aggressive)|-mdaz-ftz|-mpc\d+"
 )
+_ALSO_FOR_THE_LINK = re.compile(r"-f(?:openmp|lto|sanitize|profile).*|-pthread|--coverage")
 _RUNTIMES = ("cudart", "cudart_static")
 
 
@@ -37,22 +39,27 @@ def toolkit_libraries(toolchain: Toolchain, options: BuildOptions) -> dict[str, 
     return {name: path for name, path in found.items() if path}
 
 
-def link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
-    """Return the step that links an extension or a shared library.
+def link_step(
+    tools: Tools, target: Target, objects: Sequence[Step], libraries: Sequence[Step]
+) -> Step:
+    """Return the step that links an extension or a shared library, with those of the plan.
 
     nvcc links it if any object read a CUDA header, which shows only once they are built.
     """
     names = tuple(step.name for step in objects)
+    inputs = (*names, *(step.name for step in libraries))
 
     def refine(outcomes: Outcomes) -> Step:
         read = (file for name in names for file in outcomes[name].files_read)
         has_device_code = any(step.tool == "nvcc" for step in objects)
         uses_cuda = has_device_code or (tools.toolchain.toolkit is not None and reads_cuda(read))
         if uses_cuda or toolkit_libraries(tools.toolchain, target.options):
-            return _nvcc_link(tools, target, names)
-        return _host_link(tools, target, names, all(step.tool == "cc" for step in objects))
+            step = _nvcc_link(tools, target, names)
+        else:
+            step = _host_link(tools, target, names, all(step.tool == "cc" for step in objects))
+        return replace(step, inputs=inputs)
 
-    return Step("link", target.subject, (), _unrefined, names, (target.output,), refine=refine)
+    return Step("link", target.subject, (), _unrefined, inputs, (target.output,), refine=refine)
 
 
 def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
@@ -102,8 +109,6 @@ def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
     flags = [f"@{tools.response_file(objects)}", f"-L{tools.cuda_libraries(options)}"]
     flags += _flags(tools, target, compiler, "CXXFLAGS")
     flags += [f"-l{name}" for name in options.libraries if name not in _RUNTIMES]
-    for folder in target.run_paths:
-        flags += ["-Xlinker", f"-rpath={folder}"]
     runtime = "shared" if shares_runtime(tools.toolchain, options) else "static"
     # nvcc would put the flags before its inputs, where the linker drops a library as unused.
     # So the objects go with the flags, and its one input is an empty archive.
@@ -116,13 +121,20 @@ def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) 
     """Return the link's flags. Compile flags such as -fopenmp and -flto must reach it too."""
     toolchain = tools.toolchain
     compiling = [*compiler.flags, *toolchain.flags_in(variable), *target.options.cxx_flags]
+    compiling += (flag for flag in target.options.c_flags if _ALSO_FOR_THE_LINK.fullmatch(flag))
     flags = [] if toolchain.debug else ["-s"]
     for flag in tools.staged(compiling):
         if flag == "-Ofast":
             flags.append("-O3")
         elif not _FAST_MATH_FLAG.fullmatch(flag):
             flags.append(flag)
-    return flags + tools.link_flags(target.options)
+    if libraries := [part.output for part in target.links if part.kind is Kind.SHARED_LIBRARY]:
+        # Also one whose symbols are not used, since it may be there for its initialisers.
+        flags += ["-Wl,--push-state,--no-as-needed", *libraries, "-Wl,--pop-state"]
+    flags += tools.link_flags(target.options)
+    for folder in target.run_paths:
+        flags += ["-Xlinker", f"-rpath={folder}"]
+    return flags
 
 
 def _depfile_flags(target: Target) -> list[str]:

@@ -17,6 +17,7 @@ from cuwheel._core.planner.compile import (
     without_dependency_flags,
 )
 from cuwheel._core.planner.compiler_prefix import prefix_context
+from cuwheel._core.planner.device_code import LTO_FLAGS, arch_flags, archs_of, is_relocatable
 from cuwheel._core.planner.diagnosis import HABITS
 from cuwheel._core.planner.nvcc_quoting import (
     plain_name,
@@ -80,12 +81,12 @@ def nvcc_object_step(
     tools: Tools, source: SourceFile, output: str, options: BuildOptions, after: tuple[str, ...]
 ) -> Step:
     """Return the step that compiles a ``.cu`` file to an object, for every arch."""
-    return _step(tools, source, output, options, after, "-c", tools.toolchain.archs.flags)
+    return _step(tools, source, output, options, after, "-c", arch_flags(tools.toolchain, options))
 
 
 def fatbin_step(tools: Tools, target: Target) -> Step:
     """Return the step that compiles a target's one source to a fatbin, and keeps its PTX."""
-    archs, kept = tools.toolchain.archs, f"{target.output}.kept"
+    archs, kept = archs_of(tools.toolchain, target.options), f"{target.output}.kept"
     flags = [_UNREFERENCED_IS_FINE, "--keep", f"--keep-dir={kept}", *archs.flags]
     step = _device_code_step(tools, target, "-fatbin", flags)
     ending = f".compute_{archs.newest}.ptx"
@@ -104,7 +105,7 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
 
 def ptx_step(tools: Tools, target: Target) -> Step:
     """Return the step that compiles a target's one source to PTX, and shows no warning."""
-    flags = ["-w", f"-arch=compute_{tools.toolchain.archs.newest}"]
+    flags = ["-w", f"-arch=compute_{archs_of(tools.toolchain, target.options).newest}"]
     step = _device_code_step(tools, target, "-ptx", flags)
     return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
 
@@ -138,9 +139,10 @@ def _step(
     if tools.toolchain.debug:
         start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
     start += mode_flags
-    if options.rdc:
+    if is_relocatable(options):
         start.append("-rdc=true")
-    start += call.user_flags
+    # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.
+    start += (flag for flag in call.user_flags if flag not in LTO_FLAGS)
     # ccache and its kin know objects only.
     prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
     # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.

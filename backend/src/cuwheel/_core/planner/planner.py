@@ -8,10 +8,11 @@ from cuwheel._core.engine.step import Plan, Step
 from cuwheel._core.engine.store import digest_of
 from cuwheel._core.planner import link
 from cuwheel._core.planner.compile import host_step, with_fallback
+from cuwheel._core.planner.device_code import is_relocatable
 from cuwheel._core.planner.device_link import device_link_step
 from cuwheel._core.planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._core.planner.nvcc_quoting import plain_name
-from cuwheel._core.planner.target import Kind, SourceFile, Target
+from cuwheel._core.planner.target import Kind, SourceFile, Target, is_device_code
 from cuwheel._core.planner.tools import Tools, python_options
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
@@ -35,6 +36,8 @@ class _Planner:
     def __init__(self, tools: Tools) -> None:
         self.tools = tools
         self.steps: list[Step] = []
+        self._compiles: dict[tuple[tuple[str, ...], ...], Step] = {}
+        self._compiled: set[str] = set()
         self._planned: dict[str, tuple[Target, list[Step]]] = {}
 
     def add(self, target: Target) -> list[Step]:
@@ -70,20 +73,29 @@ class _Planner:
         return [binary]
 
     def _objects(self, target: Target) -> list[Step]:
-        objects = [self._object(target, source) for source in target.sources]
-        self.steps += objects
-        return objects
+        return [self._object(target, source) for source in target.sources]
 
     def _object(self, target: Target, source: SourceFile) -> Step:
+        """Return a source's compile: another target's, if that one's command is the same."""
         # With a digest of its path, so that op.cu and sub/op.cu never meet.
         leaf = plain_name(os.path.basename(source.name))[:_LONGEST_NAME]
         unique = digest_of(os.fsencode(source.name))[:12]
-        output = f"{WORK_DIR}/objects/{target.name}-{leaf}-{unique}.o"
-        compile_step = nvcc_object_step if source.name.endswith(".cu") else host_step
+        step = self._compile(target, source, f"{WORK_DIR}/objects/{leaf}-{unique}.o")
+        key = step.command, step.after
+        if key not in self._compiles:
+            if source.name in self._compiled:
+                output = f"{WORK_DIR}/objects/{plain_name(target.name)}-{leaf}-{unique}.o"
+                step = self._compile(target, source, output)
+            self._compiled.add(source.name)
+            self._compiles[key] = step
+            self.steps.append(step)
+        return self._compiles[key]
 
+    def _compile(self, target: Target, source: SourceFile, output: str) -> Step:
         def compiled_with(options: BuildOptions) -> Step:
             if target.kind is Kind.EXTENSION:
                 options = options.extended(python_options(self.tools.toolchain, self.tools.stage))
+            compile_step = nvcc_object_step if is_device_code(source.name, options) else host_step
             return compile_step(self.tools, source, output, options, target.after)
 
         step = compiled_with(source.options or target.options)
@@ -93,8 +105,10 @@ class _Planner:
         return step
 
     def _library(self, target: Target, objects: list[Step]) -> Step:
+        libraries = [step for step in objects if step.tool == "link"]
+        objects = [step for step in objects if step.tool != "link"]
         device_code = [step for step in objects if step.tool == "nvcc"]
-        if target.options.rdc and device_code:
+        if any(map(is_relocatable, target.device_options)) and device_code:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
             objects.append(device_link_step(self.tools, target, device_code, output))
             self.steps.append(objects[-1])
@@ -103,4 +117,4 @@ class _Planner:
                 link.weakening_step(self.tools, step, target.weak_symbols) for step in objects
             ]
             self.steps += objects
-        return link.link_step(self.tools, target, objects)
+        return link.link_step(self.tools, target, objects, libraries)

@@ -31,7 +31,7 @@ def check_symbols(
 
     own = symbols("-D", target.output)
     if target.kind is Kind.EXTENSION:
-        _check_entry_point(target.name, {name for kind, name in own if kind == "T"})
+        _check_entry_point(target, {name for kind, name in own if kind == "T"})
     # A symbol with a version was found in a library. One without may have been, too.
     unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
     missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
@@ -46,13 +46,19 @@ def check_symbols(
         listed = "".join(f"\n  {name}" for name in sorted(missing)[:_SHOWN])
         more = f"\n  and {len(missing) - _SHOWN} more" if len(missing) > _SHOWN else ""
         raise CompileError(
-            f"{target.name} would not import: nothing defines{listed}{more}",
-            _remedy(missing, defined, target.name.rpartition(".")[2].removeprefix("_")),
+            f"{_heading(target)}: nothing defines{listed}{more}",
+            _remedy(missing, defined, target),
         )
 
 
-def _check_entry_point(module_name: str, functions: set[str]) -> None:
-    leaf = module_name.rpartition(".")[2]
+def _heading(target: Target) -> str:
+    verb = "import" if target.kind is Kind.EXTENSION else "load"
+    setting = f"{target.declared_in}: " if target.declared_in else ""
+    return f"{setting}{target.name} would not {verb}"
+
+
+def _check_entry_point(target: Target, functions: set[str]) -> None:
+    leaf = target.name.rpartition(".")[2]
     if not leaf.isascii() or functions & {f"PyInit_{leaf}", f"PyModExport_{leaf}"}:
         return
     other = min((name for name in functions if name.startswith("PyInit_")), default=None)
@@ -60,12 +66,16 @@ def _check_entry_point(module_name: str, functions: set[str]) -> None:
         hint = f"a module needs a block such as PYBIND11_MODULE({leaf}, m)"
     elif other.startswith(f"PyInit_{leaf}("):
         hint = 'it has C++ linkage: declare it with PyMODINIT_FUNC or extern "C"'
+    elif target.declared_in:
+        hint = (
+            f"its sources define the module {other.removeprefix('PyInit_')}; rename the table"
+        )
     else:
         hint = f"it defines {other}, but the name must match the file's: PYBIND11_MODULE({leaf}, m)"
-    raise CompileError(f"{module_name} would not import: it defines no PyInit_{leaf}", hint)
+    raise CompileError(f"{_heading(target)}: it defines no PyInit_{leaf}", hint)
 
 
-def _remedy(missing: set[str], defined: set[str], stem: str) -> str:
+def _remedy(missing: set[str], defined: set[str], target: Target) -> str:
     if any(name.startswith("__cudaRegisterLinkedBinary") for name in missing):
         return "set `rdc = true` in place of -rdc in nvcc-flags, so that the device link runs"
     by_bare_name = {name.partition("(")[0]: name for name in sorted(defined)}
@@ -74,8 +84,10 @@ def _remedy(missing: set[str], defined: set[str], stem: str) -> str:
             return _mismatch(name, twin)
     if any(re.match(r"cu[A-Z]", name) for name in missing):
         return 'these belong to the CUDA driver: add "cuda" to `libraries`'
+    stem = target.name.rpartition(".")[2].removeprefix("_")
+    place = "into `sources`" if target.declared_in else f"under _cpp/{stem}/"
     return (
-        f"put the source that defines them under _cpp/{stem}/, or add their library to "
+        f"put the source that defines them {place}, or add their library to "
         "`libraries`; if another library supplies them at import, add -Wl,-z,undefs to `link-flags`"
     )
 

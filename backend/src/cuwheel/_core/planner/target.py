@@ -39,6 +39,11 @@ class Rank(IntEnum):
     LINK = auto()
 
 
+def is_device_code(source: str, options: BuildOptions) -> bool:
+    """Whether nvcc compiles this source."""
+    return source.endswith(".cu") and not options.cu_as_cpp
+
+
 class Fallback(NamedTuple):
     """Other options to try if a compile fails, and what to tell the user then."""
 
@@ -74,7 +79,7 @@ class Target:
     sources: tuple[SourceFile, ...] = ()
     options: BuildOptions = field(default_factory=BuildOptions)
     links: tuple["Target", ...] = ()
-    """The targets whose objects or binaries go into this one."""
+    """The targets whose objects or fatbins go into this one, and the libraries that it loads."""
     needs: tuple["Target", ...] = ()
     """Other targets that must be built with it, because it reads or ships their outputs."""
     generators: tuple[Step, ...] = ()
@@ -84,15 +89,27 @@ class Target:
     files: Mapping[str, str] = field(default_factory=dict)
     """What it adds to a wheel or a package: each path there, and the file that goes to it."""
     run_paths: tuple[str, ...] = ()
-    """Where it looks for NVIDIA's shared libraries when it is loaded."""
+    """Where it looks for shared libraries when it is loaded."""
     weak_symbols: tuple[str, ...] = ()
     """Patterns of symbols that may be absent when it is loaded."""
     shown_as: str = ""
+    declared_in: str = ""
+    """The setting that gave it its name, if one did, for errors."""
 
     @property
     def subject(self) -> str:
         """What progress lines call it."""
         return self.shown_as or self.name
+
+    @property
+    def device_options(self) -> list[BuildOptions]:
+        """The options of each source whose GPU code goes into its own files."""
+        given = ((source.name, source.options or self.options) for source in self.sources)
+        found = [options for name, options in given if is_device_code(name, options)]
+        for part in (*self.links, *self.needs):
+            if part.kind not in (Kind.SHARED_LIBRARY, Kind.PTX):
+                found += part.device_options
+        return found
 
     @property
     def ptx(self) -> str:

@@ -121,7 +121,12 @@ class Tools:
             self._system_headers[compiler.path] = headers
         folders = [*map(self.stage.name_of, options.include_dirs), *self.cuda_include_dirs]
         of_packages = list(map(self.stage.name_of, options.package_dirs))
-        unique = list(dict.fromkeys(folders))
+        # Without the folders that are not there, targets that share a source can share its object.
+        unique = [
+            folder
+            for folder in dict.fromkeys(folders)
+            if folder.startswith(WORK_DIR) or os.path.isdir(self.stage.path(folder))
+        ]
         return self._system_headers[compiler.path].include_flags(unique, of_packages)
 
     def link_flags(self, options: BuildOptions) -> list[str]:

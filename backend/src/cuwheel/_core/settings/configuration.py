@@ -5,34 +5,41 @@ import re
 import sys
 import sysconfig
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cuwheel._core.settings import values
-from cuwheel._core.settings.model import KEYS, OPTION_KEYS, BuildOptions, Scope, Settings
+from cuwheel._core.settings.model import CPU, KEYS, OPTION_KEYS, BuildOptions, Scope, Settings
+from cuwheel._core.settings.tables import (
+    CLOSE,
+    TARGET_TABLES,
+    TOP,
+    Table,
+    as_options,
+    entries,
+    is_option,
+    major_of_table,
+    nearest,
+    parse_table,
+    parse_value,
+    spelled,
+    target_tables,
+)
 from cuwheel.errors import ProjectError
 
 ConfigSettings = Mapping[str, object]
 """Texts and lists of them from a command line; from other frontends, any JSON value."""
-Table = dict[str, Any]
 
 _SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
 _CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc"})
-_CLOSE = 0.7  # Less alike than this, a name is another word and no misspelling.
-_MAJOR_TABLE = re.compile(r"cu(\d\d)")
 _VARIABLES = {
     f"CUWHEEL_{name.upper().replace('-', '_')}": name
     for name, key in KEYS.items()
     if Scope.PROJECT in key.scope
 }
 _OTHER_VARIABLES = {"CUWHEEL_SYSTEM_DIRS", "CUWHEEL_TOOLKITS_DIR"}
-_PLACES = {
-    Scope.PROJECT: "[tool.cuwheel]",
-    Scope.MAJOR: "[tool.cuwheel.cu12] or [tool.cuwheel.cu13]",
-    Scope.MODULE: '[tool.cuwheel.modules."pkg._name"]',
-}
 
 
 @dataclass
@@ -44,11 +51,13 @@ class _Layer:
 
     def options(self, major: int | None) -> Table:
         """Return the values for a major: the general ones, with its table on top."""
-        particular = self.majors.get(major or 0, {})
+        particular = {} if major is None else self.majors.get(major, {})
         given = self.general | particular
-        options = _as_options(self.general).extended(_as_options(particular))
+        if "generate" in particular:
+            given["generate"] = self.general.get("generate", ()) + particular["generate"]
+        options = as_options(self.general).extended(as_options(particular))
         return given | {
-            key: getattr(options, key.replace("-", "_")) for key in given if key in OPTION_KEYS
+            key: getattr(options, key.replace("-", "_")) for key in given if is_option(key)
         }
 
 
@@ -63,20 +72,22 @@ class Configuration:
         pyproject: Mapping[str, Any] | None = None,
         config_settings: ConfigSettings | None = None,
     ) -> None:
-        table, self._modules = _from_pyproject(pyproject or {})
+        table, self._targets = _from_pyproject(pyproject or {})
         self._layers = (table, _from_environment(), _from_frontend(config_settings or {}))
         self._tools = list((pyproject or {}).get("tool", {}))
 
     def settings(self, major: int | None = None) -> Settings:
-        """Return the settings for a CUDA major, or those common to all."""
+        """Return the settings for a CUDA major or for ``CPU``, or those common to all."""
         chosen: Table = {}
         for layer in self._layers:
             chosen |= layer.options(major)
-        general = {k.replace("-", "_"): v for k, v in chosen.items() if k not in OPTION_KEYS}
-        modules = {name: _as_options(table) for name, table in self._modules.items()}
+        general = {k.replace("-", "_"): v for k, v in chosen.items() if not is_option(k)}
+        if isinstance(general.get("cuda"), values.CpuBuild):
+            general["cpu_build"] = general.pop("cuda")
         if _obstacle_to(general.get("limited_api")):
             del general["limited_api"]
-        return replace(Settings(**general), options=_as_options(chosen), modules=modules)
+        general.update(self._targets)
+        return Settings(**general, options=as_options(chosen))
 
     @property
     def notices(self) -> Iterator[str]:
@@ -95,13 +106,13 @@ class Configuration:
             if variable.startswith("CUWHEEL_"):
                 # Without the prefix, which would make any two names look alike.
                 known = (name.removeprefix("CUWHEEL_") for name in (*_VARIABLES, *_OTHER_VARIABLES))
-                guess = nearest(variable.removeprefix("CUWHEEL_"), known, _CLOSE)
+                guess = nearest(variable.removeprefix("CUWHEEL_"), known, CLOSE)
                 advice = f"; did you mean CUWHEEL_{guess}?" if guess else ""
                 yield f"{variable} is not read{advice}"
 
     @property
     def majors(self) -> list[int]:
-        """The CUDA majors that have a table of their own."""
+        """The CUDA majors that have a table of their own, and ``CPU`` if it has one."""
         return sorted({major for layer in self._layers for major in layer.majors})
 
     @property
@@ -109,11 +120,13 @@ class Configuration:
         """Whether the project sets anything that only makes sense with a toolkit."""
         # A machine-wide CUWHEEL_ARCHS must not make a plain C++ project need a toolkit.
         table, environment, frontend = self._layers
-        tables = (table.general, frontend.general, *self._modules.values())
+        general = (table.general, frontend.general)
+        targets = [options for kind in self._targets.values() for options in kind.values()]
         return (
-            bool(self.majors)
-            or "cuda" in environment.general
-            or any(entries.get(key) for entries in tables for key in _CUDA_KEYS)
+            any(major != CPU for major in self.majors)
+            or isinstance(environment.general.get("cuda"), values.CudaRequest)
+            or any(each.get(key) for each in general for key in _CUDA_KEYS)
+            or any(options.nvcc_flags or options.rdc or options.archs for options in targets)
         )
 
 
@@ -129,8 +142,8 @@ def read_pyproject(root: Path) -> Table:
     except ValueError as error:
         raise _toml_error(path, content, error) from None
     for name in ("build-system", "project", "tool"):
-        _entries(pyproject.get(name, {}), f"pyproject.toml: {name}")
-    _entries(pyproject.get("tool", {}).get("setuptools", {}), "pyproject.toml: tool.setuptools")
+        entries(pyproject.get(name, {}), f"pyproject.toml: {name}")
+    entries(pyproject.get("tool", {}).get("setuptools", {}), "pyproject.toml: tool.setuptools")
     return pyproject
 
 
@@ -141,13 +154,6 @@ def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any
         for key, value in (config_settings or {}).items()
         if _belongs_to_setuptools(key) and value is not False
     }
-
-
-def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | None:
-    """Return the choice that a misspelt word most likely means."""
-    import difflib  # Only a mistake pays for this import.
-
-    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
 
 
 def _toml_error(path: Path, content: bytes, error: ValueError) -> ProjectError:
@@ -178,84 +184,33 @@ def _obstacle_to(limited_api: tuple[int, int] | None) -> str:
 
 
 def _belongs_to_setuptools(key: str) -> bool:
-    return key.startswith("--") or _spelled(key) in _SETUPTOOLS_KEYS
+    return key.startswith("--") or spelled(key) in _SETUPTOOLS_KEYS
 
 
-def _spelled(key: str) -> str:
-    """Return a key in its usual spelling."""
-    return key.strip().lower().replace("_", "-")
-
-
-def _as_options(table: Table) -> BuildOptions:
-    return BuildOptions(**{k.replace("-", "_"): v for k, v in table.items() if k in OPTION_KEYS})
-
-
-def _parse(name: str, value: object, scope: Scope, where: str) -> Any:
-    """Check that a key belongs in its table, and read its value."""
-    key = KEYS.get(name)
-    if key is None:
-        valid = [name for name, key in KEYS.items() if scope in key.scope]
-        guess = nearest(name, [*valid, "modules"] if scope is Scope.PROJECT else valid, _CLOSE)
-        hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(valid)}"
-        raise ProjectError(f"{where}: no such setting", hint)
-    if scope not in key.scope:
-        places = " or ".join(place for each, place in _PLACES.items() if each in key.scope)
-        raise ProjectError(f"{where}: this setting does not go here", f"put it under {places}")
-    try:
-        return key.kind.parse(value)
-    except ValueError as expected:
-        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}") from None
-
-
-def _entries(table: object, where: str) -> Table:
-    if not isinstance(table, dict):
-        raise ProjectError(f"{where}: {table!r} is not a table")
-    return table
-
-
-def _parse_table(table: object, scope: Scope, where: str) -> Table:
-    parsed: Table = {}
-    for name, value in _entries(table, where).items():
-        if _spelled(name) in parsed:
-            raise ProjectError(f"{where}.{name}: set twice, in two spellings", "keep one")
-        parsed[_spelled(name)] = _parse(_spelled(name), value, scope, f"{where}.{name}")
-    return parsed
-
-
-def _from_pyproject(pyproject: Mapping[str, Any]) -> tuple[_Layer, dict[str, Table]]:
-    where = "pyproject.toml: tool.cuwheel"
+def _from_pyproject(
+    pyproject: Mapping[str, Any],
+) -> tuple[_Layer, dict[str, dict[str, BuildOptions]]]:
+    """Return the project's values, and the tables of targets by their fields in ``Settings``."""
     layer = _Layer()
-    modules: dict[str, Table] = {}
+    targets = {}
     general: Table = {}
-    for name, value in _entries(pyproject.get("tool", {}).get("cuwheel", {}), where).items():
-        if major := _MAJOR_TABLE.fullmatch(_spelled(name)):
-            layer.majors[int(major[1])] = _parse_table(value, Scope.MAJOR, f"{where}.{name}")
-        elif _spelled(name) == "modules":
-            modules = _module_tables(value, f"{where}.modules")
-        else:
+    for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
+        where = f"{TOP}.{name}"
+        if (major := major_of_table(name)) is not None:
+            layer.majors[major] = parse_table(value, Scope.MAJOR, where)
+        elif scope := TARGET_TABLES.get(spelled(name)):
+            targets[spelled(name).replace("-", "_")] = target_tables(value, scope, where)
+        elif spelled(name) != "release":  # Only that command reads it.
             general[name] = value
-    layer.general = _parse_table(general, Scope.PROJECT, where)
-    return layer, modules
-
-
-def _module_tables(tables: object, where: str, prefix: str = "") -> dict[str, Table]:
-    modules: dict[str, Table] = {}
-    for name, value in _entries(tables, where).items():
-        dotted = f'{where}."{prefix}{name}"'
-        table = _entries(value, dotted)
-        # Without quotes, TOML reads `modules.pkg._x` as one table inside another.
-        if table and all(isinstance(v, dict) and _spelled(k) not in KEYS for k, v in table.items()):
-            modules |= _module_tables(table, where, f"{prefix}{name}.")
-        else:
-            modules[prefix + name] = _parse_table(table, Scope.MODULE, dotted)
-    return modules
+    layer.general = parse_table(general, Scope.PROJECT, TOP)
+    return layer, targets
 
 
 def _from_environment() -> _Layer:
     layer = _Layer()
     for variable, name in _VARIABLES.items():
         if os.environ.get(variable, "").strip():
-            layer.general[name] = _parse(name, os.environ[variable], Scope.PROJECT, variable)
+            layer.general[name] = parse_value(name, os.environ[variable], Scope.PROJECT, variable)
     return layer
 
 
@@ -264,13 +219,13 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
     for given, value in config_settings.items():
         if _belongs_to_setuptools(given):
             continue
-        name = _spelled(given).removeprefix("tool.").removeprefix("cuwheel.")
+        name = spelled(given).removeprefix("tool.").removeprefix("cuwheel.")
         table, scope = layer.general, Scope.PROJECT
         head, dot, tail = name.partition(".")
-        if dot and (major := _MAJOR_TABLE.fullmatch(head)):
-            name, table, scope = tail, layer.majors.setdefault(int(major[1]), {}), Scope.MAJOR
+        if dot and (major := major_of_table(head)) is not None:
+            name, table, scope = tail, layer.majors.setdefault(major, {}), Scope.MAJOR
         for item in value if isinstance(value, list | tuple) else [value]:
-            parsed = _parse(name, _frontend_value(name, item), scope, f"-C {given}")
+            parsed = parse_value(name, _frontend_value(name, item), scope, f"-C {given}")
             table[name] = _joined(name, table[name], parsed) if name in table else parsed
     return layer
 
@@ -285,7 +240,7 @@ def _frontend_value(name: str, item: object) -> object:
 
 def _joined(name: str, first: Any, second: Any) -> Any:
     """Return the value of a key that ``-C`` gives twice."""
-    if name in OPTION_KEYS and name != "rdc":
+    if name == "generate" or (name in OPTION_KEYS and KEYS[name].kind is not values.BOOLEAN):
         return first + second if isinstance(first, tuple) else first | second
     if name == "archs":
         return f"{first},{second}"

@@ -1,14 +1,17 @@
 """The one model of the settings. The parser, the schema and the reference all read it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Flag, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from cuwheel._core.settings import values
-from cuwheel._core.settings.values import CudaRequest, Scalar, ValueType
+from cuwheel._core.settings.values import CpuBuild, CudaRequest, Scalar, ValueType
 from cuwheel._core.user_cache import user_cache_dir
+
+CPU = 0
+"""Stands for the major in a build with no toolkit."""
 
 
 class Scope(Flag):
@@ -17,7 +20,11 @@ class Scope(Flag):
     PROJECT = auto()
     MAJOR = auto()
     MODULE = auto()
-    ANY = PROJECT | MAJOR | MODULE
+    LIBRARY = auto()
+    FILES = auto()
+    TARGET = MODULE | LIBRARY
+    WHOLE_TARGETS = PROJECT | MAJOR | TARGET
+    ANY = WHOLE_TARGETS | FILES
 
 
 class Key(NamedTuple):
@@ -26,7 +33,7 @@ class Key(NamedTuple):
     kind: ValueType
     meaning: str
     default_text: str = ""
-    scope: Scope = Scope.ANY
+    scope: Scope = Scope.WHOLE_TARGETS
 
 
 def _option(default: object, kind: ValueType, meaning: str, text: str = "", **more: Scope) -> Any:
@@ -41,31 +48,76 @@ def _setting(default: object, kind: ValueType, meaning: str, text: str) -> Any:
     return _option(default, kind, meaning, text, scope=Scope.PROJECT)
 
 
+def _compile_option(kind: ValueType, meaning: str, text: str = "") -> Any:
+    """Declare a list that a table of single files takes too."""
+    return _option((), kind, meaning, text, scope=Scope.ANY)
+
+
+def _cython_option(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
+    """Declare a key that means nothing to a shared library."""
+    return _option(default, kind, meaning, text, scope=Scope.WHOLE_TARGETS & ~Scope.LIBRARY)
+
+
+class FileOptions(NamedTuple):
+    """More options for the sources that a glob matches."""
+
+    pattern: str
+    options: "BuildOptions"
+    key: str
+    """The table's dotted key, for errors."""
+
+
 @dataclass(frozen=True)
 class BuildOptions:
-    """How one module is compiled and linked."""
+    """How one module or library is compiled and linked."""
 
-    include_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of headers or `.pxd`.")
-    defines: tuple[str, ...] = _option((), values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
+    include_dirs: tuple[str, ...] = _compile_option(
+        values.PATHS, "More folders of headers or `.pxd`."
+    )
+    defines: tuple[str, ...] = _compile_option(values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
     libraries: tuple[str, ...] = _option(
-        (), values.LIBRARIES, "Libraries to link, such as `cublas`."
+        (), values.LIBRARIES, "Libraries to link, such as `cublas` or your own `pkg.core`."
     )
     library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of libraries.")
-    cxx_flags: tuple[str, ...] = _option(
-        (), values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
+    cxx_flags: tuple[str, ...] = _compile_option(
+        values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
     )
-    nvcc_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for nvcc.")
+    c_flags: tuple[str, ...] = _compile_option(
+        values.FLAGS, "Flags for C files alone, after `cxx-flags`."
+    )
+    nvcc_flags: tuple[str, ...] = _compile_option(values.FLAGS, "Flags for nvcc.")
     link_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for the link, as in `LDFLAGS`.")
     rdc: bool | None = _option(
         None, values.BOOLEAN, "Relocatable device code, with the device link.", "false"
     )
-    cython_directives: Mapping[str, Scalar] = _option(
+    cu_as_cpp: bool | None = _option(
+        None, values.BOOLEAN, "Compile `.cu` files with the host compiler.", "false"
+    )
+    cython_directives: Mapping[str, Scalar] = _cython_option(
         {}, values.TABLE, "Cython's compiler directives.", "`language_level = 3`"
     )
-    cython_env: Mapping[str, Scalar] = _option({}, values.TABLE, "Cython's compile-time constants.")
-    sources: tuple[str, ...] = _option(
-        (), values.PATHS, "More sources for this module; globs work.", scope=Scope.MODULE
+    cython_env: Mapping[str, Scalar] = _cython_option(
+        {}, values.TABLE, "Cython's compile-time constants."
     )
+    cython_annotate: bool | None = _cython_option(
+        None, values.BOOLEAN, "Write Cython's annotated HTML into `build/cython/`.", "false"
+    )
+    sources: tuple[str, ...] = _option(
+        (), values.PATHS, "Its sources, beyond the rule's; globs work.", scope=Scope.TARGET
+    )
+    binding: str | None = _option(
+        None, values.NAME, "How it is bound.", "seen from the sources", scope=Scope.MODULE
+    )
+    without_cuda: str | None = _option(
+        None,
+        values.WITHOUT_CUDA,
+        "In a CPU build: `skip` it, or build it `host-only`.",
+        "`skip` if it needs CUDA",
+        scope=Scope.TARGET,
+    )
+    archs: str | None = None
+    """In place of the toolchain's."""
+    files: tuple[FileOptions, ...] = ()
     package_dirs: tuple[str, ...] = ()
     """Those of ``include_dirs`` that no setting named, and that may hide no system header."""
 
@@ -91,14 +143,19 @@ class Settings:
     """Every setting's value, for one CUDA major or for none."""
 
     cuda: CudaRequest | None = _setting(
-        None, values.CUDA, "`12`, `13`, or a minor such as `13.3`.", "the toolkit found, else 13"
+        None,
+        values.CUDA,
+        "`12`, `13`, a minor such as `13.3`, `optional` or `none`.",
+        "the toolkit found, else 13",
     )
+    cpu_build: CpuBuild = CpuBuild.NEVER
+    """What `cuda` says where it names no version."""
     archs: str | None = _option(
         None,
         values.ARCHS,
         "GPU archs, such as `80,90a,120+PTX`, or `native`.",
         "`all-major`",
-        scope=Scope.PROJECT | Scope.MAJOR,
+        scope=Scope.ANY,
     )
     jobs: int | None = _setting(
         None, values.COUNT, "Steps that run at once.", "usable cores, bounded by memory"
@@ -117,8 +174,18 @@ class Settings:
     build_requires: tuple[str, ...] = _option(
         (), values.REQUIREMENTS, "Build requirements of this CUDA major.", scope=Scope.MAJOR
     )
+    generate: tuple[tuple[str, ...], ...] = _option(
+        (),
+        values.COMMANDS,
+        "Commands that write sources into `{generated}`.",
+        scope=Scope.PROJECT | Scope.MAJOR,
+    )
+    cython_shared_utility: str | None = _setting(
+        None, values.NAME, "A module, such as `pkg._cyutil`, for Cython's common code.", "none"
+    )
     options: BuildOptions = field(default_factory=BuildOptions)
     modules: Mapping[str, BuildOptions] = field(default_factory=dict)
+    shared_libraries: Mapping[str, BuildOptions] = field(default_factory=dict)
 
     @property
     def cache_home(self) -> Path:
@@ -128,6 +195,12 @@ class Settings:
     def options_for(self, module_name: str) -> BuildOptions:
         """Return the project's options, extended by a module's table."""
         return self.options.extended(self.modules.get(module_name, BuildOptions()))
+
+    def all_options(self) -> Iterator[BuildOptions]:
+        """Yield the options of every table."""
+        for options in (self.options, *self.modules.values(), *self.shared_libraries.values()):
+            yield options
+            yield from (files.options for files in options.files)
 
 
 def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:

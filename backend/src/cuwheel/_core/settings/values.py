@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any, NamedTuple
 
 Scalar = bool | int | float | str
@@ -39,12 +40,30 @@ class CudaRequest(NamedTuple):
         return version[0] == self.major and self.minor in (None, version[1])
 
 
+class CpuBuild(Enum):
+    """When a project is built without CUDA. Each value is a word that `cuda` takes."""
+
+    NEVER = ""
+    WITH_NO_TOOLKIT = "optional"
+    ALWAYS = "none"
+
+
 def cuda_request(value: object) -> CudaRequest:
     """Read a version such as ``13``, ``12.9`` or ``cu12``."""
     found = re.fullmatch(r"(?:cuda|cu)?[ -]?(\d\d)(?:\.(\d+)|\.[x*])?", str(value).strip().lower())
     if not found or int(found[1]) < OLDEST_CUDA_MAJOR:
         raise ValueError("one CUDA major from 12 on, such as 13, or a minor such as 13.3")
     return CudaRequest(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def _cuda(value: object) -> CudaRequest | CpuBuild:
+    word = str(value).strip().lower()
+    if word in ("optional", "none"):
+        return CpuBuild(word)
+    try:
+        return cuda_request(value)
+    except ValueError as expected:
+        raise ValueError(f"{expected}; or optional, or none") from None
 
 
 def _boolean(value: object) -> bool:
@@ -73,11 +92,16 @@ def _text(value: object) -> str:
     return value.strip()
 
 
-def _runtime(value: object) -> str:
-    word = str(value).strip().lower()
-    if word not in ("static", "shared"):
-        raise ValueError("static or shared")
-    return word
+def _one_of(*words: str) -> ValueType:
+    """Make the type of a choice between a few words."""
+
+    def parse(value: object) -> str:
+        word = str(value).strip().lower().replace("_", "-")
+        if word not in words:
+            raise ValueError(" or ".join(words))
+        return word
+
+    return ValueType("string", parse, {"enum": list(words)})
 
 
 def _limited_api(value: object) -> tuple[int, int] | None:
@@ -124,6 +148,17 @@ def _flags(value: object) -> tuple[str, ...]:
     if any(re.match(r"-[^D=\s][^=\s]*(=\S*)? +-", word) for word in words):
         raise ValueError("one flag for each item of the list")
     return words
+
+
+def _commands(value: object) -> tuple[tuple[str, ...], ...]:
+    commands = list(map(_words, value.splitlines())) if isinstance(value, str) else value
+    # A flat list could be one command's words, or one text for each command.
+    if isinstance(commands, list) and all(
+        isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)
+        for words in commands
+    ):
+        return tuple(tuple(words) for words in commands if words)
+    raise ValueError('a list of words for each command, as in [["{python}", "gen.py"]]')
 
 
 _names = _list_of(lambda text: re.split(r"[\s,;]+", text))
@@ -174,17 +209,20 @@ _STRINGS = {"type": ["array", "string"], "items": {"type": "string"}}
 
 ARCHS = ValueType("string or list", _archs, {"type": ["string", "number", "array"]})
 BOOLEAN = ValueType("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
+COMMANDS = ValueType("list of lists", _commands, {"type": ["array", "string"], "items": _STRINGS})
 COUNT = ValueType("integer", _count, {"type": ["integer", "string"], "minimum": 1})
-CUDA = ValueType("version", cuda_request, {"type": ["string", "number"]})
+CUDA = ValueType("version", _cuda, {"type": ["string", "number"]})
 DEFINES = ValueType("list or table", _defines, _STRINGS | {"type": ["array", "string", "object"]})
 FLAGS = ValueType("list", _flags, _STRINGS)
 LIBRARIES = ValueType("list", _libraries, _STRINGS)
 LIMITED_API = ValueType("version", _limited_api, {"type": ["string", "number", "boolean"]})
+NAME = ValueType("string", _text, {"type": "string"})
 NAMES = ValueType("list", _names, _STRINGS)
 PATH = ValueType("path", _text, {"type": "string"})
 PATHS = ValueType("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
 REQUIREMENTS = ValueType("list", _list_of(str.splitlines), _STRINGS)
-RUNTIME = ValueType("string", _runtime, {"enum": ["static", "shared"]})
+RUNTIME = _one_of("static", "shared")
 SIZE = ValueType("size", _size, {"type": "string"})
 TABLE = ValueType("table", _table, {"type": ["object", "string"]})
+WITHOUT_CUDA = _one_of("skip", "host-only")
 WORDS = ValueType("list", _words, _STRINGS)

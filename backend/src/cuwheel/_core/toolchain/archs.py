@@ -44,12 +44,20 @@ class Archs(NamedTuple):
     @property
     def newest(self) -> str:
         """The code of the newest arch."""
-        return max((*self.machine, *self.ptx), key=lambda code: (int(code.rstrip("af")), code))
+        return max((*self.machine, *self.ptx), key=_age)
 
     @property
     def flags(self) -> list[str]:
         """nvcc's flags for them."""
         return [f"-gencode=arch=compute_{n.partition('_')[2]},code={n}" for n in self.names]
+
+
+def union_of(several: Iterable[Archs]) -> Archs:
+    """Return every arch that is in any of them."""
+    listed = list(several)
+    machine = {code for archs in listed for code in archs.machine}
+    ptx = {code for archs in listed for code in archs.ptx}
+    return Archs(tuple(sorted(machine, key=_age)), tuple(sorted(ptx, key=_age)))
 
 
 def choose_archs(setting: str | None, toolkit: Toolkit) -> Archs:
@@ -89,18 +97,20 @@ def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
             if virtual or suffix == "+ptx" or (origin == "CUDAARCHS" and not (prefix or suffix)):
                 ptx.add(code)
         else:
-            raise ProjectError(f"{origin}: {word!r} is not a GPU arch", _valid(toolkit))
+            lto = "for link-time optimisation, add -dlto to `nvcc-flags`"
+            hint = lto if word.startswith("lto") else _valid(toolkit)
+            raise ProjectError(f"{origin}: {word!r} is not a GPU arch", hint)
     for code in sorted(machine):
         if code.endswith("f") and code[:-1] in machine:
             raise ProjectError(
                 f"{origin}: nvcc cannot put both {code[:-1]} and {code} into one binary",
                 f"keep {code}, which runs wherever {code[:-1]} does",
             )
-    return Archs(_ascending(machine, toolkit), _ascending(ptx, toolkit))
+    return union_of([Archs(tuple(machine), tuple(ptx))])
 
 
-def _ascending(codes: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
-    return tuple(sorted(codes, key=toolkit.gpu_codes.index))
+def _age(code: str) -> tuple[int, str]:
+    return int(code.rstrip("af")), code
 
 
 def _every_gpu(toolkit: Toolkit) -> list[str]:

@@ -5,12 +5,14 @@ kernels' signatures. The module is a folder that needs nothing else to run.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.device_code import LTO_FLAGS, archs_of, has_lto, joint_archs
 from cuwheel._core.planner.nvcc import nvcc_host_compiler
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
@@ -39,16 +41,20 @@ def kernel_module(
     *,
     extra_c: Sequence[Path] = (),
     after: tuple[str, ...] = (),
+    by_source: Mapping[str, BuildOptions] | None = None,
 ) -> Target:
-    """Return a kernel module whose files lie in ``folder``. ``extra_c`` joins its launcher."""
+    """Return a kernel module whose files lie in ``folder``.
+
+    ``extra_c`` joins its launcher, and ``by_source`` holds more options for single sources.
+    """
+    options = _without_lto(options)
     fatbins, signatures = [], []
     for index, source in enumerate(sources):
         name = f"{folder}/{index}"
         output = f"{WORK_DIR}/kernels/{name}/code.fatbin"
-        fatbins.append(
-            Target(name, Kind.FATBIN, output, (SourceFile(source),), options, after=after)
-        )
-        signatures.append(signature_target(toolchain, name, source, options, after))
+        own = options.extended(_without_lto((by_source or {}).get(source, BuildOptions())))
+        fatbins.append(Target(name, Kind.FATBIN, output, (SourceFile(source),), own, after=after))
+        signatures.append(signature_target(toolchain, name, source, own, after))
     # The driver loads each source's kernels from an image: its own fatbin, or the linked one.
     images = fatbins
     if options.rdc:
@@ -92,7 +98,7 @@ def signature_target(
 ) -> Target:
     """Return the debug PTX of a source, which ``reader.read_signatures`` takes."""
     # Thrust and CUB put the list of archs into their namespaces' names, and so into symbols.
-    archs = toolchain.archs
+    archs = archs_of(toolchain, options)
     codes = {int(code.rstrip("af")) for code in (*archs.machine, *archs.ptx)}
     arch_list = "__CUDA_ARCH_LIST__=" + ",".join(f"{code}0" for code in sorted(codes))
     flags: tuple[str, ...] = _FOR_SIGNATURES
@@ -109,6 +115,14 @@ def signature_target(
     )
 
 
+def _without_lto(options: BuildOptions) -> BuildOptions:
+    """Leave a plain device link in the place of -dlto, which writes no PTX to read kernels from."""
+    if not has_lto(options):
+        return options
+    flags = tuple(flag for flag in options.nvcc_flags if flag not in LTO_FLAGS)
+    return replace(options, nvcc_flags=flags, rdc=True)
+
+
 def _bind_step(
     toolchain: Toolchain,
     folder: str,
@@ -117,7 +131,7 @@ def _bind_step(
     image_files: Sequence[str],
 ) -> Step:
     """Return the step that writes the module's Python and its PTX."""
-    archs = ", ".join(toolchain.archs.names)
+    archs = ", ".join(joint_archs(toolchain, (each.options for each in fatbins)).names)
     built_ptx = [target.ptx for target in fatbins]
     debug_ptx = [target.output for target in signatures]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cuwheel._core import source_rule
-from cuwheel._core.settings.configuration import nearest
+from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.bindings import all_bindings, binding_of
 from cuwheel._wheels.project.layout import ProjectLayout

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
-from cuwheel._core.settings.configuration import nearest
+from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.bindings import binding_of
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.project import Project

@@ -9,8 +9,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._core.settings.configuration import nearest
 from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.settings.tables import nearest
 from cuwheel.errors import ProjectError
 
 _LEAD = r"(?:^|[:;])[ \t]*"
