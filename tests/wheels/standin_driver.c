@@ -1,5 +1,5 @@
 /* Stands in for libcuda and NVML. STANDIN_DRIVER is the driver's version, or 0 for the toolkit's
-   stub library. STANDIN_GPUS lists compute capabilities with two digits each, such as "9070". */
+   stub library. STANDIN_GPUS lists compute capabilities such as "90,120". */
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,18 +21,20 @@ int nvmlInit_v2(void) {
 int nvmlShutdown(void) { return --users; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-  *count = strlen(getenv("STANDIN_GPUS")) / 2;
+  *count = 1;
+  for (const char *next = getenv("STANDIN_GPUS"); *next; next++) *count += *next == ',';
   return !users;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, const char **device) {
-  *device = getenv("STANDIN_GPUS") + 2 * index;
-  return **device == '-' ? 4 : 0; /* "--" is a GPU that this user may not see. */
+  *device = getenv("STANDIN_GPUS");
+  while (index--) *device = strchr(*device, ',') + 1;
+  return **device == '-' ? 4 : 0; /* "-" is a GPU that this user may not see. */
 }
 
 int nvmlDeviceGetCudaComputeCapability(const char *device, int *major, int *minor) {
-  *major = device[0] - '0';
-  *minor = device[1] - '0';
+  *major = atoi(device) / 10;
+  *minor = atoi(device) % 10;
   return 0;
 }
 

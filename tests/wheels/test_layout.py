@@ -112,7 +112,7 @@ def test_a_compiled_init(tmp_path):
 @pytest.mark.parametrize(
     ("extra", "cause"),
     [
-        (lambda x: {"loose.py": str(x)}, "loose.py differs between CUDA 12 and CUDA 13"),
+        (lambda x: {"loose.txt": str(x)}, "loose.txt differs between CUDA 12 and CUDA 13"),
         (lambda x: {f"hook{x}.pth": ""}, "hook12.pth is in the CUDA 12 wheel only"),
         (lambda x: {"{data}/scripts/tool": str(x)}, "demo-1.0.data/scripts/tool differs"),
         (lambda x: {f"only{x}/__init__.py": ""}, "it has no package only13"),

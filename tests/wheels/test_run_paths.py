@@ -155,14 +155,15 @@ def test_a_run_path_deep_in_a_large_binary_is_found(tmp_path, no_patchelf):
 @pytest.mark.parametrize(
     ("path", "run_path"),
     [
-        ("_x.so", "$ORIGIN/demo/lib"),
+        ("other/_x.so", "$ORIGIN/../demo/lib"),
         ("{data}/scripts/tool", "$ORIGIN/../lib/python3.11/site-packages/demo/lib"),
     ],
 )
 def test_a_shared_binary_cannot_reach_into_a_build(tmp_path, path, run_path):
     binary = linked(tmp_path, 12, run_path)
-    inputs = make_inputs(tmp_path, lambda major: basic(major) | {path: binary})
-    assert f"is outside the package, and its run path {run_path}" in refusal(tmp_path, *inputs)
+    inputs = make_inputs(tmp_path, lambda x: basic(x) | {path: binary, "other/__init__.py": ""})
+    message = refusal(tmp_path, *inputs, "--package=demo")
+    assert f"is outside the package, and its run path {run_path}" in message
 
 
 def test_a_library_that_is_needed_by_its_path(tmp_path):

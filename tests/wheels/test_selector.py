@@ -49,8 +49,8 @@ def failure(site, **variables):
         (14000, "90", "13 the driver supports CUDA 14.0"),
         (12040, "90", "12 the driver supports CUDA 12.4"),
         (13000, "70", "12 a GPU has compute capability 7.0, and the CUDA 13 build needs 7.5"),
-        (13000, "9061", "12 a GPU has compute capability 6.1, and the CUDA 13 build needs 7.5"),
-        (13000, "--90", "13 the driver supports CUDA 13.0"),
+        (13000, "90,61", "12 a GPU has compute capability 6.1, and the CUDA 13 build needs 7.5"),
+        (13000, "-,90", "13 the driver supports CUDA 13.0"),
         (13000, "", "13 the driver supports CUDA 13.0"),
         (11080, "90", "12 the driver supports CUDA 11.8, which is too old for every build"),
         (0, "", "13 no CUDA driver was found"),
@@ -109,6 +109,70 @@ def test_the_recorded_archs_raise_a_builds_floor(tmp_path, choice):
     assert [choice(site, gpus=gpu)[:2] for gpu in ("90", "86", "70")] == ["13", "12", "12"]
 
 
+def with_archs(folder, old, new, release="13.5"):
+    def files(major):
+        archs = tuple((old if major == 12 else new).split())
+        record = build_record.CudaBuild("12.9" if major == 12 else release, archs)
+        return basic(major) | {"{info}/cuwheel.json": build_record.dump([record])}
+
+    return installed(folder, files)
+
+
+WITH_PTX = "sm_80 sm_90 compute_90"
+NO_CODE = "12 a GPU has compute capability {}, and the CUDA 13 build has no code for it"
+ONLY_PTX = (
+    "12 a GPU has compute capability 12.0, and the CUDA 13 build has only PTX for it, of "
+    "CUDA 13.5, which a driver for CUDA 13.0 cannot compile"
+)
+
+
+@pytest.mark.parametrize(
+    ("new", "driver", "gpus", "expected"),
+    [
+        (WITH_PTX, 13000, "120", ONLY_PTX),
+        (WITH_PTX, 13000, "90,120", ONLY_PTX),
+        (WITH_PTX, 13050, "120", "13 the driver supports CUDA 13.5"),
+        (WITH_PTX, 13000, "89,90", "13 the driver supports CUDA 13.0"),
+        ("sm_80 sm_120", 13000, "90", NO_CODE.format(9.0)),
+        ("sm_86 sm_75", 13000, "80", NO_CODE.format(8.0)),
+        ("sm_100a compute_100a", 13050, "103", NO_CODE.format(10.3)),
+        ("sm_100a", 13000, "100", "13 the driver supports CUDA 13.0"),
+        ("sm_100f", 13000, "103", "13 the driver supports CUDA 13.0"),
+        ("compute_100f", 13050, "103", "13 the driver supports CUDA 13.5"),
+        ("sm_100f compute_100f", 13050, "120", NO_CODE.format(12.0)),
+        # The CUDA 12 build has no code for the first two.
+        ("sm_75", 13000, "75,75,80", "13 the driver supports CUDA 13.0"),
+        ("sm_75", 13000, "75,80,80", NO_CODE.format(8.0)),
+    ],
+)
+def test_the_build_must_have_code_for_the_gpus(tmp_path, choice, new, driver, gpus, expected):
+    assert choice(with_archs(tmp_path, WITH_PTX, new), driver, gpus) == expected
+
+
+def test_a_jetson_needs_its_own_machine_code(tmp_path, choice):
+    assert choice(with_archs(tmp_path, "sm_87", "sm_80"), gpus="87") == NO_CODE.format(8.7)
+
+
+def test_the_archs_of_another_backends_wheel_are_read_from_its_binaries(
+    tmp_path, choice, cuda12, cuda13
+):
+    (tmp_path / "k.cu").write_text("__global__ void k() {}")
+
+    def files(major):
+        nvcc, code = (cuda12.nvcc, "compute_80") if major == 12 else (cuda13.nvcc, "sm_80")
+        flags = ["-fatbin", f"-gencode=arch=compute_80,code={code}"]
+        run(nvcc, *flags, "k.cu", "-o", "k.fatbin", cwd=tmp_path)
+        return basic(major) | {"demo/k.fatbin": (tmp_path / "k.fatbin").read_bytes()}
+
+    site = installed(tmp_path, files)
+    assert choice(site, gpus="86") == "13 the driver supports CUDA 13.0"
+    assert choice(site, gpus="90") == NO_CODE.format(9.0)
+    minor = int(cuda12.release.split(".")[1])
+    assert (
+        f"12: (50, ['compute_80'], {12000 + 10 * minor})" in (site / "demo/__init__.py").read_text()
+    )
+
+
 @pytest.mark.parametrize(
     ("requirement", "present", "expected"),
     [
@@ -136,7 +200,9 @@ def test_a_build_that_needs_nothing_wins_unless_the_driver_cannot_run_it(tmp_pat
     site = installed(tmp_path, headers=lambda x: ["Requires-Dist: rmm-cu12"] * (x == 12))
     assert [choice(site, driver)[:2] for driver in (13000, 12090)] == ["13", "12"]
     site = installed(tmp_path / "b", headers=lambda x: ["Requires-Dist: rmm-cu13"] * (x == 13))
-    assert choice(site).startswith("12 ")
+    absent = "12 rmm_cu13 is not installed, and the CUDA 13 build needs it"
+    assert choice(site) == choice(site, 0) == absent
+    assert choice(site, 12090) == "12 the driver supports CUDA 12.9"
 
 
 def test_installed_libraries_count_where_the_builds_link_them(tmp_path, choice):
@@ -157,7 +223,7 @@ def test_installed_libraries_count_where_the_builds_link_them(tmp_path, choice):
     (site / "nvidia/cufft/lib").mkdir(parents=True)
     (site / "nvidia/cufft/lib/libcufft.so.912").touch()
     assert choice(site, 0) == "12 libcufft.so.912 is installed"
-    assert choice(site, libraries=system13).startswith("12 ")
+    assert choice(site, libraries=system13) == "12 libcufft.so.912 is installed in this environment"
 
 
 def test_the_selector_is_for_old_pythons_and_loads_next_to_nothing(site):

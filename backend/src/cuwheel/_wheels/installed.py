@@ -25,6 +25,16 @@ def folders_in_header(first_line: bytes) -> dict[int, str]:
     return {int(major): folder for major, folder in re.findall(r" ([0-9]+)=(\S+)", line)}
 
 
+def builds_package(stem: str) -> str:
+    """Return the name of the package that holds the builds of a distribution with none to do so."""
+    return f"_{stem}_builds"
+
+
+def is_builds_package(folder: str) -> bool:
+    """Return whether a name is one that `builds_package` gives."""
+    return re.fullmatch(r"_\w+_builds", folder) is not None
+
+
 def folder_major(folder_name: str) -> int | None:
     """Return 12 for ``cu12``, and None for a name that is no build folder's."""
     match = _BUILD_FOLDER.fullmatch(folder_name)
@@ -47,14 +57,34 @@ def list_majors(majors: Iterable[int]) -> str:
 def build_folder(package_dir: Path, major: int) -> Path:
     """Return the folder with the package's build for that major: itself, for a plain package."""
     builds = _builds(package_dir)
-    if not builds:
-        return package_dir
+    return _of_major(builds, major, package_dir) if builds else package_dir
+
+
+def module_build_folder(source: Path, major: int) -> Path:
+    """Return the folder with a module's build for that major: its own, for a plain module.
+
+    `source` is the module's ``.py`` file, which only a merged module is sure to have.
+    """
+    builds = _builds_of_selector(source)
+    return _of_major(builds, major, source) if builds else source.parent
+
+
+def _of_major(builds: Mapping[int, Path], major: int, place: Path) -> Path:
     if major not in builds:
         raise WheelError(
-            f"{package_dir} holds builds for CUDA {list_majors(builds)}, and none for CUDA {major}",
+            f"{place} holds builds for CUDA {list_majors(builds)}, and none for CUDA {major}",
             f"build for one of those, or install a release of it that supports CUDA {major}",
         )
     return builds[major]
+
+
+def _builds_of_selector(source: Path) -> dict[int, Path]:
+    """Return the folders that a selector's first line names; none for any other file."""
+    if not source.is_file():
+        return {}
+    with source.open("rb") as file:
+        folders = folders_in_header(file.readline())
+    return {major: (source.parent / folder).resolve() for major, folder in folders.items()}
 
 
 def _builds(package_dir: Path) -> dict[int, Path]:
@@ -62,10 +92,8 @@ def _builds(package_dir: Path) -> dict[int, Path]:
     init = package_dir / "__init__.py"
     if not init.is_file():
         return {}
-    with init.open("rb") as file:
-        folders = folders_in_header(file.readline())
-    if folders:
-        return {major: (package_dir / folder).resolve() for major, folder in folders.items()}
+    if ours := _builds_of_selector(init):
+        return ours
     # Merged by another tool, as cuda-core is. A lone cuNN is an ordinary subpackage.
     builds = {}
     for folder in package_dir.glob("cu[0-9]*"):

@@ -1,6 +1,5 @@
 """Read what an ELF binary asks of the dynamic loader."""
 
-import os
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
@@ -94,4 +93,4 @@ def _read_string(read_at: ReadAt, offset: int) -> str:
     data = read_at(offset, _STRING_STEP)
     if b"\0" not in data:
         data = read_at(offset, _LONGEST_STRING)
-    return os.fsdecode(data.partition(b"\0")[0])
+    return data.partition(b"\0")[0].decode(errors="surrogateescape")

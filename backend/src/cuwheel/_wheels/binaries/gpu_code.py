@@ -40,6 +40,8 @@ class FatbinEntry(NamedTuple):
     arch: str
     """Such as ``sm_90a`` or ``compute_120``; empty for code that is neither a cubin nor PTX."""
     mark: Mark | None
+    ptx_version: int = 0
+    """For PTX, the CUDA version that a driver must support to compile it, such as 12090."""
 
 
 def fatbin_size(header: bytes) -> int:
@@ -63,7 +65,9 @@ def read_image(header: bytes) -> FatbinEntry | None:
     if kind == _PTX:
         major = _MAJOR_OF_PTX_ISA.get(version)
         mark = Mark(MarkOrigin.GPU_CODE, major, major, f"holds PTX of ISA {version}.{minor}")
-        return FatbinEntry(size, f"compute_{code}", mark if major else None)
+        return FatbinEntry(
+            size, f"compute_{code}", mark if major else None, _cuda_of(version, minor)
+        )
     if kind == _CUBIN:
         attribute = _first_attribute(header[:header_size], attributes_at)
         bounds = _cubin_majors(minor, number, attribute)
@@ -98,6 +102,15 @@ def release_mark(text: bytes, in_cubin: bool) -> Mark | None:
         return Mark(MarkOrigin.GPU_CODE, major, major, "is a cubin")
     # A PTX file is source text, which every later driver compiles.
     return Mark(MarkOrigin.GPU_CODE, major, None, "is PTX")
+
+
+def _cuda_of(isa_major: int, isa_minor: int) -> int:
+    """Return the first CUDA version with this PTX ISA, such as 12090 for 8.8; 0 if unknown."""
+    if isa_major not in _MAJOR_OF_PTX_ISA:
+        return 0
+    # The minors are equal, but that CUDA 12.6 kept ISA 8.5.
+    minor = isa_minor + 1 if isa_major == 8 and isa_minor > 5 else isa_minor
+    return 1000 * _MAJOR_OF_PTX_ISA[isa_major] + 10 * minor
 
 
 def _first_attribute(header: bytes, stated_at: int) -> bytes:

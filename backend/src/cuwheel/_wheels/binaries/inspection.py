@@ -26,6 +26,8 @@ class Binary(NamedTuple):
     """Those of its fatbins."""
     runtime: str
     """The release of its static CUDA runtime, such as ``12.9``; empty if none shows."""
+    ptx_version: int = 0
+    """The CUDA version that a driver must support to compile its PTX, such as 12090; or 0."""
 
 
 def inspect_file(chunks: Iterator[bytes], reopen: Callable[[], Iterator[bytes]]) -> Binary | None:
@@ -63,7 +65,7 @@ def _described(search: Search, linkage: Linkage | None) -> Binary:
     is_nvidias = linkage and nvidia_library(linkage.soname)
     if is_nvidias or static_libraries.brings_older_code(search.texts):
         marks = [_or_later(mark) if mark.source is MarkOrigin.GPU_CODE else mark for mark in marks]
-    return Binary(linkage, tuple(marks), frozenset(search.archs), release)
+    return Binary(linkage, tuple(marks), frozenset(search.archs), release, search.ptx_version)
 
 
 def _or_later(mark: Mark) -> Mark:

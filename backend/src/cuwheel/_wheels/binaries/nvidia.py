@@ -1,9 +1,6 @@
 """Facts about NVIDIA's libraries and toolkits."""
 
-import re
 from fnmatch import fnmatchcase
-
-from cuwheel._wheels.archive.build_record import CudaBuild
 
 DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*")
 TOOLKIT_LIBRARIES = tuple(
@@ -25,8 +22,6 @@ def is_nvidia_library(soname: str) -> bool:
     return any(fnmatchcase(soname, pattern) for pattern in TOOLKIT_LIBRARIES)
 
 
-def oldest_gpu(build: CudaBuild) -> int:
-    """Return the lowest compute capability that the build can run on, times ten."""
-    built = [int(match[0]) for arch in build.archs if (match := re.search("[0-9]+", arch))]
-    possible = max(gpu for major, gpu in _OLDEST_GPU_SINCE.items() if major <= build.major)
-    return min(built, default=possible)
+def oldest_gpu(major: int) -> int:
+    """Return the lowest compute capability that a CUDA major supports, times ten."""
+    return max(gpu for since, gpu in _OLDEST_GPU_SINCE.items() if since <= major)

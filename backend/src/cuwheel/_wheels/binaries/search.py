@@ -15,6 +15,7 @@ class Search:
     def __init__(self, head: bytes, is_ptx: bool) -> None:
         self.marks: dict[Mark, None] = {}
         self.archs: set[str] = set()
+        self.ptx_version = 0
         self.texts: set[bytes] = set()
         self.versions: set[tuple[int, int]] = set()
         self._is_ptx = is_ptx
@@ -55,6 +56,7 @@ class Search:
             return 0
         self._left_in_fatbin -= image.size
         self._note(image.mark)
+        self.ptx_version = max(self.ptx_version, image.ptx_version)
         if image.arch:
             self.archs.add(image.arch)
         return image.size

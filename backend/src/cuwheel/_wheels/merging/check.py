@@ -10,8 +10,20 @@ from typing import NamedTuple
 
 from cuwheel._wheels.binaries.inspection import Binary
 from cuwheel._wheels.binaries.misfits import find_misfits
-from cuwheel._wheels.installed import folder_major
-from cuwheel._wheels.merging.packages import init_files, outermost, parents, selectors
+from cuwheel._wheels.installed import folder_major, is_builds_package
+from cuwheel._wheels.merging.check_modules import (
+    hiding_selectors,
+    missing_modules,
+    missing_selectors,
+    unmerged_modules,
+)
+from cuwheel._wheels.merging.packages import (
+    init_files,
+    module_selectors,
+    outermost,
+    parents,
+    selectors,
+)
 from cuwheel._wheels.merging.scan import scan_wheels
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 
@@ -64,11 +76,12 @@ def check_wheel(
         recorded = [build.major for build in wheel.recorded_builds()]
         default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
         majors = sorted(majors or default_majors)
+        modules = module_selectors(wheel)
         packages = _find_packages(wheel)
         (scan,) = scan_wheels([wheel])
         report = CheckReport(majors, list(packages), record=scan.faults)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
-    if not packages:
+    if not packages and not modules:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
     inits = init_files(sizes)
     for package, folders in packages.items():
@@ -84,13 +97,27 @@ def check_wheel(
         report.missing += (f"{package}/{name}" for name in _TOP_FILES if name not in entries)
         for build in builds:
             folder = posixpath.normpath(f"{package}/{build}")
-            if folder not in inits:
-                is_there = any(name.startswith(f"{folder}/") for name in sizes)
+            is_there = any(name.startswith(f"{folder}/") for name in sizes)
+            if folder not in inits and not (is_there and is_builds_package(package)):
                 report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
     report.missing += _builds_without_code(report.builds, sizes)
+    report.missing += missing_modules(modules, sizes)
+    homes = [name for name, folders in packages.items() if _is_home(name, folders)]
+    for home in homes:
+        report.missing += missing_selectors(home, majors, [*modules, *packages], sizes)
+    for name in hiding_selectors(modules, sizes):
+        if not _is_allowed(name, allow):
+            report.stray.append(TopLevelEntry(name, sizes[name], 1))
+    report.other_major += unmerged_modules(scan.binaries, majors, packages, inits)
     for tree in report.builds:
         report.other_major += _misfits_in(tree.path, scan.binaries)
     return report
+
+
+def _is_home(package: str, folders: Mapping[int, str]) -> bool:
+    """Return whether a package's trees are whole, with such folders as ``cu12/demo/``."""
+    nested = (folder for folder in folders.values() if not folder.startswith("../"))
+    return is_builds_package(package) or any("/" in folder for folder in nested)
 
 
 def _misfits_in(tree: str, binaries: Mapping[str, Binary]) -> list[str]:
@@ -114,6 +141,9 @@ def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
             parent, name = posixpath.split(folder)
             if parent and folder_major(name):
                 with_builds.add(parent)
+    with_builds.update(
+        filter(is_builds_package, (x.partition("/")[0] for x in wheel.archive.members))
+    )
     found = outermost(with_builds | set(ours)) or outermost(packages)
     return {package: ours.get(package, {}) for package in found}
 

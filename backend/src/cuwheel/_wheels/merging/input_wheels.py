@@ -12,6 +12,7 @@ from cuwheel._wheels.archive.faults import format_faults
 from cuwheel._wheels.archive.output import Packed
 from cuwheel._wheels.archive.zip_reader import GET_IT_AGAIN
 from cuwheel._wheels.binaries.elf import Linkage
+from cuwheel._wheels.binaries.inspection import Binary
 from cuwheel._wheels.binaries.misfits import find_misfits, fitting_majors
 from cuwheel._wheels.installed import list_majors
 from cuwheel._wheels.merging.majors import find_major
@@ -42,13 +43,18 @@ class InputWheel:
     data_files: dict[str, Packed]
     """The rest of ``.data``, by its path in there, such as ``scripts/tool``."""
     dist_info_files: dict[str, Packed]
-    linkage: dict[str, Linkage]
-    """What each ELF binary links to, by its name in the zip."""
+    binaries: dict[str, Binary]
+    """What each compiled file holds, by its name in the zip."""
 
     @property
     def path(self) -> Path:
         """The path of the ``.whl`` file."""
         return self.original.path
+
+    def linkage(self, file: Packed) -> Linkage | None:
+        """Return what one of its files links to; None unless that is an ELF binary."""
+        binary = self.binaries.get(file.member.name)
+        return binary.linkage if binary else None
 
     def read(self, path: str) -> bytes:
         """Return the content of the file that is installed at `path` in site-packages."""
@@ -108,7 +114,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
         site_files={},
         data_files={},
         dist_info_files={},
-        linkage={name: each.linkage for name, each in scan.binaries.items() if each.linkage},
+        binaries=scan.binaries,
     )
     for name, hash_ in sorted(scan.hashes.items()):
         top, _, rest = name.partition("/")

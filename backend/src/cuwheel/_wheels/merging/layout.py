@@ -3,10 +3,19 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cuwheel._wheels.installed import builds_package
 from cuwheel._wheels.merging.input_wheels import InputWheel
-from cuwheel._wheels.merging.packages import init_files, outermost, parents
+from cuwheel._wheels.merging.loose_files import LooseFiles
+from cuwheel._wheels.merging.majors import folder_spelling
+from cuwheel._wheels.merging.packages import (
+    init_files,
+    is_shared_object,
+    is_surely_extension,
+    outermost,
+    parents,
+)
 from cuwheel.errors import WheelError
 
 _DECLARES_NAMESPACE = re.compile(rb"^[^#\n]*\b(extend_path|declare_namespace)\(", re.MULTILINE)
@@ -18,25 +27,32 @@ class MergedLayout:
 
     packages: tuple[str, ...]
     """The folders that get a selector, the main one first."""
-    vendored: frozenset[str]
-    """The ``name.libs`` folders that auditwheel and delvewheel put beside the packages."""
+    modules: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The modules outside packages that get one, each with the majors that have it."""
+    home: str | None = None
+    """The package that holds each major's whole tree; None if each holds only its own builds."""
+    loose: frozenset[str] = frozenset()
+    """The files outside packages that go into those trees, and their binaries' folders."""
+    staying: frozenset[str] = frozenset()
+    """Those of the files that are also kept in their old places."""
 
     def new_path(self, path: str, major: int) -> str | None:
         """Return where a file or folder of site-packages goes; None if all builds share it.
 
-        A build normally becomes ``pkg/cu12/``. With vendored libraries it becomes ``pkg/cu12/pkg/``
-        and ``pkg/cu12/pkg.libs/``, so that every path between them still holds.
+        A build normally becomes ``pkg/cu12/``. With a `home` it becomes ``pkg/cu12/pkg/``, beside
+        such files as ``pkg/cu12/pkg.libs/``, so that every path between them still holds.
         """
-        for folder in (path, *parents(path)):
-            if folder in self.packages or folder in self.vendored:
-                if self.vendored:
-                    return f"{self.packages[0]}/cu{major}/{path}"
-                return f"{folder}/cu{major}{path.removeprefix(folder)}"
-        return None
+        package = next((x for x in (path, *parents(path)) if x in self.packages), None)
+        if self.home and (package or path in self.loose):
+            return posixpath.normpath(f"{self.home}/cu{major}/{path}")
+        return f"{package}/cu{major}{path.removeprefix(package)}" if package else None
 
-    def build_folder(self, package: str, major: int) -> str:
-        """Return the folder of the package's build, relative to the package."""
-        return posixpath.relpath(f"/{self.new_path(package, major)}", f"/{package}")
+    def build_folder(self, member: str, major: int) -> str:
+        """Return a package's build, or the folder of a module's, relative to its selector."""
+        if member in self.packages:
+            return posixpath.relpath(f"/{self.new_path(member, major)}", f"/{member}")
+        folder = posixpath.dirname(member)
+        return posixpath.relpath(f"/{self.home}/cu{major}/{folder}", f"/{folder}")
 
 
 def dotted(package: str) -> str:
@@ -46,24 +62,54 @@ def dotted(package: str) -> str:
 
 def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]) -> MergedLayout:
     """Return the layout that merges the `chosen` dotted names, or else all of the packages."""
-    stem = re.sub(r"[-_.]+", "_", name).lower()
+    stem = folder_spelling(name)
+    loose = LooseFiles(wheels)
+    packages = _choose_packages(wheels, stem, chosen, loose)
+    if packages and not (loose.vendored or _has_paths_between(wheels, packages, loose)):
+        return MergedLayout(packages)
+    # Binaries bring spare run paths for two folders deeper, and a namespace would add a third.
+    home = next((package for package in packages if "/" not in package), None)
+    if home is None:
+        home = packages[0] if packages and loose.vendored else builds_package(stem)
+    folders = {posixpath.dirname(path) or "." for path in loose.binaries | loose.vendored}
+    staying = frozenset(filter(loose.can_stay, loose.paths))
+    return MergedLayout(packages, loose.modules, home, loose.paths | folders, staying)
+
+
+def _has_paths_between(
+    wheels: Sequence[InputWheel], packages: Sequence[str], loose: LooseFiles
+) -> bool:
+    """Return whether a relative path may lead to a binary from outside of its package."""
+    if loose.binaries or loose.modules:
+        return True
+    return len(packages) > 1 and any(
+        is_shared_object(path) and not is_surely_extension(path)
+        for wheel in wheels
+        for path in wheel.site_files
+    )
+
+
+def _choose_packages(
+    wheels: Sequence[InputWheel], stem: str, chosen: Sequence[str], loose: LooseFiles
+) -> tuple[str, ...]:
+    """Return the folders that get a selector, the one named after the distribution first."""
     if chosen:
-        packages = outermost({package.strip("/").replace(".", "/") for package in chosen})
+        named = {package.strip("/").replace(".", "/") for package in chosen}
+        packages = outermost(named.difference(loose.modules))
     else:
         packages = outermost({package for wheel in wheels for package in _own_packages(wheel)})
         for package in packages:
             _check_unambiguous(wheels[-1], package, stem)
-    if not packages:
+    if not packages and all(len(majors) < len(wheels) for majors in loose.modules.values()):
         raise WheelError(
-            f"{wheels[0].path} holds no package, so there is no place for the selector",
-            "every input needs a folder with an __init__.py, under the same import name",
+            f"{wheels[0].path} holds no package or compiled module that the other inputs have "
+            "too, so there is nothing to choose at import",
+            "every input needs a folder with an __init__.py, or an extension module, under the "
+            "same import name",
         )
     for wheel in wheels:
         _check_present(wheel, packages)
-    # The package that is named after the distribution comes first.
-    packages.sort(key=lambda package: package.replace("/", "_").lower() != stem)
-    tops = {path.partition("/")[0] for wheel in wheels for path in wheel.site_files if "/" in path}
-    return MergedLayout(tuple(packages), frozenset(top for top in tops if top.endswith(".libs")))
+    return tuple(sorted(packages, key=lambda package: package.replace("/", "_").lower() != stem))
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:

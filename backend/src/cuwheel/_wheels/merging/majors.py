@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cuwheel._wheels.merging.wheel import Wheel
@@ -42,6 +43,11 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
             "take any other major out of its file name; if not, build it again",
         )
     return evidence[0][0]
+
+
+def folder_spelling(name: str) -> str:
+    """Return a distribution's name as its ``.dist-info`` folder spells it."""
+    return canonicalize_name(name).replace("-", "_")
 
 
 def name_without_cuda(name: str) -> str:

@@ -13,11 +13,11 @@ from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
 from cuwheel._wheels.merging.dist_info import merge_dist_info
 from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
-from cuwheel._wheels.merging.majors import name_without_cuda, version_without_cuda
+from cuwheel._wheels.merging.majors import folder_spelling, name_without_cuda, version_without_cuda
 from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
 from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
-from cuwheel._wheels.merging.selector import selector_source
-from cuwheel._wheels.merging.stubs import stub_files
+from cuwheel._wheels.merging.selector import selector_sources
+from cuwheel._wheels.merging.stubs import module_stub, stub_files
 from cuwheel._wheels.merging.tags import merge_tags
 from cuwheel._wheels.merging.wheel import Wheel
 from cuwheel.errors import WheelError
@@ -50,7 +50,7 @@ def merge_wheels(
         name = _merged_name(originals, name)
         version = _merged_version(originals)
         tags = merge_tags(originals)
-        stem = f"{canonicalize_name(name).replace('-', '_')}-{version}"
+        stem = f"{folder_spelling(name)}-{version}"
         output = folder / f"{stem}-{tags}.whl"
         _check_output(output, originals)
 
@@ -74,14 +74,28 @@ def merge_wheels(
                 for path in wheel.site_files:
                     if new_path := layout.new_path(path, wheel.major):
                         files[new_path] = relocate(wheel, path, layout, spool)
-            for package in layout.packages:
-                selector = selector_source(package, wheels, layout, name)
-                files[f"{package}/__init__.py"] = spool.pack([selector])
-                files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
-                files.update(stub_files(package, wheels, spool))
+            files.update(_generated_files(wheels, layout, name, version, spool))
             write_wheel(output, files, f"{stem}.dist-info", spool)
     input_paths = {wheel.major: wheel.path for wheel in wheels}
     return MergeResult(output, name, input_paths, split_extras=requirements.split)
+
+
+def _generated_files(
+    wheels: Sequence[InputWheel], layout: MergedLayout, name: str, version: Version, spool: Spool
+) -> dict[str, Packed]:
+    """Return what stands in the places that the builds have left: selectors, versions and stubs."""
+    sources = selector_sources(wheels, layout, name)
+    packages = list(layout.packages)
+    if layout.home and layout.home not in packages:
+        packages.append(layout.home)
+        sources[f"{layout.home}/__init__.py"] = b'"""The builds for each CUDA major."""\n'
+    files = {path: spool.pack([source]) for path, source in sources.items()}
+    for package in packages:
+        files[f"{package}/_version.py"] = _version_file(package, wheels, version, spool)
+        files.update(stub_files(package, wheels, spool))
+    for module in layout.modules:
+        files[f"{module}.pyi"] = module_stub(module, wheels, spool)
+    return files
 
 
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
@@ -133,8 +147,11 @@ def _shared_files(
 
     def outside(wheel: InputWheel) -> dict[str, Packed]:
         check_shared_binaries(wheel, layout)
-        site = wheel.site_files
-        files = {path: site[path] for path in site if not layout.new_path(path, wheel.major)}
+        files = {
+            path: file
+            for path, file in wheel.site_files.items()
+            if path in layout.staying or not layout.new_path(path, wheel.major)
+        }
         return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
 
     *older, newest = wheels

@@ -1,9 +1,38 @@
 """Find the packages among a wheel's paths. A package is given as its folder: ``cuda/core``."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 
 from cuwheel._wheels.installed import folder_major, folders_in_header, is_init
 from cuwheel._wheels.merging.wheel import Wheel
+
+# Python's own endings for an extension module: with an ABI tag, or without.
+_EXTENSION = re.compile(r"([^.]+)(\.(?:cpython-|pypy|graalpy|abi3|cp3)[^.]*)?\.(?:so|pyd)")
+_SHARED_OBJECT = re.compile(r".+\.(so(\.[0-9]+)*|dll|pyd)")
+
+
+def module_name(path: str) -> str | None:
+    """Return ``acme/fast`` for ``acme/fast.py`` or ``acme/fast.abi3.so``; else None.
+
+    A library such as ``libcore.so`` has a module's name too.
+    """
+    folder, slash, name = path.rpartition("/")
+    extension = _EXTENSION.fullmatch(name)
+    if not (extension or name.endswith(".py")):
+        return None
+    module = folder + slash + (extension[1] if extension else name.removesuffix(".py"))
+    return module if all(part.isidentifier() for part in module.split("/")) else None
+
+
+def is_shared_object(path: str) -> bool:
+    """Return whether a file is named like an extension module or a shared library."""
+    return _SHARED_OBJECT.fullmatch(path) is not None
+
+
+def is_surely_extension(path: str) -> bool:
+    """Return whether a file's name is one that only extension modules have."""
+    extension = _EXTENSION.fullmatch(path.rpartition("/")[2])
+    return bool(extension and (extension[2] or path.endswith(".pyd")))
 
 
 def parents(path: str) -> Iterator[str]:
@@ -34,11 +63,25 @@ def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
     """Return the packages that cuwheel has merged, each with its builds' relative folders."""
     found = {}
     for folder, name in init_files(wheel.archive.members).items():
-        member = wheel.archive.members[f"{folder}/{name}"]
-        start = next(wheel.archive.chunks(member), b"")
-        if builds := folders_in_header(start.partition(b"\n")[0]):
+        if builds := _builds_in_header(wheel, f"{folder}/{name}"):
             found[folder] = builds
     return found
+
+
+def module_selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
+    """Return the merged modules outside packages, each with its builds' relative folders."""
+    packages = init_files(wheel.archive.members)
+    return {
+        path.removesuffix(".py"): builds
+        for path in wheel.archive.members
+        if path.endswith(".py") and packages.keys().isdisjoint(parents(path))
+        if (builds := _builds_in_header(wheel, path))
+    }
+
+
+def _builds_in_header(wheel: Wheel, path: str) -> dict[int, str]:
+    start = next(wheel.archive.chunks(wheel.archive.members[path]), b"")
+    return folders_in_header(start.partition(b"\n")[0])
 
 
 def merged_majors(wheel: Wheel) -> set[int]:

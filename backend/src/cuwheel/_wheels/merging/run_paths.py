@@ -19,11 +19,11 @@ _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
 def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -> Packed:
     """Return the file for its new place, with its run path rewritten if the move would break it."""
     file = wheel.site_files[path]
-    linkage = wheel.linkage.get(file.member.name)
+    linkage = wheel.linkage(file)
     if linkage is None:
         return file
     old_folder = posixpath.dirname(path)
-    new_folder = layout.new_path(old_folder, wheel.major) or old_folder
+    new_folder = posixpath.dirname(layout.new_path(path, wheel.major) or path)
 
     def repointed(entry: str) -> str:
         """Return the entry that leads from the new folder to what `entry` led to."""
@@ -66,7 +66,7 @@ def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
     It is installed once, so it cannot follow the choice of major.
     """
     for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
-        linkage = wheel.linkage.get(file.member.name)
+        linkage = wheel.linkage(file)
         if linkage is None or layout.new_path(path, wheel.major):
             continue
         for entry in (*linkage.run_path, *linkage.needed):

@@ -1,4 +1,4 @@
-"""``pkg-stubs``: type checkers read it in place of the selector, which they cannot follow."""
+"""Stubs: type checkers read them in place of a selector, which they cannot follow."""
 
 import ast
 import warnings
@@ -8,6 +8,18 @@ from cuwheel._wheels.archive.output import Packed, Spool
 from cuwheel._wheels.merging.input_wheels import InputWheel
 
 _SELECTOR_ATTRIBUTES = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
+_ANYTHING = b"from typing import Any\n\ndef __getattr__(name: str) -> Any: ...\n"
+
+
+def module_stub(module: str, wheels: Sequence[InputWheel], spool: Spool) -> Packed:
+    """Return the ``.pyi`` for a module outside packages, from the newest build that has types."""
+    for wheel in reversed(wheels):
+        if f"{module}.pyi" in wheel.site_files:
+            return spool.pack([wheel.read(f"{module}.pyi"), _SELECTOR_ATTRIBUTES])
+        if f"{module}.py" in wheel.site_files:
+            return spool.pack([_as_stub(wheel.read(f"{module}.py")), _SELECTOR_ATTRIBUTES])
+    # Or they would take the selector's lack of names for the module's.
+    return spool.pack([_ANYTHING, _SELECTOR_ATTRIBUTES])
 
 
 def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict[str, Packed]:

@@ -1,0 +1,63 @@
+"""Which GPUs a build's code runs on. Compute capability 7.5 is written as 75."""
+
+
+def release(version: int) -> str:
+    """13.1 for 13010."""
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def covers(arch: str, gpu: int) -> bool:
+    """Whether code for an arch such as sm_90a or compute_120 is meant for a GPU."""
+    number = int(arch.partition("_")[2].rstrip("af"))
+    in_family = number // 10 == gpu // 10 and number <= gpu
+    if arch.endswith("a"):
+        return number == gpu
+    if arch.startswith("compute_"):
+        return in_family if arch.endswith("f") else number <= gpu
+    # Machine code runs on the later minors of its major, but not on a Jetson's.
+    return number == gpu if gpu in (53, 62, 72, 87, 101) else in_family
+
+
+def obstacle(code: tuple[int, list[str], int], gpu: int, driver: int) -> str:
+    """Why a build cannot run on a GPU, as the end of a sentence; empty if it can.
+
+    `code` is its toolkit's oldest GPU, its archs if they are known, and its PTX's CUDA version.
+    """
+    oldest, archs, ptx_version = code
+    oldest = min((int(arch.partition("_")[2].rstrip("af")) for arch in archs), default=oldest)
+    fitting = [arch for arch in archs if covers(arch, gpu)]
+    if gpu < oldest:
+        return f"needs {oldest / 10}"
+    if archs and not fitting:
+        return "has no code for it"
+    # Machine code runs on every driver of its major. PTX needs one as new as its toolkit.
+    if fitting and driver < ptx_version and not any(arch.startswith("sm_") for arch in fitting):
+        return (
+            f"has only PTX for it, of CUDA {release(ptx_version)}, which a driver for "
+            f"CUDA {release(driver)} cannot compile"
+        )
+    return ""
+
+
+def worse_builds(
+    codes: dict[int, tuple[int, list[str], int]], gpus: list[int], driver: int
+) -> dict[int, str]:
+    """The builds that run on fewer of the GPUs than another does, each with the reason."""
+
+    def served(major: int) -> tuple[list[int], list[int]]:
+        # Without code of its own for a GPU, a build may still use it through NVIDIA's libraries.
+        code = codes[major]
+        return [x for x in gpus if not obstacle(code, x, driver)], [x for x in gpus if x >= code[0]]
+
+    scores = {major: list(map(len, served(major))) for major in codes}
+    best = max(codes, key=lambda major: (scores[major], major))
+    worse = {}
+    for major, code in codes.items():
+        if scores[major] < scores[best]:
+            level = 0 if scores[major][0] < scores[best][0] else 1
+            gpu = min(set(served(best)[level]) - set(served(major)[level]))
+            fault = f"needs {code[0] / 10}" if level else obstacle(code, gpu, driver)
+            worse[major] = (
+                f"a GPU has compute capability {gpu / 10}, and the CUDA {major} build {fault}"
+            )
+    return worse
