@@ -1,7 +1,9 @@
 """The engine, driven directly. Its steps here are Python functions, so no compiler is needed."""
 
+import contextlib
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -45,10 +47,10 @@ class Workshop:
     def chain(self):
         return [self.joining(BOTH, A, B), self.joining(A, "a"), self.joining(B, "b")]
 
-    def run(self, steps, output=BOTH, **options):
+    def run(self, steps, output=BOTH, jobs=2, **options):
         self.ran.clear()
         with open_stage(self.root) as stage:
-            self.outcomes = self.engine().run(Plan(stage, steps, {}), quiet=True, **options)
+            self.outcomes = self.engine(jobs).run(Plan(stage, steps, {}), quiet=True, **options)
             return stage.read_text(output)
 
 
@@ -103,6 +105,88 @@ def test_two_plans_share_the_steps_that_see_the_same_files(shop):
         shop.engine().run_together([Plan(one, steps, {}), Plan(two, steps, {})], quiet=True)
         texts = [stage.read_text(name) for stage in (one, two) for name in (A, B)]
     assert (texts, sorted(shop.ran)) == (["1", "11", "1", "12"], [A, B, B])
+
+
+def test_plans_share_one_budget_and_run_a_step_that_they_have_in_common_once(shop):
+    running, counts, lock = [], [], threading.Lock()
+
+    def count():
+        with lock:
+            running.append(None)
+            counts.append(len(running))
+        time.sleep(0.02)
+        running.pop()
+
+    with contextlib.ExitStack() as stack:
+        plans = []
+        for number in range(8):
+            own = shop.joining(f"{B}{number}", "b", first=count)
+            steps = [shop.joining(A, "a", first=count), own]
+            plans.append(Plan(stack.enter_context(open_stage(shop.root)), steps, {}))
+        shop.engine(jobs=3).run_together(plans, quiet=True)
+        assert [plan.stage.read_text(A) for plan in plans] == ["1"] * 8
+    assert (shop.ran.count(A), len(shop.ran)) == (1, 9)
+    assert max(counts) <= 3
+
+
+def test_once_a_shared_step_is_seen_to_differ_its_forms_run_side_by_side_each_once(shop):
+    """As for three Pythons and two majors, whose commands are equal and whose headers are not."""
+    shop.write(c="3")
+    meeting = threading.Barrier(2, timeout=30)
+    step = shop.joining(
+        A, "a", also_reads=(".cuwheel/header",), first=lambda: shop.ran and meeting.wait()
+    )
+    with contextlib.ExitStack() as stack:
+        stages = [stack.enter_context(open_stage(shop.root)) for _ in range(6)]
+        for stage, header in zip(stages, "aabbcc", strict=True):
+            stage.mount("header", shop.root / header)
+        shop.engine(jobs=6).run_together([Plan(each, [step], {}) for each in stages], quiet=True)
+        assert [stage.read_text(A) for stage in stages] == ["11", "11", "12", "12", "13", "13"]
+    assert len(shop.ran) == 3
+
+
+def test_the_engine_names_the_plan_whose_step_failed(shop):
+    engine = shop.engine()
+    with open_stage(shop.root) as one, open_stage(shop.root) as two:
+        good = Plan(one, [shop.joining(A, "a")], {})
+        bad = Plan(two, [shop.joining(B, "b", first=fail)], {})
+        with pytest.raises(CompileError, match="no good"):
+            engine.run_together([good, bad], quiet=True)
+    assert engine.failed_plan is bad
+
+
+def test_the_longest_chain_starts_first_by_guesses_and_then_by_measured_times(shop):
+    steps = [
+        replace(shop.joining(B, "b", first=lambda: time.sleep(0.5)), seconds=3),
+        replace(shop.joining(A, "a"), seconds=2),
+        replace(shop.joining(BOTH, A), seconds=2),
+    ]
+    shop.run(steps, jobs=1)
+    assert shop.ran == [A, B, BOTH]
+    shop.write(a="3", b="4")
+    shop.run(steps, jobs=1)
+    assert shop.ran == [B, A, BOTH]
+
+
+def test_a_step_gets_the_threads_that_the_others_leave_and_they_are_no_part_of_its_key(shop):
+    given = []
+
+    def divisible(output, source):
+        step = shop.joining(output, source)
+
+        def perform(ready, runner):
+            given.append(runner.threads)
+            return step.perform(ready, runner)
+
+        return replace(step, perform=perform, parts=6)
+
+    steps = [divisible(A, "a"), divisible(B, "b")]
+    shop.run(steps, A, jobs=6)
+    assert given == [3, 3]
+    shop.write(b="3")
+    shop.run(steps, A, jobs=6)
+    assert given[2:] == [6]
+    assert (shop.run(steps, B, jobs=1), shop.ran) == ("3", [])
 
 
 def test_one_name_never_means_two_things(shop):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.engine.jobs import default_jobs
+from cuwheel._core.engine.jobs import default_budget
 from cuwheel._core.engine.store import Store
 from support.projects import cuwheel, environment, plain_module, returning
 
@@ -205,12 +205,13 @@ def test_a_killed_compiler_gets_a_hint_about_memory(project, cache):
 @pytest.mark.parametrize(
     ("groups", "files", "expected"),
     [
-        ("0::/a/b", {"a/b/memory.max": "max", "a/cpu.max": "max 100000"}, 16),
-        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 6 * 2**30}, 4),
-        ("0::/", {"memory.max": 2**28}, 1),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("4:memory:/x", {"memory/memory.limit_in_bytes": 3 * 2**30}, 2),
-        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 16),
+        ("0::/a/b", {"a/b/memory.max": "max", "a/cpu.max": "max 100000"}, (16, 24)),
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 6 * 2**30}, (4, 4)),
+        ("0::/", {"memory.max": 2**28}, (1, 1)),
+        ("0::/", {"cpu.max": "250000 100000"}, (3, 4)),
+        ("4:memory:/x", {"memory/memory.limit_in_bytes": 3 * 2**30}, (2, 2)),
+        ("0::/", {"memory.max": 30 * 2**30}, (16, 20)),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, (16, 24)),
     ],
 )
 def test_jobs_follow_affinity_and_the_container(tmp_path, monkeypatch, groups, files, expected):
@@ -220,7 +221,7 @@ def test_jobs_follow_affinity_and_the_container(tmp_path, monkeypatch, groups, f
     for name, content in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert default_jobs(tmp_path) == expected
+    assert default_budget(tmp_path) == expected
 
 
 def test_clearing_the_cache_while_it_is_written_harms_neither(tmp_path, capsys):

@@ -36,10 +36,10 @@ class Oracle:
         current = threading.local()
         perform, start, keep = Execution.perform, Processes.start, StepCache.keep
 
-        def performing(execution, step):
+        def performing(execution, step, threads):
             current.step, current.stage = step, execution.plan.stage
             self.missed[step.title] = ["it was not cached"]
-            return perform(execution, step)
+            return perform(execution, step, threads)
 
         def starting(processes, command, variables, **streams):
             return start(processes, self.traced(current.step, command, variables), {}, **streams)

@@ -21,8 +21,8 @@ class KnownDigests:
         self._used: dict[str, str] = {}
 
     def get(self, signature: str) -> str | None:
-        """Return the digest that an earlier build found."""
-        if digest := self._earlier.get(signature):
+        """Return the digest that an earlier build found, or another plan of this one."""
+        if digest := self._used.get(signature) or self._earlier.get(signature):
             self._used[signature] = digest
         return digest
 

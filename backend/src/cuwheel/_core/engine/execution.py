@@ -1,5 +1,8 @@
 """Look up, run and keep the single steps of one plan."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from cuwheel._core.console import say, warn
 from cuwheel._core.engine.cache import StepCache
 from cuwheel._core.engine.digests import KnownDigests
@@ -13,17 +16,27 @@ from cuwheel._core.engine.store import Store
 from cuwheel.errors import CompileError
 
 
+class Performed(NamedTuple):
+    """What came of running a step."""
+
+    report: Report
+    dependencies: Collection[str] | None = None
+    """Every file that it read. None if its result was not kept."""
+
+
 class Execution:
     """The state of one plan while it runs."""
 
-    def __init__(self, plan: Plan, store: Store, digests: KnownDigests) -> None:
+    def __init__(
+        self, plan: Plan, store: Store, digests: KnownDigests, recorder: RecorderLibrary
+    ) -> None:
         self.plan = plan
         self.outcomes: dict[str, Outcome] = {}
         self.processes = Processes(plan.stage, plan.environment)
-        self._store = store
-        self._files = Files(plan.stage, digests)
-        self._recorder = RecorderLibrary(store, plan.c_compilers)
-        self.cache = StepCache(plan, store, self._files)
+        self.keeps_results = store.usable
+        self.files = Files(plan.stage, digests)
+        self.cache = StepCache(plan, store, self.files)
+        self._recorder = recorder
         self._history = History(plan.stage.root, store, self.cache)
 
     def earlier_error(self, name: str) -> CompileError | None:
@@ -52,13 +65,15 @@ class Execution:
         self.outcomes[step.name] = Outcome(cached=True, files_read=report.files_read)
         return report.log
 
-    def perform(self, step: Step) -> Report:
+    def perform(self, step: Step, threads: int) -> Performed:
         """Run the step, and keep its result if it may be used again."""
         start = file_clock()
-        runner = Runner(self.processes, self._files, self._recorder, step.name, self._store.usable)
+        runner = Runner(
+            self.processes, self.files, self._recorder, step.name, self.keeps_results, threads
+        )
         report = step.perform(step, runner)
-        if not self._store.usable:
-            return report
+        if not self.keeps_results:
+            return Performed(report)
         seen, shown = runner.seen, self.plan.stage.with_real_paths
         for name in step.inputs:
             seen.found.setdefault(name, "")
@@ -72,7 +87,8 @@ class Execution:
             )
         else:
             self._history.note_entry(step, self.cache.keep(step, seen, report))
-        return report
+            return Performed(report, list(seen.found))
+        return Performed(report)
 
     def why(self, step: Step) -> str:
         """Say why the cache does not hold the step."""
@@ -81,5 +97,4 @@ class Execution:
     def close(self) -> None:
         """End the helper processes, and note which entries served this build."""
         self.processes.close()
-        self._recorder.close()
         self._history.save()

@@ -5,22 +5,40 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 _BYTES_PER_JOB = 1536 * 2**20
+# Parts do not divide evenly: three steps of six end soonest on 16 cores with 18 threads. A step's
+# threads also idle in the stretches that it cannot divide, and other steps can fill those.
+_THREADS_PER_CORE = 1.5
+
+
+class Budget(NamedTuple):
+    """How much may run at once."""
+
+    steps: int
+    """How many steps, and the most threads that one of them is given."""
+    threads: int
+    """How many threads, in all steps together."""
+
+
+def default_budget(system: Path = Path("/")) -> Budget:
+    """Return what the usable cores and memory allow."""
+    cores = [len(os.sched_getaffinity(0))]
+    memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _control_groups(system):
+        memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        share = _numbers(group / "cpu.max") or version_1
+        if len(share) == 2:  # The quota and its period; `max` and -1 mean no quota.
+            cores.append(math.ceil(share[0] / share[1]))
+    in_memory = max(1, min(memory) // _BYTES_PER_JOB)
+    return Budget(min(*cores, in_memory), min(int(min(cores) * _THREADS_PER_CORE), in_memory))
 
 
 def default_jobs(system: Path = Path("/")) -> int:
     """Count the steps that the usable cores and memory allow."""
-    limits = [len(os.sched_getaffinity(0))]
-    limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_JOB)
-    for group in _control_groups(system):
-        for memory in _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes"):
-            limits.append(memory // _BYTES_PER_JOB)
-        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        share = _numbers(group / "cpu.max") or version_1
-        if len(share) == 2:  # The quota and its period; `max` and -1 mean no quota.
-            limits.append(math.ceil(share[0] / share[1]))
-    return max(1, min(limits))
+    return default_budget(system).steps
 
 
 def _control_groups(system: Path) -> Iterator[Path]:

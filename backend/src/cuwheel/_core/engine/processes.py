@@ -20,7 +20,7 @@ class Processes:
         self.environment = dict(environment)
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
-        self._stopped = False
+        self.stopped = False
 
     def start(
         self, command: Sequence[str], variables: Mapping[str, str], **streams: Any
@@ -28,7 +28,7 @@ class Processes:
         """Start a program with just these variables."""
         self.stage.link_parents()
         with self._lock:
-            if self._stopped:
+            if self.stopped:
                 raise CuwheelError("the build was stopped")
             try:
                 # In a group of its own, so that stopping nvcc also stops what nvcc started.
@@ -53,7 +53,7 @@ class Processes:
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         """Signal every running program, and start no more."""
         with self._lock:
-            self._stopped = True
+            self.stopped = True
             for process in self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, how)

@@ -26,6 +26,7 @@ class Runner:
         recorder: RecorderLibrary,
         scratch: str,
         will_be_kept: bool,
+        threads: int = 1,
     ) -> None:
         self.processes = processes
         self.stage: Stage = processes.stage
@@ -33,8 +34,12 @@ class Runner:
         self.seen = Observations()
         self.watches = will_be_kept
         """Whether programs are watched. With no cache to keep the result, they need not be."""
+        self.threads = threads
+        """How many of its parts the step may run at once. Its result must not depend on that."""
         self._recorder = recorder
         self._scratch = scratch
+        self.unkeyed_variables: dict[str, str] = {}
+        """More variables for the step's programs, which may change their speed and nothing else."""
 
     def run(self, command: Sequence[str], habits: ToolHabits = _NO_HABITS) -> tuple[int, str]:
         """Run a program and watch it. Return its exit status and all that it printed."""
@@ -59,9 +64,9 @@ class Runner:
     def run_unwatched(
         self, command: Sequence[str], variables: Mapping[str, str]
     ) -> tuple[int, str]:
-        """Run a program with just these variables. The caller answers for what it reads."""
+        """Run a program without the plan's variables. The caller answers for what it reads."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = self.processes.start(command, variables, **streams)
+        process = self.processes.start(command, {**variables, **self.unkeyed_variables}, **streams)
         output = process.communicate()[0]
         self.processes.forget(process)
         return process.returncode, output.decode(errors="backslashreplace")

@@ -51,8 +51,12 @@ class Step:
     """For a step that runs in this process: each package that it uses, with its files."""
     optional_outputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
-    rank: int = field(default=0, compare=False)
-    """Among the steps that are ready, the lowest starts first."""
+    seconds: float = field(default=0.2, compare=False)
+    """A guess at the time that one of its parts takes, until a build has measured it."""
+    parts: int = field(default=1, compare=False)
+    """Into how many parts its work falls that could run at once. See ``Runner.threads``."""
+    threads: int | None = field(default=None, compare=False)
+    """How many threads it uses whatever it is given, if the user has said so."""
     refine: Callable[[Outcomes], "Step"] | None = field(default=None, compare=False)
     """Gives the final step, where that depends on what the earlier ones read."""
 

@@ -47,7 +47,7 @@ def host_step(
         inputs=(source.name,),
         outputs=(output,),
         after=after,
-        rank=source.rank,
+        seconds=source.rank.value,
     )
 
 

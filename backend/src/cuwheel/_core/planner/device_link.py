@@ -9,7 +9,7 @@ from cuwheel._core.planner.device_code import has_lto, joint_archs
 from cuwheel._core.planner.diagnosis import running
 from cuwheel._core.planner.nvcc import nvcc_call
 from cuwheel._core.planner.nvcc_quoting import refuse_shell_characters, through_nvcc
-from cuwheel._core.planner.target import Kind, Rank, Target
+from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
 
@@ -36,7 +36,6 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
         perform=running(tools.toolchain),
         inputs=tuple(names),
         outputs=(output,),
-        rank=Rank.LINK,
     )
 
 

@@ -25,6 +25,8 @@ _KILLED = re.compile(
 _MAY_ASK_PROCESSOR = re.compile(
     r"=native|(?:^|[=,'])(?:@(?!\.cuwheel/)|-optf|--options-file|--?specs|--config)"
 )
+# With threads, nvcc goes on after the preprocessor's error, and then misses its own working file.
+_NOT_PREPROCESSED = re.compile(r"(?<=\n)fatal +: Could not open input file .*\.ii\n")
 _MISSING_HEADER = re.compile(r"error: '?([^\s:']+)(?:: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+.-]+)")
 _MISSING_PXD = re.compile(r"'([\w/]+)\.pxd' not found")
@@ -93,8 +95,15 @@ def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, 
 def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False) -> CompileError:
     """Return the error for a step whose tool printed ``output`` and failed."""
     hint = KILLED_HINT if killed or _KILLED.search(output) else _remedy(toolchain, output)
-    shown = output.strip("\n")
+    shown = _said_once(output).strip("\n")
     return CompileError(f"{step.title} failed" + (f":\n{shown}" if shown else ""), hint)
+
+
+def _said_once(output: str) -> str:
+    """Cut an output that only repeats itself, since each of nvcc's threads meets the same error."""
+    output = _NOT_PREPROCESSED.sub("", output)
+    period = output[: (output * 2).find(output, 1)]
+    return period if period.endswith("\n") else output
 
 
 def _remedy(toolchain: Toolchain, output: str) -> str:

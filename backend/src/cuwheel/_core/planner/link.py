@@ -13,7 +13,7 @@ from cuwheel._core.planner.diagnosis import run_or_fail, running
 from cuwheel._core.planner.nvcc import nvcc_call, nvcc_start
 from cuwheel._core.planner.nvcc_quoting import through_nvcc
 from cuwheel._core.planner.symbols import check_symbols
-from cuwheel._core.planner.target import Kind, Rank, Target
+from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.planner.tools import Tools, reads_cuda
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.host import HostCompiler
@@ -72,7 +72,6 @@ def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> St
         perform=running(tools.toolchain),
         inputs=names,
         outputs=(target.output,),
-        rank=Rank.LINK,
     )
 
 
@@ -87,7 +86,6 @@ def weakening_step(tools: Tools, compiled: Step, patterns: Sequence[str]) -> Ste
         perform=running(tools.toolchain),
         inputs=(compiled.name,),
         outputs=(output,),
-        rank=Rank.LINK,
     )
 
 
@@ -169,7 +167,6 @@ def _linking(tools: Tools, target: Target, objects: Sequence[str], command: Sequ
         inputs=tuple(objects),
         outputs=(target.output,),
         context={"the kind of target": target.kind.name},
-        rank=Rank.LINK,
     )
 
 

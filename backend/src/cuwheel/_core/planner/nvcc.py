@@ -25,6 +25,7 @@ from cuwheel._core.planner.nvcc_quoting import (
     through_nvcc,
     without_expansion,
 )
+from cuwheel._core.planner.nvcc_threads import with_threads
 from cuwheel._core.planner.target import Rank, SourceFile, Target
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
@@ -147,7 +148,7 @@ def _step(
     prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
     # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
     habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
-    return Step(
+    step = Step(
         tool="nvcc",
         subject=source.subject,
         command=(*start, mode, source.name, "-o", output),
@@ -156,8 +157,11 @@ def _step(
         inputs=(source.name,),
         outputs=(output,),
         after=after,
-        rank=Rank.NVCC,
+        seconds=Rank.NVCC.value,
     )
+    if mode == "-ptx":  # It is for one arch.
+        return step
+    return with_threads(step, archs_of(tools.toolchain, options), call.user_flags)
 
 
 def _split_off_host_compiler(

@@ -67,9 +67,7 @@ def _check_entry_point(target: Target, functions: set[str]) -> None:
     elif other.startswith(f"PyInit_{leaf}("):
         hint = 'it has C++ linkage: declare it with PyMODINIT_FUNC or extern "C"'
     elif target.declared_in:
-        hint = (
-            f"its sources define the module {other.removeprefix('PyInit_')}; rename the table"
-        )
+        hint = f"its sources define the module {other.removeprefix('PyInit_')}; rename the table"
     else:
         hint = f"it defines {other}, but the name must match the file's: PYBIND11_MODULE({leaf}, m)"
     raise CompileError(f"{_heading(target)}: it defines no PyInit_{leaf}", hint)

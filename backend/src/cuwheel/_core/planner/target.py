@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
 from typing import NamedTuple
 
 from cuwheel._core.engine.step import Step
@@ -28,15 +28,14 @@ class Kind(Enum):
     """No binary of its own: its files come from its generators and the targets that it needs."""
 
 
-class Rank(IntEnum):
-    """The order in which ready steps start. Long ones go first, and short ones fill the end."""
+class Rank(Enum):
+    """How long a kind of step usually takes, in seconds. It orders the steps not yet measured."""
 
-    FIRST = auto()
-    NVCC = auto()
-    TRANSLATION = auto()
-    LONG_COMPILE = auto()
-    COMPILE = auto()
-    LINK = auto()
+    NVCC = 4.0  # For each arch.
+    LONG_COMPILE = 3.0
+    FIRST = 2.0  # The first translation, which also imports the translator.
+    COMPILE = 1.0
+    TRANSLATION = 0.5
 
 
 def is_device_code(source: str, options: BuildOptions) -> bool:

@@ -158,7 +158,10 @@ class Settings:
         scope=Scope.ANY,
     )
     jobs: int | None = _setting(
-        None, values.COUNT, "Steps that run at once.", "usable cores, bounded by memory"
+        None,
+        values.COUNT,
+        "Compilers that run at once, counting each of nvcc's threads.",
+        "usable cores, bounded by memory",
     )
     debug: bool = _setting(False, values.BOOLEAN, "Symbols, no optimisation, no strip.", "false")
     cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")

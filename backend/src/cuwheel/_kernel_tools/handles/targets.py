@@ -14,7 +14,7 @@ from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.device_code import LTO_FLAGS, archs_of, has_lto, joint_archs
 from cuwheel._core.planner.nvcc import nvcc_host_compiler
-from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
@@ -157,7 +157,6 @@ def _bind_step(
         inputs=(*built_ptx, *debug_ptx),
         outputs=(f"{work}/__init__.py", f"{work}/kernels.ptx"),
         code=generator_code(),
-        rank=Rank.LINK,
     )
 
 

@@ -9,7 +9,7 @@ from types import ModuleType
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage, open_stage
 from cuwheel._core.engine.step import Report, Step
-from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.pytorch import PyTorch
@@ -129,5 +129,4 @@ def _bind_step(torch: PyTorch, library: str, declaring: Sequence[str], subject: 
         inputs=(library, *declaring),
         outputs=(f"{work}/binding.cpp", f"{work}/__init__.py"),
         code=generator_code(),
-        rank=Rank.LINK,
     )

@@ -63,7 +63,7 @@ class Translator:
             outputs=(output,),
             optional_outputs=(f"{stem}.h", f"{stem}_api.h"),
             context={"Python": self._build.toolchain.python.executable},
-            rank=rank,
+            seconds=rank.value,
         )
 
     def _connected(self, runner: Runner) -> socket.socket:
