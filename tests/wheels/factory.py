@@ -189,9 +189,9 @@ def extension(path, value, *flags):
     return Executable(shared_library(path, source, *flags).read_bytes())
 
 
-def download(requirement, folder):
+def download(requirement, folder, *more_options):
     """Download one wheel with pip, and return its path."""
     options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--quiet"]
-    run(sys.executable, "-m", "pip", "download", *options, "-d", folder, requirement)
+    run(sys.executable, "-m", "pip", "download", *options, *more_options, "-d", folder, requirement)
     (wheel,) = folder.glob("*.whl")
     return wheel

@@ -1,8 +1,12 @@
 """``cuwheel check``: check the layout, binaries and RECORD of merged wheels."""
 
 import argparse
+import glob
+import itertools
 import json
+import os
 import re
+import sys
 from pathlib import Path
 
 from cuwheel._wheels.archive.sizes import format_size
@@ -13,7 +17,9 @@ from cuwheel.errors import WheelError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``cuwheel check``."""
-    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL", help="a merged wheel")
+    parser.add_argument(
+        "wheels", nargs="+", type=wheel_paths, metavar="WHEEL", help="a merged wheel"
+    )
     parser.add_argument(
         "--allow",
         action="append",
@@ -34,17 +40,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print a report for each wheel, and return 1 if any has failed."""
     all_ok = True
-    for path in args.wheels:
+    for path in itertools.chain.from_iterable(args.wheels):
         try:
             report = check_wheel(path, allow=args.allow, majors=args.cuda)
         except WheelError as error:
             failure = {"wheel": str(path), "ok": False, "error": error.message}
-            print(json.dumps(failure) if args.json else f"FAILED {error}")
+            print_text(json.dumps(failure) if args.json else f"FAILED {error}")
             all_ok = False
         else:
-            print(_format_json(path, report) if args.json else format_report(path, report))
+            print_text(_format_json(path, report) if args.json else format_report(path, report))
             all_ok &= report.ok
     return 0 if all_ok else 1
+
+
+def wheel_paths(text: str) -> list[Path]:
+    """Expand ``~`` and ``*``, which no shell on Windows does, nor any shell in ``12=~/*.whl``."""
+    path = Path(os.path.expanduser(text))
+    found = [] if path.exists() else sorted(glob.glob(str(path)))
+    return list(map(Path, found)) or [path]
+
+
+def print_text(text: str) -> None:
+    """Print a line, with escapes for what the output's encoding lacks, as a pipe's on Windows."""
+    try:
+        print(text)
+    except UnicodeEncodeError:
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def format_report(path: Path, report: CheckReport) -> str:

@@ -1,10 +1,10 @@
 """``cuwheel merge``: merge wheels that were built for different CUDA majors."""
 
 import argparse
-import glob
 import re
 from pathlib import Path
 
+from cuwheel._cli.check import print_text, wheel_paths
 from cuwheel._core.console import say
 from cuwheel._wheels.archive.sizes import format_size
 from cuwheel._wheels.merging.input_wheels import InputPath
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "wheels",
         nargs="+",
-        type=_input,
+        type=_inputs,
         metavar="[MAJOR=]WHEEL",
         help="one wheel for each CUDA major; write 12=A.whl if the wheel does not say which",
     )
@@ -45,9 +45,10 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Merge the wheels, and print the merged wheel's path."""
-    merged = merge_wheels(args.wheels, args.output_dir, name=args.name, packages=args.package)
+    inputs = [each for found in args.wheels for each in found]
+    merged = merge_wheels(inputs, args.output_dir, name=args.name, packages=args.package)
     print_summary(merged)
-    print(merged.path)
+    print_text(str(merged.path))
     return 0
 
 
@@ -63,14 +64,13 @@ def print_summary(merged: MergeResult) -> None:
         say(f"{label:<8}{format_size(path.stat().st_size):>11}  {path}")
 
 
-def _input(text: str) -> InputPath:
-    """Parse a ``[MAJOR=]WHEEL`` argument."""
+def _inputs(text: str) -> list[InputPath]:
+    """Parse a ``[MAJOR=]WHEEL`` argument. Without a major, a pattern may match several wheels."""
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
-    if match and not Path(text).exists():
-        # A shell leaves the ~ and the * in 12=~/*.whl alone.
-        path = Path(match[2]).expanduser()
-        found = [] if path.exists() else sorted(glob.glob(str(path)))
-        if len(found) > 1:
-            raise argparse.ArgumentTypeError(f"{text} matches several wheels: {', '.join(found)}")
-        return InputPath(Path(found[0]) if found else path, int(match[1]))
-    return InputPath(Path(text))
+    if not match or Path(text).exists():
+        return [InputPath(path) for path in wheel_paths(text)]
+    path, *others = found = wheel_paths(match[2])
+    if others:
+        listing = ", ".join(map(str, found))
+        raise argparse.ArgumentTypeError(f"{text} matches several wheels: {listing}")
+    return [InputPath(path, int(match[1]))]

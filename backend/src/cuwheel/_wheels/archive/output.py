@@ -34,18 +34,23 @@ class Packed(NamedTuple):
 
 
 class Spool:
-    """A scratch folder in which new or changed files wait, compressed, for `write_wheel`.
+    """A scratch folder in which new or changed files wait for `write_wheel`.
 
-    Every file that it packs gets the date `modified`.
+    Every file that it packs gets the date `modified`. With `compress` off they are stored as they
+    are, and so are the same with every zlib: Python for Windows brings another one than Linux.
     """
 
-    def __init__(self, folder: Path, modified: Timestamp) -> None:
+    def __init__(self, folder: Path, modified: Timestamp, *, compress: bool = True) -> None:
         self.folder = folder
         self._modified = modified
+        self._compress = compress
         self._count = 0
 
-    def pack(self, chunks: Iterable[bytes], *, executable: bool = False) -> Packed:
-        """Compress and hash the content, and keep it in the scratch folder."""
+    def pack(
+        self, chunks: Iterable[bytes], *, executable: bool = False, compress: bool = False
+    ) -> Packed:
+        """Hash the content and keep it, compressed if the spool or `compress` says so."""
+        compress = compress or self._compress
         self._count += 1
         name = f"packed-{self._count}"
         deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)  # Raw deflate, as a zip holds it.
@@ -56,10 +61,10 @@ class Spool:
                 hasher.update(chunk)
                 size += len(chunk)
                 crc = zlib.crc32(chunk, crc)
-                file.write(deflater.compress(chunk))
-            file.write(deflater.flush())
+                file.write(deflater.compress(chunk) if compress else chunk)
+            file.write(deflater.flush() if compress else b"")
             packed_size = file.tell()
-        method = zipfile.ZIP_DEFLATED
+        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         member = ZipEntry(
             name, size, packed_size, crc, method, executable, self._modified, header_offset=0
         )

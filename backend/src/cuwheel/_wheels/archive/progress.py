@@ -9,6 +9,8 @@ from cuwheel._wheels.archive.sizes import format_size
 
 ProgressCallback = Callable[[int], None]
 
+_WIDTH = 30
+
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[ProgressCallback]:
@@ -35,6 +37,6 @@ def progress(label: str, total: int) -> Iterator[ProgressCallback]:
 
 
 def _draw(text: str) -> None:
-    """Overwrite the terminal's current line."""
-    sys.stderr.write(f"\r{text}\033[K")
+    """Overwrite the terminal's current line, with spaces: Windows' console prints escape codes."""
+    sys.stderr.write(f"\r{text:<{_WIDTH}}\r")
     sys.stderr.flush()

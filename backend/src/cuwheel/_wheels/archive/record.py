@@ -50,7 +50,7 @@ def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
     """Return a RECORD with these paths, hashes and sizes, and a last row for itself."""
     data = io.BytesIO()
-    with io.TextIOWrapper(data, "utf-8", write_through=True) as text:
+    with io.TextIOWrapper(data, "utf-8", newline="", write_through=True) as text:
         writer = csv.writer(text, lineterminator="\n")
         writer.writerows(rows)
         writer.writerow((own_name, "", ""))

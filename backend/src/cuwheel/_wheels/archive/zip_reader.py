@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -45,14 +46,15 @@ class ZipEntry(NamedTuple):
 class Archive:
     """An open zip file whose directory has been checked. `members` holds its files by name.
 
-    ``zipfile`` only parses the directory. The data is read with ``pread``, so that threads share no
-    file position and compressed bytes can be copied as they are.
+    ``zipfile`` only parses the directory. The data is read directly, so that compressed bytes can
+    be copied as they are.
     """
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
-        self._descriptor = file.fileno()
-        self.size = os.fstat(self._descriptor).st_size
+        self._file = file
+        self._position_lock = threading.Lock()
+        self.size = os.fstat(file.fileno()).st_size
         self._check_count(self._declared_count())
         try:
             with zipfile.ZipFile(file) as directory:
@@ -115,17 +117,23 @@ class Archive:
     def _read(self, member: ZipEntry, offset: int, length: int) -> bytes:
         """Return exactly `length` bytes of the zip file, or raise an error that names `member`."""
         inside = 0 <= offset <= self.size
-        data = os.pread(self._descriptor, length, offset) if inside else b""
+        data = self._read_at(offset, length) if inside else b""
         if len(data) != length:
             raise self._damaged(f"it is truncated in {member.name}")
         return data
+
+    def _read_at(self, offset: int, length: int) -> bytes:
+        # Windows has no pread.
+        with self._position_lock:
+            self._file.seek(offset)
+            return self._file.read(length)
 
     def _declared_count(self) -> int:
         """Return the number of members in the zip64 end record, or 0 if there is none.
 
         With it, a huge directory is refused before ``zipfile`` reads it.
         """
-        tail = os.pread(self._descriptor, _LONGEST_TAIL, max(0, self.size - _LONGEST_TAIL))
+        tail = self._read_at(max(0, self.size - _LONGEST_TAIL), _LONGEST_TAIL)
         start = tail.rfind(b"PK\5\6") - _ZIP64_END_SIZE
         if start < 0:
             return 0

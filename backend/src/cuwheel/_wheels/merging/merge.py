@@ -67,7 +67,7 @@ def merge_wheels(
         with tempfile.TemporaryDirectory(prefix=".cuwheel-merge-", dir=folder) as scratch:
             # The inputs' own date, so that the same inputs always give the same bytes.
             modified = max(wheel.dist_info_files["METADATA"].member.modified for wheel in wheels)
-            spool = Spool(Path(scratch), modified)
+            spool = Spool(Path(scratch), modified, compress=False)
             info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
             files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
             for wheel in wheels:

@@ -132,4 +132,4 @@ def _set_run_path(
             f"{result.stderr.strip()}",
             f"link with the run path {':'.join(linkage.run_path)} as well, to need no rewrite",
         )
-    return spool.pack(file_chunks(binary), executable=file.member.executable)
+    return spool.pack(file_chunks(binary), executable=file.member.executable, compress=True)

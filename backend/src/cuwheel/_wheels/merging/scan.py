@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import operator
 import os
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -74,7 +75,8 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
             raise
 
     # zlib and hashlib release the GIL.
-    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = min(cores, _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(work) for _ in range(threads)]:
