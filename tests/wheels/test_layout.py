@@ -31,10 +31,14 @@ INFO = "demo-1.0.dist-info"
 def test_the_top_level_and_the_generated_version_file(tmp_path):
     files = contents(merge(tmp_path, *make_inputs(tmp_path)))
     assert list(files) == [
+        "_demo_pyinstaller/__init__.py",
+        "_demo_pyinstaller/pre_safe_import_module/hook-demo.py",
         "demo/__init__.py",
         "demo/_version.py",
         *(f"demo/cu{major}/{name}.py" for major in (12, 13) for name in ("__init__", "core")),
-        *(f"{INFO}/{name}" for name in ("METADATA", "WHEEL", "cuwheel.json", "RECORD")),
+        *(f"{INFO}/{name}" for name in ("METADATA", "WHEEL", "cuwheel.json")),
+        f"{INFO}/entry_points.txt",
+        f"{INFO}/RECORD",
     ]
     assert files["demo/_version.py"] == b'__version__ = "1.0"\n'
 

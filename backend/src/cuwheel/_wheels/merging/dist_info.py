@@ -144,11 +144,9 @@ def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
 
 def _entry_points(wheel: InputWheel) -> set[str]:
     """Return the wheel's entry points as ``[section] name=value``, whatever their spacing."""
-    file = wheel.dist_info_files.get("entry_points.txt")
-    text = wheel.original.archive.read_text(file.member.name) if file else ""
     entries = set()
     section = ""
-    for raw_line in text.splitlines():
+    for raw_line in wheel.entry_points().splitlines():
         line = "".join(raw_line.split())
         if line.startswith("["):
             section = line

@@ -56,6 +56,11 @@ class InputWheel:
         binary = self.binaries.get(file.member.name)
         return binary.linkage if binary else None
 
+    def entry_points(self) -> str:
+        """Return the text of its ``entry_points.txt``; empty if it has none."""
+        file = self.dist_info_files.get("entry_points.txt")
+        return self.original.archive.read_text(file.member.name) if file else ""
+
     def read(self, path: str) -> bytes:
         """Return the content of the file that is installed at `path` in site-packages."""
         return self.original.archive.read(self.site_files[path].member.name)

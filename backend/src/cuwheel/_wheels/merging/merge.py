@@ -14,6 +14,7 @@ from cuwheel._wheels.merging.dist_info import merge_dist_info
 from cuwheel._wheels.merging.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._wheels.merging.layout import MergedLayout, choose_layout
 from cuwheel._wheels.merging.majors import folder_spelling, name_without_cuda, version_without_cuda
+from cuwheel._wheels.merging.pyinstaller_hooks import hook_files
 from cuwheel._wheels.merging.requirements import merge_requirements, rename_self_references
 from cuwheel._wheels.merging.run_paths import check_shared_binaries, relocate
 from cuwheel._wheels.merging.selector import selector_sources
@@ -75,6 +76,8 @@ def merge_wheels(
                     if new_path := layout.new_path(path, wheel.major):
                         files[new_path] = relocate(wheel, path, layout, spool)
             files.update(_generated_files(wheels, layout, name, version, spool))
+            hooks = hook_files(wheels, layout, folder_spelling(name), f"{stem}.dist-info")
+            files.update((path, spool.pack([text.encode()])) for path, text in hooks.items())
             write_wheel(output, files, f"{stem}.dist-info", spool)
     input_paths = {wheel.major: wheel.path for wheel in wheels}
     return MergeResult(output, name, input_paths, split_extras=requirements.split)

@@ -3,18 +3,20 @@
 import ast
 import builtins
 import functools
+import posixpath
 import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._wheels.installed import selector_header
+from cuwheel._wheels.merging import freezing
 from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import MergedLayout, dotted
 from cuwheel._wheels.merging.majors import folder_spelling
-from cuwheel._wheels.merging.selector_facts import facts_for_choice
+from cuwheel._wheels.merging.selector_facts import distributions_that_count, facts_for_choice
 
-_PARTS = ("machine", "gpus", "choice", "activation")
+_PARTS = ("machine", "gpus", "choice", "frozen", "activation")
 _IMPORT_OF_A_PART = re.compile(r"^from cuwheel\S+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
 _FRAME = """\
@@ -24,13 +26,21 @@ _FRAME = """\
 # module. Set {variable} to make the choice yourself.
 
 
+def __bundle__():
+    # Never called. Tools such as PyInstaller read here what a frozen program needs.
+{bundle}
+
+
 def __select__(namespace):
-    del namespace["__select__"]
+    del namespace["__select__"], namespace["__bundle__"]
 
 {body}
 
+{version_lookups}
+
     activate(
         namespace,
+        frozen_versions,
 {arguments}
     )
 
@@ -45,23 +55,30 @@ def selector_sources(
     """Return the selector of each package and of each module outside them, by its path."""
     variable = f"{folder_spelling(name).upper()}_CUDA_MAJOR"
     facts = facts_for_choice(wheels)
+    version_lookups = freezing.version_lookups(distributions_that_count(wheels))
     members = (*layout.packages, *layout.modules)
     sources = {}
     for member in members:
         is_package = member in layout.packages
         majors = layout.modules.get(member) or [wheel.major for wheel in wheels]
         folders = {major: layout.build_folder(member, major) for major in majors}
+        path = f"{member}/__init__.py" if is_package else f"{member}.py"
+        here = posixpath.dirname(path)
         arguments = {
             "name": dotted(member),
             "is_package": is_package,
             "folders": folders,
+            "libraries": {x.major: freezing.contested_libraries(x, layout, here) for x in wheels},
+            "nuitka_options": freezing.nuitka_options(layout),
             "siblings": [dotted(other) for other in members if other != member],
             "variable": variable,
             **facts,
         }
-        sources[f"{member}/__init__.py" if is_package else f"{member}.py"] = _FRAME.format(
+        sources[path] = _FRAME.format(
             header=selector_header(folders),
             variable=variable,
+            bundle=textwrap.indent(freezing.imports_of_builds(wheels, layout, member), "    "),
+            version_lookups=textwrap.indent(version_lookups, "    "),
             body=textwrap.indent(_body(), "    "),
             arguments="\n".join(f"        {key}={value!r}," for key, value in arguments.items()),
         ).encode()

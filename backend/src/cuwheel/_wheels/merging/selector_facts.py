@@ -21,6 +21,12 @@ def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
     }
 
 
+def distributions_that_count(wheels: Sequence[InputWheel]) -> set[str]:
+    """Return the distributions that bear on the choice if they are installed."""
+    needs = {name for names in _distinctive_needs(wheels).values() for name in names}
+    return {name for name in needs if ".so" not in name}.union(_versioned_distributions(wheels))
+
+
 def _gpu_code(wheel: InputWheel) -> tuple[int, list[str], int]:
     """Return the toolkit's oldest GPU, the build's archs, and the driver that its PTX needs."""
     own = [

@@ -5,13 +5,17 @@ import sys
 from importlib import machinery
 
 from cuwheel._wheels.merging.selector_parts.choice import choose
+from cuwheel._wheels.merging.selector_parts.frozen import load_own_libraries, search_files_below
 
 
 def activate(
     namespace: dict[str, object],
+    frozen_versions: dict[str, str],
     name: str,
     is_package: bool,
     folders: dict[int, str],
+    libraries: dict[int, list[str]],
+    nuitka_options: str,
     siblings: list[str],
     variable: str,
     gpu_code: dict[int, tuple[int, list[str], int]],
@@ -25,7 +29,7 @@ def activate(
         if isinstance(major, int) and major in gpu_code:
             break
     else:
-        major, reason = choose(variable, gpu_code, versioned, needs)
+        major, reason = choose(variable, frozen_versions, gpu_code, versioned, needs)
     report = {"__cuda_major__": major, "__cuda_reason__": reason}
     namespace.update(report)
     note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."
@@ -41,8 +45,16 @@ def activate(
     spec = namespace.get("__spec__")
     if not isinstance(spec, machinery.ModuleSpec):  # It is run as a script.
         spec = machinery.ModuleSpec(name, None)
+    recipe = ""
+    if "__compiled__" in namespace:
+        search_files_below(folder, os.path.dirname(folder) if is_package else folder)
+        recipe = (
+            f"\nA standalone program of Nuitka's needs the builds as files. Give Nuitka "
+            f"{nuitka_options}, with the site-packages folder for $SITE."
+        )
     if not point_at(spec, folder, is_package):
-        raise ImportError(f"the CUDA {major} build of {name} is not in {folder}", name=name)
+        raise ImportError(f"the CUDA {major} build of {name} is not in {folder}{recipe}", name=name)
+    load_own_libraries(here, libraries[major])
     namespace.update(__file__=spec.origin, __loader__=spec.loader)
     if is_package:
         namespace["__path__"] = spec.submodule_search_locations
@@ -66,7 +78,7 @@ def activate(
             namespace.update(vars(module))
     except ImportError as error:
         if hasattr(error, "add_note"):
-            error.add_note(note)
+            error.add_note(note + recipe)
         raise
     # A lazy package puts another module in its own place.
     if isinstance(successor := sys.modules.get(spec.name), type(sys)):

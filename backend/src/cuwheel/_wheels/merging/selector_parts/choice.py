@@ -13,6 +13,7 @@ from cuwheel._wheels.merging.selector_parts.machine import (
 
 def choose(
     variable: str,
+    frozen_versions: dict[str, str],
     gpu_code: dict[int, tuple[int, list[str], int]],
     versioned: list[str],
     needs: dict[int, list[str]],
@@ -27,7 +28,7 @@ def choose(
             )
         return major, f"{variable} is {override}"
 
-    versions = installed_versions() if versioned or any(needs.values()) else {}
+    versions = frozen_versions | installed_versions() if versioned or any(needs.values()) else {}
     for name in versioned:
         major = valid.get(versions.get(name, "").partition(".")[0])
         if major:

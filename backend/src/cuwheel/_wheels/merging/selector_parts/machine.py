@@ -31,7 +31,7 @@ def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
     def present_in(folders: list[str]) -> set[str]:
         return {x for x in sonames for folder in folders if os.access(f"{folder}/{x}", os.F_OK)}
 
-    folders = [f"{sys.prefix}/lib"]
+    folders = [f"{sys.prefix}/lib", sys.prefix]  # A frozen program keeps its own in the second.
     for root in (os.path.join(folder, "nvidia") for folder in sys.path):
         folders += [f"{root}/{part}/lib" for part in names_in(root)]
     in_environment = present_in(folders)
