@@ -4,10 +4,13 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: wheel test test-all lint docs toolkits benchmark clean
+.PHONY: wheel release test test-all lint docs toolkits benchmark clean
 
 wheel: .venv/backend
 	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
+
+release: .venv/backend
+	$(BIN)/cuwheel release $(ARGS)
 
 # With CI set, a test whose tool is missing would fail. This target leaves PyTorch out, so it must skip.
 test: .venv/test toolkits
@@ -40,7 +43,7 @@ clean:
 .venv/backend: backend/pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(PIP) "pip>=25.1"
-	$(PIP) --editable "./backend[build,toolkits]"
+	$(PIP) --editable "./backend[release]"
 	touch $@
 
 .venv/test .venv/torch .venv/lint .venv/benchmark: pyproject.toml .venv/backend

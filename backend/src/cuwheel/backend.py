@@ -8,6 +8,7 @@ from cuwheel._core.error_messages import errors_as_messages as _errors_as_messag
 from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
 from cuwheel._core.toolchain.toolchain import require_linux as _require_linux
 from cuwheel._wheels.project.modules import extension_sources
+from cuwheel._wheels.setuptools import handover as _handover
 from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
 
 __all__ = [
@@ -48,7 +49,9 @@ def get_requires_for_build_editable(config_settings: _ConfigSettings | None = No
 def get_requires_for_build_sdist(config_settings: _ConfigSettings | None = None) -> list[str]:
     """List the requirements that a ``setup.py`` adds. An sdist needs no compiler."""
     with _hook(config_settings) as setuptools:
-        return setuptools.read_project()[1]
+        project, theirs = setuptools.read_project()
+        _handover.hand_over(project)
+        return theirs
 
 
 def prepare_metadata_for_build_wheel(
@@ -81,6 +84,10 @@ def build_wheel(
     """Write the wheel, and return its name."""
     with _hook(config_settings) as setuptools:
         _require_linux()
+        if _handover.is_handing_over():
+            name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
+            _handover.hand_over(setuptools.project)
+            return name
         from cuwheel._wheels.setuptools import wheel
 
         return wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)

@@ -2,13 +2,10 @@
 
 import argparse
 import importlib.util
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cuwheel._cli.check import cuda_versions, format_report
 from cuwheel._cli.merge import add_output_arguments, print_summary
@@ -16,10 +13,11 @@ from cuwheel._cli.project_options import add_project_arguments, project_folder
 from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._wheels.archive import build_record
-from cuwheel._wheels.merging.check import check_wheel
+from cuwheel._wheels.merging.check import CheckReport, check_wheel
 from cuwheel._wheels.merging.input_wheels import InputPath
-from cuwheel._wheels.merging.merge import merge_wheels
+from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
 from cuwheel._wheels.merging.repair import repair_wheel
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
 from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelError
@@ -63,18 +61,26 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
         inputs = [_build_wheel(request, args, scratch) for request in args.cuda]
-        merged = merge_wheels(inputs, scratch, name=args.name, packages=args.package)
-        report = check_wheel(merged.path)
+        merged, report = merge_and_check(inputs, scratch, args)
         output = args.output_dir / merged.path.name
-        if not report.ok:
-            hint = "see that each build holds the whole package" if report.missing else ""
-            raise WheelError(format_report(output, report), hint)
         merged.path.replace(output)
-    _set_aside_superseded(output)
+    set_aside_superseded(output)
     print_summary(merged._replace(path=output))
     say(format_report(output, report))
     print(output)
     return 0
+
+
+def merge_and_check(
+    inputs: list[InputPath], folder: Path, args: argparse.Namespace
+) -> tuple[MergeResult, CheckReport]:
+    """Merge the majors' wheels into a folder, and refuse a result that fails the check."""
+    merged = merge_wheels(inputs, folder, name=args.name, packages=args.package)
+    report = check_wheel(merged.path)
+    if not report.ok:
+        hint = "see that each build holds the whole package" if report.missing else ""
+        raise WheelError(format_report(args.output_dir / merged.path.name, report), hint)
+    return merged, report
 
 
 def _requests(text: str) -> list[CudaRequest]:
@@ -93,16 +99,21 @@ def _requests(text: str) -> list[CudaRequest]:
 def _check_arguments(args: argparse.Namespace) -> None:
     """Refuse whatever can be found wrong before minutes go into compiling."""
     project_folder(args)
-    if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
-        raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
+    refuse_cuda_setting(args)
     if args.exclude and not args.repair:
         raise ProjectError("--exclude has no effect without --repair", "add --repair")
-    _require("build", "build")
+    require_package("build", "build")
     if args.repair:
-        _require("auditwheel", "repair")
+        require_package("auditwheel", "repair")
 
 
-def _require(module: str, extra: str) -> None:
+def refuse_cuda_setting(args: argparse.Namespace) -> None:
+    """Refuse ``-C cuda=...``, since the command sets that for each build."""
+    if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
+        raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
+
+
+def require_package(module: str, extra: str) -> None:
     """Raise an error that names cuwheel's `extra` unless `module` is installed."""
     spec = importlib.util.find_spec(module)
     # A project's own build/ folder would pass as a namespace package.
@@ -145,7 +156,7 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     kept = args.output_dir / folder.name / path.name
     kept.parent.mkdir(exist_ok=True)
     path.replace(kept)
-    _set_aside_superseded(kept)
+    set_aside_superseded(kept)
     return InputPath(kept, request.major)
 
 
@@ -157,26 +168,3 @@ def _no_record_hint(wheel: Wheel) -> str:
         'set build-backend = "cuwheel.backend"; or, with another backend, build each wheel '
         "yourself and run `cuwheel merge`"
     )
-
-
-def _set_aside_superseded(wheel: Path) -> None:
-    """Move the wheels that this one replaces to ``previous/``, so that ``*.whl`` means the new one.
-
-    Wheels for other projects, Pythons and machines stay.
-    """
-    for other in sorted(wheel.parent.glob("*.whl")):
-        if other != wheel and _wheel_identity(other) == _wheel_identity(wheel):
-            previous = wheel.parent / "previous"
-            previous.mkdir(exist_ok=True)
-            other.replace(previous / other.name)
-            say(f"cuwheel: moved the earlier {other.name} to {previous}")
-
-
-def _wheel_identity(wheel: Path) -> object:
-    """Return a key that is equal for wheels of one project, Python and machine."""
-    try:
-        name, _, _, tags = parse_wheel_filename(wheel.name)
-    except InvalidWheelFilename:
-        return None
-    machine = os.uname().machine
-    return name, {(tag.interpreter, tag.abi, tag.platform.endswith(machine)) for tag in tags}

@@ -14,6 +14,7 @@ from cuwheel._core.error_messages import errors_as_messages
 
 _SUMMARIES = {
     "build": "build a wheel for each CUDA major, merge them and check the result",
+    "release": "build the sdist and every Linux wheel, ready for PyPI",
     "merge": "merge the wheels of several CUDA majors into one",
     "check": "check a merged wheel's top level, RECORD and binaries",
     "plan": "list modules and sources, and what would rerun and why",

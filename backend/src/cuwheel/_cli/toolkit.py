@@ -3,6 +3,7 @@
 import argparse
 
 from cuwheel._core.settings import values
+from cuwheel._core.toolchain.downloads import kept_downloads
 from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel.errors import ToolchainError
@@ -22,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PARTS",
         help=f"more parts, separated by commas: {', '.join(part.name for part in PARTS)}",
     )
-    actions.add_parser("list", help="list the toolkits that cuwheel has installed")
+    actions.add_parser("list", help="list the toolkits, and all that releases have installed")
 
 
 def run(args: argparse.Namespace) -> int:
     """Install or list toolkits."""
     if args.action == "list":
         lines = [_describe(install) for install in installed_toolkits()]
+        lines += (f"{description}: {folder}" for description, folder in kept_downloads())
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
     from cuwheel._core.toolchain.installer import install_toolkit

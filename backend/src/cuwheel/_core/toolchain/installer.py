@@ -1,13 +1,13 @@
 """Install a toolkit from conda-forge, whole or not at all."""
 
-import asyncio
 import fcntl
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from cuwheel._core.console import say
 from cuwheel._core.settings.values import CudaRequest
+from cuwheel._core.toolchain.conda import SUBDIRS, install_packages
 from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir, write_record
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel._core.toolchain.toolkit import toolkit_of
@@ -42,7 +42,7 @@ def install_toolkit(request: CudaRequest, parts: Iterable[str] = ()) -> Install:
         scratch = home / ".partial"
         shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
         try:
-            release = asyncio.run(_download(request, sorted(wanted), scratch))
+            release = _download(request, sorted(wanted), scratch)
             toolkit = toolkit_of(scratch / "prefix/bin/nvcc", "")
             write_record(scratch / "prefix", release, sorted(wanted))
             if (home / release).exists():
@@ -57,57 +57,12 @@ def _installed(request: CudaRequest) -> Install | None:
     return next((each for each in installed_toolkits() if request.accepts(each.version)), None)
 
 
-async def _download(request: CudaRequest, parts: list[str], scratch: Path) -> str:
+def _download(request: CudaRequest, parts: list[str], scratch: Path) -> str:
     """Install the packages into ``scratch/prefix``, and return the CUDA release."""
-    try:
-        import rattler
-    except ImportError:
-        raise ToolchainError(
-            "installing a toolkit needs py-rattler", "install cuwheel with its `toolkits` extra"
-        ) from None
-    platform = rattler.Subdir.current()
+    platform = SUBDIRS.get(os.uname().machine)
     specs = [f"cuda-version={request}", *(name.format(platform=platform) for name in _COMPILER)]
-    say(f"cuwheel: looking up CUDA {request} on conda-forge")
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs + [_CONDA_PACKAGES[part] for part in parts],
-            gateway=rattler.Gateway(cache_dir=scratch.parent / ".index"),
-            # Leave out the driver's version: a toolkit may be newer than this machine's driver.
-            virtual_packages=[
-                package
-                for package in rattler.VirtualPackage.detect()
-                if package.into_generic().name.normalized != "__cuda"
-            ],
-        )
-        release = next(str(r.version) for r in records if r.name.normalized == "cuda-version")
-        size = sum(record.size or 0 for record in records)
-        say(f"cuwheel: installing CUDA {release}: {len(records)} packages, {size / 1e6:.0f} MB")
-        await rattler.install(
-            records,
-            scratch / "prefix",
-            cache_dir=scratch / "packages",
-            alternative_target_prefix=scratch.parent / release,
-            execute_link_scripts=False,
-            reporter=_Progress(len(records)),  # type: ignore[arg-type]
-        )
-    except Exception as error:  # py-rattler's errors have no common base.
-        raise ToolchainError(
-            f"CUDA {request} could not be installed from conda-forge: {str(error).strip()}",
-            "check the version and the network, then run the command again",
-        ) from None
-    return release
-
-
-class _Progress:
-    """Prints a line for each package. py-rattler calls the methods that it finds."""
-
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._done = 0
-
-    def on_link_start(self, operation: int, package_name: str) -> int:
-        """Count a package as it is unpacked."""
-        self._done += 1
-        say(f"[{self._done}/{self._total}] {package_name}")
-        return operation
+    specs += [_CONDA_PACKAGES[part] for part in parts]
+    scratch.mkdir()
+    prefix = scratch / "prefix"
+    versions = install_packages(f"CUDA {request}", specs, prefix, final_folder=scratch.parent)
+    return versions["cuda-version"]

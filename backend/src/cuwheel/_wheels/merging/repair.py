@@ -11,12 +11,14 @@ from cuwheel._wheels.merging.run_paths import tool_search_path
 from cuwheel.errors import WheelError
 
 
-def repair_wheel(wheel: Path, folder: Path, exclude: Iterable[str]) -> Path:
+def repair_wheel(
+    wheel: Path, folder: Path, exclude: Iterable[str], options: Iterable[str] = ()
+) -> Path:
     """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's in it."""
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
     command += (f"--exclude={name}" for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *exclude))
     result = subprocess.run(
-        [*command, str(wheel.absolute())],
+        [*command, *options, str(wheel.absolute())],
         env=os.environ | {"PATH": tool_search_path()},
         capture_output=True,
         text=True,

@@ -1,0 +1,68 @@
+"""``cuwheel release``: the sdist and every Linux wheel, ready for PyPI."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from cuwheel._cli.build import merge_and_check, refuse_cuda_setting, require_package
+from cuwheel._cli.project_options import add_project_arguments, project_folder
+from cuwheel._core.settings.configuration import read_pyproject
+from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
+from cuwheel._core.toolchain.toolchain import require_linux
+from cuwheel._release.shell import neutral_shell
+from cuwheel._wheels.merging.input_wheels import InputPath
+from cuwheel.errors import ProjectError
+
+_OPTIONS = {
+    "python": "VERSIONS",
+    "machine": "MACHINES",
+    "cuda": "VERSIONS",
+    "manylinux": "GLIBC",
+    "exclude": "SONAMES",
+}
+_PACKAGES = ("auditwheel", "build", "elftools", "installer", "pip", "rattler", "twine", "yaml")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``cuwheel release``."""
+    add_project_arguments(parser)
+    for name, metavar in _OPTIONS.items():
+        key = RELEASE_KEYS[name]
+        text = f"{key.meaning.removesuffix('.')} (default: {key.default_text})".replace("`", "")
+        parser.add_argument(f"--{name}", action="append", metavar=metavar, help=text)
+    parser.add_argument(
+        "--no-test", action="store_true", help="neither import the wheels nor run test-command"
+    )
+    parser.add_argument(
+        "-o", "--output-dir", type=Path, default="dist", metavar="DIR", help="(default: dist)"
+    )
+    # The wheels keep the sdist's name, and all their packages are merged.
+    parser.set_defaults(name=None, package=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    """Make the release, and print its table."""
+    require_linux()
+    root = project_folder(args)
+    refuse_cuda_setting(args)
+    options = {name: ",".join(vars(args)[name]) for name in _OPTIONS if vars(args)[name]}
+    settings = release_settings(read_pyproject(root), options)
+    if args.output_dir.exists() and not args.output_dir.is_dir():
+        raise ProjectError(f"{args.output_dir} is a file", "give -o a folder")
+    for package in _PACKAGES:
+        require_package(package, "release")
+    from cuwheel._release.release import Release, ReleaseRequest
+
+    def merge(wheels: dict[int, Path], folder: Path) -> Path:
+        inputs = [InputPath(path, major) for major, path in wheels.items()]
+        return merge_and_check(inputs, folder, args)[0].path
+
+    config_settings: dict[str, list[str]] = {}
+    for key, _, value in (setting.partition("=") for setting in args.config_setting):
+        config_settings.setdefault(key, []).append(value)
+    request = ReleaseRequest(
+        root, settings, config_settings, merge, not args.no_test, args.output_dir
+    )
+    with neutral_shell(), tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch:
+        print(Release(request, Path(scratch).resolve()).run())
+    return 0

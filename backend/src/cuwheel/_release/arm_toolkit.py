@@ -1,0 +1,97 @@
+"""A toolkit that builds for Arm on x86-64: this machine's nvcc, with PyPI's Arm libraries."""
+
+import importlib.metadata
+import re
+import shutil
+import sys
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._core.console import say
+from cuwheel._core.toolchain.downloads import kept_download, short_digest
+from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
+from cuwheel._core.toolchain.portable_gcc import PortableGcc
+from cuwheel._core.toolchain.probe import ask
+from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._release.logs import Log
+from cuwheel._release.pip_installs import install_into, link_or_copy
+
+# nvcc looks under one of these names when its host compiler is for Arm.
+_TARGET, _OTHER_NAME = "targets/sbsa-linux", "targets/aarch64-linux"
+_GLIBC = "2.28"  # The oldest that NVIDIA builds for.
+
+
+def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log: Log) -> Toolkit:
+    """Return the Arm twin of a toolkit, with those of NVIDIA's libraries that a project links."""
+    extras = sorted({"cudart", *(part.name for part in parts if part.on_pypi)})
+    # What the project itself requires of NVIDIA wins over the toolkit's own choice.
+    own = _nvidia_libraries_in(native.import_path)
+    requirements = pypi_requirements(extras, native.release)
+    links_driver = part_with_library("cuda") in parts
+    names = [*extras, *own, *["driver"] * links_driver]
+    description = f"CUDA {native.release} for {gcc.machine} with {', '.join(names)}"
+
+    def fill(root: Path) -> None:
+        say(f"cuwheel: installing {description}")
+        for number, wanted in enumerate(filter(None, (requirements, own))):
+            install_into(
+                root / f"pypi{number}", Path(sys.executable), gcc.machine, _GLIBC, wanted, log
+            )
+        _lay_out(root, native)
+        if links_driver:
+            _write_driver_stub(root / _TARGET / "lib/stubs/libcuda.so", native, gcc)
+
+    headers = sorted(path.name for path in native.include_dir.iterdir())
+    digest = short_digest(names, headers, ask(native.nvcc, "--version"))
+    root = kept_download(f"cuda-{native.release}-{gcc.machine}-{digest}", description, fill)
+    return replace(
+        native,
+        root=root,
+        include_dir=root / _TARGET / "include",
+        machine=gcc.machine,
+        import_path=(str(root / "pypi1"), str(root / "pypi0")),
+    )
+
+
+def _nvidia_libraries_in(import_path: Collection[str]) -> list[str]:
+    """Pin each package of the build environment that has files under ``nvidia/``."""
+    return sorted(
+        f"{each.name}=={each.version}"
+        for each in importlib.metadata.distributions(path=list(import_path))
+        if each.name.startswith("nvidia") and any(f.parts[0] == "nvidia" for f in each.files or ())
+    )
+
+
+def _lay_out(root: Path, native: Toolkit) -> None:
+    """Copy the programs, which find their parts by their real path, and Arm's runtime headers.
+
+    Headers that PyPI's runtime lacks, such as nvcc's own and CCCL, are the same for every machine.
+    """
+    target = root / _TARGET
+
+    def copy(source: Path, destination: Path) -> None:
+        shutil.copytree(source, destination, symlinks=True, copy_function=link_or_copy)
+
+    for name in ("bin", "nvvm", "lib"):
+        copy(native.root / name, root / name)
+    copy(native.include_dir, target / "include")
+    copy(native.include_dir.with_name("bin"), target / "bin")
+    (target / "nvvm").symlink_to("../../nvvm")
+    (target / "lib/stubs").mkdir(parents=True)
+    (root / _OTHER_NAME).symlink_to(target.name)
+    for folder in root.glob("pypi0/nvidia/*/include"):
+        for header in filter(Path.is_file, folder.rglob("*")):
+            place = target / "include" / header.relative_to(folder)
+            place.unlink(missing_ok=True)  # It is a hard link, so it must not be written to.
+            place.parent.mkdir(parents=True, exist_ok=True)
+            link_or_copy(str(header), str(place))
+
+
+def _write_driver_stub(stub: Path, native: Toolkit, gcc: PortableGcc) -> None:
+    """Build a library with the driver's function names, since PyPI has none to link against."""
+    listing = ask(gcc.program("readelf"), "--dyn-syms", "--wide", str(native.library("cuda")))
+    names = sorted(set(re.findall(r" FUNC .* \d+ (cu\w+)$", listing, re.M)))
+    source = stub.with_suffix(".c")
+    source.write_text("".join(f"int {name}(void) {{ return 34; }}\n" for name in names))
+    ask(gcc.program("gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", stub)

@@ -1,0 +1,96 @@
+"""Compile all the cells of a release in one run of the engine."""
+
+import contextlib
+import re
+import time
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cuwheel._core.console import say
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.stage import open_stage
+from cuwheel._core.engine.step import Outcomes, Report, Step
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._release.logs import Log
+from cuwheel._release.matrix import Cell
+from cuwheel._wheels.building.build import Build
+from cuwheel._wheels.building.finished_binaries import inspect_paths
+from cuwheel._wheels.building.notices import build_notices
+from cuwheel._wheels.building.packing import pack_wheel
+from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.project.strays import refuse_empty_wheel
+
+
+@dataclass
+class CellBuild:
+    """One cell on its way from setuptools' wheel to a whole one."""
+
+    cell: Cell
+    project: Project
+    toolchain: Toolchain
+    base_wheel: Path
+    wheel: Path
+    """Where the whole wheel goes."""
+    log: Log
+    oldest_driver: int = 0
+    """Set once it is planned, if its flags ask for a newer driver than its toolkit does."""
+
+
+def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
+    """Write each cell's wheel. They share one budget of jobs, and the steps that are equal."""
+    started = time.monotonic()
+    with contextlib.ExitStack() as stages:
+        builds: list[Build] = []
+        notices: dict[str, None] = {}
+        for each in cells:
+            with each.log.naming_errors(), contextlib.chdir(each.project.root):
+                stage = stages.enter_context(open_stage(each.project.root))
+                builds.append(build := Build(each.project, each.toolchain, stage))
+            # A cross compiler cannot build the library that watches this machine's programs.
+            foreign = (each.toolchain.cc.found, each.toolchain.cxx.found)
+            plan = build.plan
+            plan.c_compilers = [*(x for x in plan.c_compilers if x not in foreign), native_cc]
+            plan.steps = {name: _logged(step, each.log) for name, step in plan.steps.items()}
+            for notice in build_notices(each.toolchain, build.targets):
+                notices[f"cuwheel: CUDA {each.cell.major}: {notice}"] = None
+                if driver := re.search(r"needs driver (\d+)", notice):
+                    each.oldest_driver = int(driver[1])
+        for notice in notices:
+            say(notice)
+        outcomes = builds[0].engine.run_together([build.plan for build in builds])
+        for each, build, own in zip(cells, builds, outcomes, strict=True):
+            with each.log.naming_errors(), contextlib.chdir(each.project.root):
+                _pack(each, build, own)
+    cached = [outcome.cached for own in outcomes for outcome in own.values()]
+    seconds = time.monotonic() - started
+    say(f"cuwheel: {cached.count(False)} steps run, {sum(cached)} cached, in {seconds:.1f} s")
+
+
+def _logged(step: Step, log: Log) -> Step:
+    """Return the step, with its output in a log and that log named in its error."""
+
+    def perform(ready: Step, runner: Runner) -> Report:
+        log.write(f"{ready.title}: {runner.stage.with_real_paths(' '.join(ready.command))}")
+        with log.naming_errors():
+            report = step.perform(ready, runner)
+        if report.log.strip():
+            log.write(runner.stage.with_real_paths(report.log))
+        return report
+
+    def refine(outcomes: Outcomes) -> Step:
+        assert step.refine is not None
+        with log.naming_errors():
+            return _logged(step.refine(outcomes), log)
+
+    return replace(step, perform=perform, refine=refine if step.refine else None)
+
+
+def _pack(cell: CellBuild, build: Build, outcomes: Outcomes) -> None:
+    files = build.finish(outcomes)
+    if not files:
+        with zipfile.ZipFile(cell.base_wheel) as archive:
+            refuse_empty_wheel(build.project, archive.namelist())
+    build.binaries = inspect_paths(files)
+    pack_wheel(cell.base_wheel, files, build, cell.wheel)

@@ -1,0 +1,130 @@
+"""Call the project's own build hooks in isolation, as any frontend does."""
+
+import importlib.metadata
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import build
+from packaging.utils import canonicalize_name
+
+import cuwheel
+from cuwheel._core.console import say
+from cuwheel._release.logs import Log
+from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
+from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._wheels.setuptools import handover
+from cuwheel.errors import ProjectError
+
+
+class HookResult(NamedTuple):
+    """What the hooks have made, and in which build environment."""
+
+    file: Path
+    environment: Path
+    handover: handover.Handover
+    """Its variables are just those that the project's own code has set."""
+
+
+class Frontend:
+    """Calls the hooks of one source tree under one Python. The hooks get the running cuwheel."""
+
+    def __init__(
+        self,
+        tree: Path,
+        python: Path,
+        label: str,
+        config_settings: Mapping[str, str | Sequence[str]],
+        scratch: Path,
+        log: Log,
+    ) -> None:
+        self.variables: dict[str, str] = {}
+        """More variables for the hooks."""
+        self.program_dirs: list[Path] = []
+        """More folders for their ``PATH``."""
+        self._tree = tree
+        self._python = python
+        self._label = label
+        self._config_settings = config_settings
+        self._log = log
+        self._folder = Path(tempfile.mkdtemp(prefix="hooks-", dir=scratch))
+        (self._folder / "library").mkdir()
+        (self._folder / "library/cuwheel").symlink_to(Path(cuwheel.__file__).parent)
+        self._requirements: set[str] = set()
+        self._environment = Path()
+        self._given: dict[str, str] = {}
+        self._warned: set[str] = set()
+
+    def build_sdist(self) -> HookResult:
+        """Write the sdist."""
+        with _as_project_errors():
+            self._require(build.ProjectBuilder(self._tree).build_system_requires)
+            self._require(self._builder().get_requires_for_build("sdist", self._config_settings))
+            learned = self._take_over()
+            file = self._builder().build("sdist", self._folder, self._config_settings)
+        for warning in sorted(self._warned):
+            say(warning)
+        return HookResult(Path(file), self._environment, learned)
+
+    def build_base_wheel(self) -> HookResult:
+        """Write the wheel with all but the modules that cuwheel compiles."""
+        with _as_project_errors():
+            self._require(build.ProjectBuilder(self._tree).build_system_requires)
+            self._require(self._builder().get_requires_for_build("wheel", self._config_settings))
+            file = self._builder().build("wheel", self._folder, self._config_settings)
+        return HookResult(Path(file), self._environment, self._take_over())
+
+    def _require(self, requirements: Iterable[str]) -> None:
+        """Move to the environment that has these requirements too."""
+        extras = set()
+        for text in requirements:
+            requirement = parse_requirement(text)
+            if canonicalize_name(requirement.name) != "cuwheel":
+                self._requirements.add(text)
+            elif requirement.specifier.contains(cuwheel.__version__, prereleases=True):
+                extras |= requirement.extras
+            else:
+                raise ProjectError(
+                    f"the project requires {text}, and this is cuwheel {cuwheel.__version__}",
+                    "release it with a version that it allows",
+                )
+        own = importlib.metadata.requires("cuwheel") or []
+        self._requirements |= requirements_for("cuwheel", own, extras, {})
+        self._environment = build_environment(
+            self._python, self._label, self._requirements, self._log
+        )
+
+    def _builder(self) -> build.ProjectBuilder:
+        return build.ProjectBuilder(self._tree, str(self._environment / "bin/python"), self._run)
+
+    def _run(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._given = {
+            **isolated_variables(),
+            **self.variables,
+            **(extra_environ or {}),
+            "PATH": search_path(self._environment / "bin", *self.program_dirs),
+            "PYTHONPATH": str(self._folder / "library"),
+            handover.VARIABLE: str(self._folder / "handover"),
+        }
+        output = self._log.run("the build backend", cmd, self._given, cwd)
+        self._warned.update(x for x in output.splitlines() if x.startswith("cuwheel: warning:"))
+
+    def _take_over(self) -> handover.Handover:
+        layout, variables = handover.take_over(self._folder / "handover")
+        changed = {k: v for k, v in variables.items() if self._given.get(k) != v and k != "PATH"}
+        return handover.Handover(layout, changed)
+
+
+@contextmanager
+def _as_project_errors() -> Iterator[None]:
+    try:
+        yield
+    except (build.BuildException, build.BuildBackendException) as error:
+        raise ProjectError(str(error), "check [build-system] in pyproject.toml") from None

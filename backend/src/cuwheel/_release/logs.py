@@ -1,0 +1,75 @@
+"""A log for each piece of a release, which its errors name."""
+
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from cuwheel._core.toolchain.downloads import short_digest
+from cuwheel._core.user_cache import user_cache_dir
+from cuwheel.errors import CuwheelError
+
+_LINES_SHOWN = 20
+
+
+class Log:
+    """The output of the programs that worked on one thing, such as ``cp312-aarch64-cu13``."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self.path = folder / f"{name}.log"
+
+    def write(self, text: str) -> None:
+        """Add some lines."""
+        with self.path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(f"{text.rstrip()}\n")
+
+    def run(
+        self,
+        what: str,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str] | None = None,
+        folder: str | Path | None = None,
+        hint: str = "",
+    ) -> str:
+        """Run a program and return its output. If it fails, the error has the last lines."""
+        self.write(f"$ {shlex.join(map(str, command))}")
+        start = self.path.stat().st_size
+        with self.path.open("ab") as log:
+            try:
+                status = subprocess.call(
+                    command,
+                    cwd=folder,
+                    env=variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+            except OSError as error:
+                raise CuwheelError(f"{what} does not start: {error}", hint) from None
+        output = self.path.read_bytes()[start:].decode(errors="backslashreplace")
+        if status:
+            ending = f"was ended by signal {-status}" if status < 0 else "failed"
+            lines = "".join(f"\n  {line}" for line in output.splitlines()[-_LINES_SHOWN:])
+            raise CuwheelError(f"{what} {ending}{':' if lines else ''}{lines}", hint)
+        return output
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Put this log's name before an error's message, and its path after it."""
+        try:
+            yield
+        except CuwheelError as error:
+            self.write(f"cuwheel: error: {error}")
+            message = f"{self.name}: {error.message}\nlog: {self.path}"
+            raise type(error)(message, error.hint) from None
+
+
+def fresh_log_folder(project: Path) -> Path:
+    """Return the emptied folder for the logs of a project's release, in the user's cache."""
+    folder = user_cache_dir() / "release-logs" / f"{project.name}-{short_digest(str(project))}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder

@@ -1,0 +1,104 @@
+"""Turn one build's wheel into a manylinux wheel that names no folder of this machine."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from cuwheel._core.flag_paths import PathRole, paths_with_role
+from cuwheel._core.toolchain.portable_gcc import PortableGcc
+from cuwheel._release.compiling import CellBuild
+from cuwheel._release.logs import Log
+from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_wheel
+from cuwheel._wheels.archive.record import read_record
+from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
+from cuwheel._wheels.binaries.inspection import inspect_file
+from cuwheel._wheels.merging.repair import repair_wheel
+from cuwheel._wheels.merging.run_paths import find_patchelf
+from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel.errors import WheelError
+
+_SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")
+
+
+def make_manylinux(build: CellBuild, gcc: PortableGcc, glibc: str, exclude: Sequence[str]) -> Path:
+    """Repair a cell's wheel, and return it with the tag of the glibc that it was built against."""
+    folder, machine = build.wheel.parent, gcc.machine
+    # setuptools has named this machine in it.
+    tagged = _rewritten(build.wheel, f"linux_{machine}", folder / "tagged", None)
+    search = f"--ldpaths={os.pathsep.join(_library_dirs(build, gcc))}"
+    try:
+        repaired = repair_wheel(tagged, folder / "repaired", exclude, [search])
+    except WheelError as error:
+        hint = "add that library's folder to `library-dirs`, or leave it out with --exclude"
+        raise WheelError(error.message, hint if "be located" in error.message else "") from None
+    platforms = " ".join(tag.platform for tag in parse_wheel_filename(repaired.name)[3])
+    needed = min(map(int, re.findall(r"manylinux_2_(\d+)", platforms)))
+    if needed > int(glibc.partition(".")[2]):
+        raise WheelError(
+            f"a binary in it needs the libraries of manylinux_2_{needed}, not of glibc {glibc}",
+            "rebuild the prebuilt libraries that it links or holds on an older system, or choose "
+            "a later --manylinux",
+        )
+    platform = f"manylinux_{glibc.replace('.', '_')}_{machine}"
+    return _rewritten(repaired, platform, folder / "manylinux", build.log)
+
+
+def _library_dirs(build: CellBuild, gcc: PortableGcc) -> Iterator[str]:
+    """Yield where to find the libraries to copy in. gcc's own, such as libgomp, are portable."""
+    for options in build.project.all_options():
+        in_flags = paths_with_role(options.link_flags, PathRole.LIBRARY_FOLDER)
+        yield from (str(build.project.root / each) for each in (*options.library_dirs, *in_flags))
+    yield from map(str, (gcc.runtime_dir, gcc.prefix / "lib", gcc.sysroot / "lib64"))
+    yield from (folder.format(machine=gcc.machine) for folder in _SYSTEM_FOLDERS)
+
+
+def _rewritten(path: Path, platform: str, folder: Path, log: Log | None) -> Path:
+    """Copy a wheel with another platform tag. Given a log, also drop absolute run paths."""
+    output = folder / f"{path.stem.rpartition('-')[0]}-{platform}.whl"
+    folder.mkdir()
+    with open_wheel(path) as wheel, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        archive, record, info = (
+            wheel.archive,
+            f"{wheel.dist_info}/RECORD",
+            f"{wheel.dist_info}/WHEEL",
+        )
+        spool = Spool(Path(scratch), archive.members[info].modified)
+        rows = read_record(archive, record)
+        files = {}
+        for name, member in archive.members.items():
+            if name != record:
+                patched = log and _with_relative_run_path(archive, member, spool, log)
+                files[name] = patched or Packed(member, rows[name].hash, archive)
+        lines = [x for x in archive.read_text(info).splitlines() if x and not x.startswith("Tag:")]
+        lines += sorted(f"Tag: {tag}" for tag in parse_wheel_filename(output.name)[3])
+        files[info] = spool.pack(["".join(f"{line}\n" for line in lines).encode()])
+        write_wheel(output, files, wheel.dist_info, spool)
+    return output
+
+
+def _with_relative_run_path(
+    archive: Archive, member: ZipEntry, spool: Spool, log: Log
+) -> Packed | None:
+    """Return a binary with only the ``$ORIGIN`` entries of its run path, if it has others."""
+    binary = inspect_file(archive.chunks(member), lambda: archive.chunks(member))
+    linkage = binary.linkage if binary else None
+    if linkage is None:
+        return None
+    if absolute := [name for name in linkage.needed if name.startswith("/")]:
+        raise WheelError(
+            f"{member.name} loads {absolute[0]} by its path on this machine",
+            "give that library a soname, or link it with `libraries` and `library-dirs`",
+        )
+    kept = [entry for entry in linkage.run_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+    if len(kept) == len(linkage.run_path):
+        return None
+    file = spool.folder / "binary"
+    file.write_bytes(archive.read(member.name))
+    change = ["--set-rpath", ":".join(kept)] if kept else ["--remove-rpath"]
+    keep_kind = ["--force-rpath"] if linkage.inherited else []
+    log.run("patchelf", [find_patchelf() or "patchelf", *keep_kind, *change, file])
+    return spool.pack(file_chunks(file), executable=member.executable)

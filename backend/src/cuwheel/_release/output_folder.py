@@ -1,0 +1,82 @@
+"""Put finished files into the output folder, for ``cuwheel release`` and ``cuwheel build``."""
+
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from packaging.utils import (
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
+
+from cuwheel._core.console import say
+
+_MACHINES = ("x86_64", "aarch64")
+
+
+def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
+    """Put all of a release's files into the folder or none, and return their new paths.
+
+    Files of the project's other versions are set aside, so that an upload takes just this one.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    delivered = [folder / file.name for file in files]
+    if in_the_way := next(filter(Path.is_dir, delivered), None):
+        raise IsADirectoryError(f"{in_the_way} is a folder")
+    with tempfile.TemporaryDirectory(prefix=".cuwheel-release-", dir=folder) as drafts:
+        for file in files:
+            shutil.copyfile(file, Path(drafts, file.name))
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        try:
+            for path in delivered:
+                Path(drafts, path.name).replace(path)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+    name, version = _name_and_version(delivered[0])
+
+    def is_of_another_version(other: Path) -> bool:
+        other_name, other_version = _name_and_version(other)
+        return other_name == name and other_version != version and other not in delivered
+
+    _set_aside(folder, is_of_another_version)
+    for wheel in delivered:
+        if wheel.suffix == ".whl":
+            set_aside_superseded(wheel)
+    return delivered
+
+
+def set_aside_superseded(wheel: Path) -> None:
+    """Move the wheels that this one replaces to ``previous/``, so that ``*.whl`` means the new one.
+
+    Wheels for other projects, Pythons and machines stay.
+    """
+    _set_aside(wheel.parent, lambda other: other != wheel and _identity(other) == _identity(wheel))
+
+
+def _set_aside(folder: Path, is_outdated: Callable[[Path], bool]) -> None:
+    for file in filter(is_outdated, sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")])):
+        previous = folder / "previous"
+        previous.mkdir(exist_ok=True)
+        file.replace(previous / file.name)
+        say(f"cuwheel: moved the earlier {file.name} to {previous}")
+
+
+def _name_and_version(file: Path) -> tuple[object, object]:
+    parse = parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename
+    try:
+        return parse(file.name)[:2]
+    except (InvalidWheelFilename, InvalidSdistFilename):
+        return None, None
+
+
+def _identity(wheel: Path) -> object:
+    """Return a key that is equal for wheels of one project, Python and machine."""
+    try:
+        name, _, _, tags = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        return None
+    return name, {(t.interpreter, t.abi, *map(t.platform.endswith, _MACHINES)) for t in tags}

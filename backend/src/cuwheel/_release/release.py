@@ -1,0 +1,200 @@
+"""One release, from the project's folder to the files in ``dist/``."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from cuwheel._core.console import say, warn
+from cuwheel._core.engine.jobs import default_jobs
+from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
+from cuwheel._release import refusals
+from cuwheel._release.compiling import CellBuild, compile_together
+from cuwheel._release.frontend import Frontend, HookResult
+from cuwheel._release.logs import Log, fresh_log_folder
+from cuwheel._release.manylinux import make_manylinux
+from cuwheel._release.matrix import (
+    Cell,
+    Variant,
+    choose_machines,
+    choose_pythons,
+    choose_variants,
+    is_foreign,
+)
+from cuwheel._release.output_folder import deliver
+from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_source, for_hooks
+from cuwheel._release.summary import ReleasedWheel, format_table, upload_warnings
+from cuwheel._release.testing import Tester, obstacle_to_testing
+from cuwheel._release.toolchains import ReleaseTools, linked_parts
+from cuwheel._wheels.building.packing import source_date
+from cuwheel._wheels.project.project import Project
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+Merger = Callable[[dict[int, Path], Path], Path]
+"""Given each major's wheel and a folder, returns the merged and checked wheel."""
+
+
+@dataclass(frozen=True)
+class ReleaseRequest:
+    """What the command was asked to do."""
+
+    root: Path
+    settings: ReleaseSettings
+    config_settings: SettingTexts
+    merge: Merger
+    test: bool
+    output_dir: Path
+
+
+class Release:
+    """Making it builds the sdist and installs the tools. ``run`` does the rest."""
+
+    def __init__(self, request: ReleaseRequest, scratch: Path) -> None:
+        self._request, self._scratch = request, scratch
+        root, settings = request.root, request.settings
+        source_date()  # A bad one is refused here, before the hooks trip over it.
+        machines = choose_machines(settings.machine)
+        configuration = ReleaseConfiguration(root, request.config_settings)
+        common = configuration.settings()
+        self._jobs = common.jobs or default_jobs()
+        # Cells share their steps through the cache, so `cache = false` gets one for this run.
+        self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
+        self._cache_dir = self._cache_dir if common.cache else scratch / "cache"
+        self._logs = fresh_log_folder(root)
+
+        say("cuwheel: building the sdist")
+        self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
+        project = Project(root, configuration, self._source.layout)
+        refusals.check_project(project, [each.major for each in settings.cuda], machines)
+        pythons = choose_pythons(settings.python, self._source.requires_python)
+        self._variants = choose_variants(pythons, machines, configuration.limited_api)
+        self._tools = ReleaseTools(settings, self._variants, linked_parts(project))
+
+    def run(self) -> str:
+        """Build, repair, merge, check and test every wheel, deliver them, and return the table."""
+        request, variants = self._request, self._variants
+        releases = " and ".join(toolkit.release for toolkit in self._tools.toolkits.values())
+        say(f"cuwheel: releasing {', '.join(map(str, variants))} for CUDA {releases}")
+        builds = self._prepare_cells()
+        compile_together(builds, self._tools.native_gcc.program("gcc"))
+
+        say("cuwheel: repairing, merging and checking")
+        repaired = dict(
+            zip((b.cell for b in builds), self._each(self._repair, builds), strict=True)
+        )
+        merged = self._each(lambda variant: self._merge(variant, repaired), variants)
+        # Where no binary uses Python, every Python gives the same wheel.
+        by_name = {
+            path.name: (each, path)
+            for each, path in reversed([*zip(variants, merged, strict=True)])
+        }
+        wheels = dict(reversed(by_name.values()))
+        files = [self._source.sdist, *wheels.values()]
+        with (log := self._log("twine")).naming_errors():
+            log.run(
+                "`twine check`",
+                [sys.executable, "-P", "-m", "twine", "--no-color", "check", *files],
+            )
+        tested = self._test(wheels, builds)
+
+        sdist, *delivered = deliver(files, request.output_dir)
+        for warning in upload_warnings(files):
+            warn(warning)
+        rows = []
+        for variant, path in zip(wheels, delivered, strict=True):
+            drivers = {b.cell.major: b.oldest_driver for b in builds if b.cell.variant == variant}
+            rows.append(ReleasedWheel(path, tested[variant], drivers))
+        return format_table(sdist, rows, request.settings.manylinux)
+
+    def _prepare_cells(self) -> list[CellBuild]:
+        """Run the hooks once for each Python and major, and give each cell its toolchain."""
+        tools = self._tools
+        pairs = [(python, major) for python in tools.pythons for major in tools.toolkits]
+        results = dict(
+            zip(pairs, self._each(lambda pair: self._run_hooks(*pair), pairs), strict=True)
+        )
+        builds = []
+        for cell in (
+            Cell(variant, major) for variant in self._variants for major in tools.toolkits
+        ):
+            tree, hooks = results[cell.variant.python, cell.major]
+            with (log := self._log(str(cell))).naming_errors():
+                refusals.check_base_wheel(hooks.file, cell.variant.machine)
+                configuration = ReleaseConfiguration(
+                    tree,
+                    self._config_settings(cell.major),
+                    limited_api=cell.variant.limited_api,
+                    cache=True,
+                    cache_dir=str(self._cache_dir),
+                )
+                project = Project(tree, configuration, hooks.handover.layout)
+                toolchain = tools.toolchain(cell, project, hooks, log)
+            wheel = self._scratch / str(cell) / hooks.file.name
+            builds.append(CellBuild(cell, project, toolchain, hooks.file, wheel, log))
+        return builds
+
+    def _run_hooks(self, python: PythonVersion, major: int) -> tuple[Path, HookResult]:
+        tools, log = self._tools, self._log(f"{python.abi}-cu{major}")
+        tree, settings = self._source.unpack(self._scratch), for_hooks(self._config_settings(major))
+        frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
+        frontend.variables |= tools.hook_variables(major)
+        frontend.program_dirs.append(tools.native_gcc.compilers_dir)
+        with log.naming_errors():
+            return tree, frontend.build_base_wheel()
+
+    def _config_settings(self, major: int) -> SettingTexts:
+        return {**self._request.config_settings, "cuda": [self._tools.toolkits[major].release]}
+
+    def _repair(self, build: CellBuild) -> Path:
+        settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]
+        with build.log.naming_errors():
+            return make_manylinux(build, gcc, settings.manylinux, settings.exclude)
+
+    def _merge(self, variant: Variant, repaired: dict[Cell, Path]) -> Path:
+        inputs = {cell.major: path for cell, path in repaired.items() if cell.variant == variant}
+        if len(inputs) == 1:
+            return inputs.popitem()[1]
+        with self._log(str(variant)).naming_errors():
+            return self._request.merge(inputs, self._scratch / str(variant))
+
+    def _test(self, wheels: dict[Variant, Path], builds: Sequence[CellBuild]) -> dict[Variant, str]:
+        """Test the wheels that can be, and say of each how it was tested."""
+        request = self._request
+        if not request.test:
+            return dict.fromkeys(wheels, "no: --no-test")
+        obstacles = {variant: obstacle_to_testing(variant) for variant in wheels}
+        tester = Tester(request.root, request.settings, self._scratch)
+
+        def test(build: CellBuild) -> None:
+            variant = build.cell.variant
+            say(f"cuwheel: testing {build.cell}")
+            with build.log.naming_errors():
+                tester.test(wheels[variant], build, self._tools.gccs[variant.machine])
+
+        testable = [build for build in builds if obstacles.get(build.cell.variant) == ""]
+        # A project's tests may share a GPU, a port or their own folder.
+        self._each(test, testable, 1 if request.settings.test_command else None)
+        done = "imports, test-command" if request.settings.test_command else "imports"
+        return {
+            variant: f"no: {why}" if why else done + " (qemu)" * is_foreign(variant.machine)
+            for variant, why in obstacles.items()
+        }
+
+    def _log(self, name: str) -> Log:
+        return Log(self._logs, name)
+
+    def _each(
+        self, work: Callable[[_T], _R], items: Iterable[_T], jobs: int | None = None
+    ) -> list[_R]:
+        """Work on the items side by side. After a failure, no more of them start."""
+        pool = ThreadPoolExecutor(jobs or self._jobs)
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            wait(futures, return_when=FIRST_EXCEPTION)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [future.result() for future in futures]

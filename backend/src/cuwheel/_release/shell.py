@@ -1,0 +1,53 @@
+"""Keep the shell's variables out of a release."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cuwheel._core.console import say
+
+_IGNORED = re.compile(
+    r"CC|CXX|CPP|AR|AS|LD|RANLIB|LD(CXX)?SHARED|(C|CXX|CPP|LD|AR|ARCH|CUDA|NVCC)FLAGS"
+    r"|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|LD_RUN_PATH|COMPILER_PATH|GCC_EXEC_PREFIX"
+    r"|CUDA(ARCHS|CXX|HOSTCXX|HOME|_HOME|_PATH|_ROOT)|TORCH_CUDA_ARCH_LIST|NVCC(_\w+)?"
+    r"|(CUDAFE|NVLINK|NVVM|OCG|PTXAS)_FLAGS|AUDITWHEEL_\w+|CONDA_BUILD_SYSROOT"
+    r"|_PYTHON_(HOST_PLATFORM|SYSCONFIGDATA_NAME)|DIST_EXTRA_CONFIG"
+    # These few say where and how fast to build, and never what.
+    r"|CUWHEEL_(?!(CACHE(_DIR|_SIZE)?|JOBS|LAUNCHER|TOOLKITS_DIR|SYSTEM_DIRS)$)\w+"
+)
+_FOR_STEPS = re.compile(r"HOME|PATH|SOURCE_DATE_EPOCH|XDG_\w+|(S?CCACHE|DISTCC|ICECC)_\w+")
+# The Python that runs cuwheel may need these. The ones that a release brings must not get them.
+_FOR_THIS_PYTHON = re.compile(r"LD_LIBRARY_PATH|PYTHON\w+|VIRTUAL_ENV")
+_DEFAULT_DATE = "1577836800"  # The start of 2020.
+
+
+@contextmanager
+def neutral_shell() -> Iterator[None]:
+    """Unset the variables that would change a wheel, say which they were, and fix the date."""
+    earlier = dict(os.environ)
+    ignored = {name: os.environ.pop(name) for name in sorted(earlier) if _IGNORED.fullmatch(name)}
+    if names := [name for name, value in ignored.items() if value.strip()]:
+        say(f"cuwheel: a release ignores {', '.join(names)}; use [tool.cuwheel] or -C instead")
+    if not os.environ.get("SOURCE_DATE_EPOCH", "").strip():
+        os.environ["SOURCE_DATE_EPOCH"] = _DEFAULT_DATE
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(earlier)
+
+
+def step_variables() -> dict[str, str]:
+    """Return the few variables that compilers get."""
+    return {name: value for name, value in os.environ.items() if _FOR_STEPS.fullmatch(name)}
+
+
+def isolated_variables() -> dict[str, str]:
+    """Return the variables for a project's own code, under a Python that the release brought."""
+    return {k: v for k, v in os.environ.items() if not _FOR_THIS_PYTHON.fullmatch(k)}
+
+
+def search_path(*folders: str | os.PathLike[str]) -> str:
+    """Return ``PATH`` with these folders first."""
+    return os.pathsep.join([*map(str, folders), *os.get_exec_path()])

@@ -1,0 +1,71 @@
+"""The table that ends a release."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._wheels.archive.build_record import CudaBuild
+from cuwheel._wheels.archive.sizes import format_size
+from cuwheel._wheels.merging.wheel import open_wheel
+
+_PYPI_LIMIT = 100 * 2**20
+_OLDEST_DRIVERS = {12: 525, 13: 580}
+_HEADINGS = ("file", "size", "archs", "glibc", "driver", "tested")
+
+
+class ReleasedWheel(NamedTuple):
+    """A finished wheel, with what its file does not say."""
+
+    path: Path
+    tested: str
+    raised_drivers: dict[int, int]
+    """By major, where a build's flags ask for a newer driver than its toolkit does."""
+
+
+def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> str:
+    """Return a row for each file."""
+    rows = [_HEADINGS, (str(sdist), format_size(sdist.stat().st_size), "", "", "", "")]
+    for wheel in wheels:
+        with open_wheel(wheel.path) as opened:
+            builds = opened.recorded_builds()
+        size, driver = format_size(wheel.path.stat().st_size), _driver(builds, wheel.raised_drivers)
+        rows.append((str(wheel.path), size, _archs(builds), glibc, driver, wheel.tested))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def upload_warnings(files: Sequence[Path]) -> Iterator[str]:
+    """Yield what PyPI would refuse, and ``twine check`` does not look at."""
+    for file in files:
+        if (size := file.stat().st_size) > _PYPI_LIMIT:
+            yield (
+                f"{file.name} has {format_size(size)}, and PyPI takes 100 MB unless it has raised "
+                "the project's limit; build for fewer `archs`, or compress with nvcc's "
+                "-Xfatbin=-compress-all"
+            )
+    if any("+" in file.name for file in files):
+        yield "PyPI takes no version with a +; release from a clean, tagged commit"
+
+
+def _archs(builds: Sequence[CudaBuild]) -> str:
+    """List the archs that any major's build has."""
+    names = {name for build in builds for name in build.archs}
+    codes = {name.partition("_")[2] for name in names}
+    words = []
+    for code in sorted(codes, key=lambda code: (int(code.rstrip("af")), code)):
+        if f"sm_{code}" not in names:
+            words.append(f"compute_{code}")
+        else:
+            words.append(f"{code}+PTX" if f"compute_{code}" in names else code)
+    return ",".join(words) or "none"
+
+
+def _driver(builds: Sequence[CudaBuild], raised: dict[int, int]) -> str:
+    """Name the oldest driver that some build runs on."""
+    if not builds:
+        return "none"
+    oldest = builds[0]
+    if oldest.archs and not any(name.startswith("sm_") for name in oldest.archs):
+        return f"CUDA {oldest.cuda}'s"  # An older one cannot compile its PTX.
+    known = raised.get(oldest.major) or _OLDEST_DRIVERS.get(oldest.major)
+    return str(known) if known else f"CUDA {oldest.major}'s"

@@ -1,0 +1,178 @@
+"""Install a finished wheel in a clean environment, import its modules and run ``test-command``."""
+
+import ctypes
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.sources import WheelFile
+
+from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
+from cuwheel._core.toolchain.conda import NotOnCondaForge
+from cuwheel._core.toolchain.conda_python import conda_python, site_packages
+from cuwheel._core.toolchain.portable_gcc import PortableGcc
+from cuwheel._release.compiling import CellBuild
+from cuwheel._release.matrix import Variant, is_foreign
+from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
+from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._wheels.merging.wheel import open_wheel
+
+_IMPORTS = Path(__file__).with_name("import_modules.py")
+_IMPORT_HINT = (
+    "a package that it needs belongs in `dependencies`, and one of NVIDIA's libraries in the "
+    "extras cu12 and cu13"
+)
+
+
+def obstacle_to_testing(variant: Variant) -> str:
+    """Install the Pythons that test a variant. If it cannot be tested here, say why."""
+    if is_foreign(variant.machine) and not _qemu(variant.machine):
+        return f"qemu-{variant.machine} is not installed"
+    for python in variant.tested_with:
+        conda_python(python)
+        try:
+            conda_python(python, variant.machine)
+        except NotOnCondaForge:
+            return f"the channel has no Python {python} for {variant.machine}"
+    return ""
+
+
+@dataclass(frozen=True)
+class Tester:
+    """Tests the wheels of one release."""
+
+    root: Path
+    settings: ReleaseSettings
+    scratch: Path
+
+    def test(self, wheel: Path, build: CellBuild, gcc: PortableGcc) -> None:
+        """Test a wheel under one cell's major."""
+        for python in build.cell.variant.tested_with:
+            with tempfile.TemporaryDirectory(prefix="test-", dir=self.scratch) as folder:
+                self._test(wheel, build, gcc, python, Path(folder))
+
+    def _test(
+        self, wheel: Path, build: CellBuild, gcc: PortableGcc, python: PythonVersion, folder: Path
+    ) -> None:
+        log, major, prefix = build.log, build.cell.major, folder / "environment"
+        with open_wheel(wheel) as opened:
+            name, declared = opened.name, opened.metadata.get_all("Requires-Dist", [])
+        needed = self._requirements(name, declared, major, python, gcc.machine)
+        library_dirs = _driver_stand_in(build, folder)
+        _make_environment(prefix, python, gcc, library_dirs)
+        if needed:
+            glibc = self.settings.manylinux
+            kept = package_folder(
+                conda_python(python), str(python), gcc.machine, glibc, needed, log
+            )
+            _add_packages(kept, prefix, python)
+        _install(wheel, name, prefix, python)
+        variables = isolated_variables() | {
+            "PATH": search_path(prefix / "bin"),
+            "VIRTUAL_ENV": str(prefix),
+            f"{re.sub(r'[-_.]+', '_', name).upper()}_CUDA_MAJOR": str(major),
+        }
+        if library_dirs:
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_dirs))
+        project = build.project
+        modules = [*(module.name for module in project.modules), *project.layout.extensions]
+        importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, name, str(major)]
+        what = f"importing it in Python {python}"
+        log.run(what, [*importing, *modules], variables, folder, _IMPORT_HINT)
+        if words := self.settings.test_command:
+            command = [word.replace("{project}", str(self.root)) for word in words]
+            log.run(f"`test-command` in Python {python}", command, variables, folder)
+
+    def _requirements(
+        self, name: str, declared: Sequence[str], major: int, python: PythonVersion, machine: str
+    ) -> set[str]:
+        """List what the wheel needs with a major's extra, and what its tests need."""
+        markers = {
+            "platform_machine": machine,
+            "python_version": f"3.{python.minor}",
+            "python_full_version": f"3.{python.minor}.99",
+        }
+        for_tests = [*self.settings.test_requires]
+        for_tests += ["pytest"] if "pytest" in self.settings.test_command else []
+        return requirements_for(name, [*declared, *for_tests], [f"cu{major}"], markers)
+
+
+def _qemu(machine: str) -> str | None:
+    return shutil.which(f"qemu-{machine}") or shutil.which(f"qemu-{machine}-static")
+
+
+def _make_environment(
+    prefix: Path, python: PythonVersion, gcc: PortableGcc, library_dirs: Sequence[Path]
+) -> None:
+    """Make a virtual environment. For another machine, its ``python`` starts qemu."""
+    real, own = conda_python(python, gcc.machine), prefix / "bin/python"
+    own.parent.mkdir(parents=True)
+    site_packages(prefix, python).mkdir(parents=True)
+    (prefix / "pyvenv.cfg").write_text(
+        f"home = {real.parent}\ninclude-system-site-packages = false\n"
+    )
+    own.with_name("python3").symlink_to(own.name)
+    if not is_foreign(gcc.machine):
+        own.symlink_to(real)
+        return
+    folders = (*library_dirs, gcc.runtime_dir, gcc.sysroot / "lib64", real.parents[1] / "lib")
+    # With -0 it takes itself for this script, and so finds the environment and can start itself.
+    command = [str(_qemu(gcc.machine)), "-L", str(gcc.sysroot), "-0", str(own), str(real)]
+    search = shlex.quote(os.pathsep.join(map(str, folders)))
+    own.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={search} exec {shlex.join(command)} "$@"\n')
+    own.chmod(0o755)
+
+
+def _add_packages(packages: Path, prefix: Path, python: PythonVersion) -> None:
+    """Put kept packages into an environment itself, where a module's run path expects them."""
+    site = site_packages(prefix, python)
+    shutil.copytree(packages, site, copy_function=link_or_copy, dirs_exist_ok=True)
+    for program in filter(Path.is_file, site.glob("bin/*")):
+        content = program.read_bytes()
+        # pip names the Python that installed it: in one line, or in three for an awkward path.
+        start = re.match(rb"#!/bin/sh\n'''exec'.*\n' '''\n|#!.*python.*\n", content)
+        content = b"#!/usr/bin/env python\n" + content[start.end() :] if start else content
+        (prefix / "bin" / program.name).write_bytes(content)
+        (prefix / "bin" / program.name).chmod(0o755)
+
+
+def _install(wheel: Path, name: str, prefix: Path, python: PythonVersion) -> None:
+    site = site_packages(prefix, python)
+    places = {"purelib": site, "platlib": site, "scripts": prefix / "bin", "data": prefix}
+    scheme = {key: str(path) for key, path in places.items()}
+    scheme["headers"] = str(prefix / "include" / name)
+    # A dependency may have brought an earlier release of this very project.
+    destination = SchemeDictionaryDestination(
+        scheme, str(prefix / "bin/python"), "posix", overwrite_existing=True
+    )
+    with WheelFile.open(wheel) as source:
+        installer.install(source, destination, {})
+
+
+def _driver_stand_in(build: CellBuild, folder: Path) -> list[Path]:
+    """Return a folder with the toolkit's stub, if a module links a driver that is not here."""
+    stub = build.toolchain.require_toolkit().library("cuda")
+    linked = any(
+        "cuda" in options.libraries or "-lcuda" in options.link_flags
+        for options in build.project.all_options()
+    )
+    if not (stub and linked) or (not is_foreign(build.toolchain.machine) and _has_driver()):
+        return []
+    (folder / "driver").mkdir()
+    (folder / "driver/libcuda.so.1").symlink_to(stub)
+    return [folder / "driver"]
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True

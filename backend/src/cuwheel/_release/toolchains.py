@@ -1,0 +1,99 @@
+"""Bring the tools of a release into the user's cache, and make each cell's toolchain of them."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from cuwheel._core.settings.model import Settings
+from cuwheel._core.settings.release import ReleaseSettings
+from cuwheel._core.toolchain.archs import Archs, parse_archs
+from cuwheel._core.toolchain.conda_python import conda_python, python_for
+from cuwheel._core.toolchain.installer import install_toolkit
+from cuwheel._core.toolchain.parts import Part, part_with_library
+from cuwheel._core.toolchain.portable_gcc import portable_gcc
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._release.arm_toolkit import arm_toolkit
+from cuwheel._release.frontend import HookResult
+from cuwheel._release.logs import Log
+from cuwheel._release.matrix import Cell, Variant, is_foreign
+from cuwheel._release.shell import search_path, step_variables
+from cuwheel._wheels.project.project import Project
+
+# Xavier, Orin and Thor, which CUDA 13 renumbered. They do not run an earlier minor's code.
+_JETSON_ARCHS = ("72", "87", "101", "110")
+
+
+class ReleaseTools:
+    """The toolkits, compilers and Pythons of one release. Making it installs what is missing."""
+
+    def __init__(
+        self, settings: ReleaseSettings, variants: Sequence[Variant], parts: Collection[Part]
+    ) -> None:
+        self.toolkits: dict[int, Toolkit] = {}
+        for request in settings.cuda:
+            # The hooks take the other parts from PyPI.
+            install = install_toolkit(request, [part.name for part in parts if not part.on_pypi])
+            self.toolkits[request.major] = toolkit_of(install.root / "bin/nvcc", "the release")
+        here = os.uname().machine
+        machines = dict.fromkeys([here, *(variant.machine for variant in variants)])
+        self.gccs = {machine: portable_gcc(machine, settings.manylinux) for machine in machines}
+        self.native_gcc = self.gccs[here]
+        self.pythons = {variant.python: conda_python(variant.python) for variant in variants}
+        self._parts = parts
+
+    def hook_variables(self, major: int) -> Mapping[str, str]:
+        """Return the variables that point the hooks, and a kept ``setup.py``, at these tools."""
+        return {
+            "CUDA_PATH": str(self.toolkits[major].root),
+            "CC": "gcc",
+            "CXX": "g++",
+            "AR": "ar",
+            # Python's own commands would link its folder in as a run path.
+            "LDSHARED": "gcc -pthread -shared",
+            "LDCXXSHARED": "g++ -pthread -shared",
+        }
+
+    def toolchain(self, cell: Cell, project: Project, hooks: HookResult, log: Log) -> Toolchain:
+        """Return what a cell is built with."""
+        machine = cell.variant.machine
+        settings = project.configuration.settings(cell.major)
+        python = python_for(cell.variant.python, machine, hooks.environment)
+        gcc = self.gccs[machine]
+        toolkit = replace(self.toolkits[cell.major], import_path=python.import_path)
+        if is_foreign(machine):
+            toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
+        variables = step_variables() | hooks.handover.variables
+        variables["PATH"] = search_path(gcc.binutils_dir, hooks.environment / "bin")
+        device_code = any(module.needs_nvcc for module in project.modules)
+        cc, cxx = gcc.compilers()
+        return Toolchain(
+            python=python,
+            machine=machine,
+            toolkit=toolkit,
+            archs=_archs(settings, toolkit) if device_code else Archs(),
+            cc=cc,
+            cxx=cxx,
+            cuda_host=cxx,
+            environment=MappingProxyType(variables),
+            debug=settings.debug,
+            shared_runtime=settings.cuda_runtime == "shared",
+            compiler_prefix=settings.launcher,
+        )
+
+
+def linked_parts(project: Project) -> set[Part]:
+    """List the parts of the toolkit whose libraries the project links."""
+    names: set[str] = set()
+    for options in project.all_options():
+        names.update(options.libraries)
+        names.update(flag[2:] for flag in options.link_flags if flag.startswith("-l"))
+    return {part for name in names if (part := part_with_library(name.removesuffix("_static")))}
+
+
+def _archs(settings: Settings, toolkit: Toolkit) -> Archs:
+    default = ["all-major"]
+    if toolkit.machine == "aarch64":
+        default += (code for code in _JETSON_ARCHS if code in toolkit.gpu_codes)
+    return parse_archs(settings.archs or ",".join(default), toolkit, "archs")
