@@ -1,6 +1,7 @@
 """The Python that a build is for, and the packages that its build environment holds."""
 
 import os
+import re
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -23,6 +24,11 @@ class Python:
     import_path: tuple[str, ...]
     import_hooks: tuple[Any, ...] = ()
     """The finders of editable installs, which the import path does not show."""
+
+    @property
+    def is_free_threaded(self) -> bool:
+        """Whether it runs with no GIL, and so cannot load abi3 modules."""
+        return bool(re.match(r"\.(?:cpython-|cp)\d+t", self.extension_suffix))
 
     def package_folders(self, name: str) -> list[Path]:
         """List the places where a package of this dotted name may lie, best first."""

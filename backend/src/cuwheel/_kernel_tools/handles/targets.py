@@ -180,10 +180,12 @@ def _launcher(toolchain: Toolchain, stage: Stage, extra_c: Sequence[Path]) -> Ta
         mounted = stage.mount(f"launcher-{file.parent.name}", file.parent)
         extras.append(SourceFile(f"{mounted}/{file.name}"))
     variant = "+".join(["launcher", *(file.stem for file in extra_c)])
+    python = toolchain.python
+    suffix = python.extension_suffix if python.is_free_threaded else ".abi3.so"
     return Target(
         name=f"{variant}._launcher",
         kind=Kind.EXTENSION,
-        output=f"{WORK_DIR}/binaries/{variant}/_launcher.abi3.so",
+        output=f"{WORK_DIR}/binaries/{variant}/_launcher{suffix}",
         sources=tuple(extras),
         options=options,
         links=(common,),

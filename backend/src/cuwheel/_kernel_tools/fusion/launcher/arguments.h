@@ -79,7 +79,7 @@ static int truth_of(PyObject *answer) {
 /* Training would go on without a word, and never change the weights before this function. */
 static int refuse_gradient(fused_call *self, const cw_name *name, PyObject *object,
                            PyObject *library) {
-    static PyObject *key;
+    static CW_PER_THREAD PyObject *key;
     if (!library || (!key && !(key = PyUnicode_InternFromString("requires_grad")))) return -1;
     PyObject *is_enabled = ITEM(library, L_IS_GRAD_ENABLED);
     int is_wanted = is_enabled == Py_None ? 0 : truth_of(PyObject_GetAttr(object, key));

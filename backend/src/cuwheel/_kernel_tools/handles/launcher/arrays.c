@@ -16,9 +16,12 @@ typedef struct {
 
 static int find_reader(PyObject *type, array_reader *found) {
     static PyObject *readers;
-    static array_reader latest;
+    static CW_PER_THREAD array_reader latest;
     if (type != latest.type) {
-        if (!readers && !(readers = PyDict_New())) return -1;
+        CW_LOCK();
+        bool has_readers = readers || (readers = PyDict_New());
+        CW_UNLOCK();
+        if (!has_readers) return -1;
         PyObject *pair = PyDict_GetItemWithError(readers, type);
         if (!pair) {
             if (PyErr_Occurred()) return -1;
@@ -197,7 +200,7 @@ static int read_in_python(cw_call *call, const cw_name *name, PyObject *reader, 
 }
 
 enum { DATA, DTYPE, SHAPE, STRIDES, PTR, DEVICE_ID, CUPY_FIELDS };
-static PyObject *cupy_keys[CUPY_FIELDS];
+static CW_PER_THREAD PyObject *cupy_keys[CUPY_FIELDS];
 
 /* Memory that lasts until the call ends. Most calls need none from the heap. */
 static int64_t *room_for(cw_call *call, size_t count) {

@@ -22,9 +22,7 @@ static int too_old(const char *function) {
     return -1;
 }
 
-int cw_open_driver(void) {
-    static bool is_open;
-    if (is_open) return 0;
+static int open_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) {
         PyErr_Format(PyExc_RuntimeError,
@@ -35,9 +33,15 @@ int cw_open_driver(void) {
     if (!(*(void **)&cw_driver.name = dlsym(library, #name))) return too_old(#name);
     CW_DRIVER_FUNCTIONS(CW_FIND)
     int status = cw_driver.cuInit(0);
-    if (status) return cw_driver_error(status, "the NVIDIA driver did not start");
-    is_open = true;
-    return 0;
+    return status ? cw_driver_error(status, "the NVIDIA driver did not start") : 0;
+}
+
+int cw_open_driver(void) {
+    static bool is_open;
+    CW_LOCK();
+    bool is_usable = is_open = is_open || !open_driver();
+    CW_UNLOCK();
+    return is_usable ? 0 : -1;
 }
 
 int cw_driver_error(int status, const char *subject_format, ...) {

@@ -10,7 +10,7 @@ static int push_primary_context(int device) {
     return status ? status : cw_driver.cuCtxPushCurrent_v2(contexts[device]);
 }
 
-/* The GIL makes this happen once. A library stays loaded: a captured graph may still use it. */
+/* This happens once. A library stays loaded: a captured graph may still use it. */
 static int find_handle(cw_kernel *kernel) {
     cw_image *image = kernel->image;
     void *found;
@@ -117,6 +117,7 @@ int cw_launch(cw_call *call, PyObject *object, const cw_geometry *geometry, void
                      call->function, CW_MAX_DEVICES - 1, device);
         return -1;
     }
+    CW_LOCK();
     int status = device == current ? 0 : push_primary_context(device);
     bool pushed = device != current && !status;
 
@@ -124,6 +125,7 @@ int cw_launch(cw_call *call, PyObject *object, const cw_geometry *geometry, void
     if (!status && geometry->shared_bytes > kernel->shared_limit[device]) {
         status = allow_shared(kernel, device, geometry->shared_bytes);
     }
+    CW_UNLOCK();
     if (!status) {
         Py_BEGIN_ALLOW_THREADS
         status = enqueue(call, kernel->handle, geometry, parameters);

@@ -1,16 +1,32 @@
 /* What the launcher's files offer each other, and any C file that is compiled in with them.
  *
  * A call goes: cw_begin, cw_read_array for each array, cw_launch any number of times, cw_end.
- * Every function needs the GIL. Those that return int give 0, or -1 with an exception set. */
+ * Every function needs the GIL, if there is one. Those that return int give 0, or -1 with an
+ * exception set. */
 #ifndef CW_LAUNCHER_H
 #define CW_LAUNCHER_H
 
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED /* A free-threaded Python has no limited API. */
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* With no GIL, one lock guards what is set up on first use. No Python code runs under it. */
+#ifdef Py_GIL_DISABLED
+extern PyMutex cw_mutex;
+#define CW_LOCK() PyMutex_Lock(&cw_mutex)
+#define CW_UNLOCK() PyMutex_Unlock(&cw_mutex)
+#define CW_PER_THREAD _Thread_local
+#else
+#define CW_LOCK() ((void)0)
+#define CW_UNLOCK() ((void)0)
+#define CW_PER_THREAD
+#endif
 
 /* An element type: DLPack's type code and the number of bits. */
 typedef uint16_t cw_dtype;

@@ -6,6 +6,9 @@
 PyObject *cw_kernel_type;
 PyObject *cw_python_reader_for, *cw_python_stream_handle, *cw_python_dtype_name;
 static PyObject *image_type;
+#ifdef Py_GIL_DISABLED
+PyMutex cw_mutex;
+#endif
 
 void cw_free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
@@ -74,17 +77,21 @@ static PyType_Spec kernel_spec = {
 static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *reader_for, *stream_handle, *dtype_name;
     if (!PyArg_ParseTuple(arguments, "OOO", &reader_for, &stream_handle, &dtype_name)) return NULL;
+    CW_LOCK();
     if (!cw_python_reader_for) {
         cw_python_reader_for = Py_NewRef(reader_for);
         cw_python_stream_handle = Py_NewRef(stream_handle);
         cw_python_dtype_name = Py_NewRef(dtype_name);
     }
+    CW_UNLOCK();
     Py_RETURN_NONE;
 }
 
 static int add_type(PyObject *module, PyType_Spec *spec, PyObject **type) {
-    if (!*type && !(*type = PyType_FromSpec(spec))) return -1;
-    return PyModule_AddType(module, (PyTypeObject *)*type);
+    CW_LOCK();
+    bool is_made = *type || (*type = PyType_FromSpec(spec));
+    CW_UNLOCK();
+    return is_made ? PyModule_AddType(module, (PyTypeObject *)*type) : -1;
 }
 
 static int fill_module(PyObject *module) {
@@ -101,7 +108,11 @@ static PyModuleDef definition = {
     .m_name = "_launcher",
     .m_doc = "Checks a kernel's arguments and launches it.",
     .m_methods = (PyMethodDef[]){{"set_helpers", set_helpers, METH_VARARGS, NULL}, {0}},
-    .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, fill_module}, {0, NULL}},
+    .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, fill_module},
+#ifdef Py_GIL_DISABLED
+                                    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+                                    {0, NULL}},
 };
 
 PyMODINIT_FUNC PyInit__launcher(void) { return PyModuleDef_Init(&definition); }
