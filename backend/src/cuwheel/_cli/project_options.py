@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from cuwheel._core.settings.configuration import ConfigSettings
 from cuwheel.errors import ProjectError
 
 
@@ -14,7 +13,7 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     add("-C", "--config-setting", action="append", default=[], metavar="KEY=VALUE")
 
 
-def config_settings(args: argparse.Namespace) -> ConfigSettings:
+def config_settings(args: argparse.Namespace) -> dict[str, list[str]]:
     """Return the ``-C`` arguments as a frontend passes them to the hooks."""
     settings: dict[str, list[str]] = {}
     for key, _, value in (setting.partition("=") for setting in args.config_setting):

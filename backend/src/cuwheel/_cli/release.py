@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from cuwheel._cli.build import merge_and_check, refuse_cuda_setting, require_package
-from cuwheel._cli.project_options import add_project_arguments, project_folder
+from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
 from cuwheel._core.toolchain.toolchain import require_linux
+from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
 from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel.errors import ProjectError
@@ -57,12 +58,13 @@ def run(args: argparse.Namespace) -> int:
         inputs = [InputPath(path, major) for major, path in wheels.items()]
         return merge_and_check(inputs, folder, args)[0].path
 
-    config_settings: dict[str, list[str]] = {}
-    for key, _, value in (setting.partition("=") for setting in args.config_setting):
-        config_settings.setdefault(key, []).append(value)
     request = ReleaseRequest(
-        root, settings, config_settings, merge, not args.no_test, args.output_dir
+        root, settings, config_settings(args), merge, not args.no_test, args.output_dir
     )
-    with neutral_shell(), tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch:
-        print(Release(request, Path(scratch).resolve()).run())
+    with (
+        neutral_shell(),
+        log_folder() as logs,
+        tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch,
+    ):
+        print(Release(request, Path(scratch).resolve(), logs).run())
     return 0

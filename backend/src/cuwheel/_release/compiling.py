@@ -53,7 +53,8 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
             plan = build.plan
             plan.c_compilers = [*(x for x in plan.c_compilers if x not in foreign), native_cc]
             plan.steps = {name: _logged(step, each.log) for name, step in plan.steps.items()}
-            for notice in build_notices(each.toolchain, build.targets):
+            limits = build_notices(each.toolchain, build.targets) if each.toolchain.toolkit else ()
+            for notice in limits:
                 notices[f"cuwheel: CUDA {each.cell.major}: {notice}"] = None
                 if driver := re.search(r"needs driver (\d+)", notice):
                     each.oldest_driver = int(driver[1])

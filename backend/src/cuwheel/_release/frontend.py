@@ -65,7 +65,8 @@ class Frontend:
             learned = self._take_over()
             file = self._builder().build("sdist", self._folder, self._config_settings)
         for warning in sorted(self._warned):
-            say(warning)
+            if "`limited-api`" not in warning:  # That speaks of the running Python alone.
+                say(warning)
         return HookResult(Path(file), self._environment, learned)
 
     def build_base_wheel(self) -> HookResult:

@@ -3,12 +3,11 @@
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cuwheel._core.toolchain.downloads import short_digest
-from cuwheel._core.user_cache import user_cache_dir
 from cuwheel.errors import CuwheelError
 
 _LINES_SHOWN = 20
@@ -67,9 +66,16 @@ class Log:
             raise type(error)(message, error.hint) from None
 
 
-def fresh_log_folder(project: Path) -> Path:
-    """Return the emptied folder for the logs of a project's release, in the user's cache."""
-    folder = user_cache_dir() / "release-logs" / f"{project.name}-{short_digest(str(project))}"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return folder
+@contextmanager
+def log_folder() -> Iterator[Path]:
+    """Yield a temporary folder for the logs, which stays if an error has named one of them."""
+    folder = Path(tempfile.mkdtemp(prefix="cuwheel-logs-"))
+    is_named = False
+    try:
+        yield folder
+    except CuwheelError as error:
+        is_named = str(folder) in error.message
+        raise
+    finally:
+        if not is_named:
+            shutil.rmtree(folder, ignore_errors=True)

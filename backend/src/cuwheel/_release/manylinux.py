@@ -27,6 +27,8 @@ _SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{machine}-linux-gnu", "/usr/lib64
 def make_manylinux(build: CellBuild, gcc: PortableGcc, glibc: str, exclude: Sequence[str]) -> Path:
     """Repair a cell's wheel, and return it with the tag of the glibc that it was built against."""
     folder, machine = build.wheel.parent, gcc.machine
+    if build.wheel.name.endswith("-any.whl"):
+        return build.wheel
     # setuptools has named this machine in it.
     tagged = _rewritten(build.wheel, f"linux_{machine}", folder / "tagged", None)
     search = f"--ldpaths={os.pathsep.join(_library_dirs(build, gcc))}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from cuwheel._core.console import say
+from cuwheel._core.settings.model import CPU
 from cuwheel._core.settings.release import STABLE_PYTHONS, PythonVersion
 from cuwheel.errors import ProjectError, ToolchainError
 
@@ -29,9 +30,15 @@ class Cell(NamedTuple):
 
     variant: Variant
     major: int
+    """``CPU`` in a release without CUDA."""
 
     def __str__(self) -> str:
-        return f"{self.variant}-cu{self.major}"
+        return f"{self.variant}-{major_name(self.major)}"
+
+
+def major_name(major: int) -> str:
+    """Return ``cu13`` or ``cpu``, as the settings' tables are called."""
+    return "cpu" if major == CPU else f"cu{major}"
 
 
 def is_foreign(machine: str) -> bool:

@@ -4,16 +4,19 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from itertools import product, starmap
 from pathlib import Path
 from typing import TypeVar
 
 from cuwheel._core.console import say, warn
 from cuwheel._core.engine.jobs import default_jobs
+from cuwheel._core.settings.model import CPU
 from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
 from cuwheel._release import refusals
 from cuwheel._release.compiling import CellBuild, compile_together
 from cuwheel._release.frontend import Frontend, HookResult
-from cuwheel._release.logs import Log, fresh_log_folder
+from cuwheel._release.logs import Log
+from cuwheel._release.majors import default_cuda, linked_parts
 from cuwheel._release.manylinux import make_manylinux
 from cuwheel._release.matrix import (
     Cell,
@@ -22,12 +25,13 @@ from cuwheel._release.matrix import (
     choose_pythons,
     choose_variants,
     is_foreign,
+    major_name,
 )
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_source, for_hooks
 from cuwheel._release.summary import ReleasedWheel, format_table, upload_warnings
 from cuwheel._release.testing import Tester, obstacle_to_testing
-from cuwheel._release.toolchains import ReleaseTools, linked_parts
+from cuwheel._release.toolchains import ReleaseTools
 from cuwheel._wheels.building.packing import source_date
 from cuwheel._wheels.project.project import Project
 
@@ -53,8 +57,8 @@ class ReleaseRequest:
 class Release:
     """Making it builds the sdist and installs the tools. ``run`` does the rest."""
 
-    def __init__(self, request: ReleaseRequest, scratch: Path) -> None:
-        self._request, self._scratch = request, scratch
+    def __init__(self, request: ReleaseRequest, scratch: Path, logs: Path) -> None:
+        self._request, self._scratch, self._logs = request, scratch, logs
         root, settings = request.root, request.settings
         source_date()  # A bad one is refused here, before the hooks trip over it.
         machines = choose_machines(settings.machine)
@@ -64,35 +68,33 @@ class Release:
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
         self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
         self._cache_dir = self._cache_dir if common.cache else scratch / "cache"
-        self._logs = fresh_log_folder(root)
 
         say("cuwheel: building the sdist")
         self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
         project = Project(root, configuration, self._source.layout)
-        refusals.check_project(project, [each.major for each in settings.cuda], machines)
+        cuda = default_cuda(project, self._source.sdist) if settings.cuda is None else settings.cuda
+        self._majors = [each.major for each in cuda] or [CPU]
+        refusals.check_project(project, self._majors, machines)
         pythons = choose_pythons(settings.python, self._source.requires_python)
         self._variants = choose_variants(pythons, machines, configuration.limited_api)
-        self._tools = ReleaseTools(settings, self._variants, linked_parts(project))
+        self._tools = ReleaseTools(cuda, linked_parts(project), self._variants, settings.manylinux)
 
     def run(self) -> str:
         """Build, repair, merge, check and test every wheel, deliver them, and return the table."""
         request, variants = self._request, self._variants
         releases = " and ".join(toolkit.release for toolkit in self._tools.toolkits.values())
-        say(f"cuwheel: releasing {', '.join(map(str, variants))} for CUDA {releases}")
+        cuda = f"for CUDA {releases}" if releases else "without CUDA"
+        say(f"cuwheel: releasing {', '.join(map(str, variants))} {cuda}")
         builds = self._prepare_cells()
         compile_together(builds, self._tools.native_gcc.program("gcc"))
 
         say("cuwheel: repairing, merging and checking")
-        repaired = dict(
-            zip((b.cell for b in builds), self._each(self._repair, builds), strict=True)
-        )
-        merged = self._each(lambda variant: self._merge(variant, repaired), variants)
-        # Where no binary uses Python, every Python gives the same wheel.
-        by_name = {
-            path.name: (each, path)
-            for each, path in reversed([*zip(variants, merged, strict=True)])
-        }
-        wheels = dict(reversed(by_name.values()))
+        repaired = dict(self._each(self._repair, builds))
+        wheels: dict[Variant, Path] = {}
+        for variant, wheel in self._each(lambda each: self._merge(each, repaired), variants):
+            # Where no binary uses Python, every Python gives the same wheel.
+            if not any(wheel.name == other.name for other in wheels.values()):
+                wheels[variant] = wheel
         files = [self._source.sdist, *wheels.values()]
         with (log := self._log("twine")).naming_errors():
             log.run(
@@ -113,14 +115,10 @@ class Release:
     def _prepare_cells(self) -> list[CellBuild]:
         """Run the hooks once for each Python and major, and give each cell its toolchain."""
         tools = self._tools
-        pairs = [(python, major) for python in tools.pythons for major in tools.toolkits]
-        results = dict(
-            zip(pairs, self._each(lambda pair: self._run_hooks(*pair), pairs), strict=True)
-        )
+        pairs = product(tools.pythons, self._majors)
+        results = dict(self._each(lambda pair: (pair, self._run_hooks(*pair)), pairs))
         builds = []
-        for cell in (
-            Cell(variant, major) for variant in self._variants for major in tools.toolkits
-        ):
+        for cell in starmap(Cell, product(self._variants, self._majors)):
             tree, hooks = results[cell.variant.python, cell.major]
             with (log := self._log(str(cell))).naming_errors():
                 refusals.check_base_wheel(hooks.file, cell.variant.machine)
@@ -138,7 +136,7 @@ class Release:
         return builds
 
     def _run_hooks(self, python: PythonVersion, major: int) -> tuple[Path, HookResult]:
-        tools, log = self._tools, self._log(f"{python.abi}-cu{major}")
+        tools, log = self._tools, self._log(f"{python.abi}-{major_name(major)}")
         tree, settings = self._source.unpack(self._scratch), for_hooks(self._config_settings(major))
         frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
         frontend.variables |= tools.hook_variables(major)
@@ -147,19 +145,20 @@ class Release:
             return tree, frontend.build_base_wheel()
 
     def _config_settings(self, major: int) -> SettingTexts:
-        return {**self._request.config_settings, "cuda": [self._tools.toolkits[major].release]}
+        toolkit = self._tools.toolkits.get(major)
+        return {**self._request.config_settings, "cuda": [toolkit.release if toolkit else "none"]}
 
-    def _repair(self, build: CellBuild) -> Path:
+    def _repair(self, build: CellBuild) -> tuple[Cell, Path]:
         settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]
         with build.log.naming_errors():
-            return make_manylinux(build, gcc, settings.manylinux, settings.exclude)
+            return build.cell, make_manylinux(build, gcc, settings.manylinux, settings.exclude)
 
-    def _merge(self, variant: Variant, repaired: dict[Cell, Path]) -> Path:
+    def _merge(self, variant: Variant, repaired: dict[Cell, Path]) -> tuple[Variant, Path]:
         inputs = {cell.major: path for cell, path in repaired.items() if cell.variant == variant}
         if len(inputs) == 1:
-            return inputs.popitem()[1]
+            return variant, inputs.popitem()[1]
         with self._log(str(variant)).naming_errors():
-            return self._request.merge(inputs, self._scratch / str(variant))
+            return variant, self._request.merge(inputs, self._scratch / str(variant))
 
     def _test(self, wheels: dict[Variant, Path], builds: Sequence[CellBuild]) -> dict[Variant, str]:
         """Test the wheels that can be, and say of each how it was tested."""

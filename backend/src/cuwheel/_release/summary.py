@@ -29,7 +29,8 @@ def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> st
         with open_wheel(wheel.path) as opened:
             builds = opened.recorded_builds()
         size, driver = format_size(wheel.path.stat().st_size), _driver(builds, wheel.raised_drivers)
-        rows.append((str(wheel.path), size, _archs(builds), glibc, driver, wheel.tested))
+        needed = glibc if "manylinux" in wheel.path.name else "any"
+        rows.append((str(wheel.path), size, _archs(builds), needed, driver, wheel.tested))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

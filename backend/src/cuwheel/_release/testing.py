@@ -17,9 +17,11 @@ from installer.sources import WheelFile
 from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
 from cuwheel._core.toolchain.conda import NotOnCondaForge
 from cuwheel._core.toolchain.conda_python import conda_python, site_packages
+from cuwheel._core.toolchain.parts import part_with_library
 from cuwheel._core.toolchain.portable_gcc import PortableGcc
 from cuwheel._release.compiling import CellBuild
-from cuwheel._release.matrix import Variant, is_foreign
+from cuwheel._release.majors import linked_parts
+from cuwheel._release.matrix import Variant, is_foreign, major_name
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._wheels.merging.wheel import open_wheel
@@ -101,7 +103,7 @@ class Tester:
         }
         for_tests = [*self.settings.test_requires]
         for_tests += ["pytest"] if "pytest" in self.settings.test_command else []
-        return requirements_for(name, [*declared, *for_tests], [f"cu{major}"], markers)
+        return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
 
 
 def _qemu(machine: str) -> str | None:
@@ -158,11 +160,9 @@ def _install(wheel: Path, name: str, prefix: Path, python: PythonVersion) -> Non
 
 def _driver_stand_in(build: CellBuild, folder: Path) -> list[Path]:
     """Return a folder with the toolkit's stub, if a module links a driver that is not here."""
-    stub = build.toolchain.require_toolkit().library("cuda")
-    linked = any(
-        "cuda" in options.libraries or "-lcuda" in options.link_flags
-        for options in build.project.all_options()
-    )
+    toolkit = build.toolchain.toolkit
+    stub = toolkit.library("cuda") if toolkit else None
+    linked = part_with_library("cuda") in linked_parts(build.project)
     if not (stub and linked) or (not is_foreign(build.toolchain.machine) and _has_driver()):
         return []
     (folder / "driver").mkdir()

@@ -6,11 +6,11 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from cuwheel._core.settings.model import Settings
-from cuwheel._core.settings.release import ReleaseSettings
+from cuwheel._core.settings.values import CudaRequest
 from cuwheel._core.toolchain.archs import Archs, parse_archs
 from cuwheel._core.toolchain.conda_python import conda_python, python_for
 from cuwheel._core.toolchain.installer import install_toolkit
-from cuwheel._core.toolchain.parts import Part, part_with_library
+from cuwheel._core.toolchain.parts import Part
 from cuwheel._core.toolchain.portable_gcc import portable_gcc
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit, toolkit_of
@@ -29,24 +29,29 @@ class ReleaseTools:
     """The toolkits, compilers and Pythons of one release. Making it installs what is missing."""
 
     def __init__(
-        self, settings: ReleaseSettings, variants: Sequence[Variant], parts: Collection[Part]
+        self,
+        cuda: Sequence[CudaRequest],
+        parts: Collection[Part],
+        variants: Sequence[Variant],
+        glibc: str,
     ) -> None:
         self.toolkits: dict[int, Toolkit] = {}
-        for request in settings.cuda:
+        for request in cuda:
             # The hooks take the other parts from PyPI.
             install = install_toolkit(request, [part.name for part in parts if not part.on_pypi])
             self.toolkits[request.major] = toolkit_of(install.root / "bin/nvcc", "the release")
         here = os.uname().machine
         machines = dict.fromkeys([here, *(variant.machine for variant in variants)])
-        self.gccs = {machine: portable_gcc(machine, settings.manylinux) for machine in machines}
+        self.gccs = {machine: portable_gcc(machine, glibc) for machine in machines}
         self.native_gcc = self.gccs[here]
         self.pythons = {variant.python: conda_python(variant.python) for variant in variants}
         self._parts = parts
 
     def hook_variables(self, major: int) -> Mapping[str, str]:
         """Return the variables that point the hooks, and a kept ``setup.py``, at these tools."""
+        toolkit = self.toolkits.get(major)
         return {
-            "CUDA_PATH": str(self.toolkits[major].root),
+            **({"CUDA_PATH": str(toolkit.root)} if toolkit else {}),
             "CC": "gcc",
             "CXX": "g++",
             "AR": "ar",
@@ -61,9 +66,10 @@ class ReleaseTools:
         settings = project.configuration.settings(cell.major)
         python = python_for(cell.variant.python, machine, hooks.environment)
         gcc = self.gccs[machine]
-        toolkit = replace(self.toolkits[cell.major], import_path=python.import_path)
-        if is_foreign(machine):
-            toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
+        if toolkit := self.toolkits.get(cell.major):
+            toolkit = replace(toolkit, import_path=python.import_path)
+            if is_foreign(machine):
+                toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
         variables = step_variables() | hooks.handover.variables
         variables["PATH"] = search_path(gcc.binutils_dir, hooks.environment / "bin")
         device_code = any(module.needs_nvcc for module in project.modules)
@@ -72,7 +78,7 @@ class ReleaseTools:
             python=python,
             machine=machine,
             toolkit=toolkit,
-            archs=_archs(settings, toolkit) if device_code else Archs(),
+            archs=_archs(settings, toolkit) if toolkit and device_code else Archs(),
             cc=cc,
             cxx=cxx,
             cuda_host=cxx,
@@ -81,15 +87,6 @@ class ReleaseTools:
             shared_runtime=settings.cuda_runtime == "shared",
             compiler_prefix=settings.launcher,
         )
-
-
-def linked_parts(project: Project) -> set[Part]:
-    """List the parts of the toolkit whose libraries the project links."""
-    names: set[str] = set()
-    for options in project.all_options():
-        names.update(options.libraries)
-        names.update(flag[2:] for flag in options.link_flags if flag.startswith("-l"))
-    return {part for name in names if (part := part_with_library(name.removesuffix("_static")))}
 
 
 def _archs(settings: Settings, toolkit: Toolkit) -> Archs:

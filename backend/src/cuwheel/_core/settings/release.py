@@ -61,6 +61,8 @@ def _several(parse: Callable[[str], _T]) -> Callable[[object], tuple[_T, ...]]:
 
 
 def _cuda(value: object) -> tuple[CudaRequest, ...]:
+    if str(value).strip().lower() == "none":
+        return ()
     requests = _several(values.cuda_request)(value)
     if len({request.major for request in requests}) < len(requests):
         raise ValueError("each CUDA major once")
@@ -95,11 +97,11 @@ class ReleaseSettings:
     machine: tuple[str, ...] = _key(
         (), _list(_several(_machine)), "`x86_64`, `aarch64` or both.", "this machine's"
     )
-    cuda: tuple[CudaRequest, ...] = _key(
-        (CudaRequest(12), CudaRequest(13)),
+    cuda: tuple[CudaRequest, ...] | None = _key(
+        None,
         _list(_cuda),
-        "CUDA majors, or minors such as `13.0`.",
-        "`12`, `13`",
+        "CUDA majors, minors such as `13.0`, or `none`.",
+        "the project's `cuda`, else `12,13` if it uses CUDA",
     )
     manylinux: str = _key(
         _GLIBCS[0],

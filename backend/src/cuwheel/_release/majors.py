@@ -1,0 +1,48 @@
+"""Which CUDA majors a project is released for, where the command does not say."""
+
+import os
+import re
+import tarfile
+from pathlib import Path
+
+from cuwheel._core.settings.values import CpuBuild, CudaRequest
+from cuwheel._core.toolchain.parts import Part, part_with_header, part_with_library
+from cuwheel._wheels.project.project import Project
+
+_BOTH = (CudaRequest(12), CudaRequest(13))
+_HOST_CODE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd", ".pxi")
+_INCLUDED = re.compile(rb"""(?:include|extern[ \t]+from)[ \t]*["'<]+([\w./]+)""")
+_CUDA_HEADERS = ("cuda.h", "cuda_", "cuda/", "cub/", "thrust/", "driver_types.h")
+
+
+def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
+    """Return the project's own ``cuda``; or both majors if it shows a sign of CUDA, else none."""
+    settings = project.configuration.settings()
+    if settings.cuda:
+        return (settings.cuda,)
+    if settings.cpu_build is CpuBuild.ALWAYS:
+        return ()
+    uses_cuda = project.configuration.mentions_cuda or linked_parts(project) or _has_cuda(sdist)
+    return _BOTH if uses_cuda else ()
+
+
+def linked_parts(project: Project) -> set[Part]:
+    """List the parts of the toolkit whose libraries the project links."""
+    names: set[str] = set()
+    for options in project.all_options():
+        names.update(options.libraries)
+        names.update(flag[2:] for flag in options.link_flags if flag.startswith("-l"))
+    return {part for name in names if (part := part_with_library(name.removesuffix("_static")))}
+
+
+def _has_cuda(sdist: Path) -> bool:
+    """Whether a file is CUDA code, or includes one of the toolkit's headers."""
+    with tarfile.open(sdist) as archive:
+        for member in archive:
+            if member.name.endswith((".cu", ".cuh")):
+                return True
+            if member.name.endswith(_HOST_CODE) and (stream := archive.extractfile(member)):
+                names = map(os.fsdecode, _INCLUDED.findall(stream.read()))
+                if any(name.startswith(_CUDA_HEADERS) or part_with_header(name) for name in names):
+                    return True
+    return False
