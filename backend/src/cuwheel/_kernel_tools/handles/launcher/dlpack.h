@@ -2,7 +2,7 @@
 #ifndef CW_DLPACK_H
 #define CW_DLPACK_H
 
-#include <stdint.h>
+#include "launcher.h" /* Python.h must come before the C library's headers. */
 
 enum { DL_MAJOR = 1, DL_READ_ONLY = 1, DL_COPIED = 2 };
 enum { DL_HOST = 1, DL_CUDA = 2, DL_PINNED_HOST = 3, DL_MANAGED = 13 };
