@@ -1,4 +1,4 @@
-"""Rewrite the table in settings.md, and settings.schema.json, from the settings model."""
+"""Rewrite the manual's tables of keys, and settings.schema.json, from the settings model."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._core.settings.model import KEYS, Scope
+from cuwheel._core.settings.release import RELEASE_KEYS
 
 _SCOPE_NAMES = {
     Scope.PROJECT: "project",
@@ -21,6 +22,15 @@ def json_schema() -> dict[str, Any]:
     project = _table_schema(Scope.PROJECT)
     project["properties"]["modules"] = _tables("Modules, by dotted name.", Scope.MODULE)
     project["properties"]["shared-libraries"] = _tables("Libraries, by dotted name.", Scope.LIBRARY)
+    project["properties"]["release"] = {
+        "description": "Defaults for the options of `cuwheel release`.",
+        "type": "object",
+        "properties": {
+            name: {"description": key.meaning, **key.kind.schema}
+            for name, key in RELEASE_KEYS.items()
+        },
+        "additionalProperties": False,
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "The [tool.cuwheel] table of pyproject.toml",
@@ -39,6 +49,12 @@ def markdown_table() -> str:
             f"| `{name}` | {key.kind.name} | {key.meaning} | {key.default_text} | {tables} |"
         )
     return "\n".join(rows)
+
+
+def release_table() -> str:
+    """Return the manual's table of ``[tool.cuwheel.release]``."""
+    rows = (f"| `{name}` | {k.meaning} | {k.default_text} |" for name, k in RELEASE_KEYS.items())
+    return "\n".join(["| Key | Meaning | Default |", "|---|---|---|", *rows])
 
 
 def _table_schema(scope: Scope) -> dict[str, Any]:
@@ -61,8 +77,9 @@ def _tables(description: str, scope: Scope) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    page = Path(__file__).with_name("settings.md")
-    table = markdown_table() + "\n"
-    page.write_text(re.sub(r"\| Key \|.*\n(?:\|.*\n)*", lambda _: table, page.read_text()))
+    for name, table in (("settings.md", markdown_table()), ("release.md", release_table())):
+        page = Path(__file__).with_name(name)
+        before, after = re.split(r"\| Key \|.*\n(?:\|.*\n)*", page.read_text())
+        page.write_text(f"{before}{table}\n{after}")
     schema = json.dumps(json_schema(), indent=2) + "\n"
     page.with_name("settings.schema.json").write_text(schema)

@@ -1,3 +1,4 @@
+# cython: freethreading_compatible = True
 """A module with no C++ of its own."""
 
 

@@ -18,6 +18,6 @@ static py::array_t<std::int64_t> count(const Doubles& values, const Doubles& edg
   return counts;
 }
 
-PYBIND11_MODULE(_histogram, module) {
+PYBIND11_MODULE(_histogram, module, py::mod_gil_not_used()) {
   module.def("count", &count, py::arg("values"), py::arg("edges"));
 }

@@ -1,3 +1,4 @@
+# cython: freethreading_compatible = True
 """A module with a folder of sources, ``_cpp/reduce/``."""
 
 cdef extern from "reduce.hpp" namespace "mypkg" nogil:

@@ -1,3 +1,4 @@
+# cython: freethreading_compatible = True
 """A module with a single source, ``_cpp/runtime.cpp``."""
 
 cdef extern from "runtime.hpp" namespace "mypkg":

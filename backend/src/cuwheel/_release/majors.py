@@ -22,8 +22,8 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
         return (settings.cuda,)
     if settings.cpu_build is CpuBuild.ALWAYS:
         return ()
-    uses_cuda = project.configuration.mentions_cuda or linked_parts(project) or _has_cuda(sdist)
-    return _BOTH if uses_cuda else ()
+    is_named = project.configuration.mentions_cuda or settings.cpu_build is not CpuBuild.NEVER
+    return _BOTH if is_named or linked_parts(project) or _has_cuda(sdist) else ()
 
 
 def linked_parts(project: Project) -> set[Part]:

@@ -115,7 +115,8 @@ class Release:
     def _prepare_cells(self) -> list[CellBuild]:
         """Run the hooks once for each Python and major, and give each cell its toolchain."""
         tools = self._tools
-        pairs = product(tools.pythons, self._majors)
+        # In this order, two that wait for one build environment do not start together.
+        pairs = [(python, major) for major in self._majors for python in tools.pythons]
         results = dict(self._each(lambda pair: (pair, self._run_hooks(*pair)), pairs))
         builds = []
         for cell in starmap(Cell, product(self._variants, self._majors)):
@@ -145,8 +146,10 @@ class Release:
             return tree, frontend.build_base_wheel()
 
     def _config_settings(self, major: int) -> SettingTexts:
-        toolkit = self._tools.toolkits.get(major)
-        return {**self._request.config_settings, "cuda": [toolkit.release if toolkit else "none"]}
+        given = self._request.config_settings
+        if toolkit := self._tools.toolkits.get(major):
+            return {**given, "cuda": [toolkit.release]}
+        return given if self._request.settings.cuda is None else {**given, "cuda": ["none"]}
 
     def _repair(self, build: CellBuild) -> tuple[Cell, Path]:
         settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]

@@ -14,6 +14,7 @@ import installer
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
+from cuwheel._core.console import warn
 from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
 from cuwheel._core.toolchain.conda import NotOnCondaForge
 from cuwheel._core.toolchain.conda_python import conda_python, site_packages
@@ -27,6 +28,7 @@ from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._wheels.merging.wheel import open_wheel
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
+_GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
 _IMPORT_HINT = (
     "a package that it needs belongs in `dependencies`, and one of NVIDIA's libraries in the "
     "extras cu12 and cu13"
@@ -87,7 +89,10 @@ class Tester:
         modules = [*(module.name for module in project.modules), *project.layout.extensions]
         importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, name, str(major)]
         what = f"importing it in Python {python}"
-        log.run(what, [*importing, *modules], variables, folder, _IMPORT_HINT)
+        output = log.run(what, [*importing, *modules], variables, folder, _IMPORT_HINT)
+        if found := _GIL_WARNING.search(output):
+            cause = "it does not declare that it can run without"
+            warn(f"{build.cell}: {found[1]} turns the GIL back on, since {cause}")
         if words := self.settings.test_command:
             command = [word.replace("{project}", str(self.root)) for word in words]
             log.run(f"`test-command` in Python {python}", command, variables, folder)

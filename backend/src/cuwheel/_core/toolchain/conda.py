@@ -21,6 +21,12 @@ _CONDARC_FILES = (
     *("~/.config/conda/.condarc", "~/.config/conda/condarc"),
     *("~/.conda/.condarc", "~/.conda/condarc", "~/.condarc", "~/.mambarc"),
 )
+_SHAPES = {
+    "channel_alias": str,
+    "channels": list,
+    "custom_channels": dict,
+    "mirrored_channels": dict,
+}
 _OLDEST_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
 
@@ -89,6 +95,9 @@ def _read_condarc(path: Path) -> dict[str, Any]:
         raise ToolchainError(f"{path} is not valid YAML: {error}", "correct it") from None
     if not isinstance(settings, dict):
         raise ToolchainError(f"{path} holds no `key: value` lines", "correct it")
+    for key, kind in _SHAPES.items():
+        if not isinstance(settings.get(key) or kind(), kind):
+            raise ToolchainError(f"{path}: {key} must be a {kind.__name__}", "correct it")
     return settings
 
 

@@ -102,11 +102,14 @@ def _link_old_runtime(gcc: PortableGcc, target: str) -> None:
 
 
 def _rewrite_specs(gcc: PortableGcc) -> None:
-    """Drop the run path that conda's gcc gives every binary, and export nothing of libstdc++."""
+    """Drop conda's run path, export nothing of libstdc++, and link all parts of glibc."""
     specs = gcc.runtime_dir / "specs"
     hiding = "--exclude-libs libstdc++-newer.a"
-    text, count = re.subn(r"%\{!static:-rpath [^}]*\}", hiding, specs.read_text())
-    if count != 1:
+    text, run_paths = re.subn(r"%\{!static:-rpath [^}]*\}", hiding, specs.read_text())
+    # From glibc 2.34 on these are in libc itself, so projects have stopped naming them.
+    parts = "--push-state --as-needed -lpthread -ldl -lrt -lutil --pop-state"
+    text, count = re.subn(r"(?m)^\*lib:\n", rf"\g<0>{parts} ", text)
+    if (run_paths, count) != (1, 1):
         raise ToolchainError(f"{specs} is not as cuwheel knows it", "upgrade cuwheel")
     specs.write_text(text)
 

@@ -1,0 +1,168 @@
+"""What a release decides, says and delivers, apart from all that it downloads and compiles."""
+
+import io
+import json
+import os
+import runpy
+import tarfile
+import tomllib
+
+import pytest
+
+from cuwheel._core.settings.release import release_settings
+from cuwheel._core.toolchain.conda import configured_channel, install_packages
+from cuwheel._core.toolchain.downloads import kept_download
+from cuwheel._release.matrix import choose_pythons, choose_variants
+from cuwheel._release.output_folder import deliver
+from cuwheel._release.summary import upload_warnings
+from cuwheel.errors import ProjectError, ToolchainError
+from support.needs import need_module
+from support.projects import REPOSITORY, cuwheel
+
+
+def settings(table=None, **options):
+    return release_settings({"tool": {"cuwheel": {"release": table or {}}}}, options)
+
+
+def wheels(requires_python, limited_api=None, **options):
+    pythons = choose_pythons(settings(**options).python, requires_python)
+    return [str(each) for each in choose_variants(pythons, ["x86_64"], limited_api)]
+
+
+@pytest.mark.parametrize(
+    "written", ["3.12,3.14t", "3.12 3.14T", "cp312;cp314t", [3.12, "3.14t", "3.12"], "3.12,3.14t,"]
+)
+def test_pythons_as_people_write_them(written):
+    assert list(map(str, settings({"python": written}).python)) == ["3.12", "3.14t"]
+
+
+def test_an_option_takes_the_place_of_the_tables_value():
+    chosen = settings({"machine": ["AMD64", "arm64"], "cuda": [13, 12.9]}, machine="x86-64")
+    assert (chosen.machine, list(map(str, chosen.cuda))) == (("x86_64",), ["12.9", "13"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "table", "message"),
+    [
+        (["--python", "3.10"], "", "--python: '3.10' is not valid"),
+        (["--machine", "riscv64"], "", "x86_64, aarch64 or both"),
+        (["--cuda", "12.8,12.9"], "", "each CUDA major once"),
+        (["--manylinux", "2014"], "", '"2_28"'),
+        (["-C", "cuda=12"], "", "use --cuda"),
+        (["-o", "pyproject.toml"], "", "pyproject.toml is a file"),
+        ([], "pythons = ['3.12']", "did you mean python?"),
+    ],
+)
+def test_bad_options_are_refused_before_any_download(project, tmp_path, arguments, table, message):
+    project.configure(f"[tool.cuwheel.release]\n{table}")
+    variables = {"CUWHEEL_TOOLKITS_DIR": tmp_path / "tools"}
+    done = cuwheel("release", *arguments, cwd=project.root, env=variables, status=1)
+    assert message in done.stderr
+    assert not (tmp_path / "tools").exists()
+
+
+def test_the_manual_has_every_key_and_a_valid_example():
+    page = (REPOSITORY / "docs/release.md").read_text()
+    assert runpy.run_path(REPOSITORY / "docs/update_settings.py")["release_table"]() in page
+    example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
+    assert release_settings(example, {}).test_command == ("pytest", "{project}/tests")
+
+
+def test_the_default_is_each_stable_python_that_the_project_allows():
+    assert wheels(">=3.12.4,!=3.13.*,<3.15") == ["cp312-x86_64", "cp314-x86_64"]
+    with pytest.raises(ProjectError, match=r"leaves out Python 3\.11"):
+        wheels(">=3.12", python="3.11,3.12")
+
+
+def test_one_abi3_wheel_serves_the_pythons_that_can_load_it():
+    assert wheels("", (3, 11)) == ["cp311-x86_64"]
+    asked = "3.11,3.12,3.14,3.14t"
+    assert wheels("", (3, 12), python=asked) == ["cp311-x86_64", "cp312-x86_64", "cp314t-x86_64"]
+
+
+def touch(folder, *names):
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        (folder / name).write_text(folder.name)
+    return [folder / name for name in names]
+
+
+def test_delivery_sets_aside_what_an_upload_must_not_take(tmp_path):
+    new = ["pkg-2.tar.gz", "pkg-2-cp312-cp312-manylinux_2_28_x86_64.whl"]
+    outdated = ["pkg-1.tar.gz", "pkg-2-cp312-cp312-linux_x86_64.whl"]
+    others = ["other-1.tar.gz", "pkg-2-cp312-cp312-manylinux_2_28_aarch64.whl"]
+    touch(dist := tmp_path / "dist", *outdated, *others)
+    deliver(touch(tmp_path / "new", *new), dist)
+    assert set(os.listdir(dist)) == {*new, *others, "previous"}
+    assert set(os.listdir(dist / "previous")) == set(outdated)
+
+
+def test_a_delivery_that_fails_changes_nothing(tmp_path):
+    (earlier,) = touch(tmp_path / "dist", "pkg-2.tar.gz")
+    files = [*touch(tmp_path / "new", earlier.name), tmp_path / "pkg-2-py3-none-any.whl"]
+    with pytest.raises(FileNotFoundError):
+        deliver(files, earlier.parent)
+    assert (os.listdir(earlier.parent), earlier.read_text()) == ([earlier.name], "dist")
+
+
+def test_a_file_past_pypis_limit_gets_a_warning(tmp_path):
+    fits, large = touch(tmp_path, "pkg-1.tar.gz", "pkg-1-py3-none-any.whl")
+    os.truncate(fits, 100 * 2**20)
+    os.truncate(large, 100 * 2**20 + 1)
+    (warning,) = upload_warnings([fits, large])
+    assert warning.startswith(large.name)
+
+
+def test_half_a_download_is_never_used_or_listed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUWHEEL_TOOLKITS_DIR", str(tmp_path))
+    touch(tmp_path / "tool", "left by a killed run")
+    assert "No toolkit" in cuwheel("toolkit", "list").stdout
+    folder = kept_download("tool", "A tool", lambda folder: touch(folder, "whole"))
+    assert set(os.listdir(folder)) == {"whole", "cuwheel-download.json"}
+    assert kept_download("tool", "A tool", pytest.fail) == folder
+    assert cuwheel("toolkit", "list").stdout == f"A tool: {folder}\n"
+
+
+@pytest.fixture
+def condarc(tmp_path, monkeypatch):
+    need_module("rattler")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("CONDARC", "CONDA_CHANNEL_ALIAS", "CUWHEEL_TOOLKITS_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / ".condarc"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffchannel_alias: https://mirror.invalid/\r\n",
+        "custom_channels: {conda-forge: 'https://mirror.invalid'}",
+        "channels: [defaults, 'https://mirror.invalid/conda-forge/']",
+        "mirrored_channels: {conda-forge: ['https://mirror.invalid/conda-forge']}",
+    ],
+)
+def test_each_way_to_name_a_mirror(condarc, text):
+    condarc.write_text(text, "utf-8")
+    assert configured_channel() == "https://mirror.invalid/conda-forge"
+
+
+@pytest.mark.parametrize("text", ["channels: [", "- a list", "custom_channels: [conda-forge]"])
+def test_a_broken_condarc_is_named(condarc, text):
+    condarc.write_text(text)
+    with pytest.raises(ToolchainError, match=r"\.condarc"):
+        configured_channel()
+
+
+def test_packages_come_from_the_mirror(condarc, tmp_path):
+    index = {"name": "tool", "version": "7", "build": "0", "build_number": 0, "subdir": "noarch"}
+    files = {"info/index.json": json.dumps(index), "info/files": "tool.txt", "tool.txt": "mirrored"}
+    (noarch := tmp_path / "mirror/conda-forge/noarch").mkdir(parents=True)
+    with tarfile.open(noarch / "tool-7-0.tar.bz2", "w:bz2") as package:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            package.addfile(member, io.BytesIO(text.encode()))
+    (noarch / "repodata.json").write_text(json.dumps({"packages": {"tool-7-0.tar.bz2": index}}))
+    condarc.write_text(f"channel_alias: {noarch.parents[1].as_uri()}")
+    assert install_packages("a tool", ["tool"], tmp_path / "prefix") == {"tool": "7"}
+    assert (tmp_path / "prefix/tool.txt").read_text() == "mirrored"
