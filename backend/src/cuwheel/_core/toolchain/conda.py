@@ -87,7 +87,7 @@ def configured_channel() -> str:
 
 
 def _read_condarc(path: Path) -> dict[str, Any]:
-    import yaml
+    import yaml  # type: ignore[import-untyped, unused-ignore]
 
     try:
         settings = yaml.safe_load(path.read_bytes()) or {}
