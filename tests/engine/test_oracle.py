@@ -171,6 +171,13 @@ def test_nvcc_with_the_device_link_and_a_kernel_module(project, oracle, cuda12, 
 
 
 @pytest.mark.slow
+def test_nvcc_with_threads(project, oracle, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    build(project, archs="75,80", jobs="4")
+    oracle.assert_all_covered("nvcc", "c++", "link")
+
+
+@pytest.mark.slow
 def test_pytorch_sources_and_their_export(oracle, tmp_path, cuda13):
     need_module("torch")
     fused = cuwheel.fuse(lambda x: x + 1)
