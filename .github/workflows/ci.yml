@@ -33,3 +33,18 @@ jobs:
         with:
           name: wheel
           path: dist/*.whl
+
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-2025, macos-15]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install ./backend Cython nanobind pybind11 pytest
+      - run: python -m pytest tests/shapes/test_other_systems.py

@@ -28,18 +28,16 @@ print(json.dumps([sys.implementation.cache_tag, sysconfig.get_path("include"),
                   sysconfig.get_config_var("EXT_SUFFIX")]))
 """
 NEW_ROW = """
+import re
+
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import Binding
 
 
 class Answering(Binding):
     name = "answering"
-    ending = ".cpp"
+    macro = re.compile("#define ANSWERING")
     requires = ("answers>=42",)
-
-    @classmethod
-    def recognises(cls, file):
-        return super().recognises(file) and b"// answering" in file.read_bytes()
 
     def options(self, module):
         runtime = self.build.stage.write("answer.cpp", b"int value() { return ANSWER; }")
@@ -101,7 +99,7 @@ def test_a_new_binding_is_one_new_file(project, tmp_path):
     library = shutil.copytree(cuwheel.__path__[0], tmp_path / "library/cuwheel")
     (library / "_wheels/bindings/answering.py").write_text(NEW_ROW)
     project.env = {"PYTHONPATH": library.parent}
-    project.write({"_m.cpp": "// answering\n" + plain_module()})
+    project.write({"_m.cpp": "#define ANSWERING\n" + plain_module()})
     assert project.requirements() == ["answers>=42"]
     assert project.plan()["modules"][0]["binding"] == "answering"
     assert project.build().value() == 42

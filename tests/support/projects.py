@@ -1,10 +1,12 @@
 """Write a small project, build it through the hooks in a new process, and import the result."""
 
+import copy
 import json
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import textwrap
 import zipfile
@@ -116,8 +118,8 @@ class Built:
     def binary(self, name="pkg/_m"):
         return next(self.site.glob(f"{name}.*so"))
 
-    def output(self, code):
-        changes = {"PYTHONPATH": self.site, "LD_LIBRARY_PATH": None}
+    def output(self, code, **variables):
+        changes = {"PYTHONPATH": self.site, "LD_LIBRARY_PATH": None} | variables
         return run(self.python, "-P", "-c", code, env=changes).stdout.strip()
 
     def value(self, module="pkg._m"):
@@ -174,6 +176,26 @@ class Project:
     def sdist(self, env=None):
         folder = self.output_folder()
         return folder / self.hook("build_sdist", folder, env=env)[0]
+
+    def unpacked_sdist(self):
+        """The project that its sdist holds."""
+        sdist = self.sdist()
+        with tarfile.open(sdist) as archive:
+            archive.extractall(sdist.parent, filter="data")
+        unpacked = copy.copy(self)
+        unpacked.root = sdist.with_name(sdist.name.removesuffix(".tar.gz"))
+        unpacked.package = unpacked.root / self.package.relative_to(self.root)
+        return unpacked
+
+    def merged(self, *arguments):
+        """Its one wheel for both majors."""
+        folder = self.output_folder()
+        command = ("build", self.root, "--cuda", "12,13", "--no-isolation", "-o", folder)
+        log = cuwheel(*command, *arguments, env=self.env).stderr
+        return Built(next(folder.glob("*.whl")), log, self.python)
+
+    def plan_log(self):
+        return cuwheel("plan", self.root, env=self.env).stderr
 
     def requirements(self, env=None, **settings):
         return self.hook("get_requires_for_build_wheel", settings=settings, env=env)[0]

@@ -22,10 +22,11 @@ def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
-def windows_python(*arguments, cwd, path=(), check=True, **variables):
+def windows_python(*arguments, cwd, path=(), packages=(), check=True, **variables):
     """Run it in `cwd`, with the folders in `path` first on its import path.
 
-    A Path among the arguments gets its Windows name. With `check`, the run must succeed.
+    A Path among the arguments gets its Windows name. `packages` are taken from the tests' own
+    environment. With `check`, the run must succeed.
     """
     wine = need_program("wine")
     if not _PYTHON.exists():
@@ -43,7 +44,7 @@ def windows_python(*arguments, cwd, path=(), check=True, **variables):
     words = [windows_path(each) if isinstance(each, Path) else str(each) for each in arguments]
     with tempfile.TemporaryDirectory() as libraries:
         Path(libraries, "sitecustomize.py").write_text(_SITECUSTOMIZE)
-        _link_libraries(Path(libraries))
+        _link_libraries(Path(libraries), packages)
         folders = [*path, REPOSITORY / "backend/src", libraries]
         settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
         settings |= {name: str(value) for name, value in variables.items()}
@@ -53,12 +54,14 @@ def windows_python(*arguments, cwd, path=(), check=True, **variables):
     return result
 
 
-def _link_libraries(folder):
+def _link_libraries(folder, more):
     """Link the tests' own pure-Python packages, with the metadata that holds their entry points."""
-    for name in ("packaging", "setuptools", "_distutils_hack"):
-        package = Path(importlib.util.find_spec(name).origin).parent
+    for name in ("packaging", "setuptools", "_distutils_hack", *more):
+        origin = Path(importlib.util.find_spec(name).origin)
+        package = origin.parent if origin.stem == "__init__" else origin
         for each in (package, *package.parent.glob(f"{name}-*.dist-info")):
-            (folder / each.name).symlink_to(each)
+            if not (folder / each.name).exists():
+                (folder / each.name).symlink_to(each)
 
 
 def _start(wine, variables):

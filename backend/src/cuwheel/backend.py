@@ -6,7 +6,7 @@ from pathlib import Path as _Path
 
 from cuwheel._core.error_messages import errors_as_messages as _errors_as_messages
 from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._core.toolchain.toolchain import require_linux as _require_linux
+from cuwheel._core.toolchain.toolchain import builds_on_linux as _builds_on_linux
 from cuwheel._wheels.project.modules import extension_sources
 from cuwheel._wheels.setuptools import handover as _handover
 from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
@@ -35,7 +35,6 @@ def get_requires_for_build_wheel(config_settings: _ConfigSettings | None = None)
     from cuwheel._wheels.building.requirements import build_requirements
 
     with _hook(config_settings) as setuptools:
-        _require_linux()
         project, theirs = setuptools.read_project()
         declared = setuptools.pyproject.get("build-system", {}).get("requires", ())
         return theirs + build_requirements(project, declared)
@@ -83,7 +82,8 @@ def build_wheel(
 ) -> str:
     """Write the wheel, and return its name."""
     with _hook(config_settings) as setuptools:
-        _require_linux()
+        if not _builds_on_linux():
+            return setuptools.build("build_wheel", wheel_directory, metadata_directory)
         if _handover.is_handing_over():
             name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
             _handover.hand_over(setuptools.project)
@@ -100,5 +100,4 @@ def build_editable(
 ) -> str:
     """Build the modules into the tree, write a wheel that points there, and return its name."""
     with _hook(config_settings) as setuptools:
-        _require_linux()
         return setuptools.build("build_editable", wheel_directory, metadata_directory)

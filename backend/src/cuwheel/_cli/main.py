@@ -13,6 +13,7 @@ from cuwheel import __version__
 from cuwheel._core.error_messages import errors_as_messages
 
 _SUMMARIES = {
+    "init": "write a new package, with a test and a release workflow",
     "build": "build a wheel for each CUDA major, merge them and check the result",
     "release": "build the sdist and every Linux wheel, ready for PyPI",
     "merge": "merge the wheels of several CUDA majors into one",

@@ -11,6 +11,7 @@ from cuwheel._cli.project_options import add_project_arguments, config_settings,
 from cuwheel._core.console import say
 from cuwheel._wheels.building.build import Build, open_build
 from cuwheel._wheels.building.compile_commands import compile_commands
+from cuwheel._wheels.placeholders import as_written
 from cuwheel._wheels.setuptools.hooks import Setuptools
 
 
@@ -32,6 +33,8 @@ def run(args: argparse.Namespace) -> int:
         project, _ = Setuptools(config_settings(args)).read_project()
         with open_build(project) as build:
             plan = _plan(build)
+            if build.cpu_notice:
+                say(build.cpu_notice)
             if args.compile_commands:
                 path = Path("compile_commands.json")
                 path.write_text(json.dumps(list(compile_commands(build)), indent=2) + "\n")
@@ -49,9 +52,9 @@ def _plan(build: Build) -> dict[str, Any]:
             {
                 "name": module.name,
                 "binding": module.binding.name,
-                "sources": [str(path) for path in (module.file, *module.sources)],
+                "sources": list(map(as_written, module.files)),
             }
-            for module in build.project.modules
+            for module in build.modules
         ],
         "steps": [
             {"step": step.title, "cached": reasons[step.name] is None, "reason": reasons[step.name]}

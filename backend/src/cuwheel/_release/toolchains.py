@@ -72,7 +72,7 @@ class ReleaseTools:
                 toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
         variables = step_variables() | hooks.handover.variables
         variables["PATH"] = search_path(gcc.binutils_dir, hooks.environment / "bin")
-        device_code = any(module.needs_nvcc for module in project.modules)
+        device_code = project.has_device_code(settings)
         cc, cxx = gcc.compilers()
         return Toolchain(
             python=python,

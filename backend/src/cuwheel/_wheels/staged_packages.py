@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cuwheel._core.engine.stage import WORK_DIR, Stage
-from cuwheel._core.toolchain.discovery import DEFAULT_CUDA
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.installed import build_folder
 from cuwheel.errors import WheelError
@@ -27,7 +26,7 @@ class StagedPackages:
         self.own = own
         self._stage = stage
         self._python = toolchain.python
-        self._major = toolchain.toolkit.major if toolchain.toolkit else DEFAULT_CUDA.major
+        self._major = toolchain.package_major
         self._mounted: dict[str, str] = {}
         self._searched: set[str] = set()
         self.search_path = [*self._own_roots(), PACKAGES_DIR]
@@ -45,7 +44,7 @@ class StagedPackages:
         for depth in range(1, len(parts) + 1):
             prefix = ".".join(parts[:depth])
             # An older install of the project itself must never stand in for its sources.
-            if prefix in self.own and (self.root / self.own[prefix] / "__init__.py").is_file():
+            if prefix in self.own and any((self.root / self.own[prefix]).glob("__init__.py*")):
                 break
             places = self._python.package_folders(prefix)
             if package := next(filter(_is_regular_package, places), None):
@@ -89,9 +88,13 @@ class StagedPackages:
                 text = listing.read_text(encoding="utf-8") if listing.exists() else ""
                 for line in text.splitlines():
                     path = line.partition(",")[0]
-                    if path.endswith("/__init__.py") and not path.startswith("."):
+                    if (
+                        "/__init__." in path
+                        and "/__pycache__/" not in path
+                        and not path.startswith(".")
+                    ):
                         yield os.path.dirname(path).replace("/", ".")
 
 
 def _is_regular_package(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("__init__.py", "__init__.pxd"))
+    return bool(glob.glob("__init__.*", root_dir=folder))

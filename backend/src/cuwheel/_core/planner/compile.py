@@ -29,8 +29,7 @@ def host_step(
     """Return the step that compiles a C or C++ file to an object."""
     if source.name.endswith(".c"):
         tool, compiler, standard = "cc", tools.toolchain.cc, []
-        for_c = [flag for flag in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(flag)]
-        given = user_flags(tools, compiler, "CFLAGS", [*for_c, *options.c_flags])
+        given = user_flags(tools, compiler, "CFLAGS", c_flags_of(options))
     else:
         tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
@@ -49,6 +48,11 @@ def host_step(
         after=after,
         seconds=source.rank.value,
     )
+
+
+def c_flags_of(options: BuildOptions) -> list[str]:
+    """Return the settings' flags for a C file."""
+    return [*(f for f in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(f)), *options.c_flags]
 
 
 def with_fallback(first: Step, second: Step, notice: str) -> Step:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from cuwheel._core.engine.stage import WORK_DIR
 from cuwheel._core.engine.step import Step
 from cuwheel._core.flag_paths import PathRole, paths_with_role
 from cuwheel._core.planner.device_code import has_lto, joint_archs
@@ -21,8 +22,10 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
     archives = list(dict.fromkeys(_archives(tools, target.options)))
     archs = joint_archs(tools.toolchain, target.device_options)
     command = [*call.start, "-dlink", "--objdir-as-tempdir", *archs.flags]
-    if any(map(has_lto, target.device_options)) and not has_lto(target.options):
-        command.append("-dlto")
+    if any(map(has_lto, target.device_options)):
+        command[0] = _nvcc_with_libnvvm(tools)
+        command += [] if has_lto(target.options) else ["-dlto"]
+        command.append(f"-L{tools.cuda_libraries(target.options)}")  # nvlink asks for -lcudadevrt.
     command += through_nvcc(["-fPIC", *call.host.flags])
     command += ["-G"] if tools.toolchain.debug else []
     command += ["-fatbin"] if target.kind is Kind.FATBIN else []
@@ -37,6 +40,22 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
         inputs=tuple(names),
         outputs=(output,),
     )
+
+
+def _nvcc_with_libnvvm(tools: Tools) -> str:
+    """Return an nvcc that has ``../nvvm/lib64/libnvvm.so``, the one place where nvlink looks.
+
+    PyPI's packages keep that library in ``lib/``, so theirs is started from a folder of links.
+    """
+    toolkit, expected = tools.toolchain.require_toolkit(), "nvvm/lib64/libnvvm.so"
+    library = toolkit.library("nvvm")
+    if library is None or (toolkit.root / expected).exists():
+        return tools.nvcc
+    for pattern in ("bin/*", "nvvm/bin", "nvvm/libdevice", "include"):
+        for entry in toolkit.root.glob(pattern):
+            tools.stage.mount(f"cuda-lto/{entry.relative_to(toolkit.root)}", entry)
+    tools.stage.mount(f"cuda-lto/{expected}", library)
+    return f"{WORK_DIR}/cuda-lto/bin/nvcc"
 
 
 def _archives(tools: Tools, options: BuildOptions) -> Iterator[str]:

@@ -47,7 +47,7 @@ _REMEDIES = {
         "newer CUDA, or build on a system with an older glibc"
     ),
     r"elfLink linker library load error": (
-        "-dlto needs nvvm/lib64/libnvvm.so, which this toolkit lacks; use a whole one, such as "
+        "-dlto needs libnvvm, which this toolkit lacks; use a whole one, such as "
         "`cuwheel toolkit install` brings"
     ),
     r"relocation truncated to fit|relocation \S+ out of range": (
@@ -113,7 +113,10 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
     if library:
         part = part_with_library(library[1])
     if toolkit is None and (part or (header and _CUDA_HEADER.fullmatch(header[1]))):
-        return 'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13'
+        return (
+            'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13; '
+            'to leave the module out of a CPU build, give it without-cuda = "skip"'
+        )
     is_there = toolkit and part and part.libraries and toolkit.library(part.libraries[0])
     if toolkit and part and not is_there:
         return (

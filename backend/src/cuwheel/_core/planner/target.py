@@ -87,6 +87,8 @@ class Target:
     """Outputs that its compiles wait for, since their steps may also write headers."""
     files: Mapping[str, str] = field(default_factory=dict)
     """What it adds to a wheel or a package: each path there, and the file that goes to it."""
+    reports: Mapping[str, str] = field(default_factory=dict)
+    """Files for its author to read, likewise, by their paths in the project's ``build/``."""
     run_paths: tuple[str, ...] = ()
     """Where it looks for shared libraries when it is loaded."""
     weak_symbols: tuple[str, ...] = ()

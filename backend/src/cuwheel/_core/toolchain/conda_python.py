@@ -40,4 +40,5 @@ def python_for(version: PythonVersion, machine: str, environment: Path) -> Pytho
         include_dirs=(str(executable.parents[1] / f"include/python{version}"),),
         extension_suffix=f".cpython-{version.abi.removeprefix('cp')}-{machine}-linux-gnu.so",
         import_path=(str(site_packages(environment, version)),),
+        with_packages=str(environment / "bin/python"),
     )

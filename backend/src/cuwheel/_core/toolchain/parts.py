@@ -59,6 +59,14 @@ def part_with_library(library: str) -> Part | None:
     return next((part for part in PARTS if library in part.libraries), None)
 
 
+def is_nvidia_library(library: str) -> bool:
+    """Whether a library, shared or static, is one of CUDA's."""
+    name = library.removesuffix("_static")
+    return bool(part_with_library(name)) or name.startswith(
+        (*_OTHER_FOLDERS, "cudadevrt", "culibos")
+    )
+
+
 def pypi_folder_of(library: str, major: int) -> str | None:
     """Return the folder in ``site-packages`` whose ``lib/`` holds one of NVIDIA's libraries."""
     if library.endswith("_static"):

@@ -24,6 +24,8 @@ class Python:
     import_path: tuple[str, ...]
     import_hooks: tuple[Any, ...] = ()
     """The finders of editable installs, which the import path does not show."""
+    with_packages: str = ""
+    """The build environment's own ``python``, where ``executable`` would not see its packages."""
 
     @property
     def is_free_threaded(self) -> bool:
@@ -60,4 +62,5 @@ def running_python() -> Python:
         extension_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
         import_path=tuple(sys.path),
         import_hooks=tuple(finder for finder in sys.meta_path if finder is not PathFinder),
+        with_packages=sys.executable,
     )

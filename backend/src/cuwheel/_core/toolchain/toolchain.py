@@ -9,6 +9,7 @@ from types import MappingProxyType
 from cuwheel._core.settings.model import Settings
 from cuwheel._core.toolchain import host
 from cuwheel._core.toolchain.archs import Archs, choose_archs
+from cuwheel._core.toolchain.discovery import DEFAULT_CUDA
 from cuwheel._core.toolchain.host import HostCompiler
 from cuwheel._core.toolchain.python import Python, running_python
 from cuwheel._core.toolchain.pytorch import PyTorch
@@ -42,6 +43,11 @@ class Toolchain:
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
     _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)
 
+    @property
+    def package_major(self) -> int:
+        """The major whose files a build takes from a merged package that is installed."""
+        return self.toolkit.major if self.toolkit else DEFAULT_CUDA.major
+
     def require_toolkit(self) -> Toolkit:
         """Return the toolkit, for a step that cannot do without."""
         if self.toolkit is None:
@@ -64,11 +70,16 @@ class Toolchain:
         return host.words_in(self.environment, variable)
 
 
+def builds_on_linux() -> bool:
+    """Whether cuwheel runs the compilers itself. On other systems, setuptools does."""
+    return sys.platform == "linux" and not os.environ.get("_CUWHEEL_AS_ON_ANOTHER_SYSTEM")
+
+
 def require_linux() -> None:
-    """Refuse to build on any other system."""
+    """Refuse any other system."""
     if sys.platform != "linux":
         raise ToolchainError(
-            f"cuwheel builds on Linux only, and this is {sys.platform}",
+            f"this runs on Linux only, and this is {sys.platform}",
             "build under WSL 2 or in a Linux container",
         )
 

@@ -6,23 +6,53 @@ import pkgutil
 from pathlib import Path
 
 from cuwheel._wheels.binding import Binding
+from cuwheel._wheels.source_code import SourceCode, names_included_by
 
 
 @functools.cache
 def all_bindings() -> list[type[Binding]]:
-    """List the rows. Where two recognise a file, the one of higher ``precedence`` goes first."""
+    """List the rows, the one of the highest ``precedence`` first."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     rows = Binding.__subclasses__()
     for row in rows:  # The list grows on the way, so that a row may extend another.
         rows += row.__subclasses__()
-    return sorted(rows, key=lambda row: (-row.precedence, row.name))
+    own = (row for row in rows if row.__module__.startswith(f"{__name__}."))
+    return sorted(own, key=lambda row: (-row.precedence, row.name))
 
 
 def binding_of(file: Path) -> type[Binding] | None:
-    """Return the binding for which this file is a module, if there is one."""
+    """Return the row to which the source rule gives this file, if it is a module."""
     ending = file.name.removeprefix(file.name.partition(".")[0])
     for row in all_bindings():
-        if row.ending == ending and row.recognises(file):
+        if ending in row.endings and row.recognises(file):
             return row
     return None
+
+
+def translator_of(file: Path) -> type[Binding] | None:
+    """Return the row in whose own language a file is written, whatever its name."""
+    return next((row for row in all_bindings() if row.translates(file)), None)
+
+
+def binding_seen_in(code: SourceCode) -> tuple[type[Binding], Path] | None:
+    """Return the row that a module's C, C++ or CUDA code shows, and the source that defines it."""
+    for file in code.files:
+        for row in all_bindings():
+            if row.macro and row.macro.search(code.text(file)):
+                return row, file
+    names = set(code.included_names())
+    for row in all_bindings():
+        if row.header and any(map(row.header.match, names)):
+            return row, code.files[0]
+    return None
+
+
+def always_binds(code: SourceCode) -> bool:
+    """Whether the sources use a row's macro or header whatever is defined."""
+    text = code.unconditional_text()
+    names = names_included_by(text)
+    return any(
+        (row.macro and row.macro.search(text)) or (row.header and any(map(row.header.match, names)))
+        for row in all_bindings()
+    )

@@ -1,5 +1,7 @@
 """``_<stem>.fuse.py``: a kernel module with a Python function for each fused one."""
 
+from pathlib import Path
+
 from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import Binding, Module
@@ -10,9 +12,10 @@ class FusedFunctions(Binding):
     """Joins the kernel tools' fusion to a project."""
 
     name = "fused"
-    ending = ".fuse.py"
+    endings = (".fuse.py",)
     requires = ("pyelftools>=0.31",)
-    needs_nvcc = True
+    always_cuda = True
+    precedence = 1  # Before Cython, which takes any other .py.
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Run the file, and return a kernel module of the CUDA generated from its functions."""
@@ -26,8 +29,6 @@ class FusedFunctions(Binding):
                 "make it a header, and include that in the definitions= of cuwheel.ops.register",
             )
         toolchain, stage = self.build.toolchain, self.build.stage
-        cuda, init = fused_module_text(
-            (self.build.packages.root / module.file).resolve(), module.file
-        )
-        folder = module.name.replace(".", "/")
-        return fused_module(toolchain, stage, folder, cuda, init, options, after)
+        cuda, init = fused_module_text(Path(stage.path(str(module.file))).resolve(), module.file)
+        options = options.extended(module.file_options.get(module.file, BuildOptions()))
+        return fused_module(toolchain, stage, module.path, cuda, init, options, after)

@@ -1,5 +1,6 @@
-"""``_<stem>.cpp``: a module that is bound with pybind11."""
+"""A module that is bound with pybind11."""
 
+import re
 from pathlib import Path
 
 from cuwheel._core import source_rule
@@ -9,10 +10,12 @@ from cuwheel.errors import ProjectError
 
 
 class Pybind11(Binding):
-    """Takes every ``_<stem>.cpp`` that no other row claims."""
+    """Also takes every ``_<stem>.cpp`` whose code shows no other row."""
 
     name = "pybind11"
-    ending = ".cpp"
+    endings = (".cpp",)
+    macro = re.compile(r"\bPYBIND11_(?:MODULE|PLUGIN)\s*\(")
+    header = re.compile("pybind11/")
     requires = ("pybind11>=2.13",)
     precedence = -1
 
@@ -26,7 +29,7 @@ class Pybind11(Binding):
         if self.build.settings.limited_api:
             raise ProjectError(
                 f"{module.file}: pybind11 does not support Python's limited API",
-                "unset `limited-api`, or bind this module with Cython",
+                "unset `limited-api`, or bind this module with Cython, nanobind or the C API",
             )
         package = self.build.toolchain.python.requirement_folder("pybind11")
         headers = self.build.stage.mount("pybind11", package / "include")

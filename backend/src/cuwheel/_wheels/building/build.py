@@ -1,6 +1,7 @@
 """One build of one project with one toolchain."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,23 +14,23 @@ from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.planner.planner import plan_targets
 from cuwheel._core.planner.target import Kind
 from cuwheel._core.planner.tools import reads_cuda
+from cuwheel._core.settings.model import CPU
 from cuwheel._core.source_rule import is_cython_output
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
-from cuwheel._wheels.binding import BuildContext
 from cuwheel._wheels.building.finished_binaries import (
     Binaries,
     binaries_in_tree,
     check_binaries,
     inspect_paths,
 )
-from cuwheel._wheels.building.notices import build_notices
-from cuwheel._wheels.building.requirements import choose_toolkit, needs_toolkit
+from cuwheel._wheels.building.linking import linked_targets
+from cuwheel._wheels.building.notices import build_notices, built_archs, cpu_notice
+from cuwheel._wheels.building.requirements import asks_for_cuda, choose_toolkit
 from cuwheel._wheels.building.run_paths import shared_libraries
-from cuwheel._wheels.building.targets import project_targets
+from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.warnings import project_warnings
-from cuwheel._wheels.staged_packages import StagedPackages
 from cuwheel.errors import ProjectError
 
 
@@ -39,9 +40,8 @@ def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
     for warning in project_warnings(project):
         warn(warning)
     toolkit = choose_toolkit(project)
-    settings = project.configuration.settings(toolkit.major if toolkit else None)
-    device_code = any(module.needs_nvcc for module in project.modules)
-    toolchain = find_toolchain(settings, toolkit, device_code=device_code)
+    settings = project.configuration.settings(toolkit.major if toolkit else CPU)
+    toolchain = find_toolchain(settings, toolkit, device_code=project.has_device_code(settings))
     with open_stage(project.root) as stage:
         yield Build(project, toolchain, stage, editable)
 
@@ -54,28 +54,34 @@ class Build:
     ) -> None:
         self.project = project
         self.toolchain = toolchain
-        toolkit = toolchain.toolkit
-        settings = project.configuration.settings(toolkit.major if toolkit else None)
-        packages = StagedPackages(project.root, project.packages, toolchain, stage)
-        context = BuildContext(toolchain, stage, settings, packages)
-        self.targets = project_targets(project, context, editable)
+        unlinked = ProjectTargets(project, toolchain, stage, editable)
+        self.modules = unlinked.modules
+        """Those that it builds, and the shared libraries."""
+        self.targets = linked_targets(project, unlinked)
         self.plan = plan_targets(self.targets, toolchain, stage)
-        self.engine = engine_for(settings)
+        self.engine = engine_for(unlinked.settings)
+        self.cpu_notice = cpu_notice(unlinked)
         self.binaries: Binaries = {}
         """What the built files hold, once it has run."""
         self._editable = editable
-        self._uses_cuda = bool(project.modules) and needs_toolkit(project)
+        self._uses_cuda = bool(self.modules and toolchain.toolkit) and asks_for_cuda(project)
 
     def run(self) -> dict[str, Path]:
         """Run the plan, and return each built file by its path in the wheel."""
         started = time.monotonic()
         if self._uses_cuda:
-            toolkit, names = self.toolchain.require_toolkit(), self.toolchain.archs.names
+            toolkit, names = (
+                self.toolchain.require_toolkit(),
+                built_archs(self.toolchain, self.targets).names,
+            )
             archs = f" for {', '.join(names)}" if names else ""
             say(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
             for notice in build_notices(self.toolchain, self.targets):
                 say(f"cuwheel: {notice}")
+        elif self.cpu_notice:
+            say(self.cpu_notice)
         outcomes = self.engine.run(self.plan)
+        self._keep_reports()
         files = self.finish(outcomes)
         # Read now, while setuptools is still at work in its own process.
         self.binaries = inspect_paths(files)
@@ -106,10 +112,19 @@ class Build:
         if not self._uses_cuda:
             return []
         toolchain = self.toolchain
-        extensions = (target for target in self.targets if target.kind is Kind.EXTENSION)
-        shared = {name for target in extensions for name in shared_libraries(toolchain, target)}
-        release = toolchain.require_toolkit().release
-        return [CudaBuild(release, toolchain.archs.names, tuple(sorted(shared)))]
+        linked = (target for target in self.targets if target.kind is not Kind.FOLDER)
+        shared = {name for target in linked for name in shared_libraries(toolchain, target)}
+        release, archs = toolchain.require_toolkit().release, built_archs(toolchain, self.targets)
+        return [CudaBuild(release, archs.names, tuple(sorted(shared)))]
+
+    def _keep_reports(self) -> None:
+        reports = {path: name for target in self.targets for path, name in target.reports.items()}
+        for path, name in reports.items():
+            destination = self.project.root / "build" / path
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.plan.stage.path(name), destination)
+        if reports:
+            say(f"cuwheel: wrote {self.project.root / 'build' / os.path.commonpath(reports)}")
 
     def _refuse_leftover_headers(self, read: set[str]) -> None:
         # A header beside the file that includes it wins over the one that Cython just wrote.

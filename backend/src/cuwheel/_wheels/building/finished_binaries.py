@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from cuwheel._core.source_rule import SOURCES_FOLDER
+from cuwheel._core.source_rule import EDITABLE_MARK, SOURCES_FOLDER
 from cuwheel._core.toolchain.parts import part_with_library, remedy_for
 from cuwheel._wheels.archive.build_record import CudaBuild
 from cuwheel._wheels.archive.faults import format_faults
@@ -18,7 +18,6 @@ from cuwheel._wheels.archive.zip_reader import Archive
 from cuwheel._wheels.binaries.inspection import Binary, inspect_file
 from cuwheel._wheels.binaries.misfits import Misfit, find_misfits, fitting_majors, possible_majors
 from cuwheel._wheels.binaries.sonames import nvidia_library
-from cuwheel._wheels.building.targets import EDITABLE_MARK
 from cuwheel._wheels.project.packages import files_by_package
 from cuwheel._wheels.project.project import Project
 from cuwheel.errors import ProjectError

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from cuwheel._core.planner.device_code import joint_archs
 from cuwheel._core.planner.target import Target
+from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain.archs import Archs
 from cuwheel._core.toolchain.parts import nvjitlink_requirement
-from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.toolchain import Toolchain, builds_on_linux
 from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._wheels.building.targets import ProjectTargets
 
 _COMPRESS_MODE = re.compile(r"-compress-mode[= ,](\w+)")
 # These write zstd. The others write LZ4, which every driver of CUDA 12 reads.
@@ -15,11 +18,28 @@ _NEWER_COMPRESSION = ("size", "balance")
 _NVJITLINK_INFO = re.compile(r"nvidia_nvjitlink(?:_cu12)?-([0-9]+)\.([0-9]+)\..*")
 
 
+def built_archs(toolchain: Toolchain, targets: Sequence[Target]) -> Archs:
+    """Return the archs that any of the targets has code for."""
+    return joint_archs(toolchain, (each for target in targets for each in target.device_options))
+
+
+def cpu_notice(built: ProjectTargets) -> str:
+    """Say why a build is for the CPU alone, and what it leaves out; nothing for any other."""
+    if not built.is_cpu_build:
+        return ""
+    is_forced = built.settings.cpu_build is CpuBuild.ALWAYS
+    why = 'cuda = "none"' if is_forced else "no CUDA toolkit was found"
+    if not is_forced and not builds_on_linux() and built.left_out:
+        why = "cuwheel runs nvcc on Linux only"
+    lines = "".join(f"\ncuwheel:   left out {line}" for line in built.left_out)
+    return f"cuwheel: this is a CPU build, since {why}{lines}"
+
+
 def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
     """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
     toolkit = toolchain.require_toolkit()
-    if toolchain.archs.names:
-        yield from _gpu_limits(toolchain.archs)
+    if (archs := built_archs(toolchain, targets)).names:
+        yield from _gpu_limits(archs)
         if toolkit.major == 12:
             yield from _driver_limits(toolchain, targets)
     if any("nvJitLink" in target.options.libraries for target in targets):
@@ -56,10 +76,9 @@ def _driver_limits(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[
 
 
 def _nvcc_flags(target: Target) -> Iterator[str]:
-    """Yield nvcc's flags for a target and for the parts that it is made of."""
-    yield from target.options.nvcc_flags
-    for part in (*target.links, *target.needs):
-        yield from _nvcc_flags(part)
+    """Yield nvcc's flags for each of a target's sources."""
+    for options in target.device_options:
+        yield from options.nvcc_flags
 
 
 def _nvjitlink_limits(toolkit: Toolkit) -> Iterator[str]:

@@ -4,44 +4,82 @@ import re
 from collections.abc import Iterable
 
 from cuwheel._core.console import say, warn
-from cuwheel._core.settings.model import Settings
+from cuwheel._core.settings.model import CPU, Settings
+from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain import discovery
 from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
+from cuwheel._core.toolchain.toolchain import builds_on_linux
 from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._wheels.building.cpu_build import select_for_cpu
+from cuwheel._wheels.other_systems.toolchain import find_headers, refuse_device_code
 from cuwheel._wheels.project.project import Project
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
 
 
-def needs_toolkit(project: Project) -> bool:
-    """Whether the project cannot be built without a CUDA toolkit."""
+def asks_for_cuda(project: Project) -> bool:
+    """Whether the project's settings or sources call for a CUDA toolkit."""
+    settings = project.configuration.settings()
     return (
         project.configuration.mentions_cuda
-        or any(module.needs_nvcc for module in project.modules)
-        or bool(_linked_parts(project.configuration.settings()))
+        or project.has_device_code(settings)
+        or bool(_linked_parts(settings))
     )
+
+
+def needs_toolkit(project: Project) -> bool:
+    """Whether the project cannot be built without one."""
+    return project.configuration.settings().cpu_build is CpuBuild.NEVER and asks_for_cuda(project)
 
 
 def choose_toolkit(project: Project) -> Toolkit | None:
     """Find the project's toolkit. One that needs none still gets one where found."""
-    if not project.modules:
+    settings = project.configuration.settings()
+    if not project.compiled or settings.cpu_build is CpuBuild.ALWAYS:
         return None
-    request = project.configuration.settings().cuda
-    if not needs_toolkit(project):
-        return discovery.find_toolkit(request)
-    toolkit = discovery.require_toolkit(request)
-    for warning in discovery.variable_warnings(toolkit):
-        warn(warning)
+    find = discovery.require_toolkit if needs_toolkit(project) else discovery.find_toolkit
+    toolkit = find(settings.cuda)
+    if toolkit and asks_for_cuda(project):
+        for warning in discovery.variable_warnings(toolkit):
+            warn(warning)
+    elif settings.cpu_build is not CpuBuild.NEVER:
+        for candidate in discovery.candidates(None):
+            warn(f"passed over {candidate}")
     return toolkit
 
 
 def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
     """List what ``[build-system] requires`` leaves out, without failing for want of a toolkit."""
     names = {_project_name(requirement) for requirement in declared}
-    tools = {tool for module in project.modules for tool in module.binding.requires}
-    missing = sorted(tool for tool in tools if _project_name(tool) not in names)
-    return missing + _cuda_requirements(project) if needs_toolkit(project) else missing
+    modules, of_major = project.compiled, []
+    choice = project.configuration.settings().cpu_build
+    if not builds_on_linux():
+        refuse_device_code(project)
+        toolkit, request = find_headers(project), project.configuration.settings().cuda
+        # The requirements of the major that is asked for may bring its headers.
+        chosen = toolkit or request
+        of_major = list(
+            project.configuration.settings(chosen.major if chosen else CPU).build_requires
+        )
+    elif _has_no_toolkit(project):
+        settings = project.configuration.settings(CPU)
+        of_major = list(settings.build_requires)
+        if choice is not CpuBuild.NEVER:
+            modules = select_for_cpu(project, settings).modules
+    elif asks_for_cuda(project):
+        of_major = _cuda_requirements(project)
+    tools = {tool for module in modules for tool in module.binding.requires}
+    return sorted(tool for tool in tools if _project_name(tool) not in names) + of_major
+
+
+def _has_no_toolkit(project: Project) -> bool:
+    """Whether it is built with none. The search is spared where the answer changes nothing."""
+    choice = project.configuration.settings().cpu_build
+    if choice is CpuBuild.ALWAYS:
+        return True
+    may_matter = choice is not CpuBuild.NEVER or CPU in project.configuration.majors
+    return may_matter and not needs_toolkit(project) and not discovery.find_toolkit(None)
 
 
 def _cuda_requirements(project: Project) -> list[str]:
@@ -67,7 +105,8 @@ def _cuda_requirements(project: Project) -> list[str]:
 
 def _linked_parts(settings: Settings) -> dict[str, Part]:
     """Return the part of each of NVIDIA's libraries that the project links."""
-    libraries = {n for o in (settings.options, *settings.modules.values()) for n in o.libraries}
+    libraries = {name for options in settings.all_options() for name in options.libraries}
+    libraries -= settings.shared_libraries.keys()
     return {name: part for name in libraries if (part := part_with_library(name))}
 
 

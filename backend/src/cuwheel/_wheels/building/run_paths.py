@@ -1,23 +1,46 @@
-"""Where an extension looks for NVIDIA's shared libraries when it is imported."""
+"""Where a binary looks for shared libraries when it is loaded."""
 
 import os
 import shutil
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.planner.link import shares_runtime, toolkit_libraries
-from cuwheel._core.planner.target import Target
+from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.parts import pypi_folder_of
 from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._wheels.binding import BINARIES_DIR, BuildContext
+from cuwheel._wheels.placeholders import SITE_DIR
+from cuwheel._wheels.project.project import Project
 
 # A merge moves a build one folder down, or two where it has vendored libraries.
 _MERGE_DEPTHS = (0, 1, 2)
 
-INHERITED_RUN_PATH = BuildOptions(link_flags=("-Wl,--disable-new-dtags",))
+_INHERITED_RUN_PATH = BuildOptions(link_flags=("-Wl,--disable-new-dtags",))
 """Makes the run path a DT_RPATH, which unlike a DT_RUNPATH also serves the libraries' own needs.
 
 Some of PyPI's have no run path, so NVRTC 13 would not find its builtins, nor cuSOLVERMg cuBLAS.
 """
+
+
+def with_run_paths(target: Target, project: Project, build: BuildContext) -> Target:
+    """Return the target, led to the project's own libraries, NVIDIA's and other packages'."""
+    folders = list(_to_own_libraries(target, project, build.editable))
+    in_packages = list(_package_folders(target, build))
+    if build.editable:
+        folders += _editable_run_paths(build.toolchain, target, project.root)
+        folders += (str(real) for real, _ in in_packages)
+    else:
+        in_site = [*_pypi_folders(build.toolchain, target), *(name for _, name in in_packages)]
+        depth = _wheel_path(target).count("/")
+        ways_up = ("../" * (depth + deeper) for deeper in _MERGE_DEPTHS)
+        folders += (f"$ORIGIN/{up}{folder}" for up in ways_up for folder in in_site)
+    if not folders:
+        return target
+    options = _INHERITED_RUN_PATH.extended(target.options)
+    return replace(target, options=options, run_paths=tuple(dict.fromkeys(folders)))
 
 
 def shared_libraries(toolchain: Toolchain, target: Target) -> dict[str, Path]:
@@ -26,10 +49,37 @@ def shared_libraries(toolchain: Toolchain, target: Target) -> dict[str, Path]:
     return {name: path for name, path in libraries if _is_loaded_from_there(name, path)}
 
 
-def wheel_run_paths(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
-    """Return the folders of NVIDIA's PyPI packages, relative to the installed extension."""
+def _wheel_path(target: Target) -> str:
+    return target.output.removeprefix(f"{BINARIES_DIR}/")
+
+
+def _to_own_libraries(target: Target, project: Project, editable: bool) -> Iterator[str]:
+    # An editable install may load from the tree, or from links that lie as in a wheel.
+    for place in (project.place_in_tree, Path) if editable else (Path,):
+        start = place(_wheel_path(target)).parent
+        for library in target.links:
+            if library.kind is Kind.SHARED_LIBRARY:
+                way = os.path.relpath(place(_wheel_path(library)).parent, start)
+                yield "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
+
+
+def _package_folders(target: Target, build: BuildContext) -> Iterator[tuple[Path, str]]:
+    """Yield each ``{site}`` folder of ``library-dirs``: where it is, and its name in any site."""
+    sites = [Path(entry).resolve() for entry in build.toolchain.python.import_path]
+    for name in target.options.library_dirs:
+        if name.startswith(SITE_DIR):
+            real = Path(build.stage.path(name)).resolve()
+            inside = [real.relative_to(site) for site in sites if real.is_relative_to(site)]
+            yield (
+                real,
+                str(min(inside, key=lambda path: len(path.parts), default=name.split("/", 2)[2])),
+            )
+
+
+def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
+    """List the folders in which NVIDIA's PyPI packages keep the target's libraries."""
     if toolchain.toolkit is None:
-        return ()
+        return []
     in_toolkit = _in_toolkit(toolchain, target)
     folders: dict[str, None] = {}
     # By name, since PyPI's package serves at import wherever the linker found the library.
@@ -41,15 +91,10 @@ def wheel_run_paths(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
             folders[folder] = None
         elif path and path.match("nvidia/*/lib/*"):
             folders[f"nvidia/{path.parents[1].name}"] = None
-    depth = target.name.count(".")
-    return tuple(
-        f"$ORIGIN/{'../' * (depth + deeper)}{folder}/lib"
-        for deeper in _MERGE_DEPTHS
-        for folder in folders
-    )
+    return [f"{folder}/lib" for folder in folders]
 
 
-def editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tuple[str, ...]:
+def _editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tuple[str, ...]:
     """Return the toolkit's own folders.
 
     Those in the build environment go with it, so their libraries are kept in the project's build/.

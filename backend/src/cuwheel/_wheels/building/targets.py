@@ -1,56 +1,62 @@
-"""Turn a project's modules into targets, each by its row of the binding table."""
+"""Turn a project's modules and shared libraries into targets, each by its binding."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
-from cuwheel._core.planner.target import Kind, Target
-from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.binding import BuildContext
-from cuwheel._wheels.building import run_paths
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.planner.target import Target
+from cuwheel._core.settings.model import CPU, BuildOptions
+from cuwheel._core.settings.values import CpuBuild
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._wheels.binding import BuildContext, Module
+from cuwheel._wheels.building.completion import completed
+from cuwheel._wheels.building.cpu_build import select_for_cpu
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.staged_packages import PACKAGES_DIR
-
-EDITABLE_MARK = "cuwheel-editable."
-"""In each binary that an editable install puts into the tree, so that a later one may remove it."""
+from cuwheel._wheels.shared_library import SharedLibrary
+from cuwheel._wheels.staged_packages import PACKAGES_DIR, StagedPackages
 
 
-def project_targets(project: Project, build: BuildContext, editable: bool) -> list[Target]:
-    """Return one target for each of the project's modules."""
-    rows = {row: row(build) for row in {module.binding for module in project.modules}}
+class ProjectTargets:
+    """What a toolchain can make of a project. Making one runs the project's generators."""
+
+    def __init__(
+        self, project: Project, toolchain: Toolchain, stage: Stage, editable: bool = False
+    ) -> None:
+        modules = project.compiled
+        toolkit = toolchain.toolkit
+        settings = project.configuration.settings(toolkit.major if toolkit else CPU)
+        self.is_cpu_build = toolkit is None and settings.cpu_build is not CpuBuild.NEVER
+        self.left_out: list[str] = []
+        """What it does without, for want of a toolkit."""
+        if self.is_cpu_build:
+            modules, settings, self.left_out = select_for_cpu(project, settings)
+        self.modules, self.settings = completed(project, modules, settings, toolchain, stage)
+        packages = StagedPackages(project.root, project.packages, toolchain, stage)
+        self.context = BuildContext(toolchain, stage, self.settings, packages, editable)
+        self.targets = _targets(self.modules, self.context)
+        """One for each of ``modules``. They still name the project's libraries as any other."""
+
+
+def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
+    rows = {row: row(build) for row in {module.binding for module in modules}}
     # Any source may include a generated header, such as that of a `cdef api` declaration.
-    offered = (rows[module.binding].source_with_headers(module) for module in project.modules)
+    offered = (rows[module.binding].source_with_headers(module) for module in modules)
     header_sources = tuple(filter(None, offered))
+    macros = ("CUWHEEL_WITH_CUDA",) if build.toolchain.toolkit else ()
     targets = []
-    for module in project.modules:
+    for module in modules:
         folders = (*map(os.path.dirname, header_sources), *map(str, module.include_dirs))
-        options = BuildOptions(include_dirs=folders, package_dirs=folders)
-        options = options.extended(build.settings.options_for(module.name))
+        options = BuildOptions(include_dirs=folders, package_dirs=folders, defines=macros)
+        options = options.extended(_common_options(module, build)).extended(module.table)
         options = options.extended(BuildOptions(include_dirs=(PACKAGES_DIR,)))
-        target = rows[module.binding].target(module, options, header_sources)
-        if target.kind is Kind.EXTENSION:
-            target = _in_tree(target, project, build) if editable else _in_wheel(target, build)
-        targets.append(target)
+        targets.append(rows[module.binding].target(module, options, header_sources))
     return targets
 
 
-def _in_wheel(target: Target, build: BuildContext) -> Target:
-    return _with_run_paths(target, run_paths.wheel_run_paths(build.toolchain, target))
-
-
-def _in_tree(target: Target, project: Project, build: BuildContext) -> Target:
-    """Mark an editable install's binary, and leave out its generated headers."""
-    soname = BuildOptions(link_flags=(f"-Wl,-soname,{EDITABLE_MARK}{target.name}",))
-    marked = replace(
-        target,
-        options=target.options.extended(soname),
-        files={path: name for path, name in target.files.items() if name == target.output},
-    )
-    folders = run_paths.editable_run_paths(build.toolchain, target, project.root)
-    return _with_run_paths(marked, folders)
-
-
-def _with_run_paths(target: Target, folders: tuple[str, ...]) -> Target:
-    if not folders:
-        return target
-    options = run_paths.INHERITED_RUN_PATH.extended(target.options)
-    return replace(target, options=options, run_paths=folders)
+def _common_options(module: Module, build: BuildContext) -> BuildOptions:
+    """Return the project's options. Its own libraries do not get one another through these."""
+    common, own = build.settings.options, build.settings.shared_libraries
+    if module.binding is not SharedLibrary:
+        return common
+    return replace(common, libraries=tuple(name for name in common.libraries if name not in own))

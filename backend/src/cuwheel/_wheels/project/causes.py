@@ -12,7 +12,7 @@ from pathlib import Path
 from cuwheel._core import source_rule
 from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.binding import Module
-from cuwheel._wheels.bindings import all_bindings, binding_of
+from cuwheel._wheels.bindings import all_bindings, binding_of, translator_of
 from cuwheel._wheels.project.layout import ProjectLayout
 
 _FIND = "[tool.setuptools.packages.find]"
@@ -33,23 +33,43 @@ def why_no_module(
     for file in _files_named_like(root, folder, leaf):
         if cause := _why_file_is_no_module(root, layout, file, modules):
             return cause
-    if meant := next((each for each in modules if _is_other_spelling(name, each)), None):
+    if meant := name_meant(name, modules):
         return f"did you mean {meant}?"
     if not package:
-        return f"a module lies in a package, and none of those holds a {leaf}"
+        return f"no package holds a {leaf}, and a module at the top level needs `sources`"
     if folder is None:
-        return f"there is no package {package}; the packages are {listing(_tops(layout)) or 'none'}"
-    endings = ", ".join(dict.fromkeys(row.ending for row in all_bindings()))
+        return f"there is no package {package}; {why_no_package(root, layout, package)}"
+    endings = ", ".join(sorted(_rule_endings()))
     siblings = {each.rpartition(".")[2] for each in modules if modules[each].package == package}
     guess = nearest(leaf, sorted(siblings))
-    advice = f"; did you mean {package}.{guess}?" if guess else ""
+    advice = f"; did you mean {package}.{guess}?" if guess else "; any other needs `sources`"
     return f"{folder}/ holds no file {leaf} with a module's ending ({endings}){advice}"
 
 
-def why_no_source(root: Path, pattern: str, matches: Sequence[str], module_file: Path) -> str:
+def name_meant(given: str, modules: Iterable[str]) -> str | None:
+    """Return the module of which a name is the path, or that has more or fewer packages."""
+    dotted = given.replace("/", ".").lower()
+    for module in modules:
+        if f".{module.lower()}".endswith(f".{dotted}") or f".{module.lower()}." in f".{dotted}.":
+            return module
+    return None
+
+
+def why_no_package(root: Path, layout: ProjectLayout, package: str) -> str:
+    """Say why a dotted name is none of the packages."""
+    if folder := _folder_named(root, package):
+        return f"{folder}/ is not one of the packages: {why_not_a_package(root, layout, folder)}"
+    if guess := nearest(package, layout.packages, 0.8):
+        return f"did you mean {guess}?"
+    return f"the packages are {listing(_tops(layout)) or 'none'}"
+
+
+def why_no_source(root: Path, pattern: str, matches: Sequence[Path], module_file: Path) -> str:
     """Say why a pattern of ``sources`` gives nothing to compile."""
     if matches and (root / matches[0]).is_dir():
         return f"{matches[0]} is a folder; name its sources, as in {Path(matches[0], '**/*.cu')}"
+    if matches and translator_of(matches[0]):
+        return f"{matches[0]} counts only for a pattern that ends in {matches[0].suffix}"
     if matches:
         endings = ", ".join(source_rule.SOURCE_SUFFIXES)
         return f"{matches[0]} has none of the endings that are compiled: {endings}"
@@ -91,7 +111,7 @@ def why_not_named_as_module(file: Path, content: bytes) -> str:
     """Say what is wrong with the name of a file in a package that seems meant as a module."""
     name, _, rest = file.name.partition(".")
     ending, stem = f".{rest}", name.removeprefix("_")
-    endings = {row.ending for row in all_bindings()}
+    endings = _rule_endings()
     has_underscore = source_rule.has_module_name(file)
     defines_module = source_rule.DEFINES_MODULE.search(content) is not None
     if ending not in endings and ending.lower() in endings:
@@ -99,7 +119,7 @@ def why_not_named_as_module(file: Path, content: bytes) -> str:
     if ending == ".fuse.py":
         return f"name it _{stem}.fuse.py to make it a module"
     if defines_module and ending != ".cu":
-        return f"name it _{stem}.cpp to make it a module"
+        return f"name it _{stem}.cpp to make it a module, or list it in a module's `sources`"
     if has_underscore and "." in rest:
         return "a module's name holds no dot before its ending"
     if has_underscore:
@@ -112,6 +132,10 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     names = list(map(str, items))
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def _rule_endings() -> set[str]:
+    return {row.endings[0] for row in all_bindings() if row.endings}
 
 
 def _why_file_is_no_module(
@@ -173,12 +197,6 @@ def _files_named_like(root: Path, folder: Path | None, leaf: str) -> list[Path]:
         if name.partition(".")[0].strip("_").lower() == leaf.strip("_").lower()
         and source_rule.looks_like_source(name)
     ]
-
-
-def _is_other_spelling(given: str, module: str) -> bool:
-    """Whether a name is a module's path, or its name with more or fewer packages before it."""
-    dotted = given.replace("/", ".")
-    return f".{module}".endswith(f".{dotted}") or f".{module}." in f".{dotted}."
 
 
 def _tops(layout: ProjectLayout) -> list[str]:

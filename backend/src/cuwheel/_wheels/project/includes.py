@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cuwheel._core.flag_paths import PathRole, paths_with_role
+from cuwheel._core.source_rule import CYTHON_TEMPLATES
 from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.project.project import Project
 
@@ -39,9 +40,9 @@ class Includes:
         self._has_computed_name = False
         self._scanned: set[Path] = set()
         self._on_search_path: dict[str, list[Path]] = {}
-        folders = [folder for module in project.modules for folder in module.include_dirs]
+        folders = [folder for module in project.compiled for folder in module.include_dirs]
         for options in project.all_options():
-            flags = (*options.cxx_flags, *options.nvcc_flags)
+            flags = (*options.cxx_flags, *options.c_flags, *options.nvcc_flags)
             folders += map(Path, paths_with_role(flags, PathRole.HEADER_FOLDER))
             folders += map(Path, options.include_dirs)
             self.note_macros([*options.defines, *(f for f in flags if "=" in f)])
@@ -114,7 +115,7 @@ class Includes:
                 self._pasted_endings.update(re.findall(r"\.\w+(?=\s*\))", line))
                 self.note_macros([line], file)
             self.note_macros(map(os.fsdecode, _DEFINE.findall(text)), file)
-        if file.suffix in (".pyx", ".pxd", ".pxi"):
+        if file.name.endswith((".pyx", ".pxd", ".pxi", ".py", *CYTHON_TEMPLATES)):
             for name in read_cython_source(self._root / file).cimports:
                 path = name.lstrip(".").replace(".", "/")
                 for pxd in (f"{path}.pxd", f"{path}/__init__.pxd") if path else ():

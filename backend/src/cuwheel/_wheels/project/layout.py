@@ -30,6 +30,8 @@ class ProjectLayout:
     built_elsewhere: Collection[Path] = ()
     """Their sources, with each ``.pyx`` that one of these may have come from."""
     their_options: BuildOptions = field(default_factory=BuildOptions)
+    top_level: Path = field(default_factory=Path)
+    """The folder of the modules that lie in no package."""
 
     def named_as_data(self, root: Path) -> set[Path]:
         """List the files that ``package-data`` or ``data-files`` name."""
@@ -63,7 +65,7 @@ def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> ProjectLayout 
         for name in folders:
             folder = Path(parent, name).relative_to(root)
             packages[".".join(folder.parts[1:])] = folder
-    return ProjectLayout(packages, table, data, excluded)
+    return ProjectLayout(packages, table, data, excluded, top_level=Path("src"))
 
 
 def _patterns_for(package: str, patterns: Patterns) -> list[str]:

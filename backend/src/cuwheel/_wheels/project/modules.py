@@ -1,18 +1,27 @@
-"""Apply the source rule to a whole project."""
+"""Find a project's modules: by the source rule, and by the tables that name their sources."""
 
-import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core import source_rule
-from cuwheel._core.settings.model import Settings
+from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.settings.tables import TOP, nearest
 from cuwheel._wheels.binding import Binding, Module
-from cuwheel._wheels.bindings import binding_of
+from cuwheel._wheels.bindings import binding_of, translator_of
+from cuwheel._wheels.bindings.c_api import CApi
+from cuwheel._wheels.bindings.cython import Cython
+from cuwheel._wheels.bindings.kernels import Kernels
+from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import causes
-from cuwheel._wheels.project.layout import Packages, ProjectLayout
+from cuwheel._wheels.project.choose_binding import no_binding_error, with_binding
+from cuwheel._wheels.project.layout import ProjectLayout
+from cuwheel._wheels.project.places import include_dirs_of, missing_package
+from cuwheel._wheels.project.source_patterns import listed_sources
 from cuwheel.errors import ProjectError
+
+_A_SLIP_APART = 0.85
 
 
 def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
@@ -35,81 +44,161 @@ def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
 def find_modules(
     root: Path, layout: ProjectLayout, files: Mapping[str, list[Path]], settings: Settings
 ) -> tuple[list[Module], list[ProjectError]]:
-    """List the modules in the packages with their sources, and errors for what is absent."""
-    packages = layout.packages
-    candidates = []
-    absent: list[ProjectError] = []
-    for package, own in files.items():
-        for file in own:
-            if file.parent == packages[package] and (binding := binding_of(root / file)):
-                name = f"{package}.{file.name.partition('.')[0]}"
-                listed, unmatched = _listed_sources(root, name, binding, file, settings)
-                absent += unmatched
-                folders = _include_dirs(name, file, packages)
-                candidates.append(Module(name, binding, file, tuple(listed), folders))
-    taken = {source for each in candidates for source in each.sources if source != each.file}
-    modules: dict[str, Module] = {}
-    for module in candidates:
-        if module.file in taken or module.file in layout.built_elsewhere:
-            continue
-        _check_name(module.name, module.file, modules)
+    """List the modules with their sources, and errors for what is absent."""
+    finder = _Finder(root, layout, settings)
+    return finder.find(files), finder.absent
+
+
+class _Finder:
+    def __init__(self, root: Path, layout: ProjectLayout, settings: Settings) -> None:
+        self._root = root
+        self._layout = layout
+        self._settings = settings
+        self._modules: dict[str, Module] = {}
+        self.absent: list[ProjectError] = []
+
+    def find(self, files: Mapping[str, list[Path]]) -> list[Module]:
+        """Return the rule's modules, then the named ones."""
+        tables = self._settings.modules
+        candidates = list(self._by_rule(files))
+        names = sorted(tables.keys() - {module.name for module in candidates})
+        named = [module for name in names if (module := self._by_table(name))]
+        taken = self._listed_as_sources([*candidates, *named])
+        for module in candidates:
+            is_rival = any(each.name == module.name for each in candidates if each is not module)
+            is_declared = bool(module.table.sources or module.table.binding) and not is_rival
+            is_taken = module.file in taken and not is_declared
+            if not is_taken and module.file not in self._layout.built_elsewhere:
+                self._add_by_rule(module)
+        for module in named:
+            self._add_by_table(module)
+        for name in sorted(tables.keys() - self._modules.keys() - {each.name for each in named}):
+            cause = causes.why_no_module(self._root, self._layout, name, self._modules)
+            self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
+        self._add_shared_utility()
+        return list(self._modules.values())
+
+    def _by_rule(self, files: Mapping[str, list[Path]]) -> Iterator[Module]:
+        for package, own in files.items():
+            for file in own:
+                is_in_package = file.parent == self._layout.packages[package]
+                if is_in_package and (binding := binding_of(self._root / file)):
+                    stem = file.name.partition(".")[0]
+                    name = package if stem == "__init__" else f"{package}.{stem}"
+                    listed = self._listed(name, file)
+                    yield self._module(name, binding, [file, *listed], by_rule=True)
+
+    def _by_table(self, name: str) -> Module | None:
+        package, _, leaf = name.rpartition(".")
+        folder = self._layout.packages.get(package, self._layout.top_level)
+        if name in self._layout.extensions:
+            return None
+        listed = self._listed(name, folder / leaf)
+        plain_python = folder / f"{leaf}.py"
+        is_cython = (self._settings.modules[name].binding or "").lower() == Cython.name
+        is_wanted = is_cython and not any(map(translator_of, listed))
+        if is_wanted and (self._root / plain_python).is_file():
+            listed.insert(0, plain_python)
+        if not listed:
+            return None
+        own = next(filter(translator_of, listed), listed[0])
+        if not has_placeholder(own) and (row := translator_of(own)):
+            listed += self._named_in(own, row)
+        return self._module(name, CApi, [own, *listed], by_rule=False)
+
+    def _listed(self, name: str, file: Path) -> list[Path]:
+        """Find the sources that a module's table names, and those that its own file does."""
+        patterns = self._settings.options_for(name).sources
+        sources, unmatched = listed_sources(self._root, patterns, f"{_key(name)}.sources", file)
+        self.absent += unmatched
+        row = translator_of(file)
+        return sources + self._named_in(file, row) if row else sources
+
+    def _named_in(self, file: Path, row: type[Binding]) -> list[Path]:
+        patterns = row.options_in(self._root / file).sources
+        sources, unmatched = listed_sources(self._root, patterns, str(file), file)
+        self.absent += unmatched
+        return sources
+
+    def _module(
+        self, name: str, binding: type[Binding], files: list[Path], by_rule: bool
+    ) -> Module:
+        file, *others = dict.fromkeys(files)
+        table = self._settings.modules.get(name, BuildOptions())
+        module = Module(name, binding, file, tuple(others), (), _key(name), table, by_rule)
+        folders = include_dirs_of(module.package, self._layout.packages, file if by_rule else None)
+        return replace(module, include_dirs=folders)
+
+    def _listed_as_sources(self, modules: list[Module]) -> set[Path]:
+        """Return the files that the rule makes no module of, since a list of sources has them."""
+        taken: set[Path] = set()
+        for module in modules:
+            listed = module.sources if module.by_rule else module.files
+            # A module for the CPU may be made of the very file of the one for the GPU.
+            taken.update(f for f in listed if not (f.suffix == ".cu" and module.table.cu_as_cpp))
+        for name, table in self._settings.shared_libraries.items():
+            taken.update(listed_sources(self._root, table.sources, name, Path(name))[0])
+        return taken
+
+    def _add_by_rule(self, module: Module) -> None:
+        file = module.file
+        if not module.name.rpartition(".")[2].isidentifier():
+            raise ProjectError(
+                f"{file}: Python cannot import this name", "use letters, digits and _"
+            )
+        if other := self._modules.get(module.name):
+            raise ProjectError(
+                f"{other.file} and {file} would both be the module {module.name}",
+                f"rename one, or move it into {source_rule.sources_folder_of(file)}/ to make it "
+                "a source",
+            )
         try:
-            by_rule = source_rule.sources_of(root / module.file)
+            by_rule = source_rule.sources_of(self._root / file)
         except ProjectError as error:
             by_rule = []
-            absent.append(error)
-        sources = dict.fromkeys([*(path.relative_to(root) for path in by_rule), *module.sources])
-        sources.pop(module.file, None)
-        modules[module.name] = replace(module, sources=tuple(sources))
-    for name in sorted(settings.modules.keys() - modules.keys()):
-        message = f'pyproject.toml: tool.cuwheel.modules."{name}": no such module'
-        absent.append(ProjectError(message, causes.why_no_module(root, layout, name, modules)))
-    return list(modules.values()), absent
-
-
-def _check_name(name: str, file: Path, modules: Mapping[str, Module]) -> None:
-    if not name.rpartition(".")[2].isidentifier():
-        raise ProjectError(f"{file}: Python cannot import this name", "use letters, digits and _")
-    if other := modules.get(name):
-        folder = source_rule.sources_folder_of(file)
-        raise ProjectError(
-            f"{other.file} and {file} would both be the module {name}",
-            f"rename one, or move it into {folder}/ to make it a source",
+            self.absent.append(error)
+        sources = dict.fromkeys([*(p.relative_to(self._root) for p in by_rule), *module.sources])
+        module = replace(module, sources=tuple(sources))
+        self._modules[module.name] = (
+            with_binding(module, self._root.joinpath, self._settings) or module
         )
 
-
-def _listed_sources(
-    root: Path, name: str, binding: type[Binding], file: Path, settings: Settings
-) -> tuple[list[Path], list[ProjectError]]:
-    """Find the sources that the settings or the module's file name, and the patterns with none."""
-    where = f'pyproject.toml: tool.cuwheel.modules."{name}".sources'
-    patterns = [(pattern, where) for pattern in settings.options_for(name).sources]
-    patterns += [(pattern, str(file)) for pattern in binding.options_in(root / file).sources]
-    sources, unmatched = [], []
-    for pattern, origin in patterns:
-        if (root / pattern).is_file():  # Its name may hold a glob's characters.
-            matches = [pattern]
+    def _add_by_table(self, module: Module) -> None:
+        bound = with_binding(module, self._root.joinpath, self._settings)
+        by_rule = [name for name, each in self._modules.items() if each.by_rule]
+        error = missing_package(self._root, self._layout, bound or module)
+        # Bare kernels prove no module, so they may be the sources of one whose name is misspelt.
+        if bound is None or (bound.binding is Kernels and not module.table.binding):
+            guess = causes.name_meant(module.name, by_rule) or nearest(
+                module.name, set(by_rule) - self._settings.modules.keys(), _A_SLIP_APART
+            )
+            if bound is None or guess:
+                self.absent.append(
+                    error if error and not guess else no_binding_error(module, guess)
+                )
+                return
+        if error:
+            self.absent.append(error)
+        elif bound.name in self._layout.packages and bound.package != bound.name:
+            raise ProjectError(
+                f"{bound.key}: the package {self._layout.packages[bound.name]}/ has this name too",
+                f"name the module {bound.name}._something, or make its file __init__.pyx",
+            )
         else:
-            matches = sorted(glob.glob(pattern, root_dir=root, recursive=True))
-        found = [match for match in matches if match.endswith(source_rule.SOURCE_SUFFIXES)]
-        if not found:
-            cause = causes.why_no_source(root, pattern, matches, file)
-            unmatched.append(ProjectError(f"{origin}: {pattern} matches no source", cause))
-        sources += [Path(os.path.relpath(root / match, root)) for match in found]
-    return sources, unmatched
+            self._modules[bound.name] = bound
+
+    def _add_shared_utility(self) -> None:
+        name, key = self._settings.cython_shared_utility, f"{TOP}.cython-shared-utility"
+        if name is None or not any(each.binding is Cython for each in self._modules.values()):
+            return
+        if name in self._modules or name in self._layout.packages:
+            raise ProjectError(f"{key}: {name} exists already", "give a new name; Cython writes it")
+        # It has no source, but for this setting.
+        module = Module(name, Cython, Path("pyproject.toml"), (), (), key, BuildOptions(), False)
+        if error := missing_package(self._root, self._layout, module):
+            raise error
+        self._modules[name] = module
 
 
-def _include_dirs(name: str, file: Path, packages: Packages) -> tuple[Path, ...]:
-    """List the folders that the source rule puts on a module's include path."""
-    own = file.parent
-    folders = [
-        own,
-        own / source_rule.SOURCES_FOLDER,
-        source_rule.sources_folder_of(file),
-        own / "_include",
-    ]
-    package = name.rpartition(".")[0]
-    while package := package.rpartition(".")[0]:
-        if parent := packages.get(package):
-            folders += [parent, parent / source_rule.SOURCES_FOLDER, parent / "_include"]
-    return tuple(folders)
+def _key(name: str) -> str:
+    return f'{TOP}.modules."{name}"'

@@ -1,5 +1,6 @@
 """All that a build reads from the project, which the sdist must therefore hold."""
 
+import itertools
 import os
 import re
 import shlex
@@ -45,6 +46,9 @@ class SdistFiles:
         for options in project.all_options():
             self._add_options(options)
         self._add_flags(project.configuration.settings().launcher[:1])
+        for major in (None, *project.configuration.majors):
+            for command in project.configuration.settings(major).generate:
+                self._add_generator(command)
         self._add_libraries()
         self._add_code(project, sources, has_script)
         self.files |= sources
@@ -75,7 +79,7 @@ class SdistFiles:
         for folder in options.library_dirs:
             self._add_folder(folder, PathRole.LIBRARY_FOLDER)
         self._libraries.update(options.libraries)
-        for flags in (options.cxx_flags, options.nvcc_flags, options.link_flags):
+        for flags in (options.cxx_flags, options.c_flags, options.nvcc_flags, options.link_flags):
             self._add_flags(flags)
 
     def _add_folder(self, name: str, role: PathRole) -> None:
@@ -107,6 +111,21 @@ class SdistFiles:
                 self._add_flags(_words_in(path))
             else:
                 self._add_input(Path(found.path))
+
+    def _add_generator(self, command: Sequence[str]) -> None:
+        """Take the files that a command names, with the scripts and templates around them."""
+        names = [word.rpartition("=")[2] if word.startswith("-") else word for word in command]
+        for flag, module in itertools.pairwise(command):
+            if flag == "-m":
+                names += (module.replace(".", "/") + ending for ending in ("", ".py"))
+        for name in names:
+            if not name or not os.path.exists(self._root / name) or not self._accepts(name):
+                continue
+            path = Path(os.path.normpath(name))
+            is_file = (self._root / path).is_file()
+            self.files.update([path] if is_file else [])
+            nearby = _files_in(self._root, path.parent if is_file else path)
+            self.files.update(f for f in nearby if f.suffix in (".py", *_TEMPLATE_ENDINGS))
 
     def _add_libraries(self) -> None:
         for folder in self._library_folders:

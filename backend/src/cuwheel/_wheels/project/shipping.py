@@ -7,12 +7,12 @@ from cuwheel._core import source_rule
 from cuwheel._wheels.project.project import Project
 
 INTERFACE_SUFFIXES = (*source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyi")
-_BINARY = re.compile(r".+\.(?:cpython-[\w-]+|abi3t?)\.so|.+\.gch")
+_BINARY = re.compile(r".+\.(?:cpython-[\w-]+|abi3t?)\.so|.+\.cp\d+t?-win\w+\.pyd|.+\.gch")
 
 
 def is_source(path: Path) -> bool:
     """Whether a compiler takes this file."""
-    return path.suffix in (".pyx", *source_rule.SOURCE_SUFFIXES)
+    return path.name.endswith((".pyx", *source_rule.CYTHON_TEMPLATES, *source_rule.SOURCE_SUFFIXES))
 
 
 def is_data(path: Path) -> bool:
@@ -28,6 +28,8 @@ def is_build_product(path: Path) -> bool:
     if "__pycache__" in path.parts:
         return True
     if _BINARY.fullmatch(path.name) or source_rule.is_generated_package(path.parent):
+        return True
+    if source_rule.is_editable_binary(path):
         return True
     return source_rule.SOURCES_FOLDER not in path.parts and source_rule.is_cython_output(path)
 

@@ -55,7 +55,7 @@ def stray_sources(project: Project) -> list[Path]:
 
 def unbuilt_cuda(project: Project) -> list[Path]:
     """List the stray ``.cu`` files of a project that compiles nothing at all."""
-    if project.modules or project.layout.extensions:
+    if project.compiled or project.layout.extensions:
         return []
     return [file for file in stray_sources(project) if file.suffix.lower() == ".cu"]
 
@@ -83,7 +83,7 @@ def _own_folders(project: Project) -> set[Path]:
     tops = {folder for folder in folders if folder.parent not in folders}
     # A wide search also takes tests/ and third_party/ for packages.
     tops = {folder for folder in tops if not _ASIDE.fullmatch(folder.name)} or tops
-    tops.update(module.file.parent for module in project.modules)
+    tops.update(module.file.parent for module in project.modules if module.by_rule)
     return {Path(), *tops, *(parent for folder in tops for parent in folder.parents)}
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._core import source_rule
+from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project.project import Project
 
 _SUFFIXES = (*source_rule.SOURCE_SUFFIXES, *source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyx")
-_ENDINGS = "*.{" + ",".join(suffix[1:] for suffix in (*_SUFFIXES, ".fuse.py")) + "}"
+SOURCES_GLOB = "*.{" + ",".join(suffix[1:] for suffix in (*_SUFFIXES, ".fuse.py")) + "}"
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -25,7 +26,7 @@ def uv_notice(project: Project, pyproject: Mapping[str, Any]) -> str | None:
     keys = table.get("cache-keys", ())
     given = (key.get("file", "") if isinstance(key, dict) else str(key) for key in keys)
     watched = [each for pattern in given for each in _alternatives(pattern)]
-    unwatched = (f for f in project.module_files if not any(_matches(f, p) for p in watched))
+    unwatched = (f for f in _inputs(project) if not any(_matches(f, p) for p in watched))
     if table.get("reinstall-package") or not any(unwatched):
         return None
     lines = [] if is_apart else ["[tool.uv]"]
@@ -44,14 +45,26 @@ def _patterns(project: Project) -> list[str]:
     folders = set(project.packages.values())
     folders.update(file.parent for file in project.module_files)
     for options in project.all_options():
-        named = (Path(os.path.normpath(name)) for name in options.include_dirs)
+        own = (name for name in options.include_dirs if not has_placeholder(name))
+        named = (Path(os.path.normpath(name)) for name in own)
         folders.update(folder for folder in named if not folder.is_absolute())
     # Below the root lie virtual environments.
-    at_root = [_ENDINGS] if Path() in folders else []
+    at_root = [SOURCES_GLOB] if Path() in folders else []
     folders.discard(Path())
     tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
     scripts = [name for name in ("setup.py", "setup.cfg") if (project.root / name).exists()]
-    return ["pyproject.toml", *scripts, *at_root, *(f"{top}/**/{_ENDINGS}" for top in tops)]
+    patterns = ["pyproject.toml", *scripts, *at_root, *(f"{top}/**/{SOURCES_GLOB}" for top in tops)]
+    watched = [each for pattern in patterns for each in _alternatives(pattern)]
+    others = (f for f in sorted(_inputs(project)) if not any(_matches(f, p) for p in watched))
+    return [*patterns, *map(str, others)]
+
+
+def _inputs(project: Project) -> set[Path]:
+    """Return the sources, Cython's templates, and the files that generators are given."""
+    words = (word for command in project.configuration.settings().generate for word in command)
+    given = {Path(word) for word in words if os.path.isfile(project.root / word)}
+    templates = {f for f in project.package_files if f.name.endswith(source_rule.CYTHON_TEMPLATES)}
+    return project.module_files | given | templates
 
 
 def _alternatives(pattern: str) -> Iterator[str]:

@@ -1,16 +1,20 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.bindings import binding_of
+from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.strays import stray_sources
 
 _MOST_READ = 2**22
+# Any other .pxd only describes a C library, and shares its name by chance.
+_DECLARES_PYTHON_CODE = re.compile(rb"^(?:cpdef|cdef(?![ \t]+(?:extern|inline)))\b", re.M)
 
 
 def project_warnings(project: Project) -> Iterator[str]:
@@ -21,18 +25,44 @@ def project_warnings(project: Project) -> Iterator[str]:
         cause = f" ({error.hint})" if error.hint else ""
         yield f"{error.message}{cause}; the build fails unless one of its commands writes it"
     yield from _stray_warnings(project)
+    yield from _cython_warnings(project)
     for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
         yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
     settings = project.configuration.settings()
-    for options in (settings.options, *settings.modules.values()):
+    for options in settings.all_options():
         for folder in (*options.include_dirs, *options.library_dirs):
-            if not (project.root / folder).is_dir():
+            if not has_placeholder(folder) and not (project.root / folder).is_dir():
                 yield f"the settings name {folder}, which is no folder below {project.root}"
-    if not project.modules and not project.layout.built_elsewhere:
+    if not project.compiled and not project.layout.built_elsewhere:
         yield (
             "no module was found: a module is _<stem>.pyx, _<stem>.cpp or _<stem>.cu inside one "
             f"of the packages, which are {', '.join(project.files) or 'none'}"
         )
+
+
+def _cython_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each template and each ``.pxd`` that has no effect where it lies."""
+    built = project.module_files | set(project.layout.built_elsewhere)
+    has_script = (project.root / "setup.py").exists()  # It may be filling in the templates.
+    for package, files in project.files.items():
+        own = set(files)
+        for file in files:
+            is_template = file.name.endswith(source_rule.CYTHON_TEMPLATES)
+            if is_template and not has_script and file.with_suffix("") in own:
+                yield f"{file} is not used, since {file.stem} lies beside it; delete one"
+            elif (
+                file.suffix == ".py"
+                and file.stem != "__init__"
+                and file.with_suffix(".pxd") in own
+                and built.isdisjoint((file, file.with_suffix(".pyx")))
+                and _DECLARES_PYTHON_CODE.search(
+                    (project.root / file.with_suffix(".pxd")).read_bytes()
+                )
+            ):
+                yield (
+                    f"{file} has a .pxd, and ships uncompiled; to compile it, set binding = "
+                    f'"cython" under [tool.cuwheel.modules."{package}.{file.stem}"]'
+                )
 
 
 def _stray_warnings(project: Project) -> Iterator[str]:
@@ -84,7 +114,7 @@ def _why_not_built(project: Project, file: Path) -> str:
         cause = causes.why_not_a_package(project.root, project.layout, folder_left_out)
         return f"{folder_left_out}/ is not one of the packages; {cause}"
     elif binding_of(project.root / file):
-        return "a module's own file must lie in one of the packages"
+        return "a module's own file must lie in one of the packages, or be in its table's `sources`"
     if file.suffix not in source_rule.SOURCE_SUFFIXES:
         return _wrong_ending(file)
     if packages.isdisjoint(file.parents):
@@ -108,7 +138,8 @@ def _package_left_out(project: Project, file: Path) -> Path | None:
 
 def _unclaimed(project: Project, entry: Path) -> str:
     """Say why a file or folder in ``_cpp/`` is not compiled."""
-    siblings = (module for module in project.modules if module.file.parent == entry.parents[1])
+    siblings = (module for module in project.modules if module.by_rule)
+    siblings = (module for module in siblings if module.file.parent == entry.parents[1])
     stems = {source_rule.stem_of(module.file): module for module in siblings}
     stem = entry.name.partition(".")[0]
     if module := stems.get(stem):

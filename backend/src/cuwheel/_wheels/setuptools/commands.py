@@ -20,9 +20,15 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     def default(command: str, option: str, value: object) -> None:
         distribution.get_option_dict(command).setdefault(option, ("cuwheel", str(value)))
 
-    if session.project.modules:
+    modules = session.project.modules
+    if session.project.compiled:
         distribution.ext_modules = distribution.ext_modules or []
         distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
+    # setuptools must know these names for top_level.txt, and for an editable install to find them.
+    if top_level := [module.name for module in modules if not module.package]:
+        distribution.py_modules = list(
+            dict.fromkeys([*(distribution.py_modules or ()), *top_level])
+        )
     distribution.cmdclass["build_cuwheel"] = BuildInPlace
     extend("build_cuwheel")
     earlier = distribution.get_command_class("build").sub_commands
@@ -39,5 +45,7 @@ def add_commands(distribution: Distribution, session: Session) -> None:
     default("build", "build_base", session.scratch / "build")
     default("egg_info", "egg_base", session.scratch)
     default("build_ext", "force", 1)  # Nor can a file that Cython left in the tree.
+    if any(module.name == module.package for module in modules):
+        default("editable_wheel", "mode", "compat")  # Its import hook only finds __init__.py.
     if limited := session.configuration.settings().limited_api:
         default("bdist_wheel", "py_limited_api", "cp{}{}".format(*limited))

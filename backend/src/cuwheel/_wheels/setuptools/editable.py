@@ -1,18 +1,22 @@
-"""The sub-command that puts an editable install's modules into the tree."""
+"""The sub-command that builds the modules within setuptools' own run.
+
+That is for an editable install, and for any build on a system other than Linux.
+"""
 
 import os
 import shutil
 import sysconfig
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from setuptools import Command
 
 from cuwheel._core.console import say
-from cuwheel._core.source_rule import is_generated_package, looks_like_source
-from cuwheel._wheels.building.build import open_build
-from cuwheel._wheels.building.targets import EDITABLE_MARK
+from cuwheel._core.source_rule import is_editable_binary, is_generated_package, looks_like_source
+from cuwheel._core.toolchain.toolchain import builds_on_linux
+from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.strays import refuse_empty_wheel
 from cuwheel._wheels.project.uv_cache_keys import uv_notice
 from cuwheel._wheels.setuptools.own_code import has_script
@@ -36,17 +40,20 @@ class BuildInPlace(Command):
         self.set_undefined_options("build", ("build_lib", "build_lib"))
 
     def run(self) -> None:
-        """Build the modules, if this is an editable install."""
-        if not self.editable_mode:
+        """Build the modules into the tree, or into the build folder."""
+        if builds_on_linux() and not self.editable_mode:
             return  # A wheel gets its modules after setuptools has finished.
         project = self.session.look_again()
         project.require_complete()
-        with open_build(project, editable=True) as build:
+        with self._built(project) as files:
             refuse_empty_wheel(project, self._shipped())
-            for name, built in build.run().items():
-                destination = self._in_tree(name)
+            for name, built in files.items():
+                in_build = Path(str(self.build_lib), name)
+                destination = project.place_in_tree(name) if self.editable_mode else in_build
                 _put(built, destination)
-                self._destinations[os.path.join(str(self.build_lib), name)] = str(destination)
+                self._destinations[str(in_build)] = str(destination)
+        if not self.editable_mode:
+            return
         self._remove_superseded()
         if notice := uv_notice(project, self.session.pyproject):
             say(notice)
@@ -63,6 +70,19 @@ class BuildInPlace(Command):
         """Map each of those paths to the file in the tree."""
         return self._destinations
 
+    @contextmanager
+    def _built(self, project: Project) -> Iterator[dict[str, Path]]:
+        if builds_on_linux():
+            from cuwheel._wheels.building.build import open_build
+
+            with open_build(project, editable=True) as build:
+                yield build.run()
+        else:
+            from cuwheel._wheels.setuptools.build_ext import built_by_setuptools
+
+            with built_by_setuptools(project, self.distribution, self.editable_mode) as files:
+                yield files
+
     def _shipped(self) -> Iterator[str]:
         """Yield the files that a wheel would hold, and those that a command may have compiled."""
         build_py: Any = self.get_finalized_command("build_py")
@@ -72,12 +92,6 @@ class BuildInPlace(Command):
             files = self.session.project.package_files
             yield from (str(file) for file in files if not looks_like_source(file.name))
 
-    def _in_tree(self, name: str) -> Path:
-        parts = name.split("/")
-        owners = {module.package for module in self.session.project.modules}
-        depth = max(d for d in range(len(parts)) if ".".join(parts[:d]) in owners)
-        return self.session.project.packages[".".join(parts[:depth])].joinpath(*parts[depth:])
-
     def _remove_superseded(self) -> None:
         """Delete the binaries of modules that are gone.
 
@@ -85,13 +99,18 @@ class BuildInPlace(Command):
         """
         current = set(map(Path, self._destinations.values()))
         current |= {file.parent for file in current}
-        endings = (sysconfig.get_config_var("EXT_SUFFIX"), ".abi3.so")
-        for folder in self.session.project.packages.values():
+        project = self.session.project
+        for folder in filter(Path.is_dir, {*project.packages.values(), project.layout.top_level}):
             for path in set(folder.iterdir()) - current:
                 if is_generated_package(path):
                     shutil.rmtree(path)
-                elif path.name.endswith(endings) and EDITABLE_MARK.encode() in path.read_bytes():
+                elif is_editable_binary(path) and not _is_for_another_python(path):
                     path.unlink()
+
+
+def _is_for_another_python(binary: Path) -> bool:
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    return ".cpython-" in binary.name and not binary.name.endswith(suffix)
 
 
 def _put(built: Path, destination: Path) -> None:

@@ -12,6 +12,7 @@ from cuwheel._core.settings.configuration import (
     read_pyproject,
     setuptools_settings,
 )
+from cuwheel._core.settings.values import CpuBuild
 from cuwheel._wheels.project.layout import plain_src_layout
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.setuptools import late_files
@@ -73,7 +74,7 @@ class Setuptools:
             self.project = project = session.look_again()
             if not session.may_write_sources:
                 return name, False
-            if project.modules and not session.distribution.has_ext_modules():
+            if project.compiled and not session.distribution.has_ext_modules():
                 return name, True  # It is tagged as pure Python.
             is_plain = hook == "build_wheel"
             if is_plain and late_files.wheel_lacks_files(session.distribution, first, project):
@@ -91,8 +92,9 @@ class Setuptools:
             if has_script(self.pyproject):
                 from cuwheel._wheels.setuptools.cuda_variables import cuda_variables
 
-                request = self.configuration.settings().cuda
-                stack.enter_context(cuda_variables(request, hook, session.scratch))
+                settings = self.configuration.settings()
+                if settings.cpu_build is not CpuBuild.ALWAYS:
+                    stack.enter_context(cuda_variables(settings.cuda, hook, session.scratch))
                 if hook in ("build_wheel", "build_editable"):
                     stack.enter_context(_cython_forced())
                 if hook == "build_sdist":

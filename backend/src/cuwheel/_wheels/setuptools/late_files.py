@@ -39,6 +39,6 @@ def wheel_lacks_files(distribution: Any, before: Project, now: Project) -> bool:
 def changes_the_build(seen: Project, again: Project) -> bool:
     """Whether a second reading of the configuration finds new packages that hold code."""
     new = again.files.keys() - seen.files.keys()
-    return any(module.package in new for module in again.modules) or any(
+    return any(module.package in new for module in again.compiled) or any(
         file.suffix == ".py" for package in new for file in again.files[package]
     )

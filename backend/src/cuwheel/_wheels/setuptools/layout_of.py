@@ -42,6 +42,7 @@ def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> ProjectLayout:
         extensions={extension.name for extension in extensions},
         built_elsewhere={Path(os.path.relpath(name)) for name in sources},
         their_options=options,
+        top_level=Path(os.path.relpath(folders.get("") or ".")),
     )
 
 

@@ -41,6 +41,13 @@ class PackageFiles(_Base):
         found = super().find_package_modules(package, package_dir)  # type: ignore[no-untyped-call,unused-ignore]
         return [module for module in found if self._ships(module[2])]
 
+    def check_module(self, module: str, module_file: str) -> bool:
+        """Whether a top-level module has a Python file. A compiled one needs none."""
+        is_compiled = any(each.name == module for each in self.session.project.modules)
+        if is_compiled and not os.path.isfile(module_file):
+            return False
+        return bool(super().check_module(module, module_file))  # type: ignore[no-untyped-call,unused-ignore]
+
     @cached_property
     def _record(self) -> SdistRecord | None:
         return read_sdist_record(self.session.root)
@@ -64,6 +71,7 @@ class PackageFiles(_Base):
             return False  # An editable install has just removed it.
         if self._record and Path(os.path.normpath(path)) in self._record.not_in_wheel:
             return False
-        compiled = path in self.session.project.module_files
+        # Plain Python ships even if it is compiled too, for tracebacks and type checkers.
+        compiled = path in self.session.project.module_files and path.suffixes != [".py"]
         unclaimed = shipping.is_source(path) and SOURCES_FOLDER in path.parts
         return not (compiled or unclaimed or shipping.is_build_product(path))

@@ -3,20 +3,25 @@
 import gzip
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cuwheel._core.console import warn
+from cuwheel._core.toolchain.discovery import DEFAULT_CUDA
+from cuwheel._core.toolchain.python import running_python
+from cuwheel._wheels.building.generators import generated
 from cuwheel._wheels.building.packing import source_date
 from cuwheel._wheels.project import shipping
 from cuwheel._wheels.project.causes import listing
 from cuwheel._wheels.project.includes import is_inside
+from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.sdist_files import SdistFiles
 from cuwheel._wheels.project.warnings import project_warnings
 from cuwheel._wheels.setuptools import sdist_record
 from cuwheel._wheels.setuptools.own_code import has_script
 from cuwheel._wheels.setuptools.session import Session
+from cuwheel.errors import ProjectError
 
 if TYPE_CHECKING:
     from setuptools.command.sdist import sdist as _Base
@@ -59,6 +64,8 @@ class Sdist(_Base):
         archive.parent.mkdir(parents=True, exist_ok=True)
         _write_archive(tree, archive)
         self.archive_files = [str(archive)]
+        for warning in _generator_gaps(project, tree):  # Last, since they may write into it.
+            warn(warning)
 
     def _wheel_files(self) -> tuple[dict[str, list[str]], set[Path]]:
         """Return each package's data files, and all of the tree that goes into the wheel."""
@@ -92,6 +99,27 @@ def _gaps(needed: SdistFiles, read: set[Path], files: set[Path]) -> Iterator[str
             f"the sdist may not build, since it lacks what the build script or a flag names: "
             f"{listing(lacking, most=20)}; list in MANIFEST.in what is needed"
         )
+
+
+def _generator_gaps(project: Project, tree: Path) -> Iterator[str]:
+    """Yield a warning if the ``generate`` commands work in the project, and not in its sdist."""
+
+    def failure_in(root: Path, commands: Sequence[Sequence[str]], major: int) -> str:
+        try:
+            with generated(commands, root, running_python(), major, os.environ):
+                return ""
+        except ProjectError as error:
+            return error.message
+
+    configuration = project.configuration
+    majors = (DEFAULT_CUDA.major, *configuration.majors)
+    for commands, major in {configuration.settings(each).generate: each for each in majors}.items():
+        failure = failure_in(tree, commands, major) if commands else ""
+        if failure and not failure_in(project.root, commands, major):
+            yield (
+                "the sdist may not build, since a generator fails there; list in MANIFEST.in what "
+                f"it reads\n{failure}"
+            )
 
 
 def _write_archive(tree: Path, archive: Path) -> None:

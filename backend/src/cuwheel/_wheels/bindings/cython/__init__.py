@@ -1,5 +1,6 @@
 """``<name>.pyx``: a module that Cython translates to C or C++."""
 
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,31 +9,37 @@ from cuwheel._core.engine.stage import WORK_DIR
 from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import Binding, BuildContext, Module
-from cuwheel._wheels.bindings.cython.cimports import CimportWalker
+from cuwheel._wheels.bindings.cython.cimports import CimportWalker, CythonNeeds
+from cuwheel._wheels.bindings.cython.constants import build_constants
 from cuwheel._wheels.bindings.cython.source import read_cython_source
-from cuwheel._wheels.bindings.cython.translator import Translator
+from cuwheel._wheels.bindings.cython.templates import Templates, is_superseded
+from cuwheel._wheels.bindings.cython.translator import Translation, Translator
 from cuwheel._wheels.staged_packages import PACKAGES_DIR
 
 _GENERATED = f"{WORK_DIR}/generated"
-# Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
-_FOR_GENERATED_CODE = BuildOptions(cxx_flags=("-fwrapv",))
 
 
 class Cython(Binding):
     """Compiles Cython's output in place of the module's own file."""
 
     name = "cython"
-    ending = ".pyx"
+    endings = (".pyx", ".pyx.in")
     requires = ("Cython>=3.1",)
 
     def __init__(self, build: BuildContext) -> None:
         super().__init__(build)
-        self._walker = CimportWalker(build)
+        self._templates = Templates(build)
+        self._walker = CimportWalker(build, self._templates)
 
     @classmethod
     def recognises(cls, file: Path) -> bool:
         """Take any name, with or without an underscore."""
-        return not file.name.startswith(".")
+        return not file.name.startswith(".") and not (file.suffix == ".in" and is_superseded(file))
+
+    @classmethod
+    def translates(cls, file: Path) -> bool:
+        """Take plain Python too, where a table names it."""
+        return file.name.endswith((*cls.endings, ".py"))
 
     @classmethod
     def options_in(cls, file: Path) -> BuildOptions:
@@ -41,33 +48,61 @@ class Cython(Binding):
 
     def source_with_headers(self, module: Module) -> str | None:
         """Name the translation of a module that has ``cdef public`` or ``api`` declarations."""
-        return self._translation(module) if self._walker.needs(module).exports_header else None
+        return self._output(module) if self._needs(module).exports_header else None
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the extension, with Cython's step and the headers that it may write."""
-        options = options.extended(self._walker.needs(module).options)
+        options = options.extended(self._needs(module).options)
         # A cimported package's own folders go before the folder of all packages.
         folders = sorted(options.include_dirs, key=lambda folder: folder == PACKAGES_DIR)
         options = replace(options, include_dirs=tuple(folders))
         extension = super().target(module, options, after)
         pyx, *others = extension.sources
-        search_path = self._walker.search_path(module)
-        step = self._translator.step(module, self._translation(module), options, search_path)
+        given = pyx.options or extension.options
+        step = self._translator.step(self._translation(module, given))
+        # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
+        first = BuildOptions(cxx_flags=("-fwrapv",))
+        if not module.by_rule:  # It names its headers as they lie beside the module's own file.
+            beside = (os.path.dirname(pyx.name) or ".",)
+            first = replace(first, include_dirs=beside, package_dirs=beside)
         generated = pyx._replace(
-            name=step.name, options=_FOR_GENERATED_CODE.extended(extension.options)
+            name=step.name, shown_as=step.subject, options=first.extended(given)
         )
-        headers = {name.removeprefix(f"{_GENERATED}/"): name for name in step.optional_outputs}
+        extras = {name.removeprefix(f"{_GENERATED}/"): name for name in step.optional_outputs}
+        reports = {f"cython/{path}": extras.pop(path) for path in list(extras) if ".html" in path}
         return replace(
             extension,
             sources=(generated, *others),
             generators=(step,),
-            files={**extension.files, **headers},
+            files={**extension.files, **extras, **self._templates.interface},
+            reports=reports,
         )
 
     @cached_property
     def _translator(self) -> Translator:
         return Translator(self.build)
 
-    def _translation(self, module: Module) -> str:
-        suffix = ".c" if self._walker.needs(module).language == "c" else ".cpp"
-        return f"{_GENERATED}/{module.name.replace('.', '/')}{suffix}"
+    def _is_shared_utility(self, module: Module) -> bool:
+        return module.name == self.build.settings.cython_shared_utility
+
+    def _needs(self, module: Module) -> CythonNeeds:
+        if self._is_shared_utility(module):
+            return CythonNeeds(BuildOptions(), "c", exports_header=False)
+        return self._walker.needs(module)
+
+    def _translation(self, module: Module, options: BuildOptions) -> Translation:
+        is_utility = self._is_shared_utility(module)
+        named = self._needs(module).constants
+        return Translation(
+            module=module.name,
+            subject=module.name if is_utility else module.shown(module.file),
+            source="" if is_utility else self._walker.own_file(module),
+            output=self._output(module),
+            search_path=[] if is_utility else self._walker.search_path(module),
+            options=options,
+            offered={k: value for k, value in build_constants(self.build).items() if k in named},
+        )
+
+    def _output(self, module: Module) -> str:
+        suffix = ".c" if self._needs(module).language == "c" else ".cpp"
+        return f"{_GENERATED}/{module.path}{suffix}"

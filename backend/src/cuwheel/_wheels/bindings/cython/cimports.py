@@ -8,6 +8,8 @@ from typing import NamedTuple
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import BuildContext, Module
 from cuwheel._wheels.bindings.cython.source import CythonSource, read_cython_source
+from cuwheel._wheels.bindings.cython.templates import Templates
+from cuwheel._wheels.placeholders import GENERATED_DIR
 
 _CYTHONS_OWN = ("cpython", "cython", "libc", "libcpp", "openmp", "posix")
 
@@ -18,6 +20,7 @@ class CythonNeeds(NamedTuple):
     options: BuildOptions
     language: str
     exports_header: bool
+    constants: tuple[str, ...] = ()
 
 
 class _CythonFile(NamedTuple):
@@ -29,15 +32,25 @@ class _CythonFile(NamedTuple):
 class CimportWalker:
     """Reads each Cython file once, and links each cimported package into the stage."""
 
-    def __init__(self, build: BuildContext) -> None:
+    def __init__(self, build: BuildContext, templates: Templates) -> None:
         self._build = build
+        self._templates = templates
         self._sources: dict[str, CythonSource] = {}
         self._needs: dict[str, CythonNeeds] = {}
 
     def search_path(self, module: Module) -> list[str]:
         """List the folders in which Cython looks for a module's ``.pxd`` and ``.pxi`` files."""
-        given = self._build.settings.options_for(module.name).include_dirs
+        settings = self._build.settings
+        given = list(settings.options.extended(module.table).include_dirs)
+        given += [GENERATED_DIR] if settings.generate else []
+        given += self._templates.search_path(module.file)
+        if not module.by_rule:
+            given.append(str(module.file.parent))
         return [*self._build.packages.search_path, *map(self._build.stage.name_of, given)]
+
+    def own_file(self, module: Module) -> str:
+        """Return the name under which Cython reads the module's own file."""
+        return self._templates.filled(module.file, module.package, module.table.cython_env)
 
     def needs(self, module: Module) -> CythonNeeds:
         """Return a module's options, language and whether it exports a header."""
@@ -50,22 +63,24 @@ class CimportWalker:
         first = self._read(pyx)
         options, language, exports = first.options, first.language, first.exports_header
         header_dirs: list[str] = []
+        constants = set(first.constants)
         for name in others:
             source = self._read(name)
             options = options.extended(source.inherited_options)
             language = language or source.language
-            if not name.endswith(".pxd") or name == pyx.removesuffix(".pyx") + ".pxd":
+            constants.update(source.constants)
+            if not name.endswith(".pxd") or Path(name).stem == Path(pyx).stem:
                 exports = exports or source.exports_header
             # A .pxd names its headers as they lie beside it, or on its package's include path.
             header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
         folders = tuple(dict.fromkeys(header_dirs))
         options = options.extended(BuildOptions(include_dirs=folders, package_dirs=folders))
-        return CythonNeeds(options, language or "c++", exports)
+        return CythonNeeds(options, language or "c++", exports, tuple(sorted(constants)))
 
     def _files_of(self, module: Module) -> list[str]:
         """List the ``.pyx``, then every file that it leads to, the nearest first."""
+        pyx = _CythonFile(self.own_file(module), module.package)
         folders = self.search_path(module)
-        pyx = _CythonFile(self._build.stage.name_of(module.file), module.package)
         files, seen = [pyx], {pyx.name}
         for file in files:  # The list grows on the way.
             cimports = self._read(file.name).cimports

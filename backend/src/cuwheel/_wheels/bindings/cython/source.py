@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.settings.tables import nearest
+from cuwheel._wheels.bindings.cython import constants
 from cuwheel.errors import ProjectError
 
 _LEAD = r"(?:^|[:;])[ \t]*"
@@ -49,6 +50,8 @@ class CythonSource(NamedTuple):
     options: BuildOptions
     inherited_options: BuildOptions
     """The part of ``options`` that also holds for the modules that cimport this file."""
+    constants: tuple[str, ...]
+    """Those of cuwheel's compile-time constants that it names."""
 
 
 def read_cython_source(path: Path) -> CythonSource:
@@ -70,6 +73,7 @@ def read_cython_source(path: Path) -> CythonSource:
         inherited_options=_as_options(
             {key: words for key, words in comments.items() if key not in _NOT_INHERITED}
         ),
+        constants=tuple(name for name in constants.NAMES if name in code),
     )
 
 

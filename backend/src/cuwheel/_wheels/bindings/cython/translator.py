@@ -3,11 +3,14 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from cuwheel._core.console import say
 from cuwheel._core.engine.recorder.log import Observations, ToolHabits
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage
@@ -15,11 +18,27 @@ from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.diagnosis import failure
 from cuwheel._core.planner.target import Rank
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.binding import BuildContext, Module
+from cuwheel._core.settings.values import Scalar
+from cuwheel._wheels.binding import BuildContext
+from cuwheel.errors import CompileError
 
-_WORKER = Path(__file__).with_name("worker.py")
+WORKER = Path(__file__).with_name("worker.py")
 _PASSED = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME")
 _FORCED_VARIABLES = {"LC_ALL": "C", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC0"}
+
+
+class Translation(NamedTuple):
+    """What Cython is to make of one file. Its paths are names in the stage."""
+
+    module: str
+    subject: str
+    source: str
+    """Empty for the shared utility module, which has none."""
+    output: str
+    search_path: Sequence[str]
+    options: BuildOptions
+    offered: Mapping[str, Scalar]
+    """Constants that it gets only if it has no other meaning for their names."""
 
 
 class Translator:
@@ -31,37 +50,39 @@ class Translator:
         # Under the same names in every build environment, so that all share its steps.
         self._folder = build.stage.mount("cython/Cython", package)
         build.stage.mount("cython/cython.py", package.with_name("cython.py"))
-        self._worker = build.stage.mount("cython-worker.py", _WORKER)
+        self._worker = build.stage.mount("cython-worker.py", WORKER)
         self._worker_log = ""
         self._channel: socket.socket | None = None
         self._starting = threading.Lock()
         # The first file also waits for the import, so it starts ahead of all other steps.
         self._rank = Rank.FIRST
 
-    def step(
-        self, module: Module, output: str, options: BuildOptions, search_path: Sequence[str]
-    ) -> Step:
-        """Return the step that translates a module's ``.pyx``."""
-        source = self._build.stage.name_of(module.file)
+    def step(self, translation: Translation) -> Step:
+        """Return the step that translates a module's own file."""
+        source, output, options = translation.source, translation.output, translation.options
         request = {
             "source": source,
-            "module": module.name,
+            "module": translation.module,
             "output": output,
             "report": f"{output}.report",
-            "include_path": [*search_path, f"{self._folder}/Includes"],
+            "include_path": [*translation.search_path, f"{self._folder}/Includes"],
             "directives": {"language_level": 3, **options.cython_directives},
             "constants": dict(options.cython_env),
+            "offered": dict(translation.offered),
+            "annotate": bool(options.cython_annotate and source),
+            "shared_utility": self._build.settings.cython_shared_utility,
         }
         stem = os.path.splitext(output)[0]
+        html = (f"{stem}.html",) if request["annotate"] else ()
         rank, self._rank = self._rank, Rank.TRANSLATION
         return Step(
             tool="cython",
-            subject=module.shown(module.file),
+            subject=translation.subject,
             command=tuple(f"{name}={json.dumps(value)}" for name, value in request.items()),
             perform=lambda step, runner: self._translate(step, runner, request),
-            inputs=(source,),
+            inputs=(source,) if source else (),
             outputs=(output,),
-            optional_outputs=(f"{stem}.h", f"{stem}_api.h"),
+            optional_outputs=(f"{stem}.h", f"{stem}_api.h", *html),
             context={"Python": self._build.toolchain.python.executable},
             seconds=rank.value,
         )
@@ -105,6 +126,24 @@ class Translator:
             seen = runner.read_logs([self._worker_log, log], python, habits)
             runner.seen.add(_as_python_reads(seen, json.loads(report.read_bytes()), runner.stage))
         return Report(output)
+
+
+def translate_once(
+    step: Step, build: BuildContext, folders: Callable[[str], Iterable[str]]
+) -> None:
+    """Run one of a ``Translator``'s steps with no engine. ``folders`` gives a name's real ones."""
+    request = {
+        name: json.loads(value) for name, _, value in (w.partition("=") for w in step.command)
+    }
+    for name in ("source", "output", "report"):
+        request[name] = request[name] and build.stage.path(request[name])
+    request["include_path"] = [real for name in request["include_path"] for real in folders(name)]
+    build.stage.make_room_for(step.name)
+    say(f"cuwheel: {step.title}")
+    command = [sys.executable, "-P", str(WORKER)]
+    subprocess.run(command, input=json.dumps(request).encode(), check=False)
+    if not os.path.exists(request["report"]):
+        raise CompileError(f"{step.title} failed")
 
 
 def _as_python_reads(seen: Observations, patterns: list[str], stage: Stage) -> Observations:

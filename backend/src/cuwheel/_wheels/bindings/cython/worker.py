@@ -8,8 +8,10 @@ import contextlib
 import difflib
 import gc
 import importlib
+import io
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -17,6 +19,7 @@ import traceback
 from typing import Any
 
 _MOST_REQUEST_BYTES = 2**20
+_UNKNOWN_NAME = re.compile(r"Compile-time name '(\w+)' not defined|name not builtin: (\w+)")
 _LOADED_LATE = """
     Pipeline Parsing ParseTreeTransforms ModuleNode Optimize FlowControl TypeInference Buffer
     MemoryView UtilityCode AutoDocTransforms AnalysedTreeTransforms FusedNode Dataclass CythonScope
@@ -56,26 +59,49 @@ def serve(channel: socket.socket, cython_parent: str) -> None:
 
 def translate(request: dict[str, Any]) -> None:
     """Write the C or C++ file; then, as the sign of success, the patterns it searched for."""
-    main = importlib.import_module("Cython.Compiler.Main")
-    defaults = importlib.import_module("Cython.Compiler.Options")
-    known = defaults.get_directive_defaults()
+    known = importlib.import_module("Cython.Compiler.Options").get_directive_defaults()
     for name in request["directives"].keys() - known.keys():
         guess = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
         print(f"cython-directives.{name}: Cython has no such directive{guess}")
         return
+    patterns = watch_patterns()
+    constants, offered = request["constants"], request["offered"]
+    while True:
+        # A constant would replace any variable of its name, so Cython must first ask for it.
+        with contextlib.redirect_stderr(io.StringIO()) as messages:
+            succeeded = run_cython(request, constants)
+        lacking = {a or b for a, b in _UNKNOWN_NAME.findall(messages.getvalue())}
+        wanted = (lacking & offered.keys()) - constants.keys()
+        if not wanted:
+            break
+        constants = constants | {name: offered[name] for name in wanted}
+    sys.stderr.write(messages.getvalue())
+    if succeeded:
+        with open(request["report"], "w", encoding="utf-8") as stream:
+            json.dump(patterns, stream)
+
+
+def run_cython(request: dict[str, Any], constants: dict[str, Any]) -> bool:
+    """Run the compiler once, and return whether it found no error."""
+    defaults = importlib.import_module("Cython.Compiler.Options")
     options = defaults.CompilationOptions(
         defaults.default_options,
         cplus=request["output"].endswith(".cpp"),
         output_file=request["output"],
         include_path=request["include_path"],
         compiler_directives=request["directives"],
-        compile_time_env=request["constants"],
+        compile_time_env=constants,
         language_level=request["directives"]["language_level"],
+        annotate=request["annotate"],
+        shared_utility_qualified_name=request["shared_utility"],
     )
-    patterns = watch_patterns()
-    if main.compile_single(request["source"], options, request["module"]).num_errors == 0:
-        with open(request["report"], "w", encoding="utf-8") as stream:
-            json.dump(patterns, stream)
+    if not request["source"]:
+        options.shared_c_file_path, options.module_name = request["output"], request["module"]
+        options.shared_utility_qualified_name = None
+        shared = importlib.import_module("Cython.Build.SharedModule")
+        return shared.generate_shared_module(options)[0] is None
+    main = importlib.import_module("Cython.Compiler.Main")
+    return not main.compile_single(request["source"], options, request["module"]).num_errors
 
 
 def watch_patterns() -> list[str]:
@@ -91,4 +117,7 @@ def watch_patterns() -> list[str]:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=0), sys.argv[1])
+    if sys.argv[1:]:
+        serve(socket.socket(fileno=0), sys.argv[1])
+    else:  # Where there is no fork.
+        translate(json.load(sys.stdin))

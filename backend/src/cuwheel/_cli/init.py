@@ -1,0 +1,63 @@
+"""``cuwheel init``: a new package, or the files that an existing project lacks."""
+
+import argparse
+import keyword
+import re
+import sys
+from pathlib import Path
+
+from cuwheel._core.console import say
+from cuwheel._core.settings.configuration import read_pyproject
+from cuwheel._core.settings.tables import spelled
+from cuwheel._wheels import starter
+from cuwheel.errors import ProjectError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("project", nargs="?", default=".", type=Path, metavar="DIR", help="(default: .)")
+    add(
+        "--binding",
+        type=spelled,
+        choices=starter.BINDINGS,
+        default="cython",
+        help="(default: cython)",
+    )
+    add("--name", help="the project's name (default: the folder's)")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Write the files that are not there, and print their paths."""
+    root: Path = args.project.resolve()
+    is_new = not any((root / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    if is_new:
+        files = starter.new_project(_checked(args.name or root.name), args.binding)
+    else:
+        files = starter.project_files()
+    pyproject = read_pyproject(root)
+    for name, text in files.items():
+        file = root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with file.open("x", encoding="utf-8", newline="\n") as stream:
+                stream.write(text)
+            print(file)
+        except FileExistsError:
+            say(f"cuwheel: kept {file}")
+    if is_new:
+        say(f"cuwheel: in {root}, run: pip install -e . pytest && pytest")
+    elif pyproject and (lacking := starter.lacking_tables(pyproject)):
+        say(f"cuwheel: to build with cuwheel, set this in pyproject.toml:\n\n{lacking}")
+    return 0
+
+
+def _checked(name: str) -> str:
+    package = starter.package_name(name)
+    is_valid = re.fullmatch(r"[A-Za-z](?:[\w.-]*[A-Za-z\d])?", name, re.ASCII)
+    if not is_valid or keyword.iskeyword(package) or package in sys.stdlib_module_names:
+        raise ProjectError(
+            f"{name!r} cannot be the name of a project and of its package",
+            "give --name one of letters, digits and -, that Python does not use itself",
+        )
+    return name

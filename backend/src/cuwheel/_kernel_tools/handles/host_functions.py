@@ -1,0 +1,44 @@
+"""Find the host functions that a CUDA source defines for other code to call.
+
+A kernel module is compiled for the GPU alone, so no compiler ever sees them. This reads the text,
+and passes over whatever a macro could make device code.
+"""
+
+import re
+from collections.abc import Iterator
+
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
+_PUNCTUATION = re.compile(r"[{};]")
+_OPEN_SCOPE = re.compile(r'\s*(?:(?:inline\s+)?namespace\s+[\w:]+|extern\s*"C")\s*')
+_FUNCTION = re.compile(r"([^=(]*[\s*&])([\w:]+)\s*\(.*\)[^()=]*", re.S)
+_DEVICE_CODE = re.compile(r"\b__(?:global|device)__\b")
+_NOT_FOR_OTHERS = re.compile(r"\b(?:static|inline|constexpr|template|[A-Z][A-Z\d_]+)\b")
+
+
+def host_functions_in(code: str) -> list[str]:
+    """List their names. ``code`` has no comments or literals."""
+    names = []
+    for head, body in _definitions(_DIRECTIVE.sub("", code)):
+        function = _FUNCTION.fullmatch(head)
+        if not function or _DEVICE_CODE.search(head) or function[2] == "main":
+            continue
+        is_host = "<<<" in body or not _NOT_FOR_OTHERS.search(function[1].replace('"C"', ""))
+        if is_host and function[1].strip() and not function[2].isupper():
+            names.append(function[2])
+    return list(dict.fromkeys(names))
+
+
+def _definitions(code: str) -> Iterator[tuple[str, str]]:
+    """Yield what stands before and inside each pair of braces that lies in no other definition."""
+    depth = start = opened = 0
+    for mark in _PUNCTUATION.finditer(code):
+        if mark[0] == "{":
+            if depth or not _OPEN_SCOPE.fullmatch(code, start, mark.start()):
+                opened = opened if depth else mark.start()
+                depth += 1
+        elif mark[0] == "}" and depth:
+            depth -= 1
+            if not depth:
+                yield code[start:opened], code[opened : mark.end()]
+        if not depth:
+            start = mark.end()

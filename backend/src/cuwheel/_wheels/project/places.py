@@ -1,0 +1,32 @@
+"""What follows from the package that a module or a library is put into."""
+
+from pathlib import Path
+
+from cuwheel._core import source_rule
+from cuwheel._wheels.binding import Module
+from cuwheel._wheels.project import causes
+from cuwheel._wheels.project.layout import Packages, ProjectLayout
+from cuwheel.errors import ProjectError
+
+
+def include_dirs_of(package: str, packages: Packages, rule_file: Path | None) -> tuple[Path, ...]:
+    """List the folders that the source rule puts on the include path of a package's target."""
+    folders: list[Path] = []
+    while package:
+        if folder := packages.get(package):
+            own = [source_rule.sources_folder_of(rule_file)] if rule_file and not folders else []
+            folders += [folder, folder / source_rule.SOURCES_FOLDER, *own, folder / "_include"]
+        package = package.rpartition(".")[0]
+    return tuple(folders)
+
+
+def missing_package(root: Path, layout: ProjectLayout, target: Module) -> ProjectError | None:
+    """Return the error for a target whose name leads into none of the project's packages."""
+    if not all(part.isidentifier() for part in target.name.split(".")):
+        raise ProjectError(
+            f"{target.key}: Python cannot import this name", "use letters, digits and _, and dots"
+        )
+    if not target.package or target.package in layout.packages:
+        return None
+    cause = causes.why_no_package(root, layout, target.package)
+    return ProjectError(f"{target.key}: there is no package {target.package}", cause)

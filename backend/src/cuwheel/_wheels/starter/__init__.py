@@ -1,0 +1,91 @@
+"""The files that ``cuwheel init`` writes. They lie in ``files/``, with ``@WORD@`` to fill in."""
+
+import json
+import re
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from cuwheel import __version__
+from cuwheel._wheels.project.uv_cache_keys import SOURCES_GLOB
+
+_FILES = Path(__file__).with_name("files")
+_MODULE_FILES = {
+    "cython": "_scale.pyx",
+    "pybind11": "_scale.cpp",
+    "nanobind": "_scale.cpp",
+    "c-api": "_scale.cpp",
+    "kernels": "_scale.cu",
+}
+BINDINGS = tuple(_MODULE_FILES)
+
+
+def package_name(project: str) -> str:
+    """Return ``my_project`` for ``My-Project``."""
+    return re.sub(r"[-_.]+", "_", project).lower()
+
+
+def project_files() -> dict[str, str]:
+    """Return the files that suit any project, by their paths."""
+    return {
+        "pyproject.toml": lacking_tables({}),
+        ".gitignore": _text("gitignore"),
+        ".github/workflows/release.yml": _text("release.yml"),
+    }
+
+
+def new_project(name: str, binding: str) -> dict[str, str]:
+    """Return all the files of a project with one module, by their paths."""
+    package = package_name(name)
+    folder, kind = f"src/{package}", "kernels" if binding == "kernels" else "extension"
+    words = {"NAME": name, "PACKAGE": package}
+    files = project_files() | {
+        "pyproject.toml": "\n".join(
+            [_text("build-system"), _text("project", **words), _text("uv")]
+        ),
+        f"{folder}/__init__.py": _text(f"{kind}-init", **words),
+        f"{folder}/{_MODULE_FILES[binding]}": _text(binding),
+        "tests/test_scale.py": _text(f"{kind}-test", **words),
+    }
+    if binding == "kernels":
+        files[".gitignore"] += (
+            f"# What an editable install makes of _scale.cu.\n/{folder}/_scale/\n"
+        )
+    else:
+        files |= {f"{folder}/_cpp/{each}": _text(each) for each in ("scale.hpp", "scale.cu")}
+    return files
+
+
+def lacking_tables(pyproject: Mapping[str, Any]) -> str:
+    """Return the tables that a ``pyproject.toml`` still needs."""
+    backend = pyproject.get("build-system", {}).get("build-backend")
+    has_keys = "cache-keys" in pyproject.get("tool", {}).get("uv", {})
+    needed = {"build-system": backend != "cuwheel.backend", "uv": not has_keys}
+    return "\n".join(_text(name) for name, is_needed in needed.items() if is_needed)
+
+
+def _text(template: str, **words: str) -> str:
+    # A JSON string is one in TOML and in YAML too.
+    words |= {
+        "REQUIREMENT": json.dumps(_requirement("")),
+        "RELEASE_REQUIREMENT": json.dumps(_requirement("[release]")),
+        "SOURCES": SOURCES_GLOB,
+    }
+    text = (_FILES / f"{template}.in").read_text(encoding="utf-8")
+    return re.sub(r"@([A-Z_]+)@", lambda found: words[found[1]], text)
+
+
+def _requirement(extras: str) -> str:
+    """Return the requirement for cuwheel, from wherever the running one was installed."""
+    installs = metadata.distributions(name="cuwheel")
+    origin = json.loads(
+        next(filter(None, (each.read_text("direct_url.json") for each in installs)), "{}")
+    )
+    if "url" not in origin:
+        return f"cuwheel{extras}>={__version__}"
+    url = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    return f"cuwheel{extras} @ {url}{inside}"

@@ -1,0 +1,115 @@
+"""On Windows and macOS, setuptools compiles all that has no device code.
+
+The workflow runs this file on both. On Linux, a variable chooses that path.
+"""
+
+import sys
+
+import pytest
+
+from cuwheel._wheels.other_systems.flags import for_msvc
+from support.projects import KERNEL, PYX, plain_module, returning
+
+GENERATOR = "import sys; open(sys.argv[1] + '/made.h', 'w').write('#define MADE 3')"
+
+
+@pytest.fixture
+def project(project):
+    project.env = {"_CUWHEEL_AS_ON_ANOTHER_SYSTEM": "1", "CUDA_PATH": None, "CUDA_HOME": None}
+    return project
+
+
+def test_modules_of_c_and_cpp_with_their_settings(project, editable):
+    export = "#ifdef _WIN32\n__declspec(dllexport)\n#endif\n"
+    project.write(
+        {
+            "_m.cpp": plain_module(),
+            "_cpp/m/a.cpp": '#include "made.h"\nextern "C" int part();\n'
+            + returning("MADE + part()"),
+            "_cpp/m/b.c": returning("EXTRA", "part"),
+            "/top.cu": plain_module("top") + returning(1),
+            "/core.c": export + returning(5),
+            "/gen.py": GENERATOR,
+        }
+    ).configure("""
+        [tool.cuwheel]
+        generate = [["{python}", "gen.py", "{generated}"]]
+        cxx-flags = ["-std=c++20", "-Wextra"]
+        files."**/b.c".defines = ["EXTRA=10"]
+        modules.top = { sources = ["top.cu"], cu-as-cpp = true }
+        shared-libraries."pkg.core".sources = ["core.c"]
+    """)
+    built = project.build()
+    assert "setuptools compiles" in built.log
+    assert (built.value(), built.value("top")) == (13, 1)
+    load = "import ctypes, pkg; print(ctypes.CDLL(pkg.__path__[0] + '/libcore.so').value())"
+    assert built.output(load) == "5"
+    assert editable(project)("import pkg._m, top; print(pkg._m.get(), top.get())") == "13 1"
+
+
+@pytest.mark.slow
+def test_cython_pybind11_and_nanobind(project):
+    pybind11 = '#include <pybind11/pybind11.h>\nPYBIND11_MODULE(_p, m) { m.attr("n") = 2; }'
+    nanobind = '#include <nanobind/nanobind.h>\nNB_MODULE(_n, m) { m.attr("n") = 3; }'
+    project.write({"_p.cpp": pybind11, "_n.cpp": nanobind, "_cpp/m.cpp": returning(1)})
+    project.write({"_m.pyx": "from pkg.shared cimport FOUR\nn = FOUR\n" + PYX})
+    built = project.write({"shared.pxd.in": "cdef enum:\n    FOUR = {{2 + 2}}"}).build()
+    code = "from pkg import _m, _n, _p; print(_m.get(), _p.n, _n.n, _m.n)"
+    assert built.output(code) == "1 2 3 4"
+
+
+def test_a_toolkit_is_known_by_its_headers(project, tmp_path):
+    (tmp_path / "toolkit/include").mkdir(parents=True)
+    (tmp_path / "toolkit/include/cuda.h").write_text("#define CUDA_VERSION 12080\n")
+    project.write(
+        {"_m.cpp": plain_module() + "#include <cuda.h>\n" + returning("CUDA_VERSION + N")}
+    )
+    project.configure('[tool.cuwheel.cu12]\ndefines = ["N=1"]\nbuild-requires = ["twelve"]')
+    project.env["CUDA_PATH"] = tmp_path / "toolkit"
+    assert project.requirements() == ["twelve"]
+    assert project.build().value() == 12081
+    assert "no headers of CUDA 13 were found" in project.failure(cuda="13")
+
+
+def test_device_code_is_refused_or_left_out(project):
+    project.write({"_m.cpp": plain_module() + returning(1), "_k.cu": KERNEL})
+    assert "nvcc on Linux only, and these have device code: pkg._k" in project.failure()
+    built = project.build(cuda="optional")
+    assert "left out pkg._k" in built.log
+    assert built.value() == 1
+
+
+def test_linking_a_library_of_the_project_is_refused(project):
+    project.write({"_m.cpp": plain_module(), "/v.cpp": returning(1)}).configure("""
+        [tool.cuwheel]
+        shared-libraries."pkg.core".sources = ["v.cpp"]
+        modules."pkg._m".libraries = ["pkg.core"]
+    """)
+    assert '"pkg._m": it links pkg.core' in project.failure()
+
+
+def test_flags_for_msvc():
+    given = ["-std=gnu++20", "-Wextra", "-fopenmp", '-DS="a b"', "/bigobj", "-fwrapv", "x.lib"]
+    assert for_msvc(given) == ["/std:c++20", "/openmp", '-DS="a b"', "/bigobj", "x.lib"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Wine stands in for Windows")
+def test_under_wine_as_far_as_the_missing_compiler(project):
+    from support.wine import windows_python
+
+    project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(1), "/gen.py": GENERATOR})
+    project.configure('[tool.cuwheel]\ngenerate = [["{python}", "gen.py", "{generated}"]]')
+
+    def hook(call, **options):
+        code = f"from cuwheel import backend; print(backend.{call})"
+        return windows_python(
+            "-c", code, cwd=project.root, packages=["Cython", "cython"], **options
+        )
+
+    assert hook("get_requires_for_build_wheel()").stdout.strip() == "['Cython>=3.1']"
+    assert hook("build_sdist('dist')").stdout.strip() == "pkg-1.0.tar.gz"
+    log = hook("build_wheel('dist')", check=False).stderr
+    assert "cuwheel: cython pkg/_m.pyx" in log
+    assert "Microsoft Visual C++ 14.0 or greater is required" in log
+    assert "Traceback" not in log
