@@ -3,7 +3,6 @@
 Each is a folder whose record is written last. One without a record is never used, and is made anew.
 """
 
-import fcntl
 import hashlib
 import json
 import shutil
@@ -22,6 +21,8 @@ def kept_download(name: str, description: str, fill: Callable[[Path], object]) -
     folder = toolkits_dir() / name
     if _description(folder):
         return folder
+    import fcntl  # Windows has none, and can still list what is kept.
+
     locks = folder.with_name(".locks")
     locks.mkdir(parents=True, exist_ok=True)
     with (locks / name).open("w") as lock:
