@@ -257,6 +257,64 @@ cython-directives = {freethreading_compatible = true}
     assert "limited-api" not in done.stderr
 
 
+SHAPES = """[tool.cuwheel]
+cuda = "optional"
+archs = "80+PTX"
+generate = [["{python}", "gen.py", "{generated}"]]
+
+[tool.cuwheel.shared-libraries."pkg.core"]
+sources = ["csrc/core.cu"]
+
+[tool.cuwheel.modules.Solver]
+sources = ["csrc/solver.cpp"]
+libraries = ["pkg.core"]
+
+[tool.cuwheel.modules."pkg.host"]
+sources = ["csrc/host.cpp", "{generated}/*.cpp"]
+"""
+GENERATOR = """
+import pathlib, sys, setuptools  # It sees the build's requirements.
+pathlib.Path(sys.argv[1], "value.cpp").write_text("int value() { return 7; }")
+"""
+
+
+def test_modules_by_name_libraries_and_generated_sources_with_optional_cuda(project):
+    sources = {
+        "core.cu": KERNEL,
+        "solver.cpp": plain_module("Solver"),
+        "host.cpp": plain_module("host"),
+    }
+    project.write(
+        {f"/csrc/{name}": text for name, text in sources.items()} | {"/gen.py": GENERATOR}
+    )
+    code = """
+        import os, pkg.host
+        assert pkg.host.get() == 7
+        if major := os.environ.get("PKG_CUDA_MAJOR"):
+            import Solver
+            assert Solver.get() == int(major)
+    """
+    checked_by(project, code, SHAPES)
+    done = release(project, *ONE, *BOTH)
+    assert [row[:3] for row in rows(done).values()] == [["80+PTX", "2.28", "525"]] * 2
+    done = release(project, *ONE, "--cuda", "none")
+    assert "left out Solver" in done.stderr
+    assert [row[0] for row in rows(done).values()] == ["none"]
+
+
+def test_a_shared_library_that_does_not_load_stops_the_release(project, tmp_path):
+    failing = "#include <cstdlib>\nstatic int loaded = (std::exit(3), 0);"
+    project.configure('[tool.cuwheel.shared-libraries."pkg.core"]\nsources = ["core.cpp"]')
+    project.write({"/core.cpp": failing})
+    error = release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
+    assert "importing it in Python 3.12 failed" in error
+
+
+def test_a_project_with_nothing_to_compile_gets_one_wheel(project):
+    done = release(project.write({"__init__.py": "x = 1"}), "--python", "3.12,3.14t")
+    assert rows(done) == {"py3-none-any": ["none", "any", "none", "imports"]}
+
+
 def test_a_failure_names_its_cell_and_log_and_keeps_the_compiles(project, tmp_path):
     faulty = "#ifdef __aarch64__\n#error not for Arm\n#endif\n" + returning(41)
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": faulty, "/dist/pkg-0.9.tar.gz": "old"})

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 
 from cuwheel._cli.build import merge_and_check, refuse_cuda_setting, require_package
@@ -61,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
     request = ReleaseRequest(
         root, settings, config_settings(args), merge, not args.no_test, args.output_dir
     )
+    # A hook's Python warnings are raised again in this process, for each Python and major.
+    warnings.simplefilter("once", UserWarning)
     with (
         neutral_shell(),
         log_folder() as logs,

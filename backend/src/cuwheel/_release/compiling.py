@@ -15,6 +15,7 @@ from cuwheel._core.engine.step import Outcomes, Report, Step
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell
+from cuwheel._wheels.binding import Module
 from cuwheel._wheels.building.build import Build
 from cuwheel._wheels.building.finished_binaries import inspect_paths
 from cuwheel._wheels.building.notices import build_notices
@@ -36,6 +37,8 @@ class CellBuild:
     log: Log
     oldest_driver: int = 0
     """Set once it is planned, if its flags ask for a newer driver than its toolkit does."""
+    modules: Sequence[Module] = ()
+    """Set once it is planned: the modules and shared libraries that it builds."""
 
 
 def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
@@ -48,6 +51,9 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
             with each.log.naming_errors(), contextlib.chdir(each.project.root):
                 stage = stages.enter_context(open_stage(each.project.root))
                 builds.append(build := Build(each.project, each.toolchain, stage))
+            each.modules = build.modules
+            if "left out" in build.cpu_notice:
+                notices[build.cpu_notice] = None
             # A cross compiler cannot build the library that watches this machine's programs.
             foreign = (each.toolchain.cc.found, each.toolchain.cxx.found)
             plan = build.plan

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuwheel._core.settings.values import CpuBuild, CudaRequest
 from cuwheel._core.toolchain.parts import Part, part_with_header, part_with_library
+from cuwheel._wheels.building.requirements import asks_for_cuda
 from cuwheel._wheels.project.project import Project
 
 _BOTH = (CudaRequest(12), CudaRequest(13))
@@ -22,7 +23,7 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
         return (settings.cuda,)
     if settings.cpu_build is CpuBuild.ALWAYS:
         return ()
-    is_named = project.configuration.mentions_cuda or settings.cpu_build is not CpuBuild.NEVER
+    is_named = asks_for_cuda(project) or settings.cpu_build is not CpuBuild.NEVER
     return _BOTH if is_named or linked_parts(project) or _has_cuda(sdist) else ()
 
 

@@ -32,7 +32,12 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
             "name the archs, such as -C archs=80,90, or leave them unset to cover every GPU",
         )
     for options in project.all_options():
-        for flag in (*options.cxx_flags, *options.nvcc_flags, *options.link_flags):
+        for flag in (
+            *options.cxx_flags,
+            *options.c_flags,
+            *options.nvcc_flags,
+            *options.link_flags,
+        ):
             if _THIS_PROCESSOR.search(flag):
                 raise ProjectError(
                     f"{flag} would tie the release to this machine's processor", "remove it"

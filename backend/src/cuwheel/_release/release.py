@@ -92,7 +92,7 @@ class Release:
         repaired = dict(self._each(self._repair, builds))
         wheels: dict[Variant, Path] = {}
         for variant, wheel in self._each(lambda each: self._merge(each, repaired), variants):
-            # Where no binary uses Python, every Python gives the same wheel.
+            # Where nothing is compiled, every Python gives the same wheel.
             if not any(wheel.name == other.name for other in wheels.values()):
                 wheels[variant] = wheel
         files = [self._source.sdist, *wheels.values()]
@@ -146,10 +146,8 @@ class Release:
             return tree, frontend.build_base_wheel()
 
     def _config_settings(self, major: int) -> SettingTexts:
-        given = self._request.config_settings
-        if toolkit := self._tools.toolkits.get(major):
-            return {**given, "cuda": [toolkit.release]}
-        return given if self._request.settings.cuda is None else {**given, "cuda": ["none"]}
+        toolkit = self._tools.toolkits.get(major)
+        return {**self._request.config_settings, "cuda": [toolkit.release if toolkit else "none"]}
 
     def _repair(self, build: CellBuild) -> tuple[Cell, Path]:
         settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]

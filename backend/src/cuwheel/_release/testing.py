@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,9 @@ from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, major_name
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._wheels.merging.majors import folder_spelling
 from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel._wheels.shared_library import SharedLibrary, library_path
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
@@ -81,15 +83,15 @@ class Tester:
         variables = isolated_variables() | {
             "PATH": search_path(prefix / "bin"),
             "VIRTUAL_ENV": str(prefix),
-            f"{re.sub(r'[-_.]+', '_', name).upper()}_CUDA_MAJOR": str(major),
+            f"{folder_spelling(name).upper()}_CUDA_MAJOR": str(major or ""),
         }
         if library_dirs:
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_dirs))
-        project = build.project
-        modules = [*(module.name for module in project.modules), *project.layout.extensions]
         importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, name, str(major)]
         what = f"importing it in Python {python}"
-        output = log.run(what, [*importing, *modules], variables, folder, _IMPORT_HINT)
+        output = log.run(
+            what, [*importing, *_things_to_load(build)], variables, folder, _IMPORT_HINT
+        )
         if found := _GIL_WARNING.search(output):
             cause = "it does not declare that it can run without"
             warn(f"{build.cell}: {found[1]} turns the GIL back on, since {cause}")
@@ -109,6 +111,16 @@ class Tester:
         for_tests = [*self.settings.test_requires]
         for_tests += ["pytest"] if "pytest" in self.settings.test_command else []
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
+
+
+def _things_to_load(build: CellBuild) -> Iterator[str]:
+    """Yield the name of each compiled module, and each shared library's package and file name."""
+    yield from build.project.layout.extensions
+    for module in build.modules:
+        if module.binding is not SharedLibrary:
+            yield module.name
+        else:
+            yield from filter(None, (module.package, Path(library_path(module.name)).name))
 
 
 def _qemu(machine: str) -> str | None:
