@@ -9,9 +9,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from cuwheel._core.settings.release import STABLE_PYTHONS
 from cuwheel._wheels import bindings
 from support.environments import checkout, make_venv, once, uv
-from support.projects import REPOSITORY, Built, run
+from support.projects import REPOSITORY, Built, plain_module, returning, run
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +65,11 @@ def test_build_repair_merge_and_check(python, run_folder, tmp_path, cuda12, cuda
 def test_install_a_toolkit(python, tmp_path):
     env = {"CUWHEEL_TOOLKITS_DIR": tmp_path}
     assert "CUDA 12." in run(python, "-m", "cuwheel", "toolkit", "install", "12", env=env).stdout
+
+
+def test_release_for_the_newest_python_and_arm(python, project):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
+    options = ["--python", str(STABLE_PYTHONS[-1]), "--machine", "x86_64,aarch64"]
+    table = run(python, "-m", "cuwheel", "release", *options, cwd=project.root).stdout
+    assert "manylinux_2_28_aarch64.whl" in table
+    assert "imports" in table
