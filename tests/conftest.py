@@ -10,6 +10,23 @@ from support.projects import Project
 # What a developer's shell may hold, and would change what the tests build.
 _SETTINGS = ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "SOURCE_DATE_EPOCH", "MYPKG_CUDA_MAJOR")
 _PLACES = ("CUWHEEL_TOOLKITS_DIR", "CUWHEEL_SYSTEM_DIRS")
+_PASSED = "cuwheel/passed"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rest", action="store_true", help="leave out what passed in the last run")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--rest"):
+        passed = set(config.cache.get(_PASSED, []))
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        config.cache.set(_PASSED, [each.nodeid for each in terminalreporter.getreports("passed")])
 
 
 def pytest_runtest_setup(item):

@@ -33,6 +33,8 @@ PyMODINIT_FUNC PyInit_plain(void) { return PyModule_Create(&definition); }
         ({"_m.cu": PYBIND11}, "pybind11", ["pybind11>=2.13"]),
         ({"_m.cpp": NANOBIND.format(name="_m", value=1)}, "nanobind", ["nanobind>=2.2"]),
         ({"_m.cpp": "// Once PYBIND11_MODULE(_m, m).\n" + plain_module()}, "c-api", []),
+        ({"_m.cpp": "#include <Python.h>\n#include <other/bind.h>\nBIND(_m)"},
+         "pybind11", ["pybind11>=2.13"]),
         ({"_m.cpp": '#include "a.h"\nMINE(_m)', "a.h": "#include <nanobind/nanobind.h>"},
          "nanobind", ["nanobind>=2.2"]),
         ({"_m.cu": f"__global__ void k() {{}}\n#ifdef BIND\n{PYBIND11}#endif\n"},

@@ -3,7 +3,7 @@
 import pytest
 
 from support.environments import without_toolkits
-from support.projects import KERNEL, plain_module, returning
+from support.projects import KERNEL, cuwheel, plain_module, returning
 
 TABLES = """
 [tool.cuwheel]
@@ -55,6 +55,7 @@ def test_with_no_toolkit_it_downloads_none_and_says_what_it_left_out(optional, t
         "cuwheel:   left out pkg._gpu: it has device code\n"
         "cuwheel:   left out pkg._k: it has device code\n"
     ) in built.log
+    assert "this is a CPU build" in cuwheel("doctor", optional.root, env=optional.env).stdout
     assert "no CUDA 12 toolkit was found" in optional.failure(cuda="12")
     assert "no CUDA 13 toolkit was found" in optional.failure({"CUWHEEL_CUDA": "13"})
 

@@ -110,6 +110,6 @@ def test_under_wine_as_far_as_the_missing_compiler(project):
     assert hook("get_requires_for_build_wheel()").stdout.strip() == "['Cython>=3.1']"
     assert hook("build_sdist('dist')").stdout.strip() == "pkg-1.0.tar.gz"
     log = hook("build_wheel('dist')", check=False).stderr
-    assert "cuwheel: cython pkg/_m.pyx" in log
+    assert "cuwheel: cython _m.pyx" in log
     assert "Microsoft Visual C++ 14.0 or greater is required" in log
     assert "Traceback" not in log

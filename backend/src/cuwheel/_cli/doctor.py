@@ -18,6 +18,7 @@ from cuwheel._core.planner.planner import plan_targets
 from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain import discovery, driver, host
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
@@ -50,6 +51,10 @@ def run(args: argparse.Namespace) -> int:
     print(f"C++ compiler: {compiler.path}, {compiler.family} {compiler.major}")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         raise ToolchainError("Python's headers are missing", "install python3-dev or its like")
+    choice = configuration.settings().cpu_build
+    if choice is CpuBuild.ALWAYS or (choice is CpuBuild.WITH_NO_TOOLKIT and not chosen):
+        print(f'in use: no toolkit; with cuda = "{choice.value}" this is a CPU build')
+        return 0
     toolkit = chosen or discovery.require_toolkit(request)
     _show_toolkit(toolkit)
     settings = configuration.settings(toolkit.major)

@@ -43,6 +43,10 @@ class SourceCode:
             self._texts[file] = read_code(Path(self._locate(file.as_posix())))
         return self._texts[file]
 
+    def mentions(self, pattern: re.Pattern[str]) -> bool:
+        """Whether any file that has been read so far holds a match."""
+        return any(map(pattern.search, self._texts.values()))
+
     def unconditional_text(self) -> str:
         """Return the lines of all sources that stand in no ``#if``."""
         lines, depth = [], 0

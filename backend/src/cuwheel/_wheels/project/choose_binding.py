@@ -1,5 +1,6 @@
 """Decide how a module is bound: by its table, by its sources' endings, or by their code."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from cuwheel._wheels.bindings.kernels import Kernels
 from cuwheel._wheels.placeholders import as_written, has_placeholder
 from cuwheel._wheels.source_code import Locate, SourceCode
 from cuwheel.errors import ProjectError
+
+_ENTRY_POINT = re.compile(r"PyInit_|PyModExport_|PyMODINIT_FUNC")
 
 
 def with_binding(module: Module, locate: Locate, settings: Settings) -> Module | None:
@@ -37,6 +40,8 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
         return replace(module, binding=Kernels)
     if seen := binding_seen_in(code):
         row, file = seen
+        if row is CApi and module.by_rule and not is_all_cuda and not code.mentions(_ENTRY_POINT):
+            return module  # A header that is not the project's may bring pybind11 in.
         return replace(module if module.by_rule else _defined_in(module, file), binding=row)
     if module.by_rule:
         return module

@@ -35,6 +35,8 @@ def read_sdist_record(root: Path) -> SdistRecord | None:
 
 def write_sdist_record(tree: Path, record: SdistRecord) -> None:
     """Put the record into the folder that becomes the sdist."""
-    left_out = sorted(map(str, record.not_in_wheel))
-    content = {"format": 1, "data": record.data, "not_in_wheel": left_out}
+    # With forward slashes, so that one made on Windows serves everywhere.
+    left_out = sorted(file.as_posix() for file in record.not_in_wheel)
+    data = {package: [Path(n).as_posix() for n in names] for package, names in record.data.items()}
+    content = {"format": 1, "data": data, "not_in_wheel": left_out}
     (tree / FILE_NAME).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
