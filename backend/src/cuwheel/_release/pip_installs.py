@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from cuwheel._core.console import say
 from cuwheel._core.toolchain.downloads import kept_download, short_digest
+from cuwheel._core.toolchain.installs import toolkits_dir
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import is_foreign
 from cuwheel.errors import ProjectError
@@ -96,8 +97,13 @@ def link_or_copy(source: str, destination: str) -> None:
 
 
 def _pip_install(python: Path, arguments: Sequence[str], log: Log) -> None:
-    command: list[str | Path] = [sys.executable, "-P", "-m", "pip", "--python", python, "install"]
-    command += ["--no-input", "--no-user", "--no-compile", "--disable-pip-version-check"]
+    command: list[str | Path] = [sys.executable, "-P", "-m", "pip", "--python", python]
+    # pip runs under the Python that it installs for, and ours may be too old for a new one.
+    real = python.resolve()
+    own = sorted(real.parents[1].glob("lib/python3*/ensurepip/_bundled/pip-*.whl"))
+    if own and real.is_relative_to(toolkits_dir().resolve()):
+        command = [python, "-P", own[0] / "pip"]
+    command += ["install", "--no-input", "--no-user", "--no-compile", "--disable-pip-version-check"]
     # On PYTHONPATH, a package would count as installed.
     variables = os.environ | {"PYTHONPATH": "", "PIP_REQUIRE_VIRTUALENV": "0"}
     hint = "check the requirements and the network, then run the command again"
