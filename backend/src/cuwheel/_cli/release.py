@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cuwheel._cli.build import merge_and_check, refuse_cuda_setting, require_package
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
+from cuwheel._core.console import warn
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
 from cuwheel._core.toolchain.toolchain import require_linux
@@ -62,12 +63,15 @@ def run(args: argparse.Namespace) -> int:
     request = ReleaseRequest(
         root, settings, config_settings(args), merge, not args.no_test, args.output_dir
     )
-    # A hook's Python warnings are raised again in this process, for each Python and major.
-    warnings.simplefilter("once", UserWarning)
     with (
+        # A hook's Python warnings are raised again in this process, for each Python and major.
+        warnings.catch_warnings(record=True) as raised,
         neutral_shell(),
         log_folder() as logs,
         tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch,
     ):
-        print(Release(request, Path(scratch).resolve(), logs).run())
+        table = Release(request, Path(scratch).resolve(), logs).run()
+    for text in dict.fromkeys(str(each.message) for each in raised):
+        warn(text)
+    print(table)
     return 0
