@@ -3,7 +3,7 @@
 import pytest
 
 from cuwheel._wheels.building.finished_binaries import inspect_paths
-from support.environments import pypi_packages
+from support.environments import pypi_packages, without_toolkits
 from support.projects import KERNEL, plain_module, returning
 
 HOPPER_ONLY = '__global__ void h() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
@@ -47,7 +47,7 @@ def test_archs_of_a_module_and_of_a_file(project, cuda13):
     assert built.record["builds"][0]["archs"] == ["sm_75", "sm_80", "sm_90a"]
 
 
-def test_flags_for_c_and_for_single_files(project):
+def test_flags_for_c_and_for_single_files(project, tmp_path):
     parts = 'extern "C" int standard();\nint extra();\n'
     guard = "#ifdef EXTRA\n#error it reached another file\n#endif\n"
     project.write(
@@ -63,6 +63,8 @@ def test_flags_for_c_and_for_single_files(project):
         modules."pkg._m".files."**/b.cpp".cxx-flags = ["-DMORE=20"]
     """)
     assert project.build().value() == 199901 + 30
+    project.configure('[tool.cuwheel]\nfiles."b.cpp".defines = ["EXTRA"]')
+    assert "it matches no source" in project.failure(without_toolkits(tmp_path / "machine"))
 
 
 @pytest.mark.parametrize(

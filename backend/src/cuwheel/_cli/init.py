@@ -31,10 +31,11 @@ def run(args: argparse.Namespace) -> int:
     """Write the files that are not there, and print their paths."""
     root: Path = args.project.resolve()
     is_new = not any((root / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    has_src = (root / "src").is_dir()
     if is_new:
         files = starter.new_project(_checked(args.name or root.name), args.binding)
     else:
-        files = starter.project_files()
+        files = starter.project_files(has_src)
     pyproject = read_pyproject(root)
     for name, text in files.items():
         file = root / name
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
             say(f"cuwheel: kept {file}")
     if is_new:
         say(f"cuwheel: in {root}, run: pip install -e . pytest && pytest")
-    elif pyproject and (lacking := starter.lacking_tables(pyproject)):
+    elif pyproject and (lacking := starter.lacking_tables(pyproject, has_src)):
         say(f"cuwheel: to build with cuwheel, set this in pyproject.toml:\n\n{lacking}")
     return 0
 

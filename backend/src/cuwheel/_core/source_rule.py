@@ -49,7 +49,7 @@ def is_cython_output(file: Path) -> bool:
 
 def is_generated_package(folder: Path) -> bool:
     """Whether an editable install made this folder for a kernel module."""
-    if not (folder / "__init__.py").is_file():
+    if not os.path.isfile(folder / "__init__.py"):
         return False
     with (folder / "__init__.py").open("rb") as stream:
         return stream.read(len(_GENERATED_MARK)) == _GENERATED_MARK

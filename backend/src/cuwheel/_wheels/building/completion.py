@@ -9,6 +9,7 @@ from cuwheel._core.console import say
 from cuwheel._core.engine.stage import Stage
 from cuwheel._core.settings.model import BuildOptions, FileOptions, Settings
 from cuwheel._core.settings.tables import TOP
+from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain.archs import parse_archs
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.binding import Module
@@ -46,7 +47,7 @@ def completed(
     settings = replace(settings, options=options)
     completion = _Completion(settings, toolchain, stage, placeholders)
     modules = [completion.of(module) for module in modules]
-    if toolchain.toolkit:  # A CPU build leaves sources out.
+    if toolchain.toolkit or settings.cpu_build is CpuBuild.NEVER:  # Or it has left sources out.
         completion.check_file_tables(options.files, modules)
         for module in modules:
             completion.check_file_tables(module.table.files, [module])

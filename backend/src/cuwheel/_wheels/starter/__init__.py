@@ -26,10 +26,10 @@ def package_name(project: str) -> str:
     return re.sub(r"[-_.]+", "_", project).lower()
 
 
-def project_files() -> dict[str, str]:
+def project_files(has_src: bool = True) -> dict[str, str]:
     """Return the files that suit any project, by their paths."""
     return {
-        "pyproject.toml": lacking_tables({}),
+        "pyproject.toml": lacking_tables({}, has_src),
         ".gitignore": _text("gitignore"),
         ".github/workflows/release.yml": _text("release.yml"),
     }
@@ -57,11 +57,12 @@ def new_project(name: str, binding: str) -> dict[str, str]:
     return files
 
 
-def lacking_tables(pyproject: Mapping[str, Any]) -> str:
+def lacking_tables(pyproject: Mapping[str, Any], has_src: bool) -> str:
     """Return the tables that a ``pyproject.toml`` still needs."""
     backend = pyproject.get("build-system", {}).get("build-backend")
     has_keys = "cache-keys" in pyproject.get("tool", {}).get("uv", {})
-    needed = {"build-system": backend != "cuwheel.backend", "uv": not has_keys}
+    # For any other layout, the first editable install prints the keys.
+    needed = {"build-system": backend != "cuwheel.backend", "uv": has_src and not has_keys}
     return "\n".join(_text(name) for name, is_needed in needed.items() if is_needed)
 
 
