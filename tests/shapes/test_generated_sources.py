@@ -72,7 +72,7 @@ def test_a_whole_module_may_be_generated_and_no_shell_reads_the_words(project):
         (
             "generate =",
             "# ",
-            'modules."pkg._m".sources: {generated}/*.cpp names {generated}, and no',
+            'modules."pkg._m".sources: no command fills {generated}',
         ),
     ],
 )
@@ -112,3 +112,9 @@ def test_headers_and_sources_of_a_requirement_are_cached_wherever_it_lies(projec
     shutil.rmtree(tmp_path / "b/vendor/include")
     assert "{site}/vendor/include is no folder" in project.failure({"PYTHONPATH": tmp_path / "b"})
     assert "include-dirs: no folder on the build's import path holds vendor" in project.failure()
+
+
+def test_a_leftover_that_hides_a_generated_header_gets_a_warning(generating):
+    assert "warning" not in generating.write({"deep/number.h": "#define NUMBER 1"}).plan_log()
+    log = generating.write({"/tools/number.in": "2"}).plan_log()
+    assert "src/pkg/deep/number.h differs from {generated}/deep/number.h" in log

@@ -63,7 +63,9 @@ def test_an_existing_project_keeps_every_file_and_gets_no_example(project):
     assert new == {"release.yml"}
     advice = tomllib.loads(done.stderr.partition("pyproject.toml:\n")[2])
     assert advice["build-system"]["build-backend"] == "cuwheel.backend"
-    assert advice["tool"]["uv"]["cache-keys"]
+    project.write({"/pyproject.toml": None})
+    cuwheel("init", project.root)
+    assert project.tree().keys() == after.keys()
 
 
 @pytest.mark.parametrize("name", ["2fast", "my tool", 'a"b', "class", "json"])

@@ -97,3 +97,26 @@ def test_plan_lists_named_modules_and_libraries(project):
     )
     listed = "pkg.core (shared library)\n  csrc/v.cpp\nm (c-api)\n  csrc/m.cpp\n"
     assert cuwheel("plan", project.root).stdout.startswith(listed)
+
+
+def test_files_can_be_taken_out_of_globs_and_of_the_rule(project):
+    project.write({f"/csrc/{name}": "" for name in ("a.c", "b.cc", "main.c", "old/x.c", "r.cc")})
+    project.write({"m.pyx": '# distutils: sources = ../gone.c\ninclude "part.pyx"', "part.pyx": ""})
+    project.write({"_cpp/m/kept.c": "", "_cpp/m/test_it.c": ""})
+    sources = table("pkg.m", "csrc/**/*.{c,cc}", "!csrc/main.c", "!**/test_*")
+    assert "`exclude-sources` can name it" in cuwheel("plan", project.root, status=1).stderr
+    project.configure(f'[tool.cuwheel]\nexclude-sources = ["../gone.c"]\n{sources}')
+    assert "also built as pkg.part; if that is no module" in project.plan_log()
+    excluded = ["../gone.c", "**/part.pyx", "csrc/old", "csrc/r.*"]
+    project.configure(f"[tool.cuwheel]\nexclude-sources = {excluded}\n{sources}")
+    (module,) = project.plan()["modules"]
+    assert module["sources"] == ["src/pkg/m.pyx", "src/pkg/_cpp/m/kept.c", "csrc/a.c", "csrc/b.cc"]
+    assert "r.cc" not in project.plan_log()
+
+
+def test_what_would_be_missed_in_silence_gets_a_warning(tmp_path):
+    project = Project(tmp_path / "project", package="pkg")
+    project.write({"/src/impl.pyx": "", "/src/impl.pxd": "cdef class A:\n    cdef int x"})
+    log = project.configure(table("other", "src/impl.pyx")).plan_log()
+    assert "pkg/ is not in the wheel: since a src/ folder exists" in log
+    assert "src/impl.pxd is not used for other: Cython looks for src/other.pxd" in log

@@ -77,3 +77,21 @@ def test_the_toolkits_version_reaches_only_the_modules_that_name_it(project, cud
         assert built.value() == 1000 * toolkit.major + 10 * toolkit.version[1]
         assert built.value("pkg._own") == 5
     assert not any("_plain" in step for step in built.ran)
+
+
+def test_each_module_fills_templates_with_its_own_constants(project):
+    project.write(
+        {
+            "/wrap/t.pyx.in": 'include "near.pxi"\ninclude "far.pxi"\nget = lambda: {{N}} + A + B',
+            "/wrap/near.pxi.in": "A = {{10 * N}}",
+            "far.pxi.in": "B = {{100 * N}}",
+            "one.pxd.in": "# {{N}}",
+        }
+    ).configure("""
+        [tool.cuwheel.modules]
+        "pkg.one" = { sources = ["wrap/t.pyx.in"], cython-env = { N = 1 } }
+        "pkg.two" = { sources = ["wrap/t.pyx.in"], cython-env = { N = 2 } }
+    """)
+    built = project.unpacked_sdist().build()
+    assert (built.value("pkg.one"), built.value("pkg.two")) == (111, 222)
+    assert (built.site / "pkg/one.pxd").read_text() == "# 1"

@@ -3,7 +3,7 @@
 import pytest
 
 from support.needs import need_module
-from support.projects import Project, plain_module, returning
+from support.projects import Project, plain_module, returning, run
 
 COUNTER = 'static int count;\nextern "C" int next_number() { return ++count; }\n'
 USES_COUNTER = 'extern "C" int next_number();\n' + returning("next_number()")
@@ -55,11 +55,13 @@ def test_two_projects_with_a_libcore_each_keep_their_own(project, tmp_path):
 
 def test_a_library_alone_is_one_file_and_makes_a_platform_wheel(project):
     project.write({"/csrc/counter.cpp": COUNTER})
-    project.configure('[tool.cuwheel.shared-libraries."pkg.core"]\nsources = ["csrc/*"]')
+    project.configure('[tool.cuwheel.shared-libraries."pkg.my-core"]\nsources = ["csrc/*"]')
     built = project.build()
-    assert built.names == {"pkg/__init__.py", "pkg/libcore.so"}
+    assert built.names == {"pkg/__init__.py", "pkg/libmy-core.so"}
     assert "linux" in built.wheel.name
-    load = "import ctypes, pkg; print(ctypes.CDLL(pkg.__path__[0] + '/libcore.so').next_number())"
+    load = (
+        "import ctypes, pkg; print(ctypes.CDLL(pkg.__path__[0] + '/libmy-core.so').next_number())"
+    )
     assert built.output(load) == "1"
 
 
@@ -116,3 +118,13 @@ def test_host_functions_in_a_kernel_module_get_a_warning_that_points_here(projec
     log = project.plan_log()
     assert "nothing can call the host code of the kernel module pkg._m (launch)" in log
     assert "[tool.cuwheel.shared-libraries]" in log
+
+
+def test_a_prebuilt_library_gets_a_warning_until_a_run_path_leads_there(project):
+    project.write({"_m.cpp": plain_module(), "/v.cpp": returning(4)})
+    run("g++", "-shared", "-fPIC", project.root / "v.cpp", "-o", project.package / "libv.so")
+    toml = '[tool.cuwheel]\nlibraries = ["v"]\nlibrary-dirs = ["src/pkg"]\n'
+    assert "the wheel needs src/pkg/libv.so" in project.configure(toml).build().log
+    toml += 'link-flags = ["-Wl,-rpath,$ORIGIN"]\n[tool.setuptools.package-data]\npkg = ["*.so"]'
+    built = project.configure(toml).build()
+    assert (built.value(), "the wheel needs" in built.log) == (4, False)

@@ -30,12 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Write the files that are not there, and print their paths."""
     root: Path = args.project.resolve()
-    is_new = not any((root / name).exists() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    has_src = (root / "src").is_dir()
+    is_new = not any(map(_is_part_of_a_project, root.glob("*")))
     if is_new:
         files = starter.new_project(_checked(args.name or root.name), args.binding)
     else:
-        files = starter.project_files(has_src)
+        files = starter.project_files()
     pyproject = read_pyproject(root)
     for name, text in files.items():
         file = root / name
@@ -48,9 +47,16 @@ def run(args: argparse.Namespace) -> int:
             say(f"cuwheel: kept {file}")
     if is_new:
         say(f"cuwheel: in {root}, run: pip install -e . pytest && pytest")
-    elif pyproject and (lacking := starter.lacking_tables(pyproject, has_src)):
-        say(f"cuwheel: to build with cuwheel, set this in pyproject.toml:\n\n{lacking}")
+    elif pyproject and pyproject.get("build-system", {}).get("build-backend") != "cuwheel.backend":
+        lines = files["pyproject.toml"]
+        say(f"cuwheel: to build with cuwheel, set this in pyproject.toml:\n\n{lines}")
     return 0
+
+
+def _is_part_of_a_project(entry: Path) -> bool:
+    """Whether an entry is more than what a new repository or environment starts with."""
+    is_plain = re.match(r"\.|README|LICEN[CS]E|COPYING", entry.name, re.I)
+    return not is_plain and not (entry / "pyvenv.cfg").exists()
 
 
 def _checked(name: str) -> str:

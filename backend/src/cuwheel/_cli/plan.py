@@ -13,6 +13,7 @@ from cuwheel._wheels.building.build import Build, open_build
 from cuwheel._wheels.building.compile_commands import compile_commands
 from cuwheel._wheels.placeholders import as_written
 from cuwheel._wheels.setuptools.hooks import Setuptools
+from cuwheel._wheels.setuptools.own_code import has_script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,10 @@ def run(args: argparse.Namespace) -> int:
     """Print the plan."""
     # A user's setup.py may print, and standard output is for the plan alone.
     with contextlib.chdir(project_folder(args)), contextlib.redirect_stdout(sys.stderr):
-        project, _ = Setuptools(config_settings(args)).read_project()
+        setuptools = Setuptools(config_settings(args))
+        project, _ = setuptools.read_project()
+        if not has_script(setuptools.pyproject):
+            project.require_complete()
         with open_build(project) as build:
             plan = _plan(build)
             if build.cpu_notice:

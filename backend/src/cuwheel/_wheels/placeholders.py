@@ -44,7 +44,7 @@ class Placeholders:
         """Fill in a path or a flag. ``where`` names its setting in errors."""
         if GENERATED in text and not os.path.isdir(self._stage.path(GENERATED_DIR)):
             raise ProjectError(
-                f"{where}: {text} names {GENERATED}, and no command fills that",
+                f"{where}: no command fills {GENERATED}",
                 f'set generate = [["{{python}}", "gen.py", "{GENERATED}"]]',
             )
         text = text.replace(GENERATED, GENERATED_DIR)

@@ -81,7 +81,8 @@ def own_flags(tools: Tools, compiler: HostCompiler, options: BuildOptions) -> li
         # Or the loader would give all modules of a process one copy of each inline static.
         flags.append("-fno-gnu-unique")
     flags += tools.include_flags(compiler, options)
-    return flags + [f"-D{define}" for define in options.defines]
+    latest = {define.partition("=")[0]: define for define in options.defines}
+    return flags + [f"-D{define}" for define in latest.values()]
 
 
 def user_flags(

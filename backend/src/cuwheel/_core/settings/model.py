@@ -103,7 +103,10 @@ class BuildOptions:
         None, values.BOOLEAN, "Write Cython's annotated HTML into `build/cython/`.", "false"
     )
     sources: tuple[str, ...] = _option(
-        (), values.PATHS, "Its sources, beyond the rule's; globs work.", scope=Scope.TARGET
+        (),
+        values.PATHS,
+        "Globs of its sources, beyond the rule's. A leading `!` takes files out.",
+        scope=Scope.TARGET,
     )
     binding: str | None = _option(
         None, values.NAME, "How it is bound.", "seen from the sources", scope=Scope.MODULE
@@ -182,6 +185,9 @@ class Settings:
         values.COMMANDS,
         "Commands that write sources into `{generated}`.",
         scope=Scope.PROJECT | Scope.MAJOR,
+    )
+    exclude_sources: tuple[str, ...] = _setting(
+        (), values.PATHS, "Globs of files that are no module and no source.", ""
     )
     cython_shared_utility: str | None = _setting(
         None, values.NAME, "A module, such as `pkg._cyutil`, for Cython's common code.", "none"

@@ -25,7 +25,12 @@ from cuwheel._wheels.building.finished_binaries import (
     inspect_paths,
 )
 from cuwheel._wheels.building.linking import linked_targets
-from cuwheel._wheels.building.notices import build_notices, built_archs, cpu_notice
+from cuwheel._wheels.building.notices import (
+    build_notices,
+    built_archs,
+    cpu_notice,
+    unshipped_libraries,
+)
 from cuwheel._wheels.building.requirements import asks_for_cuda, choose_toolkit
 from cuwheel._wheels.building.run_paths import shared_libraries
 from cuwheel._wheels.building.targets import ProjectTargets
@@ -80,6 +85,8 @@ class Build:
                 say(f"cuwheel: {notice}")
         elif self.cpu_notice:
             say(self.cpu_notice)
+        for warning in unshipped_libraries(self.project.root, self.targets):
+            warn(warning)
         outcomes = self.engine.run(self.plan)
         self._keep_reports()
         files = self.finish(outcomes)

@@ -1,12 +1,14 @@
 """Complete a project's modules with what only a running build knows."""
 
+import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._core.console import say
-from cuwheel._core.engine.stage import Stage
+from cuwheel._core.console import say, warn
+from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.globs import is_excluded, is_match
 from cuwheel._core.settings.model import BuildOptions, FileOptions, Settings
 from cuwheel._core.settings.tables import TOP
 from cuwheel._core.settings.values import CpuBuild
@@ -14,11 +16,17 @@ from cuwheel._core.toolchain.archs import parse_archs
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.building.generators import generated
-from cuwheel._wheels.placeholders import GENERATED_DIR, Placeholders, as_written, has_placeholder
+from cuwheel._wheels.placeholders import (
+    GENERATED,
+    GENERATED_DIR,
+    Placeholders,
+    as_written,
+    has_placeholder,
+)
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.choose_binding import no_binding_error, with_binding
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.source_patterns import is_source, matches_in
+from cuwheel._wheels.project.source_patterns import exclusions, is_source, matches_in
 from cuwheel._wheels.shared_library import SharedLibrary
 from cuwheel.errors import ProjectError
 
@@ -51,7 +59,28 @@ def completed(
         completion.check_file_tables(options.files, modules)
         for module in modules:
             completion.check_file_tables(module.table.files, [module])
+    if settings.generate:
+        for warning in _hidden_outputs(project.root, Path(folder), modules, options):
+            warn(warning)
     return modules, settings
+
+
+def _hidden_outputs(
+    root: Path, generated: Path, modules: Sequence[Module], options: BuildOptions
+) -> Iterator[str]:
+    """Yield a warning for each file of the tree that an include finds before a generated one."""
+    folders = set(map(Path, options.include_dirs))
+    for module in modules:
+        folders.update(module.include_dirs, (file.parent for file in module.files))
+    own = sorted(folder for folder in folders if WORK_DIR not in folder.parts)
+    for output in sorted(filter(Path.is_file, generated.rglob("*"))):
+        name = output.relative_to(generated)
+        for twin in (folder / name for folder in own):
+            if os.path.isfile(root / twin) and not filecmp.cmp(root / twin, output, shallow=False):
+                yield (
+                    f"{twin} differs from {GENERATED}/{name}, and an include finds it first; "
+                    "delete it if an earlier build left it there"
+                )
 
 
 class _Completion:
@@ -62,7 +91,6 @@ class _Completion:
         self._toolkit = toolchain.toolkit
         self._stage = stage
         self._placeholders = placeholders
-        self._matched: dict[str, list[Path]] = {}
 
     def of(self, module: Module) -> Module:
         """Return a module with all its sources, and with the options of each."""
@@ -71,7 +99,7 @@ class _Completion:
             module = self._with_late_sources(module)
         by_file: dict[Path, BuildOptions] = {}
         for table in (*self._settings.options.files, *module.table.files):
-            for file in set(self._matches(table.pattern, table.key)).intersection(module.files):
+            for file in self._matched_by(table, module.files):
                 own = self._filled(table.options, table.key)
                 by_file[file] = by_file.get(file, BuildOptions()).extended(own)
         return replace(module, file_options=by_file)
@@ -80,7 +108,7 @@ class _Completion:
         """Refuse a table of files that applies to no source of these modules."""
         sources = {file for module in modules for file in module.files}
         for table in tables:
-            if sources.isdisjoint(self._matches(table.pattern, table.key)):
+            if not self._matched_by(table, sources):
                 shown = causes.listing(sorted(map(as_written, sources)))
                 raise ProjectError(
                     f"{table.key}: it matches no source",
@@ -92,20 +120,24 @@ class _Completion:
             parse_archs(options.archs, self._toolkit, f"{key}.archs")
         return self._placeholders.fill_options(options, key)
 
+    def _matched_by(self, table: FileOptions, files: Iterable[Path]) -> list[Path]:
+        pattern = self._stage.name_of(self._placeholders.fill(table.pattern, table.key))
+        return [file for file in files if is_match(file, pattern)]
+
     def _matches(self, pattern: str, key: str) -> list[Path]:
-        if pattern not in self._matched:
-            self._matched[pattern] = matches_in(self._stage, self._placeholders.fill(pattern, key))
-        return self._matched[pattern]
+        return matches_in(self._stage, self._placeholders.fill(pattern, key))
 
     def _with_late_sources(self, module: Module) -> Module:
         files, key = [], f"{module.key}.sources"
+        given = exclusions(module.table.sources, self._settings)
+        excluded = [self._placeholders.fill(pattern, key) for pattern in given]
         for file in module.files:
             if not has_placeholder(file):
                 files.append(file)
-            elif found := [
-                f for f in self._matches(file.as_posix(), key) if is_source(f, file.name)
-            ]:
-                files += found
+                continue
+            found = [f for f in self._matches(file.as_posix(), key) if is_source(f, file.name)]
+            if kept := [each for each in found if not is_excluded(each, excluded)]:
+                files += kept
             else:
                 raise ProjectError(f"{key}: {file} matches no source", self._held_by(file))
         file, *others = dict.fromkeys(files)

@@ -63,10 +63,13 @@ def _run(words: list[str], shown: str, root: Path, variables: dict[str, str]) ->
             check=False,
         )
     except OSError as error:
-        raise ProjectError(
-            f"{_KEY}: `{shown}` cannot start: {error.strerror}",
-            f'no shell runs it, so list each word by itself, as in ["{PYTHON}", "gen.py"]',
-        ) from None
+        hint = f'no shell runs it, so list each word by itself, as in ["{PYTHON}", "gen.py"]'
+        if os.path.isfile(root / words[0]):
+            hint = (
+                f'put what runs it first, as in ["{PYTHON}", "gen.py"]; by itself it needs a ./, '
+                "the right to run, and a #! line that does not end in CRLF"
+            )
+        raise ProjectError(f"{_KEY}: `{shown}` cannot start: {error.strerror}", hint) from None
     if done.returncode:
         output = "".join(f"\n  {line}" for line in done.stdout.splitlines()[-_LINES_SHOWN:])
         raise ProjectError(f"{_KEY}: `{shown}` failed with status {done.returncode}{output}")

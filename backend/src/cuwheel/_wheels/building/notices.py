@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from cuwheel._core.engine.stage import WORK_DIR
 from cuwheel._core.planner.device_code import joint_archs
 from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.values import CpuBuild
@@ -44,6 +46,21 @@ def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[s
             yield from _driver_limits(toolchain, targets)
     if any("nvJitLink" in target.options.libraries for target in targets):
         yield from _nvjitlink_limits(toolkit)
+
+
+def unshipped_libraries(root: Path, targets: Sequence[Target]) -> Iterator[str]:
+    """Yield a warning for each prebuilt library of the tree that an import would not find."""
+    found: dict[Path, None] = {}
+    for options in (target.options for target in targets):
+        if not any("rpath" in flag for flag in options.link_flags):
+            folders = [Path(f) for f in options.library_dirs if not f.startswith(("/", WORK_DIR))]
+            files = (folder / f"lib{name}.so" for name in options.libraries for folder in folders)
+            found.update((file, None) for file in files if (root / file).is_file())
+    for file in found:
+        yield (
+            f"the wheel needs {file}, and no run path leads there; let `cuwheel release` or "
+            "--repair copy it in, or ship it and add -Wl,-rpath,$ORIGIN/... to `link-flags`"
+        )
 
 
 def _gpu_limits(archs: Archs) -> Iterator[str]:

@@ -27,7 +27,7 @@ def find_libraries(
             raise ProjectError(f"{key}: it has no `sources`", "list them, as in csrc/**/*.cu")
         package = name.rpartition(".")[0]
         nearby = layout.packages.get(package, layout.top_level) / name
-        sources, unmatched = listed_sources(root, table.sources, f"{key}.sources", nearby)
+        sources, unmatched = listed_sources(root, table.sources, f"{key}.sources", nearby, settings)
         absent += unmatched
         if not sources:
             continue

@@ -1,11 +1,13 @@
 """Find a project's modules: by the source rule, and by the tables that name their sources."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core import source_rule
+from cuwheel._core.globs import is_excluded
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.settings.tables import TOP, nearest
 from cuwheel._wheels.binding import Binding, Module
@@ -18,7 +20,7 @@ from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.choose_binding import no_binding_error, with_binding
 from cuwheel._wheels.project.layout import ProjectLayout
 from cuwheel._wheels.project.places import include_dirs_of, missing_package
-from cuwheel._wheels.project.source_patterns import listed_sources
+from cuwheel._wheels.project.source_patterns import exclusions, listed_sources
 from cuwheel.errors import ProjectError
 
 _A_SLIP_APART = 0.85
@@ -64,8 +66,9 @@ class _Finder:
         names = sorted(tables.keys() - {module.name for module in candidates})
         named = [module for name in names if (module := self._by_table(name))]
         taken = self._listed_as_sources([*candidates, *named])
+        counts = Counter(module.name for module in candidates)
         for module in candidates:
-            is_rival = any(each.name == module.name for each in candidates if each is not module)
+            is_rival = counts[module.name] > 1
             is_declared = bool(module.table.sources or module.table.binding) and not is_rival
             is_taken = module.file in taken and not is_declared
             if not is_taken and module.file not in self._layout.built_elsewhere:
@@ -73,6 +76,8 @@ class _Finder:
         for module in named:
             self._add_by_table(module)
         for name in sorted(tables.keys() - self._modules.keys() - {each.name for each in named}):
+            if any(error.message.startswith(f"{_key(name)}.sources") for error in self.absent):
+                continue
             cause = causes.why_no_module(self._root, self._layout, name, self._modules)
             self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
         self._add_shared_utility()
@@ -82,7 +87,8 @@ class _Finder:
         for package, own in files.items():
             for file in own:
                 is_in_package = file.parent == self._layout.packages[package]
-                if is_in_package and (binding := binding_of(self._root / file)):
+                is_wanted = is_in_package and not is_excluded(file, self._settings.exclude_sources)
+                if is_wanted and (binding := binding_of(self._root / file)):
                     stem = file.name.partition(".")[0]
                     name = package if stem == "__init__" else f"{package}.{stem}"
                     listed = self._listed(name, file)
@@ -109,15 +115,18 @@ class _Finder:
     def _listed(self, name: str, file: Path) -> list[Path]:
         """Find the sources that a module's table names, and those that its own file does."""
         patterns = self._settings.options_for(name).sources
-        sources, unmatched = listed_sources(self._root, patterns, f"{_key(name)}.sources", file)
+        sources, unmatched = listed_sources(
+            self._root, patterns, f"{_key(name)}.sources", file, self._settings
+        )
         self.absent += unmatched
         row = translator_of(file)
         return sources + self._named_in(file, row) if row else sources
 
     def _named_in(self, file: Path, row: type[Binding]) -> list[Path]:
         patterns = row.options_in(self._root / file).sources
-        sources, unmatched = listed_sources(self._root, patterns, str(file), file)
-        self.absent += unmatched
+        sources, unmatched = listed_sources(self._root, patterns, str(file), file, self._settings)
+        remedy = "that is from its `# distutils: sources`; `exclude-sources` can name it"
+        self.absent += (ProjectError(each.message, each.hint or remedy) for each in unmatched)
         return sources
 
     def _module(
@@ -137,7 +146,9 @@ class _Finder:
             # A module for the CPU may be made of the very file of the one for the GPU.
             taken.update(f for f in listed if not (f.suffix == ".cu" and module.table.cu_as_cpp))
         for name, table in self._settings.shared_libraries.items():
-            taken.update(listed_sources(self._root, table.sources, name, Path(name))[0])
+            taken.update(
+                listed_sources(self._root, table.sources, name, Path(name), self._settings)[0]
+            )
         return taken
 
     def _add_by_rule(self, module: Module) -> None:
@@ -158,7 +169,8 @@ class _Finder:
             by_rule = []
             self.absent.append(error)
         sources = dict.fromkeys([*(p.relative_to(self._root) for p in by_rule), *module.sources])
-        module = replace(module, sources=tuple(sources))
+        excluded = exclusions(module.table.sources, self._settings)
+        module = replace(module, sources=tuple(s for s in sources if not is_excluded(s, excluded)))
         self._modules[module.name] = (
             with_binding(module, self._root.joinpath, self._settings) or module
         )

@@ -1,11 +1,13 @@
 """What follows from the package that a module or a library is put into."""
 
+import re
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.layout import Packages, ProjectLayout
+from cuwheel._wheels.shared_library import SharedLibrary
 from cuwheel.errors import ProjectError
 
 
@@ -22,7 +24,9 @@ def include_dirs_of(package: str, packages: Packages, rule_file: Path | None) ->
 
 def missing_package(root: Path, layout: ProjectLayout, target: Module) -> ProjectError | None:
     """Return the error for a target whose name leads into none of the project's packages."""
-    if not all(part.isidentifier() for part in target.name.split(".")):
+    # A library is not imported, so it may be libmy-core.so.
+    name = re.sub(r"[\w+-]+$", "x", target.name) if target.binding is SharedLibrary else target.name
+    if not all(part.isidentifier() for part in name.split(".")):
         raise ProjectError(
             f"{target.key}: Python cannot import this name", "use letters, digits and _, and dots"
         )

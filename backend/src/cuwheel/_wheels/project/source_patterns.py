@@ -1,12 +1,14 @@
 """Find the files that the patterns of ``sources`` and ``files`` name."""
 
-import glob
 import itertools
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.globs import alternatives, is_excluded, matches_of
+from cuwheel._core.settings.model import Settings
 from cuwheel._core.source_rule import SOURCE_SUFFIXES
 from cuwheel._wheels.bindings import translator_of
 from cuwheel._wheels.placeholders import GENERATED, has_placeholder
@@ -14,52 +16,53 @@ from cuwheel._wheels.project import causes
 from cuwheel.errors import ProjectError
 
 
-def matches_of(root: Path, pattern: str) -> list[Path]:
-    """List what a glob matches, sorted, by paths from the root."""
-    if os.path.isfile(root / pattern):  # Its name may hold a glob's characters.
-        names = [pattern]
-    else:
-        names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
-    return [Path(os.path.relpath(root / name, root)) for name in names]
-
-
 def matches_in(stage: Stage, pattern: str) -> list[Path]:
-    """List what a glob matches, by names in the stage. It may start in a mounted folder."""
-    if not pattern.startswith(WORK_DIR):
-        return matches_of(stage.root or Path(stage.path(".")), pattern)
-    fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), Path(pattern).parts))
-    start = fixed.parent if fixed == Path(pattern) else fixed
-    rest = str(Path(pattern).relative_to(start))
-    return [start / name for name in matches_of(Path(stage.path(start.as_posix())), rest)]
+    """List what a glob matches, by names in the stage, where it starts in a mounted folder."""
+    parts = Path(pattern).parts
+    fixed = list(itertools.takewhile(lambda part: not re.search(r"[*?[{]", part), parts[:-1]))
+    found = matches_of(Path(stage.path("/".join(fixed))), "/".join(parts[len(fixed) :]))
+    return [Path(*fixed, name) for name in found]
 
 
 def is_source(file: Path, pattern: str) -> bool:
     """Whether a match is compiled. Cython's and Python's files are, if the pattern ends so."""
-    is_asked_for = pattern.endswith(file.suffix) and translator_of(file) is not None
+    is_asked_for = translator_of(file) is not None and any(
+        each.endswith(file.suffix) for each in alternatives(pattern)
+    )
     return file.suffix in SOURCE_SUFFIXES or is_asked_for
 
 
+def exclusions(patterns: Iterable[str], settings: Settings) -> list[str]:
+    """List the globs that take files out of a list of sources."""
+    return [*settings.exclude_sources, *(each[1:] for each in patterns if each.startswith("!"))]
+
+
 def listed_sources(
-    root: Path, patterns: Iterable[str], origin: str, nearby: Path
+    root: Path, patterns: Sequence[str], origin: str, nearby: Path, settings: Settings
 ) -> tuple[list[Path], list[ProjectError]]:
     """Return the sources, and an error for each pattern with none.
 
     A pattern that starts with a placeholder is returned as it is, for the build to fill in.
     """
-    sources, unmatched = [], []
+    sources: list[Path] = []
+    unmatched, excluded = [], exclusions(patterns, settings)
     for pattern in patterns:
+        if pattern.startswith("!") or os.path.normpath(pattern) in map(os.path.normpath, excluded):
+            continue
         if has_placeholder(pattern):
-            if not is_source(Path(pattern), pattern):
+            if not all(is_source(Path(each), each) for each in alternatives(pattern)):
                 raise ProjectError(
                     f"{origin}: {pattern} does not end like a source",
                     f"the build must know beforehand which tools it needs; write {GENERATED}/*.cu",
                 )
-            sources.append(Path(pattern))
+            sources += map(Path, alternatives(pattern))
             continue
         matches = matches_of(root, pattern)
         found = [match for match in matches if is_source(match, pattern)]
         if not found:
             cause = causes.why_no_source(root, pattern, matches, nearby)
+            if not cause and settings.generate:
+                cause = f"what a generator writes belongs in {GENERATED}, not in the tree"
             unmatched.append(ProjectError(f"{origin}: {pattern} matches no source", cause))
-        sources += found
+        sources += (file for file in found if not is_excluded(file, excluded))
     return sources, unmatched

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
+from cuwheel._core.globs import is_excluded
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.includes import Includes
 from cuwheel._wheels.project.project import Project
@@ -35,12 +36,14 @@ _DEVICE_CODE = re.compile(r".*\.(?:cu|ptx|cubin|fatbin|ltoir|a|o|so(?:\.[\d.]+)?
 
 def stray_sources(project: Project) -> list[Path]:
     """List them, in the packages and outside, by their paths from the project's root."""
-    root = project.root
+    root, excluded = project.root, project.configuration.settings().exclude_sources
     built = project.module_files | set(project.layout.built_elsewhere)
     strays = [
         file
         for file in _candidates(project)
-        if file not in built and not source_rule.is_cython_output(root / file)
+        if file not in built
+        and not is_excluded(file, excluded)
+        and not source_rule.is_cython_output(root / file)
     ]
     if strays:
         data = project.layout.named_as_data(root)
@@ -70,6 +73,11 @@ def refuse_empty_wheel(project: Project, shipped: Iterable[str]) -> None:
             "the warnings above say why; a .cu that is compiled at run time ships if it lies in a "
             "package, outside _cpp/, and [tool.setuptools.package-data] names it",
         )
+
+
+def is_set_aside(folder_name: str) -> bool:
+    """Whether a folder's name says that it is not meant for the wheel."""
+    return _ASIDE.fullmatch(folder_name) is not None
 
 
 def _can_be_data(file: Path) -> bool:

@@ -1,21 +1,19 @@
 """Tell an editable install's user how to make uv rebuild it after an edit."""
 
-import fnmatch
 import json
 import os
-import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cuwheel._core import source_rule
+from cuwheel._core.globs import is_match
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project.project import Project
 
 _SUFFIXES = (*source_rule.SOURCE_SUFFIXES, *source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyx")
 SOURCES_GLOB = "*.{" + ",".join(suffix[1:] for suffix in (*_SUFFIXES, ".fuse.py")) + "}"
-_BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 def uv_notice(project: Project, pyproject: Mapping[str, Any]) -> str | None:
@@ -24,9 +22,8 @@ def uv_notice(project: Project, pyproject: Mapping[str, Any]) -> str | None:
     is_apart = uv_toml.is_file()  # uv then passes over [tool.uv].
     table = _read(uv_toml) if is_apart else pyproject.get("tool", {}).get("uv", {})
     keys = table.get("cache-keys", ())
-    given = (key.get("file", "") if isinstance(key, dict) else str(key) for key in keys)
-    watched = [each for pattern in given for each in _alternatives(pattern)]
-    unwatched = (f for f in _inputs(project) if not any(_matches(f, p) for p in watched))
+    watched = [key.get("file", "") if isinstance(key, dict) else str(key) for key in keys]
+    unwatched = (f for f in _inputs(project) if not any(is_match(f, p) for p in watched))
     if table.get("reinstall-package") or not any(unwatched):
         return None
     lines = [] if is_apart else ["[tool.uv]"]
@@ -54,8 +51,7 @@ def _patterns(project: Project) -> list[str]:
     tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
     scripts = [name for name in ("setup.py", "setup.cfg") if (project.root / name).exists()]
     patterns = ["pyproject.toml", *scripts, *at_root, *(f"{top}/**/{SOURCES_GLOB}" for top in tops)]
-    watched = [each for pattern in patterns for each in _alternatives(pattern)]
-    others = (f for f in sorted(_inputs(project)) if not any(_matches(f, p) for p in watched))
+    others = (f for f in sorted(_inputs(project)) if not any(is_match(f, p) for p in patterns))
     return [*patterns, *map(str, others)]
 
 
@@ -65,21 +61,6 @@ def _inputs(project: Project) -> set[Path]:
     given = {Path(word) for word in words if os.path.isfile(project.root / word)}
     templates = {f for f in project.package_files if f.name.endswith(source_rule.CYTHON_TEMPLATES)}
     return project.module_files | given | templates
-
-
-def _alternatives(pattern: str) -> Iterator[str]:
-    """Yield each pattern that one with ``{a,b}`` stands for."""
-    if braces := _BRACES.search(pattern):
-        for choice in braces[1].split(","):
-            yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
-    else:
-        yield pattern
-
-
-def _matches(file: Path, pattern: str) -> bool:
-    if "**" not in pattern:  # To fnmatch, a star also spans folders.
-        return len(Path(pattern).parts) == len(file.parts) and file.match(pattern or "/")
-    return fnmatch.fnmatchcase(str(file), os.path.normpath(pattern).replace("**/", "*"))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 from cuwheel._core import source_rule
 from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.bindings import binding_of
+from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.strays import stray_sources
+from cuwheel._wheels.project.strays import is_set_aside, stray_sources
 
 _MOST_READ = 2**22
 # Any other .pxd only describes a C library, and shares its name by chance.
@@ -23,9 +25,12 @@ def project_warnings(project: Project) -> Iterator[str]:
     yield from project.configuration.notices
     for error in project.absent:
         cause = f" ({error.hint})" if error.hint else ""
-        yield f"{error.message}{cause}; the build fails unless one of its commands writes it"
+        yield f"{error.message}{cause}; the build fails unless setup.py or a plug-in writes it"
     yield from _stray_warnings(project)
     yield from _cython_warnings(project)
+    yield from _cython_module_warnings(project)
+    yield from _hidden_packages(project)
+    yield from _library_warnings(project)
     for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
         yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
     settings = project.configuration.settings()
@@ -55,14 +60,58 @@ def _cython_warnings(project: Project) -> Iterator[str]:
                 and file.stem != "__init__"
                 and file.with_suffix(".pxd") in own
                 and built.isdisjoint((file, file.with_suffix(".pyx")))
-                and _DECLARES_PYTHON_CODE.search(
-                    (project.root / file.with_suffix(".pxd")).read_bytes()
-                )
+                and _declares_python_code(project.root / file.with_suffix(".pxd"))
             ):
                 yield (
                     f"{file} has a .pxd, and ships uncompiled; to compile it, set binding = "
                     f'"cython" under [tool.cuwheel.modules."{package}.{file.stem}"]'
                 )
+
+
+def _cython_module_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each module that seems a fragment, or that misses its ``.pxd``."""
+    files = {
+        m.file: m
+        for m in project.modules
+        if m.file.suffix == ".pyx" and not has_placeholder(m.file)
+    }
+    for file, module in files.items():
+        for name in read_cython_source(project.root / file).includes:
+            part = files.get(Path(os.path.normpath(file.parent / name)))
+            if part and part.by_rule:
+                yield (
+                    f"{file} includes {part.file}, which is also built as {part.name}; if that is "
+                    "no module, name it in `exclude-sources`"
+                )
+        pxd, (package, _, leaf) = file.with_suffix(".pxd"), module.name.rpartition(".")
+        expected = project.packages.get(package, file.parent) / f"{leaf}.pxd"
+        if not module.by_rule and pxd != expected and _declares_python_code(project.root / pxd):
+            yield f"{pxd} is not used for {module.name}: Cython looks for {expected}"
+
+
+def _declares_python_code(pxd: Path) -> bool:
+    return pxd.is_file() and _DECLARES_PYTHON_CODE.search(pxd.read_bytes()) is not None
+
+
+def _hidden_packages(project: Project) -> Iterator[str]:
+    """Yield a warning for each package that a ``src/`` with no Python hides from setuptools."""
+    is_searched = not {"packages", "py-modules", "package-dir"} & project.layout.table.keys()
+    has_python = any(file.suffix == ".py" for file in project.package_files)
+    if is_searched and not has_python and project.layout.top_level == Path("src"):
+        for init in sorted(project.root.glob("*/__init__.py")):
+            if not is_set_aside(init.parent.name) and init.parent.name != "src":
+                folder = Path(init.parent.name)
+                why = causes.why_not_a_package(project.root, project.layout, folder)
+                yield f"{folder}/ is not in the wheel: {why}"
+
+
+def _library_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each short name of a library of the project's own."""
+    settings = project.configuration.settings()
+    named = {name for options in settings.all_options() for name in options.libraries}
+    for library in settings.shared_libraries:
+        if "." in library and (leaf := library.rpartition(".")[2]) in named:
+            yield f"`libraries` names {leaf}, which is the system's; yours is {library}"
 
 
 def _stray_warnings(project: Project) -> Iterator[str]:

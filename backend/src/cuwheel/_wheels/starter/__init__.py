@@ -2,10 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from cuwheel import __version__
 from cuwheel._wheels.project.uv_cache_keys import SOURCES_GLOB
@@ -26,10 +24,10 @@ def package_name(project: str) -> str:
     return re.sub(r"[-_.]+", "_", project).lower()
 
 
-def project_files(has_src: bool = True) -> dict[str, str]:
+def project_files() -> dict[str, str]:
     """Return the files that suit any project, by their paths."""
     return {
-        "pyproject.toml": lacking_tables({}, has_src),
+        "pyproject.toml": _text("build-system"),
         ".gitignore": _text("gitignore"),
         ".github/workflows/release.yml": _text("release.yml"),
     }
@@ -55,15 +53,6 @@ def new_project(name: str, binding: str) -> dict[str, str]:
     else:
         files |= {f"{folder}/_cpp/{each}": _text(each) for each in ("scale.hpp", "scale.cu")}
     return files
-
-
-def lacking_tables(pyproject: Mapping[str, Any], has_src: bool) -> str:
-    """Return the tables that a ``pyproject.toml`` still needs."""
-    backend = pyproject.get("build-system", {}).get("build-backend")
-    has_keys = "cache-keys" in pyproject.get("tool", {}).get("uv", {})
-    # For any other layout, the first editable install prints the keys.
-    needed = {"build-system": backend != "cuwheel.backend", "uv": has_src and not has_keys}
-    return "\n".join(_text(name) for name, is_needed in needed.items() if is_needed)
 
 
 def _text(template: str, **words: str) -> str:

@@ -12,7 +12,7 @@ from cuwheel._wheels.binding import Binding, BuildContext, Module
 from cuwheel._wheels.bindings.cython.cimports import CimportWalker, CythonNeeds
 from cuwheel._wheels.bindings.cython.constants import build_constants
 from cuwheel._wheels.bindings.cython.source import read_cython_source
-from cuwheel._wheels.bindings.cython.templates import Templates, is_superseded
+from cuwheel._wheels.bindings.cython.templates import is_superseded
 from cuwheel._wheels.bindings.cython.translator import Translation, Translator
 from cuwheel._wheels.staged_packages import PACKAGES_DIR
 
@@ -28,8 +28,7 @@ class Cython(Binding):
 
     def __init__(self, build: BuildContext) -> None:
         super().__init__(build)
-        self._templates = Templates(build)
-        self._walker = CimportWalker(build, self._templates)
+        self._walker = CimportWalker(build)
 
     @classmethod
     def recognises(cls, file: Path) -> bool:
@@ -74,13 +73,24 @@ class Cython(Binding):
             extension,
             sources=(generated, *others),
             generators=(step,),
-            files={**extension.files, **extras, **self._templates.interface},
+            files={**extension.files, **extras, **self._interface(module)},
             reports=reports,
         )
 
     @cached_property
     def _translator(self) -> Translator:
         return Translator(self.build)
+
+    def _interface(self, module: Module) -> dict[str, str]:
+        """Return the filled-in templates to ship: its own ``.pxd``, and the project's others."""
+        own = f"{module.path}.pxd"
+        as_it_sees = self._walker.templates(module).interface
+        common = self._walker.templates(
+            replace(module, table=BuildOptions(), by_rule=True)
+        ).interface
+        theirs = {f"{name.replace('.', '/')}.pxd" for name in self.build.settings.modules}
+        shipped = {path: name for path, name in common.items() if path not in theirs}
+        return shipped | ({own: as_it_sees[own]} if own in as_it_sees else {})
 
     def _is_shared_utility(self, module: Module) -> bool:
         return module.name == self.build.settings.cython_shared_utility

@@ -32,9 +32,9 @@ class _CythonFile(NamedTuple):
 class CimportWalker:
     """Reads each Cython file once, and links each cimported package into the stage."""
 
-    def __init__(self, build: BuildContext, templates: Templates) -> None:
+    def __init__(self, build: BuildContext) -> None:
         self._build = build
-        self._templates = templates
+        self._templates: dict[object, Templates] = {}
         self._sources: dict[str, CythonSource] = {}
         self._needs: dict[str, CythonNeeds] = {}
 
@@ -43,14 +43,22 @@ class CimportWalker:
         settings = self._build.settings
         given = list(settings.options.extended(module.table).include_dirs)
         given += [GENERATED_DIR] if settings.generate else []
-        given += self._templates.search_path(module.file)
+        given += self.templates(module).search_path(module.file)
         if not module.by_rule:
             given.append(str(module.file.parent))
         return [*self._build.packages.search_path, *map(self._build.stage.name_of, given)]
 
+    def templates(self, module: Module) -> Templates:
+        """Return the templates as they are filled in for a module."""
+        constants, beside = module.table.cython_env, None if module.by_rule else module.file.parent
+        key = repr(sorted(constants.items())), beside
+        if key not in self._templates:
+            self._templates[key] = Templates(self._build, constants, beside)
+        return self._templates[key]
+
     def own_file(self, module: Module) -> str:
         """Return the name under which Cython reads the module's own file."""
-        return self._templates.filled(module.file, module.package, module.table.cython_env)
+        return self.templates(module).filled(module.file, module.package)
 
     def needs(self, module: Module) -> CythonNeeds:
         """Return a module's options, language and whether it exports a header."""
@@ -83,6 +91,7 @@ class CimportWalker:
         folders = self.search_path(module)
         files, seen = [pyx], {pyx.name}
         for file in files:  # The list grows on the way.
+            self.templates(module).check(file.name)
             cimports = self._read(file.name).cimports
             if file is pyx:
                 cimports += (module.name,)

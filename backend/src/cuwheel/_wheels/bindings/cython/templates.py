@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cuwheel._core.engine.stage import WORK_DIR
-from cuwheel._core.source_rule import CYTHON_TEMPLATES
+from cuwheel._core.engine.store import digest_of
 from cuwheel._wheels.binding import BuildContext
 from cuwheel._wheels.bindings.cython.constants import build_constants
 from cuwheel.errors import ProjectError
@@ -24,14 +24,16 @@ import json, sys, traceback
 request = json.load(sys.stdin)
 sys.path.insert(0, request["cython"])
 from Cython.Tempita import Template
-for source, (output, constants) in request["files"].items():
+errors = {}
+for source, output in request["files"].items():
     try:
         with open(source, encoding="utf-8-sig") as stream:
-            text = Template(stream.read(), name=source).substitute(constants)
+            text = Template(stream.read(), name=source).substitute(request["constants"])
     except Exception as error:
-        sys.exit(f"{source}: {''.join(traceback.format_exception_only(error))}")
+        text, errors[source] = "", "".join(traceback.format_exception_only(error)).strip()
     with open(output, "w", encoding="utf-8") as stream:
         stream.write(text)
+print("\\n" + json.dumps(errors))
 """
 
 
@@ -41,60 +43,83 @@ def is_superseded(template: Path) -> bool:
 
 
 class Templates:
-    """The filled-in templates of a project's packages, in a folder of the stage."""
+    """The templates that some modules can read, filled in with their constants.
 
-    def __init__(self, build: BuildContext) -> None:
+    Those are the packages' own, and those in the folder ``beside`` a module that lies elsewhere.
+    """
+
+    def __init__(
+        self, build: BuildContext, constants: Mapping[str, object], beside: Path | None = None
+    ) -> None:
         self._build = build
-        self.outputs: dict[Path, str] = {}
-        """Each template's result."""
-        found = {}
-        for package, folder in sorted(build.packages.own.items()):
-            for file in sorted((build.packages.root / folder).glob("*.in")):
-                if file.name.endswith(CYTHON_TEMPLATES) and not is_superseded(file):
-                    found[folder / file.name] = package
-        # A module's own is filled in when it is asked for, since not all are built.
-        self._fill({f: p for f, p in found.items() if not f.name.endswith(".pyx.in")}, {})
-        self.interface = {
-            name.removeprefix(f"{TEMPLATES_DIR}/"): name for name in self.outputs.values()
+        self._constants = {
+            **build_constants(build),
+            **build.settings.options.cython_env,
+            **constants,
         }
-        """The ``.pxd`` and ``.pxi`` files, by their paths in the wheel."""
+        variety = repr((sorted(constants.items()), beside and beside.as_posix())).encode()
+        self._folder = TEMPLATES_DIR + (
+            f"-{digest_of(variety)[:12]}" if constants or beside else ""
+        )
+        self._outputs: dict[Path, str] = {}
+        self._errors: dict[str, str] = {}
+        packages = {folder: name for name, folder in sorted(build.packages.own.items())}
+        found = {}
+        for folder, package in ({beside: ""} | packages if beside else packages).items():
+            for file in sorted(Path(build.stage.path(str(folder))).glob("*.px[di].in")):
+                if not is_superseded(file):
+                    found[folder / file.name] = package
+        self._fill(found)
+        self.interface = {
+            name.removeprefix(f"{self._folder}/"): name
+            for file, name in self._outputs.items()
+            if found[file] and name not in self._errors
+        }
+        """The packages' ``.pxd`` and ``.pxi`` files, by their paths in the wheel."""
 
-    def filled(self, file: Path, package: str, constants: Mapping[str, object]) -> str:
+    def filled(self, file: Path, package: str) -> str:
         """Return the name under which Cython reads a module's own file."""
         if file.suffix != ".in":
             return self._build.stage.name_of(file)
-        if file not in self.outputs:
-            self._fill({file: package}, constants)
-        return self.outputs[file]
+        if file not in self._outputs:
+            self._fill({file: package})
+        return self._outputs[file]
+
+    def check(self, name: str) -> None:
+        """Refuse a result whose template failed. It may not be meant for these constants."""
+        if error := self._errors.get(Path(name).as_posix()):
+            raise ProjectError(error, "a template's variables come from `cython-env`")
 
     def search_path(self, own: Path) -> list[str]:
         """List the folders that let templates and the files beside them find one another."""
-        templates = [file for file in self.outputs if not file.name.endswith(".pyx.in")]
-        templates += [own] if own in self.outputs else []
+        templates = [file for file in self._outputs if not file.name.endswith(".pyx.in")]
+        templates += [own] if own in self._outputs else []
         templates.sort(key=lambda file: file.parent != own.parent)
         folders = [
             folder
             for file in templates
-            for folder in (os.path.dirname(self.outputs[file]), str(file.parent))
+            for folder in (os.path.dirname(self._outputs[file]), str(file.parent))
         ]
-        return list(dict.fromkeys([TEMPLATES_DIR, *folders])) if folders else []
+        return list(dict.fromkeys([self._folder, *folders])) if folders else []
 
-    def _fill(self, packages: Mapping[Path, str], own: Mapping[str, object]) -> None:
+    def _fill(self, packages: Mapping[Path, str]) -> None:
         if not packages:
             return
         build, stage = self._build, self._build.stage
-        constants = {**build_constants(build), **build.settings.options.cython_env, **own}
-        files = {}
+        sources = {}
         for file, package in packages.items():
-            output = "/".join(filter(None, [TEMPLATES_DIR, *package.split("."), file.stem]))
+            output = "/".join(filter(None, [self._folder, *package.split("."), file.stem]))
             stage.make_room_for(output)
-            self.outputs[file] = output
-            source = stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)
-            files[source] = stage.path(output), constants
-        cython = build.toolchain.python.requirement_folder("Cython").parent
+            self._outputs[file] = output
+            sources[stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)] = output
+        request = {
+            "cython": str(build.toolchain.python.requirement_folder("Cython").parent),
+            "files": {source: stage.path(output) for source, output in sources.items()},
+            "constants": self._constants,
+        }
         done = subprocess.run(
             [sys.executable, "-B", "-P", "-c", _SCRIPT],
-            input=json.dumps({"cython": str(cython), "files": files}),
+            input=json.dumps(request),
             cwd=build.packages.root,
             env={**build.toolchain.environment, "PYTHONHASHSEED": "0"},
             capture_output=True,
@@ -103,4 +128,6 @@ class Templates:
             check=False,
         )
         if done.returncode:
-            raise ProjectError(done.stderr.strip(), "a template's variables come from `cython-env`")
+            raise ProjectError(f"a template ended its process: {done.stderr.strip()}")
+        for source, error in json.loads(done.stdout.splitlines()[-1]).items():
+            self._errors[sources[source]] = f"{source}: {error}"
