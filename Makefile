@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
+# Most tests start cuwheel anew, which must not compile it each time.
+PYTEST := $(BIN)/python -m compileall -q backend/src && PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
 .PHONY: wheel release test test-all lint docs toolkits benchmark clean
 
@@ -14,7 +15,7 @@ release: .venv/backend
 
 # With CI set, a test whose tool is missing would fail. This target leaves PyTorch out, so it must skip.
 test: .venv/test toolkits
-	env -u CI $(PYTEST) -m "not slow" $(ARGS)
+	unset CI; $(PYTEST) -m "not slow" $(ARGS)
 
 test-all: .venv/test .venv/torch toolkits
 	$(PYTEST) $(ARGS)

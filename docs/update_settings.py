@@ -20,6 +20,7 @@ _SCOPE_NAMES = {
 def json_schema() -> dict[str, Any]:
     """Return the schema of ``[tool.cuwheel]``, for editors."""
     project = _table_schema(Scope.PROJECT)
+    project["properties"]["cpu"] = _table_schema(Scope.MAJOR)
     project["properties"]["modules"] = _tables("Modules, by dotted name.", Scope.MODULE)
     project["properties"]["shared-libraries"] = _tables("Libraries, by dotted name.", Scope.LIBRARY)
     project["properties"]["release"] = {
@@ -35,7 +36,7 @@ def json_schema() -> dict[str, Any]:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "The [tool.cuwheel] table of pyproject.toml",
         **project,
-        "patternProperties": {"^(cu[0-9]{2}|cpu)$": _table_schema(Scope.MAJOR)},
+        "patternProperties": {"^cu[0-9]{2}$": _table_schema(Scope.MAJOR)},
     }
 
 

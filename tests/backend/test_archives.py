@@ -96,6 +96,7 @@ def test_package_data_may_name_a_source_that_no_module_compiles(project):
     assert project.build().names == SHIPPED | {"pkg/jit/kernel.cu"}
 
 
+@pytest.mark.slow
 def test_setuptools_scm(project):
     need_module("setuptools_scm")
     need_program("git")

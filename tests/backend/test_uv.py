@@ -3,10 +3,13 @@
 import site
 import sys
 
+import pytest
+
 from support.environments import make_venv
 from support.projects import plain_module, returning, run
 
 
+@pytest.mark.slow
 def test_the_lines_that_the_build_prints_make_uv_rebuild(project, tmp_path):
     source = '#include "v.h"\n' + returning("V")
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source, "/inc/v.h": "#define V 1"})

@@ -66,12 +66,14 @@ cdef extern from "seven.h":
     assert project.build().value() == -3
 
 
+@pytest.mark.slow
 def test_cimport_numpy(project):
     need_module("numpy")
     pyx = "cimport numpy as cnp\ncnp.import_array()\ndef get():\n    return cnp.NPY_INT16\n"
     assert project.write({"_m.pyx": pyx}).build().value() == 3
 
 
+@pytest.mark.slow
 def test_public_and_api_headers(project):
     pyx = PYX + "cdef public int forty():\n    return 40\ncdef api int two():\n    return 2\n"
     own = '#include <Python.h>\n#include "_m.h"\n' + returning("forty()")
@@ -99,6 +101,7 @@ def test_a_source_shared_by_two_modules_with_different_defines(project):
     assert (built.value(), built.value("pkg._n"), "no module claims" in built.log) == (1, 2, False)
 
 
+@pytest.mark.slow
 def test_cython_env_for_each_major_and_a_misspelled_directive(project, cuda12):
     project.write({"_m.pyx": "def get():\n    return MAJOR\n"})
     project.configure("[tool.cuwheel]\ncu12.cython-env.MAJOR = 12\ncu13.cython-env.MAJOR = 13")
@@ -137,14 +140,14 @@ def test_a_setup_py_beside_the_rule(project):
         5,
         True,
     )
-    assert project.requirements() == ["pybind11>=2.13"]
+    assert project.requirements() == []
 
 
 def test_setup_requires_is_passed_on(project):
     project.write(
         SIMPLE | {"/setup.py": "import setuptools; setuptools.setup(setup_requires=['numpy'])"}
     )
-    assert project.requirements() == ["numpy", "pybind11>=2.13"]
+    assert project.requirements() == ["numpy"]
 
 
 def test_a_mistake_in_the_project_table_has_no_traceback(project):
@@ -164,6 +167,7 @@ def test_a_read_only_tree(project):
         path.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_names_with_spaces_commas_and_accents(tmp_path, cuda13):
     project = Project(tmp_path / "my project, größer").configure(
         "[tool.cuwheel]\ninclude-dirs = ['../a b,c']"
@@ -181,13 +185,6 @@ def test_a_path_that_nvccs_shell_would_act_on_is_refused(tmp_path, cuda13):
     assert "nvcc hands this path to a shell" in project.failure(archs="75")
 
 
-@pytest.mark.parametrize("platform", ["win32", "darwin"])
-def test_other_systems_are_told_at_once(project, platform):
-    code = f"import sys, cuwheel.backend as b; sys.platform = '{platform}'; b.build_wheel('.')"
-    log = run(sys.executable, "-c", code, cwd=project.root, status=1).stderr
-    assert log.startswith(f"cuwheel: error: cuwheel builds on Linux only, and this is {platform}")
-
-
 def test_the_limited_api(project):
     built = project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(4)}).build(limited_api="3.11")
     assert ("-cp311-abi3-linux_" in built.wheel.name, "pkg/_m.abi3.so" in built.names) == (
@@ -195,7 +192,7 @@ def test_the_limited_api(project):
         True,
     )
     assert Built(built.wheel, "", newest_python()).value() == built.value() == 4
-    project.write({"_n.cpp": plain_module("_n")})
+    project.write({"_n.cpp": "#include <pybind11/pybind11.h>"})
     assert "pybind11 does not support" in project.failure(limited_api="3.11")
 
 

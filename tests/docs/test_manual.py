@@ -57,12 +57,14 @@ def test_from_the_readme_to_a_merged_wheel_and_an_editable_install(fast, run_fol
     assert "function scale" in follow(script, fast, python)
 
 
+@pytest.mark.slow
 def test_moving_from_setup_py(fast):
     shutil.move(fast.package / "_cpp", fast.root / "csrc")
     add_to_pyproject(fast, *blocks("docs/getting-started.md", "toml"))
     assert fast.build().output("import fast; print(fast.scale.__name__)") == "scale"
 
 
+@pytest.mark.slow
 def test_sources(fast):
     (example,) = blocks("docs/sources.md", "python")
     assert f"# {run(sys.executable, '-c', example, cwd=fast.root).stdout}" in example

@@ -114,6 +114,7 @@ def test_the_routines_match_numpy(merged, major):
     assert Built(merged, "").output(choose + MATCHES_NUMPY) == major
 
 
+@pytest.mark.slow
 def test_the_sdist_builds_alone_and_a_second_isolated_build_runs_no_step(
     checkout, tmp_path, cuda13
 ):
@@ -143,6 +144,7 @@ def test_pip_installs_the_git_url_with_only_python_and_gcc(checkout, tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_another_project_builds_in_isolation(project, checkout, run_folder, cuda12, origin):
     urls = {
         "wheel": cuwheel_wheel(run_folder).as_uri(),

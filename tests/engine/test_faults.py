@@ -63,6 +63,7 @@ def has_ended(pid_file):
         return True
 
 
+@pytest.mark.slow
 def test_several_builds_at_once(project, cache):
     builds = [start(project) for _ in range(4)]
     assert [(build.communicate(), build.returncode)[1] for build in builds] == [0] * 4
@@ -83,6 +84,7 @@ def test_kill_9_at_any_moment(project, cache):
         assert project.build().wheel.read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_rebuilt(project, cache):
     expected = project.build().wheel.read_bytes()
     cut, flipped, swapped = entries(cache)
@@ -101,6 +103,7 @@ def test_damaged_entries_are_rebuilt(project, cache):
 
 
 @pytest.mark.parametrize("cause", ["ENOSPC", "EROFS"])
+@pytest.mark.slow
 def test_a_cache_that_takes_no_writes(project, cache, tmp_path, cause):
     project.build()
     project.write({"_cpp/m.cpp": returning(2)})

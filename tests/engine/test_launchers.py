@@ -65,6 +65,7 @@ def test_ccache_with_redis_serves_a_second_machine_and_is_never_stale(tmp_path, 
         assert machines[1].build().value() == 22
 
 
+@pytest.mark.slow
 def test_a_distcc_daemon_compiles_the_cpp(project, tmp_path, port, cuda13):
     need_program("distcc")
     daemon = [need_program("distccd"), "--daemon", "--no-detach", "--listen", "127.0.0.1"]

@@ -74,6 +74,7 @@ def test_a_new_header_that_has_include_asks_for_through_macros(project):
 
 
 @pytest.mark.parametrize("place", ["elsewhere", "usr/src/app", "lib/site-packages/vendored"])
+@pytest.mark.slow
 def test_a_new_header_wherever_the_sources_lie(project, tmp_path, place):
     folder = tmp_path / place
     outside = Project(folder).write(
@@ -138,6 +139,7 @@ def test_a_rebuilt_static_library(project, mode):
         assert project.build(libraries="v", library_dirs="../library").value() == number
 
 
+@pytest.mark.slow
 def test_another_compiler(project):
     need_program("clang++")
     source = "#ifdef __clang__\n#define V 2\n#else\n#define V 1\n#endif\n" + returning("V")
@@ -150,6 +152,7 @@ def test_another_compiler(project):
     warm_like_cold(project, {"CXX": wrapper})
 
 
+@pytest.mark.slow
 def test_the_date_counts_only_where_the_code_asks_for_it(project):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning("__DATE__[10] - '0'")})
     assert project.build({"SOURCE_DATE_EPOCH": 1_000_000_000}).value() == 1
@@ -184,6 +187,7 @@ def test_changes_to_cuda(project, cuda12, cuda13):
     assert "nvcc _cpp/m.cu" in warm_like_cold(project, cuda="13", archs="75").ran
 
 
+@pytest.mark.slow
 def test_a_file_edited_while_it_compiles_is_not_cached(project):
     project.write(NESTED)
     # The real compiler reads the old header, and then the new one is saved.

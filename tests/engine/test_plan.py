@@ -24,7 +24,7 @@ def test_the_plan_says_what_would_rerun_and_why(planned, cuda13):
     assert f"{len(built.ran)} steps run, {len(built.cached)} cached" in built.log
     plan = planned.plan()
     sources = ["src/pkg/_m.cpp", "src/pkg/_cpp/m/k.cu", "src/pkg/_cpp/m/t.cpp"]
-    assert plan["modules"] == [{"name": "pkg._m", "binding": "pybind11", "sources": sources}]
+    assert plan["modules"] == [{"name": "pkg._m", "binding": "c-api", "sources": sources}]
     assert (plan["archs"], reasons(plan)) == (["sm_75"], {})
     assert "compute_86" in reasons(planned.plan("-C", "archs=86"))["nvcc _cpp/m/k.cu"]
 

@@ -43,6 +43,7 @@ def test_a_wheel_stands_alone_and_only_what_changed_is_rebuilt(kernels):
     assert "0f40A00000" in rebuilt.output("from pkg import _ops; print(_ops.PTX)")  # 5.0f
 
 
+@pytest.mark.slow
 def test_a_merged_wheel_gives_each_majors_code_and_keeps_its_types(kernels, cuda12, cuda13):
     need_module("mypy")
     halves = [kernels.build(cuda=major).wheel for major in ("12", "13")]
@@ -62,6 +63,7 @@ def test_a_merged_wheel_gives_each_majors_code_and_keeps_its_types(kernels, cuda
     assert [line.partition(": error")[0] for line in errors] == ["<string>:3"], report.stdout
 
 
+@pytest.mark.slow
 def test_an_editable_install_works_and_its_leftovers_never_ship(kernels):
     before = kernels.build().names
     folder = kernels.output_folder()

@@ -32,6 +32,7 @@ def test_macros_run_paths_and_libraries_are_no_paths(flags):
     assert list(paths_in(shlex.split(flags))) == []
 
 
+@pytest.mark.slow
 def test_dot_dot_is_the_projects_parent_for_every_tool(project):
     beside = {
         "/../one.h": "#define ONE 1\n",

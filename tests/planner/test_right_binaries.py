@@ -19,6 +19,7 @@ TINY = "import sys; tiny = sys.float_info.min; import pkg._m; print(tiny / 2 > 0
 
 
 @pytest.mark.parametrize("ending", ["cpp", "cu"])
+@pytest.mark.slow
 def test_each_module_has_its_own_inline_statics(project, cuda13, ending):
     project.write({"_a.cpp": plain_module("_a"), "_b.cpp": plain_module("_b")})
     project.write({f"/common.{ending}": SHARED_STATIC}).configure(f"""
@@ -48,6 +49,7 @@ def test_fast_math_that_the_link_is_asked_for_gets_a_warning_if_it_takes_effect(
 
 
 @pytest.mark.parametrize("folder", ["", "_cpp/", "_include/"])
+@pytest.mark.slow
 def test_a_packages_files_never_replace_the_systems_headers(project, folder):
     own = {"version": "1.0", "math.h": "#define OWN 5\n", "sys/types.h": "#error not the system's"}
     own |= {"sys/more.h": "#define MORE 20\n", "other.h": "#define OTHER 100\n"}
@@ -62,6 +64,7 @@ def test_a_packages_files_never_replace_the_systems_headers(project, folder):
     assert project.write({f"{folder}other.h": "#define OTHER 200\n"}).build().value() == 225
 
 
+@pytest.mark.slow
 def test_data_files_named_like_the_headers_that_cython_quotes(project):
     pyx = PYX.replace("int value()\n", "int value() except +\n")
     project.write({"_m.pyx": pyx, "_m.pxd": "", "_cpp/m.cpp": returning(3), "new": "?", "ios": "?"})
@@ -85,6 +88,7 @@ def test_the_toolkits_headers_in_a_system_folder(project, cuda13, source, way):
     assert (built.value(), built.record["builds"][0]["cuda"]) == (13, cuda13.release)
 
 
+@pytest.mark.slow
 def test_nvccs_flags_meet_no_shell(project, cuda13, tmp_path):
     text = f"$HOME `touch {tmp_path}/x` $(touch {tmp_path}/x)"
     same = " + ".join(f'!std::strcmp(SPELL({name}), "$HOME")' for name in "BCD")
@@ -187,6 +191,7 @@ def test_a_profiler_finds_the_text_that_load_was_given(cuda13):
         assert source.read() == text
 
 
+@pytest.mark.slow
 def test_a_generators_whole_code_is_in_its_key(project, tmp_path, cuda13):
     library = shutil.copytree(cuwheel.__path__[0], tmp_path / "library/cuwheel")
     project.env = {"PYTHONPATH": library.parent, "CUWHEEL_ARCHS": "75"}
@@ -196,6 +201,7 @@ def test_a_generators_whole_code_is_in_its_key(project, tmp_path, cuda13):
     assert project.build().ran == ["bind _k.cu"]
 
 
+@pytest.mark.slow
 def test_ccache_posing_as_the_compiler_serves_and_is_never_stale(project, tmp_path):
     (tmp_path / "bin").mkdir()
     for name in ("gcc", "g++"):

@@ -39,6 +39,7 @@ def test_it_runs_every_time_and_only_new_content_is_compiled(generating):
     assert (built.value(), built.ran) == (2, ["c++ {generated}/value.cpp", "link pkg._m"])
 
 
+@pytest.mark.slow
 def test_a_header_that_appears_or_goes_is_noticed(project):
     source = '#if __has_include("x.h")\n#include "x.h"\n#else\nint value() { return 0; }\n#endif\n'
     project.write({"_m.cpp": plain_module() + source})
@@ -83,6 +84,7 @@ def test_a_mistake_names_its_key(generating, old, new, expected):
     assert ("no such table" in log) == ("bad" in new)
 
 
+@pytest.mark.slow
 def test_an_sdist_that_lacks_what_a_generator_reads_gets_a_warning(generating):
     assert "cuwheel: warning" not in generating.hook("build_sdist", generating.output_folder())[1]
     generating.write({"/tools/gen.py": GENERATOR.replace("tools/number.in", "number.txt")})
@@ -94,6 +96,7 @@ def test_an_sdist_that_lacks_what_a_generator_reads_gets_a_warning(generating):
     assert "cuwheel: warning" not in generating.hook("build_sdist", generating.output_folder())[1]
 
 
+@pytest.mark.slow
 def test_headers_and_sources_of_a_requirement_are_cached_wherever_it_lies(project, tmp_path):
     (tmp_path / "a/vendor/include").mkdir(parents=True)
     (tmp_path / "a/vendor/include/v.h").write_text("#define NUMBER 6")

@@ -30,6 +30,7 @@ def test_in_a_package_and_at_the_top_level_with_one_compile_of_what_they_share(p
     assert editable(project)("import Solver; print(Solver.get())") == "7"
 
 
+@pytest.mark.slow
 def test_a_flat_project_of_one_top_level_module_from_its_sdist_and_in_place(tmp_path, editable):
     project = Project(tmp_path / "project", package=".")
     project.write({"__init__.py": None, "wrap.cpp": plain_module("adder"), "v.cpp": returning(3)})

@@ -60,6 +60,7 @@ def test_with_no_toolkit_it_downloads_none_and_says_what_it_left_out(optional, t
     assert "no CUDA 13 toolkit was found" in optional.failure({"CUWHEEL_CUDA": "13"})
 
 
+@pytest.mark.slow
 def test_with_a_toolkit_it_builds_all_unless_told_not_to(optional, cuda13):
     optional.env = {"CUDA_PATH": cuda13.root}
     built = optional.build()

@@ -152,7 +152,7 @@ def test_build_requirements(project, bare, cuda12):
     project.configure(
         "[tool.cuwheel]\ncu12.build-requires = ['twelve']\ncu13.libraries = ['cufft']"
     )
-    tools = ["Cython>=3.1", "pybind11>=2.13"]
+    tools = ["Cython>=3.1"]
     compiler = "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cufft]"
     assert project.requirements(bare) == [*tools, f"{compiler}==13.*"]
     assert project.requirements(bare, cuda="13.1") == [*tools, f"{compiler}==13.1.*"]

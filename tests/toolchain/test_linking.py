@@ -44,6 +44,7 @@ def test_rdc_gets_its_device_link(project, cuda12, cuda13, major):
     assert project.write(SEPARATE).build(cuda=str(major), archs="75", rdc="true").value() == major
 
 
+@pytest.mark.slow
 def test_forgetting_rdc_is_explained(project, cuda13):
     assert "needs `rdc = true`" in project.write(SEPARATE).failure(archs="75")
     assert "set `rdc = true`" in project.failure(archs="75", nvcc_flags="-rdc=true")

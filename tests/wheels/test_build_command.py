@@ -46,6 +46,7 @@ def build(project, *arguments, **variables):
     return run(*command, cwd=project, check=False, **variables)
 
 
+@pytest.mark.slow
 def test_build_repair_merge_and_check(tmp_path, project, cuda12, cuda13):
     need_module("auditwheel")
     library = shared_library(tmp_path / "lib/libanswer.so", "int answer() { return 40; }")

@@ -49,6 +49,7 @@ def test_each_is_installed_at_its_own_lower_bound(python):
         assert Version(installed[requirement.name.lower()]).release[: len(release)] == release
 
 
+@pytest.mark.slow
 def test_build_repair_merge_and_check(python, run_folder, tmp_path, cuda12, cuda13):
     project = shutil.copytree(checkout(run_folder), tmp_path / "mypkg")
     uv("pip", "install", "--python", python, "wheel")  # mypkg asks for it itself.

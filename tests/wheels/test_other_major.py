@@ -193,6 +193,7 @@ def test_a_prebuilt_static_library(project, made, major, other):
     assert project.build(library_dirs=str(made("libprebuilt.a", major).parent)).value() == 0
 
 
+@pytest.mark.slow
 def test_prebuilt_data(project, made):
     project.configure("[tool.setuptools.package-data]\npkg = ['*.bin']")
     project.write({"a.bin": made("turing.fatbin", 13).read_bytes()})
@@ -206,6 +207,7 @@ def test_prebuilt_data(project, made):
     assert ("different CUDA majors" in log, "a.bin" in log, "b.bin" in log) == (True, True, True)
 
 
+@pytest.mark.slow
 def test_an_editable_install_replaces_its_own_earlier_binaries(project, cuda12, cuda13):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
     for major in ("12", "13"):
@@ -218,6 +220,7 @@ def kept_setup_py(project, nvcc_by_major):
     return project.write(files | {"/setup.py": f"NVCC = {nvcc_by_major}\n{SETUP_PY}"})
 
 
+@pytest.mark.slow
 def test_a_setup_py_that_takes_the_wrong_nvcc(project, cuda12, cuda13):
     kept_setup_py(project, {"12": str(cuda13.nvcc)}).env["CUWHEEL_CUDA"] = "12"
     for hook in ("build_wheel", "build_editable"):
@@ -225,6 +228,7 @@ def test_a_setup_py_that_takes_the_wrong_nvcc(project, cuda12, cuda13):
         assert "holds the static CUDA runtime, which is of CUDA 13\nhint: have setup.py" in log
 
 
+@pytest.mark.slow
 def test_a_setup_py_alone_gets_a_true_record_and_merges(project, cuda12, cuda13):
     kept_setup_py(project, {"12": str(cuda12.nvcc), "13": str(cuda13.nvcc)})
     halves = [project.build({"CUWHEEL_CUDA": major}) for major in ("12", "13")]
@@ -236,6 +240,7 @@ def test_a_setup_py_alone_gets_a_true_record_and_merges(project, cuda12, cuda13)
     cuwheel("check", merged.stdout.strip())
 
 
+@pytest.mark.slow
 def test_a_large_binary_is_packed_in_pieces(project):
     source = 'asm(".section .rodata\\n.fill 1200000,8,0x12345\\n.text");\n' + returning(3)
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source})
