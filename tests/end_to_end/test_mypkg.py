@@ -143,7 +143,7 @@ def test_pip_installs_the_git_url_with_only_python_and_gcc(checkout, tmp_path):
     assert run(python, "-c", "import mypkg; print(mypkg.cuda_runtime_version())").stdout[:2] == "13"
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("origin", ["wheel", "git"])
 @pytest.mark.slow
 def test_another_project_builds_in_isolation(project, checkout, run_folder, cuda12, origin):
     urls = {

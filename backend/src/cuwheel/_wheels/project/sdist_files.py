@@ -161,6 +161,7 @@ class SdistFiles:
             file for file in nearby if is_inside(file) and not shipping.is_build_product(file)
         }
         code = {file for file in nearby if file.suffix.lower() in _HEADER_ENDINGS}
+        code.update(file for file in nearby if file.name.endswith((".pxd.in", ".pxi.in")))
         code.update(filter(shipping.is_source, nearby & project.package_files))
         includes = self._includes
         for name in self._forced:
