@@ -76,7 +76,7 @@ def test_pybind11_in_a_cu_file(project, cuda13):
 def test_nanobind_compiles_its_runtime_once_and_is_abi3_from_3_12(project):
     need_module("nanobind")
     project.write({f"_{n}.cpp": NANOBIND.format(name=f"_{n}", value=ord(n)) for n in "ab"})
-    project.configure('[tool.cuwheel]\nlimited-api = "3.12"')
+    project.configure('[tool.cuwheel]\nlimited-api = "3.12"\ndefines = ["NB_FREE_THREADED"]')
     built = project.build()
     assert (built.value("pkg._a"), built.value("pkg._b")) == (97, 98)
     assert sum("runtime" in step for step in built.ran + built.cached) == 1

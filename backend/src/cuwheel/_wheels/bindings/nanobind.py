@@ -40,6 +40,9 @@ class Nanobind(Binding):
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the extension, with the runtime."""
+        if not self.build.toolchain.python.is_free_threaded:  # There the macro is an error.
+            kept = (each for each in options.defines if not each.startswith("NB_FREE_THREADED"))
+            options = replace(options, defines=tuple(kept))
         extension = super().target(module, options, after)
         if _brings_its_own(module):
             return extension
