@@ -45,7 +45,11 @@ def test_an_option_takes_the_place_of_the_tables_value():
     ("arguments", "table", "message"),
     [
         (["--python", "3.10"], "", "--python: '3.10' is not valid"),
-        (["--machine", "riscv64"], "", "x86_64, aarch64 or both"),
+        (["--machine", "riscv64"], "", "or x86_64,aarch64"),
+        ([], "test-command = 'true && false'", "no shell runs it"),
+        ([], 'test-command = "true\\nfalse"', "no shell runs it"),
+        ([], "test-command = 'FAST=1 pytest'", "no shell runs it"),
+        ([], "test-command = ['true', '&&', 'false']", "no shell runs it"),
         (["--cuda", "12.8,12.9"], "", "each CUDA major once"),
         (["--manylinux", "2014"], "", '"2_28"'),
         (["-C", "cuda=12"], "", "use --cuda"),
@@ -95,6 +99,16 @@ def test_delivery_sets_aside_what_an_upload_must_not_take(tmp_path):
     deliver(touch(tmp_path / "new", *new), dist)
     assert set(os.listdir(dist)) == {*new, *others, "previous"}
     assert set(os.listdir(dist / "previous")) == set(outdated)
+
+
+def test_delivery_loses_no_file_and_names_those_of_another_run(tmp_path, capfd):
+    name, other = "pkg-2.tar.gz", "pkg-2-cp312-cp312-manylinux_2_28_aarch64.whl"
+    touch(dist := tmp_path / "dist", name, other)
+    for folder in ("second", "third", "third"):
+        deliver(touch(tmp_path / folder, name), dist)
+    kept = {str(file.parent.relative_to(dist)): file.read_text() for file in dist.rglob(name)}
+    assert kept == {".": "third", "previous": "dist", "previous/2": "second"}
+    assert f"{other} is not from this run" in capfd.readouterr().err
 
 
 def test_a_delivery_that_fails_changes_nothing(tmp_path):

@@ -373,3 +373,30 @@ def test_settings_that_suit_one_machine_are_refused(project, setting, message):
     error = release(project, *BOTH, "-C", setting, status=1).stderr
     assert message in error
     assert "releasing" not in error
+
+
+def test_the_tests_get_the_wheel_and_not_a_flat_trees_old_binary(tmp_path):
+    project = Project(tmp_path / "project", package="pkg")
+    project.write({"_m.cpp": plain_module() + returning(1), "/tests/__init__.py": ""})
+    project.write({"/tests/test_it.py": "import pkg._m\ndef test_it(): assert pkg._m.get() == 2"})
+    project.write({"_m.py": "def get(): return 2"})  # It stands for what an editable install left.
+    project.configure('[tool.cuwheel.release]\ntest-command = "pytest {project}/tests"')
+    assert "assert 1 == 2" in release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
+
+
+def test_a_prebuilt_library_comes_with_those_that_it_needs(project):
+    project.write({"_m.cpp": plain_module(), "/lib/a.c": returning(7, "inner")})
+    project.write({"/lib/b.cpp": 'extern "C" int inner();\n' + returning("inner()")})
+    gcc = ("gcc", "-shared", "-fPIC", "-nostdlib")
+    run(*gcc, "a.c", "-o", "libinner.so.2", "-Wl,-soname,libinner.so.2", cwd=project.root / "lib")
+    run(*gcc, "b.cpp", "-o", "libouter.so", "libinner.so.2", cwd=project.root / "lib")
+    project.configure('[tool.cuwheel]\nlibraries = ["outer"]\nlibrary-dirs = ["lib"]')
+    assert "lib/libouter.so is for x86_64" in release(project, *ONE, *BOTH, status=1).stderr
+    outside = release(project, *ONE, "-C", "library-dirs=../project/lib", status=1).stderr
+    assert "a release is built from the sdist" in outside
+    assert [row[3] for row in rows(release(project, *ONE)).values()] == ["imports"]
+
+
+def test_a_cpu_release_that_leaves_every_module_out(project):
+    project.write({"_k.cu": KERNEL}).configure('[tool.cuwheel]\ncuda = "optional"')
+    assert [row[0] for row in rows(release(project, *ONE, "--cuda", "none")).values()] == ["none"]

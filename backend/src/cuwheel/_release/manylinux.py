@@ -16,6 +16,7 @@ from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_whe
 from cuwheel._wheels.archive.record import read_record
 from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
 from cuwheel._wheels.binaries.inspection import inspect_file
+from cuwheel._wheels.building.finished_binaries import inspect_members
 from cuwheel._wheels.merging.repair import repair_wheel
 from cuwheel._wheels.merging.run_paths import find_patchelf
 from cuwheel._wheels.merging.wheel import open_wheel
@@ -31,6 +32,11 @@ def make_manylinux(build: CellBuild, gcc: PortableGcc, glibc: str, exclude: Sequ
         return build.wheel
     # setuptools has named this machine in it.
     tagged = _rewritten(build.wheel, f"linux_{machine}", folder / "tagged", None)
+    platform = f"manylinux_{glibc.replace('.', '_')}_{machine}"
+    with open_wheel(tagged) as wheel:
+        has_binaries = bool(inspect_members(wheel.archive, skipped=()))
+    if not has_binaries:  # A CPU build may leave every module out, and auditwheel refuses that.
+        return _rewritten(tagged, platform, folder / "manylinux", None)
     search = f"--ldpaths={os.pathsep.join(_library_dirs(build, gcc))}"
     try:
         repaired = repair_wheel(tagged, folder / "repaired", exclude, [search])
@@ -45,7 +51,6 @@ def make_manylinux(build: CellBuild, gcc: PortableGcc, glibc: str, exclude: Sequ
             "rebuild the prebuilt libraries that it links or holds on an older system, or choose "
             "a later --manylinux",
         )
-    platform = f"manylinux_{glibc.replace('.', '_')}_{machine}"
     return _rewritten(repaired, platform, folder / "manylinux", build.log)
 
 

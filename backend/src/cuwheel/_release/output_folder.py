@@ -1,5 +1,7 @@
 """Put finished files into the output folder, for ``cuwheel release`` and ``cuwheel build``."""
 
+import filecmp
+import itertools
 import shutil
 import signal
 import tempfile
@@ -33,6 +35,8 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
         try:
             for path in delivered:
+                if path.exists() and not filecmp.cmp(path, Path(drafts, path.name), shallow=False):
+                    _move_to_previous(path)
                 Path(drafts, path.name).replace(path)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
@@ -46,6 +50,9 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
     for wheel in delivered:
         if wheel.suffix == ".whl":
             set_aside_superseded(wheel)
+    for other in sorted(set(folder.glob("*.whl")).difference(delivered)):
+        if _name_and_version(other) == (name, version):
+            say(f"cuwheel: {other} is not from this run, and an upload would take it too")
     return delivered
 
 
@@ -59,10 +66,18 @@ def set_aside_superseded(wheel: Path) -> None:
 
 def _set_aside(folder: Path, is_outdated: Callable[[Path], bool]) -> None:
     for file in filter(is_outdated, sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")])):
-        previous = folder / "previous"
-        previous.mkdir(exist_ok=True)
-        file.replace(previous / file.name)
-        say(f"cuwheel: moved the earlier {file.name} to {previous}")
+        _move_to_previous(file)
+
+
+def _move_to_previous(file: Path) -> None:
+    """Move a file to ``previous/``, or to a numbered folder there if another has its name."""
+    previous = file.parent / "previous"
+    for place in itertools.chain([previous], (previous / str(n) for n in itertools.count(2))):
+        if not (place / file.name).exists() or filecmp.cmp(file, place / file.name, shallow=False):
+            place.mkdir(parents=True, exist_ok=True)
+            file.replace(place / file.name)
+            say(f"cuwheel: moved the earlier {file.name} to {place}")
+            return
 
 
 def _name_and_version(file: Path) -> tuple[object, object]:

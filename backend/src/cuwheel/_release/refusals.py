@@ -1,11 +1,13 @@
 """Refuse a release that cannot succeed, as early as that shows."""
 
+import os
 import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._release.matrix import is_foreign
+from cuwheel._wheels.project.includes import is_inside
 from cuwheel._wheels.project.project import Project
 from cuwheel.errors import ProjectError
 
@@ -24,6 +26,9 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
             f"be cross-built for {foreign}",
             f"name that module and its sources under [tool.cuwheel.modules]; or {_NATIVELY}",
         )
+    _check_paths(project)
+    if foreign:
+        _check_prebuilt_libraries(project, foreign)
     archs = [project.configuration.settings(major).archs or "" for major in majors]
     archs += (options.archs or "" for options in project.all_options())
     if "native" in " ".join(archs).lower():
@@ -47,6 +52,37 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
                     f"{flag} is for x86-64, so the project cannot be built for {foreign}",
                     "remove it, or release each machine by itself with its own -C cxx-flags",
                 )
+
+
+def _check_paths(project: Project) -> None:
+    """Refuse a relative path that leaves the project. It means nothing where the sdist lies."""
+    names = list(map(str, project.module_files))
+    for options in project.all_options():
+        names += (*options.include_dirs, *options.library_dirs)
+    for name in sorted(names):
+        if not os.path.isabs(name) and not is_inside(name):
+            raise ProjectError(
+                f"{name} lies outside the project, and a release is built from the sdist",
+                "move it into the project, link to it from there, or give its absolute path",
+            )
+
+
+def _check_prebuilt_libraries(project: Project, machine: str) -> None:
+    """Refuse a shared library that ``library-dirs`` has for another machine alone."""
+    tables = list(project.all_options())
+    folders = {folder for options in tables for folder in options.library_dirs}
+    for name in sorted({name for options in tables for name in options.libraries}):
+        files = [Path(folder, f"lib{name}.so") for folder in sorted(folders)]
+        found = {}
+        for file in (each for each in files if (project.root / each).is_file()):
+            with (project.root / file).open("rb") as stream:
+                found[_ELF_MACHINES.get(stream.read(20)[18:])] = file
+        if found and machine not in found and None not in found:
+            other, file = found.popitem()
+            raise ProjectError(
+                f"{file} is for {other}, so the project cannot be built for {machine}",
+                f"add a folder with that machine's to `library-dirs`, or leave {machine} out",
+            )
 
 
 def check_base_wheel(wheel: Path, machine: str) -> None:

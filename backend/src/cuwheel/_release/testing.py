@@ -80,6 +80,7 @@ class Tester:
             )
             _add_packages(kept, prefix, python)
         _install(wheel, name, prefix, python)
+        _put_before_the_tree(build, site_packages(prefix, python))
         variables = isolated_variables() | {
             "PATH": search_path(prefix / "bin"),
             "VIRTUAL_ENV": str(prefix),
@@ -109,7 +110,7 @@ class Tester:
             "python_full_version": f"3.{python.minor}.99",
         }
         for_tests = [*self.settings.test_requires]
-        for_tests += ["pytest"] if "pytest" in self.settings.test_command else []
+        for_tests += ["pytest"] if "pytest" in " ".join(self.settings.test_command).split() else []
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
 
 
@@ -121,6 +122,14 @@ def _things_to_load(build: CellBuild) -> Iterator[str]:
             yield module.name
         else:
             yield from filter(None, (module.package, Path(library_path(module.name)).name))
+
+
+def _put_before_the_tree(build: CellBuild, site: Path) -> None:
+    """Have the compiled packages come from the wheel, though pytest may add the tree's folder."""
+    names = [*(each.name for each in build.project.compiled), *build.project.layout.extensions]
+    tops = sorted({name.partition(".")[0] for name in names})
+    shutil.copy(_IMPORTS.with_name("wheel_first.py"), site / "_cuwheel_wheel_first.py")
+    (site / "cuwheel.pth").write_text(f"import _cuwheel_wheel_first as m; m.install({tops!a})\n")
 
 
 def _qemu(machine: str) -> str | None:

@@ -14,6 +14,8 @@ from cuwheel.errors import ProjectError
 _T = TypeVar("_T")
 _WHERE = f"{TOP}.release"
 _MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
+_SHELL_SYNTAX = re.compile(r"[&|;<>`$\n]")
 _GLIBCS = ("2.28", "2.34", "2.39")
 
 
@@ -40,14 +42,14 @@ _FIRST_FREE_THREADED = 13
 def _python(word: str) -> PythonVersion:
     found = re.fullmatch(r"(?:cp|py|python)?3\.?(\d+)(t?)", word)
     if not found or int(found[1]) < (_FIRST_FREE_THREADED if found[2] else STABLE_PYTHONS[0].minor):
-        raise ValueError('versions from "3.11" on, or free-threaded ones from "3.13t" on')
+        raise ValueError('minor versions from "3.11" on, or free-threaded ones from "3.13t" on')
     return PythonVersion(int(found[1]), bool(found[2]))
 
 
 def _machine(word: str) -> str:
     if machine := _MACHINES.get(word.replace("-", "_")):
         return machine
-    raise ValueError("x86_64, aarch64 or both")
+    raise ValueError("x86_64, aarch64 or x86_64,aarch64")
 
 
 def _several(parse: Callable[[str], _T]) -> Callable[[object], tuple[_T, ...]]:
@@ -76,6 +78,18 @@ def _glibc(value: object) -> str:
     return glibc
 
 
+def _command(value: object) -> tuple[str, ...]:
+    """Read one command. A shell's syntax would become arguments, and so a test that never ran."""
+    words: tuple[str, ...] = values.WORDS.parse(value)
+    if isinstance(value, str):
+        is_for_a_shell = bool(_SHELL_SYNTAX.search(_QUOTED.sub("", value.strip())))
+    else:
+        is_for_a_shell = any(re.fullmatch(r"[&|;<>]+", word) for word in words)
+    if is_for_a_shell or (words and re.match(r"cd$|\w+=", words[0])):
+        raise ValueError('one command, since no shell runs it; for one, write ["sh", "-c", "..."]')
+    return words
+
+
 def _key(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
     return field(default_factory=lambda: default, metadata={"key": Key(kind, meaning, text)})
 
@@ -95,7 +109,7 @@ class ReleaseSettings:
         "each stable one that `requires-python` allows",
     )
     machine: tuple[str, ...] = _key(
-        (), _list(_several(_machine)), "`x86_64`, `aarch64` or both.", "this machine's"
+        (), _list(_several(_machine)), "`x86_64`, `aarch64` or `x86_64,aarch64`.", "this machine's"
     )
     cuda: tuple[CudaRequest, ...] | None = _key(
         None,
@@ -113,7 +127,9 @@ class ReleaseSettings:
         (), values.NAMES, "Libraries to keep out of the wheels, such as `libtorch*`.", "NVIDIA's"
     )
     test_command: tuple[str, ...] = _key(
-        (), values.WORDS, "Runs for each wheel and major; `{project}` is the project's folder."
+        (),
+        _list(_command),
+        "Runs for each wheel and major, with no shell; `{project}` is the project's folder.",
     )
     test_requires: tuple[str, ...] = _key(
         (), values.REQUIREMENTS, "What that command needs.", "pytest, if it names that"

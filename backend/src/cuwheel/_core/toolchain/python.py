@@ -2,7 +2,6 @@
 
 import os
 import re
-import re
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -32,11 +31,6 @@ class Python:
     def is_free_threaded(self) -> bool:
         """Whether it runs with no GIL, and so cannot load abi3 modules."""
         return bool(re.match(r"\.(?:cpython-|cp)\d+t", self.extension_suffix))
-
-    @property
-    def is_free_threaded(self) -> bool:
-        """Whether it can run without the GIL."""
-        return re.search(r"\dt-", self.extension_suffix) is not None
 
     def package_folders(self, name: str) -> list[Path]:
         """List the places where a package of this dotted name may lie, best first."""

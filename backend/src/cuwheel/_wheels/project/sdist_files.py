@@ -11,6 +11,7 @@ from typing import Any
 from cuwheel._core import source_rule
 from cuwheel._core.flag_paths import PathRole, paths_in
 from cuwheel._core.settings.model import BuildOptions
+from cuwheel._wheels.binaries.elf import read_linkage
 from cuwheel._wheels.project import shipping
 from cuwheel._wheels.project.includes import Includes, is_inside
 from cuwheel._wheels.project.project import Project
@@ -135,10 +136,15 @@ class SdistFiles:
                     self._add_input(folder / file.name)
 
     def _add_input(self, file: Path) -> None:
-        """Take a file that a tool is given. A linker script or a thin archive names more."""
+        """Take a file that a tool is given. A library, a thin archive or a script names more."""
         self.files.add(file)
         with (self._root / file).open("rb") as stream:
             start = stream.read(2**20)
+            linkage = read_linkage(lambda at, size: (stream.seek(at), stream.read(size))[1])
+        for name in linkage.needed if linkage else ():
+            for other in (folder / name for folder in (file.parent, *self._library_folders)):
+                if other not in self.files and is_inside(other) and (self._root / other).is_file():
+                    self._add_input(other)
         is_thin = start.startswith(b"!<thin>")
         if b"\0" in start and not is_thin:
             return
