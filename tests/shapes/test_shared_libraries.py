@@ -97,6 +97,7 @@ def test_in_a_merged_wheel(project, cuda12, cuda13, options):
         ('["pkg.core"]', '["pkg.cor"]', '"pkg.sub.value".libraries: there is no shared library'),
         ('libraries = ["pkg.core"]', "", '"pkg.sub.value": pkg/sub/libvalue.so would not load'),
         ("counter.*", "count.*", '"pkg.core".sources: csrc/count.* matches no source'),
+        ('counter.*"', 'counter.*", "!csrc"', '"pkg.core".sources: all of them are excluded'),
         ('sources = ["csrc/counter.*"]', "", '"pkg.core": it has no `sources`'),
         (
             '[tool.cuwheel.modules."pkg._a"]',

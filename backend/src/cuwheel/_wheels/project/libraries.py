@@ -29,6 +29,8 @@ def find_libraries(
         nearby = layout.packages.get(package, layout.top_level) / name
         sources, unmatched = listed_sources(root, table.sources, f"{key}.sources", nearby, settings)
         absent += unmatched
+        if not sources and not unmatched:
+            raise ProjectError(f"{key}.sources: all of them are excluded")
         if not sources:
             continue
         if other := next(filter(translator_of, sources), None):

@@ -1,22 +1,18 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
-import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.bindings import binding_of
-from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import causes
+from cuwheel._wheels.project.cython_warnings import cython_warnings
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.strays import is_set_aside, stray_sources
 
 _MOST_READ = 2**22
-# Any other .pxd only describes a C library, and shares its name by chance.
-_DECLARES_PYTHON_CODE = re.compile(rb"^(?:cpdef|cdef(?![ \t]+(?:extern|inline)))\b", re.M)
 
 
 def project_warnings(project: Project) -> Iterator[str]:
@@ -27,8 +23,7 @@ def project_warnings(project: Project) -> Iterator[str]:
         cause = f" ({error.hint})" if error.hint else ""
         yield f"{error.message}{cause}; the build fails unless setup.py or a plug-in writes it"
     yield from _stray_warnings(project)
-    yield from _cython_warnings(project)
-    yield from _cython_module_warnings(project)
+    yield from cython_warnings(project)
     yield from _hidden_packages(project)
     yield from _library_warnings(project)
     for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
@@ -43,54 +38,6 @@ def project_warnings(project: Project) -> Iterator[str]:
             "no module was found: a module is _<stem>.pyx, _<stem>.cpp or _<stem>.cu inside one "
             f"of the packages, which are {', '.join(project.files) or 'none'}"
         )
-
-
-def _cython_warnings(project: Project) -> Iterator[str]:
-    """Yield a warning for each template and each ``.pxd`` that has no effect where it lies."""
-    built = project.module_files | set(project.layout.built_elsewhere)
-    has_script = (project.root / "setup.py").exists()  # It may be filling in the templates.
-    for package, files in project.files.items():
-        own = set(files)
-        for file in files:
-            is_template = file.name.endswith(source_rule.CYTHON_TEMPLATES)
-            if is_template and not has_script and file.with_suffix("") in own:
-                yield f"{file} is not used, since {file.stem} lies beside it; delete one"
-            elif (
-                file.suffix == ".py"
-                and file.stem != "__init__"
-                and file.with_suffix(".pxd") in own
-                and built.isdisjoint((file, file.with_suffix(".pyx")))
-                and _declares_python_code(project.root / file.with_suffix(".pxd"))
-            ):
-                yield (
-                    f"{file} has a .pxd, and ships uncompiled; to compile it, set binding = "
-                    f'"cython" under [tool.cuwheel.modules."{package}.{file.stem}"]'
-                )
-
-
-def _cython_module_warnings(project: Project) -> Iterator[str]:
-    """Yield a warning for each module that seems a fragment, or that misses its ``.pxd``."""
-    files = {
-        m.file: m
-        for m in project.modules
-        if m.file.suffix == ".pyx" and not has_placeholder(m.file)
-    }
-    for file, module in files.items():
-        for name in read_cython_source(project.root / file).includes:
-            part = files.get(Path(os.path.normpath(file.parent / name)))
-            if part and part.by_rule:
-                yield (
-                    f"{file} includes {part.file}, which is also built as {part.name}; if that is "
-                    "no module, name it in `exclude-sources`"
-                )
-        pxd, (package, _, leaf) = file.with_suffix(".pxd"), module.name.rpartition(".")
-        expected = project.packages.get(package, file.parent) / f"{leaf}.pxd"
-        if not module.by_rule and pxd != expected and _declares_python_code(project.root / pxd):
-            yield f"{pxd} is not used for {module.name}: Cython looks for {expected}"
-
-
-def _declares_python_code(pxd: Path) -> bool:
-    return pxd.is_file() and _DECLARES_PYTHON_CODE.search(pxd.read_bytes()) is not None
 
 
 def _hidden_packages(project: Project) -> Iterator[str]:
