@@ -108,7 +108,9 @@ def unescaped(text):
 def oracle(tmp_path, monkeypatch):
     monkeypatch.setenv("CUWHEEL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CUWHEEL_ARCHS", "75")
-    return Oracle(tmp_path, monkeypatch)
+    # In a folder of their own, since a log that appears in one that gold lists is a change to it.
+    (tmp_path / "logs").mkdir()
+    return Oracle(tmp_path / "logs", monkeypatch)
 
 
 def build(project, **settings):
