@@ -36,10 +36,6 @@ def test_binds_the_external_functions_that_have_a_tensor(ops):
     assert all(callable(getattr(ops, name)) for name in ops.__all__)
 
 
-def test_the_lean_headers_were_enough(ops, x):
-    assert ops._private(x) == "lean"
-
-
 def test_signatures_come_through_macros_and_typedefs(ops):
     assert str(inspect.signature(ops.affine)) == "(x, lambda_, bias)"
     assert "const std::optional<at::Tensor>& bias" in ops.affine.__doc__

@@ -60,6 +60,12 @@ static CUresult record(const char *function, const char *format, ...) {
 
 CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS; }
 
+CUresult cuDriverGetVersion(int *version) {
+    const char *chosen = getenv("STANDIN_DRIVER_VERSION");
+    *version = chosen ? atoi(chosen) : 13000;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char **name) {
     *name = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "CUDA_ERROR_OTHER";
     return CUDA_SUCCESS;

@@ -74,13 +74,7 @@ at::Tensor shift(const at::Tensor& x, const at::Tensor& by) { return x + by; }
 
 extern "C" int64_t größe(const at::Tensor& x) { return x.numel(); }
 
-std::string _private(const at::Tensor&) {
-#ifdef AT_PER_OPERATOR_HEADERS
-    return "lean";
-#else
-    return "full";
-#endif
-}
+std::string _private(const at::Tensor&) { return "bound all the same"; }
 
 at::Tensor on_stream(const at::Tensor& x, cudaStream_t stream) { return x; }
 

@@ -20,7 +20,9 @@ from cuwheel._core.toolchain.archs import choose_archs
 from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
+from cuwheel._core.toolchain.torch_toolkit import with_included_parts
 from cuwheel._kernel_tools.local_gpus import local_capabilities
+from cuwheel._kernel_tools.local_toolkit import toolkit_to_run_here
 from cuwheel.errors import CuwheelError, ProjectError
 
 StrPath = str | os.PathLike[str]
@@ -40,10 +42,12 @@ class Request(NamedTuple):
     text: str | None
     settings: Settings
 
-    def find_toolchain(self, torch: PyTorch | None = None) -> Toolchain:
+    def find_toolchain(self, torch: PyTorch | None = None, to_run_here: bool = True) -> Toolchain:
         """Find this machine's tools, for the archs that were asked for or else for its GPUs."""
         settings = self.settings
-        toolkit = require_toolkit(settings.cuda)
+        asked = settings.cuda
+        toolkit = toolkit_to_run_here(asked, torch) if to_run_here else require_toolkit(asked)
+        toolkit = with_included_parts(toolkit, torch) if torch else toolkit
         toolchain = find_toolchain(settings, toolkit, device_code=False)
         _probe_side_by_side(toolchain, gpus=settings.archs == _LOCAL)
         archs = choose_archs(_local() if settings.archs == _LOCAL else settings.archs, toolkit)

@@ -20,6 +20,7 @@ from cuwheel.errors import CompileError
 CXX_STANDARD = "c++17"
 
 _DEPENDENCY_FLAG = re.compile(r"-MM?D|-MP|-M[FTQ].+|-Wp,-MM?D,[^,]+|--write-(?:user-)?dependencies")
+_AFTER_PARSING = re.compile(r"^ptxas\b.*\b(?:error|fatal)\b", re.M)  # No other header cures these.
 _ONLY_FOR_CXX = re.compile(r"-std(?:lib)?=.*\+\+.*|-f(?:no-)?(?:rtti|visibility-inlines-hidden)")
 
 
@@ -64,6 +65,8 @@ def with_fallback(first: Step, second: Step, notice: str) -> Step:
         except CompileError as error:
             if error.hint == KILLED_HINT:
                 raise  # Another time it may pass, so the second form must not be kept for it.
+            if _AFTER_PARSING.search(error.message):
+                raise
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = re.search(r".*\berror\b.*", error.message)
             say(f"cuwheel: {notice} {cause[0] if cause else ''}")

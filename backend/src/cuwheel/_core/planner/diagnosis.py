@@ -9,7 +9,9 @@ from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage
 from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.toolchain.parts import part_with_header, part_with_library, remedy_for
+from cuwheel._core.toolchain.pytorch import HEADER_NAME
 from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.torch_toolkit import INCLUDED_PARTS, lacks_included_parts
 from cuwheel.errors import CompileError
 
 HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
@@ -29,6 +31,7 @@ _MAY_ASK_PROCESSOR = re.compile(
 _NOT_PREPROCESSED = re.compile(r"(?<=\n)fatal +: Could not open input file .*\.ii\n")
 _MISSING_HEADER = re.compile(r"error: '?([^\s:']+)(?:: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+.-]+)")
+_NO_CUDA_CONTEXT = re.compile(r'"at::cuda" has no member|(?:member of|namespace) .at::cuda.(?!:)')
 _MISSING_PXD = re.compile(r"'([\w/]+)\.pxd' not found")
 _CUDA_HEADER = re.compile(
     r"(?:cub|cuda|nv|thrust)/.*|(?:cuda(?:_(?:runtime(?:_api)?|fp16|bf16|fp8))?|cooperative_groups"
@@ -117,6 +120,13 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
             'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13; '
             'to leave the module out of a CPU build, give it without-cuda = "skip"'
         )
+    is_included = part and header and part.name in INCLUDED_PARTS
+    is_for_aten = is_included or _NO_CUDA_CONTEXT.search(output)
+    if toolkit and toolchain.torch and is_for_aten and lacks_included_parts(toolkit):
+        return (
+            "most of at::cuda needs the headers of cuBLAS, cuSOLVER and cuSPARSE: run `cuwheel "
+            f"toolkit install {toolkit.release} --torch {toolchain.torch.release}`"
+        )
     is_there = toolkit and part and part.libraries and toolkit.library(part.libraries[0])
     if toolkit and part and not is_there:
         return (
@@ -134,6 +144,13 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
         return (
             f'set binding = "{name}" in a module\'s table; a shared library takes '
             f'"{{site}}/{name}/include" in `include-dirs`'
+        )
+    if header and HEADER_NAME.match(header[1]):
+        if toolchain.torch and not (toolchain.torch.include_dir / header[1]).exists():
+            return f"{toolchain.torch} has no such header"
+        return (
+            'set binding = "torch" in the module\'s table; a shared library serves every PyTorch '
+            "release, so it gets no such header"
         )
     if header:
         return "put the header beside the sources or in _include/, or add to `include-dirs`"

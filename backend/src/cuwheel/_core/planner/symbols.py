@@ -35,6 +35,14 @@ def check_symbols(
     # A symbol with a version was found in a library. One without may have been, too.
     unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
     missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
+    if missing and target.supplied_symbols:
+        # Unsorted, so that the two listings are in the same order.
+        listing = ("-D", "--no-sort", "--undefined-only", target.output)
+        for (_, name), (_, raw) in zip(
+            symbols(*listing), symbols("--no-demangle", *listing), strict=True
+        ):
+            if re.match(target.supplied_symbols, raw):
+                missing.discard(name)
     if not missing or _OPTING_OUT.search(" ".join(flags)):
         return
     libraries = [name for name in linked if re.search(r"\.so[.\d]*$", name)]

@@ -93,6 +93,8 @@ class Target:
     """Where it looks for shared libraries when it is loaded."""
     weak_symbols: tuple[str, ...] = ()
     """Patterns of symbols that may be absent when it is loaded."""
+    supplied_symbols: str = ""
+    """A regular expression for the start of the mangled names that it finds only when loaded."""
     shown_as: str = ""
     declared_in: str = ""
     """The setting that gave it its name, if one did, for errors."""

@@ -242,6 +242,8 @@ def _joined(name: str, first: Any, second: Any) -> Any:
     """Return the value of a key that ``-C`` gives twice."""
     if name == "generate" or (name in OPTION_KEYS and KEYS[name].kind is not values.BOOLEAN):
         return first + second if isinstance(first, tuple) else first | second
+    if name == "torch":
+        return tuple(sorted({*first, *second}))
     if name == "archs":
         return f"{first},{second}"
     if first != second:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from cuwheel._core.settings import values
-from cuwheel._core.settings.values import CpuBuild, CudaRequest, Scalar, ValueType
+from cuwheel._core.settings.values import CpuBuild, CudaRequest, Scalar, TorchRelease, ValueType
 from cuwheel._core.user_cache import user_cache_dir
 
 CPU = 0
@@ -153,6 +153,12 @@ class Settings:
     )
     cpu_build: CpuBuild = CpuBuild.NEVER
     """What `cuda` says where it names no version."""
+    torch: tuple[TorchRelease, ...] = _setting(
+        (),
+        values.TORCH,
+        "PyTorch releases, such as `2.11,2.12`, whose headers to build against.",
+        "the installed PyTorch",
+    )
     archs: str | None = _option(
         None,
         values.ARCHS,

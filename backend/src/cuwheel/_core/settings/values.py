@@ -40,6 +40,19 @@ class CudaRequest(NamedTuple):
         return version[0] == self.major and self.minor in (None, version[1])
 
 
+class TorchRelease(NamedTuple):
+    """One minor release of PyTorch, such as 2.12."""
+
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+OLDEST_TORCH = TorchRelease(2, 10)
+
+
 class CpuBuild(Enum):
     """When a project is built without CUDA. Each value is a word that `cuda` takes."""
 
@@ -64,6 +77,19 @@ def _cuda(value: object) -> CudaRequest | CpuBuild:
         return cuda_request(value)
     except ValueError as expected:
         raise ValueError(f"{expected}; or optional, or none") from None
+
+
+def torch_releases(value: object) -> tuple[TorchRelease, ...]:
+    """Read releases such as ``2.11,2.12``, and return them oldest first."""
+    text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    releases = set()
+    for word in re.findall(r"[^\s,;]+", text.lower()) or [""]:
+        found = re.fullmatch(r"(?:torch|v)?(\d+)\.(\d+)(?:\.[\dx*]+)?", word)
+        if not found or (release := TorchRelease(int(found[1]), int(found[2]))) < OLDEST_TORCH:
+            quotes = ", in quotes, since 2.10 as a number is 2.1" if word == "2.1" else ""
+            raise ValueError(f'PyTorch releases from "{OLDEST_TORCH}" on{quotes}')
+        releases.add(release)
+    return tuple(sorted(releases))
 
 
 def _boolean(value: object) -> bool:
@@ -224,5 +250,6 @@ REQUIREMENTS = ValueType("list", _list_of(str.splitlines), _STRINGS)
 RUNTIME = _one_of("static", "shared")
 SIZE = ValueType("size", _size, {"type": "string"})
 TABLE = ValueType("table", _table, {"type": ["object", "string"]})
+TORCH = ValueType("list", torch_releases, {"type": ["array", "string", "number"]})
 WITHOUT_CUDA = _one_of("skip", "host-only")
 WORDS = ValueType("list", _words, _STRINGS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from cuwheel._core.settings.model import Settings
+from cuwheel._core.settings.values import TorchRelease
 from cuwheel._core.toolchain import host
 from cuwheel._core.toolchain.archs import Archs, choose_archs
 from cuwheel._core.toolchain.discovery import DEFAULT_CUDA
@@ -37,6 +38,10 @@ class Toolchain:
     environment: Mapping[str, str]
     """The variables that the tools get, and that hold flags such as ``CXXFLAGS``."""
     torch: PyTorch | None = None
+    later_torches: tuple[PyTorch, ...] = ()
+    """The newer releases that the same wheel is for. Each has a toolchain of its own."""
+    oldest_torch: TorchRelease | None = None
+    """The oldest release that the project allows, from which on its stable-ABI code must run."""
     debug: bool = False
     shared_runtime: bool = False
     compiler_prefix: tuple[str, ...] = ()

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._core.planner.pytorch import HALF_DEFINES
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._kernel_tools.handles.naming import distinct
 from cuwheel._kernel_tools.hub.inspection import Inspection
 from cuwheel._kernel_tools.pytorch.headers import full_prelude, mentions_torch
-from cuwheel._kernel_tools.pytorch.installation import HALF_DEFINES
 from cuwheel.errors import ProjectError
 
 # The builder pastes these paths into CMake unquoted.

@@ -46,7 +46,8 @@ def export_project(
     archs = archs or Configuration().settings().archs
     request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
     options, host_functions = request.settings.options, request.uses_torch
-    toolchain = request.find_toolchain(installation() if build or host_functions else None)
+    torch = installation() if build or host_functions else None
+    toolchain = request.find_toolchain(torch, to_run_here=build)
 
     with open_stage() as stage:
         inspect = inspect_host_functions if host_functions else inspect_kernels

@@ -6,6 +6,7 @@ from string import Template
 from cuwheel._kernel_tools.handles.naming import parameter_names
 from cuwheel._kernel_tools.hub.names import schema_names
 from cuwheel._kernel_tools.hub.schema import Registration, Schema, SchemaArgument, alias_for
+from cuwheel._kernel_tools.pytorch.binding import declarations
 from cuwheel._kernel_tools.pytorch.functions import HostFunction, by_python_name
 from cuwheel._kernel_tools.pytorch.host_types import HostType
 from cuwheel.errors import CompileError
@@ -77,7 +78,7 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
         wrappers="\n\n".join(map(_wrapper, operators, functions)),
         registrations="\n".join(registrations),
     )
-    header = _HEADER + "".join(map(_declaration, functions))
+    header = _HEADER + declarations(functions)
     files = {"torch_binding.cpp": source, "torch_binding.h": header}
     return Registration(operators, files, endings={}, stable_abi=False)
 
@@ -167,7 +168,7 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
         passed.append(_converted_argument(argument.name, kind))
     returned = ", ".join(str(_widened(kind)) for kind in _result_types(function))
     result = f"std::tuple<{returned}>" if len(operator.results) > 1 else returned or "void"
-    call = f"::{'::'.join((*function.scope, function.name))}({', '.join(passed)})"
+    call = f"{function.full_name}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
         call = f"std::get<0>({call})"
     return f"{result} op_{operator.name}({', '.join(parameters)}) {{\n    return {call};\n}}"
@@ -184,12 +185,3 @@ def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
         inner = _converted_argument(name, kind.items[0], f"*{name}")
         return f"{name} ? {kind.plain}({inner}) : std::nullopt"
     return f"std::move({value})" if kind.reference == "&&" else value
-
-
-def _declaration(function: HostFunction) -> str:
-    """Return a function's C++ declaration, inside its namespaces."""
-    linkage = 'extern "C" ' if function.c_linkage else ""
-    text = f"{linkage}{function.result} {function.name}({function.declared_parameters});"
-    if not function.scope:
-        return f"{text}\n"
-    return f"namespace {'::'.join(function.scope)} {{\n{text}\n}}\n"

@@ -15,10 +15,15 @@ from cuwheel._kernel_tools.hub.host_binding import host_binding
 from cuwheel._kernel_tools.hub.kernel_binding import kernel_binding
 from cuwheel._kernel_tools.hub.schema import Registration
 from cuwheel._kernel_tools.importing import build
-from cuwheel._kernel_tools.pytorch.extension import host_code_in
+from cuwheel._kernel_tools.pytorch.bound_module import host_code_in
 from cuwheel._kernel_tools.pytorch.functions import no_function_error
 from cuwheel._kernel_tools.pytorch.headers import texts_with_headers
-from cuwheel._kernel_tools.pytorch.targets import debug_library, torch_objects, unique_name
+from cuwheel._kernel_tools.pytorch.targets import (
+    debug_library,
+    torch_objects,
+    torch_sources,
+    unique_name,
+)
 from cuwheel._kernel_tools.request import Request
 from cuwheel.errors import CompileError
 
@@ -38,7 +43,8 @@ def inspect_host_functions(
 ) -> Inspection:
     """Compile sources whose host functions take tensors."""
     sources = request.sources_in(stage)
-    objects = torch_objects(toolchain, stage, sources, request.settings.options)
+    files = torch_sources(toolchain, stage, sources, request.settings.options)
+    objects = torch_objects(toolchain, stage, unique_name(*sources), files)
     library = debug_library(objects, subject)
     outcomes = build([library], toolchain, stage, request.settings)
     code = host_code_in(stage.path(library.output))

@@ -4,12 +4,14 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
 from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.store import digest_of
 from cuwheel._core.planner.planner import plan_targets
+from cuwheel._core.planner.pytorch import linked_with_torch, torch_options
 from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.toolchain.pytorch import PyTorch
@@ -23,7 +25,7 @@ from cuwheel._kernel_tools.importing import build
 from cuwheel._kernel_tools.pytorch.installation import (
     CUDA_ONLY_PREFIXES,
 )
-from cuwheel._kernel_tools.pytorch.targets import torch_objects
+from cuwheel._kernel_tools.pytorch.targets import torch_objects, torch_sources
 
 _PROJECT = f"{WORK_DIR}/export"
 
@@ -80,7 +82,8 @@ def kernel_objects(
     options = BuildOptions(include_dirs=folders, nvcc_flags=tuple(nvcc_flags))
     sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith(".cu")]
     if not stable_abi:
-        return torch_objects(toolchain, stage, sources, options)
+        files = torch_sources(toolchain, stage, sources, options)
+        return torch_objects(toolchain, stage, "kernels", files)
     files = tuple(map(SourceFile, sources))
     return Target("kernels", Kind.OBJECTS, sources=files, options=BUILDER_OPTIONS.extended(options))
 
@@ -118,8 +121,8 @@ def _variant_name(toolchain: Toolchain, stable_abi: bool) -> str:
     if stable_abi:
         framework = f"torch-stable-abi{''.join(map(str, STABLE_ABI))}"
     else:
-        framework = f"torch{''.join(map(str, torch.release))}-cxx{11 if torch.cxx11_abi else 98}"
-    # The loader compares this with PyTorch's CUDA. The runtime is static, so nvcc's may differ.
+        framework = f"torch{''.join(map(str, torch.release))}-cxx11"
+    # The loader compares this with PyTorch's. The runtime is static, so nvcc's minor may differ.
     cuda = (torch.cuda or toolchain.require_toolkit().release).replace(".", "")
     return f"{framework}-cu{cuda}-{toolchain.machine}-linux"
 
@@ -137,22 +140,23 @@ def _extension(
         if name.startswith("torch-ext/"):
             stage.write(f"export/{name}", content)
     stage.write("export/torch-ext/registration.h", _REGISTRATION.encode())
-    defines = [f"TORCH_EXTENSION_NAME={unique}", "Py_LIMITED_API=0x03090000"]
+    defines = ["Py_LIMITED_API=0x03090000"]
     if stable_abi:
         defines.append(f"TORCH_TARGET_VERSION={STABLE_ABI[0] << 56 | STABLE_ABI[1] << 48:#x}")
-    compiling = torch.compile_options.extended(BuildOptions(defines=tuple(defines)))
+    compiling = torch_options(torch, stage, unique).extended(BuildOptions(defines=tuple(defines)))
     # What a CPU build of PyTorch lacks is optional. No CUDA tensor reaches it there.
     absent = CUDA_ONLY_PREFIXES if torch.cuda is None else ()
-    return Target(
+    extension = Target(
         name=unique,
         kind=Kind.EXTENSION,
         output=f"{_PROJECT}/{unique}.abi3.so",
         sources=(SourceFile(f"{_PROJECT}/torch-ext/torch_binding.cpp", options=compiling),),
-        options=torch.link_options("torch").extended(BuildOptions(libraries=("cudart_static",))),
+        options=BuildOptions(libraries=("cudart_static",)),
         links=(kernels,),
         weak_symbols=tuple(f"{prefix}*" for prefix in absent),
         shown_as=f"{unique}.abi3.so",
     )
+    return replace(linked_with_torch(extension, python=False), supplied_symbols=".")
 
 
 def _metadata(

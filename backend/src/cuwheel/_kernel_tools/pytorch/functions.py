@@ -22,12 +22,18 @@ class HostFunction:
     c_linkage: bool
 
     def __str__(self) -> str:
-        return f"{self.result} {'::'.join((*self.scope, self.name))}({self.declared_parameters})"
+        parameters = ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
+        return f"{self.result} {self.full_name.removeprefix('::')}({parameters})"
 
     @property
-    def declared_parameters(self) -> str:
-        """The parameter list as C++, without brackets."""
-        return ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
+    def full_name(self) -> str:
+        """Its name from the global namespace on."""
+        return "::".join(("", *self.scope, self.name))
+
+    @property
+    def parameter_types(self) -> str:
+        """The parameter list as C++, without names and brackets."""
+        return ", ".join(str(kind) for _, kind in self.parameters)
 
     @property
     def signature(self) -> Signature:
@@ -57,6 +63,7 @@ class HostCode(NamedTuple):
     """The ``PyInit_`` function of sources that bind themselves."""
     torch_cuda_symbols: list[str]
     """The functions that the sources call and that only a CUDA build of PyTorch has."""
+    registers_operators: bool
 
 
 def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]:

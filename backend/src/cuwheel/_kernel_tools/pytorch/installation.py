@@ -5,20 +5,8 @@ import importlib.util
 from pathlib import Path
 from types import ModuleType
 
-from packaging.version import Version
-
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel.errors import ToolchainError
-
-OLDEST = (2, 10)
-
-# torch.utils.cpp_extension passes these, and at::Half's operators are ambiguous without them.
-HALF_DEFINES = (
-    "__CUDA_NO_HALF_OPERATORS__",
-    "__CUDA_NO_HALF_CONVERSIONS__",
-    "__CUDA_NO_BFLOAT16_CONVERSIONS__",
-    "__CUDA_NO_HALF2_OPERATORS__",
-)
 
 # How the symbols start that a CPU build declares in its headers, but does not define.
 CUDA_ONLY_PREFIXES = (
@@ -32,22 +20,14 @@ CUDA_ONLY_PREFIXES = (
 
 def import_torch() -> ModuleType:
     """Import PyTorch, or say why it will not do."""
-    if importlib.util.find_spec("torch") is None:
-        raise ToolchainError("this needs PyTorch, which is not installed", "install cuwheel[torch]")
-    torch = importlib.import_module("torch")
-    if Version(torch.__version__).release < OLDEST:
-        raise ToolchainError(
-            f"PyTorch {torch.__version__} is too old", f"install {OLDEST[0]}.{OLDEST[1]} or newer"
-        )
-    return torch
+    installation()
+    return importlib.import_module("torch")
 
 
 def installation() -> PyTorch:
-    """Describe the installed PyTorch."""
-    torch = import_torch()
-    return PyTorch(
-        Path(torch.__path__[0]),
-        Version(torch.__version__).release[:2],
-        torch.version.cuda,
-        torch.compiled_with_cxx11_abi(),
-    )
+    """Import and describe the installed PyTorch."""
+    if importlib.util.find_spec("torch") is None:
+        raise ToolchainError("this needs PyTorch, which is not installed", "install cuwheel[torch]")
+    torch = importlib.import_module("torch")
+    found = PyTorch(Path(torch.__path__[0]), str(torch.__version__), torch.version.cuda)
+    return found.require_supported()

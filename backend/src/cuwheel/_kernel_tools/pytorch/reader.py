@@ -22,6 +22,7 @@ _SUFFIXES = {
     "DW_TAG_restrict_type": "",
     "DW_TAG_typedef": "",
 }
+_LIBRARY_SYMBOLS = ("_ZN5torch7Library", "aoti_torch_library_")
 _STANDARD_NAMESPACE = re.compile(r"std|__gnu_cxx")
 
 
@@ -43,6 +44,7 @@ def read_host_code(path: str) -> HostCode:
         sorted(found, key=lambda function: (function.name, function.symbol)),
         min((name for name in defined if name.startswith("PyInit_")), default=None),
         sorted(name for name in undefined if name.startswith(CUDA_ONLY_PREFIXES)),
+        any(name.startswith(_LIBRARY_SYMBOLS) for name in undefined),
     )
 
 

@@ -58,7 +58,7 @@ def _to_own_libraries(target: Target, project: Project, editable: bool) -> Itera
     for place in (project.place_in_tree, Path) if editable else (Path,):
         start = place(_wheel_path(target)).parent
         for library in target.links:
-            if library.kind is Kind.SHARED_LIBRARY:
+            if library.kind is Kind.SHARED_LIBRARY and library.files:
                 way = os.path.relpath(place(_wheel_path(library)).parent, start)
                 yield "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
 

@@ -1,9 +1,8 @@
 // What a generated binding is written in: Python's arguments in, the function's result out.
 #pragma once
 
-#include "bridge.h"
+#include "conversions.h"
 
-#include <limits>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -19,10 +18,10 @@ struct Keeper {
     std::vector<std::pair<void *, void (*)(void *)>> kept;
 
     template <class T>
-    T *make(size_t count) {
-        T *items = new T[count]();
-        kept.emplace_back(items, [](void *each) { delete[] static_cast<T *>(each); });
-        return items;
+    T &make() {
+        T *made = new T();
+        kept.emplace_back(made, [](void *each) { delete static_cast<T *>(each); });
+        return *made;
     }
 
     // As a tuple, which no __index__ method can change midway. Null for any other object.
@@ -49,11 +48,13 @@ inline constexpr const char *python_name<at::ScalarType> = "torch.dtype";
 template <>
 inline constexpr const char *python_name<at::Device> = "torch.device";
 
-// `read` gives false for a wrong type or value. `write` gives a new reference, or null.
+// `read` fills `out`, or gives false for a wrong type or value. `write` gives a new reference, or null.
 template <class T, class = void>
 struct Convert {
     static std::string name() { return python_name<T>; }
-    static bool read(PyObject *object, T &out, Keeper &) { return from_python(object, out); }
+    static bool read(PyObject *object, std::optional<T> &out, Keeper &) {
+        return from_python(object, out);
+    }
     static PyObject *write(const T &value) { return to_python(value); }
 };
 
@@ -63,7 +64,7 @@ using ConvertOf = Convert<std::decay_t<T>>;
 template <>
 struct Convert<bool> {
     static std::string name() { return "bool"; }
-    static bool read(PyObject *object, bool &out, Keeper &) {
+    static bool read(PyObject *object, std::optional<bool> &out, Keeper &) {
         int truth = PyNumber_Check(object) ? PyObject_IsTrue(object) : -1;
         out = truth > 0;
         return truth >= 0;
@@ -76,7 +77,7 @@ struct Convert<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T, b
     static std::string name() {
         return (std::is_signed_v<T> ? "int" : "uint") + std::to_string(8 * sizeof(T));
     }
-    static bool read(PyObject *object, T &out, Keeper &) {
+    static bool read(PyObject *object, std::optional<T> &out, Keeper &) {
         PyObject *integer = PyNumber_Index(object);
         if (!integer) return false;
         bool fits;
@@ -99,7 +100,7 @@ struct Convert<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T, b
 template <class T>
 struct Convert<T, std::enable_if_t<std::is_floating_point_v<T>>> {
     static std::string name() { return "float"; }
-    static bool read(PyObject *object, T &out, Keeper &) {
+    static bool read(PyObject *object, std::optional<T> &out, Keeper &) {
         out = static_cast<T>(PyFloat_AsDouble(object));
         return !PyErr_Occurred();
     }
@@ -109,7 +110,7 @@ struct Convert<T, std::enable_if_t<std::is_floating_point_v<T>>> {
 template <class T>
 struct Convert<T, std::enable_if_t<std::is_convertible_v<T, std::string_view>>> {
     static std::string name() { return "str"; }
-    static bool read(PyObject *object, T &out, Keeper &) {
+    static bool read(PyObject *object, std::optional<T> &out, Keeper &) {
         Py_ssize_t size;
         const char *text = PyUnicode_AsUTF8AndSize(object, &size);
         if (text) out = T(text, size);
@@ -123,8 +124,9 @@ struct Convert<T, std::enable_if_t<std::is_convertible_v<T, std::string_view>>> 
 template <class T>
 struct Convert<std::optional<T>> {
     static std::string name() { return Convert<T>::name() + " | None"; }
-    static bool read(PyObject *object, std::optional<T> &out, Keeper &keeper) {
-        return object == Py_None || Convert<T>::read(object, out.emplace(), keeper);
+    static bool read(PyObject *object, std::optional<std::optional<T>> &out, Keeper &keeper) {
+        out.emplace();
+        return object == Py_None || Convert<T>::read(object, *out, keeper);
     }
     static PyObject *write(const std::optional<T> &value) {
         return value ? Convert<T>::write(*value) : Py_NewRef(Py_None);
@@ -135,15 +137,17 @@ template <class T>
 struct ConvertList {
     static std::string name() { return "list[" + Convert<T>::name() + "]"; }
 
-    static T *read_items(PyObject *object, size_t &count, Keeper &keeper) {
+    // Not a std::vector, which keeps bools in a form that no ArrayRef can point into.
+    static c10::SmallVector<T, 0> *read_items(PyObject *object, Keeper &keeper) {
         PyObject *given = keeper.items_of(object);
         if (!given) return nullptr;
-        count = PyTuple_GET_SIZE(given);
-        T *items = keeper.make<T>(count);
-        for (size_t i = 0; i < count; i++) {
-            if (!Convert<T>::read(PyTuple_GET_ITEM(given, i), items[i], keeper)) return nullptr;
+        auto &items = keeper.make<c10::SmallVector<T, 0>>();
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given); i++) {
+            std::optional<T> item;
+            if (!Convert<T>::read(PyTuple_GET_ITEM(given, i), item, keeper)) return nullptr;
+            items.push_back(std::move(*item));
         }
-        return items;
+        return &items;
     }
 
     template <class Items>
@@ -160,17 +164,34 @@ struct ConvertList {
 
 template <class T>
 struct Convert<at::ArrayRef<T>> : ConvertList<T> {
-    static bool read(PyObject *object, at::ArrayRef<T> &out, Keeper &keeper) {
-        return (out.first = ConvertList<T>::read_items(object, out.length, keeper));
+    static bool read(PyObject *object, std::optional<at::ArrayRef<T>> &out, Keeper &keeper) {
+        auto *items = ConvertList<T>::read_items(object, keeper);
+        if (items) out.emplace(items->data(), items->size());
+        return items;
+    }
+};
+
+template <class T>
+struct Convert<at::OptionalArrayRef<T>> {
+    using Items = Convert<at::ArrayRef<T>>;
+
+    static std::string name() { return Items::name() + " | None"; }
+    static bool read(PyObject *object, std::optional<at::OptionalArrayRef<T>> &out, Keeper &keeper) {
+        std::optional<at::ArrayRef<T>> items;
+        if (object != Py_None && !Items::read(object, items, keeper)) return false;
+        out.emplace(items);
+        return true;
+    }
+    static PyObject *write(const at::OptionalArrayRef<T> &value) {
+        return value ? Items::write(*value) : Py_NewRef(Py_None);
     }
 };
 
 template <class T>
 struct Convert<std::vector<T>> : ConvertList<T> {
-    static bool read(PyObject *object, std::vector<T> &out, Keeper &keeper) {
-        size_t count = 0;
-        T *items = ConvertList<T>::read_items(object, count, keeper);
-        for (size_t i = 0; items && i < count; i++) out.push_back(std::move(items[i]));
+    static bool read(PyObject *object, std::optional<std::vector<T>> &out, Keeper &keeper) {
+        auto *items = ConvertList<T>::read_items(object, keeper);
+        if (items) out.emplace(std::move_iterator(items->begin()), std::move_iterator(items->end()));
         return items;
     }
 };
@@ -181,12 +202,15 @@ struct ConvertTuple {
         std::string names = ((", " + ConvertOf<Items>::name()) + ...);
         return "tuple[" + names.substr(2) + "]";
     }
-    static bool read(PyObject *object, Tuple &out, Keeper &keeper) {
+    static bool read(PyObject *object, std::optional<Tuple> &out, Keeper &keeper) {
         PyObject *given = keeper.items_of(object);
         if (!given || PyTuple_GET_SIZE(given) != sizeof...(Items)) return false;
         PyObject **next = &PyTuple_GET_ITEM(given, 0);
-        auto each = [&](auto &...to) { return (ConvertOf<Items>::read(*next++, to, keeper) && ...); };
-        return std::apply(each, out);
+        auto each = [&](auto &&...to) {
+            if ((ConvertOf<Items>::read(*next++, to, keeper) && ...)) out.emplace(std::move(*to)...);
+        };
+        each(std::optional<std::decay_t<Items>>()...);
+        return out.has_value();
     }
     static PyObject *write(const Tuple &value) {
         PyObject *tuple = PyTuple_New(sizeof...(Items));
@@ -251,23 +275,22 @@ PyObject *call(Result (*function)(Parameters...), const char *const *names, PyOb
     Keeper keeper;
     size_t position = 0;
     [[maybe_unused]] auto read = [&](auto &value) {
-        using Type = ConvertOf<decltype(value)>;
+        using Type = ConvertOf<decltype(*value)>;
         PyObject *object = slots[position++];
         return Type::read(object, value, keeper) ||
                refuse(names[0], names[position], Type::name(), object);
     };
-    auto run = [&](auto &...values) -> PyObject * {
+    auto run = [&](auto &&...values) -> PyObject * {
         if (!(read(values) && ...)) return nullptr;
         if constexpr (std::is_void_v<Result>) {
-            function(std::forward<Parameters>(values)...);
+            function(std::forward<Parameters>(*values)...);
             Py_RETURN_NONE;
         } else {
-            return ConvertOf<Result>::write(function(std::forward<Parameters>(values)...));
+            return ConvertOf<Result>::write(function(std::forward<Parameters>(*values)...));
         }
     };
     try {
-        std::tuple<std::decay_t<Parameters>...> values;
-        return std::apply(run, values);
+        return run(std::optional<std::decay_t<Parameters>>()...);
     } catch (...) {
         raise_caught();
         return nullptr;
@@ -280,16 +303,43 @@ inline PyMethodDef method(const char *name, Thunk thunk, const char *manual) {
     return {name, (PyCFunction)(void (*)())thunk, METH_FASTCALL | METH_KEYWORDS, manual};
 }
 
+struct Unbound {
+    const char *name, *reason;
+};
+
+// The generated code defines both, each with an empty entry at its end.
+extern PyMethodDef methods[];
+extern const Unbound unbound[];
+
+// The module's __getattr__, which says why it lacks a name.
+inline PyObject *explain(PyObject *names, PyObject *name) {
+    const char *text = PyUnicode_AsUTF8(name);
+    if (!text) return nullptr;
+    for (const Unbound *each = unbound; each->name; each++) {
+        if (!strcmp(each->name, text)) return PyErr_Format(PyExc_AttributeError, "%s", each->reason);
+    }
+    return PyErr_Format(PyExc_AttributeError, "no function %R; there are %R", name, names);
+}
+
+inline int list_functions(PyObject *module) {
+    static PyMethodDef definition = {"__getattr__", explain, METH_O};
+    std::vector<std::string_view> functions;
+    for (PyMethodDef *each = methods; each->ml_name; each++) functions.push_back(each->ml_name);
+    PyObject *names = ConvertList<std::string_view>::write(functions);
+    PyObject *getter = names ? PyCFunction_New(&definition, names) : nullptr;
+    bool failed = PyModule_AddObjectRef(module, "__all__", names) ||
+                  PyModule_AddObjectRef(module, "__getattr__", getter);
+    Py_XDECREF(names);
+    Py_XDECREF(getter);
+    return failed ? -1 : 0;
+}
+
 }  // namespace cuwheel
 #pragma GCC visibility pop
 
-#define CUWHEEL_MODULE(name, methods)                                                 \
-    PyMODINIT_FUNC PyInit_##name() {                                                  \
-        static PyModuleDef module = {PyModuleDef_HEAD_INIT, #name, nullptr, 0, methods}; \
-        return PyModuleDef_Init(&module);                                             \
+#define CUWHEEL_MODULE(name)                                                                     \
+    PyMODINIT_FUNC PyInit_##name() {                                                             \
+        static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)cuwheel::list_functions}, {}};  \
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, #name, 0, 0, cuwheel::methods, slots}; \
+        return PyModuleDef_Init(&module);                                                        \
     }
-
-// Defines a function that a CPU build of PyTorch lacks, so that the module still imports there.
-#define CUWHEEL_NEEDS_CUDA(name, symbol) \
-    void name() asm(symbol);             \
-    void name() { throw_no_cuda(); }

@@ -1,0 +1,99 @@
+"""The steps that give a module of host functions its binding, for ``load`` and for wheels."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._core.engine.runner import Runner
+from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.planner.pytorch import torch_options
+from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.planner.tools import python_options
+from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._kernel_tools.generator_code import generator_code, require_pyelftools
+from cuwheel._kernel_tools.pytorch.binding import absent_functions, python_binding
+from cuwheel._kernel_tools.pytorch.functions import HostCode
+from cuwheel._kernel_tools.pytorch.targets import EXTENSION, debug_library, torch_objects
+
+_NATIVE = Path(__file__).with_name("native")
+
+
+def with_generated_binding(
+    module: Target,
+    toolchain: Toolchain,
+    stage: Stage,
+    *,
+    declaring: Sequence[str] = (),
+    without_cuda: bool = False,
+) -> Target:
+    """Return an extension of the same sources, whose functions on tensors Python can call.
+
+    Any ``declaring`` files choose the functions. ``without_cuda`` is for a module that will only
+    ever meet a CPU build of PyTorch: it imports, and its calls of ``at::cuda`` raise.
+    """
+    objects = torch_objects(toolchain, stage, f"{module.name}+sources", module.sources)
+    objects = replace(objects, after=module.after)
+    debug = debug_library(objects, module.subject)
+    bind = _bind_step(module, debug.output, declaring)
+    binding, linker_script = bind.outputs
+
+    native = stage.mount("torch-native", _NATIVE)
+    own = torch_options(toolchain.require_torch(), stage, EXTENSION)
+    own = own.extended(BuildOptions(include_dirs=(native,), cxx_flags=("-Og",)))
+    own = own.extended(python_options(toolchain, stage))
+    # It is the same for every module, and need not wait for the signatures.
+    conversions = SourceFile(f"{native}/conversions.cpp", options=own, rank=Rank.LONG_COMPILE)
+    return replace(
+        module,
+        sources=(SourceFile(binding, f"{module.subject} (binding)", own),),
+        options=module.options.extended(BuildOptions(link_flags=(linker_script,) * without_cuda)),
+        links=(
+            objects,
+            Target("torch-conversions", Kind.OBJECTS, sources=(conversions,)),
+            *module.links,
+        ),
+        needs=(debug,),
+        generators=(bind,),
+    )
+
+
+def host_code_in(library: str) -> HostCode:
+    """Read the host functions of a debug library, given its path."""
+    require_pyelftools()
+    # Only a miss pays for this import.
+    from cuwheel._kernel_tools.pytorch.reader import read_host_code
+
+    return read_host_code(library)
+
+
+def _bind_step(module: Target, library: str, declaring: Sequence[str]) -> Step:
+    """Return the step that writes the binding, and the linker script for a CPU build."""
+    name = module.name.rpartition(".")[2]
+
+    def perform(step: Step, runner: Runner) -> Report:
+        stage = runner.stage
+        code = host_code_in(stage.path(library))
+        if declaring:
+            # A declaration alone leaves no trace in an object.
+            words = set(re.findall(r"\w+", " ".join(map(stage.read_text, declaring))))
+            code = code._replace(functions=[each for each in code.functions if each.name in words])
+        subject = Path(declaring[0]).name if declaring else module.subject
+        texts = python_binding(code, name, subject), absent_functions(code)
+        for output, text in zip(step.outputs, texts, strict=True):
+            Path(stage.path(output)).write_text(text, "utf-8")
+        return Report()
+
+    work = os.path.dirname(library)
+    return Step(
+        tool="bind",
+        subject=module.subject,
+        command=("bind", name),
+        perform=perform,
+        inputs=(library, *declaring),
+        outputs=(f"{work}/binding.cpp", f"{work}/absent.ld"),
+        code=generator_code(),
+    )
