@@ -48,7 +48,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(build: Build) -> dict[str, Any]:
-    reasons = {step.name: why for step, why in build.engine.explain(build.plan)}
+    steps = []
+    for plan in build.plans:
+        reasons = {step.name: why for step, why in build.engine.explain(plan)}
+        steps += [
+            {"step": step.title, "cached": reasons[name] is None, "reason": reasons[name]}
+            for name, step in plan.steps.items()
+        ]
     return {
         "cuda": next((each.cuda for each in build.record), None),
         "archs": [arch for each in build.record for arch in each.archs],
@@ -60,10 +66,7 @@ def _plan(build: Build) -> dict[str, Any]:
             }
             for module in build.modules
         ],
-        "steps": [
-            {"step": step.title, "cached": reasons[step.name] is None, "reason": reasons[step.name]}
-            for step in build.plan.steps.values()
-        ],
+        "steps": steps,
     }
 
 

@@ -56,9 +56,9 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
                 notices[build.cpu_notice] = None
             # A cross compiler cannot build the library that watches this machine's programs.
             foreign = (each.toolchain.cc.found, each.toolchain.cxx.found)
-            plan = build.plan
-            plan.c_compilers = [*(x for x in plan.c_compilers if x not in foreign), native_cc]
-            plan.steps = {name: _logged(step, each.log) for name, step in plan.steps.items()}
+            for plan in build.plans:
+                plan.c_compilers = [*(x for x in plan.c_compilers if x not in foreign), native_cc]
+                plan.steps = {name: _logged(step, each.log) for name, step in plan.steps.items()}
             limits = build_notices(each.toolchain, build.targets) if each.toolchain.toolkit else ()
             for notice in limits:
                 notices[f"cuwheel: CUDA {each.cell.major}: {notice}"] = None
@@ -66,10 +66,11 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
                     each.oldest_driver = int(driver[1])
         for notice in notices:
             say(notice)
-        outcomes = builds[0].engine.run_together([build.plan for build in builds])
-        for each, build, own in zip(cells, builds, outcomes, strict=True):
+        outcomes = builds[0].engine.run_together([plan for build in builds for plan in build.plans])
+        in_order = iter(outcomes)
+        for each, build in zip(cells, builds, strict=True):
             with each.log.naming_errors(), contextlib.chdir(each.project.root):
-                _pack(each, build, own)
+                _pack(each, build, [next(in_order) for _ in build.plans])
     cached = [outcome.cached for own in outcomes for outcome in own.values()]
     seconds = time.monotonic() - started
     say(f"cuwheel: {cached.count(False)} steps run, {sum(cached)} cached, in {seconds:.1f} s")
@@ -94,8 +95,8 @@ def _logged(step: Step, log: Log) -> Step:
     return replace(step, perform=perform, refine=refine if step.refine else None)
 
 
-def _pack(cell: CellBuild, build: Build, outcomes: Outcomes) -> None:
-    files = build.finish(outcomes)
+def _pack(cell: CellBuild, build: Build, outcomes: Sequence[Outcomes]) -> None:
+    files = build.finish(*outcomes)
     if not files:
         with zipfile.ZipFile(cell.base_wheel) as archive:
             refuse_empty_wheel(build.project, archive.namelist())

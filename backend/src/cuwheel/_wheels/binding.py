@@ -14,6 +14,7 @@ from cuwheel._core.planner.tools import python_options
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.placeholders import as_written
+from cuwheel._wheels.source_code import Locate, SourceCode
 from cuwheel._wheels.staged_packages import StagedPackages
 
 BINARIES_DIR = f"{WORK_DIR}/binaries"
@@ -63,6 +64,11 @@ class Module:
         is_compiled = (is_device_code(file.name, options) for file in self.files)
         return self.binding.always_cuda or any(is_compiled)
 
+    def code(self, locate: Locate, settings: Settings) -> SourceCode:
+        """Return its sources to be read, with the folders in which they find headers."""
+        given = settings.options.extended(self.table).include_dirs
+        return SourceCode(locate, self.files, [*self.include_dirs, *map(Path, given)])
+
     def shown(self, file: Path) -> str:
         """Return a file's path from the top package's folder, which is short and still unique."""
         top = self.file.parents[self.path.count("/") - 1] if self.by_rule else Path()
@@ -109,6 +115,16 @@ class Binding:
         return source_rule.has_module_name(file)
 
     @classmethod
+    def claims(cls, module: Module, code: SourceCode, options: BuildOptions) -> bool:
+        """Whether a module is this row's, whichever other row's macro or header it uses too."""
+        return False
+
+    @classmethod
+    def requirements(cls, module: Module, locate: Locate, settings: Settings) -> tuple[str, ...]:
+        """Return what one of its modules adds to the build's requirements."""
+        return cls.requires
+
+    @classmethod
     def translates(cls, file: Path) -> bool:
         """Whether a file is in this row's own language, which no C or C++ compiler takes."""
         return file.name.endswith(cls.endings) and file.suffix not in source_rule.SOURCE_SUFFIXES
@@ -136,9 +152,7 @@ class Binding:
         sources = self.source_files(module, module.files, options)
         sources[0] = sources[0]._replace(rank=Rank.LONG_COMPILE)
         sources += map(SourceFile, map(self.build.stage.name_of, own.sources))
-        binary = module.path + self.build.toolchain.python.extension_suffix
-        if self.build.settings.limited_api:
-            binary = f"{module.path}.abi3.so"
+        binary = module.path + self.binary_suffix
         output = f"{BINARIES_DIR}/{binary}"
         return Target(
             name=module.name,
@@ -150,6 +164,12 @@ class Binding:
             files={binary: output},
             declared_in="" if module.by_rule else module.key,
         )
+
+    @property
+    def binary_suffix(self) -> str:
+        """How the name of an extension's file ends."""
+        limited = self.build.settings.limited_api
+        return ".abi3.so" if limited else self.build.toolchain.python.extension_suffix
 
     def python_api(self) -> BuildOptions:
         """Return the options that give Python's and NumPy's headers, and choose the limited API."""

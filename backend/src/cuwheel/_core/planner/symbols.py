@@ -31,7 +31,7 @@ def check_symbols(
 
     own = symbols("-D", target.output)
     if target.kind is Kind.EXTENSION:
-        _check_entry_point(target, {name for kind, name in own if kind == "T"})
+        _check_entry_point(target, {name for kind, name in own if kind in "TW"})
     # A symbol with a version was found in a library. One without may have been, too.
     unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
     missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}

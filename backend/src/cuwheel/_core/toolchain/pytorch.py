@@ -82,10 +82,13 @@ def first_torch(folders: Iterable[Path]) -> PyTorch | None:
 def torch_outside_isolation() -> PyTorch | None:
     """Find the PyTorch of the environment from which an isolated build was started.
 
-    pip hides its own environment from the import path. Other frontends make a new one, and leave
-    the variables of the active one as they are.
+    pip hides its own environment from the import path. Other frontends make a new one, which may
+    record who made it, and leave the variables of the active one as they are.
     """
-    prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    record = Path(sys.prefix, "pyvenv.cfg")
+    text = record.read_text("utf-8") if record.is_file() else ""
+    prefixes = re.findall(r"^command = (.+)/bin/[^/]+ -m venv ", text, re.M)
+    prefixes += filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
     sites = (
         sysconfig.get_path("platlib", "posix_prefix", {"platbase": prefix})
         for prefix in (sys.prefix, *prefixes)

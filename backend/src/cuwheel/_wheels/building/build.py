@@ -5,14 +5,15 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.configured_engine import engine_for
 from cuwheel._core.console import say, warn
 from cuwheel._core.engine.stage import Stage, open_stage
-from cuwheel._core.engine.step import Outcomes
+from cuwheel._core.engine.step import Outcomes, Plan
 from cuwheel._core.planner.planner import plan_targets
-from cuwheel._core.planner.target import Kind
+from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.planner.tools import reads_cuda
 from cuwheel._core.settings.model import CPU
 from cuwheel._core.source_rule import is_cython_output
@@ -31,7 +32,12 @@ from cuwheel._wheels.building.notices import (
     cpu_notice,
     unshipped_libraries,
 )
-from cuwheel._wheels.building.requirements import asks_for_cuda, choose_toolkit
+from cuwheel._wheels.building.pytorch import with_project_torch
+from cuwheel._wheels.building.requirements import (
+    asks_for_cuda,
+    choose_toolkit,
+    why_no_toolkit_is_wanted,
+)
 from cuwheel._wheels.building.run_paths import shared_libraries
 from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.project.project import Project
@@ -48,7 +54,7 @@ def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
     settings = project.configuration.settings(toolkit.major if toolkit else CPU)
     toolchain = find_toolchain(settings, toolkit, device_code=project.has_device_code(settings))
     with open_stage(project.root) as stage:
-        yield Build(project, toolchain, stage, editable)
+        yield Build(project, with_project_torch(toolchain, project), stage, editable)
 
 
 class Build:
@@ -64,8 +70,11 @@ class Build:
         """Those that it builds, and the shared libraries."""
         self.targets = linked_targets(project, unlinked)
         self.plan = plan_targets(self.targets, toolchain, stage)
+        self._planned = [(self.targets, self.plan), *self._for_later_torches(editable)]
+        self.plans = [plan for _, plan in self._planned]
+        """That one, and one for each later PyTorch release."""
         self.engine = engine_for(unlinked.settings)
-        self.cpu_notice = cpu_notice(unlinked)
+        self.cpu_notice = cpu_notice(unlinked, why_no_toolkit_is_wanted(project))
         self.binaries: Binaries = {}
         """What the built files hold, once it has run."""
         self._editable = editable
@@ -85,32 +94,35 @@ class Build:
                 say(f"cuwheel: {notice}")
         elif self.cpu_notice:
             say(self.cpu_notice)
+        if torch := self.toolchain.torch:
+            for each in (torch, *self.toolchain.later_torches):
+                say(f"cuwheel: {each} at {each.folder}")
         for warning in unshipped_libraries(self.project.root, self.targets):
             warn(warning)
-        outcomes = self.engine.run(self.plan)
+        outcomes = self.engine.run_together(self.plans)
         self._keep_reports()
-        files = self.finish(outcomes)
+        files = self.finish(*outcomes)
         # Read now, while setuptools is still at work in its own process.
         self.binaries = inspect_paths(files)
         if self._editable:  # A wheel's binaries are checked as it is packed.
             others = binaries_in_tree(self.project)
             check_binaries(self.project, self.record, self.binaries, others)
-        cached = sum(outcome.cached for outcome in outcomes.values())
+        cached = [outcome.cached for own in outcomes for outcome in own.values()]
         seconds = time.monotonic() - started
-        say(f"cuwheel: {len(outcomes) - cached} steps run, {cached} cached, in {seconds:.1f} s")
+        say(f"cuwheel: {cached.count(False)} steps run, {sum(cached)} cached, in {seconds:.1f} s")
         return files
 
-    def finish(self, outcomes: Outcomes) -> dict[str, Path]:
-        """Check what the plan's steps read, and return each built file by its path in the wheel."""
-        read = {name for outcome in outcomes.values() for name in outcome.files_read}
+    def finish(self, *outcomes: Outcomes) -> dict[str, Path]:
+        """Check what the plans' steps read, and return each built file by its path in the wheel."""
+        read = {name for own in outcomes for each in own.values() for name in each.files_read}
         self._refuse_leftover_headers(read)
         if self.toolchain.toolkit and reads_cuda(read):
             self._uses_cuda = True
-        files = {}
-        for target in self.targets:
-            for path, name in target.files.items():
-                if os.path.exists(built := self.plan.stage.path(name)):  # Headers are optional.
-                    files[path] = Path(built)
+        files: dict[str, Path] = {}
+        for targets, plan in self._planned:
+            for path, name in (item for target in targets for item in target.files.items()):
+                if os.path.exists(built := plan.stage.path(name)):  # Headers are optional.
+                    files.setdefault(path, Path(built))
         return files
 
     @property
@@ -123,6 +135,20 @@ class Build:
         shared = {name for target in linked for name in shared_libraries(toolchain, target)}
         release, archs = toolchain.require_toolkit().release, built_archs(toolchain, self.targets)
         return [CudaBuild(release, archs.names, tuple(sorted(shared)))]
+
+    def _for_later_torches(self, editable: bool) -> Iterator[tuple[list[Target], Plan]]:
+        """Plan what each later release adds to the wheel, in a stage of its own."""
+        project, later = self.project, self.toolchain.later_torches
+        known = {path for target in self.targets for path in target.files}
+        for index, torch in enumerate(later):
+            toolchain = replace(self.toolchain, torch=torch, later_torches=later[index + 1 :])
+            stage = self.plan.stage.cleanup.enter_context(open_stage(project.root))
+            targets = linked_targets(project, ProjectTargets(project, toolchain, stage, editable))
+            new = [target for target in targets if not known.issuperset(target.files)]
+            # Another module's steps may write a header that these wait for.
+            needed = targets if any(target.after for target in new) else new
+            if new:
+                yield new, plan_targets(needed, toolchain, stage)
 
     def _keep_reports(self) -> None:
         reports = {path: name for target in self.targets for path, name in target.reports.items()}

@@ -51,8 +51,10 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
 def _marked(target: Target) -> Target:
     """Mark an editable install's binary, and leave out its generated headers."""
     soname = BuildOptions(link_flags=(f"-Wl,-soname,{EDITABLE_MARK}{target.name}",))
-    return replace(
-        target,
-        options=target.options.extended(soname),
-        files={path: name for path, name in target.files.items() if name == target.output},
-    )
+    # A module that is built as a package needs all that is in it.
+    package = target.name.replace(".", "/")
+    is_package = f"{package}/__init__.py" in target.files
+    files = {
+        path: name for path, name in target.files.items() if is_package or name == target.output
+    }
+    return replace(target, options=target.options.extended(soname), files=files)

@@ -25,12 +25,12 @@ def built_archs(toolchain: Toolchain, targets: Sequence[Target]) -> Archs:
     return joint_archs(toolchain, (each for target in targets for each in target.device_options))
 
 
-def cpu_notice(built: ProjectTargets) -> str:
+def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
     """Say why a build is for the CPU alone, and what it leaves out; nothing for any other."""
     if not built.is_cpu_build:
         return ""
     is_forced = built.settings.cpu_build is CpuBuild.ALWAYS
-    why = 'cuda = "none"' if is_forced else "no CUDA toolkit was found"
+    why = 'cuda = "none"' if is_forced else reason or "no CUDA toolkit was found"
     if not is_forced and not builds_on_linux() and built.left_out:
         why = "cuwheel runs nvcc on Linux only"
     lines = "".join(f"\ncuwheel:   left out {line}" for line in built.left_out)

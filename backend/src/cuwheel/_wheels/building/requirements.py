@@ -10,7 +10,9 @@ from cuwheel._core.toolchain import discovery
 from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._core.toolchain.toolchain import builds_on_linux
 from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._core.toolchain.torch_toolkit import require_toolkit_because
 from cuwheel._wheels.building.cpu_build import select_for_cpu
+from cuwheel._wheels.building.pytorch import cuda_request, torch_build_requirements, torch_to_follow
 from cuwheel._wheels.other_systems.toolchain import find_headers, refuse_device_code
 from cuwheel._wheels.project.project import Project
 
@@ -33,13 +35,27 @@ def needs_toolkit(project: Project) -> bool:
     return project.configuration.settings().cpu_build is CpuBuild.NEVER and asks_for_cuda(project)
 
 
+def why_no_toolkit_is_wanted(project: Project) -> str:
+    """Say why the build is for the CPU whatever toolkits there are, if it is."""
+    choice = project.configuration.settings().cpu_build
+    if choice is CpuBuild.ALWAYS:
+        return 'cuda = "none"'
+    torch = None if choice is CpuBuild.NEVER else torch_to_follow(project)
+    return f"{torch} has no CUDA" if torch and not torch.cuda else ""
+
+
 def choose_toolkit(project: Project) -> Toolkit | None:
     """Find the project's toolkit. One that needs none still gets one where found."""
     settings = project.configuration.settings()
-    if not project.compiled or settings.cpu_build is CpuBuild.ALWAYS:
+    if not project.compiled or why_no_toolkit_is_wanted(project):
         return None
-    find = discovery.require_toolkit if needs_toolkit(project) else discovery.find_toolkit
-    toolkit = find(settings.cuda)
+    request, torch = cuda_request(project), torch_to_follow(project)
+    if not needs_toolkit(project):
+        toolkit = discovery.find_toolkit(request)
+    elif torch and torch.cuda:
+        toolkit = require_toolkit_because(f"{torch} is built for CUDA {torch.cuda}", request)
+    else:
+        toolkit = discovery.require_toolkit(request)
     if toolkit and asks_for_cuda(project):
         for warning in discovery.variable_warnings(toolkit):
             warn(warning)
@@ -69,22 +85,27 @@ def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
             modules = select_for_cpu(project, settings).modules
     elif asks_for_cuda(project):
         of_major = _cuda_requirements(project)
-    tools = {tool for module in modules for tool in module.binding.requires}
+    tools = set(torch_build_requirements(project) if builds_on_linux() else ())
+    settings = project.configuration.settings()
+    for module in modules:
+        tools.update(module.binding.requirements(module, project.root.joinpath, settings))
     return sorted(tool for tool in tools if _project_name(tool) not in names) + of_major
 
 
 def _has_no_toolkit(project: Project) -> bool:
     """Whether it is built with none. The search is spared where the answer changes nothing."""
     choice = project.configuration.settings().cpu_build
-    if choice is CpuBuild.ALWAYS:
+    if why_no_toolkit_is_wanted(project):
         return True
     may_matter = choice is not CpuBuild.NEVER or CPU in project.configuration.majors
-    return may_matter and not needs_toolkit(project) and not discovery.find_toolkit(None)
+    if not may_matter or needs_toolkit(project):
+        return False
+    return not discovery.find_toolkit(cuda_request(project))
 
 
 def _cuda_requirements(project: Project) -> list[str]:
     """List the major's own requirements, and the parts of CUDA to take from PyPI."""
-    request = project.configuration.settings().cuda
+    request = cuda_request(project)
     toolkit = discovery.find_toolkit(request)
     request = request or discovery.DEFAULT_CUDA
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)

@@ -11,7 +11,7 @@ from cuwheel._wheels.bindings import all_bindings, always_binds, binding_seen_in
 from cuwheel._wheels.bindings.c_api import CApi
 from cuwheel._wheels.bindings.kernels import Kernels
 from cuwheel._wheels.placeholders import as_written, has_placeholder
-from cuwheel._wheels.source_code import Locate, SourceCode
+from cuwheel._wheels.source_code import Locate
 from cuwheel.errors import ProjectError
 
 _ENTRY_POINT = re.compile(r"PyInit_|PyModExport_|PyMODINIT_FUNC")
@@ -30,10 +30,10 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
         )
     if chosen:
         return replace(module, binding=chosen)
-    options = settings.options.extended(module.table)
-    code = SourceCode(
-        locate, module.files, [*module.include_dirs, *map(Path, options.include_dirs)]
-    )
+    code, options = module.code(locate, settings), settings.options.extended(module.table)
+    for row in all_bindings():
+        if row.claims(module, code, options):
+            return replace(module, binding=row)
     is_all_cuda = all(file.suffix == ".cu" for file in module.files)
     # A file of kernels may keep a binding under an #if, for another kind of build.
     if module.by_rule and is_all_cuda and not always_binds(code):

@@ -1,0 +1,148 @@
+"""A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
+
+from cuwheel._core.planner.pytorch import linked_with_torch, torch_options
+from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._core.settings.model import BuildOptions, Settings
+from cuwheel._core.settings.values import TorchRelease
+from cuwheel._core.toolchain.toolchain import builds_on_linux
+from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
+from cuwheel._wheels.bindings.torch.loader import binary_stem, loader_files
+from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse, is_torch_module, torch_use
+from cuwheel._wheels.source_code import Locate, SourceCode
+from cuwheel.errors import ProjectError
+
+# Weak, so that a project's own wins.
+_EMPTY_MODULE = """\
+#include <Python.h>
+static PyModuleDef_Slot slots[] = {{
+#ifdef Py_GIL_DISABLED
+    {{Py_mod_gil, Py_MOD_GIL_NOT_USED}},
+#endif
+    {{0, nullptr}}}};
+static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}", nullptr, 0, nullptr, slots}};
+extern "C" __attribute__((weak, visibility("default"))) PyObject* PyInit_{name}() {{
+  return PyModuleDef_Init(&definition);
+}}
+"""
+
+
+class Torch(Binding):
+    """Gives a module what ``torch.utils.cpp_extension`` gives it."""
+
+    name = "torch"
+
+    @classmethod
+    def claims(cls, module: Module, code: SourceCode, options: BuildOptions) -> bool:
+        """Take what includes PyTorch's headers, which bring their own pybind11."""
+        return is_torch_module(module, code, options)
+
+    @classmethod
+    def use_in(cls, module: Module, locate: Locate, settings: Settings) -> TorchUse:
+        """Read how a module uses PyTorch."""
+        options = settings.options.extended(module.table)
+        return torch_use(module, module.code(locate, settings), options, bool(settings.limited_api))
+
+    @classmethod
+    def requirements(cls, module: Module, locate: Locate, settings: Settings) -> tuple[str, ...]:
+        """Ask for the reader of signatures, where the binding is generated."""
+        is_generated = cls.use_in(module, locate, settings).entry is Entry.GENERATED
+        return ("pyelftools>=0.31",) if is_generated else ()
+
+    def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
+        """Return the binary for the toolchain's PyTorch, with the loader."""
+        toolchain, stage, settings = self.build.toolchain, self.build.stage, self.build.settings
+        use = self.use_in(module, stage.path, settings)
+        self._refuse_impossible(module, use)
+        torches = (toolchain.require_torch(), *toolchain.later_torches)
+        releases = [str(each.release) for each in torches]
+        if use.is_stable:
+            releases = [f"{self._oldest_served(module, use)}+"]
+        binary = f"{module.path}/{binary_stem(releases[0])}{self.binary_suffix}"
+        output = f"{BINARIES_DIR}/{binary}"
+        # The stable ABI passes none of CUDA's structures, which differ between majors.
+        uses_cuda = (use.includes_cuda or module.needs_nvcc(settings)) and not use.is_stable
+        major = toolchain.toolkit.major if toolchain.toolkit and uses_cuda else None
+        target = Target(
+            name=module.name,
+            kind=Kind.EXTENSION,
+            output=output,
+            sources=self._sources(module, use, options),
+            options=options,
+            after=after,
+            files={binary: output, **loader_files(module, self.build, releases, major)},
+            declared_in="" if module.by_rule else module.key,
+        )
+        if use.entry is Entry.GENERATED:
+            # Not at the top: every build reads this table, and few need the generator.
+            from cuwheel._kernel_tools.pytorch.bound_module import with_generated_binding
+
+            target = with_generated_binding(target, toolchain, stage)
+        return linked_with_torch(target, python=not (use.is_stable or settings.limited_api))
+
+    def _sources(
+        self, module: Module, use: TorchUse, given: BuildOptions
+    ) -> tuple[SourceFile, ...]:
+        toolchain, stage = self.build.toolchain, self.build.stage
+        torch, name = toolchain.require_torch(), module.name.rpartition(".")[2]
+        newest = (torch, *toolchain.later_torches)[-1]
+        # The others get one command under every release, so the engine compiles them once.
+        common = torch_options(torch, stage, name, "torch")
+        common = common.extended(BuildOptions(cxx_flags=(f"-std={newest.cxx_standard}",)))
+        given = BuildOptions(defines=self._macros(module, use)).extended(given)
+        given = given.extended(self.python_api())
+        sources = []
+        for file in module.files:
+            reads = file in use.readers
+            options = (torch_options(torch, stage, name) if reads else common).extended(given)
+            (source,) = self.source_files(module, [file], options)
+            if reads:
+                shown = f"{source.subject} for PyTorch {torch.release}"
+                source = source._replace(shown_as=shown, rank=Rank.NVCC)
+            sources.append(source._replace(options=source.options or options))
+        if use.entry is Entry.EMPTY:
+            entry = stage.write(f"torch-entry/{name}.cpp", _EMPTY_MODULE.format(name=name).encode())
+            sources.append(SourceFile(entry, f"{module.name} (entry point)", self.python_api()))
+        return tuple(sources)
+
+    def _macros(self, module: Module, use: TorchUse) -> tuple[str, ...]:
+        macros = [] if self.build.settings.limited_api else ["TORCH_API_INCLUDE_EXTENSION_H"]
+        if use.is_stable and not use.target_version:
+            major, minor = self._oldest_served(module, use)
+            macros.append(f"TORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000")
+        if use.is_stable and module.needs_nvcc(self.build.settings):
+            macros.append("USE_CUDA")  # Or the headers would not declare the stream functions.
+        return tuple(macros)
+
+    def _oldest_served(self, module: Module, use: TorchUse) -> TorchRelease:
+        """Return the release from which on a stable-ABI module runs."""
+        toolchain = self.build.toolchain
+        torch = toolchain.require_torch()
+        if use.target_version and use.target_version > torch.release:
+            raise ProjectError(
+                f"{module.name}: its TORCH_TARGET_VERSION is {use.target_version}, which {torch} "
+                "cannot serve",
+                f'require "torch>={use.target_version}" and build with such a one, or lower it',
+            )
+        return use.target_version or toolchain.oldest_torch or torch.release
+
+    def _refuse_impossible(self, module: Module, use: TorchUse) -> None:
+        if not builds_on_linux():
+            raise ProjectError(
+                f"{module.name} is a PyTorch extension, which cuwheel builds on Linux only",
+                "on other systems, build it in setup.py with torch.utils.cpp_extension",
+            )
+        if module.file.name.startswith("__init__."):
+            raise ProjectError(
+                f"{module.file}: a PyTorch extension cannot be a package's __init__", "rename it"
+            )
+        registering = "register its operators with TORCH_LIBRARY or STABLE_TORCH_LIBRARY"
+        if use.entry in (Entry.PYBIND11, Entry.GENERATED) and self.build.settings.limited_api:
+            raise ProjectError(
+                f"{module.name}: passing tensors from Python does not fit Python's limited API",
+                f"{registering}, or unset `limited-api`",
+            )
+        if use.entry is Entry.GENERATED and use.is_stable:
+            raise ProjectError(
+                f"{module.name} keeps to PyTorch's stable ABI, which binds no plain function",
+                "register its operators with STABLE_TORCH_LIBRARY",
+            )

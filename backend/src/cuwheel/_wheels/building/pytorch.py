@@ -1,0 +1,111 @@
+"""Choose the PyTorch releases that a project is built against."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from cuwheel._core.settings.configuration import read_pyproject
+from cuwheel._core.settings.values import CudaRequest, TorchRelease
+from cuwheel._core.toolchain.python import running_python
+from cuwheel._core.toolchain.pytorch import (
+    PyTorch,
+    first_torch,
+    kept_headers,
+    torch_outside_isolation,
+)
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.torch_toolkit import request_beside, with_included_parts
+from cuwheel._wheels.binding import Module
+from cuwheel._wheels.bindings.torch import Torch
+from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.project.torch_requirement import allowed_releases, allowed_versions
+from cuwheel.errors import ToolchainError
+
+FOR_EVERY_MAJOR = "_CUWHEEL_TORCH"
+"""``cuwheel build`` names its own PyTorch in this, whose headers then serve each major."""
+
+
+def torch_modules(project: Project) -> list[Module]:
+    """List the modules that are compiled against PyTorch."""
+    return [module for module in project.modules if module.binding is Torch]
+
+
+def installed_torch() -> PyTorch | None:
+    """Find the PyTorch of the build's environment, or else of the one that started the build."""
+    given = [Path(os.environ[FOR_EVERY_MAJOR])] if FOR_EVERY_MAJOR in os.environ else []
+    found = first_torch([*running_python().package_folders("torch"), *given])
+    return found or torch_outside_isolation()
+
+
+def torch_to_follow(project: Project) -> PyTorch | None:
+    """Return the PyTorch beside which the wheel must run, where the build is for just that one."""
+    is_for_others = project.configuration.settings().torch or FOR_EVERY_MAJOR in os.environ
+    return installed_torch() if torch_modules(project) and not is_for_others else None
+
+
+def cuda_request(project: Project) -> CudaRequest | None:
+    """Return the CUDA that the settings ask for, or else that of the PyTorch to follow."""
+    asked = project.configuration.settings().cuda
+    if torch := torch_to_follow(project):
+        elsewhere = f"; to build for another machine's, add -C torch={torch.release}"
+        return request_beside(torch.require_supported(), asked, elsewhere)
+    return asked
+
+
+def torch_build_requirements(project: Project) -> list[str]:
+    """Ask the frontend for PyTorch, if the build has no other way to its headers."""
+    if not torch_modules(project) or project.configuration.settings().torch or installed_torch():
+        return []
+    return [f"torch{declared_versions(project.root)}"]
+
+
+def declared_versions(root: Path) -> SpecifierSet:
+    """Return the versions of PyTorch that ``[project] dependencies`` allows."""
+    lines = read_pyproject(root).get("project", {}).get("dependencies", ())
+    return allowed_versions(map(str, lines)) or SpecifierSet()
+
+
+def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
+    """Add the installed PyTorch, or the releases that the ``torch`` setting names."""
+    if not (modules := torch_modules(project)):
+        return toolchain
+    allowed, installed = declared_versions(project.root), installed_torch()
+    if releases := project.configuration.settings().torch:
+        torches = [_headers(each, installed, toolchain.machine, allowed) for each in releases]
+    elif installed:
+        torches = [installed.require_supported()]
+    else:
+        raise ToolchainError(
+            f"{modules[0].name} is a PyTorch extension, and PyTorch is not installed",
+            "install the one that it will run with, or name a release with -C torch=2.12",
+        )
+    return with_torches(toolchain, torches, allowed)
+
+
+def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: SpecifierSet) -> Toolchain:
+    """Return the toolchain for these releases, of which the oldest is the first."""
+    first, *later = torches
+    return replace(
+        toolchain,
+        toolkit=toolchain.toolkit and with_included_parts(toolchain.toolkit, first),
+        torch=first,
+        later_torches=tuple(later),
+        oldest_torch=min([first.release, *allowed_releases(allowed)]),
+    )
+
+
+def _headers(
+    release: TorchRelease, installed: PyTorch | None, machine: str, allowed: SpecifierSet
+) -> PyTorch:
+    if installed and installed.release == release:
+        return installed
+    if kept := kept_headers(release, machine, allowed) or kept_headers(
+        release, machine, SpecifierSet()
+    ):
+        return kept
+    raise ToolchainError(
+        f"the headers of PyTorch {release} are not here",
+        f"run `cuwheel toolkit install --torch {release}`",
+    )
