@@ -1,7 +1,7 @@
 """``cuwheel build``: build each major, merge, check."""
 
 import argparse
-import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,18 +9,26 @@ from pathlib import Path
 
 from cuwheel._cli.check import cuda_versions, format_report
 from cuwheel._cli.merge import add_output_arguments, print_summary
-from cuwheel._cli.project_options import add_project_arguments, project_folder
+from cuwheel._cli.project_options import (
+    add_project_arguments,
+    config_settings,
+    project_folder,
+    require_package,
+)
+from cuwheel._cli.toolkit import fetch_torch_headers
 from cuwheel._core.console import say
+from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
 from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._wheels.archive import build_record
+from cuwheel._wheels.building.pytorch import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheels.merging.check import CheckReport, check_wheel
 from cuwheel._wheels.merging.input_wheels import InputPath
 from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
 from cuwheel._wheels.merging.repair import repair_wheel
 from cuwheel._wheels.merging.wheel import Wheel, open_wheel
-from cuwheel.errors import CompileError, ProjectError, ToolchainError, WheelError
+from cuwheel.errors import CompileError, ProjectError, WheelError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-n", "--no-isolation", action="store_true", help="build in this Python's environment"
     )
     parser.add_argument(
-        "--install-toolkits", action="store_true", help="first install any toolkit that is missing"
+        "--install-toolkits",
+        action="store_true",
+        help="first install any toolkit that is missing, and the headers for -C torch",
     )
     parser.add_argument(
         "--repair", action="store_true", help="run auditwheel on each build, as PyPI requires"
@@ -48,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="SONAME",
-        help="a library that --repair leaves out, besides NVIDIA's, such as 'libtorch*'",
+        help="a library that --repair leaves out, besides NVIDIA's and PyTorch's",
     )
 
 
@@ -57,6 +67,10 @@ def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
     if args.install_toolkits:
         _install_missing(args.cuda)
+        configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
+        if releases := configuration.settings().torch:
+            for line in fetch_torch_headers(releases, args.cuda):
+                say(f"cuwheel: {line}")
     args.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
@@ -113,16 +127,6 @@ def refuse_cuda_setting(args: argparse.Namespace) -> None:
         raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
 
 
-def require_package(module: str, extra: str) -> None:
-    """Raise an error that names cuwheel's `extra` unless `module` is installed."""
-    spec = importlib.util.find_spec(module)
-    # A project's own build/ folder would pass as a namespace package.
-    if spec is None or spec.origin is None:
-        raise ToolchainError(
-            f"this command needs the package {module}", f"install cuwheel with its `{extra}` extra"
-        )
-
-
 def _install_missing(requests: list[CudaRequest]) -> None:
     """Install each requested toolkit that cannot be found."""
     for request in requests:
@@ -139,8 +143,12 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
     command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
     command += ["--no-isolation"] if args.no_isolation else []
+    torch = installed_torch()
+    variables = os.environ | {FOR_EVERY_MAJOR: str(torch.folder if torch else os.devnull)}
     # Standard output is kept for the merged wheel's path.
-    result = subprocess.run([*command, args.project.absolute()], stdout=sys.stderr, check=False)
+    result = subprocess.run(
+        [*command, args.project.absolute()], env=variables, stdout=sys.stderr, check=False
+    )
     if result.returncode:
         raise CompileError(f"the CUDA {request} build failed; the cause is above")
     (path,) = folder.glob("*.whl")

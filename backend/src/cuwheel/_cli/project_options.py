@@ -1,9 +1,10 @@
 """The arguments that name a project and its settings, as ``python -m build`` takes them."""
 
 import argparse
+import importlib.util
 from pathlib import Path
 
-from cuwheel.errors import ProjectError
+from cuwheel.errors import ProjectError, ToolchainError
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,3 +28,13 @@ def project_folder(args: argparse.Namespace) -> Path:
     if not (folder / "pyproject.toml").is_file():
         raise ProjectError(f"{folder} has no pyproject.toml", "give the project's folder")
     return folder
+
+
+def require_package(module: str, extra: str) -> None:
+    """Raise an error that names cuwheel's `extra` unless `module` is installed."""
+    spec = importlib.util.find_spec(module)
+    # A project's own build/ folder would pass as a namespace package.
+    if spec is None or spec.origin is None:
+        raise ToolchainError(
+            f"this command needs the package {module}", f"install cuwheel with its `{extra}` extra"
+        )

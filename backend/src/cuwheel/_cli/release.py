@@ -5,8 +5,13 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from cuwheel._cli.build import merge_and_check, refuse_cuda_setting, require_package
-from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
+from cuwheel._cli.build import merge_and_check, refuse_cuda_setting
+from cuwheel._cli.project_options import (
+    add_project_arguments,
+    config_settings,
+    project_folder,
+    require_package,
+)
 from cuwheel._core.console import warn
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
@@ -20,10 +25,23 @@ _OPTIONS = {
     "python": "VERSIONS",
     "machine": "MACHINES",
     "cuda": "VERSIONS",
+    "torch": "RELEASES",
     "manylinux": "GLIBC",
     "exclude": "SONAMES",
+    "test-torch": "RELEASES",
 }
-_PACKAGES = ("auditwheel", "build", "elftools", "installer", "pip", "rattler", "twine", "yaml")
+_PACKAGES = (
+    "auditwheel",
+    "build",
+    "elftools",
+    "installer",
+    "pip",
+    "rattler",
+    "remotezip",
+    "twine",
+    "unearth",
+    "yaml",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, metavar in _OPTIONS.items():
         key = RELEASE_KEYS[name]
         text = f"{key.meaning.removesuffix('.')} (default: {key.default_text})".replace("`", "")
-        parser.add_argument(f"--{name}", action="append", metavar=metavar, help=text)
+        parser.add_argument(f"--{name}", action="append", dest=name, metavar=metavar, help=text)
     parser.add_argument(
         "--no-test", action="store_true", help="neither import the wheels nor run test-command"
     )

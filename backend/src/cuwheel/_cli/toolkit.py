@@ -1,19 +1,30 @@
 """``cuwheel toolkit install`` and ``cuwheel toolkit list``."""
 
 import argparse
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
+from cuwheel._cli.project_options import require_package
 from cuwheel._core.settings import values
+from cuwheel._core.toolchain.discovery import find_toolkit
 from cuwheel._core.toolchain.downloads import kept_downloads
 from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir
 from cuwheel._core.toolchain.parts import PARTS
+from cuwheel._core.toolchain.torch_toolkit import lacks_included_parts
 from cuwheel.errors import ToolchainError
+
+_T = TypeVar("_T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     actions = parser.add_subparsers(dest="action", required=True)
     install = actions.add_parser("install", help="install a toolkit from conda-forge")
-    install.add_argument("version", help="12, 13, or a minor such as 12.9")
+    install.add_argument("version", nargs="?", help="12, 13, or a minor such as 12.9")
+    install.add_argument(
+        "--torch", metavar="RELEASES", help="fetch the headers of these PyTorch releases too"
+    )
     install.add_argument(
         "--with",
         dest="parts",
@@ -33,14 +44,45 @@ def run(args: argparse.Namespace) -> int:
         lines += (f"{description}: {folder}" for description, folder in kept_downloads())
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
-    from cuwheel._core.toolchain.installer import install_toolkit
+    if args.version is None and (args.parts or args.torch is None):
+        raise ToolchainError("no version of CUDA was given", "give 12, 13, or a minor such as 12.9")
+    request = None if args.version is None else _parsed(values.cuda_request, args.version)
+    releases = () if args.torch is None else _parsed(values.torch_releases, args.torch)
+    if request:
+        from cuwheel._core.toolchain.installer import install_toolkit
 
-    try:
-        request = values.cuda_request(args.version)
-    except ValueError as expected:
-        raise ToolchainError(f"{args.version!r} is not valid", f"give {expected}") from None
-    print(_describe(install_toolkit(request, args.parts)))
+        print(_describe(install_toolkit(request, args.parts)))
+    if releases:
+        for line in fetch_torch_headers(releases, [request] if request else None):
+            print(line)
     return 0
+
+
+def fetch_torch_headers(
+    releases: Iterable[values.TorchRelease], requests: Sequence[values.CudaRequest] | None
+) -> Iterator[str]:
+    """Fetch what these releases need to compile with some toolkits, or with all that are here."""
+    for package in ("pip", "remotezip", "unearth"):
+        require_package(package, "toolkits")
+    from packaging.specifiers import SpecifierSet
+
+    from cuwheel._release.torch_headers import fetch_included_parts, fetch_torch
+
+    machine = os.uname().machine
+    for release in releases:
+        torch = fetch_torch(release, machine, SpecifierSet())
+        yield f"Headers of {torch}: {torch.folder.parent}"
+    found = map(find_toolkit, requests or [values.CudaRequest(12), values.CudaRequest(13)])
+    for toolkit in filter(lacks_included_parts, filter(None, found)):
+        folder = fetch_included_parts(toolkit.release, machine)
+        yield f"Headers of cuBLAS, cuSOLVER and cuSPARSE {toolkit.release}: {folder}"
+
+
+def _parsed(parse: Callable[[object], _T], text: str) -> _T:
+    try:
+        return parse(text)
+    except ValueError as expected:
+        raise ToolchainError(f"{text!r} is not valid", f"give {expected}") from None
 
 
 def _describe(install: Install) -> str:

@@ -15,11 +15,13 @@ from cuwheel._core.engine.step import Outcomes, Report, Step
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell
+from cuwheel._release.torch_matrix import TorchChoice, narrowed_metadata
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.building.build import Build
 from cuwheel._wheels.building.finished_binaries import inspect_paths
 from cuwheel._wheels.building.notices import build_notices
 from cuwheel._wheels.building.packing import pack_wheel
+from cuwheel._wheels.merging.wheel import open_wheel
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.strays import refuse_empty_wheel
 
@@ -35,6 +37,7 @@ class CellBuild:
     wheel: Path
     """Where the whole wheel goes."""
     log: Log
+    torch: TorchChoice | None = None
     oldest_driver: int = 0
     """Set once it is planned, if its flags ask for a newer driver than its toolkit does."""
     modules: Sequence[Module] = ()
@@ -101,4 +104,10 @@ def _pack(cell: CellBuild, build: Build, outcomes: Sequence[Outcomes]) -> None:
         with zipfile.ZipFile(cell.base_wheel) as archive:
             refuse_empty_wheel(build.project, archive.namelist())
     build.binaries = inspect_paths(files)
+    if cell.torch and cell.torch.narrowing:
+        with open_wheel(cell.base_wheel) as base:
+            path = f"{base.dist_info}/METADATA"
+            text = narrowed_metadata(base.archive.read_text(path), cell.torch.narrowing)
+        stage = build.plan.stage
+        files[path] = Path(stage.path(stage.write("METADATA", text.encode())))
     pack_wheel(cell.base_wheel, files, build, cell.wheel)

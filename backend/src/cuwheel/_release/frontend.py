@@ -1,6 +1,7 @@
 """Call the project's own build hooks in isolation, as any frontend does."""
 
 import importlib.metadata
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +16,11 @@ from cuwheel._core.console import say
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._wheels.project.torch_requirement import is_torch
 from cuwheel._wheels.setuptools import handover
 from cuwheel.errors import ProjectError
+
+_MAY_USE_TORCH = re.compile(rb"cmdclass|backend-path|\bgenerate\b\W*[=\]]|\{site\}/torch")
 
 
 class HookResult(NamedTuple):
@@ -60,7 +64,7 @@ class Frontend:
     def build_sdist(self) -> HookResult:
         """Write the sdist."""
         with _as_project_errors():
-            self._require(build.ProjectBuilder(self._tree).build_system_requires)
+            self._require(self._declared_requirements())
             self._require(self._builder().get_requires_for_build("sdist", self._config_settings))
             learned = self._take_over()
             file = self._builder().build("sdist", self._folder, self._config_settings)
@@ -72,10 +76,18 @@ class Frontend:
     def build_base_wheel(self) -> HookResult:
         """Write the wheel with all but the modules that cuwheel compiles."""
         with _as_project_errors():
-            self._require(build.ProjectBuilder(self._tree).build_system_requires)
+            self._require(self._declared_requirements())
             self._require(self._builder().get_requires_for_build("wheel", self._config_settings))
             file = self._builder().build("wheel", self._folder, self._config_settings)
         return HookResult(Path(file), self._environment, self._take_over())
+
+    def _declared_requirements(self) -> set[str]:
+        """Return ``[build-system] requires``, without PyTorch where only its headers are needed."""
+        declared = build.ProjectBuilder(self._tree).build_system_requires
+        has_script = any((self._tree / name).exists() for name in ("setup.py", "setup.cfg"))
+        if has_script or _MAY_USE_TORCH.search((self._tree / "pyproject.toml").read_bytes()):
+            return declared
+        return {text for text in declared if not is_torch(text)}
 
     def _require(self, requirements: Iterable[str]) -> None:
         """Move to the environment that has these requirements too."""

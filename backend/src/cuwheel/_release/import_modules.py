@@ -12,7 +12,12 @@ def main(distribution: str, major: str, *names: str) -> None:
     libraries = {name for name in names if re.fullmatch(r"lib[^.]+\.so", name)}
     for name in names:
         if name not in libraries:
-            importlib.import_module(name)
+            try:
+                importlib.import_module(name)
+            except ImportError as error:
+                if "needs a PyTorch with CUDA" not in str(error):
+                    raise
+                return print("cannot be tested:", error)
             print("imported", name)
     for name, module in list(sys.modules.items()):
         if any(f"{each}.".startswith(f"{name}.") for each in names):
@@ -24,6 +29,7 @@ def main(distribution: str, major: str, *names: str) -> None:
         if file.name in libraries and not is_another_majors:
             ctypes.CDLL(str(file.locate()))
             print("loaded", file)
+    return None
 
 
 if __name__ == "__main__":

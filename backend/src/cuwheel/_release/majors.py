@@ -13,7 +13,16 @@ from cuwheel._wheels.project.project import Project
 _BOTH = (CudaRequest(12), CudaRequest(13))
 _HOST_CODE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd", ".pxi")
 _INCLUDED = re.compile(rb"""(?:include|extern[ \t]+from)[ \t]*["'<]+([\w./]+)""")
-_CUDA_HEADERS = ("cuda.h", "cuda_", "cuda/", "cub/", "thrust/", "driver_types.h")
+_CUDA_HEADERS = (
+    "cuda.h",
+    "cuda_",
+    "cuda/",
+    "cub/",
+    "thrust/",
+    "driver_types.h",
+    "ATen/cuda/",
+    "c10/cuda/",
+)
 
 
 def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:

@@ -41,6 +41,15 @@ def major_name(major: int) -> str:
     return "cpu" if major == CPU else f"cu{major}"
 
 
+def markers_of(python: PythonVersion, machine: str) -> dict[str, str]:
+    """Return the environment markers in which a Python differs from the running one."""
+    return {
+        "platform_machine": machine,
+        "python_version": f"3.{python.minor}",
+        "python_full_version": f"3.{python.minor}.99",
+    }
+
+
 def is_foreign(machine: str) -> bool:
     """Whether this machine cannot run another's programs."""
     return machine != os.uname().machine

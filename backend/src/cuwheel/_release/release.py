@@ -32,6 +32,8 @@ from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_so
 from cuwheel._release.summary import ReleasedWheel, format_table, upload_warnings
 from cuwheel._release.testing import Tester, obstacle_to_testing
 from cuwheel._release.toolchains import ReleaseTools
+from cuwheel._release.torch_testing import Tried, describe_trials
+from cuwheel._release.torch_wheels import TorchWheels
 from cuwheel._wheels.building.packing import source_date
 from cuwheel._wheels.project.project import Project
 
@@ -76,7 +78,9 @@ class Release:
         self._majors = [each.major for each in cuda] or [CPU]
         refusals.check_project(project, self._majors, machines)
         pythons = choose_pythons(settings.python, self._source.requires_python)
-        self._variants = choose_variants(pythons, machines, configuration.limited_api)
+        variants = choose_variants(pythons, machines, configuration.limited_api)
+        self._torch = TorchWheels(project, self._source, settings, variants)
+        self._variants = self._torch.variants
         self._tools = ReleaseTools(cuda, linked_parts(project), self._variants, settings.manylinux)
 
     def run(self) -> str:
@@ -109,7 +113,8 @@ class Release:
         rows = []
         for variant, path in zip(wheels, delivered, strict=True):
             drivers = {b.cell.major: b.oldest_driver for b in builds if b.cell.variant == variant}
-            rows.append(ReleasedWheel(path, tested[variant], drivers))
+            torch = str(self._torch.choices.get(variant) or "")
+            rows.append(ReleasedWheel(path, tested[variant], drivers, torch))
         return format_table(sdist, rows, request.settings.manylinux)
 
     def _prepare_cells(self) -> list[CellBuild]:
@@ -132,8 +137,10 @@ class Release:
                 )
                 project = Project(tree, configuration, hooks.handover.layout)
                 toolchain = tools.toolchain(cell, project, hooks, log)
+                toolchain = self._torch.added_to(toolchain, cell.variant)
             wheel = self._scratch / str(cell) / hooks.file.name
-            builds.append(CellBuild(cell, project, toolchain, hooks.file, wheel, log))
+            torch = self._torch.choices.get(cell.variant)
+            builds.append(CellBuild(cell, project, toolchain, hooks.file, wheel, log, torch))
         return builds
 
     def _run_hooks(self, python: PythonVersion, major: int) -> tuple[Path, HookResult]:
@@ -147,7 +154,8 @@ class Release:
 
     def _config_settings(self, major: int) -> SettingTexts:
         toolkit = self._tools.toolkits.get(major)
-        return {**self._request.config_settings, "cuda": [toolkit.release if toolkit else "none"]}
+        cuda = {"cuda": [toolkit.release if toolkit else "none"]}
+        return {**self._request.config_settings, **self._torch.config_settings, **cuda}
 
     def _repair(self, build: CellBuild) -> tuple[Cell, Path]:
         settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]
@@ -169,20 +177,28 @@ class Release:
         obstacles = {variant: obstacle_to_testing(variant) for variant in wheels}
         tester = Tester(request.root, request.settings, self._scratch)
 
-        def test(build: CellBuild) -> None:
+        def test(build: CellBuild) -> list[Tried]:
             variant = build.cell.variant
             say(f"cuwheel: testing {build.cell}")
             with build.log.naming_errors():
-                tester.test(wheels[variant], build, self._tools.gccs[variant.machine])
+                return tester.test(wheels[variant], build, self._tools.gccs[variant.machine])
 
         testable = [build for build in builds if obstacles.get(build.cell.variant) == ""]
         # A project's tests may share a GPU, a port or their own folder.
-        self._each(test, testable, 1 if request.settings.test_command else None)
+        trials = self._each(test, testable, 1 if request.settings.test_command else None)
         done = "imports, test-command" if request.settings.test_command else "imports"
-        return {
-            variant: f"no: {why}" if why else done + " (qemu)" * is_foreign(variant.machine)
-            for variant, why in obstacles.items()
-        }
+        tested = {}
+        for variant, why in obstacles.items():
+            tested[variant] = (
+                f"no: {why}" if why else done + " (qemu)" * is_foreign(variant.machine)
+            )
+            if (torch := self._torch.choices.get(variant)) and not why:
+                pairs = zip(testable, trials, strict=True)
+                own = [
+                    each for build, some in pairs if build.cell.variant == variant for each in some
+                ]
+                tested[variant] = describe_trials(tested[variant], torch, own)
+        return tested
 
     def _log(self, name: str) -> Log:
         return Log(self._logs, name)

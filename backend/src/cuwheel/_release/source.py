@@ -25,6 +25,8 @@ class Source:
     sdist: Path
     layout: ProjectLayout
     requires_python: str
+    requirements: Sequence[str]
+    extras: Sequence[str]
 
     def unpack(self, scratch: Path) -> Path:
         """Return a fresh copy of the tree, since a build script may write into it."""
@@ -50,7 +52,13 @@ def build_source(root: Path, config_settings: SettingTexts, scratch: Path, log: 
         stream = archive.extractfile(f"{result.file.name.removesuffix('.tar.gz')}/PKG-INFO")
         assert stream is not None
         metadata = BytesHeaderParser().parsebytes(stream.read())
-    return Source(result.file, result.handover.layout, metadata.get("Requires-Python", ""))
+    return Source(
+        result.file,
+        result.handover.layout,
+        metadata.get("Requires-Python", ""),
+        metadata.get_all("Requires-Dist", []),
+        metadata.get_all("Provides-Extra", []),
+    )
 
 
 def for_hooks(config_settings: SettingTexts) -> dict[str, str | Sequence[str]]:

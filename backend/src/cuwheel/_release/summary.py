@@ -10,7 +10,7 @@ from cuwheel._wheels.merging.wheel import open_wheel
 
 _PYPI_LIMIT = 100 * 2**20
 _OLDEST_DRIVERS = {12: 525, 13: 580}
-_HEADINGS = ("file", "size", "archs", "glibc", "driver", "tested")
+_HEADINGS = ("file", "size", "archs", "glibc", "driver", "torch", "tested")
 
 
 class ReleasedWheel(NamedTuple):
@@ -20,17 +20,22 @@ class ReleasedWheel(NamedTuple):
     tested: str
     raised_drivers: dict[int, int]
     """By major, where a build's flags ask for a newer driver than its toolkit does."""
+    torch: str = ""
 
 
 def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> str:
     """Return a row for each file."""
-    rows = [_HEADINGS, (str(sdist), format_size(sdist.stat().st_size), "", "", "", "")]
+    rows = [list(_HEADINGS), [str(sdist), format_size(sdist.stat().st_size), *[""] * 5]]
     for wheel in wheels:
         with open_wheel(wheel.path) as opened:
             builds = opened.recorded_builds()
         size, driver = format_size(wheel.path.stat().st_size), _driver(builds, wheel.raised_drivers)
         needed = glibc if "manylinux" in wheel.path.name else "any"
-        rows.append((str(wheel.path), size, _archs(builds), needed, driver, wheel.tested))
+        facts = [_archs(builds), needed, driver, wheel.torch, wheel.tested]
+        rows.append([str(wheel.path), size, *facts])
+    if not any(wheel.torch for wheel in wheels):
+        for row in rows:
+            del row[_HEADINGS.index("torch")]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

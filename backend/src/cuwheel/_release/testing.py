@@ -15,18 +15,22 @@ from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
 from cuwheel._core.console import warn
+from cuwheel._core.settings.model import CPU
 from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
 from cuwheel._core.toolchain.conda import NotOnCondaForge
 from cuwheel._core.toolchain.conda_python import conda_python, site_packages
 from cuwheel._core.toolchain.parts import part_with_library
 from cuwheel._core.toolchain.portable_gcc import PortableGcc
+from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._release.compiling import CellBuild
 from cuwheel._release.majors import linked_parts
-from cuwheel._release.matrix import Variant, is_foreign, major_name
+from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._release.torch_testing import Tried, placeholder_requirement, torches_to_test_with
 from cuwheel._wheels.merging.majors import folder_spelling
 from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel._wheels.project.torch_requirement import is_torch
 from cuwheel._wheels.shared_library import SharedLibrary, library_path
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
@@ -58,21 +62,45 @@ class Tester:
     settings: ReleaseSettings
     scratch: Path
 
-    def test(self, wheel: Path, build: CellBuild, gcc: PortableGcc) -> None:
-        """Test a wheel under one cell's major."""
+    def test(self, wheel: Path, build: CellBuild, gcc: PortableGcc) -> list[Tried]:
+        """Test a wheel under one cell's major. Returns what a PyTorch extension was tried with."""
+        trials = []
         for python in build.cell.variant.tested_with:
-            with tempfile.TemporaryDirectory(prefix="test-", dir=self.scratch) as folder:
-                self._test(wheel, build, gcc, python, Path(folder))
+            for torch in self._torches(build, python):
+                with tempfile.TemporaryDirectory(prefix="test-", dir=self.scratch) as folder:
+                    ran = self._test(wheel, build, gcc, python, torch, Path(folder))
+                trials += [Tried(torch, build.cell.major, ran)] if torch else []
+        return trials
+
+    def _torches(self, build: CellBuild, python: PythonVersion) -> Sequence[PyTorch | None]:
+        if build.torch is None:
+            return [None]
+        machine, major = build.cell.variant.machine, build.cell.major
+        found = torches_to_test_with(
+            build.torch, self.settings, python, machine, self.scratch, build.log
+        )
+        return [each for each in found if major == CPU or each.cuda_major in (None, major)]
 
     def _test(
-        self, wheel: Path, build: CellBuild, gcc: PortableGcc, python: PythonVersion, folder: Path
-    ) -> None:
+        self,
+        wheel: Path,
+        build: CellBuild,
+        gcc: PortableGcc,
+        python: PythonVersion,
+        torch: PyTorch | None,
+        folder: Path,
+    ) -> bool:
+        """Return False if it could not be tested, for want of a PyTorch with CUDA."""
         log, major, prefix = build.log, build.cell.major, folder / "environment"
         with open_wheel(wheel) as opened:
             name, declared = opened.name, opened.metadata.get_all("Requires-Dist", [])
         needed = self._requirements(name, declared, major, python, gcc.machine)
         library_dirs = _driver_stand_in(build, folder)
         _make_environment(prefix, python, gcc, library_dirs)
+        if torch:
+            (site_packages(prefix, python) / "torch.pth").write_text(f"{torch.folder.parent}\n")
+            needed = {each for each in needed if not is_torch(each)}
+            needed |= {placeholder_requirement(torch)} if needed else set()
         if needed:
             glibc = self.settings.manylinux
             kept = package_folder(
@@ -89,26 +117,25 @@ class Tester:
         if library_dirs:
             variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_dirs))
         importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, name, str(major)]
-        what = f"importing it in Python {python}"
+        what = f"importing it in Python {python}" + (f" with {torch}" if torch else "")
         output = log.run(
             what, [*importing, *_things_to_load(build)], variables, folder, _IMPORT_HINT
         )
+        if "cannot be tested:" in output:
+            return False
         if found := _GIL_WARNING.search(output):
             cause = "it does not declare that it can run without"
             warn(f"{build.cell}: {found[1]} turns the GIL back on, since {cause}")
         if words := self.settings.test_command:
             command = [word.replace("{project}", str(self.root)) for word in words]
             log.run(f"`test-command` in Python {python}", command, variables, folder)
+        return True
 
     def _requirements(
         self, name: str, declared: Sequence[str], major: int, python: PythonVersion, machine: str
     ) -> set[str]:
         """List what the wheel needs with a major's extra, and what its tests need."""
-        markers = {
-            "platform_machine": machine,
-            "python_version": f"3.{python.minor}",
-            "python_full_version": f"3.{python.minor}.99",
-        }
+        markers = markers_of(python, machine)
         for_tests = [*self.settings.test_requires]
         for_tests += ["pytest"] if "pytest" in " ".join(self.settings.test_command).split() else []
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)

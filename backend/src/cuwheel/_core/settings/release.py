@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from cuwheel._core.settings import values
 from cuwheel._core.settings.model import Key
 from cuwheel._core.settings.tables import CLOSE, TOP, entries, nearest, spelled
-from cuwheel._core.settings.values import CudaRequest, ValueType
+from cuwheel._core.settings.values import CudaRequest, TorchRelease, ValueType
 from cuwheel.errors import ProjectError
 
 _T = TypeVar("_T")
@@ -71,6 +71,10 @@ def _cuda(value: object) -> tuple[CudaRequest, ...]:
     return tuple(sorted(requests, key=lambda request: request.major))
 
 
+def _torches_or_all(value: object) -> tuple[TorchRelease, ...] | None:
+    return None if str(value).strip("[' ]").lower() == "all" else values.torch_releases(value)
+
+
 def _glibc(value: object) -> str:
     glibc = str(value).strip().lower().removeprefix("manylinux_").replace("_", ".")
     if glibc not in _GLIBCS:
@@ -117,6 +121,12 @@ class ReleaseSettings:
         "CUDA majors, minors such as `13.0`, or `none`.",
         "the project's `cuda`, else `12,13` if it uses CUDA",
     )
+    torch: tuple[TorchRelease, ...] = _key(
+        (),
+        values.TORCH,
+        "PyTorch releases, such as `2.11,2.12`.",
+        "each that the project's `torch` requirement allows",
+    )
     manylinux: str = _key(
         _GLIBCS[0],
         ValueType("string", _glibc, {"type": ["string", "number"]}),
@@ -124,15 +134,24 @@ class ReleaseSettings:
         "`2_28`",
     )
     exclude: tuple[str, ...] = _key(
-        (), values.NAMES, "Libraries to keep out of the wheels, such as `libtorch*`.", "NVIDIA's"
+        (),
+        values.NAMES,
+        "Libraries to keep out of the wheels, such as `libmpi*`.",
+        "NVIDIA's and PyTorch's",
     )
     test_command: tuple[str, ...] = _key(
         (),
         _list(_command),
         "Runs for each wheel and major, with no shell; `{project}` is the project's folder.",
     )
+    test_torch: tuple[TorchRelease, ...] | None = _key(
+        (),
+        _list(_torches_or_all),
+        "PyTorch releases to download whole and test with, or `all`.",
+        "only the one beside cuwheel",
+    )
     test_requires: tuple[str, ...] = _key(
-        (), values.REQUIREMENTS, "What that command needs.", "pytest, if it names that"
+        (), values.REQUIREMENTS, "What `test-command` needs.", "pytest, if it names that"
     )
 
 

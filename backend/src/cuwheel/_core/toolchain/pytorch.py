@@ -19,6 +19,7 @@ from cuwheel.errors import ToolchainError
 NEWEST_TORCH = TorchRelease(2, 16)
 """The newest that cuwheel was tried with. Later ones are not refused."""
 LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
+LIBRARY_FILES = tuple(f"lib{name}.so" for name in LIBRARIES)
 HEADER_NAME = re.compile(r"(?:ATen|c10|torch)/")
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from cuwheel._core.toolchain.pytorch import LIBRARY_FILES
 from cuwheel._wheels.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
 from cuwheel._wheels.merging.run_paths import tool_search_path
 from cuwheel.errors import WheelError
@@ -14,9 +15,10 @@ from cuwheel.errors import WheelError
 def repair_wheel(
     wheel: Path, folder: Path, exclude: Iterable[str], options: Iterable[str] = ()
 ) -> Path:
-    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's in it."""
+    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's."""
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
-    command += (f"--exclude={name}" for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *exclude))
+    left_out = (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude)
+    command += (f"--exclude={name}" for name in left_out)
     result = subprocess.run(
         [*command, *options, str(wheel.absolute())],
         env=os.environ | {"PATH": tool_search_path()},

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cuwheel._core.toolchain.pytorch import LIBRARY_FILES
 from cuwheel._wheels.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.binaries.sonames import nvidia_library
 from cuwheel._wheels.merging.input_wheels import InputWheel
@@ -18,6 +19,7 @@ def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
         "gpu_code": {wheel.major: _gpu_code(wheel) for wheel in wheels},
         "versioned": _versioned_distributions(wheels),
         "needs": _distinctive_needs(wheels),
+        "links_torch": any(name in LIBRARY_FILES for wheel in wheels for name in _loaded(wheel)),
     }
 
 
@@ -77,10 +79,15 @@ def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
 
 def _libraries(wheel: InputWheel) -> set[str]:
     """Return the NVIDIA libraries that the wheel's binaries load and that it does not ship."""
+    return set(filter(is_nvidia_library, _loaded(wheel)))
+
+
+def _loaded(wheel: InputWheel) -> set[str]:
+    """Return the libraries that the wheel's binaries load from elsewhere."""
     shipped = {path.rpartition("/")[2] for path in wheel.site_files}
     linkages = filter(None, (binary.linkage for binary in wheel.binaries.values()))
     needed = {name for linkage in linkages for name in linkage.needed}
-    return set(filter(is_nvidia_library, needed - shipped))
+    return needed - shipped
 
 
 def _cuda_distributions(wheel: InputWheel) -> set[str]:

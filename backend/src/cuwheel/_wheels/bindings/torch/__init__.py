@@ -131,6 +131,11 @@ class Torch(Binding):
                 f"{module.name} is a PyTorch extension, which cuwheel builds on Linux only",
                 "on other systems, build it in setup.py with torch.utils.cpp_extension",
             )
+        if self.build.toolchain.torch is None:
+            raise ProjectError(
+                f"{module.name} is a PyTorch extension, which only its generated sources show",
+                f'set binding = "torch" under [{module.key}]',
+            )
         if module.file.name.startswith("__init__."):
             raise ProjectError(
                 f"{module.file}: a PyTorch extension cannot be a package's __init__", "rename it"

@@ -21,6 +21,7 @@ def activate(
     gpu_code: dict[int, tuple[int, list[str], int]],
     versioned: list[str],
     needs: dict[int, list[str]],
+    links_torch: bool,
 ) -> None:
     is_reload = "__cuda_major__" in namespace
     # A reload keeps the choice, and so do the distribution's other packages and modules.
@@ -29,7 +30,7 @@ def activate(
         if isinstance(major, int) and major in gpu_code:
             break
     else:
-        major, reason = choose(variable, frozen_versions, gpu_code, versioned, needs)
+        major, reason = choose(variable, frozen_versions, gpu_code, versioned, needs, links_torch)
     report = {"__cuda_major__": major, "__cuda_reason__": reason}
     namespace.update(report)
     note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."

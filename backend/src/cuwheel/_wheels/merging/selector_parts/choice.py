@@ -8,6 +8,7 @@ from cuwheel._wheels.merging.selector_parts.machine import (
     gpu_capabilities,
     installed_libraries,
     installed_versions,
+    torch_cuda,
 )
 
 
@@ -17,6 +18,7 @@ def choose(
     gpu_code: dict[int, tuple[int, list[str], int]],
     versioned: list[str],
     needs: dict[int, list[str]],
+    links_torch: bool,
 ) -> tuple[int, str]:
     valid = {str(major): major for major in gpu_code}
     override = os.environ.get(variable, "").strip()
@@ -27,6 +29,10 @@ def choose(
                 f"{variable} is {override!r}; the valid values are {', '.join(valid)}"
             )
         return major, f"{variable} is {override}"
+
+    cuda = torch_cuda() if links_torch else ""
+    if major := valid.get(cuda.partition(".")[0]):
+        return major, f"the installed PyTorch is built for CUDA {cuda}"
 
     versions = frozen_versions | installed_versions() if versioned or any(needs.values()) else {}
     for name in versioned:

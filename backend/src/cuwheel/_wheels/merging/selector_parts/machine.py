@@ -22,6 +22,24 @@ def installed_versions() -> dict[str, str]:
     return versions
 
 
+def torch_cuda() -> str:
+    """12.8 if the installed PyTorch is built for that CUDA. Importing it would take seconds."""
+    import importlib.util
+    import re
+
+    if imported := sys.modules.get("torch.version"):
+        return getattr(imported, "cuda", None) or ""
+    try:
+        origin = getattr(importlib.util.find_spec("torch"), "origin", None)
+        if not origin:
+            return ""
+        with open(os.path.join(os.path.dirname(origin), "version.py"), "rb") as file:
+            found = re.search(rb"(?m)^cuda\b[^=\n]*= *.(\d+\.\d+)", file.read())
+    except (ImportError, OSError, ValueError):
+        return ""
+    return found[1].decode() if found else ""
+
+
 def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
     """Those of the libraries that are in Python's environment, and those that are anywhere.
 

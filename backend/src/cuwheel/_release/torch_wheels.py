@@ -1,0 +1,88 @@
+"""What a release needs to know and to fetch for a project's PyTorch extensions."""
+
+from collections.abc import Sequence
+
+from cuwheel._core.console import say
+from cuwheel._core.settings.release import ReleaseSettings
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.torch_toolkit import lacks_included_parts
+from cuwheel._release.matrix import Variant
+from cuwheel._release.source import Source
+from cuwheel._release.torch_headers import fetch_included_parts, fetch_torch
+from cuwheel._release.torch_matrix import TorchChoice, choose_torch, fetch_choice
+from cuwheel._wheels.bindings.torch import Torch
+from cuwheel._wheels.building.pytorch import torch_modules, with_torches
+from cuwheel._wheels.project.project import Project
+from cuwheel.errors import ProjectError
+
+
+class TorchWheels:
+    """The PyTorch releases of each wheel. Making it fetches their headers."""
+
+    def __init__(
+        self,
+        project: Project,
+        source: Source,
+        settings: ReleaseSettings,
+        variants: Sequence[Variant],
+    ) -> None:
+        common = project.configuration.settings()
+        uses = [
+            Torch.use_in(each, project.root.joinpath, common) for each in torch_modules(project)
+        ]
+        if not uses and (settings.torch or settings.test_torch != ()):
+            raise ProjectError(
+                "PyTorch releases were named, but no module is a PyTorch extension",
+                "`cuwheel plan` lists the modules; one that setup.py builds takes the PyTorch of "
+                "[build-system] requires",
+            )
+        self._includes_cuda = any(use.includes_cuda for use in uses)
+        self.choices: dict[Variant, TorchChoice] = {}
+        self.variants = [] if uses else list(variants)
+        """Those that get a wheel. A Python gets none if it is newer than every release."""
+        self._torches: dict[Variant, list[PyTorch]] = {}
+        notices: dict[str, None] = {}
+        for variant in variants if uses else ():
+            choice = choose_torch(uses, source, settings.torch or common.torch, variant)
+            torches = fetch_choice(choice, variant)
+            if not torches and settings.python:  # Its users may build PyTorch themselves.
+                torches = [fetch_torch(x, variant.machine, choice.allowed) for x in choice.releases]
+            held = tuple(each.release for each in torches)
+            if lacking := ", ".join(str(each) for each in choice.releases if each not in held):
+                result = "its wheel leaves that out" if held else "it gets no wheel"
+                notices[
+                    f"PyTorch {lacking} has no build for Python {variant.python}, so {result}"
+                ] = None
+            if choice.narrowing:
+                notices[f"the wheels require torch{choice.narrowing}, which is all they hold"] = (
+                    None
+                )
+            if held:
+                self.variants.append(variant)
+                self.choices[variant], self._torches[variant] = (
+                    choice._replace(releases=held),
+                    torches,
+                )
+        for notice in notices:
+            say(f"cuwheel: {notice}")
+        if not self.variants:
+            raise ProjectError("no Python is left", "allow a later PyTorch, or an earlier Python")
+        for release in settings.test_torch or ():
+            if not any(choice.serves(release) for choice in self.choices.values()):
+                raise ProjectError(f"test-torch names {release}, which no wheel is for")
+
+    @property
+    def config_settings(self) -> dict[str, list[str]]:
+        """What tells the hooks to ask for no PyTorch, and to follow none."""
+        releases = {str(each) for choice in self.choices.values() for each in choice.releases}
+        return {"torch": [",".join(sorted(releases))]} if releases else {}
+
+    def added_to(self, toolchain: Toolchain, variant: Variant) -> Toolchain:
+        """Return a cell's toolchain with its releases."""
+        if variant not in self.choices:
+            return toolchain
+        toolkit = toolchain.toolkit
+        if toolkit and self._includes_cuda and lacks_included_parts(toolkit):
+            fetch_included_parts(toolkit.release, variant.machine)
+        return with_torches(toolchain, self._torches[variant], self.choices[variant].allowed)
