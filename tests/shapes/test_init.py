@@ -10,11 +10,11 @@ from support.environments import cuwheel_wheel, make_venv
 from support.needs import has_gpu, need_module, need_program
 from support.projects import Project, cuwheel, run
 
-BINDINGS = ["cython", "pybind11", "nanobind", "c-api", "kernels"]
+BINDINGS = ["cython", "pybind11", "nanobind", "c-api", "kernels", "torch"]
 
 
 def passed_tests(tmp_path, binding):
-    need_module("nanobind")
+    need_module("torch" if binding == "torch" else "nanobind")
     project = Project(tmp_path / "My-Tool", package="src/my_tool")
     shutil.rmtree(project.root)
     cuwheel("init", project.root, "--binding", binding)

@@ -47,7 +47,7 @@ class TorchChoice(NamedTuple):
 def choose_torch(
     uses: Sequence[TorchUse], source: Source, asked: Sequence[TorchRelease], variant: Variant
 ) -> TorchChoice:
-    """Return the releases that were asked for, or else all that the project's requirement allows."""
+    """Return the releases that were asked for, or else all that the requirement allows."""
     markers = markers_of(variant.python, variant.machine)
     by_extra = (
         allowed_versions(source.requirements, markers | {"extra": extra})

@@ -14,9 +14,11 @@ _MODULE_FILES = {
     "pybind11": "_scale.cpp",
     "nanobind": "_scale.cpp",
     "c-api": "_scale.cpp",
+    "torch": "_scale.cpp",
     "kernels": "_scale.cu",
 }
 BINDINGS = tuple(_MODULE_FILES)
+_GENERATE_A_FOLDER = ("kernels", "torch")
 
 
 def package_name(project: str) -> str:
@@ -36,21 +38,23 @@ def project_files() -> dict[str, str]:
 def new_project(name: str, binding: str) -> dict[str, str]:
     """Return all the files of a project with one module, by their paths."""
     package = package_name(name)
-    folder, kind = f"src/{package}", "kernels" if binding == "kernels" else "extension"
+    folder, kind = f"src/{package}", binding if binding in _GENERATE_A_FOLDER else "extension"
     words = {"NAME": name, "PACKAGE": package}
+    words["MORE"] = _text("torch-project", **words) if binding == "torch" else ""
     files = project_files() | {
         "pyproject.toml": "\n".join(
             [_text("build-system"), _text("project", **words), _text("uv")]
         ),
         f"{folder}/__init__.py": _text(f"{kind}-init", **words),
-        f"{folder}/{_MODULE_FILES[binding]}": _text(binding),
+        f"{folder}/{_MODULE_FILES[binding]}": _text(binding, **words),
         "tests/test_scale.py": _text(f"{kind}-test", **words),
     }
-    if binding == "kernels":
-        files[".gitignore"] += (
-            f"# What an editable install makes of _scale.cu.\n/{folder}/_scale/\n"
-        )
-    else:
+    if binding in _GENERATE_A_FOLDER:
+        made = f"# What an editable install makes of {_MODULE_FILES[binding]}."
+        files[".gitignore"] += f"{made}\n/{folder}/_scale/\n"
+    if binding == "torch":
+        files[f"{folder}/_cpp/scale.cu"] = _text("torch-scale.cu", **words)
+    elif kind == "extension":
         files |= {f"{folder}/_cpp/{each}": _text(each) for each in ("scale.hpp", "scale.cu")}
     return files
 

@@ -1,0 +1,148 @@
+"""Wheels of PyTorch extensions, built against the installed PyTorch and imported beside it."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cuwheel._core.planner.pytorch import _SYMBOLS
+from support import torch_sources as sources
+from support.projects import KERNEL, Project, run
+from support.torch_sources import claimed_torch
+
+pytestmark = pytest.mark.slow
+
+TRY = "try:\n    import {}\nexcept ImportError as error:\n    print(error)"
+
+
+@pytest.fixture(scope="module")
+def every_kind(tmp_path_factory, archs):
+    project = Project(tmp_path_factory.mktemp("kinds") / "project")
+    return project.write(
+        {
+            "_C.cpp": sources.REGISTERED,
+            "_cpp/C/kernel.cu": KERNEL,
+            "_bound.cpp": sources.PYBIND11,
+            "_bound.pyi": "from . import other\nminor: int\n",
+            "_ops.cu": sources.FUNCTIONS,
+            "_stable.cpp": sources.STABLE,
+            "_gpu.cpp": sources.CALLS_CUDA.replace(
+                "ATen/cuda/CUDAContext", "c10/cuda/CUDAFunctions"
+            ).replace(
+                "at::cuda::getCurrentDeviceProperties()->multiProcessorCount",
+                "c10::cuda::device_count()",
+            ),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def built(every_kind, archs):
+    return every_kind.build(archs=archs)
+
+
+def test_each_kind_imports_before_torch_and_under_its_own_name(built, torch):
+    code = """if True:
+        import importlib, pickle, pkg._C, pkg._stable, torch
+        from pkg import _bound, _ops
+        x = torch.ones(2)
+        print(torch.ops.pkg.times(x).tolist(), torch.ops.stable_pkg.size(x))
+        print(_bound.twice(x).tolist(), _ops.shifted(x, by=2).tolist(), _bound.minor)
+        print(pkg._C.__name__, _bound.twice.__module__, importlib.reload(_bound) is _bound)
+        print(pickle.loads(pickle.dumps(_ops.shifted)) is _ops.shifted)
+        try:
+            _ops.shifted(x, -1)
+        except ValueError as error:
+            print(error)
+    """
+    major = float(built.record["builds"][0]["cuda"][:2])
+    assert built.output(code).splitlines() == [
+        f"{[major, major]} 2",
+        f"[2.0, 2.0] [3.0, 3.0] {torch.__version__.split('.')[1]}",
+        "pkg._C pkg._bound True",
+        "True",
+        "by is negative",
+    ]
+
+
+def test_the_stub_moves_into_the_package(built):
+    assert (built.site / "pkg/_bound/__init__.pyi").read_text().startswith("from .. import other")
+
+
+def test_code_that_calls_cuda_says_so_under_a_cpu_build(built, torch):
+    message = built.output(TRY.format("pkg._gpu"))
+    if torch.version.cuda:
+        assert message == ""
+    else:
+        assert "needs a PyTorch with CUDA" in message
+        assert torch.__version__ in message
+        assert "undefined symbol" not in message
+
+
+def test_another_pytorch_is_named_with_what_the_wheel_holds(built, torch, tmp_path):
+    release = ".".join(torch.__version__.split(".")[:2])
+    major = int(built.record["builds"][0]["cuda"][:2])
+
+    def refusal(module, version, cuda):
+        path = f"{claimed_torch(tmp_path / module, version, cuda)}:{built.site}"
+        return built.output(TRY.format(module), PYTHONPATH=path)
+
+    message = refusal("pkg._C", "2.77.1+cu130", "13.0")
+    assert (
+        f"pkg._C is built for PyTorch {release}, but the one installed is 2.77.1+cu130" in message
+    )
+    assert f"pip install 'torch=={release}.*'" in message
+    assert f"install one for CUDA {major}" in refusal("pkg._C", f"{release}.0", f"{25 - major}.1")
+    assert "PyTorch 2.10 or newer" in refusal("pkg._stable", "2.9.1", None)
+    absent = built.output(f"import sys; sys.modules['torch'] = None\n{TRY.format('pkg._C')}")
+    assert "none is installed" in absent
+
+
+def test_nothing_runs_again_and_an_editable_install_loads(every_kind, built, archs, tmp_path):
+    assert every_kind.build(archs=archs).ran == []
+    project = Project(tmp_path / "project")
+    shutil.copytree(every_kind.root, project.root, dirs_exist_ok=True)
+
+    def install():
+        project.hook("build_editable", project.output_folder(), settings={"archs": archs})
+
+    install()
+    code = "import pkg._bound as m, torch; print(m.twice(torch.ones(1)).item())"
+    assert built.output(code, PYTHONPATH=project.root / "src") == "2.0"
+    project.write({"_bound.cpp": None})
+    install()
+    assert not (project.package / "_bound").exists()
+    assert (project.package / "_bound.pyi").exists()
+
+
+def test_a_function_that_nothing_defines_still_fails_the_build(project, archs):
+    assert "nothing defines\n  value()" in project.write({"_C.cpp": sources.REGISTERED}).failure()
+
+
+def test_a_shared_library_serves_an_abi3_extension(project, archs):
+    project.write({"_C.cpp": sources.REGISTERED, "/kernels/kernel.cu": KERNEL}).configure(
+        '[tool.cuwheel]\nlimited-api = "3.11"\nmodules."pkg._C".libraries = ["pkg.kernels"]\n'
+        '[tool.cuwheel.shared-libraries."pkg.kernels"]\nsources = ["kernels/*.cu"]'
+    )
+    built = project.build(archs=archs)
+    assert "-cp311-abi3-" in built.wheel.name
+    assert "torch_python" not in run("readelf", "-d", next(built.site.glob("pkg/_C/*.so"))).stdout
+    assert (
+        built.output("import pkg._C, torch; print(torch.ops.pkg.times(torch.ones(1)).item() > 11)")
+        == "True"
+    )
+
+
+def test_the_link_check_knows_what_pytorch_exports(torch):
+    exported = []
+    for name in ("c10", "torch_cpu", "torch_python"):
+        library = Path(torch.__path__[0], f"lib/lib{name}.so")
+        listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        exported += re.findall(r" [TDB] (\S+)", listing)
+    own = [
+        name for name in exported if re.match(r"_Z\w{0,6}?N\w?(2at|3c10|5torch)\d|aoti_|THP", name)
+    ]
+    assert len(own) > 10_000
+    assert [name for name in own if not re.match(_SYMBOLS, name)] == []

@@ -1,0 +1,174 @@
+"""One wheel for several PyTorch releases and both majors."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from cuwheel._core.settings.release import PythonVersion
+from cuwheel._core.settings.values import OLDEST_TORCH, TorchRelease, torch_releases
+from cuwheel._core.toolchain.pytorch import NEWEST_TORCH
+from cuwheel._release import torch_matrix
+from cuwheel._release.matrix import Variant
+from cuwheel._release.source import Source
+from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse
+from cuwheel.errors import ProjectError
+from support import torch_sources as sources
+from support.needs import need_module
+from support.projects import KERNEL, Built, Project, cuwheel
+from support.torch_sources import claimed_torch
+
+PYTHON = f"3.{sys.version_info.minor}"
+INSTALLED = "2.13"  # The `torch` dependency group's.
+
+
+def chosen(lines, asked="", stable=False, target=None):
+    use = TorchUse(Entry.EMPTY, frozenset(), stable, target and TorchRelease(2, target), False)
+    source = Source(Path(), None, "", lines, ["gpu"])
+    variant = Variant(PythonVersion(12), "x86_64", None, ())
+    return torch_matrix.choose_torch([use], source, torch_releases(asked) if asked else (), variant)
+
+
+@pytest.mark.parametrize(
+    ("lines", "asked", "held", "narrowing"),
+    [
+        (["torch>=2.11,<2.14"], "", "2.11,2.12,2.13", ""),
+        (["numpy", "Torch ~= 2.12.1"], "", "2.12", ""),
+        (["torch==2.11.0+cu130"], "", "2.11", ""),
+        (["torch>=2.10,<=2.12,!=2.11.*"], "", "2.10,2.12", ""),
+        (["torch>=2.11", "torch<2.13"], "2.11,2.12", "2.11,2.12", ""),
+        (['torch==2.11.*; extra == "gpu"'], "", "2.11", ""),
+        (
+            ['torch==2.10.*; python_version < "3.12"', 'torch==2.12.*; python_version >= "3.12"'],
+            "",
+            "2.12",
+            "",
+        ),
+        (["torch>=2.8,<2.14"], "2.10,2.13", "2.10,2.13", ">=2.10,<2.14,!=2.11.*,!=2.12.*"),
+    ],
+)
+def test_the_requirement_says_which_releases(lines, asked, held, narrowing):
+    choice = chosen(lines, asked)
+    assert (str(choice), choice.narrowing) == (held, narrowing)
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "line"),
+    [
+        ([], {}, "torch>=2.10,<2.15"),
+        (["torch>=2.12"], {}, "torch>=2.12,<2.15"),
+        (["torch~=2.12"], {}, "torch>=2.12,<2.15"),
+        (["torch>=2.12,<3"], {"asked": "2.12,2.13"}, "torch>=2.12,<2.14"),
+        (["torch<2.12"], {}, "torch>=2.10,<2.12"),
+        (["torch"], {"stable": True}, "torch>=2.10"),
+        (["torch>=2.10"], {"stable": True, "target": 11}, "torch>=2.11"),
+    ],
+)
+def test_a_wheel_that_would_claim_more_is_refused_with_a_line_that_works(
+    monkeypatch, lines, options, line
+):
+    monkeypatch.setattr(torch_matrix, "offered_releases", lambda _: [TorchRelease(2, 14)])
+    with pytest.raises(ProjectError, match="claim more") as refusal:
+        chosen(lines, **options)
+    assert refusal.value.hint.endswith(f'dependencies = ["{line}"]')
+    assert chosen([line], **options).narrowing == ""
+
+
+def test_a_release_outside_the_requirement_is_refused():
+    with pytest.raises(ProjectError, match="leaves out PyTorch 2.10"):
+        chosen(["torch>=2.11,<2.13"], "2.10")
+
+
+def released(project, *arguments):
+    for name in ("auditwheel", "rattler", "torch", "twine", "unearth"):
+        need_module(name)
+    done = cuwheel("release", "-C", "archs=75", *arguments, cwd=project.root)
+    (wheel,) = project.root.glob("dist/*.whl")
+    return Built(Path(shutil.copy(wheel, project.output_folder())), done.stderr), done.stdout
+
+
+@pytest.fixture(scope="module")
+def several(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("several") / "project")
+    project.configure('dependencies = ["torch>=2.10,<2.20"]').write(
+        {
+            "_C.cpp": sources.REGISTERED,
+            "_cpp/C/kernel.cu": KERNEL,
+            "_bound.cpp": sources.PYBIND11,
+            "_ops.cpp": sources.FUNCTIONS,
+            "_stable.cpp": sources.STABLE,
+        }
+    )
+    text = (project.root / "pyproject.toml").read_text()
+    project.write({"/pyproject.toml": text.replace("requires = []", 'requires = ["torch"]')})
+    releases = f"{OLDEST_TORCH},{INSTALLED},{NEWEST_TORCH}"
+    return released(project, "--python", PYTHON, "--torch", releases)
+
+
+@pytest.mark.slow
+def test_one_wheel_holds_the_oldest_and_the_newest_release_for_both_majors(several):
+    built, _ = several
+    stems = [f"torch2_{x.minor}" for x in (OLDEST_TORCH, *torch_releases(INSTALLED), NEWEST_TORCH)]
+    expected = [f"{module}/{stem}.so" for module in ("_C", "_bound", "_ops") for stem in stems]
+    expected.append("_stable/torch2_10_on.so")
+    binaries = {name for name in built.names if ".so" in name}
+    assert binaries == {f"pkg/cu{major}/{name}" for major in (12, 13) for name in expected}
+    assert {name.split("/")[1] for name in built.names} <= {
+        "__init__.py",
+        "_version.py",
+        "cu12",
+        "cu13",
+    }
+    metadata = next(built.site.glob("*.dist-info/METADATA")).read_text()
+    assert "!=2.11.*" in re.search("Requires-Dist: torch.*", metadata)[0]
+
+
+@pytest.mark.slow
+def test_no_source_is_compiled_more_often_than_it_must_be(several):
+    built, _ = several
+    steps = [*built.ran, *built.cached]
+    assert sum("kernel.cu" in title for title in steps) == 6
+    assert sum("kernel.cu" in title for title in built.ran) <= 2
+    assert sum(title.startswith("c++ _bound.cpp") for title in built.ran) <= 3
+    assert not re.search(r"installing.*torch", built.log)
+
+
+@pytest.mark.slow
+def test_the_table_says_which_combinations_ran(several):
+    _, table = several
+    assert re.search(
+        rf"imports under {INSTALLED}\S+ \(cu1.*\); not {OLDEST_TORCH}, {NEWEST_TORCH}", table
+    )
+
+
+@pytest.mark.slow
+def test_the_selector_follows_pytorch_without_importing_it(several, tmp_path):
+    built, _ = several
+    code = "import pkg, sys; print(pkg.__cuda_major__, 'torch' in sys.modules, pkg.__cuda_reason__)"
+    for version, cuda in (("2.10.0+cu128", "12.8"), ("2.11.0", "13.0")):
+        path = f"{claimed_torch(tmp_path, version, cuda)}:{built.site}"
+        expected = f"{cuda[:2]} False the installed PyTorch is built for CUDA {cuda}"
+        assert built.output(code, PYTHONPATH=path) == expected
+
+
+@pytest.mark.slow
+def test_the_stable_abi_gives_one_wheel_and_a_whole_pytorch_tests_it(project):
+    project.write({"_C.cpp": sources.STABLE, "_cpp/C/kernel.cu": KERNEL}).configure(
+        'requires-python = ">=3.12,<3.14"\ndependencies = ["torch>=2.10", "iniconfig"]\n'
+        '[tool.cuwheel]\nlimited-api = "3.12"'
+    )
+    built, table = released(project, "--test-torch", INSTALLED)
+    binaries = {name for name in built.names if ".so" in name}
+    assert binaries == {f"pkg/cu{major}/_C/torch2_10_on.abi3.so" for major in (12, 13)}
+    assert re.search(rf" 2\.10\+ +imports under {INSTALLED}", table)
+
+
+@pytest.mark.slow
+def test_at_cuda_compiles_against_fetched_headers_alone(project, cuda12):
+    need_module("unearth")
+    releases = f"{OLDEST_TORCH},{NEWEST_TORCH}"
+    cuwheel("toolkit", "install", "--torch", releases)
+    built = project.write({"_C.cpp": sources.CALLS_CUDA}).build(cuda="12", torch=releases)
+    assert len([name for name in built.names if name.endswith(".so")]) == 2
