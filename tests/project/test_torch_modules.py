@@ -87,7 +87,7 @@ def test_the_stable_abi_and_its_target_version_are_read(project, start, settings
 
 def test_one_other_header_ends_the_stable_abi_and_a_bad_version_is_named(project):
     assert not seen(project.write({"_C.cpp": TORCH + sources.STABLE})).is_stable
-    with pytest.raises(ProjectError, match="TORCH_TARGET_VERSION=2.10"):
+    with pytest.raises(ProjectError, match=r"TORCH_TARGET_VERSION=2\.10"):
         seen(project.configure('[tool.cuwheel]\ndefines = ["TORCH_TARGET_VERSION=2.10"]'))
 
 
@@ -118,6 +118,21 @@ def test_optional_cuda_is_left_out_beside_a_cpu_build(beside, cuda13):
         '[tool.cuwheel]\ncuda = "optional"\nmodules."pkg._C".without-cuda = "host-only"'
     )
     assert "a CPU build, since PyTorch 2.13.0+cpu has no CUDA" in project.plan_log()
+
+
+def test_code_that_looks_for_the_binary_gets_a_warning(beside, cuda13):
+    project = beside("2.13.0", "13.0")
+    project.write({"__init__.py": 'torch.ops.load_library(next(here.glob("_C*.so")))'})
+    assert "write `from . import _C` instead" in project.plan_log()
+    project.write({"__init__.py": 'from . import _C\ntorch.ops.load_library("libother.so")'})
+    assert "warning" not in project.plan_log()
+
+
+def test_an_sdist_keeps_a_package_that_holds_only_the_module(beside, cuda13):
+    project = beside("2.13.0", "13.0")
+    project.write({"/ext.cpp": sources.REGISTERED, "/src/knn/.gitkeep": ""})
+    project.configure('[tool.cuwheel.modules."knn._C"]\nsources = ["ext.cpp"]')
+    assert "knn._C" in [module["name"] for module in project.unpacked_sdist().plan()["modules"]]
 
 
 def test_what_cannot_work_is_refused_with_the_remedy(beside, cuda13):

@@ -1,13 +1,13 @@
 """PyTorch's headers come from the user's index, here a server of the test's own."""
 
 import base64
-import hashlib
 import io
 import os
 import random
 import re
 import threading
 import zipfile
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -18,13 +18,14 @@ from support.needs import need_module
 from support.projects import cuwheel
 
 HEADERS = {f"torch/include/ATen/ops/op{n}.h": f"// {n}\n".encode() * (n % 7) for n in range(300)}
+MACHINE = os.uname().machine
 LIBRARY = random.Random(0).randbytes(4 * 2**20)
 
 
 def wheel_bytes(version, altered=None):
     files = {"torch/a.so": LIBRARY, **HEADERS, "torch/lib/b.so": LIBRARY}
     files["torch/version.py"] = f"__version__ = '{version}'\ncuda = '13.0'\n".encode()
-    rows = (f"{n},{format_hash('sha256', hashlib.sha256(c).digest())},\n" for n, c in files.items())
+    rows = (f"{n},{format_hash('sha256', sha256(c).digest())},\n" for n, c in files.items())
     files[f"torch-{version}.dist-info/RECORD"] = "".join(rows).encode()
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in (files | (altered or {})).items():
@@ -39,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         body = server.files.get(self.path.rpartition("/")[2])
         if self.path == "/simple/torch/":
             body = "".join(
-                f'<a href="/files/{name}#sha256={server.stated or hashlib.sha256(content).hexdigest()}"'
+                f'<a href="/files/{name}#sha256={server.stated or sha256(content).hexdigest()}"'
                 f"{' data-yanked=bad' * (name in server.yanked)}>{name}</a>"
                 for name, content in server.files.items()
             ).encode()
@@ -74,7 +75,7 @@ def index(tmp_path):
     variables |= without_toolkits(tmp_path) | {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "*"}
     variables["PIP_INDEX_URL"] = f"http://me:p%40ss@127.0.0.1:{server.server_port}/simple"
 
-    def offer(version, machine=os.uname().machine, **options):
+    def offer(version, machine=MACHINE, **options):
         name = f"torch-{version}-cp312-cp312-manylinux_2_28_{machine}.whl"
         server.files[name] = wheel_bytes(version, **options)
         return name

@@ -77,7 +77,7 @@ def test_a_wheel_that_would_claim_more_is_refused_with_a_line_that_works(
 
 
 def test_a_release_outside_the_requirement_is_refused():
-    with pytest.raises(ProjectError, match="leaves out PyTorch 2.10"):
+    with pytest.raises(ProjectError, match=r"leaves out PyTorch 2\.10"):
         chosen(["torch>=2.11,<2.13"], "2.10")
 
 

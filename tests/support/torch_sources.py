@@ -1,4 +1,4 @@
-"""Small PyTorch extensions. Each includes as little as it can, since headers are most of the wait."""
+"""Small PyTorch extensions. Each includes little, since headers are most of the wait."""
 
 REGISTERED = """\
 #include <ATen/core/Tensor.h>
@@ -42,7 +42,7 @@ TORCH_LIBRARY(gpu_pkg, m) { m.def("processors", processors); }
 
 
 def claimed_torch(folder, version, cuda, include_dir=None):
-    """A folder for PYTHONPATH in which `torch` says that it is this version, and is nothing else."""
+    """A folder for PYTHONPATH in which `torch` says that it is this version, and no more."""
     (package := folder / f"torch-{version}" / "torch").mkdir(parents=True)
     (package / "__init__.py").write_text(
         "from . import version\nfrom .version import __version__\n"

@@ -18,7 +18,7 @@ from cuwheel._release.pip_installs import build_environment, parse_requirement, 
 from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._wheels.project.torch_requirement import is_torch
 from cuwheel._wheels.setuptools import handover
-from cuwheel.errors import ProjectError
+from cuwheel.errors import CuwheelError, ProjectError
 
 _MAY_USE_TORCH = re.compile(rb"cmdclass|backend-path|\bgenerate\b\W*[=\]]|\{site\}/torch")
 
@@ -140,4 +140,6 @@ def _as_project_errors() -> Iterator[None]:
     try:
         yield
     except (build.BuildException, build.BuildBackendException) as error:
+        if isinstance(cause := getattr(error, "exception", None), CuwheelError):
+            raise cause from None
         raise ProjectError(str(error), "check [build-system] in pyproject.toml") from None

@@ -35,6 +35,9 @@ class SdistFiles:
         self._library_folders: set[Path] = set()
         self._libraries: set[str] = set()
         self._forced: set[str] = set()
+        # A package may hold nothing but a module whose sources lie elsewhere.
+        owners = {module.package for module in project.compiled} & project.packages.keys()
+        self._package_folders = {project.packages[name] for name in owners}
         self.files: set[Path] = set()
         self.other_folders: set[Path] = set()
         """Named by a flag, for a use that cuwheel does not know."""
@@ -63,7 +66,7 @@ class SdistFiles:
     def folders(self) -> set[Path]:
         """The folders that must exist, even if the sdist holds no file in them."""
         named = self._header_folders | self._library_folders | self._includes.folders
-        return set(filter(is_inside, named))
+        return set(filter(is_inside, named | self._package_folders))
 
     def _accepts(self, path: str | Path) -> bool:
         """Whether the sdist can hold a path. One that it cannot is noted."""

@@ -1,11 +1,13 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from cuwheel._core import source_rule
 from cuwheel._core.settings.tables import nearest
 from cuwheel._wheels.bindings import binding_of
+from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import causes
 from cuwheel._wheels.project.cython_warnings import cython_warnings
@@ -26,6 +28,7 @@ def project_warnings(project: Project) -> Iterator[str]:
     yield from cython_warnings(project)
     yield from _hidden_packages(project)
     yield from _library_warnings(project)
+    yield from _loads_by_path(project)
     for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
         yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
     settings = project.configuration.settings()
@@ -59,6 +62,20 @@ def _library_warnings(project: Project) -> Iterator[str]:
     for library in settings.shared_libraries:
         if "." in library and (leaf := library.rpartition(".")[2]) in named:
             yield f"`libraries` names {leaf}, which is the system's; yours is {library}"
+
+
+def _loads_by_path(project: Project) -> Iterator[str]:
+    """Yield a warning for Python code that looks for a PyTorch extension's file by its name."""
+    for module in (each for each in project.modules if each.binding is Torch):
+        leaf = module.name.rpartition(".")[2]
+        pattern = re.compile(rf"""["']{re.escape(leaf)}(?:\*|\.[\w*.-]*so\b|["'])""")
+        for file in (f for f in project.files.get(module.package, ()) if f.suffix == ".py"):
+            text = (project.root / file).read_text("utf-8", "replace")
+            if "load_library(" in text and pattern.search(text):
+                yield (
+                    f"{file} calls load_library, but {module.name} is a folder with a binary for "
+                    f"each PyTorch release; write `from . import {leaf}` instead"
+                )
 
 
 def _stray_warnings(project: Project) -> Iterator[str]:
