@@ -1,7 +1,7 @@
 """How long until a new at::Tensor function can be called: cuwheel.load against load_inline.
 
 Every measurement is a new process with an empty cache, timed after its imports. load_inline needs
-a CUDA build of PyTorch. With no_implicit_headers, it gets the least that compiles.
+a CUDA build of PyTorch, but no GPU. With no_implicit_headers, it gets the least that compiles.
 """
 
 import argparse
@@ -33,14 +33,16 @@ LEAST = "#include <ATen/core/Tensor.h>\n#include <ATen/ops/empty_like.h>\n"
 LEAST_BINDING = f"#include <torch/csrc/utils/pybind.h>\n{DECLARATION}"
 
 SCRIPT = """
-import time, torch, cuwheel
+import os, time, torch, cuwheel
 from torch.utils.cpp_extension import load_inline
-source, x = open("add.cu").read(), torch.ones(1000, device="cuda")
+source, has_gpu = open("add.cu").read(), torch.cuda.is_available()
+x = torch.ones(1000, device="cuda") if has_gpu else None
+archs = os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "9.0")
 inline = dict(name="k", cuda_sources=source, functions=["add"], build_directory=".")
 start = time.perf_counter()
 module = {call}
 seconds = time.perf_counter() - start
-assert module.add(x, x).sum().item() == 2000
+assert module.add(x, x).sum().item() == 2000 if has_gpu else module.add
 print(seconds)
 """
 
@@ -59,9 +61,9 @@ CONTENDERS = {
         f"load_inline(cpp_sources={LEAST_BINDING!r}, no_implicit_headers=True,"
         " with_pytorch_error_handling=False, **inline)",
     ),
-    OURS: Contender(LEAST, "cuwheel.load('add.cu')"),
+    OURS: Contender(LEAST, "cuwheel.load('add.cu', archs=archs)"),
     f"{OURS}, with torch/extension.h": Contender(
-        "#include <torch/extension.h>\n", "cuwheel.load('add.cu')"
+        "#include <torch/extension.h>\n", "cuwheel.load('add.cu', archs=archs)"
     ),
 }
 

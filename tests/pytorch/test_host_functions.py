@@ -207,7 +207,9 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
 
 def test_a_declaration_that_nothing_defines_is_named(archs, tmp_path):
     (tmp_path / "k.cu").write_text(LAUNCHER)
-    (tmp_path / "k.cpp").write_text("int answer(int);\nint f(at::Tensor) { return answer(0); }")
+    (tmp_path / "k.cpp").write_text(
+        "#include <ATen/core/Tensor.h>\nint answer(int);\nint f(at::Tensor) { return answer(0); }"
+    )
     with pytest.raises(CompileError, match=r"nothing defines answer\(int\)"):
         cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True)
 

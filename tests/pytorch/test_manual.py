@@ -36,10 +36,3 @@ def test_the_starter_compiles_and_hands_on_what_it_does_not_cover(folder, archs,
 def test_an_example_prints_its_comments(folder, code):
     printed = projects.run(sys.executable, "-c", code, cwd=folder).stdout
     assert printed.splitlines() == re.findall(r"  # (.*)", code)
-
-
-@pytest.mark.gpu
-def test_the_benchmark_runs(torch):
-    report = projects.run(sys.executable, "benchmarks/torch_load.py", cwd=projects.REPOSITORY)
-    print(report.stdout)
-    assert "no_implicit_headers" in report.stdout

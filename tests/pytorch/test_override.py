@@ -179,7 +179,9 @@ def test_compiled_code_gets_the_schemas_arguments(tmp_path, archs, torch, x):
     """The other folder's failure does not stop this compile."""
     file = tmp_path / "sub__Tensor" / "sub__Tensor_implementation_v1.cu"
     file.parent.mkdir()
-    file.write_text("at::Tensor f(at::Tensor a, at::Tensor b) { return at::maximum(a, b); }")
+    file.write_text(
+        "#include <ATen/core/Tensor.h>\nat::Tensor f(at::Tensor a, at::Tensor b) { return a.maximum(b); }"
+    )
     (tmp_path / "abs").mkdir()
     (tmp_path / "abs" / "abs_implementation_v1.cu").write_text(BROKEN_CUDA)
     with override(tmp_path, archs=archs, skip_failed=True):

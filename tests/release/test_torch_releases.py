@@ -115,12 +115,8 @@ def test_one_wheel_holds_the_oldest_and_the_newest_release_for_both_majors(sever
     expected.append("_stable/torch2_10_on.so")
     binaries = {name for name in built.names if ".so" in name}
     assert binaries == {f"pkg/cu{major}/{name}" for major in (12, 13) for name in expected}
-    assert {name.split("/")[1] for name in built.names} <= {
-        "__init__.py",
-        "_version.py",
-        "cu12",
-        "cu13",
-    }
+    top = {entry.name for entry in (built.site / "pkg").iterdir()} - {"__pycache__"}
+    assert top == {"__init__.py", "_version.py", "cu12", "cu13"}
     metadata = next(built.site.glob("*.dist-info/METADATA")).read_text()
     assert "!=2.11.*" in re.search("Requires-Dist: torch.*", metadata)[0]
 
@@ -156,10 +152,9 @@ def test_the_selector_follows_pytorch_without_importing_it(several, tmp_path):
 @pytest.mark.slow
 def test_the_stable_abi_gives_one_wheel_and_a_whole_pytorch_tests_it(project):
     project.write({"_C.cpp": sources.STABLE, "_cpp/C/kernel.cu": KERNEL}).configure(
-        'requires-python = ">=3.12,<3.14"\ndependencies = ["torch>=2.10", "iniconfig"]\n'
-        '[tool.cuwheel]\nlimited-api = "3.12"'
+        'dependencies = ["torch>=2.10", "iniconfig"]\n[tool.cuwheel]\nlimited-api = "3.11"'
     )
-    built, table = released(project, "--test-torch", INSTALLED)
+    built, table = released(project, "--python", PYTHON, "--test-torch", INSTALLED)
     binaries = {name for name in built.names if ".so" in name}
     assert binaries == {f"pkg/cu{major}/_C/torch2_10_on.abi3.so" for major in (12, 13)}
     assert re.search(rf" 2\.10\+ +imports under {INSTALLED}", table)

@@ -1,7 +1,11 @@
-// As people write for load_inline. One file, since each compile against PyTorch takes seconds.
+// One file with few headers, since each compile against PyTorch is slow.
+#include <ATen/Dispatch.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/cuda/CUDAContext.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/sum.h>
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <torch/extension.h>
 
 #include "helpers.cuh"
 
@@ -11,10 +15,10 @@ __global__ void scale_kernel(const T* x, T* out, float factor, int64_t n) {
     if (i < n) out[i] = x[i] * factor;
 }
 
-torch::Tensor scale(torch::Tensor x, float factor) {
+at::Tensor scale(at::Tensor x, float factor) {
     const c10::cuda::OptionalCUDAGuard guard(x.is_cuda() ? std::optional(x.device()) : std::nullopt);
     auto stream = at::cuda::getCurrentCUDAStream();
-    auto out = torch::empty_like(x);
+    auto out = at::empty_like(x);
     AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "scale", [&] {
         scale_kernel<<<(x.numel() + 255) / 256, 256, 0, stream>>>(
             x.data_ptr<scalar_t>(), out.data_ptr<scalar_t>(), factor, x.numel());

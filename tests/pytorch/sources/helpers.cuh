@@ -1,5 +1,5 @@
 #pragma once
 
 inline at::Tensor make_zeros(at::IntArrayRef shape, at::Device device) {
-    return torch::zeros(shape, torch::TensorOptions().dtype(torch::kInt32).device(device));
+    return at::zeros(shape, at::TensorOptions().dtype(at::kInt).device(device));
 }

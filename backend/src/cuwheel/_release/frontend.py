@@ -84,8 +84,9 @@ class Frontend:
     def _declared_requirements(self) -> set[str]:
         """Return ``[build-system] requires``, without PyTorch where only its headers are needed."""
         declared = build.ProjectBuilder(self._tree).build_system_requires
-        has_script = any((self._tree / name).exists() for name in ("setup.py", "setup.cfg"))
-        if has_script or _MAY_USE_TORCH.search((self._tree / "pyproject.toml").read_bytes()):
+        files = filter(Path.exists, (self._tree / "pyproject.toml", self._tree / "setup.cfg"))
+        settings = b"\n".join(map(Path.read_bytes, files))
+        if (self._tree / "setup.py").exists() or _MAY_USE_TORCH.search(settings):
             return declared
         return {text for text in declared if not is_torch(text)}
 

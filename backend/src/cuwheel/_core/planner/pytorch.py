@@ -33,7 +33,7 @@ _CUDA_CONTEXT = b"""\
 _SYMBOLS = (
     r"_Z(?:T[HISTVW]|GV|T[hv][n\d_]+)?N[KOR]*(?:2at|3c10|4c10d|3fmt|5torch|6caffe2|8pybind11)\d"
     r"|_Z(?:T[HISTVW])?N[KOR]*(?:2at|3c10|5torch)[a-zL]|_Z(?:T[ISV])?N?K?\d+(?:THP|python_error)"
-    r"|aoti_torch_|torch_|THP|ParameterClass$|FLAGS_(?:caffe2|torch)_|cpuinfo_|Sleef_"
+    r"|aoti_|torch_|THP|ParameterClass$|FLAGS_(?:caffe2|torch)_|cpuinfo_|Sleef_"
 )
 
 

@@ -45,8 +45,8 @@ def _load(namespace: dict[str, Any], binaries: dict[str, str], cuda: int | None)
         if symbol is None:
             raise
         if not torch.version.cuda and "cuda" in symbol[1].lower():
-            problem = f"is built for {held}, and needs a PyTorch with CUDA {cuda or ''}".rstrip()
-            raise refusal(problem, "install one") from None
+            remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
+            raise refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy) from None
         problem = f"is built for {held} as PyPI has it, with the function {symbol[1]}"
         raise refusal(problem, f"run `pip install --force-reinstall {wanted}`") from None
     module.__torch_release__ = release
