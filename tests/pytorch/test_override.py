@@ -180,7 +180,8 @@ def test_compiled_code_gets_the_schemas_arguments(tmp_path, archs, torch, x):
     file = tmp_path / "sub__Tensor" / "sub__Tensor_implementation_v1.cu"
     file.parent.mkdir()
     file.write_text(
-        "#include <ATen/core/Tensor.h>\nat::Tensor f(at::Tensor a, at::Tensor b) { return a.maximum(b); }"
+        "#include <ATen/core/Tensor.h>\n"
+        "at::Tensor f(at::Tensor a, at::Tensor b) { return a.maximum(b); }"
     )
     (tmp_path / "abs").mkdir()
     (tmp_path / "abs" / "abs_implementation_v1.cu").write_text(BROKEN_CUDA)
