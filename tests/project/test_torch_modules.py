@@ -120,10 +120,19 @@ def test_optional_cuda_is_left_out_beside_a_cpu_build(beside, cuda13):
     assert "a CPU build, since PyTorch 2.13.0+cpu has no CUDA" in project.plan_log()
 
 
+def test_a_plain_build_is_compared_with_the_requirement(beside, cuda13):
+    project = beside("2.13.0", "13.0")
+    assert "could never load" in project.configure('dependencies = ["torch<2.13"]').failure()
+    assert "2.13 alone" in project.configure('dependencies = ["torch<2.14"]').plan_log()
+    assert "alone" not in project.configure('dependencies = ["torch==2.13.*"]').plan_log()
+
+
 def test_code_that_looks_for_the_binary_gets_a_warning(beside, cuda13):
     project = beside("2.13.0", "13.0")
     project.write({"__init__.py": 'torch.ops.load_library(next(here.glob("_C*.so")))'})
-    assert "write `from . import _C` instead" in project.plan_log()
+    assert "write `import pkg._C` instead" in project.plan_log()
+    project.write({"__init__.py": 'torch.ops.load_library(find_spec(f"{name}_cuda").origin)'})
+    assert "write `import pkg._C` instead" in project.plan_log()
     project.write({"__init__.py": 'from . import _C\ntorch.ops.load_library("libother.so")'})
     assert "warning" not in project.plan_log()
 

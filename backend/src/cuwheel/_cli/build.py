@@ -41,6 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VERSIONS",
         help="majors or minors, such as 12.9,13 (default: 12,13)",
     )
+    parser.add_argument(
+        "--torch",
+        dest="config_setting",
+        action="append",
+        type="torch={}".format,
+        metavar="RELEASES",
+        help="short for -C torch=RELEASES",
+    )
     add_output_arguments(parser)
     parser.add_argument(
         "-n", "--no-isolation", action="store_true", help="build in this Python's environment"
@@ -48,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--install-toolkits",
         action="store_true",
-        help="first install any toolkit that is missing, and the headers for -C torch",
+        help="first install any toolkit that is missing, and the headers for --torch",
     )
     parser.add_argument(
         "--repair", action="store_true", help="run auditwheel on each build, as PyPI requires"

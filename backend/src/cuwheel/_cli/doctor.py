@@ -23,6 +23,7 @@ from cuwheel._core.toolchain import discovery, driver, host
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._wheels.building.pytorch import installed_torch
 from cuwheel.errors import ToolchainError
 
 _TRIAL = b"""
@@ -43,6 +44,11 @@ def run(args: argparse.Namespace) -> int:
     print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
     print(f"jobs: {configuration.settings().jobs or default_jobs()}")
     _show_driver()
+    if torch := installed_torch():
+        built_for = (
+            f"CUDA {torch.cuda}, whose major its extensions take" if torch.cuda else "no CUDA"
+        )
+        print(f"{torch} at {torch.folder}: {built_for}")
     chosen = discovery.find_toolkit(request)
     print("toolkits, in the order of the search:")
     for candidate in discovery.candidates(request):

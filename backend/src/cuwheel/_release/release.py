@@ -198,6 +198,8 @@ class Release:
                     each for build, some in pairs if build.cell.variant == variant for each in some
                 ]
                 tested[variant] = describe_trials(tested[variant], torch, own)
+                if not any(each.ran for each in own):
+                    warn(f"{variant} was not tested: {tested[variant].removeprefix('no: ')}")
         return tested
 
     def _log(self, name: str) -> Log:

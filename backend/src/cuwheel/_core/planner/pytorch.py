@@ -78,7 +78,7 @@ def linked_with_torch(target: Target, *, python: bool) -> Target:
 def _empty_library(name: str) -> Target:
     file = f"lib{name}.so"
     return Target(
-        name=f"{file} (empty)",
+        name=f"{file} (an empty one, to link against)",
         kind=Kind.SHARED_LIBRARY,
         output=f"{WORK_DIR}/torch-libraries/{file}",
         options=BuildOptions(link_flags=(f"-Wl,-soname,{file}",)),

@@ -84,10 +84,12 @@ def torch_releases(value: object) -> tuple[TorchRelease, ...]:
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
     releases = set()
     for word in re.findall(r"[^\s,;]+", text.lower()) or [""]:
-        found = re.fullmatch(r"(?:torch|v)?(\d+)\.(\d+)(?:\.[\dx*]+)?", word)
+        found = re.fullmatch(r"(?:torch|v)?(\d+)\.(\d+)(?:\.[\dx*]+)?(?:\+\w+)?", word)
         if not found or (release := TorchRelease(int(found[1]), int(found[2]))) < OLDEST_TORCH:
             quotes = ", in quotes, since 2.10 as a number is 2.1" if word == "2.1" else ""
-            raise ValueError(f'PyTorch releases from "{OLDEST_TORCH}" on{quotes}')
+            raise ValueError(
+                f'PyTorch releases from "{OLDEST_TORCH}" on, as in "2.11,2.12"{quotes}'
+            )
         releases.add(release)
     return tuple(sorted(releases))
 

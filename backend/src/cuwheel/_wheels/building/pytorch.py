@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from cuwheel._core.console import say
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.values import CudaRequest, TorchRelease
 from cuwheel._core.toolchain.python import running_python
@@ -20,8 +21,8 @@ from cuwheel._core.toolchain.torch_toolkit import request_beside, with_included_
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.torch_requirement import allowed_releases, allowed_versions
-from cuwheel.errors import ToolchainError
+from cuwheel._wheels.project.torch_requirement import allowed_releases, allowed_versions, allows
+from cuwheel.errors import ProjectError, ToolchainError
 
 FOR_EVERY_MAJOR = "_CUWHEEL_TORCH"
 """``cuwheel build`` names its own PyTorch in this, whose headers then serve each major."""
@@ -81,6 +82,9 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
             f"{modules[0].name} is a PyTorch extension, and PyTorch is not installed",
             "install the one that it will run with, or name a release with -C torch=2.12",
         )
+    settings = project.configuration.settings()
+    if not all(Torch.use_in(each, project.root.joinpath, settings).is_stable for each in modules):
+        _compare_with_requirement(torches, allowed)
     return with_torches(toolchain, torches, allowed)
 
 
@@ -94,6 +98,21 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
         later_torches=tuple(later),
         oldest_torch=min([first.release, *allowed_releases(allowed)]),
     )
+
+
+def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> None:
+    """Refuse a wheel that pip would install with another PyTorch, and say if it holds only some."""
+    if outside := [torch for torch in torches if not allows(allowed, torch.release)]:
+        raise ProjectError(
+            f"the project asks for torch{allowed}, so a wheel for {outside[0]} could never load",
+            "widen the requirement, install a PyTorch that it allows, or name one with -C torch=",
+        )
+    if len(allowed_releases(allowed)) > len(torches):
+        held = ", ".join(str(torch.release) for torch in torches)
+        say(
+            f"cuwheel: this wheel is for PyTorch {held} alone, though the project allows more; "
+            "`cuwheel release` makes one to publish"
+        )
 
 
 def _headers(

@@ -65,17 +65,17 @@ def _library_warnings(project: Project) -> Iterator[str]:
 
 
 def _loads_by_path(project: Project) -> Iterator[str]:
-    """Yield a warning for Python code that looks for a PyTorch extension's file by its name."""
-    for module in (each for each in project.modules if each.binding is Torch):
-        leaf = module.name.rpartition(".")[2]
-        pattern = re.compile(rf"""["']{re.escape(leaf)}(?:\*|\.[\w*.-]*so\b|["'])""")
-        for file in (f for f in project.files.get(module.package, ()) if f.suffix == ".py"):
-            text = (project.root / file).read_text("utf-8", "replace")
-            if "load_library(" in text and pattern.search(text):
-                yield (
-                    f"{file} calls load_library, but {module.name} is a folder with a binary for "
-                    f"each PyTorch release; write `from . import {leaf}` instead"
-                )
+    """Yield a warning for Python code that seems to look for a PyTorch extension's file."""
+    names = [module.name for module in project.modules if module.binding is Torch]
+    leaves = [name.rpartition(".")[2] for name in names]
+    pattern = rf"""["'](?:{"|".join(map(re.escape, leaves))})[*.'"]|\.origin\b|\.__file__"""
+    for file in sorted(f for f in project.package_files if names and f.suffix == ".py"):
+        text = (project.root / file).read_text("utf-8", "replace")
+        if "load_library(" in text and re.search(pattern, text):
+            yield (
+                f"{file} calls load_library, but {names[0]} is a folder with a binary for each "
+                f"PyTorch release; write `import {names[0]}` instead"
+            )
 
 
 def _stray_warnings(project: Project) -> Iterator[str]:

@@ -5,6 +5,7 @@ point. That works beside a user's ``setup.py``, ``distclass``, ``cmdclass`` and 
 """
 
 import logging
+import os
 import sys
 import tempfile
 import traceback
@@ -90,6 +91,8 @@ def plug_in(distribution: Distribution) -> None:
 
 
 def _remedy(error: Exception) -> str:
+    if isinstance(error, AttributeError) and os.path.exists("setup.cfg"):
+        return "setup.cfg may state metadata that [project] leaves out; move it there"
     """Name the cause of setuptools' error, where that is known."""
     frames = traceback.extract_tb(error.__traceback__)
     steps = [frame.name for frame in frames]
