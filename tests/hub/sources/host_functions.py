@@ -1,21 +1,26 @@
 raise SystemExit("an export must never run this file")
 
 CUDA_SRC = r"""
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/full.h>
 #include <c10/cuda/CUDAStream.h>
+#ifdef WITH_EVERY_HEADER  // Which takes nvcc minutes.
 #include <torch/extension.h>
+#endif
 
 __global__ void scale_kernel(const float* x, float* out, float factor, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) out[i] = x[i] * factor;
 }
 
-void scale_into(torch::Tensor& out, const torch::Tensor& x, float factor) {
+void scale_into(at::Tensor& out, const at::Tensor& x, float factor) {
     scale_kernel<<<(x.numel() + 255) / 256, 256, 0, c10::cuda::getCurrentCUDAStream()>>>(
         x.data_ptr<float>(), out.data_ptr<float>(), factor, x.numel());
 }
 
-torch::Tensor scale(torch::Tensor x, double factor) {
-    auto out = torch::empty_like(x);
+at::Tensor scale(at::Tensor x, double factor) {
+    auto out = at::empty_like(x);
     scale_into(out, x, factor);
     return out;
 }

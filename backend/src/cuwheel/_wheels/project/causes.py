@@ -24,7 +24,7 @@ def why_no_module(
     """Say why the name of a module's table is none of the modules."""
     package, _, leaf = name.rpartition(".")
     if name in layout.extensions:
-        return "setuptools builds it, as an extension of its own; give it its options there, or delete it there"
+        return "setuptools builds it too; give it its options there, or delete that extension"
     if name in layout.packages:
         return "that is a package, and a table is for one module"
     if same := next((each for each in modules if each.lower() == name.lower()), None):
