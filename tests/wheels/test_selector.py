@@ -205,6 +205,25 @@ def test_a_build_that_needs_nothing_wins_unless_the_driver_cannot_run_it(tmp_pat
     assert choice(site, 12090) == "12 the driver supports CUDA 12.9"
 
 
+def test_pytorchs_major_counts_where_a_binary_links_it(tmp_path, choice):
+    def files(major):
+        needed = shared_library(tmp_path / "system/libc10.so", "")
+        binary = shared_library(tmp_path / "_x.so", "", "-Wl,--no-as-needed", needed)
+        return basic(major) | {"demo/_x.so": binary.read_bytes()}
+
+    linking, other = installed(tmp_path / "a", files), installed(tmp_path / "b")
+    for site in (linking, other):
+        (site / "torch").mkdir()
+        (site / "torch/__init__.py").write_text("raise SystemExit('imported')")
+        (site / "torch/version.py").write_text("cuda: Optional[str] = '12.8'\n")
+    assert choice(linking) == "12 the installed PyTorch is built for CUDA 12.8"
+    assert choice(linking, DEMO_CUDA_MAJOR=13).startswith("13 ")
+    assert choice(other).startswith("13 the driver")
+    for cuda in ("None", "'11.8'"):
+        (linking / "torch/version.py").write_text(f"cuda = {cuda}\nhip = '12.1'\n")
+        assert choice(linking).startswith("13 the driver")
+
+
 def test_installed_libraries_count_where_the_builds_link_them(tmp_path, choice):
     # Sonames that no real toolkit on this machine has.
     def files(major):
