@@ -20,13 +20,15 @@ _ANY_INCLUDE = re.compile(r"""\#[ \t]*include[ \t]*["<]([^">\n]+)""")
 _CONDITION = re.compile(r"[ \t]*#[ \t]*(if|endif)")
 _GUARD = re.compile(r"\#[ \t]*if(?:ndef| *! *defined)[ \t(]+(\w+)[\s)]*\#[ \t]*define[ \t]+\1\b")
 _MOST_READ = 2**22
+_NEAREST_HEADERS, _MOST_HEADERS = 100, 20_000
+
+_Include = tuple[str, Path | None]
+"""An included name, and the project's file of that name."""
 
 
 def read_code(file: Path) -> str:
     """Return a source's text without its comments and literals. Its lines keep their numbers."""
-    return _COMMENT_OR_LITERAL.sub(
-        lambda found: found[2] or " " + "\n" * found[0].count("\n"), _read(file)
-    )
+    return _without_comments(_read(file))
 
 
 class SourceCode:
@@ -38,6 +40,8 @@ class SourceCode:
         self.files = list(filter(self._exists, files))
         self._include_dirs = include_dirs
         self._texts: dict[Path, str] = {}
+        self._includes: dict[Path, list[_Include]] = {}
+        self._find = functools.cache(self._search)
 
     def text(self, file: Path) -> str:
         """Return one file's code."""
@@ -60,38 +64,37 @@ class SourceCode:
 
     def included_names(self, files: Sequence[Path] = ()) -> Iterator[str]:
         """Yield every name in an ``#include`` that these sources reach; by default, all sources."""
-        includes = self._includes(files or self.files, lambda f: names_included_by(self.text(f)))
-        return (name for name, _ in includes)
+        return (name for name, _ in _reached(files or self.files, self._includes_of))
 
     def always_includes(self, start: re.Pattern[str]) -> bool:
-        """Whether it includes such a header from outside the project, whatever is defined."""
+        """Whether it includes such a header from outside the project, whatever is defined.
+
+        Every module is asked this, so the search ends before it is deep in a vendored library.
+        """
 
         def finds(names_in: Callable[[Path], list[str]]) -> bool:
-            includes = self._includes(self.files, names_in)
-            return any(start.match(name) and not is_own for name, is_own in includes)
+            includes = _reached(self.files, lambda f: self._found(f, names_in(f)), _NEAREST_HEADERS)
+            return any(start.match(name) and not own for name, own in includes)
 
         # Nearly always the quick look, which leaves the comments in, says no.
         return finds(
             lambda file: _ANY_INCLUDE.findall(_read(Path(self._locate(file.as_posix()))))
         ) and finds(lambda file: names_included_by(_unconditional(self.text(file))))
 
-    def _includes(
-        self, sources: Sequence[Path], names_in: Callable[[Path], list[str]]
-    ) -> Iterator[tuple[str, bool]]:
-        """Yield each included name, and whether it is the project's. Those are read in turn."""
-        files, seen = list(sources), set(sources)
-        asked: set[tuple[Path, str]] = set()
-        for file in files:  # The list grows on the way.
-            for name in names_in(file):
-                if (file.parent, name) in asked:
-                    continue
-                asked.add((file.parent, name))
-                places = (folder / name for folder in (file.parent, *self._include_dirs))
-                found = next(filter(self._exists, places), None)
-                yield name, found is not None
-                if found and (plain := Path(os.path.normpath(found))) not in seen:
-                    seen.add(plain)
-                    files.append(found)
+    def _includes_of(self, file: Path) -> list[_Include]:
+        if file not in self._includes:
+            self._includes[file] = self._found(file, names_included_by(self.text(file)))
+        return self._includes[file]
+
+    def _found(self, file: Path, names: list[str]) -> list[_Include]:
+        return [(name, self._find(file.parent, name)) for name in names]
+
+    def _search(self, beside: Path, name: str) -> Path | None:
+        places = (folder / name for folder in (beside, *self._include_dirs))
+        found = next(filter(self._exists, places), None)
+        # The plain path stands for the file, unless `..` leaves a link.
+        plain = found and Path(os.path.normpath(found))
+        return plain if plain and self._exists(plain) else found
 
     def _is_file(self, file: Path) -> bool:
         return os.path.isfile(self._locate(file.as_posix()))
@@ -100,6 +103,29 @@ class SourceCode:
 def names_included_by(code: str) -> list[str]:
     """List the names in a text's ``#include`` lines."""
     return _INCLUDE.findall(code)
+
+
+def _reached(
+    sources: Sequence[Path],
+    includes_of: Callable[[Path], list[_Include]],
+    most_headers: int = _MOST_HEADERS,
+) -> Iterator[_Include]:
+    """Yield the sources' includes, then those of the project's headers, the nearest first."""
+    files, seen = list(sources), set(sources)
+    for file in files:  # The list grows on the way.
+        for name, found in includes_of(file):
+            yield name, found
+            if found and found not in seen and len(files) - len(sources) < most_headers:
+                seen.add(found)
+                files.append(found)
+
+
+# A build reads the same headers for each module, and for each PyTorch release.
+@functools.lru_cache(maxsize=4096)
+def _without_comments(text: str) -> str:
+    return _COMMENT_OR_LITERAL.sub(
+        lambda found: found[2] or " " + "\n" * found[0].count("\n"), text
+    )
 
 
 def _read(file: Path) -> str:

@@ -90,7 +90,8 @@ def _flags(options: BuildOptions) -> tuple[str, ...]:
 
 
 def _target_version(module: Module, texts: list[str]) -> TorchRelease | None:
-    found = next(filter(None, map(_TARGET.search, texts)), None)
+    likely = (text for text in texts if "TORCH_TARGET_VERSION" in text)
+    found = next(filter(None, map(_TARGET.search, likely)), None)
     if found is None or "TORCH_ABI_VERSION" in found[1]:
         return None
     for form, base in (
