@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -62,9 +63,22 @@ class SourceCode:
         """Return the lines of all sources that stand in no ``#if``."""
         return "\n".join(_unconditional(self.text(file)) for file in self.files)
 
-    def included_names(self, files: Sequence[Path] = ()) -> Iterator[str]:
-        """Yield every name in an ``#include`` that these sources reach; by default, all sources."""
-        return (name for name, _ in _reached(files or self.files, self._includes_of))
+    def included_names(self) -> Iterator[str]:
+        """Yield every name in an ``#include``, the sources' own first."""
+        return (name for name, _ in _reached(self.files, self._includes_of))
+
+    def sources_including(self, start: re.Pattern[str]) -> set[Path]:
+        """Return the sources that may include such a header, themselves or through others."""
+        wanted = set(filter(start.match, self.included_names()))
+        included_by: dict[Path | None, list[Path]] = defaultdict(list)
+        for file, includes in self._includes.items():
+            for name, found in includes:
+                if name in wanted or found:
+                    included_by[None if name in wanted else found].append(file)
+        files = included_by.pop(None, [])
+        for file in files:  # The list grows on the way.
+            files += included_by.pop(file, [])
+        return set(files).intersection(self.files)
 
     def always_includes(self, start: re.Pattern[str]) -> bool:
         """Whether it includes such a header from outside the project, whatever is defined.

@@ -62,10 +62,10 @@ def torch_use(
     module: Module, code: SourceCode, options: BuildOptions, is_limited: bool
 ) -> TorchUse:
     """Read a module's sources, and the project's headers that they include."""
-    included = {file: set(code.included_names([file])) for file in code.files}
-    names = {name for each in included.values() for name in each}
+    names = set(code.included_names())
     of_torch = set(filter(HEADER_NAME.match, names))
-    readers = (f for f in code.files if included[f] & of_torch or _TENSOR.search(code.text(f)))
+    readers = code.sources_including(HEADER_NAME)
+    readers.update(file for file in code.files if _TENSOR.search(code.text(file)))
     target = _target_version(module, [*options.defines, *_flags(options), *code.texts])
     is_stable = bool(target) or (bool(of_torch) and all(map(_STABLE_HEADER.match, of_torch)))
     includes_cuda = any("cuda" in name.lower() for name in names)
