@@ -126,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pythons", nargs="+", type=Path)
     parser.add_argument("--archs", default="9.0")
-    parser.add_argument("--copies", type=int, default=2, help="of the files without PyTorch")
+    parser.add_argument("--copies", type=int, default=3, help="of the files without PyTorch")
     args = parser.parse_args()
     os.environ["TORCH_CUDA_ARCH_LIST"] = args.archs
     with tempfile.TemporaryDirectory() as name:
