@@ -157,6 +157,7 @@ GPUS = """
 static int started;
 int cuInit(void) { return started = 1, puts("started"), fflush(stdout); }
 int cuDeviceGetCount(int* count) { *count = atoi(getenv("GPUS")) > 0; return !started; }
+int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
 int cuDeviceGet(void) { return 0; }
 int cuDeviceGetAttribute(int* value, int which) { *value = which == 75 ? 8 : 6; return 0; }
 int nvmlInit_v2(void) { return 0; }
