@@ -21,7 +21,8 @@ typedef struct {
     int64_t extents[CW_MAX_NDIM];
 } cw_shape;
 
-typedef struct {
+/* It has a tag since nvcc 13.0, under C++20, crashes on a std::vector of an unnamed struct. */
+typedef struct cw_operand {
     char *data; /* NULL if the launch leaves this array out */
     int item_size;
     int64_t strides[CW_MAX_NDIM]; /* in elements, for each axis of the sweep's shape */
