@@ -145,7 +145,9 @@ def odd_host_project(project):
 def test_c_cpp_and_links(project, oracle, monkeypatch, variables):
     need_program(variables.get("CC", "gcc"))
     settings = odd_host_project(project)
-    project.write({"/wrap": '#!/bin/bash\n[ -e /etc/nothing ] || exec g++ "$@"\n'})
+    wrapper = '#!/bin/bash\n: ~root "$(id -gn)"\n[ -e /etc/nothing ] || exec g++ "$@"\n'
+    project.write({"/wrap": wrapper})
+    monkeypatch.delenv("SHELL", raising=False)  # Then bash looks up its user.
     (project.root / "wrap").chmod(0o755)
     monkeypatch.chdir(project.root)
     for name, value in variables.items():

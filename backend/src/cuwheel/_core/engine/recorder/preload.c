@@ -154,6 +154,7 @@ BEFORE_LIBC(statx, note_path(STAT, a, TEXT(b)))
 BEFORE_KERNEL(access, note_path(LOOK, AT_FDCWD, TEXT(a)), SYS_faccessat, AT_FDCWD, a, b)
 BEFORE_LIBC(faccessat, note_path(LOOK, a, TEXT(b)))
 ON_PATH(eaccess, LOOK) ON_PATH(euidaccess, LOOK)
+ON_PATH(statfs, LOOK) ON_PATH(statfs64, LOOK) ON_PATH(statvfs, LOOK) ON_PATH(statvfs64, LOOK)
 ON_PATH(opendir, LIST) ON_PATH(scandir, LIST) ON_PATH(scandir64, LIST)
 ON_PATH(chdir, RESOLVE) ON_PATH(canonicalize_file_name, RESOLVE) ON_PATH(__realpath_chk, RESOLVE)
 ON_PATH(__readlink_chk, RESOLVE) ON_PATH(mkdir, WRITE) ON_PATH(creat, WRITE) ON_PATH(creat64, WRITE)
@@ -166,6 +167,20 @@ REPLACE(long, realpath, ANY_ARGUMENTS) {
   return b ? LIBC(realpath)(a, b, c, d, e, f) : LIBC(canonicalize_file_name)(a, b, c, d, e, f);
 }
 
+// ---- Users and groups
+
+// libc reads these files with calls of its own. bash asks for its user wherever SHELL is not set.
+static void note_database(const char *path) {
+  note_path(LOOK, AT_FDCWD, "/etc/nsswitch.conf");
+  note_path(LOOK, AT_FDCWD, path);
+}
+
+#define LOOKUP(name, path) \
+  BEFORE_LIBC(name, note_database(path)) BEFORE_LIBC(name##_r, note_database(path))
+LOOKUP(getpwuid, "/etc/passwd") LOOKUP(getpwnam, "/etc/passwd") LOOKUP(getpwent, "/etc/passwd")
+LOOKUP(getgrgid, "/etc/group") LOOKUP(getgrnam, "/etc/group") LOOKUP(getgrent, "/etc/group")
+BEFORE_LIBC(getgrouplist, note_database("/etc/group"))
+
 // ---- Variables, the clock and the network
 
 REPLACE(char *, getenv, (const char *name)) {
@@ -177,7 +192,9 @@ REPLACE(char *, secure_getenv, (const char *name)) { return own_getenv(name); }
 // Every compiler times itself. But only one that puts a date into its output asks for local time.
 #define CALENDAR(name) BEFORE_LIBC(name, note_word(CLOCK, ""))
 CALENDAR(localtime) CALENDAR(localtime_r) CALENDAR(ctime) CALENDAR(ctime_r)
-BEFORE_LIBC(connect, note_word(CONNECT, ""))
+// To look up a host, libc may connect to a name server with calls of its own.
+#define NETWORK(name) BEFORE_LIBC(name, note_word(CONNECT, ""))
+NETWORK(connect) NETWORK(getaddrinfo) NETWORK(gethostbyname) NETWORK(gethostbyname_r)
 
 // ---- Other programs
 
