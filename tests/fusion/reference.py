@@ -11,7 +11,8 @@ import operator
 import ml_dtypes
 import numpy as np
 
-ORDER = ["bool", "int", "int32", "int64", "float", "float16", "bfloat16", "float32", "float64"]
+ORDER = ["bool", "int", "uint8", "int8", "int16", "int32", "int64"]
+ORDER += ["float", "float16", "bfloat16", "float32", "float64"]
 erf, erfc = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
 
 
@@ -71,7 +72,8 @@ NO_BOOLS |= {"left_shift", "right_shift"}
 
 def promoted(dtypes):
     halves = {"float16", "bfloat16"} <= set(dtypes)
-    return max([*dtypes, *["float32"] * halves], key=ORDER.index)
+    bytes_of_both_signs = {"uint8", "int8"} <= set(dtypes)
+    return max([*dtypes, *["float32"] * halves, *["int16"] * bytes_of_both_signs], key=ORDER.index)
 
 
 def common_dtype(name, dtypes):
@@ -98,6 +100,7 @@ def evaluate(graph, arguments, nudges=None):
     is_wide = "float64" in dtypes.values() or any(n.op.name == "to_float64" for n in graph.nodes)
     strong = {"int": "int64", "float": "float64" if is_wide else "float32"}
     held = strong | {"float16": "float32", "bfloat16": "float32"}
+    numbers = {name for name, value in values.items() if not isinstance(value, np.ndarray)}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             name = node.op.name
@@ -105,11 +108,18 @@ def evaluate(graph, arguments, nudges=None):
             common, dtypes[node.name] = common_dtype(name, given), result_dtype(name, given)
             operands = [np.asarray(values[o] if isinstance(o, str) else o) for o in node.operands]
             start = name == "where"
-            operands[start:] = [each.astype(held.get(common, common)) for each in operands[start:]]
+            computed = held.get(common, common)
+            if set(node.reads) <= numbers:
+                numbers.add(node.name)
+                computed = "float64" if common == "float" and name[:3] != "to_" else computed
+            if name in COMPARISONS and common in ("uint8", "int8", "int16"):
+                computed = "int32"
+            operands[start:] = [each.astype(computed) for each in operands[start:]]
             if name in COMPARISONS and common.endswith("float16") and {*given} & {"int", "float"}:
                 operands = [each.astype(common).astype(np.float32) for each in operands]
             result = np.asarray(apply(name, operands))
-            result = result.astype(held.get(dtypes[node.name], dtypes[node.name]))
+            dtype = dtypes[node.name]
+            result = result.astype(computed if dtype == "float" else held.get(dtype, dtype))
             if nudges and result.dtype.kind == "f":
                 result = nudged(name, operands, result, nudges)
             values[node.name] = result
@@ -120,7 +130,7 @@ def evaluate(graph, arguments, nudges=None):
 
 def apply(name, operands):
     first, is_float = operands[0], operands[-1].dtype.kind == "f"
-    if name.startswith("to_int"):
+    if name.startswith(("to_int", "to_uint")):
         return saturated(first, name[3:])
     if name.endswith("float16") and not is_float:
         first = first.astype(np.float32)

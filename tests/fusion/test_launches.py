@@ -97,8 +97,11 @@ def refusals(host):
         "TypeError: .*'a' must be a GPU array.* not complex": lambda: f(2j, x, x),
         "ValueError: .*'y' is in host memory": lambda: f(2, x, floats()),
         "ValueError: .*'y' is on GPU 1": lambda: f(2, x, host.array(floats(), device=1)),
-        "TypeError: .*'y' holds uint8, but .* takes float16": lambda: f(
-            2, x, host.array(np.zeros(8, "uint8"))
+        "TypeError: .*'y' holds uint16, but .* takes float16": lambda: f(
+            2, x, host.array(np.zeros(8, "uint16"))
+        ),
+        "OverflowError: .*'a' is -1, which is out of range for uint8": lambda: f(
+            -1, host.array(np.zeros(8, "uint8")), 1
         ),
         r"ValueError: .*'y' has shape \(4, 4\), which does not broadcast with \(8,\)": lambda: f(
             2, x, m

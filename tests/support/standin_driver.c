@@ -10,7 +10,7 @@
 
 typedef struct {
     char *symbol;
-    int count, sizes[64];
+    int count, sizes[160];
 } kernel;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -152,7 +152,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz
     if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
     if (bx * by * bz > 1024) return CUDA_ERROR_INVALID_VALUE;
     const kernel *launched = (const kernel *)handle;
-    char hex[4096] = "", *end = hex;
+    char hex[16384] = "", *end = hex;
     for (int i = 0; i < launched->count; i++) {
         end += sprintf(end, i ? ", \"" : "\"");
         for (int k = 0; k < launched->sizes[i]; k++) {

@@ -8,6 +8,8 @@ from typing import Any as _Any
 from cuwheel._kernel_tools.fusion import registration as _registration
 from cuwheel._kernel_tools.fusion import symbolic as _symbolic
 from cuwheel._kernel_tools.fusion.codegen import device_code as _device_code
+from cuwheel._kernel_tools.fusion.dtypes import SMALL_INTEGERS as _SMALL_INTEGERS
+from cuwheel._kernel_tools.fusion.dtypes import integer_range as _integer_range
 from cuwheel._kernel_tools.fusion.symbolic import Operation
 
 _register = _registration.add_operation
@@ -55,6 +57,14 @@ def _to_integer(dtype: str, cuda_type: str) -> Operation:
     plain = f"static_cast<{cuda_type}>({{0}})"
     saturating = f"cw::saturate<{cuda_type}>({{0}})"
     return _register(f"to_{dtype}", saturating, integer=plain, result=dtype, definitions=_INTEGERS)
+
+
+def _to_small_integer(dtype: str) -> Operation:
+    """Register the cast to an integer dtype of less than 32 bits."""
+    held = _integer_range(dtype)
+    saturating = f"cw::clip(cw::saturate<int>({{0}}), {held[0]}, {held[-1]})"
+    needed = (_INTEGERS, _REALS)
+    return _register(f"to_{dtype}", saturating, integer="{0}", result=dtype, definitions=needed)
 
 
 add = _wrapping("add", "{0} + {1}", boolean="{0} || {1}", commutative=True)
@@ -145,5 +155,9 @@ to_float16 = _register("to_float16", "__half2float(__{T}2half({0}))", result="fl
 to_bfloat16 = _register("to_bfloat16", "__bfloat162float(__{T}2bfloat16({0}))", result="bfloat16")
 to_float32 = _any_kind("to_float32", "static_cast<float>({0})", result="float32")
 to_float64 = _any_kind("to_float64", "static_cast<double>({0})", result="float64")
+# Like any later addition, these are no names of this module, so programs may still register theirs.
+_CASTS = [to_bool, *map(_to_small_integer, _SMALL_INTEGERS), to_int32, to_int64]
+_CASTS += [to_float16, to_bfloat16, to_float32, to_float64]
+_symbolic.casts.update((str(each.result), each) for each in _CASTS)
 # It becomes one of the casts above as soon as the dtypes are known.
 cast_like = _symbolic.registry["cast_like"] = Operation("cast_like", 2, {})

@@ -8,7 +8,7 @@ from cuwheel._kernel_tools.fusion import builtin_operations  # noqa: F401 (fills
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_for, parameters_of
-from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import record
 

@@ -13,6 +13,9 @@ Number: TypeAlias = bool | int | float
 
 SIZES = {
     "bool": 1,
+    "uint8": 1,
+    "int8": 1,
+    "int16": 2,
     "int32": 4,
     "int64": 8,
     "float16": 2,
@@ -22,6 +25,9 @@ SIZES = {
 }
 CUDA_TYPES = {
     "bool": "bool",
+    "uint8": "unsigned char",
+    "int8": "signed char",
+    "int16": "short",
     "int32": "int",
     "int64": "long long",
     "float16": "__half",
@@ -30,9 +36,13 @@ CUDA_TYPES = {
     "float64": "double",
 }
 HALVES = ("float16", "bfloat16")
+SMALL_INTEGERS = ("uint8", "int8", "int16")
 KINDS = ("bool", "int", "float")
 
-_RANKING = ("bool", "int", "int32", "int64", "float", *HALVES, "float32", "float64")
+_RANKING = (
+    *("bool", "int", *SMALL_INTEGERS, "int32", "int64"),
+    *("float", *HALVES, "float32", "float64"),
+)
 
 
 def kind_of(dtype: str) -> str:
@@ -45,7 +55,15 @@ def promote(dtypes: Iterable[str]) -> str:
     present = set(dtypes)
     if present.issuperset(HALVES):
         present.add("float32")
+    if present.issuperset(("uint8", "int8")):
+        present.add("int16")
     return max(present, key=_RANKING.index)
+
+
+def integer_range(dtype: str) -> range:
+    """Return the numbers that an integer dtype holds."""
+    count = 1 << 8 * SIZES[dtype]
+    return range(count) if dtype == "uint8" else range(-count // 2, count // 2)
 
 
 def dtype_name(given: object) -> str:

@@ -4,7 +4,7 @@ import ctypes
 import math
 import re
 
-from cuwheel._kernel_tools.fusion.dtypes import Number
+from cuwheel._kernel_tools.fusion.dtypes import Number, integer_range
 from cuwheel._kernel_tools.fusion.errors import FusionError
 
 _DOUBLE_LITERAL = re.compile(
@@ -27,11 +27,12 @@ def with_single_literals(cuda: str) -> str:
 
 
 def _integer(number: int, dtype: str) -> str:
-    limit, suffix = (2**31, "") if dtype == "int32" else (2**63, "LL")
-    if not -limit <= number < limit:
+    held, suffix = integer_range(dtype), "LL" if dtype == "int64" else ""
+    if number not in held:
         raise _out_of_range(number, dtype)
     # C++ reads a sign apart from the digits, and the least integer's digits fit no type.
-    return f"{number + 1}{suffix} - 1" if number == -limit else f"{number}{suffix}"
+    is_least = number == held.start and number <= -(2**31)
+    return f"{number + 1}{suffix} - 1" if is_least else f"{number}{suffix}"
 
 
 def _real(number: Number, dtype: str) -> str:

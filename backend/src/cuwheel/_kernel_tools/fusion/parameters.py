@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cuwheel._kernel_tools.fusion.dtypes import KINDS, Number, as_number, dtype_name, kind_of
 from cuwheel._kernel_tools.fusion.errors import FusionError
-from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.promotion import Argument
 
 
 class FusedParameter(NamedTuple):

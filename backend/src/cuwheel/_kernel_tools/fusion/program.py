@@ -1,31 +1,26 @@
-"""Give a fusion group its dtypes, and turn its nodes into CUDA statements for one element.
+"""Turn the nodes of a typed fusion group into CUDA statements for one element.
 
 Every name in the statements is made here, so none of the user's can clash with C++ or each other.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, HALVES, KINDS, SIZES, kind_of, promote
-from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, HALVES, SIZES, SMALL_INTEGERS, kind_of
 from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
 from cuwheel._kernel_tools.fusion.literals import literal, with_single_literals
+from cuwheel._kernel_tools.fusion.promotion import TypedGraph
 from cuwheel._kernel_tools.fusion.registration import PLACEHOLDER
-from cuwheel._kernel_tools.fusion.symbolic import Operation, registry
+from cuwheel._kernel_tools.fusion.symbolic import casts, registry
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-
-
-class Argument(NamedTuple):
-    """What a call passes for one parameter. A number's dtype is "bool", "int" or "float"."""
-
-    dtype: str
-    is_array: bool = True
+# As in NumPy and PyTorch. pow() takes several times as long.
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
 
 class Input(NamedTuple):
-    """An argument that a program reads, and the C++ variable that holds it."""
+    """An argument or a host's number that a program reads, and the C++ variable that holds it."""
 
     name: str
     variable: str
@@ -68,9 +63,9 @@ class Program(NamedTuple):
         return is_narrow and sum(read + written) * self.lanes <= 48 and len(self.statements) <= 10
 
 
-def lower(group: Graph, arguments: Mapping[str, Argument]) -> Program:
-    """Return the program that computes one of ``Graph.groups()`` for these arguments."""
-    return _Lowering(group, arguments).program()
+def lower(typed: TypedGraph, from_host: Sequence[str]) -> Program:
+    """Return the program that computes a group, given the values that the host computes for it."""
+    return _Lowering(typed, from_host).program()
 
 
 def register_dtype(dtype: str) -> str:
@@ -79,91 +74,85 @@ def register_dtype(dtype: str) -> str:
 
 
 class _Lowering:
-    """The state of ``lower``: each value's dtype, the dtypes it is used as, and its variable."""
+    """The state of ``lower``: the dtypes that each value is used as, and its variable."""
 
-    def __init__(self, group: Graph, arguments: Mapping[str, Argument]) -> None:
-        self._arguments = arguments
-        self._dtypes = {name: arguments[name].dtype for name in group.inputs}
-        named = {*self._dtypes.values(), *(node.op.result for node in group.nodes)}
-        default_float = "float64" if "float64" in named else "float32"
-        self._weak_defaults = {"int": "int64", "float": default_float}
-        self._operand_dtypes: dict[str, list[str]] = {}
-        nodes = [self._infer_dtypes(node) for node in group.nodes]
-        # A value that only lent its dtype to a cast is not needed any more.
-        self._graph = Graph(group.inputs, nodes, group.outputs).simplified()
+    def __init__(self, typed: TypedGraph, from_host: Sequence[str]) -> None:
+        self._typed = typed
+        whole = typed.graph
+        nodes = [node for node in whole.nodes if node.name not in from_host]
+        self._graph = Graph([*whole.inputs, *from_host], nodes, whole.outputs).simplified()
         self._uses: dict[Operand, set[str]] = defaultdict(set)
         for node in self._graph.nodes:
-            for operand, dtype in zip(node.operands, self._operand_dtypes[node.name], strict=True):
+            for operand, dtype in zip(node.operands, self._operand_dtypes(node), strict=True):
                 self._uses[operand].add(dtype)
         for name in self._graph.outputs:
-            self._uses[name].add(self._register_dtype(self._dtypes[name]))
+            self._uses[name].add(register_dtype(typed.concrete(typed.dtypes[name])))
         self._variables: dict[str, tuple[str, str]] = {}
 
     def program(self) -> Program:
         """Write a statement for each node, and return the whole program."""
-        graph = self._graph
+        graph, typed = self._graph, self._typed
         used = [name for name in graph.inputs if self._uses[name]]
         inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
-        arrays = {each.name: frozenset([each.name] if each.is_array else []) for each in inputs}
-        statements = []
-        for index, node in enumerate(graph.nodes):
-            statements.append(self._statement(node, f"v{index}"))
-            arrays[node.name] = frozenset().union(*(arrays[name] for name in node.reads))
+        statements = [self._statement(node, f"v{index}") for index, node in enumerate(graph.nodes)]
         outputs = tuple(
-            Output(name, self._variables[name][0], self._concrete(self._dtypes[name]), arrays[name])
+            Output(
+                name,
+                self._variables[name][0],
+                typed.concrete(typed.dtypes[name]),
+                typed.arrays[name],
+            )
             for name in graph.outputs
         )
         definitions = dict.fromkeys(text for node in graph.nodes for text in node.op.definitions)
         return Program(inputs, tuple(statements), outputs, tuple(definitions))
 
-    def _infer_dtypes(self, node: Node) -> Node:
-        """Record the dtypes of a node and its operands. Return it, with ``cast_like`` resolved."""
-        dtypes = [self._dtype_of(each) for each in node.operands]
-        if node.op.name == "cast_like":
-            cast = registry[f"to_{self._concrete(dtypes[1])}"]
-            return self._infer_dtypes(Node(node.name, cast, node.operands[:1]))
-        conditions = 1 if node.op.name == "where" else 0
-        common = _supported_dtype(node.op, promote(dtypes[conditions:]))
-        self._dtypes[node.name] = node.op.result or common
-        promoted = [self._register_dtype(common)] * (len(dtypes) - conditions)
-        self._operand_dtypes[node.name] = ["bool"] * conditions + promoted
-        return node
+    def _computed_as(self, node: Node) -> str:
+        """Return the dtype that a node's operands are converted to."""
+        common = self._typed.common[node.name]
+        is_cast = node.op in casts.values()
+        if common == "float" and not self._typed.arrays[node.name] and not is_cast:
+            return "float64"  # Numbers combine in double, also where the host cannot do it.
+        if common in SMALL_INTEGERS and node.op.name in _COMPARISONS:
+            return "int32"  # So that a uint8 can be compared with 256 or -1.
+        return register_dtype(self._typed.concrete(common))
 
-    def _dtype_of(self, operand: Operand) -> str:
-        return self._dtypes[operand] if isinstance(operand, str) else type(operand).__name__
-
-    def _concrete(self, dtype: str) -> str:
-        """Return the dtype that a weak "int" or "float" becomes, and any other as it is."""
-        return self._weak_defaults.get(dtype, dtype)
-
-    def _register_dtype(self, dtype: str) -> str:
-        return register_dtype(self._concrete(dtype))
+    def _operand_dtypes(self, node: Node) -> list[str]:
+        conditions = ["bool"] if node.op.name == "where" else []
+        return conditions + [self._computed_as(node)] * (len(node.operands) - len(conditions))
 
     def _input(self, name: str, variable: str) -> Input:
-        """Choose the dtype in which an argument is passed, and give it its variable."""
-        dtype, is_array = self._arguments[name]
-        if dtype == "int" and all(kind_of(use) == "float" for use in self._uses[name]):
+        """Choose the dtype in which a value is passed, and give it its variable."""
+        dtype, uses = self._typed.dtypes[name], self._uses[name]
+        integers = sorted(use for use in uses if kind_of(use) == "int")
+        if dtype == "int" and integers:
+            dtype = min(integers, key=SIZES.__getitem__)  # Then the call checks its range.
+        elif dtype == "int" and "bool" not in uses:
             dtype = "float"  # Then 2 and 0.5 take the same kernel.
-        elif dtype == "int" and "int32" in self._uses[name]:
-            dtype = "int32"  # Then the call checks its range.
-        self._variables[name] = variable, self._register_dtype(dtype)
-        return Input(name, variable, self._concrete(dtype), is_array)
+        if dtype == "float" and "float64" in uses:
+            dtype = "float64"
+        dtype = self._typed.concrete(dtype)
+        self._variables[name] = variable, register_dtype(dtype)
+        return Input(name, variable, dtype, bool(self._typed.arrays[name]))
 
     def _statement(self, node: Node, variable: str) -> str:
         """Return the C++ declaration that computes a node into ``variable``."""
-        dtypes = self._operand_dtypes[node.name]
+        dtypes, op = self._operand_dtypes(node), node.op
+        computed_as = dtypes[-1]
         words = {}  # for the placeholders
         for index, operand in enumerate(node.operands):
             words[str(index)] = self._operand_text(operand, dtypes[index])
         if half := self._comparison_half(node):
-            rounding = registry[f"to_{half}"].expressions["float"]
+            rounding = casts[half].expressions["float"]
             words = {key: rounding.format(word, T="float") for key, word in words.items()}
-        words["T"] = CUDA_TYPES[dtypes[-1]]
-        template = node.op.expressions[kind_of(dtypes[-1])]
-        if dtypes[-1] == "float32":
+        words["T"] = CUDA_TYPES[_widened(computed_as)]
+        if op.name == "pow" and kind_of(computed_as) == "float" and node.operands[1] in _ROOTS:
+            op = registry[_ROOTS[float(node.operands[1])]]
+        template = op.expressions[kind_of(computed_as)]
+        if computed_as == "float32":
             template = with_single_literals(template)
         expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
-        held_as = self._register_dtype(self._dtypes[node.name])
+        held_as = register_dtype(op.result or computed_as)
         self._variables[node.name] = variable, held_as
         return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
 
@@ -172,8 +161,8 @@ class _Lowering:
 
         That makes a float16 0.1 equal the number 0.1.
         """
-        dtypes = [self._dtype_of(each) for each in node.operands]
-        if node.op.name in _COMPARISONS and any(each in self._weak_defaults for each in dtypes):
+        dtypes = [self._typed.dtype_of(each) for each in node.operands]
+        if node.op.name in _COMPARISONS and any(each in ("int", "float") for each in dtypes):
             return next((each for each in dtypes if each in HALVES), None)
         return None
 
@@ -182,16 +171,10 @@ class _Lowering:
         if not isinstance(operand, str):
             return literal(operand, dtype)
         variable, held_as = self._variables[operand]
+        dtype = _widened(dtype)
         return variable if held_as == dtype else f"static_cast<{CUDA_TYPES[dtype]}>({variable})"
 
 
-def _supported_dtype(op: Operation, dtype: str) -> str:
-    """Return ``dtype``, or else the weak dtype of the next kind up that ``op`` has CUDA for."""
-    own = kind_of(dtype)
-    for kind in KINDS[KINDS.index(own) :]:
-        if kind in op.expressions:
-            return dtype if kind == own else kind
-    raise FusionError(
-        f"{op.name}() takes {' or '.join(op.expressions)} operands, not {dtype}",
-        "comparisons need brackets, as in (x > 0) & (y > 0); or cast the operands",
-    )
+def _widened(dtype: str) -> str:
+    """Return the type of an expression's operands. Small integers wrap when they are assigned."""
+    return "int32" if dtype in SMALL_INTEGERS else dtype

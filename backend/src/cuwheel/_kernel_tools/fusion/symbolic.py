@@ -14,6 +14,8 @@ from cuwheel._kernel_tools.fusion.dtypes import Number, as_number, dtype_name
 from cuwheel._kernel_tools.fusion.errors import FusionError
 
 registry: dict[str, "Operation"] = {}
+casts: dict[str, "Operation"] = {}
+"""The cast to each dtype."""
 
 # fmt: off
 _REDUCTIONS = frozenset((
@@ -130,7 +132,7 @@ def cast(value: Any, dtype: object) -> "Value":
     """Convert to a dtype: its name, any library's object for it, or another value's ``.dtype``."""
     if isinstance(dtype, DtypeOf):
         return registry["cast_like"](value, dtype.value)
-    return registry[f"to_{dtype_name(dtype)}"](value)
+    return casts[dtype_name(dtype)](value)
 
 
 def not_elementwise(name: str) -> NotElementwise:

@@ -9,7 +9,8 @@ from cuwheel._kernel_tools.fusion.codegen import device_code, indented
 from cuwheel._kernel_tools.fusion.dtypes import CUDA_TYPES, KINDS
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.host_steps import HEADER
+from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.variant import KernelCall, TranslationUnit, TypedVariant
 from cuwheel._kernel_tools.handles.naming import distinct
 
@@ -24,6 +25,9 @@ _INCLUDES = """\
 """
 _SCALAR_TYPES = {
     "bool": "at::kBool",
+    "uint8": "at::kByte",
+    "int8": "at::kChar",
+    "int16": "at::kShort",
     "int32": "at::kInt",
     "int64": "at::kLong",
     "float16": "at::kHalf",
@@ -48,7 +52,7 @@ _RESERVED = re.compile(
 def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> str:
     """Return a ``.cu`` with each variant's kernels, and a host function that picks by dtype.
 
-    In its C++, ``a0`` is the first argument, ``n0`` its copy if it is a number, ``r0`` a result.
+    In its C++, ``a0`` is the first argument, ``n0`` a kernel's first number, ``r0`` a result.
     """
     types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
     names = distinct(_cpp_name(each, "x") for each in graph.inputs)
@@ -69,7 +73,7 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
         "\n}  // namespace fused\n",
     ]
     sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
-    return "\n".join([unit.source, _INCLUDES, sweep, device_code("tensors"), *host])
+    return "\n".join([unit.source, _INCLUDES, sweep, HEADER, device_code("tensors"), *host])
 
 
 def _dispatch(
@@ -88,7 +92,7 @@ def _dispatch(
     accepted = []
     for arguments, variant in variants:
         fits = (f"a{i}.scalar_type() == {_SCALAR_TYPES[arguments[i].dtype]}" for i in tensors)
-        statements = _statements(variant, first_tensor, names)
+        statements = _statements(variant, arguments, first_tensor, names)
         body += [f"if ({' && '.join(fits)}) {{", *indented(statements), "}"]
         accepted.append(f"({', '.join(arguments[i].dtype for i in tensors)})")
     found = ', ", ", '.join(f"a{i}.scalar_type()" for i in tensors)
@@ -116,21 +120,39 @@ def _cpp_name(text: str, fallback: str) -> str:
     return f"{name}_" if _RESERVED.fullmatch(name) else name
 
 
-def _statements(variant: TypedVariant, first_tensor: str, names: Sequence[str]) -> list[str]:
+def _statements(
+    variant: TypedVariant, arguments: Sequence[Argument], first_tensor: str, names: Sequence[str]
+) -> list[str]:
     """Return the C++ that allocates a variant's results, launches its kernels and returns."""
     lines = [
         f"auto r{i} = cw::new_result({first_tensor}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
         for i, (dtype, read) in enumerate(variant.results)
     ]
     for group in variant.groups:
-        for i, dtype in group.numbers:
-            lines.append(f"{CUDA_TYPES[dtype]} n{i} = a{i};")
-            if dtype == "int32":
-                complaint = f"\"'{names[i]}' is out of range for int32: \""
-                lines.append(f"TORCH_CHECK_VALUE(n{i} == a{i}, {complaint}, a{i});")
-        lines.append(_launch_statement(variant, group))
+        block = [*_numbers(group, arguments, names), _launch_statement(variant, group)]
+        lines += ["{", *indented(block), "}"]
     indices = range(len(variant.results))
     return [*lines, f"return {'r0' if len(indices) == 1 else _braced('r', indices)};"]
+
+
+def _numbers(group: KernelCall, arguments: Sequence[Argument], names: Sequence[str]) -> list[str]:
+    """Return the C++ that defines the numbers that a group's kernel takes."""
+    lines = []
+    if steps := group.host_steps:
+        given = ("0" if each.is_array else f"double(a{i})" for i, each in enumerate(arguments))
+        lines += [
+            f"const uint64_t steps[] = {{{', '.join(map(hex, steps))}}};",
+            f"const double given[] = {{{', '.join(given)}}};",
+            f"double values[{len(steps)}];",
+            f"cw_run_host_steps(steps, {len(steps)}, given, values);",
+        ]
+    for index, (position, dtype) in enumerate(group.numbers):
+        source = f"a{position}" if position >= 0 else f"values[{~position}]"
+        lines.append(f"{CUDA_TYPES[dtype]} n{index} = {source};")
+        if "int" in dtype and dtype != "int64":
+            complaint = f"\"'{names[position]}' is out of range for {dtype}: \""
+            lines.append(f"TORCH_CHECK_VALUE(n{index} == {source}, {complaint}, {source});")
+    return lines
 
 
 def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
@@ -138,7 +160,7 @@ def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
         return sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
 
     results = ", ".join(f"{{r{index}, {bits(index):#b}}}" for index in group.results)
-    numbers = _braced("&n", [position for position, _ in group.numbers])
+    numbers = _braced("&n", range(len(group.numbers)))
     kernel, arrays = f"reinterpret_cast<void*>({group.symbol})", _braced("a", group.arrays)
     return f"cw::launch({kernel}, {group.lanes}, {arrays}, {{{results}}}, {numbers});"
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from cuwheel._kernel_tools.fusion.codegen import cuda_source
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.program import Argument, Program, lower
+from cuwheel._kernel_tools.fusion.host_steps import encoded, host_part
+from cuwheel._kernel_tools.fusion.program import Program, lower
+from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
 
 
 class ResultArray(NamedTuple):
@@ -26,6 +28,8 @@ class KernelCall(NamedTuple):
     arrays: tuple[int, ...]
     results: tuple[int, ...]
     numbers: tuple[tuple[int, str], ...]
+    """Each with its dtype. A position ``~n`` stands for the value at place n of the steps."""
+    host_steps: tuple[int, ...]
 
 
 class TypedVariant(NamedTuple):
@@ -55,15 +59,19 @@ class TranslationUnit:
             places[output].append(index)
         results, groups = {}, []
         for group in graph.groups():
-            program = lower(group, given)
+            typed = TypedGraph(group, given)
+            on_host = host_part(typed)
+            program = lower(typed, on_host.outputs if on_host else ())
+            steps, step_places = encoded(on_host.nodes if on_host else (), position)
+            sources_of = {name: ~place for name, place in step_places.items()} | position
             written = tuple(places[output].pop(0) for output in group.outputs)
             for index, each in zip(written, program.outputs, strict=True):
                 sources = tuple(sorted(position[array] for array in each.arrays))
                 results[index] = ResultArray(each.dtype, sources)
             read = tuple(position[each.name] for each in program.inputs if each.is_array)
-            numbers = tuple((position[n.name], n.dtype) for n in program.inputs if not n.is_array)
+            numbers = tuple((sources_of[n.name], n.dtype) for n in program.inputs if not n.is_array)
             symbol = self._symbol(name, program)
-            groups.append(KernelCall(symbol, program.lanes, read, written, numbers))
+            groups.append(KernelCall(symbol, program.lanes, read, written, numbers, tuple(steps)))
         return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
 
     def _symbol(self, name: str, program: Program) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cuwheel._kernel_tools.fusion.dtypes import Number
 from cuwheel._kernel_tools.fusion.parameters import FusedParameter
-from cuwheel._kernel_tools.fusion.program import Argument
+from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.handles import naming
 
 

@@ -7,7 +7,7 @@
 enum { F_NAME, F_PARAMETERS, F_RESULTS, F_RETURNS_TUPLE, F_VARIANTS, F_LIBRARIES }; /* Function */
 enum { V_RESULTS, V_GROUPS };                                                       /* Variant */
 enum { R_DTYPE, R_DTYPE_NAME, R_ARRAYS };                                           /* Result */
-enum { G_KERNEL, G_LANES, G_ARRAYS, G_RESULTS, G_NUMBERS };                         /* Group */
+enum { G_KERNEL, G_LANES, G_ARRAYS, G_RESULTS, G_NUMBERS, G_HOST_STEPS };           /* Group */
 enum { L_NUMBER, L_ALLOCATE, L_ALLOCATE_LIKE, L_IS_GRAD_ENABLED };                  /* Library */
 enum { A_NUMBER = 0xff00 }; /* in a variant's key, with CW_BOOL, CW_INT or CW_FLOAT */
 
@@ -19,6 +19,7 @@ typedef struct {
     cw_name name;
     cw_array array;
     int last_launch; /* the last that reads it, or -1 */
+    bool is_number;
 } argument;
 
 typedef struct {
@@ -99,7 +100,7 @@ static int read_arguments(fused_call *self, PyObject *given) {
         each->last_launch = -1;
         each->library = library_of(self, each->object);
         if (!each->library) return -1;
-        if (ITEM(each->library, L_NUMBER) != Py_None) {
+        if ((each->is_number = ITEM(each->library, L_NUMBER) != Py_None)) {
             key[i] = A_NUMBER | INTEGER(each->library, L_NUMBER);
             continue;
         }
@@ -113,20 +114,4 @@ static int read_arguments(fused_call *self, PyObject *given) {
     self->variant = bytes ? look_up(ITEM(self->function, F_VARIANTS), bytes) : NULL;
     Py_XDECREF(bytes);
     return self->variant ? 0 : -1;
-}
-
-static int pack_number(fused_call *self, PyObject *description, void *out) {
-    const argument *number = &self->arguments[INTEGER(description, 0)];
-    int code = INTEGER(description, 1) >> 8, bits = INTEGER(description, 1) & 0xff;
-    if (code != CW_FLOAT) {
-        int kind = code == CW_BOOL ? 'b' : 'i';
-        return cw_pack_integer(&self->call, &number->name, kind, bits, number->object, out);
-    }
-    double wide = PyFloat_AsDouble(number->object);
-    if (wide == -1 && PyErr_Occurred()) {
-        return cw_fail(&self->call, &number->name, PyExc_OverflowError, "is out of range");
-    }
-    float single = (float)wide;
-    memcpy(out, bits == 64 ? (void *)&wide : &single, bits / 8);
-    return 0;
 }

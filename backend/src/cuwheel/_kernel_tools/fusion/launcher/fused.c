@@ -1,5 +1,5 @@
 /* One call of a fused function. Every check comes before its first launch. */
-#include "results.h"
+#include "numbers.h"
 
 static void number_launches(fused_call *self) {
     PyObject *groups = ITEM(self->variant, V_GROUPS);
@@ -41,11 +41,8 @@ static int launch_group(fused_call *self, PyObject *group, const result *first, 
         const cw_array *array = &self->arguments[position].array;
         view_as(&operands[i], &first->shape, has_bit(needed, position) ? array : &absent);
     }
-    void *parameters[1 + CW_MAX_OPERANDS];
-    PyObject *positions = ITEM(group, G_NUMBERS);
-    for (int i = 0; i < PyTuple_Size(positions); i++) {
-        parameters[1 + count + i] = &numbers[INTEGER(ITEM(positions, i), 0)];
-    }
+    void *parameters[1 + CW_MAX_OPERANDS + MAX_NUMBERS];
+    for (int i = PyTuple_Size(ITEM(group, G_NUMBERS)); i--;) parameters[1 + count + i] = &numbers[i];
     cw_sweep sweep = {first->shape, INTEGER(group, G_LANES), input_count, count, operands,
                       parameters, launch_blocks, &self->call, ITEM(group, G_KERNEL)};
     return cw_run_sweep(&sweep);
@@ -58,13 +55,9 @@ static int run(fused_call *self, PyObject *given, PyObject *out) {
         if (self->results[i].is_given && refuse_overlap(self, &self->results[i])) return -1;
     }
     PyObject *groups = ITEM(self->variant, V_GROUPS);
-    uint64_t numbers[CW_MAX_OPERANDS]; /* by position: no parameter is in two groups */
+    uint64_t numbers[PyTuple_Size(groups)][MAX_NUMBERS];
     for (int g = 0; g < PyTuple_Size(groups); g++) {
-        PyObject *wanted = ITEM(ITEM(groups, g), G_NUMBERS);
-        for (int i = 0; i < PyTuple_Size(wanted); i++) {
-            PyObject *description = ITEM(wanted, i);
-            if (pack_number(self, description, &numbers[INTEGER(description, 0)])) return -1;
-        }
+        if (pack_numbers(self, ITEM(groups, g), numbers[g])) return -1;
     }
     for (int g = 0, launches = 0; g < PyTuple_Size(groups); g++) {
         PyObject *members = ITEM(ITEM(groups, g), G_RESULTS);
@@ -72,7 +65,7 @@ static int run(fused_call *self, PyObject *given, PyObject *out) {
             const result *made = &self->results[INTEGER(members, m)];
             if (made->launch != launches) continue;
             launches++;
-            if (launch_group(self, ITEM(groups, g), made, numbers)) return -1;
+            if (launch_group(self, ITEM(groups, g), made, numbers[g])) return -1;
         }
     }
     return 0;

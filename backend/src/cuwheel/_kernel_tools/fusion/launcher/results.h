@@ -63,7 +63,7 @@ static bool has_shape(const cw_array *array, const cw_shape *shape) {
 
 static PyObject *allocate(fused_call *self, const result *made, PyObject *description) {
     const argument *like = self->arguments, *end = like + self->argument_count;
-    while (like < end && ITEM(like->library, L_NUMBER) != Py_None) like++;
+    while (like < end && like->is_number) like++;
     if (like == end || ITEM(like->library, L_ALLOCATE) == Py_None) {
         cw_fail(&self->call, &made->name, PyExc_TypeError, "must be given, since %s",
                 like == end ? "no argument is an array"

@@ -1,6 +1,7 @@
 """The tables from which the launcher's ``call_fused`` runs a fused function."""
 
 import functools
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,9 +10,13 @@ from . import _arrays, _launcher, _libraries  # type: ignore[attr-defined, unuse
 
 # For each parameter: an array's dtype, or bool, int or float for a number.
 Arguments: TypeAlias = tuple[str | type, ...]
+_Ints: TypeAlias = tuple[int, ...]
 Call: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
 
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
+_DTYPES = (
+    *("float16", "bfloat16", "float32", "float64"),
+    *("uint8", "int8", "int16", "int32", "int64", "bool"),
+)
 _NUMBERS = {0xFF00 | code: kind for kind, code in _libraries.NUMBER_CODES.items()}
 NUMBER = {kind.__name__: kind for kind in _NUMBERS.values()}
 _LIBRARIES = _libraries.Libraries()
@@ -32,7 +37,8 @@ class Group(NamedTuple):
     lanes: int
     arrays: tuple[int, ...]
     results: tuple[int, ...]
-    numbers: tuple[tuple[int, int], ...]  # each with its dtype
+    numbers: tuple[tuple[int, int], ...]  # each with its dtype; ~n is the host's step at place n
+    host_steps: bytes
 
 
 class Variant(NamedTuple):
@@ -56,15 +62,22 @@ class Function(NamedTuple):
 def variant(
     kernels: Mapping[str, object],
     results: Sequence[tuple[str, Sequence[int]]],
-    groups: Sequence[tuple[str, int, tuple[int, ...], tuple[int, ...], Sequence[tuple[int, str]]]],
+    groups: Sequence[tuple[str, int, _Ints, _Ints, Sequence[tuple[int, str]], _Ints]],
 ) -> Variant:
     """Return a ``Variant``, given names for kernels and dtypes, and positions for bits."""
     codes = _arrays.DTYPES
     return Variant(
         tuple(Result(codes[dtype], dtype, sum(1 << i for i in read)) for dtype, read in results),
         tuple(
-            Group(kernels[name], lanes, read, written, tuple((i, codes[d]) for i, d in numbers))
-            for name, lanes, read, written, numbers in groups
+            Group(
+                kernels[name],
+                lanes,
+                read,
+                written,
+                tuple((position, codes[dtype]) for position, dtype in numbers),
+                struct.pack(f"{len(steps)}Q", *steps),
+            )
+            for name, lanes, read, written, numbers, steps in groups
         ),
     )
 

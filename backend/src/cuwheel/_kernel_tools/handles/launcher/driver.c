@@ -2,17 +2,8 @@
 
 #include <dlfcn.h>
 
-/* glibc 2.34 gave these new versions. The first ones keep the launcher usable on older systems. */
-#if defined(__GLIBC__) && (defined(__x86_64__) || defined(__aarch64__))
-#ifdef __x86_64__
-#define CW_FIRST_GLIBC "GLIBC_2.2.5"
-#else
-#define CW_FIRST_GLIBC "GLIBC_2.17"
-#endif
-__asm__(".symver dlopen, dlopen@" CW_FIRST_GLIBC);
-__asm__(".symver dlsym, dlsym@" CW_FIRST_GLIBC);
-__asm__(".symver dlerror, dlerror@" CW_FIRST_GLIBC);
-#endif
+/* glibc 2.34 gave these new versions. */
+CW_FIRST_VERSION(dlopen) CW_FIRST_VERSION(dlsym) CW_FIRST_VERSION(dlerror)
 
 cw_driver_table cw_driver;
 

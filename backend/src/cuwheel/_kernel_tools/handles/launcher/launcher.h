@@ -28,6 +28,15 @@ extern PyMutex cw_mutex;
 #define CW_PER_THREAD
 #endif
 
+/* Call the first version of a function of glibc's, to keep the launcher usable on older systems. */
+#if defined(__GLIBC__) && defined(__x86_64__)
+#define CW_FIRST_VERSION(name) __asm__(".symver " #name ", " #name "@GLIBC_2.2.5");
+#elif defined(__GLIBC__) && defined(__aarch64__)
+#define CW_FIRST_VERSION(name) __asm__(".symver " #name ", " #name "@GLIBC_2.17");
+#else
+#define CW_FIRST_VERSION(name)
+#endif
+
 /* An element type: DLPack's type code and the number of bits. */
 typedef uint16_t cw_dtype;
 enum { CW_INT = 0, CW_UINT = 1, CW_FLOAT = 2, CW_BFLOAT = 4, CW_COMPLEX = 5, CW_BOOL = 6 };
