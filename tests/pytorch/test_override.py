@@ -87,6 +87,7 @@ def test_numbers_promote_as_they_do_without_the_override(tmp_path, torch):
     pairs = [(tensor, number) for tensor in tensors for number in (True, 7, 0.1, 2j)]
     pairs = [pair for pair in pairs if (pair[0].dtype, pair[1]) != (torch.float16, 2j)]
     pairs.append((torch.full((2,), 1e-3, dtype=torch.float16), 1e6))
+    pairs.append((torch.tensor(0.25, dtype=torch.float16), 65536.0))
     expected = [tensor * number for tensor, number in pairs]
     with override(tmp_path):
         results = [tensor * number for tensor, number in pairs]

@@ -1,5 +1,6 @@
 """Stand between the dispatcher and an implementation."""
 
+import functools
 import inspect
 import threading
 import warnings
@@ -12,7 +13,7 @@ from cuwheel.errors import ProjectError
 
 Implementation = Callable[..., Any]
 
-_WIDEST = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_NUMBERS = (bool, int, float, complex)
 
 
 def register(
@@ -31,19 +32,18 @@ def register(
     exists = torch._C._dispatch_has_computed_kernel_for_dispatch_key(str(operator), key)
     replaced = torch.library.get_kernel(str(operator), key) if exists else None
     arguments = operator.schema.arguments
-    tensors = {i for i, argument in enumerate(arguments) if str(argument.type) == "Tensor"}
+    tensors = {i for i, argument in enumerate(arguments) if "Tensor" in str(argument.type)}
+    with_numbers = _numbers_as_tensors()
     state = threading.local()
 
     def kernel(keys: Any, *given: Any, **named: Any) -> Any:
         # In `x + 1`, a number stands for a tensor. Compiled code would take it for GPU memory.
-        numbers = [i for i in tensors if i < len(given) and type(given[i]) in _WIDEST]
+        numbers = any(i < len(given) and type(given[i]) in _NUMBERS for i in tensors)
         if getattr(state, "inside", False) or (numbers and compiled):
             if replaced is None:
                 raise NotImplementedError(f"PyTorch has no {key} kernel of its own for {operator}")
-            values = list(given)
-            for index in numbers:
-                values[index] = _as_tensor(torch, given[index], given)
-            return replaced.call_boxed(keys, *values, **named)
+            call = functools.partial(replaced.call_boxed, keys, *given, **named)
+            return with_numbers(call) if numbers else call()
         state.inside = True
         try:
             return implementation(*given, **named)
@@ -58,12 +58,33 @@ def register(
         library.impl(operator.name, kernel, key, with_keyset=True, allow_override=True)
 
 
-def _as_tensor(torch: Any, number: Any, arguments: tuple[Any, ...]) -> Any:
-    """Return a tensor that promotes as the number would, and loses as little of it as can be."""
-    wide = torch.tensor(number, dtype=getattr(torch, _WIDEST[type(number)]), device="cpu")
-    other = next((each for each in arguments if isinstance(each, torch.Tensor)), number)
-    wanted = torch.result_type(other, number)
-    return wide if torch.result_type(other, wide) == wanted else wide.to(wanted)
+@functools.cache
+def _numbers_as_tensors() -> Callable[[Callable[[], Any]], Any]:
+    """Return a function that makes a call during which PyTorch takes numbers for tensors.
+
+    PyTorch marks a tensor that it made from a number, and promotes it as one: a float16 0.25 times
+    65536.0 is 16384. Python cannot set that mark. But PyTorch sets it for as long as an operator
+    of the ``prims`` namespace runs, so the call is made from inside such an operator.
+    """
+    torch = import_torch()
+    pending = threading.local()
+
+    def run_pending() -> None:
+        pending.result = pending.call()
+
+    name = "prims::cuwheel_call"
+    torch.library.define(name, "() -> ()")
+    torch.library.impl(name, "default", run_pending)
+
+    def make(call: Callable[[], Any]) -> Any:
+        pending.call = call
+        try:
+            torch.ops.prims.cuwheel_call.default()
+            return pending.result
+        finally:
+            vars(pending).clear()  # Or the tensors would live until the next call.
+
+    return make
 
 
 def positional(operator: AtenOperator, function: Implementation) -> Implementation:
