@@ -35,7 +35,7 @@ torch.testing.assert_close(compiled(a, b, 0.5), kernel.gated(a, b, 0.5))
 
 @cuwheel.fuse(dtypes=["float32", "bfloat16"])
 def gated(int, größe, scale: float):
-    return ops.silu(int) * größe * scale, größe > 0
+    return ops.silu(int) * größe * (1 - scale), größe > 0
 
 
 def test_names_are_made_fit_for_cpp():
