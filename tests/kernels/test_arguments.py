@@ -100,6 +100,20 @@ def test_host_memory(ops, driver, array):
     refused(driver, ValueError, "'x' is in host memory", ops.saxpy[1, 1], 1.0, array, None, 1)
 
 
+def test_only_an_empty_array_may_have_a_null_pointer(ops, driver):
+    def hollow(host):
+        by_table = Exchange(host)
+        by_table.tensor.data = None
+        return [by_table, Interface(host, data=(0, False))]
+
+    for array in [*hollow(floats()), *hollow(floats(1)[0, ...])]:
+        message = "'y' has elements but no memory"
+        refused(driver, ValueError, message, ops.saxpy[1, 1], 1.0, None, array, 1)
+    for array in hollow(np.zeros((3, 0), np.float32)):
+        ops.saxpy[1, 1](1.0, None, array, 0)
+        assert driver.arguments[2] == bytes(8)
+
+
 def test_real_torch_tensors_on_the_host(ops, driver):
     need_module("torch")
     import torch

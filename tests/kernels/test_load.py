@@ -57,6 +57,12 @@ def test_options_reach_the_compiler_and_paths_start_here(load, tmp_path, monkeyp
     assert '"sm_75, sm_90"' in Path(module.__file__).read_text()
 
 
+@pytest.mark.parametrize("options", [{}, {"defines": ["NDEBUG"]}, {"nvcc_flags": ["-DNDEBUG"]}])
+def test_assert_is_kept_unless_the_caller_defines_ndebug(load, options):
+    module = load(source="#include <assert.h>\n__global__ void k(int n) { assert(n); }", **options)
+    assert ("__assertfail" in module.PTX) == (not options)
+
+
 def test_a_folder_gives_the_kernels_of_all_its_files(load, tmp_path):
     files = {
         "shared.cuh": "template <class T> __global__ void fill(T*) {}\n"

@@ -100,3 +100,7 @@ at::Tensor Layer::forward(const at::Tensor& x) { return x; }
 #if 0
 at::Tensor disabled(at::Tensor x) { return x; }
 #endif
+
+#ifdef NDEBUG
+#error "load must keep assert, as load_inline does"
+#endif

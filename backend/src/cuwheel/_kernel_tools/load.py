@@ -37,6 +37,7 @@ def load(
         include_dirs=include_dirs,
         nvcc_flags=nvcc_flags,
         rdc=rdc,
+        keeps_asserts=True,
     )
     if load_cpp_source or request.uses_torch:
         # Not at the top, so that bare kernels load sooner.

@@ -81,6 +81,7 @@ def make_request(
     include_dirs: StrPath | Sequence[StrPath] = (),
     nvcc_flags: Sequence[str] = (),
     rdc: bool | None = None,
+    keeps_asserts: bool = False,
 ) -> Request:
     """Check the arguments of ``load``, and find the sources that they mean.
 
@@ -108,6 +109,7 @@ def make_request(
         defines=_parse("defines", values.DEFINES, defines),
         nvcc_flags=_parse("nvcc_flags", values.WORDS, nvcc_flags),
         rdc=rdc,
+        keeps_asserts=keeps_asserts,
     )
     options = settings.options.extended(given)
     options = replace(

@@ -78,7 +78,9 @@ def with_fallback(first: Step, second: Step, notice: str) -> Step:
 
 def own_flags(tools: Tools, compiler: HostCompiler, options: BuildOptions) -> list[str]:
     """Return the host flags that cuwheel writes: its defaults, the include path and macros."""
-    flags = ["-fPIC", "-O0", "-g"] if tools.toolchain.debug else ["-fPIC", "-O2", "-DNDEBUG"]
+    flags = ["-fPIC", "-O0", "-g"] if tools.toolchain.debug else ["-fPIC", "-O2"]
+    if not (tools.toolchain.debug or options.keeps_asserts):
+        flags.append("-DNDEBUG")
     if compiler.family == "gcc":
         flags.append("-fno-canonical-system-headers")  # Or it would follow the stage's links.
         # Or the loader would give all modules of a process one copy of each inline static.

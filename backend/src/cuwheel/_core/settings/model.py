@@ -120,6 +120,8 @@ class BuildOptions:
     )
     archs: str | None = None
     """In place of the toolchain's."""
+    keeps_asserts: bool | None = None
+    """Leave ``NDEBUG`` undefined, also in an optimised build."""
     files: tuple[FileOptions, ...] = ()
     package_dirs: tuple[str, ...] = ()
     """Those of ``include_dirs`` that no setting named, and that may hide no system header."""

@@ -128,7 +128,7 @@ def _load(
     for folder, (_, file) in entries.items():
         try:
             if file.suffix == ".cu":
-                requests[folder] = make_request(file, archs=archs)
+                requests[folder] = make_request(file, archs=archs, keeps_asserts=True)
         except ProjectError as error:
             failures[folder] = error
     modules = load_together(requests, load_cpp_source) if requests else {}

@@ -98,7 +98,7 @@ static int view_tensor(cw_call *call, const cw_name *name, const dl_tensor *tens
                        "is not on a CUDA device (its DLPack device type is %d)",
                        tensor->device_type);
     }
-    array->data = tensor->data + tensor->byte_offset;
+    array->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
     array->shape = tensor->shape;
     array->strides = tensor->strides;
     array->ndim = tensor->ndim;
@@ -262,14 +262,24 @@ static int read_cupy(cw_call *call, const cw_name *name, const array_reader *how
     return failed;
 }
 
+/* A wrapper such as torch's DTensor shows a shape and has no memory; so does a freed tensor. */
+static int refuse_hollow(const cw_call *call, const cw_name *name, const cw_array *array) {
+    if (array->data) return 0;
+    for (int axis = 0; axis < array->ndim; axis++) {
+        if (!array->shape[axis]) return 0;
+    }
+    return cw_fail(call, name, PyExc_ValueError,
+                   "has elements but no memory of its own; of a DTensor, pass its to_local()");
+}
+
 int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array) {
     array_reader how;
     if (find_reader((PyObject *)Py_TYPE(object), &how)) return -1;
-    if (how.cupy_dtypes) return read_cupy(call, name, &how, object, array);
-    if (how.exchange ? read_by_exchange(call, name, how.exchange, object, array)
-                     : read_in_python(call, name, how.reader, object, array)) {
-        return -1;
-    }
+    int failed = how.cupy_dtypes ? read_cupy(call, name, &how, object, array)
+                 : how.exchange  ? read_by_exchange(call, name, how.exchange, object, array)
+                                 : read_in_python(call, name, how.reader, object, array);
+    if (failed || refuse_hollow(call, name, array)) return -1;
+    if (how.cupy_dtypes) return 0;
     if (array->dtype >> 8 == CW_COMPLEX) {
         return refuse_lazy(call, name, object, "is_conj", "resolve_conj");
     }
