@@ -54,7 +54,7 @@ def test_the_table_of_operations_is_whole():
 
 def test_the_table_of_promotions(host):
     rows = re.findall(r"^\| `(.*)` \| (\w+) \| (\w+) \| (\w+) \|$", PAGE, re.M)
-    assert len(rows) == 10
+    assert len(rows) == 11
     for expression, *dtypes, result in rows:
         fused = host.fuse(eval(f"lambda x, y: {expression}", {"ops": ops}))
         assert fused(*(host.array(np.ones(1, each)) for each in dtypes)).dtype == result, expression
