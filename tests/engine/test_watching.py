@@ -143,7 +143,8 @@ def test_a_variable_that_nvccs_shell_expands_in_an_options_file(project, cuda13)
 
 
 def test_line_information_holds_the_sources_dates(project, cuda13):
-    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    # A text of its own, or another test may have cached this source with this date.
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL + "// To be dated.\n"})
     project.build(archs="75", nvcc_flags="-lineinfo")
     os.utime(project.package / "_cpp/m.cu", (1e9, 1e9))
     assert "nvcc _cpp/m.cu" in warm_like_cold(project, archs="75", nvcc_flags="-lineinfo").ran
