@@ -148,3 +148,21 @@ def test_a_cpp_is_not_left_out_silently(export, source, tmp_path, capsys):
     source.with_suffix(".cpp").touch()
     export(source, tmp_path / "out")
     assert "fill.cpp is left out" in capsys.readouterr().err
+
+
+def test_nvcc_flags_reach_the_compiler_and_the_builder(export, refusal, source, tmp_path):
+    source.write_text(f"#ifndef __CUDACC_EXTENDED_LAMBDA__\n#error no lambdas\n#endif\n{KERNEL}")
+    assert "no lambdas" in refusal(source)
+    flags = ["--extended-lambda", "-O3"]
+    exported = export(source, tmp_path / "out", f"--nvcc-flags={' '.join(flags)}")
+    assert exported.settings["kernel"]["my_ops"]["cuda-flags"] == flags
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(None, "no such file"), ("def", "not valid Python"), ("from __future__ import a", "remove")],
+)
+def test_python_that_would_not_import_is_refused(refusal, source, text, message):
+    if text:
+        source.with_name("more.py").write_text(text)
+    assert message in refusal(source, "--python", source.with_name("more.py"))

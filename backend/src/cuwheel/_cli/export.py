@@ -1,10 +1,11 @@
 """``cuwheel export SOURCE --name N --repo-id R -o DIR``."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from cuwheel._kernel_tools.hub.export import export_project
-from cuwheel._kernel_tools.hub.source import read_source
+from cuwheel._kernel_tools.hub.source import read_python, read_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +19,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--archs", help="such as 80,90a; by default all that the builder supports")
     add("-I", dest="include_dirs", type=Path, action="append", metavar="DIR", help="for headers")
     add("-D", dest="defines", action="append", metavar="NAME[=VALUE]", help="define a macro")
+    add(
+        "--nvcc-flags",
+        type=shlex.split,
+        action="extend",
+        metavar="FLAGS",
+        help='with an equals sign: --nvcc-flags="-O3 --use_fast_math"',
+    )
+    add("--python", type=Path, metavar="FILE", help="code to add to the package's __init__.py")
     add("--build", action="store_true", help="also build it here, into build/<variant>/")
     add("--force", action="store_true", help="write over an earlier export")
 
 
 def run(args: argparse.Namespace) -> int:
     """Export the source, and print the project's folder."""
+    source = read_source(args.source, args.include_dirs or (), args.defines or ())
+    python = read_python(args.python) if args.python else ""
     folder = export_project(
-        read_source(args.source, args.include_dirs or (), args.defines or ()),
+        source._replace(nvcc_flags=args.nvcc_flags or (), python=python),
         args.output,
         name=args.name,
         repo_id=args.repo_id,

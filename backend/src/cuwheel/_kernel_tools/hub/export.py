@@ -60,7 +60,9 @@ def export_project(
             originals = {request.sources_in(stage)[0]: (None, (source.text or "").encode())}
     copies = copy_sources(originals, found, options, identity.sources_folder)
     chosen = toolchain.archs if archs else None
-    files = project_files(identity, found.binding, copies, chosen, options.nvcc_flags)
+    files = project_files(
+        identity, found.binding, copies, chosen, options.nvcc_flags, source.python
+    )
     for file in (*request.files, *found.headers):
         if os.path.relpath(file.resolve(), target.resolve()) in files:
             raise ProjectError(
@@ -99,6 +101,7 @@ def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request
         archs=archs,
         defines=list(source.defines),
         include_dirs=source.include_dirs,
+        nvcc_flags=list(source.nvcc_flags),
     )
     for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
         warn(f"{host_code} is left out: the operators come from the .cu files alone")

@@ -52,6 +52,7 @@ def project_files(
     copies: Copies,
     archs: Archs | None,
     nvcc_flags: Sequence[str],
+    python: str,
 ) -> dict[str, bytes]:
     """Return the content of every file of the project, by its path."""
     texts = {
@@ -63,7 +64,7 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        f"torch-ext/{identity.package}/__init__.py": _init_text(binding.operators),
+        f"torch-ext/{identity.package}/__init__.py": _init_text(binding.operators, python),
         **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
     return {name: text.encode() for name, text in texts.items()} | copies.files
@@ -115,11 +116,12 @@ def _build_toml(
     return "\n".join(blocks)
 
 
-def _init_text(operators: Sequence[Schema]) -> str:
+def _init_text(operators: Sequence[Schema], python: str) -> str:
     """Return the package's ``__init__.py``, with a typed function for each operator."""
     names = json.dumps([operator.name for operator in operators])
     opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
-    return "\n\n".join([f"{opening}\n__all__ = {names}\n", *map(_function_text, operators)])
+    parts = [f"{opening}\n__all__ = {names}\n", *map(_function_text, operators), python]
+    return "\n\n".join(filter(None, parts))
 
 
 def _function_text(operator: Schema) -> str:

@@ -1,6 +1,7 @@
 """What is exported: a ``.cu``, a folder of them, a Python file's ``CUDA_SRC``, or text."""
 
 import ast
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,9 @@ class Source(NamedTuple):
     defines: Sequence[str] = ()
     origin: tuple[Path, int] | None = None
     """The file and line at which ``text`` starts."""
+    nvcc_flags: Sequence[str] = ()
+    python: str = ""
+    """Code to end the package's ``__init__.py`` with. It may use ``torch`` and ``ops``."""
 
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:
@@ -37,15 +41,32 @@ def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]
     return Source(None, _constant_text(value, path), (path.parent, *include_dirs), defines, origin)
 
 
+def read_python(file: Path) -> str:
+    """Return the text of a Python file, having checked its syntax."""
+    file = file.expanduser()
+    if not file.is_file():
+        raise ProjectError(f"{file}: no such file")
+    if any(getattr(each, "module", "") == "__future__" for each in _parsed(file).body):
+        raise ProjectError(
+            f"{file} imports from __future__, but goes at the end of another file",
+            "remove that line: annotations are postponed there already",
+        )
+    return importlib.util.decode_source(file.read_bytes())
+
+
+def _parsed(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes(), str(file))
+    except (SyntaxError, ValueError) as error:
+        raise ProjectError(f"{file} is not valid Python: {error}") from None
+
+
 def _assigned_expression(file: Path) -> ast.expr:
     """Return the expression that the file assigns to ``CUDA_SRC``.
 
     It comes from the syntax tree: the file may import anything, or do anything, when it runs.
     """
-    try:
-        tree = ast.parse(file.read_bytes(), str(file))
-    except (SyntaxError, ValueError) as error:
-        raise ProjectError(f"{file} is not valid Python: {error}") from None
+    tree = _parsed(file)
     stores = [
         node
         for node in ast.walk(tree)
