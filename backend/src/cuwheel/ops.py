@@ -22,6 +22,7 @@ def register(
     result: object = None,
     commutative: bool = False,
     definitions: str | _typing.Sequence[str] = (),
+    derivative: _typing.Callable[..., object] | None = None,
 ) -> Operation:
     """Add an operation, which is then also ``cuwheel.ops.<name>``.
 
@@ -29,11 +30,13 @@ def register(
     In them ``{0}``, ``{1}`` and so on are the operands, and ``{T}`` is their C++ type. Operands of
     a kind with no expression take the next kind up. ``result`` fixes the result's dtype.
     ``definitions`` is CUDA that goes before the kernel, such as a ``__device__`` function.
+    ``derivative`` is a function of the operands, written with these operations. It returns the
+    partial derivative, or a tuple of one for each operand, with None for one that has none.
     """
     if name in globals():
         raise FusionError(f"cuwheel.ops.{name} is built in", "give the operation another name")
     return _registration.add_operation(
-        name, cuda, integer, boolean, result, commutative, definitions
+        name, cuda, integer, boolean, result, commutative, definitions, derivative
     )
 
 

@@ -13,7 +13,7 @@ from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import record
 
 # CW_MAX_OPERANDS in sweep.h. With more, a layout outgrows the 4 KiB of a kernel's parameters.
-_MAX_OPERANDS = 48
+MAX_OPERANDS = 48
 
 Fusable = Callable[..., object] | Graph
 
@@ -76,10 +76,10 @@ class Definition:
             graph, returns_tuple = self._trace(self._body)
             _warn_of_unused(self.name, graph)
         count = len(graph.inputs) + len(graph.outputs)
-        if count > _MAX_OPERANDS:
+        if count > MAX_OPERANDS:
             raise FusionError(
                 f"{self.name}() has {count} parameters and results",
-                f"split it in two: the most is {_MAX_OPERANDS}",
+                f"split it in two: the most is {MAX_OPERANDS}",
             )
         return graph.simplified(), returns_tuple
 

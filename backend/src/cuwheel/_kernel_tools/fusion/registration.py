@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader
 
@@ -22,6 +22,7 @@ def add_operation(
     result: object = None,
     commutative: bool = False,
     definitions: str | Sequence[str] = (),
+    derivative: Callable[..., object] | None = None,
 ) -> Operation:
     """Register an operation and return it. ``cuwheel.ops.register`` explains the parameters."""
     dtype = None if result is None else dtype_name(result)
@@ -29,6 +30,11 @@ def add_operation(
     if not name.isidentifier() or name.startswith("_"):
         raise FusionError(
             f"{name!r} cannot name an operation", "use a Python name with no _ at its start"
+        )
+    if derivative is not None and not callable(derivative):
+        raise FusionError(
+            f"the derivative of {name}() is {derivative!r}, not a function",
+            "write it with cuwheel.ops, as in derivative=lambda x: ops.cos(x)",
         )
     by_kind = {"bool": boolean, "int": integer, "float": cuda}
     expressions = {kind: text for kind, text in by_kind.items() if text}
@@ -39,7 +45,7 @@ def add_operation(
             f"the CUDA of {name}() must use each of its operands, numbered from {{0}}",
             'for example: "{0} / (1 + fabs({1}))"',
         )
-    operation = Operation(name, len(used), expressions, dtype, commutative, blocks)
+    operation = Operation(name, len(used), expressions, dtype, commutative, blocks, derivative)
     registry[name] = operation
     return operation
 

@@ -61,6 +61,8 @@ class Operation:
     """Its dtype, if that is not the operands'."""
     commutative: bool = False
     definitions: tuple[str, ...] = field(default=(), repr=False)
+    derivative: Callable[..., object] | None = field(default=None, repr=False)
+    """What ``register`` was given. The built-in operations have theirs in ``derivatives``."""
 
     def __call__(self, *operands: Any, **keywords: Never) -> "Value":
         if keywords:

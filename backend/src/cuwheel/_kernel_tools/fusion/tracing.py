@@ -43,8 +43,14 @@ def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]
 
 def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Apply a graph to traced values, which inlines one fused function in another."""
+    values = replayed_values(graph, arguments)
+    return tuple(values[name] for name in graph.outputs)
+
+
+def replayed_values(graph: Graph, arguments: Sequence[Any]) -> dict[str, Any]:
+    """Apply a graph to traced values, and return each of its values by name."""
     values = dict(zip(graph.inputs, arguments, strict=True))
     for node in graph.nodes:
         operands = [values[each] if isinstance(each, str) else each for each in node.operands]
         values[node.name] = node.op(*operands)
-    return tuple(values[name] for name in graph.outputs)
+    return values
