@@ -98,7 +98,7 @@ class TypeReader:
         target = Opaque("void", 0) if behind_pointer else self.type_of(entry, behind_pointer=True)
         gap = "" if target.spelling.endswith("*") else " "
         spelling = f"{target.spelling}{gap}{_POINTERS[str(entry.tag)]}"
-        const = _is_const(_referenced_type(entry))
+        const = is_const(entry)
         return Pointer(spelling, target if target.size else None, const)
 
     def _fields(self, struct: DIE, behind_pointer: bool) -> Iterator[Field]:
@@ -161,7 +161,9 @@ def _qualify(entry: DIE, underlying: Type) -> str:
     return f"{qualifier} {underlying.spelling}"
 
 
-def _is_const(entry: DIE | None) -> bool:
+def is_const(owner: DIE) -> bool:
+    """Return whether a variable, or what a pointer points at, is const."""
+    entry = _referenced_type(owner)
     while entry is not None and (entry.tag in _ALIASES or entry.tag == "DW_TAG_array_type"):
         if entry.tag == "DW_TAG_const_type":
             return True

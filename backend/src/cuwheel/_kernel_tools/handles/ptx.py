@@ -1,10 +1,17 @@
-"""What is read from PTX: its kernels, its source files, and the bytes of its DWARF sections."""
+"""What is read from PTX: its functions, variables and source files, and its DWARF sections."""
 
 import os
 import re
 
 _ENTRY = re.compile(r"^(?:\.(?:visible|weak)\s+)?\.entry\s+([\w$]+)\s*\(([^)]*)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"\.param\b[^,]*?\.[a-z](\d+)\b[^,\[]*(?:\[(\d+)\])?")
+_FUNCTION = re.compile(
+    r"^(?:\.(?:visible|weak)\s+)?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{", re.MULTILINE
+)
+_VARIABLE = re.compile(
+    r"^(?:\.(?:visible|weak)\s+)?\.(?:const|global)(?:\s+(?:\.\S+|\d+))+\s+([A-Za-z_][\w$]*)",
+    re.MULTILINE,
+)
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"', re.MULTILINE)
 _DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^\n/]+)", re.MULTILINE)
 
@@ -15,6 +22,19 @@ def entries(ptx: str) -> dict[str, list[int]]:
         symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
         for symbol, declared in _ENTRY.findall(ptx)
     }
+
+
+def bodies(ptx: str) -> dict[str, str]:
+    """Return the code of each kernel and device function, by its symbol."""
+    # nvcc declares every function before it defines any, so a body lasts until the next one.
+    code = re.split(r"\.section\s+\.debug", ptx, maxsplit=1)[0]
+    parts = _FUNCTION.split(re.sub(r"//.*", "", code))
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def variables(ptx: str) -> list[str]:
+    """Return the symbols of the variables in constant and global memory."""
+    return _VARIABLE.findall(ptx)
 
 
 def files(ptx: str) -> dict[int, str]:

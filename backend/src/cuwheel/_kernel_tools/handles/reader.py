@@ -1,8 +1,9 @@
-"""Read kernels' signatures from the debug information that nvcc writes into PTX."""
+"""Read kernels and variables from the debug information that nvcc writes into PTX."""
 
 import inspect
 import io
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,8 +12,15 @@ from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFI
 
 from cuwheel._core.engine.stage import WORK_DIR
 from cuwheel._kernel_tools.handles import ptx
-from cuwheel._kernel_tools.handles.dwarf_types import TypeReader, name_of, number_of, unescape
-from cuwheel._kernel_tools.handles.signature import Parameter, Signature
+from cuwheel._kernel_tools.handles.dwarf_types import (
+    TypeReader,
+    is_const,
+    name_of,
+    number_of,
+    unescape,
+)
+from cuwheel._kernel_tools.handles.effects import with_effects
+from cuwheel._kernel_tools.handles.signature import Parameter, Signature, Variable
 from cuwheel.errors import CompileError
 
 # Private symbols hold hashes that may differ between two compilations of one file.
@@ -27,13 +35,17 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
     """
     images: dict[str, list[Signature]] = {}
     seen = set()
-    for image, debug_ptx, built_ptx in units:
+    code = {unit: ptx.bodies(unit[2]) for unit in units}
+    # With relocatable code, a kernel may call another file's functions.
+    anywhere = {symbol: body for bodies in code.values() for symbol, body in bodies.items()}
+    for (image, debug_ptx, built_ptx), bodies in code.items():
         for signature in read_signatures(debug_ptx, built_ptx):
             # A kernel from a header is compiled once for each file that includes it.
             definition = str(signature), signature.file, signature.line
             if definition not in seen:
                 seen.add(definition)
-                images.setdefault(image, []).append(signature)
+                kernel = with_effects(signature, ChainMap(bodies, anywhere))
+                images.setdefault(image, []).append(kernel)
     if not images:
         raise CompileError(
             f"{subject} defines no __global__ function",
@@ -49,7 +61,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
     types = TypeReader()
     found: dict[str, Signature] = {}
-    for function in _functions(debug_ptx):
+    for function in _entries(debug_ptx, "DW_TAG_subprogram"):
         mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
         linkage_name = _without_hashes(mangled)
         if symbol := symbols.get(linkage_name):
@@ -61,7 +73,8 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
             name = unescape(name_of(function))
             file = files.get(number_of(function, "DW_AT_decl_file"), "")
             line = number_of(function, "DW_AT_decl_line")
-            found[symbol] = Signature(symbol, name, _scope(linkage_name), parameters, file, line)
+            scope = _names(linkage_name)[:-1]
+            found[symbol] = Signature(symbol, name, scope, parameters, file, line)
 
     # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
     for symbol, sizes in entries.items():
@@ -76,8 +89,24 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     return [each for each in own if each.scope[:1] != ("cub",)]
 
 
-def _functions(debug_ptx: str) -> Iterator[DIE]:
-    """Yield the DWARF entry of each function in the PTX."""
+def read_variables(debug_ptx: str, built_ptx: str, source: str) -> list[Variable]:
+    """Return the variables of one source that the host may change."""
+    symbols = {_without_hashes(symbol): symbol for symbol in ptx.variables(built_ptx)}
+    files, types, found = ptx.files(debug_ptx), TypeReader(), []
+    for entry in _entries(debug_ptx, "DW_TAG_variable") if symbols else ():
+        mangled = _without_hashes(name_of(entry, "DW_AT_MIPS_linkage_name"))
+        is_own = f"{WORK_DIR}/cuda" not in files.get(number_of(entry, "DW_AT_decl_file"), "")
+        # The compiler copies a const one's value into the code. _ZZ is a function's own.
+        if mangled in symbols and is_own and not is_const(entry) and not mangled.startswith("_ZZ"):
+            *scope, name = _names(mangled)
+            scope = [each for each in scope if not each.startswith("_INTERNAL_")]
+            symbol = symbols.pop(mangled)
+            found.append(Variable(symbol, name, tuple(scope), types.type_of(entry), source))
+    return found
+
+
+def _entries(debug_ptx: str, tag: str) -> Iterator[DIE]:
+    """Yield the PTX's DWARF entries of one kind."""
     # pyelftools wants every section that it knows named, and knows more with each release.
     sections: dict[str, Any] = dict.fromkeys(inspect.signature(DWARFInfo).parameters)
     for name in ("debug_info", "debug_abbrev"):
@@ -85,7 +114,7 @@ def _functions(debug_ptx: str) -> Iterator[DIE]:
         sections[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
     sections["config"] = DwarfConfig(little_endian=True, machine_arch="", default_address_size=8)
     for unit in DWARFInfo(**sections).iter_CUs():
-        yield from (entry for entry in unit.iter_DIEs() if entry.tag == "DW_TAG_subprogram")
+        yield from (entry for entry in unit.iter_DIEs() if entry.tag == tag)
 
 
 def _without_hashes(symbol: str) -> str:
@@ -95,12 +124,14 @@ def _without_hashes(symbol: str) -> str:
     return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
 
 
-def _scope(symbol: str) -> tuple[str, ...]:
-    """Return the namespaces in a mangled name: ``_ZN``, then each name after its length."""
-    if not symbol.startswith("_ZN"):
-        return ()
-    names, position = [], len("_ZN")
+def _names(symbol: str) -> tuple[str, ...]:
+    """Return a symbol's namespaces and name. A mangled one has each after its length."""
+    if not symbol.startswith("_Z"):
+        return (unescape(symbol),)
+    is_nested = symbol.startswith("_ZN")
+    names, position = [], len("_ZN" if is_nested else "_Z")
     while length := re.compile(r"L?(\d+)").match(symbol, position):
         position = length.end() + int(length[1])
         names.append(unescape(symbol[length.end() : position]))
-    return tuple(name for name in names[:-1] if not name.startswith("_GLOBAL__N_"))
+    names = names if is_nested else names[:1]  # Its parameters' types follow.
+    return tuple(name for name in names if not name.startswith("_GLOBAL__N_")) or (symbol,)

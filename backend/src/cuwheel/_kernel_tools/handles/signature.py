@@ -88,6 +88,11 @@ class Signature:
     parameters: tuple[Parameter, ...]
     file: str  # where it is defined
     line: int
+    syncs_grid: bool = False
+    only_read: frozenset[tuple[int, int]] = frozenset()
+    """The pointers that it surely only reads: each one's parameter, and its offset in that."""
+    writes_elsewhere: bool = False
+    """Whether it writes to a variable, or to an address that is none of its pointers."""
 
     @property
     def qualified_name(self) -> str:
@@ -97,6 +102,20 @@ class Signature:
     def __str__(self) -> str:
         declared = (_declare(each.type.spelling, each.name) for each in self.parameters)
         return f"{self.qualified_name}({', '.join(declared)})"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A ``__constant__``, ``__device__`` or ``__managed__`` variable."""
+
+    symbol: str
+    name: str
+    scope: tuple[str, ...]
+    type: Type
+    file: str  # the source that it is compiled in
+
+    def __str__(self) -> str:
+        return _declare(self.type.spelling, "::".join((*self.scope, self.name)))
 
 
 def _declare(spelling: str, name: str) -> str:
