@@ -102,11 +102,7 @@ class Host:
         if any(launch["symbol"] not in self._runners for launch in launches):
             self._compile()
         for launch in launches:
-            values = [bytes.fromhex(each) for each in launch["arguments"]]
-            pointers = (ctypes.c_char_p * len(values))(*values)
-            sizes = (ctypes.c_int * len(values))(*map(len, values))
-            runner = self._runners[launch["symbol"]]
-            assert runner(launch["grid"][0], launch["block"][0], pointers, sizes)
+            play(launch, self._runners)
 
     def _compiled(self, name, unit, variant):
         launcher, unchecked = self.runtime._launcher, self.runtime._runtime.struct(0)
@@ -121,32 +117,33 @@ class Host:
         count = sum(each.is_array for each in program.inputs) + len(program.outputs)
         numbers = [SIZES[each.dtype] for each in program.inputs if not each.is_array]
         sizes = [32 + 8 * (16 + 8 * count), *[8] * count, *numbers]
-        declared = (ctypes.c_int * len(sizes))(*sizes)
-        self.driver.library.standin_declare(symbol.encode(), len(sizes), declared)
+        self.driver.declare(symbol, sizes)
         return symbol
 
     def _compile(self):
         new = {name: each for each, name in self._symbols.items() if name not in self._runners}
-        runners = (
-            f'extern "C" int run_{name}(unsigned b, unsigned t, const char** a, const int* s) '
-            f"{{ return run({name}, {{b, t, a, s}}); }}\n"
-            for name in new
-        )
-        library = self.folder / f"{next(iter(new))}.so"
-        command = [need_program("g++"), "-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
-        command += [
-            "-fmax-errors=3",
-            f"-fsanitize={UNDEFINED}",
-            f"-I{require_toolkit(None).include_dir}",
-        ]
-        command += [
-            "-include",
-            Path(__file__).with_name("host_shim.h"),
-            "-xc++",
-            "-",
-            "-o",
-            library,
-        ]
-        subprocess.run(command, input=cuda_source(new) + "".join(runners), text=True, check=True)
-        loaded = ctypes.CDLL(str(library))
-        self._runners |= {name: loaded[f"run_{name}"] for name in new}
+        self._runners |= host_runners(cuda_source(new), list(new), self.folder)
+
+
+def host_runners(cuda, symbols, folder):
+    """Compile kernels for the host, and return what ``play`` takes."""
+    runners = (
+        f'extern "C" int run_{name}(unsigned b, unsigned t, const char** a, const int* s) '
+        f"{{ return run({name}, {{b, t, a, s}}); }}\n"
+        for name in symbols
+    )
+    library = folder / f"{symbols[0]}.so"
+    command = [need_program("g++"), "-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
+    command += ["-fmax-errors=3", f"-fsanitize={UNDEFINED}"]
+    command += [f"-I{require_toolkit(None).include_dir}"]
+    command += ["-include", Path(__file__).with_name("host_shim.h"), "-xc++", "-", "-o", library]
+    subprocess.run(command, input=cuda + "".join(runners), text=True, check=True)
+    loaded = ctypes.CDLL(str(library))
+    return {name: loaded[f"run_{name}"] for name in symbols}
+
+
+def play(launch, runners):
+    values = [bytes.fromhex(each) for each in launch["arguments"]]
+    pointers = (ctypes.c_char_p * len(values))(*values)
+    sizes = (ctypes.c_int * len(values))(*map(len, values))
+    assert runners[launch["symbol"]](launch["grid"][0], launch["block"][0], pointers, sizes)

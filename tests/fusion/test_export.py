@@ -25,11 +25,19 @@ try:
     kernel.gated(a, b.double(), 1)
 except TypeError as error:
     print(error)
-@torch.library.register_fake(kernel.ops.gated.default)
-def _(a, b, scale):
-    return a * b, b > 0
-compiled = torch.compile(kernel.gated, fullgraph=True, backend="aot_eager")
-torch.testing.assert_close(compiled(a, b, 0.5), kernel.gated(a, b, 0.5))
+def eager(a, b, scale):
+    return torch.nn.functional.silu(a) * b * (1 - scale), b > 0
+def with_gradients(function, *tensors):
+    results = function(*tensors, 0.25)
+    return results, torch.autograd.grad(results[0].square().sum(), tensors)
+compiled = torch.compile(kernel.gated, fullgraph=True)
+for rows in (40, 7):
+    a, b = torch.randn(24, rows, device="cuda").T, torch.randn(24, device="cuda")
+    expected = with_gradients(eager, a.requires_grad_(), b.requires_grad_())
+    for function in (kernel.gated, compiled):
+        torch.testing.assert_close(with_gradients(function, a, b), expected)
+torch.library.opcheck(kernel.ops.gated.default, (a, b, 0.5))
+torch.library.register_fake(kernel.ops.gated.default)(eager)  # as a program may still do
 """
 
 
@@ -40,7 +48,7 @@ def gated(int, größe, scale: float):
 
 def test_names_are_made_fit_for_cpp():
     variants = gated.__cuwheel_definition__.declared_variants
-    source = torch_source("class", gated.graph, variants)
+    source = torch_source({"class": (gated.graph, variants)})
     assert "class_(const at::Tensor& int_, const at::Tensor& grosse, double scale) {" in source
 
 

@@ -15,10 +15,12 @@ import cuwheel
 from cuwheel._kernel_tools.fusion import jit
 from cuwheel._kernel_tools.fusion.module_text import fused_module_text
 from cuwheel.errors import ProjectError
+from fusion.machines import host_runners, play
 from fusion.test_calls import axpy, whole_numbers
+from fusion.test_in_pytorch import gradients
 from support.needs import need_module, need_nvcc
 from support.projects import Project, run
-from support.standin import Driver, Interface, floats, on_standin
+from support.standin import Driver, Interface, floats, on_standin, pass_off_cpu_tensors
 
 ACT = '''
 import cuwheel
@@ -76,6 +78,30 @@ def test_a_call_launches_the_kernel_for_its_dtypes(act, tmp_path):
     pointers = [struct.pack("Q", each.address) for each in (halves, halves, signs)]
     assert driver.arguments[1:] == [*pointers, struct.pack("f", 3), struct.pack("f", np.inf)]
     assert list(inspect.signature(act.größe).parameters) == ["int", "n", "limit", "out"]
+
+
+def test_a_built_function_has_gradients_and_compiles(built, tmp_path, monkeypatch):
+    need_module("torch")
+    import torch
+
+    cuda, _ = fused_module_text(built[0].root / "src/pkg/_act.fuse.py", Path("_act.fuse.py"))
+    folder = built[1].site / "pkg/_act"
+    module = types.SimpleNamespace(__path__=[folder], PTX=(folder / "kernels.ptx").read_text())
+    act, driver = on_standin(module, tmp_path), Driver(tmp_path)
+    runners = host_runners(cuda, list(act.KERNELS), tmp_path)
+    driver.after_launch(lambda: play(driver.launches[-1], runners))
+    pass_off_cpu_tensors(torch, monkeypatch)
+
+    a, b = torch.randn(4, 6, requires_grad=True), torch.randn(6, requires_grad=True)
+    expected = gradients(lambda a, b: a * a.sigmoid() * b, a, b)
+    for function in (act.swiglu, torch.compile(act.swiglu, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(gradients(function, a, b), expected)
+        torch.testing.assert_close(gradients(function, a.detach(), b)[1], expected[1][1:])
+    found = gradients(lambda a: act.größe(a, 2, limit=1)[0], a)
+    torch.testing.assert_close(found, gradients(lambda a: (a * 2).clamp(max=1), a))
+    torch.library.opcheck(act.swiglu.torch_operator(a, b), (a, b))
+    with pytest.raises(ValueError, match="no second derivative was built"):
+        torch.autograd.grad(act.swiglu(a, b).sum(), a, create_graph=True)
 
 
 def test_other_dtypes_are_refused_with_those_that_were_built(act):
@@ -168,7 +194,7 @@ def test_a_first_call_compiles_and_a_second_does_not(_host, monkeypatch, tmp_pat
 
 
 @pytest.mark.gpu
-def test_the_wheel_computes_on_a_gpu(project):
+def test_the_wheel_computes_on_a_gpu(project, torch):
     pytest.importorskip("cupy")
     text = f"import cuwheel\n{inspect.getsource(axpy)}"
     text += 'axpy = cuwheel.fuse(axpy, dtypes=[(float, "float16", "float16")])'
@@ -181,3 +207,12 @@ x = cupy.array({x.tolist()}, "float16")
 print(pkg._act.axpy(2, x, x[0]).tolist())
 """
     assert wheel.output(code) == str(axpy(2, x, x[0]).tolist())
+    code = """
+import sys; sys.modules["cuwheel"] = None
+import torch, pkg._act
+x, y = (torch.ones(n, dtype=torch.half, device="cuda", requires_grad=True) for n in [(3, 2), (2,)])
+for function in (pkg._act.axpy, torch.compile(pkg._act.axpy, fullgraph=True)):
+    function(5, x, y).sum().backward()
+print(x.grad[0].tolist(), y.grad.tolist())
+"""
+    assert wheel.output(code) == "[10.0, 10.0] [6.0, 6.0]"

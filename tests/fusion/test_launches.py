@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import as_strided
 import cuwheel
 from fusion.machines import HostArray
 from fusion.test_calls import axpy, both, sum_and_double, swap, whole_numbers
-from support.needs import need_module
 from support.standin import Exchange, Interface, floats
 
 
@@ -104,32 +103,6 @@ def test_no_overlap_goes_unseen(host):
         assert len(set(out.flat)) == out.size
         assert (x == out).all() or not set(x.flat) & set(out.flat)
     assert accepted > 400
-
-
-def test_torchs_results_and_gradients(host):
-    """torch's own allocation and flags, on host tensors that are passed off as a GPU's."""
-    need_module("torch")
-    import torch
-
-    class Placed(torch.Tensor):
-        __dlpack_c_exchange_api__ = Exchange.__dlpack_c_exchange_api__
-
-        @property
-        def tensor(self):
-            return HostArray(host, self.detach().numpy()).tensor
-
-    fused, x = host.fuse(axpy), torch.randn(4, 6).as_subclass(Placed)
-    results = [fused(2, x, 1), fused(2, x.T, 1), fused(2, x[0], x), fused(0.5, x.int(), 1)]
-    host.finish()
-    expected = [2 * x + 1, 2 * x.T + 1, 2 * x[0] + x, 0.5 * x.int() + 1]
-    torch.testing.assert_close(results, expected, check_stride=True)
-    weight = x.clone().requires_grad_()
-    with pytest.raises(ValueError, match="'y' requires a gradient"):
-        fused(2, x, weight)
-    with pytest.raises(ValueError, match="'out' requires a gradient"):
-        fused(2, x, x, out=weight)
-    with torch.no_grad():
-        assert fused(2, weight, x, out=weight) is weight
 
 
 def test_calls_keep_nothing_alive(host):

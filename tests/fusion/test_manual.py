@@ -19,7 +19,13 @@ import pathlib, sys
 sys.modules["cuwheel"] = None
 import kernels
 (variant,) = pathlib.Path("hub/gated/build").absolute().iterdir()
-print(kernels.get_local_kernel(variant).ops.gated.default._schema)
+import torch
+kernel = kernels.get_local_kernel(variant)
+print(kernel.ops.gated.default._schema)
+a, b = (torch.ones(shape, device="meta", requires_grad=True) for shape in [(3, 4), (4,)])
+product, signs = torch.compile(kernel.gated, fullgraph=True, backend="aot_eager")(a, b, 2.0)
+assert (product.shape, signs.shape, signs.dtype) == ((3, 4), (4,), torch.bool)
+assert [each.shape for each in torch.autograd.grad(product.sum(), (a, b))] == [(3, 4), (4,)]
 """
 
 

@@ -36,14 +36,6 @@ def test_torch(torch):
     assert shifted(x[:0], x[0])[0].shape == (0, 6)
 
 
-def test_a_gradient_is_never_dropped_silently(torch):
-    weight = torch.nn.Parameter(torch.ones(3, device="cuda"))
-    with pytest.raises(ValueError, match="'x' requires a gradient"):
-        shifted(weight, 1)
-    with torch.no_grad():
-        assert shifted(weight, 1)[0].tolist() == [2, 2, 2]
-
-
 def test_cupy():
     cupy = pytest.importorskip("cupy")
     x = cupy.asarray(HOST)

@@ -74,6 +74,15 @@ class Driver:
     def fail(self, function, status):
         self.library.standin_fail(function.encode(), status)
 
+    def after_launch(self, action):
+        self._action = ctypes.CFUNCTYPE(None)(action)
+        self.library.standin_after_launch(self._action)
+
+    def declare(self, symbol, sizes):
+        self.library.standin_declare(
+            symbol.encode(), len(sizes), (ctypes.c_int * len(sizes))(*sizes)
+        )
+
     def capture(self, stream):
         self.library.standin_capture(ctypes.c_size_t(stream))
 
@@ -165,6 +174,31 @@ class Exchange(DLPack):
     def __init__(self, host, device=0):
         super().__init__(host, device)
         self.capsule, self.tensor = self._export(None)
+
+
+@functools.cache
+def _relabelling_table(torch):
+    own = _capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, _TABLE_NAME)
+    view_type = type(_view)
+    own_view = view_type((ctypes.c_void_p * 7).from_address(own)[5])
+
+    @view_type
+    def view(tensor, out):
+        try:
+            own_view(tensor, out)
+        except RuntimeError:
+            return -1
+        if int.from_bytes(out[0].rest[:4], "little"):  # Its axes: with none, it stays a number.
+            out[0].device_type, out[0].device = 2, 0
+        return 0
+
+    table = type(_TABLE)(*_TABLE[:5], ctypes.cast(view, ctypes.c_void_p), _TABLE[6])
+    return _new_capsule(table, _TABLE_NAME, None), table, view
+
+
+def pass_off_cpu_tensors(torch, monkeypatch):
+    """Have launchers that have not met a tensor yet take the CPU's for a GPU's."""
+    monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", _relabelling_table(torch)[0])
 
 
 def floats(count=8):

@@ -9,9 +9,11 @@
 #include <string.h>
 
 typedef struct {
-    char *symbol;
+    char *symbol, *memory;
     int count, sizes[160];
 } kernel;
+
+enum { MULTIPROCESSORS = 10, BLOCKS_ON_EACH = 4 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static FILE *log_file;
@@ -20,6 +22,7 @@ static int kernel_count;
 static char failing[64];
 static CUresult failure;
 static uintptr_t capturing_stream = -1;
+static void (*after_launch)(void);
 static __thread int contexts[16], depth;
 
 void standin_reset(const char *log_path) {
@@ -27,7 +30,10 @@ void standin_reset(const char *log_path) {
     log_file = fopen(log_path, "w");
     failing[0] = depth = 0;
     capturing_stream = -1;
+    after_launch = NULL;
 }
+
+void standin_after_launch(void (*callback)(void)) { after_launch = callback; }
 
 void standin_fail(const char *function, int status) {
     snprintf(failing, sizeof failing, "%s", function);
@@ -84,6 +90,7 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = 7 + device;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = 5 + device;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = MULTIPROCESSORS;
     return CUDA_SUCCESS;
 }
 
@@ -146,9 +153,9 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
     return record(__func__, "\"shared\": %d, \"device\": %d", value, device);
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                        unsigned by, unsigned bz, unsigned shared, CUstream stream,
-                        void **parameters, void **extra) {
+static CUresult launch(const char *function, CUfunction handle, unsigned gx, unsigned gy,
+                       unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                       CUstream stream, void **parameters) {
     if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
     if (bx * by * bz > 1024) return CUDA_ERROR_INVALID_VALUE;
     const kernel *launched = (const kernel *)handle;
@@ -160,12 +167,65 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz
         }
         end += sprintf(end, "\"");
     }
-    return record(__func__,
+    return record(function,
                   "\"symbol\": \"%s\", \"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], "
                   "\"shared\": %u, \"stream\": %zu, \"device\": %d, \"arguments\": [%s]",
                   launched->symbol, gx, gy, gz, bx, by, bz, shared, stream, contexts[depth - 1],
                   hex);
 }
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                        unsigned by, unsigned bz, unsigned shared, CUstream stream,
+                        void **parameters, void **extra) {
+    CUresult status = launch(__func__, handle, gx, gy, gz, bx, by, bz, shared, stream, parameters);
+    if (!status && after_launch) after_launch();
+    return status;
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz,
+                                   unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                                   CUstream stream, void **parameters) {
+    if (gx * gy * gz > MULTIPROCESSORS * BLOCKS_ON_EACH) {
+        return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+    }
+    return launch(__func__, handle, gx, gy, gz, bx, by, bz, shared, stream, parameters);
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel handle) {
+    *function = (CUfunction)handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction function, int threads,
+                                                     size_t shared) {
+    *count = BLOCKS_ON_EACH;
+    return CUDA_SUCCESS;
+}
+
+/* A variable is declared as a kernel of one parameter, and has host memory for each GPU. */
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary library,
+                            const char *symbol) {
+    if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+    kernel *found;
+    CUresult status = cuLibraryGetKernel((CUkernel *)&found, library, symbol);
+    if (status) return status;
+    *size = found->sizes[0];
+    if (!found->memory) found->memory = calloc(2, *size);
+    *address = (CUdeviceptr)(found->memory + contexts[depth - 1] * *size);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+    memcpy((void *)to, from, size);
+    return record("cuMemcpyHtoD", "\"size\": %zu", size);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+    memcpy(to, (void *)from, size);
+    return record("cuMemcpyDtoH", "\"size\": %zu", size);
+}
+
+CUresult cuCtxSynchronize(void) { return record(__func__, "\"device\": %d", contexts[depth - 1]); }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     *status = (uintptr_t)stream == capturing_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE

@@ -9,10 +9,11 @@ from typing import Any, overload
 from cuwheel._kernel_tools.fusion.definition import Definition, Fusable, being_traced
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
-from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_for, bind
+from cuwheel._kernel_tools.fusion.parameters import arguments_for, bind
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import replay
 from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+from cuwheel._kernel_tools.handles.runtime._torch_hooks import is_compiling, new_key
 
 
 class Fused:
@@ -25,6 +26,7 @@ class Fused:
         self._definition = Definition(definition, dtypes)
         if not isinstance(definition, Graph | Operation):
             functools.update_wrapper(self, definition, updated=())
+        self._key = new_key(self)
         self._out_keyword = self._definition.out_keyword  # one lookup fewer in each call
         # A call with this many arguments and no keywords needs no binding.
         parameters = self._definition.parameters
@@ -35,9 +37,14 @@ class Fused:
         if keywords or len(arguments) != self._plain_count:
             definition = self._definition
             arguments = bind(definition.name, definition.parameters, arguments, keywords)
+        if is_compiling():
+            from cuwheel._kernel_tools.fusion.compiling import prepare
+
+            prepare(self._key)
+            return self._function.call(arguments, out)
         # Nearly always nothing is being traced, and the arguments need not be searched.
         if not being_traced or Value not in map(type, arguments):
-            return self._launch(arguments, out)
+            return self._function.launch(arguments, out)
         if out is not None:
             raise FusionError("out= cannot be used inside a fused function", "return the value")
         results = replay(self.graph, arguments)
@@ -73,6 +80,11 @@ class Fused:
         unit.add(self.__name__, self.graph, arguments)
         return unit.source
 
+    def torch_operator(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Return the ``torch.library`` operator for arguments like these. It takes all of them."""
+        bound = bind(self.__name__, self._definition.parameters, arguments, keywords)
+        return self._function.torch_operator(*bound)
+
     def export(
         self,
         directory: str | os.PathLike[str],
@@ -89,9 +101,8 @@ class Fused:
 
         ``dtypes`` defaults to the decorator's, or else to float32, float16 and bfloat16.
         """
-        from cuwheel._kernel_tools.fusion.torch_source import torch_source
+        from cuwheel._kernel_tools.fusion.exported import exported_source
         from cuwheel._kernel_tools.hub.export import export_project
-        from cuwheel._kernel_tools.hub.source import Source
 
         variants = (
             self._definition.variants_for(dtypes)
@@ -99,7 +110,7 @@ class Fused:
             or self._definition.variants_for(("float32", "float16", "bfloat16"))
         )
         return export_project(
-            Source(text=torch_source(self.__name__, self.graph, variants)),
+            exported_source(self.__name__, self.graph, variants),
             directory,
             name=name,
             repo_id=repo_id,
@@ -118,22 +129,12 @@ class Fused:
         return f"<fused {self.__name__}({parameters})>"
 
     @functools.cached_property
-    def _launch(self) -> Callable[[tuple[Any, ...], Any], Any]:
-        """The launcher's function of ``(arguments, out)``, which compiles for new dtypes."""
+    def _function(self) -> Any:
+        """The run time's function."""
         from cuwheel._kernel_tools.fusion import jit
 
-        name = self.__name__
-        graph = self.graph
-        definition = self._definition
-
-        def compiled(dtypes: Sequence[object]) -> Any:
-            arguments = list(map(FusedParameter.argument, definition.parameters, dtypes))
-            unit = TranslationUnit()
-            variant = unit.add(name, graph, arguments)
-            return jit.compiled(name, unit, variant)
-
-        make: Callable[..., Callable[..., Any]] = jit.runtime().fused.function
-        return make(name, graph.inputs, definition.out_keyword, definition.result_count, compiled)
+        own = self._definition
+        return jit.function(own.name, own.graph, own.parameters, own.out_keyword, own.result_count)
 
 
 @overload

@@ -12,8 +12,12 @@ from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._core.toolchain.toolchain import find_toolchain
+from cuwheel._kernel_tools.fusion.backward import derive
+from cuwheel._kernel_tools.fusion.graph import Graph
+from cuwheel._kernel_tools.fusion.parameters import FusedParameter
+from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.targets import fused_runtime
-from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant, identity_of
 from cuwheel._kernel_tools.importing import build, import_built
 from cuwheel._kernel_tools.request import make_request
 
@@ -27,6 +31,38 @@ def runtime() -> ModuleType:
         target = fused_runtime(toolchain, stage)
         build([target], toolchain, stage, settings)
         return import_built(target, stage)
+
+
+def function(
+    name: str,
+    graph: Graph,
+    parameters: Sequence[FusedParameter],
+    out: str,
+    result_count: int | None,
+) -> Any:
+    """Return the run time's ``Function``, which compiles for new dtypes."""
+
+    def arguments(dtypes: Sequence[object]) -> list[Argument]:
+        return list(map(FusedParameter.argument, parameters, dtypes))
+
+    def choose(dtypes: Sequence[object]) -> Any:
+        unit = TranslationUnit()
+        variant = unit.add(name, graph, arguments(dtypes))
+        return compiled(name, unit, variant)
+
+    def backward(dtypes: Sequence[object], wanted: Sequence[int]) -> Any:
+        derived, made = derive(graph, arguments(dtypes), wanted), None
+        if derived.graph:
+            # A number keeps the type that the forward's annotation gave it.
+            kinds = (None if each.is_array else each.dtype for each in derived.arguments)
+            own = list(map(FusedParameter, derived.graph.inputs, kinds))
+            count = len(derived.graph.outputs)
+            made = function(f"{name}_backward", derived.graph, own, "out", count)
+        return runtime().fused.Backward(made, *derived[2:])
+
+    identity = identity_of(graph, [each.annotated_kind for each in parameters])
+    described = name, graph.inputs, out, result_count, identity
+    return runtime().fused.Function(*described, choose, backward)
 
 
 def compiled(name: str, unit: TranslationUnit, variant: TypedVariant) -> Any:

@@ -8,7 +8,8 @@ from pathlib import Path
 from cuwheel._kernel_tools.fusion import wrappers
 from cuwheel._kernel_tools.fusion.fuse import Fused
 from cuwheel._kernel_tools.fusion.registration import own_operations
-from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
+from cuwheel._kernel_tools.fusion.tables import function_table
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit
 from cuwheel.errors import CuwheelError, ProjectError
 
 _HEADER = '''\
@@ -24,7 +25,8 @@ from ._handles import KERNELS, PTX
 
 _Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterface
 '''
-_RESERVED = ("KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls")
+_RESERVED = ["KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls"]
+_RESERVED += ["_torch_fused", "_torch_rules"]
 
 
 @own_operations()
@@ -40,7 +42,7 @@ def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
         with _errors_located_in(shown, f"{name}: "):
             texts.append(_function_text(name, function, unit))
     names = f"__all__ = {['KERNELS', 'PTX', *functions]!r}"
-    table = "_calls: _typing.Dict[_typing.Any, _fused.Call] = {}"
+    table = "_calls: _typing.Dict[_typing.Any, _fused.Function] = {}"
     return unit.source, "\n\n\n".join([f"{_HEADER}\n{names}\n{table}", *texts]) + "\n"
 
 
@@ -93,31 +95,20 @@ def _function_text(name: str, function: Fused, unit: TranslationUnit) -> str:
     variants = definition.declared_variants
     names = wrappers.python_names(definition.parameters, ("_calls", out))
 
-    lines = [f"_calls[{name!r}] = _fused.built({name!r}, {tuple(names)!r}, {out!r}, {count}, {{"]
-    for arguments in variants:
-        # Not the types' plain names: a function may be called int.
-        kinds = (repr(a.dtype) if a.is_array else f"_fused.NUMBER[{a.dtype!r}]" for a in arguments)
-        variant = _variant_text(unit.add(name, definition.graph, arguments))
-        lines.append(f"    ({', '.join(kinds)},): {variant},")
-    lines += ["})", "", ""]
+    table = function_table(name, definition.graph, tuple(names), out, count, variants, unit)
+    lines = [f"_calls[{name!r}] = {table}", "", ""]
 
     declared = wrappers.declarations(definition.parameters, names, variants, "_Array")
     if "*" not in declared:
         declared.append("*")
     declared.append(f"{out}: _typing.Any = None")
     returned = "_typing.Any"
-    call = f"_calls[{name!r}](({', '.join(names)},), {out})"
+    call = f"_calls[{name!r}].call(({', '.join(names)},), {out})"
     if count is not None:
         returned = f"tuple[{', '.join(['_typing.Any'] * count)}]"
         call += "  # type: ignore"
     lines.append(f"def {name}({', '.join(declared)}) -> {returned}:")
     lines += wrappers.docstring(vars(function).get("__doc__"))  # its own, not the class's
     lines.append(f"    return {call}")
-    return "\n".join(lines)
-
-
-def _variant_text(variant: TypedVariant) -> str:
-    """Return the expression that makes the variant's tables when the module is imported."""
-    results = [tuple(each) for each in variant.results]
-    groups = [tuple(each) for each in variant.groups]
-    return f"_fused.variant(\n        KERNELS,\n        {results},\n        {groups},\n    )"
+    operator = f"{name}.torch_operator = _calls[{name!r}].torch_operator  # type: ignore"
+    return "\n".join([*lines, "", "", operator])

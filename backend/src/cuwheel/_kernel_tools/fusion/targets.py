@@ -40,8 +40,8 @@ def fused_runtime(toolchain: Toolchain, stage: Stage) -> Target:
 
 def _python_files(stage: Stage, folder: str, init: str) -> dict[str, str]:
     contents = {"__init__.py": init.encode()}
-    for name in ("_fused.py", "_libraries.py"):
-        contents[name] = (_HERE / "runtime" / name).read_bytes()
+    for file in sorted((_HERE / "runtime").glob("_[a-z]*.py")):
+        contents[file.name] = file.read_bytes()
     return {
         f"{folder}/{name}": stage.write(f"fused/{folder}/{name}", content)
         for name, content in contents.items()

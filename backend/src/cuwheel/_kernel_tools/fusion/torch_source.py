@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cuwheel._kernel_tools.fusion.codegen import device_code, indented
@@ -49,15 +49,24 @@ _RESERVED = re.compile(
 )
 
 
-def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> str:
-    """Return a ``.cu`` with each variant's kernels, and a host function that picks by dtype.
+def torch_source(functions: Mapping[str, tuple[Graph, Sequence[Sequence[Argument]]]]) -> str:
+    """Return a ``.cu`` with a host function for each graph, and the kernels of its variants."""
+    unit = TranslationUnit()
+    hosts = [_host_function(name, *each, unit) for name, each in functions.items()]
+    sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
+    return "\n".join([unit.source, _INCLUDES, sweep, HEADER, device_code("tensors"), *hosts])
+
+
+def _host_function(
+    name: str, graph: Graph, variants: Sequence[Sequence[Argument]], unit: TranslationUnit
+) -> str:
+    """Return the function that picks a variant by dtype, and add the kernels to ``unit``.
 
     In its C++, ``a0`` is the first argument, ``n0`` a kernel's first number, ``r0`` a result.
     """
     types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
-    names = distinct(_cpp_name(each, "x") for each in graph.inputs)
-    function = _cpp_name(name, "fused")
-    unit = TranslationUnit()
+    names = distinct(cpp_name(each, "x") for each in graph.inputs)
+    function = cpp_name(name, "fused")
     typed = [(arguments, unit.add(name, graph, arguments)) for arguments in variants]
     body = _dispatch(function, names, typed)
 
@@ -65,15 +74,15 @@ def torch_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]
     result = "at::Tensor" if count == 1 else f"std::tuple<{', '.join(['at::Tensor'] * count)}>"
     numbered = ", ".join(f"{kind} a{i}" for i, kind in enumerate(types))
     named = ", ".join(f"{kind} {each}" for kind, each in zip(types, names, strict=True))
-    host = [
-        f"static {result} cw_call({numbered}) {{",
+    call = f"::cw_call_{function}({', '.join(names)})"
+    lines = [
+        f"static {result} cw_call_{function}({numbered}) {{",
         *indented(body),
         "}\n\nnamespace fused {\n",
-        f"{result} {function}({named}) {{\n    return ::cw_call({', '.join(names)});\n}}",
+        f"{result} {function}({named}) {{\n    return {call};\n}}",
         "\n}  // namespace fused\n",
     ]
-    sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
-    return "\n".join([unit.source, _INCLUDES, sweep, HEADER, device_code("tensors"), *host])
+    return "\n".join(lines)
 
 
 def _dispatch(
@@ -112,7 +121,7 @@ def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
     return _NUMBER_TYPES[taken[0].dtype]
 
 
-def _cpp_name(text: str, fallback: str) -> str:
+def cpp_name(text: str, fallback: str) -> str:
     """Return a lower-case ASCII name that C++ does not reserve."""
     plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
     name = "_".join(re.findall("[a-z0-9]+", plain))

@@ -1,5 +1,6 @@
 """A graph with dtypes: its kernels, and which arguments and results each one takes."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,6 +38,18 @@ class TypedVariant(NamedTuple):
 
     results: tuple[ResultArray, ...]
     groups: tuple[KernelCall, ...]
+
+
+def identity_of(graph: Graph, *more: object) -> str:
+    """Return a digest of all that a graph computes. An operation's name alone does not tell it."""
+    nodes = [
+        (node.name, node.op.name, node.op.expressions, node.op.result, node.op.definitions)
+        for node in graph.nodes
+    ]
+    # A huge integer has no repr.
+    operands = [[hex(x) if type(x) is int else x for x in node.operands] for node in graph.nodes]
+    described = graph.inputs, nodes, operands, graph.outputs, more
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:20]
 
 
 class TranslationUnit:

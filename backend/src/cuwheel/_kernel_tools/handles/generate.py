@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cuwheel._kernel_tools.handles import accepted, naming
-from cuwheel._kernel_tools.handles.signature import Array, Pointer, Scalar, Signature, Struct, Type
+from cuwheel._kernel_tools.handles.signature import (
+    Array,
+    Pointer,
+    Scalar,
+    Signature,
+    Struct,
+    Type,
+    Variable,
+)
 
 # By its first words, a build knows an editable install's leftovers from the user's files.
 _HEADER = '''\
@@ -21,11 +29,15 @@ _LINE_LENGTH = 100
 _WITH_NUMPY_SCALARS = {"float": "_rt.Float", "int": "_rt.Int"}
 
 
-def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
-    """Return the Python that defines a handle for each kernel, and a class for each struct.
+def module_text(
+    images: Mapping[str, Sequence[Signature]], variables: Mapping[Variable, str], archs: str
+) -> str:
+    """Return the Python that defines handles for kernels and variables, and classes for structs.
 
-    ``images`` maps each fatbin's file name to its kernels; ``archs`` is for error messages.
+    ``images`` maps each fatbin's file name to its kernels, and ``variables`` each variable to its
+    fatbin. ``archs`` is for error messages.
     """
+    files = list(dict.fromkeys([*images, *variables.values()]))
     kernels = [(index, each) for index, found in enumerate(images.values()) for each in found]
     names = naming.handle_names([signature for _, signature in kernels])
     types = _TypeWriter(names)
@@ -33,19 +45,27 @@ def module_text(images: Mapping[str, Sequence[Signature]], archs: str) -> str:
         _handle(name, f"_image{index}", signature, types)
         for name, (index, signature) in zip(names, kernels, strict=True)
     ]
+    # Last, so that no variable changes the name of a kernel or of its structs.
+    layouts = [types.layout(each.type) for each in variables]
+    variable_names = naming.variable_names(list(variables), [*types.names, *names])
+    for name, layout, (each, file) in zip(variable_names, layouts, variables.items(), strict=True):
+        items = [f"_image{files.index(file)}", *map(_quote, (each.symbol, name, str(each))), layout]
+        handles.append(_wrapped(f"{name} = _variables.Variable(", items, ")"))
+    public = ("KERNELS", "PTX", *types.names, *names, *variable_names)
     constants = [
-        _wrapped("__all__ = [", [_quote(n) for n in ("KERNELS", "PTX", *types.names, *names)], "]"),
+        _wrapped("__all__ = [", list(map(_quote, public)), "]"),
         "",
         *(
             f"_image{index} = _rt.Image(__file__, {_quote(file)}, {_quote(archs)})"
-            for index, file in enumerate(images)
+            for index, file in enumerate(files)
         ),
         'PTX: str = _rt.read(__file__, "kernels.ptx").decode()',
     ]
     table = _wrapped(
         "KERNELS: dict[str, _rt.Kernel[...]] = {", [f"{_quote(n)}: {n}" for n in names], "}"
     )
-    blocks = [_HEADER + "\n" + "\n".join(constants), *types.definitions, *handles, table]
+    header = _HEADER + "from . import _variables\n" * bool(variables)
+    blocks = [header + "\n" + "\n".join(constants), *types.definitions, *handles, table]
     return "\n\n\n".join(blocks) + "\n"
 
 
@@ -131,6 +151,10 @@ def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> 
         annotation = types.annotation(each.type)
         parameters.append(f"{python_name}: {_WITH_NUMPY_SCALARS.get(annotation, annotation)}")
         layouts.append(types.layout(each.type))
+    if signature.only_read:
+        layouts.append(f"only_read={sorted(signature.only_read)}")
+    layouts += ["writes_elsewhere=True"] * signature.writes_elsewhere
+    layouts += ["syncs_grid=True"] * signature.syncs_grid
     return "\n".join(
         [
             _wrapped(f"@{image}.kernel(", [_quote(signature.symbol), *layouts], ")"),

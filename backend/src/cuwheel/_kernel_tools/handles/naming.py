@@ -7,12 +7,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from cuwheel._kernel_tools.handles.signature import Signature
+from cuwheel._kernel_tools.handles.signature import Parameter, Signature, Variable
 
 # What a generated module defines or relies on, besides its kernels and structs.
 MODULE_NAMES = frozenset({"PTX", "KERNELS", "annotations", "dict", "str", "tuple"})
 _MODULE_PRIVATE = re.compile(
-    r"__.*|_(rt|typing|runtime|launcher|arrays|image\d+|layout_.*|Like_.*)"
+    r"__.*|_(rt|typing|runtime|launcher|arrays|variables|torch_(hooks|library|kernels)|image\d+|layout_.*|Like_.*)"
 )
 
 
@@ -72,6 +72,15 @@ def handle_names(signatures: Sequence[Signature]) -> list[str]:
                 for index, text in zip(indices, longer, strict=True):
                     names[index] = _handle_name(text)
     return distinct(names, MODULE_NAMES)
+
+
+def variable_names(variables: Sequence[Variable], taken: Iterable[str]) -> list[str]:
+    """Return each variable's name, by the rules for kernels."""
+    signatures = [
+        Signature(each.symbol, each.name, each.scope, (Parameter("", each.type),), each.file, 0)
+        for each in variables
+    ]
+    return distinct(handle_names(signatures), taken)
 
 
 def _handle_name(text: str) -> str:

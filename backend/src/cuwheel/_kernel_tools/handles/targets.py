@@ -21,7 +21,6 @@ from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._kernel_tools.generator_code import generator_code
 
 _HERE = Path(__file__).parent
-_RUNTIME_FILES = ("_arrays.py", "_launcher.pyi", "_runtime.py")
 
 _FOR_SIGNATURES = (
     "-G",
@@ -86,9 +85,8 @@ def kernel_runtime(
     """Return what a module holds whatever its kernels: the launcher and the Python around it."""
     launcher = _launcher(toolchain, stage, extra_c)
     outputs = [launcher.output]
-    for name in _RUNTIME_FILES:
-        content = (_HERE / "runtime" / name).read_bytes()
-        outputs.append(stage.write(f"kernel-runtime/{name}", content))
+    for file in sorted((_HERE / "runtime").glob("_[a-z]*.py*")):
+        outputs.append(stage.write(f"kernel-runtime/{file.name}", file.read_bytes()))
     files = {f"{folder}/{os.path.basename(output)}": output for output in outputs}
     return Target(folder, Kind.FOLDER, needs=(launcher,), files=files)
 
@@ -134,16 +132,25 @@ def _bind_step(
     archs = ", ".join(joint_archs(toolchain, (each.options for each in fatbins)).names)
     built_ptx = [target.ptx for target in fatbins]
     debug_ptx = [target.output for target in signatures]
+    # With their places, since two folders may each hold a file of one name.
+    sources = [f"{i}/{os.path.basename(each.sources[0].name)}" for i, each in enumerate(fatbins)]
 
     def perform(step: Step, runner: Runner) -> Report:
         # Only a miss pays for these imports.
         from cuwheel._kernel_tools.handles.generate import module_text
-        from cuwheel._kernel_tools.handles.reader import read_images
+        from cuwheel._kernel_tools.handles.reader import read_images, read_variables
 
         stage = runner.stage
         built = list(map(stage.read_text, built_ptx))
-        units = zip(image_files, map(stage.read_text, debug_ptx), built, strict=True)
-        texts = module_text(read_images(units, step.subject), archs), "\n".join(built)
+        units = list(zip(image_files, map(stage.read_text, debug_ptx), built, strict=True))
+        # In linked code, the sources' copies of an inline or template variable are one.
+        found = {
+            (image, variable.symbol): variable
+            for source, (image, debug, own) in zip(sources, units, strict=True)
+            for variable in read_variables(debug, own, source)
+        }
+        variables = {variable: image for (image, _), variable in found.items()}
+        texts = module_text(read_images(units, step.subject), variables, archs), "\n".join(built)
         for output, text in zip(step.outputs, texts, strict=True):
             Path(stage.path(output)).write_text(text, "utf-8")
         return Report()
@@ -152,7 +159,7 @@ def _bind_step(
     return Step(
         tool="bind",
         subject=fatbins[0].sources[0].subject,
-        command=("bind", archs, *image_files),
+        command=("bind", archs, *image_files, *sources),
         perform=perform,
         inputs=(*built_ptx, *debug_ptx),
         outputs=(f"{work}/__init__.py", f"{work}/kernels.ptx"),

@@ -4,7 +4,7 @@
 #include "kernel.h"
 #include "overlap.h"
 
-enum { F_NAME, F_PARAMETERS, F_RESULTS, F_RETURNS_TUPLE, F_VARIANTS, F_LIBRARIES }; /* Function */
+enum { F_NAME, F_PARAMETERS, F_RESULTS, F_RETURNS_TUPLE, F_VARIANTS, F_LIBRARIES, F_WITH_TORCH };
 enum { V_RESULTS, V_GROUPS };                                                       /* Variant */
 enum { R_DTYPE, R_DTYPE_NAME, R_ARRAYS };                                           /* Result */
 enum { G_KERNEL, G_LANES, G_ARRAYS, G_RESULTS, G_NUMBERS, G_HOST_STEPS };           /* Group */
@@ -38,6 +38,7 @@ typedef struct {
     argument *arguments;
     result *results;
     PyObject *returned; /* the tuple of the results' objects */
+    bool needs_torch;   /* It stopped, with no exception, at what _torch_fused.py handles. */
 } fused_call;
 
 static bool has_bit(uint64_t bits, int index) { return bits >> index & 1; }
@@ -77,18 +78,14 @@ static int truth_of(PyObject *answer) {
     return truth;
 }
 
-/* Training would go on without a word, and never change the weights before this function. */
-static int refuse_gradient(fused_call *self, const cw_name *name, PyObject *object,
-                           PyObject *library) {
+/* Whether autograd follows a tensor: 1, 0 or -1. An operator's kernel runs below autograd. */
+static int wants_gradient(const fused_call *self, PyObject *object, PyObject *library) {
     static CW_PER_THREAD PyObject *key;
     if (!library || (!key && !(key = PyUnicode_InternFromString("requires_grad")))) return -1;
     PyObject *is_enabled = ITEM(library, L_IS_GRAD_ENABLED);
-    int is_wanted = is_enabled == Py_None ? 0 : truth_of(PyObject_GetAttr(object, key));
-    if (is_wanted == 1) is_wanted = truth_of(PyObject_CallNoArgs(is_enabled));
-    if (is_wanted != 1) return is_wanted;
-    return cw_fail(&self->call, name, PyExc_ValueError,
-                   "requires a gradient, which a fused function does not record; detach it, or "
-                   "call under torch.no_grad() or in a torch.autograd.Function");
+    if (is_enabled == Py_None || self->call.route == CW_IN_OPERATOR) return 0;
+    int is_wanted = truth_of(PyObject_GetAttr(object, key));
+    return is_wanted == 1 ? truth_of(PyObject_CallNoArgs(is_enabled)) : is_wanted;
 }
 
 static int read_arguments(fused_call *self, PyObject *given) {
@@ -104,10 +101,14 @@ static int read_arguments(fused_call *self, PyObject *given) {
             key[i] = A_NUMBER | INTEGER(each->library, L_NUMBER);
             continue;
         }
-        if (read_array(self, &each->name, each->object, &each->array) ||
-            refuse_gradient(self, &each->name, each->object, each->library)) {
+        if (read_array(self, &each->name, each->object, &each->array)) {
+            self->needs_torch = each->array.is_host_scalar && each->array.is_tensor;
+            if (self->needs_torch) PyErr_Clear();
             return -1;
         }
+        int is_wanted = wants_gradient(self, each->object, each->library);
+        self->needs_torch = is_wanted == 1;
+        if (is_wanted) return -1;
         key[i] = each->array.dtype;
     }
     PyObject *bytes = PyBytes_FromStringAndSize((char *)key, self->argument_count * sizeof *key);

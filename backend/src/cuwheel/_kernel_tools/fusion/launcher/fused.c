@@ -68,12 +68,13 @@ static int run(fused_call *self, PyObject *given, PyObject *out) {
             if (launch_group(self, ITEM(groups, g), made, numbers[g])) return -1;
         }
     }
-    return 0;
+    return cw_raise_versions(&self->call);
 }
 
-/* call_fused(function, arguments, out). Its callers pass one argument for each parameter. */
+/* call_fused(table, arguments, out[, True]), with one argument for each parameter.
+ * The fourth says that an operator's kernel makes the call. */
 static PyObject *call_fused(PyObject *Py_UNUSED(module), PyObject *const *given,
-                            Py_ssize_t Py_UNUSED(count)) {
+                            Py_ssize_t count) {
     PyObject *function = given[0];
     int argument_count = PyTuple_Size(ITEM(function, F_PARAMETERS));
     int result_count = PyTuple_Size(ITEM(function, F_RESULTS));
@@ -87,12 +88,16 @@ static PyObject *call_fused(PyObject *Py_UNUSED(module), PyObject *const *given,
                        .returned = PyTuple_New(result_count)};
     if (!self.returned) return NULL;
     cw_begin(&self.call, ITEM(function, F_NAME));
+    if (count > 3) self.call.route = CW_IN_OPERATOR;
     int failed = run(&self, given[1], given[2]);
     cw_end(&self.call);
     bool is_tuple = ITEM(function, F_RETURNS_TUPLE) == Py_True;
     PyObject *answer = failed ? NULL : Py_NewRef(is_tuple ? self.returned : ITEM(self.returned, 0));
     Py_DECREF(self.returned);
-    return answer;
+    bool is_watched = self.call.route == CW_TO_DISPATCHER;
+    if (!is_watched && !self.needs_torch) return answer;
+    return PyObject_CallFunctionObjArgs(ITEM(function, F_WITH_TORCH), given[1], given[2],
+                                        is_watched ? Py_True : Py_False, NULL);
 }
 
 int cw_extend_module(PyObject *module) {

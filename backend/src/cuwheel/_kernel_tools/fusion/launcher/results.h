@@ -93,9 +93,13 @@ static int settle_result(fused_call *self, int index, PyObject *object) {
 
     cw_array *array = &made->array;
     if (read_array(self, &made->name, object, array)) return -1;
-    if (made->is_given && refuse_gradient(self, &made->name, object, library_of(self, object))) {
-        return -1;
+    int is_wanted = made->is_given ? wants_gradient(self, object, library_of(self, object)) : 0;
+    if (is_wanted == 1) {
+        return cw_fail(&self->call, &made->name, PyExc_ValueError,
+                       "requires a gradient, which a call with out= does not record; detach it, "
+                       "or call under torch.no_grad()");
     }
+    if (is_wanted || (made->is_given && cw_note_written(&self->call, object, array))) return -1;
     if (made->is_given && array->read_only) {
         return cw_fail(&self->call, &made->name, PyExc_ValueError, "is read-only");
     }

@@ -1,17 +1,17 @@
-"""The tables from which the launcher's ``call_fused`` runs a fused function."""
+"""A fused function at run time, and the tables from which the launcher's ``call_fused`` runs it."""
 
 import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-# The first two are a kernel module's, and lie beside this file only in a built one.
+# All but _libraries are a kernel module's, and lie beside this file only in a built one.
 from . import _arrays, _launcher, _libraries  # type: ignore[attr-defined, unused-ignore]
+from ._torch_hooks import is_compiling, new_key  # type: ignore[import-not-found, unused-ignore]
 
 # For each parameter: an array's dtype, or bool, int or float for a number.
 Arguments: TypeAlias = tuple[str | type, ...]
 _Ints: TypeAlias = tuple[int, ...]
-Call: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
 
 _DTYPES = (
     *("float16", "bfloat16", "float32", "float64"),
@@ -28,6 +28,7 @@ class Result(NamedTuple):
     dtype: int
     dtype_name: str
     arrays: int  # a bit for each array argument that it is computed from
+    positions: _Ints  # the same
 
 
 class Group(NamedTuple):
@@ -48,7 +49,17 @@ class Variant(NamedTuple):
     groups: tuple[Group, ...]
 
 
-class Function(NamedTuple):
+class Backward(NamedTuple):
+    """A backward as a fused function. The rest is as in cuwheel's ``backward.Backward``."""
+
+    function: "Function | None"
+    sources: tuple[tuple[str, int], ...]
+    terms: tuple[tuple[int, int, _Ints], ...]
+    differentiable: tuple[bool, ...]
+    obstacles: Mapping[int, str]
+
+
+class _Table(NamedTuple):
     """All that ``call_fused`` knows of one fused function."""
 
     name: str
@@ -57,6 +68,7 @@ class Function(NamedTuple):
     returns_tuple: bool
     variants: Mapping[bytes, Variant]  # by two bytes for each argument
     libraries: Mapping[type, object]
+    with_torch: Callable[[tuple[Any, ...], Any, bool], Any]
 
 
 def variant(
@@ -67,7 +79,10 @@ def variant(
     """Return a ``Variant``, given names for kernels and dtypes, and positions for bits."""
     codes = _arrays.DTYPES
     return Variant(
-        tuple(Result(codes[dtype], dtype, sum(1 << i for i in read)) for dtype, read in results),
+        tuple(
+            Result(codes[dtype], dtype, sum(1 << i for i in read), tuple(read))
+            for dtype, read in results
+        ),
         tuple(
             Group(
                 kernels[name],
@@ -85,37 +100,70 @@ def variant(
 class _Variants(dict[bytes, Variant]):
     """The variants by their packed dtypes. ``choose`` supplies each on first use."""
 
-    def __init__(
-        self, name: str, parameters: Sequence[str], choose: Callable[[Arguments], Variant]
-    ):
-        self._name, self._parameters, self._choose = name, parameters, choose
+    def __init__(self, choose: Callable[[Arguments], Variant]):
+        self._choose = choose
 
     def __missing__(self, key: bytes) -> Variant:
         given = tuple(_NUMBERS.get(c) or _arrays.dtype_name(c) for c in memoryview(key).cast("H"))
-        for parameter, dtype in zip(self._parameters, given, strict=True):
-            if isinstance(dtype, str) and dtype not in _DTYPES:
-                raise TypeError(
-                    f"{self._name}(): '{parameter}' holds {dtype}, but a fused function takes "
-                    + ", ".join(_DTYPES)
-                )
         return self.setdefault(key, self._choose(given))
 
 
-def function(
-    name: str,
-    parameters: tuple[str, ...],
-    out: str,
-    result_count: int | None,
-    choose: Callable[[Arguments], Variant],
-) -> Call:
-    """Return a callable that takes a tuple of all arguments, and ``out``.
+class Function:
+    """A fused function. A ``result_count`` of None means one bare result.
 
-    A ``result_count`` of None means one bare result.
+    ``identity`` is the same in every process for the same code, and for no other.
     """
-    results = (out,) if result_count is None else tuple(f"{out}[{i}]" for i in range(result_count))
-    variants = _Variants(name, parameters, choose)
-    table = Function(name, parameters, results, result_count is not None, variants, _LIBRARIES)
-    return functools.partial(vars(_launcher)["call_fused"], table)
+
+    def __init__(
+        self,
+        name: str,
+        parameters: tuple[str, ...],
+        out: str,
+        result_count: int | None,
+        identity: str,
+        choose: Callable[[Arguments], Variant],
+        derive: Callable[[Arguments, _Ints], Backward],
+    ) -> None:
+        self.name, self.parameters, self.identity = name, parameters, identity
+        self.returns_tuple = result_count is not None
+        self.result_names = tuple(f"{out}[{i}]" for i in range(result_count or 0)) or (out,)
+        self._choose, self.backward = functools.cache(choose), functools.cache(derive)
+        self.recorder: Callable[..., Any] | None = None
+        self.key: str = new_key(self)
+        names = name, parameters, self.result_names
+        variants = _Variants(self.variant)
+        table = _Table(*names, self.returns_tuple, variants, _LIBRARIES, self._call_with_torch)
+        self.launch: Callable[..., Any] = functools.partial(vars(_launcher)["call_fused"], table)
+
+    def call(self, arguments: tuple[Any, ...], out: Any) -> Any:
+        """Call it with one argument for each parameter."""
+        if is_compiling():
+            return self._call_with_torch(arguments, out, True)
+        return self.launch(arguments, out)
+
+    def variant(self, given: Arguments) -> Variant:
+        """Return the variant for these dtypes."""
+        for parameter, dtype in zip(self.parameters, given, strict=True):
+            if isinstance(dtype, str) and dtype not in _DTYPES:
+                raise TypeError(
+                    f"{self.name}(): '{parameter}' holds {dtype}, but a fused function takes "
+                    + ", ".join(_DTYPES)
+                )
+        return self._choose(given)
+
+    def torch_operator(self, *arguments: Any) -> Any:
+        """Return the ``torch.library`` operator for such arguments: one for each parameter."""
+        from . import _torch_fused
+
+        if len(arguments) != len(self.parameters):
+            raise TypeError(f"torch_operator() takes examples of ({', '.join(self.parameters)})")
+        return _torch_fused.operator_for(self, arguments, (False,) * len(self.result_names))
+
+    def _call_with_torch(self, arguments: tuple[Any, ...], out: Any, is_watched: bool) -> Any:
+        from . import _torch_fused
+
+        call = _torch_fused.call_operator if is_watched else _torch_fused.call_unwatched
+        return call(self, arguments, out)
 
 
 def built(
@@ -123,15 +171,16 @@ def built(
     parameters: tuple[str, ...],
     out: str,
     result_count: int | None,
-    variants: Mapping[Arguments, Variant],
-) -> Call:
-    """Return a ``function`` that has only the variants that were compiled with it."""
+    identity: str,
+    variants: Mapping[Arguments, tuple[Variant, Backward]],
+) -> Function:
+    """Return a function that has only the variants that were compiled with it."""
 
     def spell(arguments: Arguments) -> str:
         kinds = (a if isinstance(a, str) else f"Python {a.__name__}" for a in arguments)
         return f"({', '.join(f'{p}: {kind}' for p, kind in zip(parameters, kinds, strict=True))})"
 
-    def choose(given: Arguments) -> Variant:
+    def choose(given: Arguments) -> tuple[Variant, Backward]:
         for declared in (given, *variants):
             if declared in variants and all(map(_stands_for, given, declared)):
                 return variants[declared]
@@ -141,7 +190,8 @@ def built(
             "a parameter that takes a number is annotated, as in 'scale: float'"
         )
 
-    return function(name, parameters, out, result_count, choose)
+    described = name, parameters, out, result_count, identity
+    return Function(*described, lambda given: choose(given)[0], lambda given, _: choose(given)[1])
 
 
 def _stands_for(given: str | type, declared: str | type) -> bool:

@@ -12,6 +12,8 @@ typedef struct {
     PyObject *type, *reader; /* both kept alive by find_reader's dict */
     const dl_exchange *exchange;
     PyObject *cupy_dtypes; /* for CuPy's types, whose `reader` only tells the stream */
+    PyObject *torch_hooks; /* for PyTorch's */
+    bool is_stand_in;
 } array_reader;
 
 static int find_reader(PyObject *type, array_reader *found) {
@@ -22,25 +24,27 @@ static int find_reader(PyObject *type, array_reader *found) {
         bool has_readers = readers || (readers = PyDict_New());
         CW_UNLOCK();
         if (!has_readers) return -1;
-        PyObject *pair = PyDict_GetItemWithError(readers, type);
-        if (!pair) {
+        PyObject *entry = PyDict_GetItemWithError(readers, type);
+        if (!entry) {
             if (PyErr_Occurred()) return -1;
             PyObject *made = PyObject_CallFunctionObjArgs(cw_python_reader_for, type, NULL);
             if (!made) return -1;
             /* Another thread may have stored and begun to use its own: that one must stay. */
-            pair = PyObject_CallMethod(readers, "setdefault", "OO", type, made);
+            entry = PyObject_CallMethod(readers, "setdefault", "OO", type, made);
             Py_DECREF(made);
-            if (!pair) return -1;
-            Py_DECREF(pair);
+            if (!entry) return -1;
+            Py_DECREF(entry);
         }
-        PyObject *table = PyTuple_GetItem(pair, 0);
+        PyObject *table = PyTuple_GetItem(entry, 0);
         const dl_exchange *exchange = NULL;
         if (PyCapsule_IsValid(table, "dlpack_exchange_api")) {
             exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
             if (exchange->major != DL_MAJOR || !exchange->view) exchange = NULL;
         }
-        latest = (array_reader){type, PyTuple_GetItem(pair, 1), exchange,
-                                PyDict_Check(table) ? table : NULL};
+        PyObject *hooks = PyTuple_GetItem(entry, 2);
+        latest = (array_reader){type, PyTuple_GetItem(entry, 1), exchange,
+                                PyDict_Check(table) ? table : NULL, hooks == Py_None ? NULL : hooks,
+                                PyTuple_GetItem(entry, 3) == Py_True};
     }
     *found = latest;
     return 0;
@@ -91,6 +95,7 @@ static int in_host_memory(const cw_call *call, const cw_name *name) {
 static int view_tensor(cw_call *call, const cw_name *name, const dl_tensor *tensor,
                        cw_array *array) {
     if (tensor->device_type == DL_HOST || tensor->device_type == DL_PINNED_HOST) {
+        array->is_host_scalar = !tensor->ndim;
         return in_host_memory(call, name);
     }
     if (tensor->device_type != DL_CUDA && tensor->device_type != DL_MANAGED) {
@@ -262,23 +267,48 @@ static int read_cupy(cw_call *call, const cw_name *name, const array_reader *how
     return failed;
 }
 
-/* A wrapper such as torch's DTensor shows a shape and has no memory; so does a freed tensor. */
-static int refuse_hollow(const cw_call *call, const cw_name *name, const cw_array *array) {
-    if (array->data) return 0;
+/* A view into freed memory points at its offset from null, which is less than this. */
+#define LOW_ADDRESSES ((uintptr_t)1 << 40)
+
+/* 1 or 0, or -1 if there is no answer. */
+static int has_storage(PyObject *tensor) {
+    PyObject *storage = PyObject_CallMethod(tensor, "untyped_storage", NULL);
+    int truth = storage ? PyObject_IsTrue(storage) : -1; /* by its length */
+    Py_XDECREF(storage);
+    return truth;
+}
+
+/* A tensor shows its shape even after its memory is freed, as FSDP frees a parameter's. */
+static int refuse_hollow(const cw_call *call, const cw_name *name, PyObject *object,
+                         const cw_array *array) {
+    if ((uintptr_t)array->data >= LOW_ADDRESSES) return 0;
     for (int axis = 0; axis < array->ndim; axis++) {
         if (!array->shape[axis]) return 0;
     }
-    return cw_fail(call, name, PyExc_ValueError,
-                   "has elements but no memory of its own; of a DTensor, pass its to_local()");
+    if (array->data && (!array->is_tensor || has_storage(object) == 1)) return 0;
+    return cw_fail(call, name, PyExc_ValueError, "has elements but no memory of its own");
+}
+
+/* A tracer would miss a direct launch, and go on with memory that nothing wrote. */
+static int choose_route(cw_call *call, const array_reader *how) {
+    bool is_first = !call->torch_hooks;
+    call->torch_hooks = how->torch_hooks;
+    if (call->route == CW_IN_OPERATOR) return 0;
+    int is_watched = how->is_stand_in ? 1 : is_first ? cw_is_watched(how->torch_hooks) : 0;
+    if (is_watched > 0) call->route = CW_TO_DISPATCHER;
+    return is_watched ? -1 : 0;
 }
 
 int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array) {
     array_reader how;
+    array->is_host_scalar = false;
     if (find_reader((PyObject *)Py_TYPE(object), &how)) return -1;
+    array->is_tensor = how.torch_hooks;
+    if (array->is_tensor && choose_route(call, &how)) return -1;
     int failed = how.cupy_dtypes ? read_cupy(call, name, &how, object, array)
                  : how.exchange  ? read_by_exchange(call, name, how.exchange, object, array)
                                  : read_in_python(call, name, how.reader, object, array);
-    if (failed || refuse_hollow(call, name, array)) return -1;
+    if (failed || refuse_hollow(call, name, object, array)) return -1;
     if (how.cupy_dtypes) return 0;
     if (array->dtype >> 8 == CW_COMPLEX) {
         return refuse_lazy(call, name, object, "is_conj", "resolve_conj");

@@ -3,7 +3,8 @@
 
 void cw_begin(cw_call *call, PyObject *function) {
     call->function = function;
-    call->held = NULL;
+    call->held = call->torch_hooks = call->written = NULL;
+    call->route = CW_DIRECT;
     call->device = -1;
     call->stream = NULL;
     call->stream_origin = CW_STREAM_UNKNOWN;
@@ -14,6 +15,7 @@ void cw_begin(cw_call *call, PyObject *function) {
 }
 
 void cw_end(cw_call *call) {
+    Py_CLEAR(call->written);
     if (!call->held) return;
     /* An exporter's deleter may run Python code, which must not see the call's exception. */
     PyObject *type, *value, *traceback;

@@ -11,7 +11,9 @@ enum {
     CU_ERROR_UNSUPPORTED_PTX_VERSION = 222,
     CU_ERROR_NOT_FOUND = 500,
     CU_ERROR_OUT_OF_RESOURCES = 701,
+    CU_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE = 720,
     CU_POINTER_DEVICE_ORDINAL = 9,
+    CU_DEVICE_MULTIPROCESSORS = 16,
     CU_DEVICE_CAPABILITY_MAJOR = 75,
     CU_DEVICE_CAPABILITY_MINOR = 76,
     CU_KERNEL_MAX_THREADS = 0,
@@ -38,6 +40,14 @@ enum {
     X(cuKernelSetAttribute, int, int, void *, int)                                             \
     X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,      \
       unsigned, void *, void **, void **)                                                      \
+    X(cuLaunchCooperativeKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned,     \
+      unsigned, unsigned, void *, void **)                                                     \
+    X(cuKernelGetFunction, void **, void *)                                                    \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                 \
+    X(cuLibraryGetGlobal, void **, size_t *, void *, const char *)                             \
+    X(cuMemcpyHtoD_v2, void *, const void *, size_t)                                           \
+    X(cuMemcpyDtoH_v2, void *, void *, size_t)                                                 \
+    X(cuCtxSynchronize, void)                                                                  \
     X(cuStreamIsCapturing, void *, int *)                                                      \
     X(cuStreamSynchronize, void *)                                                             \
     X(cuStreamWaitEvent, void *, void *, unsigned)                                             \

@@ -4,8 +4,9 @@
 typedef struct {
     PyObject_HEAD
     cw_kernel *kernel;
-    PyObject *stream_object; /* NULL if none was given; held so that the stream lives */
+    PyObject *key; /* what stood in the brackets, which also keeps the stream alive */
     void *stream;
+    bool has_stream, is_in_operator;
     cw_geometry geometry;
 } configured;
 
@@ -60,8 +61,8 @@ static int read_configuration(configured *self, PyObject *key) {
         return -1;
     }
     if (count > 2 && PyTuple_GetItem(key, 2) != Py_None) {
-        self->stream_object = Py_NewRef(PyTuple_GetItem(key, 2));
-        if (cw_stream_handle(self->stream_object, &self->stream)) return -1;
+        self->has_stream = true;
+        if (cw_stream_handle(PyTuple_GetItem(key, 2), &self->stream)) return -1;
     }
     if (count < 4) return 0;
     return read_count(kernel, "shared_bytes", PyTuple_GetItem(key, 3),
@@ -100,6 +101,14 @@ static int arrange(const cw_call *call, const cw_kernel *kernel, PyObject *const
     return 0;
 }
 
+static PyObject *dispatch(const configured *self, PyObject *const *arranged, Py_ssize_t count) {
+    PyObject *arguments = PyTuple_New(count);
+    if (!arguments) return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) PyTuple_SetItem(arguments, i, Py_NewRef(arranged[i]));
+    return PyObject_CallMethod((PyObject *)self->kernel, "_launch_watched", "ON", self->key,
+                               arguments);
+}
+
 static PyObject *invoke(PyObject *object, PyObject *const *arguments, Py_ssize_t positional,
                         PyObject *keywords) {
     configured *self = (configured *)object;
@@ -113,7 +122,8 @@ static PyObject *invoke(PyObject *object, PyObject *const *arguments, Py_ssize_t
 
     cw_call call;
     cw_begin(&call, kernel->name);
-    if (self->stream_object) cw_give_stream(&call, self->stream);
+    if (self->is_in_operator) call.route = CW_IN_OPERATOR;
+    if (self->has_stream) cw_give_stream(&call, self->stream);
     int failed = arrange(&call, kernel, arguments, positional, keywords, arranged);
     for (Py_ssize_t i = 0; i < count && !failed; i++) {
         const cw_member *parameter = &kernel->parameters.members[i];
@@ -121,27 +131,42 @@ static PyObject *invoke(PyObject *object, PyObject *const *arguments, Py_ssize_t
         failed = cw_pack(&call, &(cw_name){parameter->name, NULL, 0}, &parameter->layout,
                          arranged[i], addresses[i]);
     }
-    failed = failed || cw_launch(&call, (PyObject *)kernel, &self->geometry, addresses);
+    failed = failed || cw_launch(&call, (PyObject *)kernel, &self->geometry, addresses) ||
+             cw_raise_versions(&call);
     cw_end(&call);
+    if (call.route == CW_TO_DISPATCHER) return dispatch(self, arranged, count);
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *cw_configure(PyObject *kernel, PyObject *key) {
+static PyObject *configure(PyObject *kernel, PyObject *key, bool is_in_operator) {
     /* A built-in function, because the stable ABI of 3.11 gives a type no fast way to be called. */
     static PyMethodDef launch = {"launch", (PyCFunction)(void (*)(void))invoke,
                                  METH_FASTCALL | METH_KEYWORDS, "Launch the kernel."};
     PyObject *self = PyType_GenericAlloc((PyTypeObject *)cw_configured_type, 0);
     if (!self) return NULL;
     ((configured *)self)->kernel = (cw_kernel *)Py_NewRef(kernel);
+    ((configured *)self)->key = Py_NewRef(key);
+    ((configured *)self)->is_in_operator = is_in_operator;
     PyObject *function =
         read_configuration((configured *)self, key) ? NULL : PyCFunction_NewEx(&launch, self, NULL);
     Py_DECREF(self);
     return function;
 }
 
+/* The run time calls both with a kernel and a key. */
+PyObject *cw_configure(PyObject *Py_UNUSED(module), PyObject *const *given,
+                       Py_ssize_t Py_UNUSED(count)) {
+    return configure(given[0], given[1], false);
+}
+
+PyObject *cw_configure_in_operator(PyObject *Py_UNUSED(module), PyObject *const *given,
+                                   Py_ssize_t Py_UNUSED(count)) {
+    return configure(given[0], given[1], true);
+}
+
 static void free_configured(PyObject *self) {
     Py_DECREF(((configured *)self)->kernel);
-    Py_XDECREF(((configured *)self)->stream_object);
+    Py_DECREF(((configured *)self)->key);
     cw_free_instance(self);
 }
 

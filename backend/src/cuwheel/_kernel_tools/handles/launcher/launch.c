@@ -2,7 +2,7 @@
 #include "driver.h"
 #include "kernel.h"
 
-/* The functions here return the driver's status; only cw_launch raises. */
+/* The static functions here return the driver's status. */
 
 static int push_primary_context(int device) {
     static void *contexts[CW_MAX_DEVICES]; /* retained for the life of the process */
@@ -10,18 +10,37 @@ static int push_primary_context(int device) {
     return status ? status : cw_driver.cuCtxPushCurrent_v2(contexts[device]);
 }
 
-/* This happens once. A library stays loaded: a captured graph may still use it. */
-static int find_handle(cw_kernel *kernel) {
-    cw_image *image = kernel->image;
+int cw_choose_device(const cw_call *call, cw_place *place) {
+    if (cw_open_driver()) return -1;
+    int current;
+    if (cw_driver.cuCtxGetDevice(&current)) current = -1;
+    int device = call->device >= 0 ? call->device : current >= 0 ? current : 0;
+    *place = (cw_place){device, device == current, false};
+    if (device < CW_MAX_DEVICES) return 0;
+    PyErr_Format(PyExc_ValueError, "%U(): only GPUs 0 to %d can be used, not GPU %d",
+                 call->function, CW_MAX_DEVICES - 1, device);
+    return -1;
+}
+
+/* A library stays loaded: a captured graph may still use it. */
+int cw_enter_device(cw_place *place, cw_image *image) {
+    int status = place->is_current ? 0 : push_primary_context(place->device);
+    place->is_pushed = !place->is_current && !status;
+    if (status || image->library) return status;
     void *found;
-    int status;
-    if (!image->library) {
-        status = cw_driver.cuLibraryLoadData(&found, PyBytes_AsString(image->code), NULL, NULL, 0,
-                                             NULL, NULL, 0);
-        if (status) return status;
-        image->library = found;
-    }
-    status = cw_driver.cuLibraryGetKernel(&found, image->library, PyBytes_AsString(kernel->symbol));
+    status = cw_driver.cuLibraryLoadData(&found, PyBytes_AsString(image->code), NULL, NULL, 0, NULL,
+                                         NULL, 0);
+    if (!status) image->library = found;
+    return status;
+}
+
+void cw_leave_device(const cw_place *place) {
+    if (place->is_pushed) cw_driver.cuCtxPopCurrent_v2(&(void *){NULL});
+}
+
+static int find_handle(cw_kernel *kernel) {
+    void *found, *library = kernel->image->library;
+    int status = cw_driver.cuLibraryGetKernel(&found, library, PyBytes_AsString(kernel->symbol));
     if (!status) kernel->handle = found;
     return status;
 }
@@ -44,8 +63,21 @@ static int make_wait(void *waiter, void *awaited) {
     return status;
 }
 
+/* Only a cooperative launch has all blocks running at once, and a barrier for grid.sync(). */
+static int start(const cw_kernel *kernel, const cw_geometry *geometry, void *stream,
+                 void **parameters) {
+    const unsigned *grid = geometry->grid, *block = geometry->block;
+    if (kernel->syncs_grid) {
+        return cw_driver.cuLaunchCooperativeKernel(kernel->handle, grid[0], grid[1], grid[2],
+                                                   block[0], block[1], block[2],
+                                                   geometry->shared_bytes, stream, parameters);
+    }
+    return cw_driver.cuLaunchKernel(kernel->handle, grid[0], grid[1], grid[2], block[0], block[1],
+                                    block[2], geometry->shared_bytes, stream, parameters, NULL);
+}
+
 /* Runs without the GIL, since the driver blocks while its queue is full. */
-static int enqueue(const cw_call *call, void *handle, const cw_geometry *geometry,
+static int enqueue(const cw_call *call, const cw_kernel *kernel, const cw_geometry *geometry,
                    void **parameters) {
     int status = 0, capturing = 0;
     if (call->other_count || call->blocking) {
@@ -57,10 +89,7 @@ static int enqueue(const cw_call *call, void *handle, const cw_geometry *geometr
         status = make_wait(call->stream, call->others[i]);
     }
     if (status) return status;
-    const unsigned *grid = geometry->grid, *block = geometry->block;
-    status = cw_driver.cuLaunchKernel(handle, grid[0], grid[1], grid[2], block[0], block[1],
-                                      block[2], geometry->shared_bytes, call->stream, parameters,
-                                      NULL);
+    status = start(kernel, geometry, call->stream, parameters);
     for (int i = 0; i < other_count && !status; i++) {
         status = make_wait(call->others[i], call->stream);
     }
@@ -70,14 +99,24 @@ static int enqueue(const cw_call *call, void *handle, const cw_geometry *geometr
     return status;
 }
 
-static void explain(int status, const cw_call *call, const cw_kernel *kernel, int device,
-                    const cw_geometry *geometry) {
+/* How many blocks the current GPU runs at once, or 0 if the driver does not say. */
+static int resident_blocks(const cw_kernel *kernel, int device, const cw_geometry *geometry) {
+    int each = 0, count = 0, threads = geometry->block[0] * geometry->block[1] * geometry->block[2];
+    void *function;
+    if (cw_driver.cuKernelGetFunction(&function, kernel->handle)) return 0;
+    cw_driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, function, threads,
+                                                          geometry->shared_bytes);
+    cw_driver.cuDeviceGetAttribute(&count, CU_DEVICE_MULTIPROCESSORS, device);
+    return each * count;
+}
+
+void cw_explain(int status, const cw_call *call, const cw_kernel *kernel, int device,
+                const cw_geometry *geometry) {
     char gpu[128] = "unknown";
     int major = 0, minor = 0, most_threads;
     cw_driver.cuDeviceGetName(gpu, sizeof gpu, device);
     cw_driver.cuDeviceGetAttribute(&major, CU_DEVICE_CAPABILITY_MAJOR, device);
     cw_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_CAPABILITY_MINOR, device);
-    const unsigned *grid = geometry->grid, *block = geometry->block;
 
     if (status == CU_ERROR_NO_BINARY_FOR_GPU || status == CU_ERROR_UNSUPPORTED_PTX_VERSION) {
         PyErr_Format(PyExc_RuntimeError,
@@ -90,10 +129,16 @@ static void explain(int status, const cw_call *call, const cw_kernel *kernel, in
     } else if (status == CU_ERROR_NOT_FOUND) {
         cw_driver_error(status, "%U() is not in the code built for GPU %d (%s, sm_%d%d; archs %U)",
                         call->function, device, gpu, major, minor, kernel->image->archs);
+    } else if (status == CU_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+        cw_driver_error(status,
+                        "%U() calls grid.sync(), so all its blocks must run at once, and GPU %d "
+                        "(%s) holds %d of this size",
+                        call->function, device, gpu, resident_blocks(kernel, device, geometry));
     } else if ((status == CU_ERROR_INVALID_VALUE || status == CU_ERROR_OUT_OF_RESOURCES) &&
                kernel->handle &&
                !cw_driver.cuKernelGetAttribute(&most_threads, CU_KERNEL_MAX_THREADS, kernel->handle,
                                                device)) {
+        const unsigned *grid = geometry->grid, *block = geometry->block;
         cw_driver_error(status,
                         "%U(): GPU %d (%s) refused grid (%u, %u, %u), block (%u, %u, %u) and %u "
                         "shared bytes; this kernel's blocks hold at most %d threads",
@@ -107,31 +152,21 @@ static void explain(int status, const cw_call *call, const cw_kernel *kernel, in
 int cw_launch(cw_call *call, PyObject *object, const cw_geometry *geometry, void **parameters) {
     cw_kernel *kernel = (cw_kernel *)object;
     if (!geometry->grid[0] || !geometry->grid[1] || !geometry->grid[2]) return 0;
-    if (cw_open_driver()) return -1;
-
-    int current;
-    if (cw_driver.cuCtxGetDevice(&current)) current = -1;
-    int device = call->device >= 0 ? call->device : current >= 0 ? current : 0;
-    if (device >= CW_MAX_DEVICES) {
-        PyErr_Format(PyExc_ValueError, "%U(): only GPUs 0 to %d can be used, not GPU %d",
-                     call->function, CW_MAX_DEVICES - 1, device);
-        return -1;
-    }
+    cw_place place;
+    if (cw_choose_device(call, &place)) return -1;
     CW_LOCK();
-    int status = device == current ? 0 : push_primary_context(device);
-    bool pushed = device != current && !status;
-
+    int status = cw_enter_device(&place, kernel->image);
     if (!status && !kernel->handle) status = find_handle(kernel);
-    if (!status && geometry->shared_bytes > kernel->shared_limit[device]) {
-        status = allow_shared(kernel, device, geometry->shared_bytes);
+    if (!status && geometry->shared_bytes > kernel->shared_limit[place.device]) {
+        status = allow_shared(kernel, place.device, geometry->shared_bytes);
     }
     CW_UNLOCK();
     if (!status) {
         Py_BEGIN_ALLOW_THREADS
-        status = enqueue(call, kernel->handle, geometry, parameters);
+        status = enqueue(call, kernel, geometry, parameters);
         Py_END_ALLOW_THREADS
     }
-    if (status) explain(status, call, kernel, device, geometry);
-    if (pushed) cw_driver.cuCtxPopCurrent_v2(&(void *){NULL});
+    if (status) cw_explain(status, call, kernel, place.device, geometry);
+    cw_leave_device(&place);
     return status ? -1 : 0;
 }

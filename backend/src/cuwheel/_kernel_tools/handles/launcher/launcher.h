@@ -57,7 +57,8 @@ typedef struct {
     const int64_t *strides; /* in elements; NULL means C-contiguous */
     int ndim;
     cw_dtype dtype;
-    bool read_only;
+    bool read_only, is_tensor;
+    bool is_host_scalar; /* why it could not be read: it is one number, in host memory */
 } cw_array;
 
 #define CW_MAX_STREAMS 16
@@ -66,6 +67,10 @@ typedef struct {
 typedef struct {
     PyObject *function; /* str, borrowed: the name that errors begin with */
     PyObject *held;     /* what keeps the views valid */
+    /* At CW_TO_DISPATCHER, PyTorch must see the call, and its operator then makes it again. */
+    enum { CW_DIRECT, CW_TO_DISPATCHER, CW_IN_OPERATOR } route;
+    PyObject *torch_hooks; /* borrowed; NULL until a tensor is met */
+    PyObject *written;     /* a list of tensors, or NULL */
     int device;         /* -1 until an array says */
     void *stream;
     enum { CW_STREAM_UNKNOWN, CW_STREAM_FOUND, CW_STREAM_GIVEN } stream_origin;
@@ -93,10 +98,17 @@ int cw_fail(const cw_call *call, const cw_name *name, PyObject *type, const char
 /* Raise TypeError: "function(): name must be <expected>, not <type of value>". Returns -1. */
 int cw_wrong_type(const cw_call *call, const cw_name *name, const char *expected, PyObject *value);
 
-/* arrays.c. A host array, or one on another GPU than the call's, is an error. */
+/* arrays.c. A host array, or one on another GPU than the call's, is an error.
+ * Where it sets the route to CW_TO_DISPATCHER, it fails with no exception. */
 int cw_read_array(cw_call *call, const cw_name *name, PyObject *object, cw_array *array);
 bool cw_is_contiguous(const cw_array *array);
 PyObject *cw_dtype_name(cw_dtype dtype);
+
+/* pytorch.c */
+int cw_is_watched(PyObject *hooks); /* by a tracer, a dispatch mode or forward AD: 1, 0 or -1 */
+int cw_note_written(cw_call *call, PyObject *object, const cw_array *array);
+/* After the launch, let autograd know that the noted tensors have changed. */
+int cw_raise_versions(cw_call *call);
 
 /* launch.c. `kernel` is an instance of cw_kernel_type; `parameters` point at the values. */
 int cw_launch(cw_call *call, PyObject *kernel, const cw_geometry *geometry, void **parameters);

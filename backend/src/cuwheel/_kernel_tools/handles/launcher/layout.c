@@ -3,9 +3,9 @@
 
 int cw_parse_layout(PyObject *description, cw_layout *layout) {
     PyObject *dtypes, *members;
-    if (!PyArg_ParseTuple(description, "CnUO!O!np", &layout->kind, &layout->size,
+    if (!PyArg_ParseTuple(description, "CnUO!O!npp", &layout->kind, &layout->size,
                           &layout->expected, &PyTuple_Type, &members, &PyTuple_Type, &dtypes,
-                          &layout->alignment, &layout->writable)) {
+                          &layout->alignment, &layout->writable, &layout->written)) {
         return -1;
     }
     layout->dtype_count = PyTuple_Size(dtypes);

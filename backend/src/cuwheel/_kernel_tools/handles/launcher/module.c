@@ -34,7 +34,9 @@ static void free_image(PyObject *self) {
 
 static PyObject *new_kernel(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     PyObject *image, *symbol, *name, *description;
-    if (!PyArg_ParseTuple(arguments, "O!SUO", image_type, &image, &symbol, &name, &description)) {
+    int syncs_grid = 0;
+    if (!PyArg_ParseTuple(arguments, "O!SUO|p", image_type, &image, &symbol, &name, &description,
+                          &syncs_grid)) {
         return NULL;
     }
     cw_kernel *self = (cw_kernel *)PyType_GenericNew(type, arguments, keywords);
@@ -42,6 +44,7 @@ static PyObject *new_kernel(PyTypeObject *type, PyObject *arguments, PyObject *k
     self->image = (cw_image *)Py_NewRef(image);
     self->symbol = Py_NewRef(symbol);
     self->name = Py_NewRef(name);
+    self->syncs_grid = syncs_grid;
     self->description = Py_NewRef(description);
     if (!cw_parse_layout(description, &self->parameters)) return (PyObject *)self;
     Py_DECREF(self);
@@ -68,10 +71,7 @@ static PyType_Spec kernel_spec = {
     .name = "_launcher.Kernel",
     .basicsize = sizeof(cw_kernel),
     .flags = Py_TPFLAGS_BASETYPE,
-    .slots = (PyType_Slot[]){{Py_tp_new, new_kernel},
-                             {Py_tp_dealloc, free_kernel},
-                             {Py_mp_subscript, cw_configure},
-                             {0, NULL}},
+    .slots = (PyType_Slot[]){{Py_tp_new, new_kernel}, {Py_tp_dealloc, free_kernel}, {0, NULL}},
 };
 
 static PyObject *set_helpers(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -103,11 +103,20 @@ static int fill_module(PyObject *module) {
     return cw_extend_module ? cw_extend_module(module) : 0;
 }
 
+static PyMethodDef module_functions[] = {
+    {"configure", (PyCFunction)(void (*)(void))cw_configure, METH_FASTCALL, NULL},
+    {"configure_in_operator", (PyCFunction)(void (*)(void))cw_configure_in_operator, METH_FASTCALL,
+     NULL},
+    {"copy_variable", cw_copy_variable, METH_VARARGS, NULL},
+    {"set_helpers", set_helpers, METH_VARARGS, NULL},
+    {0},
+};
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "_launcher",
     .m_doc = "Checks a kernel's arguments and launches it.",
-    .m_methods = (PyMethodDef[]){{"set_helpers", set_helpers, METH_VARARGS, NULL}, {0}},
+    .m_methods = module_functions,
     .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, fill_module},
 #ifdef Py_GIL_DISABLED
                                     {Py_mod_gil, Py_MOD_GIL_NOT_USED},

@@ -34,7 +34,7 @@ static int pack_pointer(cw_call *call, const cw_name *name, const cw_layout *lay
                        layout->alignment);
     }
     memcpy(out, &array.data, sizeof array.data);
-    return 0;
+    return layout->written ? cw_note_written(call, value, &array) : 0;
 }
 
 static int pack_bytes(cw_call *call, const cw_name *name, const cw_layout *layout, PyObject *value,

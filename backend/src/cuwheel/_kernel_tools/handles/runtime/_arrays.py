@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import _torch_hooks
+
 # DLPack's type codes. A dtype is such a code, then a byte with the number of bits.
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5}
 DTYPES = {
@@ -29,8 +31,6 @@ _BLOCKING = 2  # the launch must finish before the call returns
 # (address, dtype, packed shape and strides).
 _Report = tuple[object, int | None, int]
 _Extents = tuple[int, ...]
-# The flag says whether the library's current stream is still wanted in this call.
-_Reader = Callable[[Any, bool], _Report | None]
 
 
 def dtype_name(dtype: int) -> str:
@@ -56,27 +56,28 @@ def stream_handle(stream: Any) -> int:
     raise TypeError(f"'stream' must be a CUDA stream, its handle or None, not {stream!r}")
 
 
-def reader_for(kind: type) -> tuple[object, Callable[..., object]]:
-    """Return the type's table of C functions, if any, and the reader to fall back on.
+def reader_for(kind: type) -> tuple[object, Callable[..., object], object, bool]:
+    """Return how to read a type's instances.
 
+    That is its table of C functions, if any, and the reader to fall back on. For a type of
+    PyTorch's, its hooks follow, and whether it only stands in for a value.
     CuPy's arrays are read in C, which needs a dict of dtypes and a function for the stream.
     """
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    reader: _Reader
+    table = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if "torch" in libraries and (
+        (is_stand_in := _torch_hooks.is_stand_in(kind)) or hasattr(kind, "__dlpack__")
+    ):
+        return table, _read_torch, _torch_hooks.hooks(), is_stand_in
     if not hasattr(kind, "__dlpack__"):
-        reader = _read_interface
-    elif "torch" in libraries:
-        reader = _read_torch
-    elif "cupy" in libraries:
-        return _CupyDtypes(), sys.modules["cupy"].cuda.get_current_stream
-    elif libraries & {"jax", "jaxlib"}:
-        reader = _read_jax
-    else:
-        reader = _read_dlpack
-    return getattr(kind, "__dlpack_c_exchange_api__", None), reader
+        return table, _read_interface, None, False
+    if "cupy" in libraries:
+        return _CupyDtypes(), sys.modules["cupy"].cuda.get_current_stream, None, False
+    return table, _read_jax if libraries & {"jax", "jaxlib"} else _read_dlpack, None, False
 
 
 def _read_torch(tensor: Any, wants_stream: bool) -> _Report:
+    """Read a tensor. Every reader is told whether this call still wants the library's stream."""
     torch, stream = sys.modules["torch"], None
     if wants_stream and tensor.is_cuda:
         stream = torch.cuda.current_stream(tensor.device).cuda_stream

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -16,6 +16,8 @@ from typing import (
 )
 
 from . import _arrays, _launcher
+from ._launcher import configure
+from ._torch_hooks import is_compiling, new_key
 
 if TYPE_CHECKING:
     import inspect
@@ -68,7 +70,8 @@ class Layout(NamedTuple):
     members: tuple[Member, ...] = ()
     dtypes: tuple[int, ...] = ()  # that a pointer takes; none means any
     alignment: int = 1  # of what a pointer points at
-    writable: bool = False
+    writable: bool = False  # The pointer is not const.
+    written: bool = False  # Nor is it known that the kernel only reads it.
 
 
 class Member(NamedTuple):
@@ -90,7 +93,7 @@ def scalar(dtype: str) -> Layout:
 def pointer(*dtypes: str, const: bool = False, alignment: int = 1) -> Layout:
     """Return the layout of a pointer that takes arrays of these dtypes, or of any if none."""
     codes = tuple(_arrays.DTYPES[dtype] for dtype in dtypes)
-    return Layout("p", 8, " or ".join(dtypes), (), codes, alignment, not const)
+    return Layout("p", 8, " or ".join(dtypes), (), codes, alignment, not const, not const)
 
 
 def struct(size: int, *members: Member) -> Layout:
@@ -109,12 +112,32 @@ def raw(size: int) -> Layout:
     return Layout("r", size, f"{size} bytes")
 
 
+def _with_reads(layout: Layout, offset: int, only_read: Collection[int]) -> Layout:
+    """Return a layout at ``offset`` whose pointers at these offsets do not count as written."""
+    if layout.kind == "p":
+        return layout._replace(written=False) if offset in only_read else layout
+    if layout.kind == "a":  # One layout serves all items, so they must agree.
+        item = layout.members[0]
+        starts = range(offset, offset + layout.size, item.layout.size)
+        first, *others = {_with_reads(item.layout, start, only_read) for start in starts}
+        return layout if others else layout._replace(members=(item._replace(layout=first),))
+    members = (
+        each._replace(layout=_with_reads(each.layout, offset + each.offset, only_read))
+        for each in layout.members
+    )
+    return layout._replace(members=tuple(members))
+
+
 class Kernel(_launcher.Kernel, Generic[_P]):
     """A ``__global__`` function. Launch it as ``kernel[grid, block](arguments)``."""
 
     __name__: str
     __wrapped__: Callable[_P, None]
     symbol: str
+    parameter_names: tuple[str, ...]
+    layout: Layout
+    writes_elsewhere: bool
+    key: str
 
     if TYPE_CHECKING:
 
@@ -126,9 +149,32 @@ class Kernel(_launcher.Kernel, Generic[_P]):
         ) -> Callable[_P, None]: ...
 
     else:
+
+        def __getitem__(self, configuration):
+            if is_compiling():
+                from . import _torch_kernels
+
+                return _torch_kernels.configured(self, configuration)
+            return configure(self, configuration)
+
         # inspect.signature wants a callable. Type checkers should go on rejecting this call.
         def __call__(self, *args, **kwargs):
             raise TypeError(f"a kernel needs a grid and a block: {self.__name__}[grid, block](...)")
+
+    def torch_operator(self, *arguments: Any) -> Any:
+        """Return the ``torch.library`` operator that launches it with arguments like these.
+
+        It takes their tensors and numbers, then the grid, the block, shared bytes and a stream.
+        """
+        from . import _torch_kernels
+
+        return _torch_kernels.operator_for(self, arguments)
+
+    def _launch_watched(self, configuration: Sequence[Any], arguments: Sequence[Any]) -> None:
+        """Launch it through PyTorch's dispatcher. The launcher asks for that."""
+        from . import _torch_kernels
+
+        _torch_kernels.launch(self, configuration, arguments)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -149,24 +195,37 @@ class Image:
     """The GPU code of one compilation. It is read now, and given to the driver when first run."""
 
     def __init__(self, module_file: str, name: str, archs: str) -> None:
-        self._image = _launcher.Image(read(module_file, name), archs)
+        self.code = _launcher.Image(read(module_file, name), archs)
 
-    def kernel(self, symbol: str, *layouts: Layout) -> Callable[[Callable[_P, None]], Kernel[_P]]:
-        """Make the handle of ``symbol`` from a function that declares its name and parameters."""
+    def kernel(
+        self,
+        symbol: str,
+        *layouts: Layout,
+        only_read: Collection[tuple[int, int]] = (),
+        writes_elsewhere: bool = False,
+        syncs_grid: bool = False,
+    ) -> Callable[[Callable[_P, None]], Kernel[_P]]:
+        """Make the handle of ``symbol`` from a function that declares its name and parameters.
+
+        ``only_read`` has the parameter and the offset of each pointer that is never written to.
+        """
 
         def make(declaration: Callable[_P, None]) -> Kernel[_P]:
             names = declaration.__code__.co_varnames
             members, size = [], 0
-            for name, layout in zip(names, layouts, strict=True):
-                members.append(Member(name, size, layout))
+            for index, (name, layout) in enumerate(zip(names, layouts, strict=True)):
+                offsets = {offset for parameter, offset in only_read if parameter == index}
+                marked = _with_reads(layout, 0, offsets) if offsets else layout
+                members.append(Member(name, size, marked))
                 size += -(-layout.size // 8) * 8
             parameters = Layout("s", size, ", ".join(names), tuple(members))
             kernel: Kernel[_P] = Kernel(
-                self._image, symbol.encode(), declaration.__name__, parameters
+                self.code, symbol.encode(), declaration.__name__, parameters, syncs_grid
             )
             kernel.__name__, kernel.__doc__ = declaration.__name__, declaration.__doc__
             kernel.__module__, kernel.__wrapped__ = declaration.__module__, declaration
-            kernel.symbol = symbol
+            kernel.symbol, kernel.parameter_names, kernel.layout = symbol, names, parameters
+            kernel.writes_elsewhere, kernel.key = writes_elsewhere, new_key(kernel)
             return kernel
 
         return make

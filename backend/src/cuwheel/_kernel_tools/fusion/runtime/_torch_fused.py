@@ -1,0 +1,181 @@
+"""The calls of a fused function that PyTorch takes part in: traced, compiled or recorded ones."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from . import _torch_rules as rules
+
+# These are a kernel module's, and lie beside this file only in a built one.
+from ._torch_hooks import BY_KEY  # type: ignore[import-not-found, unused-ignore]
+from ._torch_library import (  # type: ignore[import-not-found, unused-ignore]
+    define,
+    native,
+    operator,
+    schema_type,
+    torch,
+)
+
+Function: TypeAlias = Any  # of _fused.py, which imports this file
+_NUMBER_TYPES = {"bool": bool, "SymInt": int, "float": float}
+
+
+def call_unwatched(function: Function, arguments: Sequence[Any], out: Any) -> Any:
+    """Make a call that autograd records, or that has a tensor for a number."""
+    if out is None and rules.wanted_gradients(arguments):
+        return _recorder(function)(*_natives(function, arguments))
+    _refuse_gradients(function, arguments, ())
+    return function.launch(_with_numbers(arguments), out)
+
+
+def call_operator(function: Function, arguments: Sequence[Any], out: Any) -> Any:
+    """Make a call through PyTorch's dispatcher."""
+    arguments, names = _natives(function, arguments), function.result_names
+    given = out if isinstance(out, (tuple, list)) else [out] * (len(names) if out is None else 1)
+    if len(given) != len(names):
+        raise TypeError(
+            f"{function.name}() has {len(names)} results: give an array or None for each"
+        )
+    is_given = tuple([each is not None for each in given])
+    written = [native(function.name, names[i], given[i]) for i in range(len(names)) if is_given[i]]
+    if written:
+        _refuse_gradients(function, arguments, written)
+        if not torch.compiler.is_dynamo_compiling():
+            rules.refuse_tangents(function.name, [*arguments, *written])
+    returned = operator_for(function, arguments, is_given)(*arguments, *written)
+    fresh = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+    results = [fresh.pop(0) if each is None else each for each in given]
+    return tuple(results) if function.returns_tuple else results[0]
+
+
+def operator_for(function: Function, arguments: Sequence[Any], is_given: tuple[bool, ...]) -> Any:
+    """Return the operator for arguments like these. It also takes the results that are given."""
+    types = tuple([schema_type(each) for each in _natives(function, arguments)])
+    wanted = rules.wanted_gradients(arguments)
+    dtypes = tuple([_kind_name(each) for each in arguments]) if wanted else ()
+    return operator(_define(function.key, types, is_given, dtypes, wanted))
+
+
+def _natives(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Return the arguments as tensors and Python's numbers."""
+    natives = []
+    for index, argument in enumerate(arguments):
+        name = function.parameters[index]
+        natives.append(native(function.name, name, argument))
+        if schema_type(natives[-1]) is None:
+            raise TypeError(
+                f"{function.name}(): '{name}' must be a GPU array or a number, "
+                f"not {type(argument).__name__}"
+            )
+    return tuple(natives)
+
+
+def _refuse_gradients(function: Function, arguments: Sequence[Any], out: Sequence[Any]) -> None:
+    names = [*function.parameters, *["out"] * len(out)]
+    for position in rules.wanted_gradients([*arguments, *out]):
+        raise ValueError(
+            f"{function.name}(): '{names[position]}' requires a gradient, which a call with out= "
+            "does not record; detach it, or call under torch.no_grad()"
+        )
+
+
+def _with_numbers(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Put its number in the place of each 0-dim tensor on the CPU."""
+    return tuple(
+        each.item() if isinstance(each, torch.Tensor) and not rules.is_array(each) else each
+        for each in arguments
+    )
+
+
+def _kind_name(argument: Any) -> str:
+    """Return an array's dtype, or the schema's type for a number."""
+    if rules.is_array(argument):
+        return "array of " + rules.dtype_name(argument)
+    if not isinstance(argument, torch.Tensor):
+        return str(schema_type(argument))
+    if argument.dtype == torch.bool:
+        return "bool"
+    return "float" if argument.is_floating_point() else "SymInt"
+
+
+def _kinds(names: Sequence[str]) -> tuple[str | type, ...]:
+    return tuple(_NUMBER_TYPES.get(each) or each.removeprefix("array of ") for each in names)
+
+
+def _backward_for(function: Function, arguments: Sequence[Any], wanted: tuple[int, ...]) -> Any:
+    call, *rest = function.backward(_kinds(list(map(_kind_name, arguments))), wanted)
+    return (lambda *given: call.call(given, None), *rest)
+
+
+def _recorder(function: Function) -> Any:
+    if function.recorder is None:
+        function.recorder = rules.recording(
+            function.name,
+            function.parameters,
+            lambda *arguments: function.launch(arguments, None),
+            functools.partial(_backward_for, function),
+        )
+    return function.recorder
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
+def _define(
+    key: str,
+    types: tuple[str, ...],
+    is_given: tuple[bool, ...],
+    kind_names: tuple[str, ...] = (),
+    wanted: tuple[int, ...] = (),
+) -> str:
+    """Define a function's operator, and return its name. ``wanted`` is for this call's backward."""
+    function, count = BY_KEY[key], len(types)
+    identity: list[object] = [function.identity, is_given]
+    if wanted:
+        # A graph from PyTorch's cache calls the backward's operator without having traced it.
+        backward = function.backward(_kinds(kind_names), wanted)
+        identity += [_define_backward(backward, types), *backward[1:]]
+
+    def allocate(*given: Any) -> list[Any]:
+        arguments, written = given[:count], list(given[count:])
+        if not any(map(rules.is_array, arguments)) and not all(is_given):
+            raise TypeError(
+                f"{function.name}(): 'out' must be given, since no argument is an array"
+            )
+        results = function.variant(_kinds(list(map(_kind_name, arguments)))).results
+        return [
+            written.pop(0) if is_written else rules.new_result(r.dtype_name, r.positions, arguments)
+            for r, is_written in zip(results, is_given, strict=True)
+        ]
+
+    def returned(results: Sequence[Any]) -> Any:
+        fresh = tuple(each for i, each in enumerate(results) if not is_given[i])
+        return fresh if len(fresh) > 1 else next(iter(fresh), None)
+
+    def run(*given: Any) -> Any:
+        results = allocate(*given)  # As the fake does, so that both have the same strides.
+        function.launch(_with_numbers(given[:count]), results, True)
+        return returned(results)
+
+    def for_autograd(defined: Any) -> Callable[..., Any]:
+        backward_for = functools.partial(_backward_for, function)
+        return rules.autograd_kernel(function.name, function.parameters, defined, backward_for)
+
+    name: str = define(
+        function.name,
+        identity,
+        (*types, *["Tensor!"] * sum(is_given)),
+        is_given.count(False),
+        run,
+        lambda *given: returned(allocate(*given)),
+        None if any(is_given) else for_autograd,
+    )
+    return name
+
+
+def _define_backward(backward: Any, forward_types: Sequence[str]) -> str | None:
+    if backward.function is None:
+        return None
+    others = {"gradient": "Tensor", "present": "bool"}
+    types = tuple(others.get(kind) or forward_types[index] for kind, index in backward.sources)
+    return str(
+        _define(backward.function.key, types, (False,) * len(backward.function.result_names))
+    )

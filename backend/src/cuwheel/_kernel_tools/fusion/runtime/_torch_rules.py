@@ -1,0 +1,154 @@
+"""What PyTorch must know of a fused function: its results' shapes, and its gradients.
+
+An export holds this text too, so it imports nothing of the run time.
+"""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+torch: Any = importlib.import_module("torch")
+
+
+def is_array(argument: Any) -> bool:
+    """Return whether it is a tensor that does not count as a number."""
+    return isinstance(argument, torch.Tensor) and (argument.ndim > 0 or not argument.is_cpu)
+
+
+def dtype_name(tensor: Any) -> str:
+    """Return a name such as "float32"."""
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def new_result(dtype: str, positions: Sequence[int], arguments: Sequence[Any]) -> Any:
+    """Allocate the result of some arguments, in the memory order of the first that fills it."""
+    tensors, kind = [arguments[each] for each in positions], getattr(torch, dtype)
+    shape = torch.broadcast_shapes(*(each.shape for each in tensors))
+    for each in tensors:
+        if each.shape == shape and all(
+            step != 0 or extent == 1 for step, extent in zip(each.stride(), shape, strict=True)
+        ):
+            return torch.empty_like(each, dtype=kind)
+    return next(filter(is_array, arguments)).new_empty(shape, dtype=kind)
+
+
+def refuse_tangents(name: str, arguments: Sequence[Any]) -> None:
+    """Raise if forward AD follows an argument, since the results would have no tangent."""
+    for each in arguments:
+        is_tensor = isinstance(each, torch.Tensor)
+        if is_tensor and torch.autograd.forward_ad.unpack_dual(each).tangent is not None:
+            raise NotImplementedError(f"{name}() has a backward, but no forward-mode derivative")
+
+
+def wanted_gradients(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """Return the positions of the arguments that autograd follows."""
+    if not torch.is_grad_enabled():
+        return ()
+    tensors = [(i, each) for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+    return tuple([i for i, each in tensors if each.requires_grad])
+
+
+def recording(
+    name: str,
+    parameters: Sequence[str],
+    launch: Callable[..., Any],
+    backward_for: Callable[[Sequence[Any], tuple[int, ...]], Any],
+) -> Callable[..., Any]:
+    """Return a function like ``launch`` that autograd records.
+
+    ``backward_for`` takes the arguments and the wanted positions, and gives a ``_fused.Backward``.
+    """
+
+    def forward(context: Any, *arguments: Any) -> Any:
+        returned = launch(*arguments)
+        wanted = tuple(i for i, is_wanted in enumerate(context.needs_input_grad) if is_wanted)
+        context.call, sources, terms, differentiable, obstacles = backward_for(arguments, wanted)
+        for position in wanted:
+            if position in obstacles or not is_array(arguments[position]):
+                reason = obstacles.get(position, "a 0-dim tensor on the CPU counts as a number")
+                raise ValueError(
+                    f"{name}(): '{parameters[position]}' requires a gradient, but {reason}"
+                )
+        results = returned if isinstance(returned, tuple) else (returned,)
+        kept = {i: arguments[i] for kind, i in sources if kind == "argument"}
+        context.saved = [i for i, each in kept.items() if isinstance(each, torch.Tensor)]
+        context.save_for_backward(*map(kept.pop, context.saved))
+        context.sources, context.numbers = sources, kept
+        context.terms = [(*each, arguments[each[0]].shape) for each in terms if each[0] in wanted]
+        context.results = [(each.ndim, each.dtype) for each in results]
+        context.mark_non_differentiable(
+            *(r for i, r in enumerate(results) if not differentiable[i])
+        )
+        context.set_materialize_grads(False)
+        return returned
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(_backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    return function.apply  # type: ignore[no-any-return]
+
+
+def _backward(context: Any, *given: Any) -> tuple[Any, ...]:
+    """Launch the backward once, and sum each of its results to its argument's shape."""
+    gradients: list[Any] = [None] * len(context.needs_input_grad)
+    terms = [each for each in context.terms if any(given[i] is not None for i in each[2])]
+    if not terms:
+        return tuple(gradients)
+    arguments = dict(zip(context.saved, context.saved_tensors, strict=True)) | context.numbers
+    like = next(each for each in given if each is not None)
+
+    def source(kind: str, index: int) -> Any:
+        if kind != "gradient":
+            return arguments[index] if kind == "argument" else given[index] is not None
+        ndim, dtype = context.results[index]
+        return like.new_zeros((1,) * ndim, dtype=dtype) if given[index] is None else given[index]
+
+    results = context.call(*(source(*each) for each in context.sources))
+    results = results if isinstance(results, tuple) else (results,)
+    for position, index, _, shape in terms:
+        part, earlier = results[index].sum_to_size(shape), gradients[position]
+        gradients[position] = part if earlier is None else earlier + part
+    return tuple(gradients)
+
+
+def autograd_kernel(
+    name: str,
+    parameters: Sequence[str],
+    operator: Any,
+    backward_for: Callable[[Sequence[Any], tuple[int, ...]], Any],
+) -> Callable[..., Any]:
+    """Return an operator's kernel for autograd. ``register_autograd``'s would drop tangents."""
+
+    def launch(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    record = recording(name, parameters, launch, backward_for)
+
+    def kernel(*arguments: Any) -> Any:
+        refuse_tangents(name, arguments)
+        return (record if wanted_gradients(arguments) else launch)(*arguments)
+
+    return kernel
+
+
+def register(library: Any, operator: Any, variants: Mapping[tuple[str, ...], Any]) -> None:
+    """Complete an exported operator. ``variants`` has its results and backward, by dtypes."""
+    name = operator.name().partition("::")[2]
+
+    def variant(arguments: Sequence[Any]) -> Any:
+        dtypes = tuple(dtype_name(each) for each in arguments if isinstance(each, torch.Tensor))
+        if dtypes not in variants:
+            raise TypeError(f"{name}() takes {' and '.join(map(str, variants))}, not {dtypes}")
+        return variants[dtypes]
+
+    def fake(*arguments: Any) -> Any:
+        if any(isinstance(each, torch.Tensor) and not each.is_meta for each in arguments):
+            raise NotImplementedError(f"{name}(): all tensors must be on one GPU")
+        results = tuple(new_result(dtype, read, arguments) for dtype, read in variant(arguments)[0])
+        return results if len(results) > 1 else results[0]
+
+    # Not by register_fake, after which PyTorch 2.11 would refuse the user's own.
+    library.impl(name, fake, "CompositeExplicitAutograd")
+    parameters = [each.name for each in operator._schema.arguments]
+    kernel = autograd_kernel(name, parameters, operator, lambda given, _: variant(given)[1])
+    library.impl(name, kernel, "Autograd")

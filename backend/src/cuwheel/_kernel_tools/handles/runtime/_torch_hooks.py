@@ -1,0 +1,60 @@
+"""How to tell that PyTorch must see a call. Nothing here imports PyTorch."""
+
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+BY_KEY: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+_serial_numbers = itertools.count()
+
+
+class Hooks(NamedTuple):
+    """What pytorch.c asks of PyTorch in each call. No public function answers as quickly."""
+
+    flags: tuple[tuple[dict[str, Any], str, object], ...]
+    """A module's variables, the name of one, and its value while nothing watches."""
+    probes: tuple[Callable[[], object], ...]
+    """Each is true while something watches."""
+    raise_versions: Callable[[Sequence[Any]], object]
+
+
+def hooks() -> Hooks:
+    """Return the hooks. If a release lacks one, calls take the dispatcher: slow, but right."""
+    torch = sys.modules["torch"]
+    if torch.__version__ < "2.5":  # It has too little of torch.library to be told anything.
+        return Hooks((), (), len)
+    flags = (
+        (vars(torch.autograd.forward_ad), "_current_level", -1),
+        # torch.export's modes are not on the dispatch stack, and FakeTensorMode sets no flag.
+        (vars(torch.utils._python_dispatch), "_is_in_torch_dispatch_mode", False),
+    )
+    names = ("_len_torch_dispatch_stack", "_is_tracing")
+    probes = tuple(getattr(torch._C, name, lambda: True) for name in names)
+    raise_versions = getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)
+    return Hooks(flags, probes, raise_versions)
+
+
+def is_stand_in(kind: Any) -> bool:
+    """Return whether only the dispatcher can tell the values of this type of PyTorch's."""
+    torch = sys.modules["torch"]
+    if issubclass(kind, torch.Tensor):
+        return bool(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__)
+    return issubclass(kind, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def is_compiling() -> bool:
+    """Return whether ``torch.compile`` is reading this code, which cannot follow it into C."""
+    torch = sys.modules.get("torch")
+    try:
+        return torch is not None and torch.compiler.is_dynamo_compiling()
+    except AttributeError:  # It is still being imported, or older than 2.3.
+        return False
+
+
+def new_key(owner: object) -> str:
+    """Put an object in ``BY_KEY``: ``torch.compile`` hands only constants to code that it runs."""
+    key = str(next(_serial_numbers))
+    BY_KEY[key] = owner
+    return key

@@ -1,0 +1,288 @@
+"""Fused functions under autograd, tracers and the compiler. On the CPU, the stand-in plays them."""
+
+import importlib.util
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import cuwheel
+from cuwheel import ops
+from support.projects import REPOSITORY, run
+
+if importlib.util.find_spec("torch"):  # Otherwise the fixture `device` says that it is missing.
+    import torch
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.testing import assert_close
+
+
+def gated(x, bias, scale=0.5):
+    return (x + bias).sigmoid() * x * scale
+
+
+def sgd(p, gradient, rate=0.25):
+    return p - rate * gradient
+
+
+def three(x, y):
+    return x * y, x.sqrt() + y, x.exp(), x > y
+
+
+def randn(device, *shape, grad=False, dtype="float32"):
+    return torch.randn(shape, device=device, dtype=getattr(torch, dtype), requires_grad=grad)
+
+
+def backend_for(device):
+    return "inductor" if device == "cuda" else "aot_eager"
+
+
+def gradients(function, *tensors):
+    result = function(*tensors)
+    weights = torch.arange(result.numel(), device=result.device).view(result.shape) % 3
+    wanted = [each for each in tensors if each.requires_grad]
+    return result, torch.autograd.grad((result * weights).sum(), wanted)
+
+
+def test_results_keep_the_memory_order_of_the_inputs(device):
+    fused, x = cuwheel.fuse(gated), randn(device, 4, 6)
+    for arguments in [(x, 1), (x.T, 1), (x[0], x), (x.int(), np.float32(1))]:
+        assert_close(fused(*arguments), gated(*arguments), check_stride=True)
+
+
+@pytest.mark.parametrize("bias_shape", [(4, 6), (6,), (4, 1), (3, 1, 6)])
+def test_gradcheck_with_broadcasting(device, bias_shape):
+    x, bias = (randn(device, *each, grad=True, dtype="float64") for each in ((4, 6), bias_shape))
+    fused = cuwheel.fuse(gated)
+    assert torch.autograd.gradcheck(fused, (x, bias, 3), fast_mode=True)
+    assert torch.autograd.gradgradcheck(fused, (x, bias), fast_mode=True)
+
+
+def test_results_of_several_shapes_and_one_that_is_not_used(device):
+    fused = cuwheel.fuse(three)
+    x, y = randn(device, 6, dtype="float64").abs(), randn(device, 4, 6, grad=True, dtype="float64")
+    assert torch.autograd.gradcheck(
+        lambda *a: fused(*a)[:3], (x.requires_grad_(), y), fast_mode=True
+    )
+    assert [each.requires_grad for each in fused(x.detach(), y)] == [True, True, False, False]
+    zero = torch.zeros_like(x, requires_grad=True)  # The unused root's slope is infinite there.
+    found, expected = (gradients(lambda *a, f=f: f(*a)[0], zero, y) for f in (fused, three))
+    assert_close(found, expected)
+
+
+def test_each_gradient_has_its_arguments_dtype(device):
+    x, bias = randn(device, 4, 6, grad=True, dtype="bfloat16"), randn(device, 6, grad=True)
+    found, expected = (gradients(each, x, bias) for each in (cuwheel.fuse(gated), gated))
+    assert_close(found, expected, rtol=0.02, atol=0.02)
+
+
+def test_only_what_the_backward_reads_is_saved(device):
+    x, y = randn(device, 6, grad=True), randn(device, 6)
+    fused = cuwheel.fuse(lambda x, y, z: x * y + z)
+    z = y.clone()
+    result = fused(x, y, z)
+    z.zero_()
+    assert_close(torch.autograd.grad(result.sum(), x, retain_graph=True), (y,))
+    y.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_an_operation_with_no_derivative_is_named(device):
+    ops.register("wobble", "{0} * {0}")
+    fused, x = cuwheel.fuse(lambda x, y: ops.wobble(x) * y), randn(device, 6)
+    y = randn(device, 6, grad=True)
+    assert_close(torch.autograd.grad(fused(x, y).sum(), y), (x * x,))
+    with pytest.raises(ValueError, match=r"'x' requires a gradient, but .*wobble"):
+        fused(y, x)
+
+
+def test_out_raises_the_version_and_takes_no_gradient(device):
+    fused, weight, x = cuwheel.fuse(sgd), randn(device, 6, grad=True), randn(device, 6)
+    loss = (weight * x).sum()
+    fused(x[:3], 1, out=x[:3])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match="'p' requires a gradient"):
+        fused(weight, x, out=x)
+    with pytest.raises(ValueError, match="'out' requires a gradient"):
+        fused(x, x, out=weight)
+    expected = sgd(weight, x)
+    with torch.no_grad():
+        assert fused(weight, x, out=weight) is weight
+    assert_close(weight, expected)
+    with torch.inference_mode():
+        fresh = x.clone()
+        assert_close(fused(fresh, x, out=fresh), sgd(x, x))
+
+
+def test_a_0_dim_tensor_on_the_cpu_is_a_number(device):
+    fused, x = cuwheel.fuse(gated), randn(device, 6, dtype="float16")
+    assert_close(fused(x, torch.tensor(2), torch.tensor(0.25)), fused(x, 2, 0.25))
+    weight, step = randn(device, 6, grad=True), torch.tensor(3.0)
+    expected = gradients(gated, weight, step)
+    assert_close(gradients(fused, weight, step), expected)
+    compiled = torch.compile(fused, fullgraph=True, backend=backend_for(device))
+    assert_close(gradients(compiled, weight, step), expected)
+    assert_close(compiled(weight, step + 1), gated(weight, 4))
+    with pytest.raises(ValueError, match=r"'bias' requires a gradient, but .* counts as a number"):
+        fused(weight, step.requires_grad_())
+
+
+def exported(function, *examples):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda _, x, y: function(x, y)})()
+    rows = {0: torch.export.Dim("rows")}
+    return torch.export.export(module, examples, dynamic_shapes=(rows, None)).module()
+
+
+def jit_traced(function, *examples):
+    with warnings.catch_warnings(action="ignore"):
+        return torch.jit.trace(function, examples)
+
+
+TRACERS = {
+    "make_fx": lambda f, *examples: make_fx(f)(*examples),
+    "symbolic": lambda f, *examples: make_fx(f, tracing_mode="symbolic")(*examples),
+    "pre_dispatch": lambda f, *examples: make_fx(f, pre_dispatch=True)(*examples),
+    "jit": jit_traced,
+    "export": exported,
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_tracer_sees_the_call(device, tracer):
+    fused, update = cuwheel.fuse(gated), cuwheel.fuse(sgd)
+
+    def twice(x, bias):
+        y = fused(x, bias) + 1
+        with torch.no_grad():
+            z = update(y, x, out=torch.empty_like(y))
+        return y + z
+
+    traced = TRACERS[tracer](twice, randn(device, 4, 6), randn(device, 6))
+    x, bias = randn(device, 4, 6), randn(device, 6)
+    assert_close(traced(x, bias), gated(x, bias) + 1 + sgd(gated(x, bias) + 1, x))
+    traced = TRACERS[tracer](lambda x, bias: fused(x, bias) + 1, x, bias)
+    x.requires_grad_()
+    assert_close(gradients(traced, x, bias)[1], gradients(gated, x, bias)[1])
+
+
+def test_forward_ad_is_refused_and_never_wrong(device):
+    fused, x = cuwheel.fuse(gated), randn(device, 6)
+    traced = make_fx(lambda x: fused(x, 1) + 1)(x)
+    for function in (lambda x: fused(x, 1) + 1, traced, lambda y: fused(y, 1, out=x.clone())):
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            torch.func.jvp(function, (x,), (x,))
+        with forward_ad.dual_level():
+            assert_close(function(x) - function(x)[0], gated(x, 1) - gated(x, 1)[0])
+            with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+                function(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize("transform", ["grad", "vmap", "functionalize"])
+def test_a_function_transform_gives_the_value_or_an_error(device, transform):
+    fused, x = cuwheel.fuse(gated), randn(device, 4, 6)
+    apply = getattr(torch.func, transform)
+    with pytest.raises((ValueError, RuntimeError)):
+        apply(lambda x: fused(x, 1).sum())(x)
+    assert_close(fused(x, 1), gated(x, 1))
+
+
+def test_memory_that_was_freed_is_refused(device):
+    fused, whole = cuwheel.fuse(sgd), randn(device, 64)
+    part = whole[16:]
+    whole.untyped_storage().resize_(0)
+    for each in (whole, part):
+        with pytest.raises(ValueError, match="'p' has elements but no memory"):
+            fused(each, 1, out=each)
+
+
+def test_an_fsdp2_parameter_is_updated_or_refused(device, tmp_path):
+    from torch import distributed
+    from torch.distributed.fsdp import fully_shard
+
+    backend = "nccl" if device == "cuda" else "gloo"
+    store = distributed.FileStore(str(tmp_path / "store"))
+    distributed.init_process_group(backend, store=store, rank=0, world_size=1)
+    try:
+        layer, fused = torch.nn.Linear(6, 4, device=device), cuwheel.fuse(sgd)
+        fully_shard(layer, mesh=distributed.init_device_mesh(device, (1,)))
+        cuwheel.fuse(gated)(layer(randn(device, 2, 6)), 1).sum().backward()
+        p = layer.weight
+        expected = sgd(p, p.grad).to_local()
+        with torch.no_grad():
+            with pytest.raises(ValueError, match=r"'p' .* pass its to_local\(\)"):
+                fused(p, p.grad, out=p)
+            fused(p.to_local(), p.grad.to_local(), out=p.to_local())
+        assert_close(p.to_local(), expected)
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_it_compiles_whole_even_at_its_first_call(device):
+    fused, several, update = map(cuwheel.fuse, (gated, three, sgd))
+
+    def model(x, bias, first=gated, second=three):
+        product, _, grown, is_greater = second(first(x.T, bias=bias, scale=2).abs(), x.T)
+        return torch.where(is_greater, product, grown) + 1
+
+    options = {"fullgraph": True, "backend": backend_for(device)}
+    compiled = torch.compile(lambda x, bias: model(x, bias, fused, several), **options)
+    for rows in (4, 5, 9):
+        x, bias = randn(device, rows, 6, grad=True), randn(device, rows, grad=True)
+        assert_close(gradients(compiled, x, bias), gradients(model, x, bias))
+    step = torch.compile(lambda p, g: update(p, g, out=p) + 1, **options)
+    with torch.no_grad():
+        expected = sgd(x, x[0] * 2)
+        assert_close((step(x, x[0] * 2), x), (expected + 1, expected))
+
+
+def test_functions_of_one_name_stay_apart_in_a_compiled_model(device):
+    apply = torch.compile(lambda f, x: f(x), fullgraph=True, backend="aot_eager")
+    x = randn(device, 6)
+    for factor in (2, 3):
+        scaled = ops.register("scaled", f"{factor} * {{0}}")
+        assert_close(apply(cuwheel.fuse(lambda x: scaled(x)), x), factor * x)  # noqa: B023
+
+
+def test_checkpointing_and_a_counter_of_operations(device):
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.flop_counter import FlopCounterMode
+
+    fused, x, bias = cuwheel.fuse(gated), randn(device, 4, 6, grad=True), randn(device, 6)
+    expected = gradients(gated, x, bias)
+    assert_close(
+        gradients(lambda *a: checkpoint(fused, *a, use_reentrant=False), x, bias), expected
+    )
+    with FlopCounterMode(display=False):
+        result = fused(x, bias, np.float32(0.5))
+        with pytest.raises(TypeError, match="'bias' must be a GPU array or a number, not str"):
+            fused(x, "1")
+    assert_close(gradients(lambda *_: result, x, bias), expected)
+
+
+def test_opcheck(device):
+    x, y = randn(device, 6, 4, grad=True), randn(device, 6, grad=True)
+    for function, arguments in [(gated, (x.T, y, 2.0)), (three, (y.detach().abs(), x.T))]:
+        operator = cuwheel.fuse(function).torch_operator(*arguments)
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+CACHED = """
+import cuwheel, sys, torch
+from torch._dynamo.utils import counters
+slope = float(sys.argv[1])
+double = cuwheel.ops.register("double", "2 * {0}", derivative=lambda x: slope * x / x)
+fused = cuwheel.fuse(lambda x: double(x))
+x = torch.ones(3, device="cuda", requires_grad=True)
+torch.compile(lambda x: fused(x) + 1, fullgraph=True)(x).sum().backward()
+print(x.grad[0].item(), counters["aot_autograd"]["autograd_cache_hit"])
+"""
+
+
+@pytest.mark.gpu
+def test_a_graph_from_pytorchs_cache_finds_the_right_backward(torch, tmp_path):
+    env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    printed = [run(sys.executable, "-c", CACHED, n, env=env, cwd=REPOSITORY).stdout for n in "223"]
+    assert printed == ["2.0 0\n", "2.0 1\n", "3.0 0\n"]
