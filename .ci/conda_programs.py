@@ -4,6 +4,7 @@ Only the named programs are linked into ``FOLDER/bin``, so that no other shadows
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -23,3 +24,4 @@ async def install(folder: Path, specs: dict[str, str]) -> None:
 if __name__ == "__main__":
     wanted = dict(argument.split("=", 1) for argument in sys.argv[2:])
     asyncio.run(install(Path(sys.argv[1]).absolute(), wanted))
+    os._exit(0)  # rattler's threads sometimes crash while the interpreter shuts down.
