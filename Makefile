@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Most tests start cuwheel anew, which must not compile it each time.
 PYTEST := $(BIN)/python -m compileall -q backend/src && PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: wheel release test test-all lint docs toolkits benchmark clean
+.PHONY: wheel release test test-all test-gpu lint docs toolkits benchmark clean
 
 wheel: .venv/backend
 	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
@@ -19,6 +19,11 @@ test: .venv/test toolkits
 
 test-all: .venv/test .venv/torch toolkits
 	$(PYTEST) $(ARGS)
+
+# Without a GPU every one of them would skip, and that would look like a pass.
+test-gpu: .venv/test .venv/torch .venv/gpu toolkits
+	nvidia-smi --list-gpus
+	$(PYTEST) -m gpu $(ARGS)
 
 lint: .venv/test .venv/torch .venv/lint
 	$(BIN)/ruff check
@@ -47,6 +52,6 @@ clean:
 	$(PIP) --editable "./backend[release]"
 	touch $@
 
-.venv/test .venv/torch .venv/lint .venv/benchmark: pyproject.toml .venv/backend
+.venv/test .venv/torch .venv/gpu .venv/lint .venv/benchmark: pyproject.toml .venv/backend
 	$(PIP) --group $(@F)
 	touch $@

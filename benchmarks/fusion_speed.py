@@ -102,6 +102,25 @@ def medians(calls: Calls, timer: Callable[..., float], rounds: int) -> dict[str,
     return dict(zip(calls, map(statistics.median, zip(*samples, strict=True)), strict=True))
 
 
+def training_steps(tensors: list[torch.Tensor]) -> Calls:
+    """SwiGLU's forward and backward, for each contender."""
+    own, eager, _ = FUNCTIONS["SwiGLU"]
+    given = torch.randn_like(tensors[0])
+    leaves = [each.requires_grad_() for each in tensors]
+    torch.compiler.reset()
+    functions = {
+        "cuwheel": cuwheel.fuse(own),
+        "torch.compile": torch.compile(eager),
+        "eager": eager,
+    }
+    calls = {
+        name: lambda function=function: torch.autograd.grad(function(*leaves), leaves, given)
+        for name, function in functions.items()
+    }
+    torch.testing.assert_close(calls["cuwheel"](), calls["torch.compile"]())
+    return calls
+
+
 def main() -> None:
     # Or a pool of compilers starts in the background, and takes the host's time from all.
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
@@ -129,6 +148,12 @@ def main() -> None:
             f" ({times['cupy.fuse'] / times['cuwheel, CuPy']:.2f} on CuPy arrays);"
             f" {times['torch.compile'] / times['cuwheel']:.1f} times as fast as torch.compile"
         )
+    for size, timer, unit, scale in [(LARGE, on_device, "ms", 1e3), (SMALL, on_host, "us", 1e6)]:
+        print(f"\nSwiGLU's forward and backward on {size:,} elements, {unit}")
+        for dtype in (torch.float32, torch.bfloat16):
+            times = medians(training_steps(inputs_for("SwiGLU", size, dtype)), timer, 15)
+            print(f"{dtype}:", "; ".join(f"{k} {v * scale:.3f}" for k, v in times.items()))
+            print(f"    {times['cuwheel'] / times['torch.compile']:.3f} of torch.compile's time")
 
 
 if __name__ == "__main__":
