@@ -32,7 +32,7 @@ def gradients_of(machine, backward, values, seeds):
     @np.errstate(invalid="ignore")
     def fetch():
         found = {}
-        for term in backward.terms:
+        for term in (t for t in backward.terms if any(inputs["present"][i] for i in t.outputs)):
             part = results[term.result].get()
             part = part.sum(tuple(range(part.ndim - values[term.argument].ndim)))
             found[term.argument] = found.get(term.argument, 0) + part

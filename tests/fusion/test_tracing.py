@@ -14,6 +14,8 @@ from cuwheel.ops import FusionError, Graph, Node
 from fusion.machines import DTYPES
 from support.needs import need_module, need_nvcc
 
+ONES = np.ones(3)
+
 
 @cuwheel.fuse
 def swiglu(a, b):
@@ -95,8 +97,6 @@ def test_dtypes_as_people_write_them():
 
     spellings = [np.float16, np.dtype("float16"), torch.float16, " Float16", ("float16",) * 2]
     assert {swiglu.source(each) for each in spellings} == {swiglu.source("float16")}
-    with pytest.raises(FusionError, match=r"use cuwheel\.ops\.sigmoid"):
-        cuwheel.fuse(lambda x: torch.sigmoid(x)).source("float32")
     with pytest.raises(FusionError, match="sum is a reduction"):
         cuwheel.fuse(lambda x: torch.sum(x)).source("float32")
 
@@ -165,7 +165,7 @@ def test_only_a_light_kernel_has_its_registers_capped():
         (lambda x: x[0], "cannot index"),
         (lambda x: x / x.shape[0], "has no shape"),
         (lambda x: math.exp(x), "cuwheel.ops in place of math"),
-        (lambda x: np.exp(x), "use the functions of cuwheel.ops"),
+        (lambda x: np.asarray(x), "use the functions of cuwheel.ops"),
         (lambda x: x + np.ones(3), "(?s)not ndarray.*as a parameter"),
         (lambda x: None, "returns NoneType"),
         (lambda x: (x, 1.0), "returns float"),
@@ -173,7 +173,7 @@ def test_only_a_light_kernel_has_its_registers_capped():
         (lambda x: ops.where(x, 1), "takes 3 operands, not 2"),
         (lambda x: ops.exp(x, 1), "takes 1 operand, not 2"),
         (lambda x: ops.gelu(x, approximate="tanh"), "(?s)such as approximate=.*ops.gelu_tanh"),
-        (lambda x: x.clip(min=0), "(?s)takes no keyword.*ops.maximum"),
+        (lambda x: ops.clip(x, min=0), "(?s)takes no keyword.*ops.maximum"),
         (lambda x: ops.clip(x, 0, None), "(?s)not NoneType.*ops.maximum"),
         (lambda x: x * 1j, "(?s)not complex.*an int or a float"),
         (Layer.forward, "(?s)is a method.*@staticmethod"),
@@ -184,7 +184,7 @@ def test_only_a_light_kernel_has_its_registers_capped():
         (lambda x: x * 10**5000, "bits is out of range"),
         (lambda x: [x + i for i in range(48)], "49 parameters and results"),
         (lambda *xs: xs[0], r"takes \*xs"),
-        (lambda x, mode="tanh": x, "only arrays and numbers"),
+        (lambda x, y=ONES: x, "an array as the default of 'y'"),
         (lambda x=1.0: x, "numbers only"),
         (["float32"], "dtypes go by keyword"),
     ],

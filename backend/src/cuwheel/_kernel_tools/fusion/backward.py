@@ -11,9 +11,13 @@ from cuwheel._kernel_tools.fusion.derivatives import operand_gradients
 from cuwheel._kernel_tools.fusion.dtypes import kind_of
 from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
 from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
-from cuwheel._kernel_tools.fusion.symbolic import Value, casts
-from cuwheel._kernel_tools.fusion.tracing import record, replayed_values
-from cuwheel._kernel_tools.fusion.unlisted_operations import detach
+from cuwheel._kernel_tools.fusion.symbolic import Value, casts, detach, unrecorded
+from cuwheel._kernel_tools.fusion.tracing import gradients_on, record, replayed_values
+
+_UNRECORDED = (
+    "it goes through torch.no_grad() or a torch.autograd.Function, which cannot be traced: "
+    "in their place write x.detach(), or an operation with cuwheel.ops.register(derivative=)"
+)
 
 
 class Term(NamedTuple):
@@ -47,7 +51,8 @@ def derive(graph: Graph, arguments: Sequence[Argument], wanted: Collection[int])
     derivation = _Derivation(graph, arguments, wanted)
     being_traced.add(id(derivation))  # A registered derivative may call a fused function.
     try:
-        return derivation.backward()
+        with gradients_on():
+            return derivation.backward()
     finally:
         being_traced.discard(id(derivation))
 
@@ -102,14 +107,15 @@ class _Derivation:
         """
         given = dict(zip(self._graph.inputs, self._arguments, strict=True))
         for group in self._graph.groups():
-            typed = TypedGraph(group, given)
+            typed = TypedGraph(group, given, keeps_marks=True)
             inputs = [self._input("argument", self._positions[n], given[n]) for n in group.inputs]
             values = replayed_values(typed.graph, inputs)
             reach = self._reach(typed)
             renamed = dict(zip(group.outputs, typed.graph.outputs, strict=True))
             for index, name in enumerate(map(renamed.get, self._graph.outputs)):
                 if name is not None and reach[name]:
-                    gradients = {name: self._input("gradient", index, Argument(typed.dtypes[name]))}
+                    dtype = typed.concrete(typed.dtypes[name])
+                    gradients = {name: self._input("gradient", index, Argument(dtype))}
                     self._sweep(typed, values, reach, gradients)
                     for position in reach[name]:
                         part = gradients.get(self._graph.inputs[position])
@@ -120,7 +126,9 @@ class _Derivation:
         reach = {n: {self._positions[n]}.intersection(self._wanted) for n in typed.graph.inputs}
         for node in typed.graph.nodes:
             passes = kind_of(typed.dtypes[node.name]) == "float" and node.op is not detach
-            reach[node.name] = {each for name in node.reads if passes for each in reach[name]}
+            # A Function's own backward may give a gradient where its forward has none.
+            sources = typed.arrays[node.name] if node.op is unrecorded else node.reads
+            reach[node.name] = {each for name in sources if passes for each in reach[name]}
         return reach
 
     def _sweep(
@@ -134,8 +142,11 @@ class _Derivation:
         for node in reversed(typed.graph.nodes):
             if node.name not in gradients:
                 continue
+            if node.op is unrecorded:
+                self._obstacles.update(dict.fromkeys(reach[node.name], _UNRECORDED))
+                continue
             operands = [_as_float(typed, values, each) for each in node.operands]
-            if node.op is ops.where and isinstance(node.operands[0], str):
+            if node.op.name == "where" and isinstance(node.operands[0], str):
                 operands[0] = values[node.operands[0]]
             found = operand_gradients(node.op, gradients[node.name], values[node.name], operands)
             for index, (name, part) in enumerate(zip(node.operands, found, strict=True)):
@@ -175,7 +186,7 @@ class _Derivation:
             dtype = self._arguments[position].dtype
             results.append(value if dtypes[name] == dtype else casts[dtype](value))
         # Typing resolves any cast_like, whose second operand is then not read.
-        whole = TypedGraph(record("backward", inputs, results), arguments).graph
+        whole = TypedGraph(record("backward", inputs, results), arguments, keeps_marks=True).graph
         outputs = list(dict.fromkeys(whole.outputs))
         read = {*outputs, *(name for node in whole.nodes for name in node.reads)}
         names = [name for name in whole.inputs if name in read]

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 
 from cuwheel._core.console import warn
-from cuwheel._kernel_tools.fusion import builtin_operations  # noqa: F401 (fills the registry)
+from cuwheel._kernel_tools.fusion import methods  # noqa: F401 (gives values their methods)
+from cuwheel._kernel_tools.fusion.callables import plain_function
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_for, parameters_of
 from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
-from cuwheel._kernel_tools.fusion.tracing import record
+from cuwheel._kernel_tools.fusion.tracing import gradients_on, record
 
 # CW_MAX_OPERANDS in sweep.h. With more, a layout outgrows the 4 KiB of a kernel's parameters.
 MAX_OPERANDS = 48
@@ -33,6 +34,7 @@ class Definition:
             self.parameters = tuple(FusedParameter(f"x{index}") for index in range(body.arity))
         elif callable(body):
             self.name = getattr(body, "__name__", "function")
+            self.name, body = plain_function(self.name, body)
             self.parameters = parameters_of(self.name, body)
         else:
             raise FusionError(
@@ -90,7 +92,8 @@ class Definition:
         keywords = {each.name: values[each.name] for each in self.parameters if each.keyword_only}
         being_traced.add(id(self))
         try:
-            returned = function(*positional, **keywords)
+            with gradients_on():
+                returned = function(*positional, **keywords)
         finally:
             being_traced.discard(id(self))
         if isinstance(returned, tuple | list):
@@ -105,7 +108,7 @@ def _warn_of_unused(function: str, graph: Graph) -> None:
     """
     used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
     for name in graph.inputs:
-        if name not in used and not name.startswith("_"):
+        if name not in used and not name.startswith("_") and name != "inplace":
             warn(
                 f"no result of {function}() depends on {name!r}. `is` and isinstance() cannot test "
                 f"a parameter: use ops.where, or call it _{name} if it is not needed"

@@ -8,6 +8,7 @@ from cuwheel._kernel_tools.fusion import builtin_operations as ops
 from cuwheel._kernel_tools.fusion import unlisted_operations as unlisted
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
+from cuwheel._kernel_tools.fusion.writes import copy
 
 where = ops.where
 
@@ -24,7 +25,7 @@ def operand_gradients(
     if op.derivative is None:
         return [None] * op.arity
     # The user's function may call methods, which a constant does not have.
-    traced = [each if isinstance(each, Value) else ops.mul(each, 1.0) for each in operands]
+    traced = [copy(each) if isinstance(each, Value) else ops.mul(each, 1.0) for each in operands]
     partials = _as_sequence(op.derivative(*traced))
     if len(partials) != op.arity:
         raise FusionError(
@@ -138,6 +139,10 @@ _RULES: dict[Operation, Callable[..., Any]] = {
     ops.silu: lambda g, r, x: g * _gated(x, x),
     ops.gelu: lambda g, r, x: g * (unlisted.normal_cdf(x) + x * _normal_density(x)),
     ops.gelu_tanh: _gelu_tanh,
+    unlisted.at_least: lambda g, r, x, low: (where(x >= low, g, 0), where(x < low, g, 0)),
+    unlisted.at_most: lambda g, r, x, high: (where(x <= high, g, 0), where(x > high, g, 0)),
+    unlisted.fmod: lambda g, r, x, y: (g, -g * ops.trunc(x / y)),
+    unlisted.trunc_divide: lambda g, r, x, y: (0, 0),
     unlisted.normal_cdf: lambda g, r, x: g * _normal_density(x),
     **dict.fromkeys((ops.sign, ops.floor, ops.ceil, ops.trunc, ops.round), lambda g, r, x: 0),
     **dict.fromkeys(

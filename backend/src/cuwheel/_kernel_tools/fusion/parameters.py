@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cuwheel._kernel_tools.fusion.dtypes import KINDS, Number, as_number, dtype_name, kind_of
 from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.held import Held, is_held, without_held
 from cuwheel._kernel_tools.fusion.promotion import Argument
 
 
@@ -17,6 +18,8 @@ class FusedParameter(NamedTuple):
     """Its annotation, if that is bool, int or float."""
     default: Number | None = None
     keyword_only: bool = False
+    held: Held | None = None
+    """The function's held parameters. The first parameter has them, for ``bind`` to find."""
 
     @property
     def is_number(self) -> bool:
@@ -45,19 +48,34 @@ class FusedParameter(NamedTuple):
 
 def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
     """Return a function's parameters, and refuse those that a kernel cannot take."""
-    found = []
-    for each in inspect.signature(function).parameters.values():
+    try:
+        signature = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise FusionError(
+            f"{name}() does not tell its parameters", "call it from a function of your own"
+        ) from None
+    found, defaults = [], {}
+    for each in signature:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             raise FusionError(f"{name}() takes {each}", "give each parameter a name of its own")
         default = as_number(each.default)
-        if default is None and each.default is not each.empty:
+        if default is None and isinstance(getattr(each.default, "shape", None), tuple):
             raise FusionError(
-                f"{name}() has {each}, but its parameters take only arrays and numbers",
-                "give a number as the default, or none; write a function for each other choice",
+                f"{name}() has an array as the default of {each.name!r}",
+                "give a number as the default, or none",
             )
+        if is_held(each, function):
+            defaults[each.name] = each.default
+            continue
         written = getattr(each.annotation, "__name__", each.annotation)
         kind = written if written in KINDS else None
-        found.append(FusedParameter(each.name, kind, default, each.kind is each.KEYWORD_ONLY))
+        # After a held parameter, a position would mean another one than it does in Python.
+        keyword_only = each.kind is each.KEYWORD_ONLY or bool(defaults)
+        found.append(FusedParameter(each.name, kind, default, keyword_only))
+    if found and defaults:
+        positional = tuple(each.name for each in signature if each.kind is not each.KEYWORD_ONLY)
+        plain = sum(not each.keyword_only for each in found)
+        found[0] = found[0]._replace(held=Held(tuple(defaults.items()), positional, plain))
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
         raise FusionError(
@@ -74,6 +92,8 @@ def bind(
     keywords: dict[str, Any],
 ) -> tuple[Any, ...]:
     """Return one value for each parameter. It is several times quicker than ``inspect``."""
+    if parameters and (held := parameters[0].held) is not None:
+        given = without_held(name, held, given, keywords)
     count = len(given)
     if count > len(parameters) or (count and parameters[count - 1].keyword_only):
         most = sum(not each.keyword_only for each in parameters)

@@ -4,18 +4,22 @@ Calling an ``Operation`` gives a ``Value``, and each operator of a ``Value`` cal
 ``builtin_operations`` and ``cuwheel.ops.register`` fill the registry in which it finds them.
 """
 
+# ruff: noqa: SLF001 (any public name of a Value would hide an operation of that name)
+
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Never, NoReturn
 
-from cuwheel._kernel_tools.fusion.dtypes import Number, as_number, dtype_name
+from cuwheel._kernel_tools.fusion.dtypes import KINDS, Number, as_number, dtype_name
 from cuwheel._kernel_tools.fusion.errors import FusionError
 
 registry: dict[str, "Operation"] = {}
 casts: dict[str, "Operation"] = {}
 """The cast to each dtype."""
+handlers: dict[str, Callable[..., Any]] = {}
+"""What traces a "method", a "torch" function and a "numpy" one. Their own modules put them here."""
 
 # fmt: off
 _REDUCTIONS = frozenset((
@@ -24,19 +28,10 @@ _REDUCTIONS = frozenset((
     "softmax", "std", "sum", "var",
 ))
 _WHOLE_ARRAY_ATTRIBUTES = frozenset((
-    "T", "chunk", "contiguous", "device", "item", "length", "ndim", "numel", "permute", "reshape",
-    "shape", "size", "split", "transpose", "unsqueeze", "view",
+    "T", "chunk", "device", "dim", "expand_as", "flatten", "glu", "item", "length", "ndim", "numel",
+    "permute", "reshape", "shape", "size", "split", "transpose", "unsqueeze", "view", "view_as",
 ))
 # fmt: on
-_TORCH_CASTS = {
-    "bfloat16": "bfloat16",
-    "bool": "bool",
-    "double": "float64",
-    "float": "float32",
-    "half": "float16",
-    "int": "int32",
-    "long": "int64",
-}
 _OUTSIDE_HINT = "do it outside the fused function, and pass the result in"
 _ONE_BOUND_HINT = "to clip on one side only, use ops.minimum or ops.maximum"
 # What other libraries choose by a keyword.
@@ -71,7 +66,8 @@ class Operation:
                 _KEYWORD_HINTS.get(self.name, "give its operands by position"),
             )
         self.check_count(len(operands))
-        return Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
+        result = Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
+        return Value(unrecorded, (result,)) if gradients_are_off() else result
 
     def check_count(self, count: int) -> None:
         """Raise unless the operation takes ``count`` operands."""
@@ -80,7 +76,31 @@ class Operation:
             raise FusionError(f"{self.name}() takes {wanted}, not {count}")
 
 
-class DtypeOf:
+class Mark(Operation):
+    """An operation that gives its operand as it is, and matters only to gradients."""
+
+
+detach = Mark("detach", 1, dict.fromkeys(KINDS, "{0}"))
+unrecorded = Mark("unrecorded", 1, detach.expressions)
+"""It marks a result of ``torch.no_grad()`` or an ``autograd.Function``, which look the same."""
+
+
+def gradients_are_off() -> bool:
+    """Whether the program has imported torch, and turned its gradients off."""
+    return not getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
+
+
+class StandIn:
+    """An argument for which torch hands a call of its functions over."""
+
+    __slots__ = ()
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return handlers["torch"](func, args, kwargs or {})
+
+
+class DtypeOf(StandIn):
     """The type of ``value.dtype``. One trace serves all dtypes, so it is only good for a cast."""
 
     def __init__(self, value: "Value") -> None:
@@ -113,18 +133,30 @@ def _unknown_name_hint(name: str) -> str:
     return f"did you mean {guesses[0]}?" if guesses else "add it with cuwheel.ops.register"
 
 
+def latest(value: "Value") -> "Value":
+    """Return what a value holds now, after any in-place operation on it."""
+    if isinstance(value._latest, FusionError):
+        raise value._latest
+    return value if value._latest is None else value._latest
+
+
 def _as_operand(given: object, user: str) -> "Value | Number":
     """Return a traced value or a Python number. ``user`` names the operation in the error."""
     if isinstance(given, Value):
-        return given
+        return latest(given)
     if (number := as_number(given)) is not None:
         return number
+    raise not_an_operand(given, user)
+
+
+def not_an_operand(given: object, user: str) -> FusionError:
+    """Return the error for an operand that is neither traced nor a number."""
     hint = (
         _ONE_BOUND_HINT if given is None and user == "clip()" else "give a bool, an int or a float"
     )
     if hasattr(given, "shape") and not isinstance(given, numbers.Number):
         hint = "pass every array in as a parameter of a @cuwheel.fuse function"
-    raise FusionError(
+    return FusionError(
         f"{user} takes real numbers and the values of a fused function, not {type(given).__name__}",
         hint,
     )
@@ -152,15 +184,13 @@ def not_elementwise(name: str) -> NotElementwise:
     return NotElementwise(f"there is no elementwise operation {name!r}", _unknown_name_hint(name))
 
 
-def _other_library_error(function: object) -> FusionError:
-    """Return the error for a NumPy or torch function that was called on a traced value."""
-    name = getattr(function, "__name__", "")
-    if name in _REDUCTIONS:
+def cannot_trace(library: str, name: str) -> FusionError:
+    """Return the error for a function of torch or NumPy that fused functions do not have."""
+    if name in _REDUCTIONS | _WHOLE_ARRAY_ATTRIBUTES:
         return not_elementwise(name)
     own = f"cuwheel.ops.{name}" if name in registry else "the functions of cuwheel.ops"
     return FusionError(
-        f"another library's {name or 'function'} cannot be traced",
-        f"use {own}, and pass every array in as a parameter",
+        f"{library}'s {name} cannot be traced", f"use {own}, and pass every array in as a parameter"
     )
 
 
@@ -174,16 +204,18 @@ def _operator_and_reflection(name: str) -> tuple[Callable[..., "Value"], Callabl
     return _operator(name), lambda right, left: registry[name](left, right)
 
 
-class Value:
+class Value(StandIn):
     """One element of an array, or a number given at call time. A parameter has no ``op``."""
 
-    __slots__ = ("op", "operands")
-    __array_priority__ = 1000  # NumPy's scalars then leave their operators to this class.
+    __slots__ = ("_latest", "_sharing", "op", "operands")
     __hash__ = object.__hash__
 
     def __init__(self, op: Operation | None = None, operands: "tuple[Value | Number, ...]" = ()):
         self.op = op
         self.operands = operands
+        # For ``writes``. Earlier users of a value keep seeing its ``op`` and ``operands``.
+        self._latest: Value | FusionError | None = None
+        self._sharing: list[Value] | None = None
 
     __add__, __radd__ = _operator_and_reflection("add")
     __sub__, __rsub__ = _operator_and_reflection("sub")
@@ -206,7 +238,12 @@ class Value:
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
     __round__, __floor__, __ceil__ = _operator("round"), _operator("floor"), _operator("ceil")
-    astype = to = cast
+    astype = cast
+
+    def to(self, *arguments: Any, **keywords: Any) -> "Value":
+        """Convert to a dtype, or to that of another value."""
+        converted: Value = handlers["method"](self, "to")(*arguments, **keywords)
+        return converted
 
     def __pos__(self) -> "Value":
         return self
@@ -217,11 +254,10 @@ class Value:
         return DtypeOf(self)
 
     def __getattr__(self, name: str) -> "Callable[..., Value]":
-        if name in registry:
-            return partial(registry[name], self)
-        if name in _TORCH_CASTS:
-            return partial(cast, self, _TORCH_CASTS[name])
-        raise AttributeError(name) if name.startswith("_") else not_elementwise(name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        method: Callable[..., Value] = handlers["method"](self, name)
+        return method
 
     def __bool__(self) -> NoReturn:
         raise FusionError(
@@ -261,11 +297,12 @@ class Value:
     __rmatmul__ = __matmul__
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise _other_library_error(None)
+        raise cannot_trace("another library", "function")
 
-    def __array_function__(self, function: object, *_: object) -> NoReturn:
-        raise _other_library_error(function)
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        if method != "__call__":
+            raise FusionError(f"{ufunc.__name__}.{method} is not elementwise", _OUTSIDE_HINT)
+        return handlers["numpy"](ufunc, operands, keywords)
 
-    @classmethod
-    def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
-        raise _other_library_error(function)
+    def __array_function__(self, function: Any, _: Any, arguments: Any, keywords: Any) -> Any:
+        return handlers["numpy"](function, arguments, keywords)

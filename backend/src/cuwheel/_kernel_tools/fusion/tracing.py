@@ -1,17 +1,27 @@
 """Run a function on stand-in values, and record what it computes."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph, Node
-from cuwheel._kernel_tools.fusion.symbolic import Value
+from cuwheel._kernel_tools.fusion.symbolic import Value, gradients_are_off, latest
+from cuwheel._kernel_tools.fusion.writes import copy
+
+
+@contextmanager
+def gradients_on() -> Iterator[None]:
+    """Keep the caller's ``torch.no_grad()`` out of a trace, which serves all later calls too."""
+    with sys.modules["torch"].enable_grad() if gradients_are_off() else nullcontext():
+        yield
 
 
 def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]) -> Graph:
     """Return the graph of ``results``. Whatever they do not depend on is never seen."""
-    outputs = [each for each in results if isinstance(each, Value)]
+    outputs = [latest(each) for each in results if isinstance(each, Value)]
     if len(outputs) != len(results):
         stray = next(each for each in results if not isinstance(each, Value))
         raise FusionError(
@@ -44,7 +54,7 @@ def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]
 def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Apply a graph to traced values, which inlines one fused function in another."""
     values = replayed_values(graph, arguments)
-    return tuple(values[name] for name in graph.outputs)
+    return tuple(copy(values[name]) for name in graph.outputs)  # Each result is a new array.
 
 
 def replayed_values(graph: Graph, arguments: Sequence[Any]) -> dict[str, Any]:
