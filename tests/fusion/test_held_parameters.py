@@ -51,3 +51,16 @@ def test_a_bool_is_held_only_if_python_branches_on_it(function, inputs, capsys):
 def test_a_branch_that_was_not_foreseen_is_refused():
     with pytest.raises(FusionError, match="cannot branch"):
         cuwheel.fuse(lambda x, fast=False: shifted(x, inplace=fast)).source("float32")
+
+
+def test_it_compiles_whole_and_has_a_gradient(device):
+    import torch
+
+    def activation(x, approximate="tanh", inplace=False):
+        gate = torch.nn.functional.gelu(x, approximate=approximate)
+        return x.mul_(gate) if inplace else gate.clamp_(max=1).mul(x)
+
+    fused, x = cuwheel.fuse(activation), torch.randn(9, device=device, requires_grad=True)
+    whole = torch.compile(lambda t: fused(t, "tanh") + 1, fullgraph=True, backend="aot_eager")
+    pairs = [(y, *torch.autograd.grad(y.sum(), x)) for y in (whole(x), activation(x) + 1)]
+    torch.testing.assert_close(*pairs)
