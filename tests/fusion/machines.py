@@ -116,7 +116,7 @@ class Host:
         symbol = self._symbols[program] = f"host_{len(self._symbols)}"
         count = sum(each.is_array for each in program.inputs) + len(program.outputs)
         numbers = [SIZES[each.dtype] for each in program.inputs if not each.is_array]
-        sizes = [32 + 8 * (16 + 8 * count), *[8] * count, *numbers]
+        sizes = [76 + 8 * (12 + 4 * count), *[8] * count, *numbers]
         self.driver.declare(symbol, sizes)
         return symbol
 

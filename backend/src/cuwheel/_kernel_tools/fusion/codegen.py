@@ -20,7 +20,8 @@ def device_code(name: str) -> str:
 def cuda_source(kernels: Mapping[str, Program]) -> str:
     """Return a file that compiles by itself. ``kernels`` has each program by its symbol."""
     definitions = dict.fromkeys(text for each in kernels.values() for text in each.definitions)
-    blocks = [device_code("packs"), *definitions, *map(_kernel, kernels, kernels.values())]
+    headers = map(device_code, ("layout", "packs"))
+    blocks = [*headers, *definitions, *map(_kernel, kernels, kernels.values())]
     body = "\n\n".join(block.strip() for block in blocks)
     # The headers of halves take as long to compile as all the rest.
     code = _without_comments(body)
@@ -58,9 +59,10 @@ def _kernel(symbol: str, program: Program) -> str:
 def _thread_body(program: Program) -> list[str]:
     """Return one thread's statements: load a pack of each array, compute each lane, and store."""
     arrays = [each for each in program.inputs if each.is_array]
-    before, per_lane, after = [], [], []
+    before = [f"auto pack{i} = thread.load({i}, in{i});" for i in range(len(arrays))]
+    per_lane, after = [], []
     for i, array in enumerate(arrays):
-        before.append(f"const auto pack{i} = thread.load({i}, in{i});")
+        before.append(f"thread.gather({i}, in{i}, pack{i});")
         cuda_type = CUDA_TYPES[register_dtype(array.dtype)]
         element = _WIDEN.get(array.dtype, "{}").format(f"pack{i}.get(lane)")
         per_lane.append(f"const {cuda_type} {array.variable} = {element};")

@@ -13,7 +13,7 @@ from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import gradients_on, record
 
-# CW_MAX_OPERANDS in sweep.h. With more, a layout outgrows the 4 KiB of a kernel's parameters.
+# CW_MAX_OPERANDS in sweep.h, where a layout has room for that many arrays.
 MAX_OPERANDS = 48
 
 Fusable = Callable[..., object] | Graph

@@ -8,26 +8,6 @@
 
 namespace cw {
 
-// Where the elements of N arrays lie. A launch covers at most 2^30 of them.
-template <int N>
-struct Layout {
-    unsigned long long aligned;  // a bit for each array that moves in whole packs
-    unsigned plain_threads;      // the first of the threads, which may take the quick way
-    unsigned threads, axes, row_length;
-    unsigned thread_step, lane_step;  // along a row, in elements
-    struct Axis {
-        unsigned extent, multiplier, shift;  // the last two divide by the first
-        long long strides[N];
-
-        // Divides `rest` by the extent, and returns the remainder.
-        __device__ unsigned split(unsigned& rest) const {
-            const unsigned whole = rest;
-            rest = __umulhi(2 * whole, multiplier) >> shift;
-            return whole - rest * extent;
-        }
-    } axis[8];  // the row, counted in threads; the outermost axis; those between
-};
-
 template <bool IsShort> struct Word { using Type = unsigned; };
 template <> struct Word<true> { using Type = unsigned short; };
 
@@ -45,89 +25,127 @@ struct __attribute__((aligned(Size < 16 ? Size : 16), may_alias)) Pack {
     __device__ void set(int lane, T value) {
         memcpy(reinterpret_cast<char*>(words) + lane * sizeof(T), &value, sizeof(T));
     }
+    // Or the compiler holds a register for each lane, in case the lanes are stored one by one.
+    __device__ void keep_packed() {
+        for (auto& word : words) {
+            unsigned whole = word;
+            asm("" : "+r"(whole));
+            word = whole;
+        }
+    }
 };
 
 // The quick way: at most two axes, and a whole aligned pack of every array.
 template <int N, int Lanes>
 struct PlainThread {
     const Layout<N>& layout;
-    unsigned row, column;
+    unsigned first, row;
 
     __device__ PlainThread(const Layout<N>& layout, unsigned index)
-        : layout(layout), row(index), column(layout.axis[0].split(row) * Lanes) {}
+        : layout(layout), first(index * Lanes), row(layout.axis[1].period.into(first)) {}
 
     template <class T>
     __device__ Pack<T, Lanes> load(int array, const T* data) const {
         return *reinterpret_cast<const Pack<T, Lanes>*>(data + offset(array));
     }
     template <class T>
+    __device__ void gather(int, const T*, Pack<T, Lanes>&) const {}
+    template <class T>
     __device__ void store(int array, T* data, Pack<T, Lanes> pack) const {
         *reinterpret_cast<Pack<T, Lanes>*>(data + offset(array)) = pack;
     }
-    __device__ long long offset(int array) const {
-        return row * layout.axis[1].strides[array] + column;
-    }
+    __device__ int offset(int array) const { return first + row * layout.axis[1].jumps[array]; }
 };
 
-// Any strides, and the end of a row. An array that a launch leaves out is a null pointer.
+// Any strides, and the last elements. An array that a launch leaves out is a null pointer.
 template <int N, int Lanes>
 struct StridedThread {
     const Layout<N>& layout;
-    long long row[N] = {};
-    unsigned column;
-    unsigned long long aligned;
+    unsigned left;  // elements from its first to the end of its row, or of all
+    unsigned starts[N], aligned[2];
+    unsigned new_rows, new_planes = 0;  // a bit for each lane that takes a step along axis 1, or 2
 
-    __device__ StridedThread(const Layout<N>& layout, unsigned index) : layout(layout) {
-        column = layout.axis[0].split(index) * layout.thread_step;
+    __device__ StridedThread(const Layout<N>& layout, unsigned first, unsigned left)
+        : layout(layout), left(left) {
+        for (int i = 0; i < N; i++) starts[i] = first * layout.axis[0].jumps[i];
+        for (int i = 0; i < 2; i++) aligned[i] = left < Lanes ? 0 : layout.aligned[i];
+        new_rows = stepping_lanes(1, advance(1, first));
+        if (layout.axes < 3) return;
+        new_planes = stepping_lanes(2, advance(2, first));
 #pragma unroll 1
-        for (unsigned a = 2; a < layout.axes; a++) advance(a, layout.axis[a].split(index));
-        advance(1, index);
-        aligned = column + Lanes <= layout.row_length ? layout.aligned : 0;
+        for (unsigned axis = 3; axis < layout.axes; axis++) advance(axis, first);
+    }
+
+    // All whole packs are asked for first, so they are under way while the others are gathered.
+    template <class T>
+    __device__ Pack<T, Lanes> load(int array, const T* data) const {
+        if (!in_packs(array)) return {};
+        return *reinterpret_cast<const Pack<T, Lanes>*>(data + int(starts[array]));
     }
 
     template <class T>
-    __device__ Pack<T, Lanes> load(int array, const T* data) const {
-        if (aligned >> array & 1) {
-            return *reinterpret_cast<const Pack<T, Lanes>*>(data + row[array] + column);
-        }
-        Pack<T, Lanes> pack = {};
+    __device__ void gather(int array, const T* data, Pack<T, Lanes>& pack) const {
+        if (in_packs(array)) return;
         each_lane(array, data, [&](int lane, const T* at) { pack.set(lane, *at); });
-        return pack;
     }
 
     template <class T>
     __device__ void store(int array, T* data, Pack<T, Lanes> pack) const {
-        if (aligned >> array & 1) {
-            *reinterpret_cast<Pack<T, Lanes>*>(data + row[array] + column) = pack;
+        pack.keep_packed();
+        if (in_packs(array)) {
+            *reinterpret_cast<Pack<T, Lanes>*>(data + int(starts[array])) = pack;
             return;
         }
-        each_lane(array, data, [&](int lane, T* at) { *at = pack.get(lane); });
+        each_lane(array, data, [&](int lane, T* at) {
+            if (has(lane)) *at = pack.get(lane);
+        });
     }
 
-    __device__ void advance(unsigned axis, unsigned steps) {
-        for (int i = 0; i < N; i++) row[i] += steps * layout.axis[axis].strides[i];
+    __device__ bool in_packs(int array) const { return aligned[array / 32] >> array % 32 & 1; }
+    __device__ bool has(int lane) const { return lane * layout.lane_step < left; }
+
+    // Adds an axis to the starts, and returns how many elements later its next step comes.
+    __device__ unsigned advance(unsigned axis, unsigned first) {
+        const unsigned steps = layout.axis[axis].period.into(first);
+        for (int i = 0; i < N; i++) starts[i] += steps * layout.axis[axis].jumps[i];
+        return (steps + 1) * layout.axis[axis].period.value - first;
     }
 
+    __device__ unsigned stepping_lanes(unsigned axis, unsigned next) const {
+        return next < Lanes ? layout.patterns[axis - 1] << next : 0;
+    }
+
+    // A lane past the end stays where the last one was, so that no load needs a condition.
     template <class T, class Visit>
     __device__ void each_lane(int array, T* data, Visit visit) const {
         if (!data) return;
-        const long long stride = layout.axis[0].strides[array];
-        T* at = data + row[array] + column * stride;
+        const unsigned stride = layout.axis[0].jumps[array], jump = layout.axis[1].jumps[array];
+        const unsigned to_lane = layout.lane_step * stride + layout.lane_rows * jump;
+        const unsigned to_row = stride + jump, to_plane = to_row + layout.axis[2].jumps[array];
+        unsigned moves[Lanes] = {starts[array]};
 #pragma unroll
-        for (int lane = 0; lane < Lanes; lane++, at += layout.lane_step * stride) {
-            if (column + lane * layout.lane_step < layout.row_length) visit(lane, at);
+        for (int lane = 1; lane < Lanes; lane++) {
+            moves[lane] = new_rows & 1 << lane ? to_row : to_lane;
         }
+        if (new_planes || !has(Lanes - 1)) {
+#pragma unroll
+            for (int lane = 1; lane < Lanes; lane++) {
+                if (new_planes & 1 << lane) moves[lane] = to_plane;
+                if (!has(lane)) moves[lane] = 0;
+            }
+        }
+#pragma unroll
+        for (int lane = 0; lane < Lanes; lane++) visit(lane, data += int(moves[lane]));
     }
 };
 
 template <int Lanes, int N, class Work>
 __device__ __forceinline__ void in_each_thread(const Layout<N>& layout, Work work) {
     const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index < layout.plain_threads) {
-        work(PlainThread<N, Lanes>(layout, index));
-    } else if (index < layout.threads) {
-        work(StridedThread<N, Lanes>(layout, index));
-    }
+    if (index < layout.plain_threads) return work(PlainThread<N, Lanes>(layout, index));
+    unsigned first = index * Lanes, end = layout.elements;
+    if (layout.tiling.row_length) first = layout.tiling.place(index, end);
+    if (first < end) work(StridedThread<N, Lanes>(layout, first, end - first));
 }
 
 }  // namespace cw
