@@ -27,15 +27,17 @@ class Fused:
         if not isinstance(definition, Graph | Operation):
             functools.update_wrapper(self, definition, updated=())
         self._key = new_key(self)
-        self._out_keyword = self._definition.out_keyword  # one lookup fewer in each call
-        # A call with this many arguments and no keywords needs no binding.
+        # A call with this many arguments and no keyword but `out` needs no binding.
         parameters = self._definition.parameters
-        self._plain_count = -1 if any(each.keyword_only for each in parameters) else len(parameters)
+        is_plain = not any(each.keyword_only or each.name == "out" for each in parameters)
+        self._plain_count = len(parameters) if is_plain else -1
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        out = keywords.pop(self._out_keyword, None) if keywords else None
+    def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         if keywords or len(arguments) != self._plain_count:
             definition = self._definition
+            if definition.out_keyword != "out":
+                keywords |= {} if out is None else {"out": out}
+                out = keywords.pop(definition.out_keyword, None)
             arguments = bind(definition.name, definition.parameters, arguments, keywords)
         if is_compiling():
             from cuwheel._kernel_tools.fusion.compiling import prepare
@@ -44,7 +46,7 @@ class Fused:
             return self._function.call(arguments, out)
         # Nearly always nothing is being traced, and the arguments need not be searched.
         if not being_traced or Value not in map(type, arguments):
-            return self._function.launch(arguments, out)
+            return self._launch(arguments, out)
         if out is not None:
             raise FusionError("out= cannot be used inside a fused function", "return the value")
         results = replay(self.graph, arguments)
@@ -127,6 +129,11 @@ class Fused:
     def __repr__(self) -> str:
         parameters = ", ".join(each.name for each in self._definition.parameters)
         return f"<fused {self.__name__}({parameters})>"
+
+    @functools.cached_property
+    def _launch(self) -> Any:
+        """One lookup fewer in each call."""
+        return self._function.launch
 
     @functools.cached_property
     def _function(self) -> Any:

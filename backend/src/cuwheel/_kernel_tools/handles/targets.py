@@ -171,7 +171,10 @@ def _launcher(toolchain: Toolchain, stage: Stage, extra_c: Sequence[Path]) -> Ta
     """Return the launcher. It is the same for every module and project, so it is built once."""
     headers = stage.mount("launcher", _HERE / "launcher")
     options = BuildOptions(
-        include_dirs=(headers,), cxx_flags=("-fvisibility=hidden",), libraries=("m", "dl")
+        include_dirs=(headers,),
+        # Under the limited API, reading a tuple's item is a call too.
+        cxx_flags=("-fvisibility=hidden", "-fno-plt"),
+        libraries=("m", "dl"),
     )
     # As one unit it reads Python.h once, and calls between its files can be inlined.
     parts = sorted(file.name for file in (_HERE / "launcher").glob("*.c"))

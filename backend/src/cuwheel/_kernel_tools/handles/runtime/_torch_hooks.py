@@ -44,13 +44,18 @@ def is_stand_in(kind: Any) -> bool:
     return issubclass(kind, torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
-def is_compiling() -> bool:
-    """Return whether ``torch.compile`` is reading this code, which cannot follow it into C."""
-    torch = sys.modules.get("torch")
-    try:
-        return torch is not None and torch.compiler.is_dynamo_compiling()
-    except AttributeError:  # It is still being imported, or older than 2.3.
-        return False
+def _compiler_test() -> Callable[[], bool] | None:
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return getattr(compiler, "is_dynamo_compiling", None)
+
+
+def _is_compiling_once_imported() -> bool:
+    test = _compiler_test()
+    return test is not None and test()
+
+
+is_compiling = _compiler_test() or _is_compiling_once_imported
+"""Tells whether ``torch.compile`` is reading the code, which it cannot follow into C."""
 
 
 def new_key(owner: object) -> str:
