@@ -9,6 +9,7 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
+from support.needs import need_module, need_nvcc
 from support.projects import REPOSITORY, run
 
 if importlib.util.find_spec("torch"):  # Otherwise the fixture `device` says that it is missing.
@@ -267,6 +268,21 @@ def test_opcheck(device):
     for function, arguments in [(gated, (x.T, y, 2.0)), (three, (y.detach().abs(), x.T))]:
         operator = cuwheel.fuse(function).torch_operator(*arguments)
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+LATE_IMPORT = """
+import cuwheel
+fused = cuwheel.fuse(lambda x, y: x > y)
+import torch
+x = torch.ones(3, 1, device="meta")
+print(tuple(torch.compile(fused, fullgraph=True, backend="eager")(x, x.T).shape))
+"""
+
+
+def test_it_compiles_although_pytorch_was_imported_after_it():
+    need_nvcc()
+    need_module("torch")
+    assert run(sys.executable, "-c", LATE_IMPORT, env={"CUWHEEL_ARCHS": 75}).stdout == "(3, 3)\n"
 
 
 CACHED = """

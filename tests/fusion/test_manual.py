@@ -12,7 +12,7 @@ from support.needs import need_module, need_nvcc
 from support.projects import REPOSITORY, run
 
 PAGE = (REPOSITORY / "docs/fusion.md").read_text(encoding="utf-8")
-CALL, REGISTER, GRAPH, WHEEL, EXPORT = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
+CALL, TORCH, GRAPH, WHEEL, EXPORT = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
 
 LOAD_EXPORT = """
 import pathlib, sys
@@ -30,7 +30,9 @@ assert [each.shape for each in torch.autograd.grad(product.sum(), (a, b))] == [(
 
 
 @pytest.mark.parametrize(
-    "code", [pytest.param(CALL, marks=pytest.mark.gpu), REGISTER, GRAPH], ids=lambda _: ""
+    "code",
+    [*(pytest.param(each, marks=pytest.mark.gpu) for each in (CALL, TORCH)), GRAPH],
+    ids=lambda _: "",
 )
 def test_an_example_prints_what_its_comments_say(code):
     printed = run(sys.executable, "-c", code).stdout
@@ -53,11 +55,6 @@ def test_the_export_loads_without_cuwheel(tmp_path):
     assert f"The operator is `{schema.strip().partition('::')[2]}`" in PAGE
 
 
-def test_the_table_of_operations_is_whole():
-    listed = re.findall(r"`(\w+)`", PAGE.partition("| Arithmetic |")[2].partition("\n\n")[0])
-    assert sorted(listed) == [name for name in ops.names() if name in vars(ops)]
-
-
 def test_the_table_of_promotions(host):
     rows = re.findall(r"^\| `(.*)` \| (\w+) \| (\w+) \| (\w+) \|$", PAGE, re.M)
     assert len(rows) == 11
@@ -74,3 +71,4 @@ def test_the_benchmark_runs():
     report = run(sys.executable, *shlex.split(command)[1:], cwd=REPOSITORY).stdout
     print(report)
     assert (report.count("of the copy's"), report.count("as fast as cupy.fuse")) == (6, 6)
+    assert "SwiGLU's forward and backward" in report

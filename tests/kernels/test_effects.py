@@ -42,10 +42,13 @@ def test_a_pointer_counts_as_written_unless_the_code_only_reads_it(effects):
         "by_asm": [True, True],
         "by_index": [True, True],
         "by_table": [False, True],
+        "from_table": [False, True],
+        "counted": [True],
+        "looked_up": [False, True],
         "for_another_arch": [True],
     }
-    elsewhere = {name for name, each in effects.KERNELS.items() if each.writes_elsewhere}
-    assert elsewhere - {"by_index"} == {"use_variables", "by_table"}
+    elsewhere = {name for name, each in effects.KERNELS.items() if each.reaches_elsewhere}
+    assert elsewhere - {"by_index"} == {"use_variables", "by_table", "from_table", "counted"}
 
 
 @pytest.mark.parametrize("flags", [[], ["-G"]])

@@ -19,7 +19,9 @@ def example(code):
     return pytest.param(code, marks=[pytest.mark.gpu] if '"cuda"' in code else [])
 
 
-@pytest.mark.parametrize("code", list(map(example, blocks("python"))), ids=["launch", "load"])
+@pytest.mark.parametrize(
+    "code", list(map(example, blocks("python"))), ids=["launch", "load", "set"]
+)
 def test_an_example_prints_what_its_comments_say(code, tmp_path):
     need_nvcc()
     for source in blocks("cuda"):

@@ -54,6 +54,15 @@ __global__ void by_asm(float* x, float* y) {
 }
 __global__ void by_index(Pair pair, int which) { (&pair.from)[which][0] = pair.from[1]; }
 __global__ void by_table(float** rows, float* y) { rows[1][0] = y[0] = rows[0][0]; }
+__global__ void from_table(const long long* rows, float* y) { y[0] = *(const float*)rows[1]; }
+__device__ __noinline__ void count() { launches++; }
+__global__ void counted(float* y) { y[0] = 1, count(); }
+__global__ void looked_up(float* x, float* y) {
+    __shared__ float tile[32];
+    tile[threadIdx.x] = sin(double(x[threadIdx.x])) + launches;
+    __syncthreads();
+    y[threadIdx.x] = tile[31 - threadIdx.x];
+}
 __global__ void for_another_arch(float* x) {
 #if __CUDA_ARCH__ < 800
     x[0] = 1;

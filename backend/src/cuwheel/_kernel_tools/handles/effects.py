@@ -11,6 +11,7 @@ from dataclasses import replace
 from cuwheel._kernel_tools.handles.signature import Array, Pointer, Signature, Struct, Type
 
 _WORD = re.compile(r"[A-Za-z_$%][\w$]*")
+_ADDRESS = re.compile(r"\[\s*([\w$%]+)")
 _NO_CODE = re.compile(r"^[ \t]*(?:\.loc\b.*|[\w$]+:(?!:))", re.MULTILINE)
 _INSTRUCTION = re.compile(r"[\s{}]*(?:@!?\S+\s+)?([a-z][\w.:]*)\s+(\{[^}]*\}|[^,]*),?(.*)", re.S)
 _ARITHMETIC = re.compile(
@@ -19,7 +20,8 @@ _ARITHMETIC = re.compile(
 )
 _LOAD = re.compile(r"(ldu?|wmma\.load)\.|cp\.async.*\.shared.*\.global")
 _HARMLESS = re.compile(r"(setp|isspacep|prefetchu?)\.")
-_STORE_OUTSIDE = re.compile(r"(st|atom|red)\.(?!.*\b(shared|local|param)\b)")
+_IN_GLOBAL_MEMORY = re.compile(r"(?!.*\b(shared|local|param|const)\b)|.*\.global\b")
+_STORE = re.compile(r"(st|atom|red)\.")
 # Memory that dies with the launch: a block's, a thread's, and the driver's for grid.sync().
 _SCRATCH = re.compile(r"cvta\.(shared|local)|.*%envreg", re.S)
 # The driver tells a cooperative launch's barrier in these two registers.
@@ -29,8 +31,9 @@ _FENCE = re.compile(r"\b(atom\.add\.release\.gpu|membar|fence)\b")
 
 def with_effects(kernel: Signature, bodies: Mapping[str, str]) -> Signature:
     """Fill in what a kernel does. ``bodies`` has the PTX of each function, by its symbol."""
-    code = "\n".join(_called(kernel.symbol, bodies).values())
-    flow = _Flow(kernel.symbol, bodies[kernel.symbol])
+    called = _called(kernel.symbol, bodies)
+    code = "\n".join(called.values())
+    flow, *others = map(_Flow, called, called.values())
     pointers = {
         f"{kernel.symbol}_param_{index}+{offset}": (index, offset)
         for index, parameter in enumerate(kernel.parameters)
@@ -44,12 +47,14 @@ def with_effects(kernel: Signature, bodies: Mapping[str, str]) -> Signature:
         for slot, place in pointers.items()
         if slot in read and slot not in used and wholes[slot] not in flow.users
     )
-    known = _reach([*pointers, *wholes.values(), *flow.scratch], flow.users)
+    is_contained = flow.stays_within([*pointers, *wholes.values()]) and all(
+        each.stays_within([name for name in each.users if "_param_" in name]) for each in others
+    )
     return replace(
         kernel,
         syncs_grid=bool(_GRID_BARRIER.search(code) and _FENCE.search(code)),
         only_read=frozenset(only_read),
-        writes_elsewhere=not known.issuperset(flow.stored_to),
+        reaches_elsewhere=not is_contained,
     )
 
 
@@ -60,8 +65,9 @@ class _Flow:
         self.sources: dict[str, list[str]] = defaultdict(list)
         self.users: dict[str, list[str]] = defaultdict(list)
         self.loaded_from: list[str] = []
-        self.stored_to: list[str] = []
-        self.scratch: list[str] = []
+        self._global_loads: list[str] = []
+        self._global_stores: list[str] = []
+        self._scratch: list[str] = []
         self.escaped: list[str] = []
         """Stored to, stored, passed to a function, or used in a way that is not known here."""
         self._parameter = re.compile(rf"\[({re.escape(symbol)}_param_\d+)(?:\+(\d+))?\]")
@@ -69,8 +75,17 @@ class _Flow:
             if found := _INSTRUCTION.fullmatch(statement):
                 self._add(*found.groups())
 
+    def stays_within(self, pointers: Sequence[str]) -> bool:
+        """Return whether it writes only through these pointers, and reads else only variables."""
+        known = _reach([*pointers, *self._scratch], self.users)
+        names = {*self.users, *self._global_loads} - self.sources.keys()
+        variables = (name for name in names if name[0] != "%" and "_param_" not in name)
+        readable = known | _reach(variables, self.users)
+        return known.issuperset(self._global_stores) and readable.issuperset(self._global_loads)
+
     def _add(self, opcode: str, first: str, rest: str) -> None:
         results, operands = _WORD.findall(first), _WORD.findall(rest)
+        addresses = _ADDRESS.findall(first + rest) if _IN_GLOBAL_MEMORY.match(opcode) else []
         if opcode.startswith("ld.param") and (slot := self._parameter.search(rest)):
             size = int(re.findall(r"\d+", opcode)[-1]) // 8
             for index, result in enumerate(re.findall(r"[\w$%]+", first)):
@@ -78,13 +93,13 @@ class _Flow:
                 self._link([f"{slot[1]}+{offset - offset % 8}"], [result])
         elif opcode.startswith("ld.param") or _ARITHMETIC.match(opcode):
             self._link(operands, results)
-            self.scratch += results if _SCRATCH.match(opcode + rest) else []
+            self._scratch += results if _SCRATCH.match(opcode + rest) else []
         elif _LOAD.match(opcode):
             self.loaded_from += operands
+            self._global_loads += addresses[-1:]  # A copy's first is in shared memory.
         elif not _HARMLESS.match(opcode):
             self.escaped += results + operands
-            if _STORE_OUTSIDE.match(opcode):
-                self.stored_to += re.findall(r"\[\s*([\w$%]+)", first + rest)
+            self._global_stores += addresses if _STORE.match(opcode) else []
 
     def _link(self, operands: Sequence[str], results: Sequence[str]) -> None:
         for result in results:

@@ -153,7 +153,7 @@ def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> 
         layouts.append(types.layout(each.type))
     if signature.only_read:
         layouts.append(f"only_read={sorted(signature.only_read)}")
-    layouts += ["writes_elsewhere=True"] * signature.writes_elsewhere
+    layouts += ["reaches_elsewhere=True"] * signature.reaches_elsewhere
     layouts += ["syncs_grid=True"] * signature.syncs_grid
     return "\n".join(
         [

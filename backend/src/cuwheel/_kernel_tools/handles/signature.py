@@ -91,8 +91,8 @@ class Signature:
     syncs_grid: bool = False
     only_read: frozenset[tuple[int, int]] = frozenset()
     """The pointers that it surely only reads: each one's parameter, and its offset in that."""
-    writes_elsewhere: bool = False
-    """Whether it writes to a variable, or to an address that is none of its pointers."""
+    reaches_elsewhere: bool = False
+    """Whether it writes to a variable, or uses an address that is none of its pointers."""
 
     @property
     def qualified_name(self) -> str:

@@ -136,7 +136,7 @@ class Kernel(_launcher.Kernel, Generic[_P]):
     symbol: str
     parameter_names: tuple[str, ...]
     layout: Layout
-    writes_elsewhere: bool
+    reaches_elsewhere: bool
     key: str
 
     if TYPE_CHECKING:
@@ -202,7 +202,7 @@ class Image:
         symbol: str,
         *layouts: Layout,
         only_read: Collection[tuple[int, int]] = (),
-        writes_elsewhere: bool = False,
+        reaches_elsewhere: bool = False,
         syncs_grid: bool = False,
     ) -> Callable[[Callable[_P, None]], Kernel[_P]]:
         """Make the handle of ``symbol`` from a function that declares its name and parameters.
@@ -225,7 +225,7 @@ class Image:
             kernel.__name__, kernel.__doc__ = declaration.__name__, declaration.__doc__
             kernel.__module__, kernel.__wrapped__ = declaration.__module__, declaration
             kernel.symbol, kernel.parameter_names, kernel.layout = symbol, names, parameters
-            kernel.writes_elsewhere, kernel.key = writes_elsewhere, new_key(kernel)
+            kernel.reaches_elsewhere, kernel.key = reaches_elsewhere, new_key(kernel)
             return kernel
 
         return make

@@ -35,11 +35,11 @@ def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) 
     grid, block, stream, shared_bytes = (*configuration, None, None)[:4]
     leaves: list[Any] = []
     form = _flatten_all(kernel, arguments, leaves)
-    # A compiler drops or reorders an operator by the tensors that it writes, and knows no more.
+    # A compiler drops or reorders an operator by its tensors, and knows no more.
     if torch.compiler.is_dynamo_compiling() and not _shows_its_work(kernel.key, form):
         raise RuntimeError(
-            f"{kernel.__name__}() does not do all its work by writing to the tensors that it is "
-            "given, so torch.compile cannot follow it; launch it outside the compiled function"
+            f"{kernel.__name__}() writes to none of its tensors, or uses memory that is none of "
+            "them, so torch.compile cannot follow it; launch it outside the compiled function"
         )
     extents = [list(each) if isinstance(each, (tuple, list)) else [each] for each in (grid, block)]
     handle = None if stream is None else _arrays.stream_handle(stream)
@@ -100,7 +100,7 @@ def _types(form: Any, layout: Any) -> Iterator[str]:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _shows_its_work(key: str, form: tuple[Any, ...]) -> bool:
     kernel = BY_KEY[key]
-    return not kernel.writes_elsewhere and "Tensor!" in _types(form, kernel.layout)
+    return not kernel.reaches_elsewhere and "Tensor!" in _types(form, kernel.layout)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
