@@ -21,7 +21,7 @@ test-all: .venv/test .venv/torch toolkits
 	$(PYTEST) $(ARGS)
 
 # Without a GPU every one of them would skip, and that would look like a pass.
-test-gpu: .venv/test .venv/torch .venv/gpu toolkits
+test-gpu: .venv/test .venv/gpu toolkits
 	nvidia-smi --list-gpus
 	$(PYTEST) -m gpu $(ARGS)
 
