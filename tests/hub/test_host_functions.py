@@ -127,3 +127,19 @@ def test_no_schema_is_guessed(result, parameters, message):
     with pytest.raises(CompileError, match=message) as caught:
         schema_of(result, **parameters)
     assert caught.value.hint
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_without_a_shape_the_error_says_what_to_write(kernel):
+    torch = kernel.torch
+    with pytest.raises(Exception, match=r"register_fake\(kernel.ops.scale.default\)"):
+        torch.compile(lambda x: kernel.scale(x, 2.0), fullgraph=True)(torch.ones(1))
+    ramp = torch.compile(lambda: kernel.ramp([1], 3, 4, None, "")[0] + 1, backend="eager")
+    assert ramp().tolist() == [8]
+
+
+def test_a_write_raises_the_version_counter(kernel):
+    torch = kernel.torch
+    x, out = torch.ones(1), torch.ones(1)
+    kernel.ops.copy.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), x, out)
+    assert (x._version, out._version) == (0, 2)  # Its call of copy_ counts too.

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help='with an equals sign: --nvcc-flags="-O3 --use_fast_math"',
     )
+    add("--cpp", type=Path, action="append", metavar="FILE", help="host code to export too")
     add("--python", type=Path, metavar="FILE", help="code to add to the package's __init__.py")
     add("--build", action="store_true", help="also build it here, into build/<variant>/")
     add("--force", action="store_true", help="write over an earlier export")
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     source = read_source(args.source, args.include_dirs or (), args.defines or ())
     python = read_python(args.python) if args.python else ""
     folder = export_project(
-        source._replace(nvcc_flags=args.nvcc_flags or (), python=python),
+        source._replace(nvcc_flags=args.nvcc_flags or (), python=python, cpp_files=args.cpp or ()),
         args.output,
         name=args.name,
         repo_id=args.repo_id,

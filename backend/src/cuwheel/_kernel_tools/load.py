@@ -6,7 +6,9 @@ from types import ModuleType
 from cuwheel._core.engine.stage import open_stage
 from cuwheel._kernel_tools.handles.targets import kernel_module
 from cuwheel._kernel_tools.importing import build, import_built
-from cuwheel._kernel_tools.request import ArchsGiven, StrPath, make_request
+from cuwheel._kernel_tools.pytorch.cpp_sources import CppGiven, with_cpp_sources
+from cuwheel._kernel_tools.pytorch.forms import Form, in_its_form
+from cuwheel._kernel_tools.request import ArchsGiven, Request, StrPath, make_request
 
 
 def load(
@@ -18,13 +20,13 @@ def load(
     include_dirs: StrPath | Sequence[StrPath] = (),
     nvcc_flags: Sequence[str] = (),
     rdc: bool | None = None,
-    load_cpp_source: bool = False,
+    load_cpp_source: CppGiven = False,
 ) -> ModuleType:
     """Compile a ``.cu`` file, a folder of them, or the text ``source``, and return its module.
 
     The module has a handle for each ``__global__`` function, launched as
-    ``module.name[grid, block](arguments)``. Source that uses ``at::Tensor`` gives a module of its
-    host functions instead; ``load_cpp_source`` binds those with the ``.cpp`` beside the file.
+    ``module.name[grid, block](arguments)``. Source with host functions on tensors gives a module
+    of those instead; ``load_cpp_source`` adds the ``.cpp`` beside the file, or those that it names.
 
     ``archs``, such as ``"80,90a"``, defaults to this machine's GPUs. ``rdc`` lets device code
     call into other files. Results are cached by content, so an edit always gives new code.
@@ -39,11 +41,15 @@ def load(
         rdc=rdc,
         keeps_asserts=True,
     )
-    if load_cpp_source or request.uses_torch:
-        # Not at the top, so that bare kernels load sooner.
-        from cuwheel._kernel_tools.pytorch.extension import load_extension
+    return in_its_form(with_cpp_sources(request, load_cpp_source), _load)
 
-        return load_extension(request, load_cpp_source)
+
+def _load(form: Form, request: Request) -> ModuleType:
+    if form is not Form.KERNELS:
+        # Not at the top, so that bare kernels load sooner.
+        from cuwheel._kernel_tools.pytorch.extension import load_extension, load_kernels
+
+        return load_extension(request) if form is Form.HOST_FUNCTIONS else load_kernels(request)
     toolchain, settings = request.find_toolchain(), request.settings
     with open_stage() as stage:
         sources = request.sources_in(stage)

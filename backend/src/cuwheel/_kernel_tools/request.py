@@ -41,6 +41,8 @@ class Request(NamedTuple):
     files: tuple[Path, ...]
     text: str | None
     settings: Settings
+    cpp_files: tuple[Path, ...] = ()
+    """Host code that is compiled with them, and that names the functions to bind."""
 
     def find_toolchain(self, torch: PyTorch | None = None, to_run_here: bool = True) -> Toolchain:
         """Find this machine's tools, for the archs that were asked for or else for its GPUs."""

@@ -20,7 +20,9 @@ from cuwheel.errors import CompileError
 CXX_STANDARD = "c++17"
 
 _DEPENDENCY_FLAG = re.compile(r"-MM?D|-MP|-M[FTQ].+|-Wp,-MM?D,[^,]+|--write-(?:user-)?dependencies")
-_AFTER_PARSING = re.compile(r"^ptxas\b.*\b(?:error|fatal)\b", re.M)  # No other header cures these.
+_AFTER_PARSING = re.compile(
+    r"^(?:ptxas|fatbinary)\b.*\b(?:error|fatal)\b|^nvcc error\s*: '(?:[^']*/)?ptxas'", re.M
+)
 _ONLY_FOR_CXX = re.compile(r"-std(?:lib)?=.*\+\+.*|-f(?:no-)?(?:rtti|visibility-inlines-hidden)")
 
 
@@ -56,6 +58,12 @@ def c_flags_of(options: BuildOptions) -> list[str]:
     return [*(f for f in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(f)), *options.c_flags]
 
 
+def is_past_parsing(error: CompileError) -> bool:
+    """Whether a compile failed for a reason that no other header would cure."""
+    # A killed one may pass another time, so no second form must be kept for it.
+    return error.hint == KILLED_HINT or bool(_AFTER_PARSING.search(error.message))
+
+
 def with_fallback(first: Step, second: Step, notice: str) -> Step:
     """Return one step that tries both, so that the cache remembers where the first fails."""
 
@@ -63,9 +71,7 @@ def with_fallback(first: Step, second: Step, notice: str) -> Step:
         try:
             return first.perform(first, runner)
         except CompileError as error:
-            if error.hint == KILLED_HINT:
-                raise  # Another time it may pass, so the second form must not be kept for it.
-            if _AFTER_PARSING.search(error.message):
+            if is_past_parsing(error):
                 raise
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = re.search(r".*\berror\b.*", error.message)

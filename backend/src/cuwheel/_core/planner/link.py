@@ -65,13 +65,20 @@ def link_step(
 def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
     """Return the step that links objects alone. The linker relocates DWARF faster than Python."""
     compiler, names = tools.toolchain.cxx, tuple(step.name for step in objects)
+    # In a library, hidden symbols no longer show which of them were inline or static.
+    symbols = (compiler.path, "-r", "-nostdlib", "-Wl,-S", *names, "-o", target.symbols)
+
+    def perform(step: Step, runner: Runner) -> Report:
+        run_or_fail(tools.toolchain, runner, step, symbols)
+        return running(tools.toolchain)(step, runner)
+
     return Step(
         tool="link",
         subject=target.subject,
         command=(compiler.path, "-shared", "-nodefaultlibs", *names, "-o", target.output),
-        perform=running(tools.toolchain),
+        perform=perform,
         inputs=names,
-        outputs=(target.output,),
+        outputs=(target.output, target.symbols),
     )
 
 

@@ -118,3 +118,8 @@ class Target:
     def ptx(self) -> str:
         """For the fatbin of one source, the PTX that nvcc made on the way, for the newest arch."""
         return f"{self.output}.ptx"
+
+    @property
+    def symbols(self) -> str:
+        """For a debug library, its objects joined into one, with their symbols as they were."""
+        return f"{self.output}.symbols.o"

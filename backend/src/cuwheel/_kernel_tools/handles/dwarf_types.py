@@ -1,7 +1,7 @@
 """Turn DWARF's type entries into the types of a signature."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from elftools.dwarf.die import DIE
@@ -28,6 +28,16 @@ _WRAPPED_NUMBERS = {
     "__nv_fp8_e5m2": "float8_e5m2",
     "__nv_fp8_e8m0": "float8_e8m0fnu",
 }
+# And PyTorch's. DWARF omits their namespace, so their file tells them from a user's own.
+_TORCH_NUMBERS = {
+    "BFloat16": "bfloat16",
+    "Half": "float16",
+    **{
+        f"Float8_{kind}": f"float8_{kind}"
+        for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+    },
+}
+_TORCH_FOLDERS = ("/torch/headeronly/util", "/c10/util")
 _ALIASES = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"}
 _POINTERS = {
     "DW_TAG_pointer_type": "*",
@@ -56,7 +66,8 @@ def unescape(name: str) -> str:
 class TypeReader:
     """A reader of one file's types, which reads each only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Mapping[int, str]) -> None:
+        self._files = files
         self._known: dict[tuple[int, bool], Type] = {}
 
     def type_of(self, entry: DIE, behind_pointer: bool = False) -> Type:
@@ -91,6 +102,9 @@ class TypeReader:
             case "DW_TAG_structure_type" | "DW_TAG_class_type":
                 if name in _WRAPPED_NUMBERS:
                     return Scalar(name, size, _WRAPPED_NUMBERS[name])
+                file = self._files.get(number_of(entry, "DW_AT_decl_file"), "")
+                if name in _TORCH_NUMBERS and file.rpartition("/")[0].endswith(_TORCH_FOLDERS):
+                    return Scalar(f"c10::{name}", size, _TORCH_NUMBERS[name])
                 return Struct(name, size, name, tuple(self._fields(entry, behind_pointer)))
         return Opaque(name or "void", size)
 

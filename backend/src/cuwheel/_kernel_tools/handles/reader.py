@@ -59,7 +59,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     entries = ptx.entries(built_ptx)
     files = ptx.files(debug_ptx)
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
-    types = TypeReader()
+    types = TypeReader(files)
     found: dict[str, Signature] = {}
     for function in _entries(debug_ptx, "DW_TAG_subprogram"):
         mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
@@ -92,7 +92,8 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
 def read_variables(debug_ptx: str, built_ptx: str, source: str) -> list[Variable]:
     """Return the variables of one source that the host may change."""
     symbols = {_without_hashes(symbol): symbol for symbol in ptx.variables(built_ptx)}
-    files, types, found = ptx.files(debug_ptx), TypeReader(), []
+    files = ptx.files(debug_ptx)
+    types, found = TypeReader(files), []
     for entry in _entries(debug_ptx, "DW_TAG_variable") if symbols else ():
         mangled = _without_hashes(name_of(entry, "DW_AT_MIPS_linkage_name"))
         is_own = f"{WORK_DIR}/cuda" not in files.get(number_of(entry, "DW_AT_decl_file"), "")

@@ -3,15 +3,15 @@
 import codecs
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._core.planner.pytorch import HALF_DEFINES
-from cuwheel._core.settings.model import BuildOptions
 from cuwheel._kernel_tools.handles.naming import distinct
 from cuwheel._kernel_tools.hub.inspection import Inspection
-from cuwheel._kernel_tools.pytorch.headers import full_prelude, mentions_torch
+from cuwheel._kernel_tools.pytorch import headers
+from cuwheel._kernel_tools.pytorch.forms import Form, own_code
 from cuwheel.errors import ProjectError
 
 # The builder pastes these paths into CMake unquoted.
@@ -27,17 +27,14 @@ class Copies(NamedTuple):
     include_dirs: list[str]
 
 
-def copy_sources(
-    sources: Mapping[str, tuple[Path | None, bytes]],
-    found: Inspection,
-    options: BuildOptions,
-    folder: str,
-) -> Copies:
+def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     """Return the sources and their headers as they go into the project's ``folder``.
 
-    ``sources`` gives each one's path, unless it is only text, and its content.
+    ``text`` is the source that is no file, without the #line that names a file on this machine.
     """
-    paths = [*(path for path, _ in sources.values() if path), *found.headers]
+    request, options = found.request, found.request.settings.options
+    sources: list[Path | None] = [*(request.files or [None]), *request.cpp_files]
+    paths = [*filter(None, sources), *found.headers]
     searched = [Path(each) for each in options.include_dirs]
     searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
     # They keep their places relative to each other, so that "../common/x.h" is still found.
@@ -55,19 +52,27 @@ def copy_sources(
                 "rename it to .cuh",
             )
         files[placed(header)] = header.read_bytes()
-    uses_torch = not found.binding.stable_abi
-    in_headers = mentions_torch(b"\n".join(files.values()).decode(errors="replace"))
+    in_headers = b"\n".join(files.values()).decode(errors="replace")
     stems = distinct(
         f"{placed(path.parent)}/{_UNSAFE.sub('_', path.stem)}" if path else f"{folder}/kernels"
-        for path, _ in sources.values()
+        for path in sources
     )
-    for stem, (source, (_, content)) in zip(stems, sources.items(), strict=True):
-        needs_prelude = uses_torch and (in_headers or mentions_torch(content.decode("latin-1")))
-        defines = [*(HALF_DEFINES if uses_torch else ()), *options.defines]
-        text = _preamble(defines, needs_prelude).encode() + content.removeprefix(codecs.BOM_UTF8)
-        if ending := found.binding.endings.get(source):
-            text += f"\n{ending}".encode()
-        files[f"{stem}.cu"] = text
+    for stem, path in zip(stems, sources, strict=True):
+        content = path.read_bytes() if path else (text or "").encode()
+        cuda = path not in request.cpp_files
+        defines = [*(_half_defines(found) if cuda else ()), *options.defines]
+        if path and not cuda and headers.needs_builder(path, options.include_dirs):
+            # The export registers the functions itself. This copy is found before the builder's.
+            beside = f"{placed(path.parent)}/{headers.REGISTRATION.name}"
+            files[beside] = headers.REGISTRATION.read_bytes()
+            defines.append("CUDA_KERNEL")
+        prelude = _prelude(found, f"{in_headers}\n{content.decode('latin-1')}", cuda)
+        content = _preamble(defines, prelude).encode() + content.removeprefix(codecs.BOM_UTF8)
+        # A text's name was the stage's, and it is then the only source with kernels.
+        endings = found.binding.endings
+        if ending := endings.get(str(path)) if path else "".join(endings.values()):
+            content += f"\n{ending}".encode()
+        files[f"{stem}.{'cu' if cuda else 'cpp'}"] = content
     copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
 
@@ -82,9 +87,28 @@ def _checked_path(name: str, origin: Path) -> str:
     return name
 
 
-def _preamble(defines: Sequence[str], needs_prelude: bool) -> str:
+def _half_defines(found: Inspection) -> list[str]:
+    """Return the macros that come with PyTorch's headers, less those that a flag takes back."""
+    if found.form is Form.KERNELS:
+        return []
+    flags = " ".join(found.request.settings.options.nvcc_flags)
+    return [name for name in HALF_DEFINES if name not in flags]
+
+
+def _prelude(found: Inspection, text: str, cuda: bool) -> str:
+    """Return the includes that a source may have been given here."""
+    if found.form is Form.KERNELS or found.binding.stable_abi:
+        return ""
+    code = own_code(found.request)
+    if found.form is Form.KERNELS_WITH_TORCH:
+        return headers.kernel_prelude(code)
+    needs_all = headers.mentions_torch(text) and not headers.is_stable(code)
+    return headers.full_prelude(cuda=cuda) if needs_all else ""
+
+
+def _preamble(defines: Sequence[str], prelude: str) -> str:
     """Return the defines and includes that a source had here and the builder would not supply."""
     pairs = (define.partition("=") for define in defines)
     text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
-    text += full_prelude(cuda=True) if needs_prelude else ""
+    text += prelude
     return f"{text}\n" if text else ""

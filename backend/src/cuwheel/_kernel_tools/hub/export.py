@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cuwheel._core.console import warn
@@ -13,12 +14,13 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.archs import choose_archs
 from cuwheel._kernel_tools import importing
 from cuwheel._kernel_tools.hub.copies import copy_sources
-from cuwheel._kernel_tools.hub.inspection import inspect_host_functions, inspect_kernels
+from cuwheel._kernel_tools.hub.inspection import inspect_sources
 from cuwheel._kernel_tools.hub.names import checked_identity
 from cuwheel._kernel_tools.hub.project import project_files
 from cuwheel._kernel_tools.hub.source import Source
 from cuwheel._kernel_tools.hub.variant import build_variant, kernel_objects
-from cuwheel._kernel_tools.pytorch.installation import installation
+from cuwheel._kernel_tools.pytorch.cpp_sources import with_cpp_sources
+from cuwheel._kernel_tools.pytorch.forms import Form, in_its_form
 from cuwheel._kernel_tools.request import ArchsGiven, Request, StrPath, make_request
 from cuwheel.errors import ProjectError
 
@@ -45,25 +47,15 @@ def export_project(
         raise ProjectError(f"{target} exists", hint)
     archs = archs or Configuration().settings().archs
     request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
-    options, host_functions = request.settings.options, request.uses_torch
-    torch = installation() if build or host_functions else None
-    toolchain = request.find_toolchain(torch, to_run_here=build)
-
-    with open_stage() as stage:
-        inspect = inspect_host_functions if host_functions else inspect_kernels
-        subject = str(source.path or (source.origin[0] if source.origin else "the source"))
-        found = inspect(toolchain, stage, request, subject)
-        originals: dict[str, tuple[Path | None, bytes]]
-        if request.files:
-            originals = {str(file): (file, file.read_bytes()) for file in request.files}
-        else:  # As it was given, without the #line that names its file on this machine.
-            originals = {request.sources_in(stage)[0]: (None, (source.text or "").encode())}
-    copies = copy_sources(originals, found, options, identity.sources_folder)
+    subject = str(source.path or (source.origin[0] if source.origin else "the source"))
+    found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
+    options, toolchain = request.settings.options, found.toolchain
+    copies = copy_sources(found, source.text, identity.sources_folder)
     chosen = toolchain.archs if archs else None
     files = project_files(
         identity, found.binding, copies, chosen, options.nvcc_flags, source.python
     )
-    for file in (*request.files, *found.headers):
+    for file in (*request.files, *request.cpp_files, *found.headers):
         if os.path.relpath(file.resolve(), target.resolve()) in files:
             raise ProjectError(
                 f"the export would write over its source {file}", "choose another -o"
@@ -73,13 +65,13 @@ def export_project(
     if build and not archs:
         toolchain = replace(toolchain, archs=choose_archs(None, toolchain.require_toolkit()))
     with open_stage() as stage:
-        kernels = kernel_objects(toolchain, stage, copies, options.nvcc_flags, stable_abi)
+        kernels = kernel_objects(toolchain, stage, copies, found)
         if build:
             variant, built = build_variant(
                 toolchain, stage, request.settings, identity, files, kernels, stable_abi
             )
             files |= {f"build/{variant}/{name}": content for name, content in built.items()}
-        elif not host_functions:
+        elif found.form is not Form.HOST_FUNCTIONS:
             # The copies now name each kernel in C++, which no compiler has seen yet.
             importing.build([kernels], toolchain, stage, request.settings)
     _write(target, files, variant)
@@ -103,8 +95,10 @@ def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request
         include_dirs=source.include_dirs,
         nvcc_flags=list(source.nvcc_flags),
     )
+    request = with_cpp_sources(request, source.cpp_files)
     for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
-        warn(f"{host_code} is left out: the operators come from the .cu files alone")
+        if host_code not in request.cpp_files:
+            warn(f"{host_code} is left out: name it with --cpp if it is needed")
     files = tuple(file for file in request.files if not file.is_relative_to(earlier_copies))
     return request._replace(files=files or request.files)
 

@@ -1,14 +1,17 @@
 """Operators made from host functions that take and return tensors."""
 
+import re
 from collections.abc import Sequence
 from string import Template
 
+from cuwheel._core.console import warn
 from cuwheel._kernel_tools.handles.naming import parameter_names
 from cuwheel._kernel_tools.hub.names import schema_names
 from cuwheel._kernel_tools.hub.schema import Registration, Schema, SchemaArgument, alias_for
+from cuwheel._kernel_tools.hub.stable_library import shipped, stable_library
 from cuwheel._kernel_tools.pytorch.binding import declarations
 from cuwheel._kernel_tools.pytorch.functions import HostFunction, by_python_name
-from cuwheel._kernel_tools.pytorch.host_types import HostType
+from cuwheel._kernel_tools.pytorch.host_types import STABLE_LIST, HostType
 from cuwheel.errors import CompileError
 
 _SCHEMA_TYPES = {
@@ -21,26 +24,64 @@ _SCHEMA_TYPES = {
     "int64_t": "int",
     "std::string": "str",
     "std::string_view": "str",
+    "torch::stable::Device": "Device",
+    "torch::stable::Tensor": "Tensor",
 }
-_LIST_ITEM_TYPES = ("at::Tensor", "double", "int64_t")
-_VIEW_TYPES = ("at::ArrayRef", "at::OptionalArrayRef", "std::string_view")
+_LIST_ITEM_TYPES = ("at::Tensor", "torch::stable::Tensor", "double", "int64_t")
+_NOT_STABLE = re.compile(r"\bat::(?!ScalarType\b)\w+")
 _EXPECTED = (
     "an operator takes at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, "
     "double, std::string, an optional one of these, or a list of at::Tensor, int64_t or double, "
     "and may return a tuple; make the function static if it is only a helper"
 )
 
-_HEADER = """\
+_ATEN_HEADER = "#pragma once\n\n#include <ATen/core/Tensor.h>\n\n"
+_STABLE_HEADER = """\
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <torch/csrc/stable/device.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
 
 """
-_SOURCE = Template("""\
+_ATEN_OPENING = """\
 #include <torch/library.h>
 
 #include "registration.h"
 #include "torch_binding.h"
+
+#define CHECK_RANGE TORCH_CHECK_VALUE
+
+// Tells autograd that an operator writes to a tensor, which the dispatcher does not do.
+static inline void note_write(const at::Tensor& tensor) {
+    if (tensor.defined() && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+"""
+_STABLE_OPENING = """\
+#include <torch/csrc/stable/library.h>
+
+#include "registration.h"
+#include "stable_writes.h"
+#include "torch_binding.h"
+
+#define CHECK_RANGE STD_TORCH_CHECK
+"""
+_SOURCE = Template("""\
+$opening
+template <class T>
+static void note_write(const std::optional<T>& tensor) {
+    if (tensor) note_write(*tensor);
+}
+
+template <class T>
+static void note_write(const std::vector<T>& tensors) {
+    for (const T& tensor : tensors) note_write(tensor);
+}
 
 // The dispatcher knows one kind of integer and one of float, and the functions may take others.
 namespace {
@@ -48,8 +89,8 @@ namespace {
 template <class T>
 T narrowed(const char* name, int64_t value) {
     T narrow = static_cast<T>(value);
-    TORCH_CHECK_VALUE(static_cast<int64_t>(narrow) == value && (narrow > 0) == (value > 0),
-                      "argument '", name, "' is out of range: ", value);
+    CHECK_RANGE(static_cast<int64_t>(narrow) == value && (narrow > 0) == (value > 0),
+                "argument '", name, "' is out of range: ", value);
     return narrow;
 }
 
@@ -57,50 +98,59 @@ $wrappers
 
 }  // namespace
 
-TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
-$registrations
-}
-
+$library
 REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 """)
 
 
 def host_binding(functions: Sequence[HostFunction]) -> Registration:
     """Return an operator for each host function, and the C++ that registers them."""
+    stable = all(each.is_stable for each in functions)
+    if not stable:
+        for each in (each for each in functions if each.is_stable):
+            warn(f"{each.name} is left out: it uses the stable ABI, and other functions at::Tensor")
+        functions = [each for each in functions if not each.is_stable]
     names = schema_names(by_python_name(functions))
     operators = [_operator(*each) for each in zip(names, functions, strict=True)]
-    registrations = (
-        f'    ops.def("{each.schema}");\n'
-        f'    ops.impl("{each.name}", c10::DispatchKey::{each.dispatch_key}, &op_{each.name});'
-        for each in operators
-    )
+    native = [each.native for each in operators]
+    declared = [*native, *(each for each in operators if each.returned_argument)]
     source = _SOURCE.substitute(
-        wrappers="\n\n".join(map(_wrapper, operators, functions)),
-        registrations="\n".join(registrations),
+        opening=_STABLE_OPENING if stable else _ATEN_OPENING,
+        wrappers="\n\n".join(map(_wrapper, native, functions)),
+        library=(stable_library if stable else _aten_library)(declared, native),
     )
-    header = _HEADER + declarations(functions)
+    header = (_STABLE_HEADER if stable else _ATEN_HEADER) + declarations(functions)
     files = {"torch_binding.cpp": source, "torch_binding.h": header}
-    return Registration(operators, files, endings={}, stable_abi=False)
+    files |= shipped("stable_writes.h") if stable else {}
+    return Registration(operators, files, endings={}, stable_abi=stable)
+
+
+def _aten_library(declared: Sequence[Schema], implemented: Sequence[Schema]) -> str:
+    """Return the block that defines operators, and registers ``op_<name>`` for some."""
+    lines = [f'    ops.def("{each.schema}");\n' for each in declared]
+    lines += (
+        f'    ops.impl("{each.name}", c10::DispatchKey::{each.dispatch_key}, &op_{each.name});\n'
+        for each in implemented
+    )
+    return f"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {{\n{''.join(lines)}}}\n"
 
 
 def _operator(name: str, function: HostFunction) -> Schema:
     """Return a function's schema, or raise if it can have none."""
     if function.obstacle:
         raise _no_schema(function, function.obstacle)
-    names = schema_names(parameter_names(function.signature), ["narrowed"])
-    returns_nothing = function.result.plain == "void"
+    names = schema_names(parameter_names(function.signature), ["narrowed", "note_write"])
+    if function.is_stable and (found := _NOT_STABLE.search(str(function))):
+        raise _no_schema(function, f"it mixes the stable ABI's types with {found[0]}")
     arguments: list[SchemaArgument] = []
-    for parameter, (_, kind) in zip(names, function.parameters, strict=True):
+    for position, (parameter, (_, kind)) in enumerate(zip(names, function.parameters, strict=True)):
         schema_type = _schema_type(_widened(kind))
         if not schema_type or (kind.is_writable_reference and not kind.holds_tensor):
             raise _no_schema(function, f"its parameter `{parameter}` is a {kind}")
-        # A function that returns nothing has its outputs among the tensors that are not const.
-        by_value = not kind.const and kind.name not in _VIEW_TYPES
-        is_output = kind.is_writable_reference or (returns_nothing and by_value)
-        writes = kind.holds_tensor and is_output
+        writes = position in function.written
         alias = alias_for(sum(bool(each.alias) for each in arguments)) if writes else ""
         arguments.append(SchemaArgument(parameter, schema_type, alias))
-    if returns_nothing and not any(each.alias for each in arguments):
+    if not function.results and not function.written:
         raise CompileError(
             f"{function} has no schema: it returns nothing, and no tensor is an output",
             "declare each output as at::Tensor&, or make the function static if it is a helper",
@@ -112,9 +162,9 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
     """Return a schema's results. A returned reference aliases the one written argument."""
     written = [each for each in arguments if each.alias]
     results = []
-    for kind in _result_types(function):
+    for kind in function.results:
         schema_type = _schema_type(_widened(kind))
-        if not schema_type or any(name in kind.plain for name in _VIEW_TYPES):
+        if not schema_type or any(each.is_view for each in (kind, *kind.items)):
             raise _no_schema(function, f"it returns a {function.result}")
         aliases = bool(kind.reference and kind.holds_tensor)
         if aliases and [each.type for each in written] != [schema_type]:
@@ -124,14 +174,6 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
             )
         results.append(SchemaArgument("", schema_type, written[0].alias if aliases else ""))
     return results
-
-
-def _result_types(function: HostFunction) -> tuple[HostType, ...]:
-    """Return the type of each result: none for void, and a tuple's items."""
-    result = function.result
-    if result.is_tuple:
-        return result.items
-    return () if result.plain == "void" else (result,)
 
 
 def _no_schema(function: HostFunction, reason: str) -> CompileError:
@@ -144,6 +186,8 @@ def _widened(kind: HostType) -> HostType:
         return HostType(kind.name, (_widened(kind.items[0]),))
     if kind.is_integer:
         return HostType("int64_t")
+    if kind.name == STABLE_LIST:
+        return HostType("std::vector", kind.items)
     return HostType("double" if kind.name == "float" else kind.name, kind.items)
 
 
@@ -155,6 +199,8 @@ def _schema_type(kind: HostType) -> str | None:
             return f"{_SCHEMA_TYPES[item]}?"
         case "std::vector" | "at::ArrayRef" if item in _LIST_ITEM_TYPES:
             return f"{_SCHEMA_TYPES[item]}[]"
+        case "std::optional" if item == "std::vector<int64_t>":
+            return "int[]?"
         case "at::OptionalArrayRef" if item == "int64_t":
             return "int[]?"
     return _SCHEMA_TYPES.get(kind.plain)
@@ -166,12 +212,18 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     for argument, (_, kind) in zip(operator.arguments, function.parameters, strict=True):
         parameters.append(f"{_widened(kind)} {argument.name}")
         passed.append(_converted_argument(argument.name, kind))
-    returned = ", ".join(str(_widened(kind)) for kind in _result_types(function))
+    returned = ", ".join(str(_widened(kind)) for kind in function.results if operator.results)
     result = f"std::tuple<{returned}>" if len(operator.results) > 1 else returned or "void"
     call = f"{function.full_name}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
         call = f"std::get<0>({call})"
-    return f"{result} op_{operator.name}({', '.join(parameters)}) {{\n    return {call};\n}}"
+    # Of several tensors that are taken by value, most are only read.
+    written = [i for i in function.written if function.parameters[i][1].is_writable_reference]
+    if len(function.written) == 1:
+        written = function.written
+    lines = [f"{result} op_{operator.name}({', '.join(parameters)}) {{"]
+    lines += (f"    note_write({operator.arguments[i].name});" for i in written)
+    return "\n".join([*lines, f"    {'return ' if operator.results else ''}{call};", "}"])
 
 
 def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
@@ -181,7 +233,7 @@ def _converted_argument(name: str, kind: HostType, value: str = "") -> str:
         return f'narrowed<{kind.name}>("{name}", {value})'
     if kind.name == "float":
         return f"static_cast<float>({value})"
-    if _widened(kind).plain != kind.plain:
+    if kind.name == "std::optional" and _widened(kind).plain != kind.plain:
         inner = _converted_argument(name, kind.items[0], f"*{name}")
         return f"{name} ? {kind.plain}({inner}) : std::nullopt"
     return f"std::move({value})" if kind.reference == "&&" else value

@@ -1,25 +1,30 @@
 """Compile the sources as they are, to learn their operators and the headers that they read."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._core.engine.stage import Stage
+from cuwheel._core.engine.stage import Stage, open_stage
 from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.planner.nvcc import nvcc_host_compiler
+from cuwheel._core.planner.target import SourceFile, Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._kernel_tools.generator_code import require_pyelftools
 from cuwheel._kernel_tools.handles.targets import signature_target
 from cuwheel._kernel_tools.hub.host_binding import host_binding
 from cuwheel._kernel_tools.hub.kernel_binding import kernel_binding
-from cuwheel._kernel_tools.hub.schema import Registration
+from cuwheel._kernel_tools.hub.schema import STABLE_DEFINE, Registration
 from cuwheel._kernel_tools.importing import build
 from cuwheel._kernel_tools.pytorch.bound_module import host_code_in
+from cuwheel._kernel_tools.pytorch.forms import Form, own_code
 from cuwheel._kernel_tools.pytorch.functions import no_function_error
-from cuwheel._kernel_tools.pytorch.headers import texts_with_headers
+from cuwheel._kernel_tools.pytorch.headers import is_stable, texts_with_headers
+from cuwheel._kernel_tools.pytorch.installation import installation
 from cuwheel._kernel_tools.pytorch.targets import (
     debug_library,
+    kernel_options,
     torch_objects,
     torch_sources,
     unique_name,
@@ -32,48 +37,86 @@ BUILDER_OPTIONS = BuildOptions(nvcc_flags=("--expt-relaxed-constexpr",))
 
 
 class Inspection(NamedTuple):
-    """The operators of some sources, and the user's own headers that they include."""
+    """The operators of some sources, the user's own headers, and how they were compiled."""
 
     binding: Registration
     headers: list[Path]
+    form: Form
+    request: Request
+    toolchain: Toolchain
 
 
-def inspect_host_functions(
-    toolchain: Toolchain, stage: Stage, request: Request, subject: str
-) -> Inspection:
+def inspect_sources(form: Form, request: Request, subject: str, to_build: bool) -> Inspection:
+    """Compile the sources in one form."""
+    torch = installation() if to_build or form is not Form.KERNELS else None
+    toolchain = request.find_toolchain(torch, to_run_here=to_build)
+    options, code = request.settings.options, own_code(request)
+    # Sources that name a release of their own may need a later one than the project would claim.
+    has_target = "TORCH_TARGET_VERSION" in " ".join((code, *options.defines, *options.nvcc_flags))
+    stable = form is Form.KERNELS or (is_stable(code) and not has_target)
+    with open_stage() as stage:
+        if form is Form.KERNELS:
+            options = BUILDER_OPTIONS.extended(options)
+        elif stable:
+            options = options.extended(BuildOptions(defines=(STABLE_DEFINE,)))
+        if form is Form.KERNELS_WITH_TORCH:
+            options = kernel_options(toolchain, stage, options, code)
+        read = _host_functions if form is Form.HOST_FUNCTIONS else _kernels
+        binding, outcomes = read(toolchain, stage, request, options, subject)
+        headers = _own_headers(toolchain, stage, request, outcomes)
+    binding = binding._replace(stable_abi=stable and binding.stable_abi)
+    return Inspection(binding, headers, form, request, toolchain)
+
+
+def _host_functions(
+    toolchain: Toolchain, stage: Stage, request: Request, options: BuildOptions, subject: str
+) -> tuple[Registration, Outcomes]:
     """Compile sources whose host functions take tensors."""
-    sources = request.sources_in(stage)
-    files = torch_sources(toolchain, stage, sources, request.settings.options)
+    declaring = [str(file) for file in request.cpp_files]
+    sources = request.sources_in(stage) + declaring
+    files = torch_sources(toolchain, stage, sources, options)
     objects = torch_objects(toolchain, stage, unique_name(*sources), files)
     library = debug_library(objects, subject)
     outcomes = build([library], toolchain, stage, request.settings)
-    code = host_code_in(stage.path(library.output))
+    code = host_code_in(stage, library)
     if code.module_entry:
         raise CompileError(
             f"{subject} defines a Python module, which the kernel builder does not allow",
             "remove its PYBIND11_MODULE block: the export binds the functions itself",
         )
+    if declaring:
+        code = code.named_in(" ".join(map(stage.read_text, declaring)))
     if not code.functions:
-        raise no_function_error(subject)
-    return Inspection(
-        host_binding(code.functions), _own_headers(toolchain, stage, request, outcomes)
-    )
+        error = no_function_error(declaring[0] if declaring else subject)
+        # Its kernels are not what a source that registers operators means to offer.
+        raise CompileError(error.message, error.hint) if code.registers_operators else error
+    return host_binding(code.functions), outcomes
 
 
-def inspect_kernels(
-    toolchain: Toolchain, stage: Stage, request: Request, subject: str
-) -> Inspection:
+def _kernels(
+    toolchain: Toolchain, stage: Stage, request: Request, options: BuildOptions, subject: str
+) -> tuple[Registration, Outcomes]:
     """Compile sources of bare kernels."""
     require_pyelftools()
     from cuwheel._kernel_tools.handles.reader import read_images  # It imports pyelftools.
 
     sources = request.sources_in(stage)
-    options = BUILDER_OPTIONS.extended(request.settings.options)
-    targets = [signature_target(toolchain, unique_name(each), each, options) for each in sources]
-    outcomes = build(targets, toolchain, stage, request.settings)
-    texts = [stage.read_text(target.output) for target in targets]
-    kernels = read_images(zip(sources, texts, texts, strict=True), subject)
-    return Inspection(kernel_binding(kernels), _own_headers(toolchain, stage, request, outcomes))
+    debug = [signature_target(toolchain, unique_name(each), each, options) for each in sources]
+    optimised = [_optimised(target, options) for target in debug]
+    outcomes = build([*debug, *optimised], toolchain, stage, request.settings)
+    texts = ([stage.read_text(each.output) for each in targets] for targets in (debug, optimised))
+    return kernel_binding(read_images(zip(sources, *texts, strict=True), subject)), outcomes
+
+
+def _optimised(debug: Target, options: BuildOptions) -> Target:
+    """Return the PTX without debug information, in which a kernel's writes can be followed."""
+    return replace(
+        debug,
+        name=f"{debug.name}-optimised",
+        output=f"{debug.output}.optimised.ptx",
+        sources=(SourceFile(debug.sources[0].name),),
+        options=replace(debug.options, nvcc_flags=options.nvcc_flags),
+    )
 
 
 def _own_headers(
@@ -83,6 +126,7 @@ def _own_headers(
     options = request.settings.options
     folders = [Path(folder) for folder in options.include_dirs]
     sources = {Path(stage.path(source)) for source in request.sources_in(stage)}
+    sources.update(request.cpp_files)
     read = (name for outcome in outcomes.values() for name in outcome.files_read)
     files = {Path(os.path.normpath(name)) for name in read if os.path.isabs(name)} - sources
     for source in sources:

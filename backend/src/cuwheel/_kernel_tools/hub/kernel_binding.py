@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from string import Template
 
 from cuwheel._kernel_tools.handles import accepted, naming
 from cuwheel._kernel_tools.handles.signature import Pointer, Scalar, Signature, Type
 from cuwheel._kernel_tools.hub.names import schema_names
 from cuwheel._kernel_tools.hub.schema import Registration, Schema, SchemaArgument, alias_for
+from cuwheel._kernel_tools.hub.stable_library import shipped, stable_library
 from cuwheel.errors import CompileError
 
 _GEOMETRY = (
@@ -29,6 +29,7 @@ _FLOATS = {
     "float32": "float",
     "float64": "double",
 }
+_FLOAT8_KINDS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _SCALAR_TYPES = {
     "bfloat16": "BFloat16",
     "bool": "Bool",
@@ -43,7 +44,7 @@ _SCALAR_TYPES = {
     "int64": "Long",
     "uint8": "Byte",
     **{f"uint{bits}": f"UInt{bits}" for bits in (16, 32, 64)},
-    **{f"float8_{kind}": f"Float8_{kind}" for kind in ("e4m3fn", "e5m2", "e8m0fnu")},
+    **{f"float8_{kind}": f"Float8_{kind}" for kind in _FLOAT8_KINDS},
 }
 
 _SOURCE = Template("""\
@@ -51,6 +52,7 @@ _SOURCE = Template("""\
 
 #include "launch.h"
 #include "registration.h"
+#include "stable_writes.h"
 #include "torch_binding.h"
 
 namespace {
@@ -59,11 +61,7 @@ $wrappers
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {
-$definitions
-}
-
-$implementations
+$library
 REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
 """)
 
@@ -84,22 +82,20 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
         overloaded = overload_counts[source, kernel.qualified_name] > 1
         endings[source] += _address_function(name, kernel, overloaded)
     declarations = (f'extern "C" const void* address_of_{name}();\n' for name in names)
-    keys = sorted({operator.dispatch_key for operator in operators})
     files = {
         "torch_binding.cpp": _SOURCE.substitute(
             wrappers="\n\n".join(map(_wrapper, operators, signatures)),
-            definitions="\n".join(f'    ops.def("{each.schema}");' for each in operators),
-            implementations="\n".join(_implementations(key, operators) for key in keys),
+            library=stable_library(operators, operators),
         ),
         "torch_binding.h": "#pragma once\n\n" + "".join(declarations),
-        "launch.h": Path(__file__).with_name("launch.h").read_text("utf-8"),
+        **shipped("launch.h", "stable_writes.h"),
     }
     return Registration(operators, files, endings, stable_abi=True)
 
 
 def _operator(name: str, kernel: Signature) -> Schema:
     """Return a kernel's schema, or raise if it can have none."""
-    taken = ("launch", "Launch", "Tensor", *(each.name for each in _GEOMETRY))
+    taken = ("launch", "Launch", "Tensor", "note_write", *(each.name for each in _GEOMETRY))
     names = schema_names(naming.parameter_names(kernel), taken)
     arguments: list[SchemaArgument] = []
     for parameter, kind in zip(names, (each.type for each in kernel.parameters), strict=True):
@@ -148,7 +144,13 @@ def _wrapper(operator: Schema, kernel: Signature) -> str:
     # The operator's last arguments, such as the grid, are not the kernel's.
     for argument, parameter in zip(operator.arguments, kernel.parameters, strict=False):
         lines.append(f"    launch.{_add_argument_call(argument.name, parameter.type)};")
-    lines.append(f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes);")
+    for position, argument in enumerate(operator.arguments):
+        if argument.alias and (position, 0) not in kernel.only_read:
+            lines.append(f"    note_write({argument.name});")
+    start = "Start::cooperative" if kernel.syncs_grid else "Start::plain"
+    lines.append(
+        f"    launch.run(address_of_{operator.name}(), grid, block, shared_bytes, {start});"
+    )
     return "\n".join([*lines, "}"])
 
 
@@ -163,14 +165,3 @@ def _add_argument_call(name: str, kind: Type) -> str:
     if "int" in kind.dtype:
         return f'add_integer<{kind.dtype}_t>("{name}", {name})'
     return f"add(static_cast<{_FLOATS.get(kind.dtype, 'bool')}>({name}))"
-
-
-def _implementations(key: str, operators: Sequence[Schema]) -> str:
-    """Return the C++ block that registers the operators of one dispatch key."""
-    lines = (
-        f'    ops.impl("{each.name}", TORCH_BOX(&op_{each.name}));\n'
-        for each in operators
-        if each.dispatch_key == key
-    )
-    opening = f"STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, {key}, ops) {{\n"
-    return f"{opening}{''.join(lines)}}}\n"

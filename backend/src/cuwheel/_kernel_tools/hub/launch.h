@@ -21,6 +21,9 @@ namespace {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 
+// A kernel that waits for its whole grid needs all of its blocks to run at once.
+enum class Start { plain, cooperative };
+
 class Launch {
   public:
     explicit Launch(const char* name) : name_(name) {}
@@ -44,6 +47,7 @@ class Launch {
         require(!dtypes.size() || std::count(dtypes.begin(), dtypes.end(), tensor.scalar_type()),
                 parameter, "must have dtype ", expected);
         require(tensor.is_contiguous(), parameter, "must be contiguous");
+        require(tensor.data_ptr() || !tensor.numel(), parameter, "has elements but no memory");
         require(reinterpret_cast<uintptr_t>(tensor.data_ptr()) % alignment == 0, parameter,
                 "must start at a multiple of ", alignment, " bytes");
         placed_.push_back({parameter, tensor.is_cuda() ? tensor.get_device_index() : -1});
@@ -51,7 +55,7 @@ class Launch {
     }
 
     void run(const void* kernel, const std::vector<int64_t>& grid,
-             const std::vector<int64_t>& block, int64_t shared_bytes) {
+             const std::vector<int64_t>& block, int64_t shared_bytes, Start start) {
         const dim3 blocks = extents("grid", grid), threads = extents("block", block);
         const int shared = narrowed<int>("shared_bytes", shared_bytes);
         const int32_t device = common_device();
@@ -67,8 +71,10 @@ class Launch {
         }
         std::vector<void*> addresses;
         for (uint64_t& value : values_) addresses.push_back(&value);
-        check(cudaLaunchKernel(kernel, blocks, threads, addresses.data(), shared,
-                               static_cast<cudaStream_t>(stream)));
+        const auto on = static_cast<cudaStream_t>(stream);
+        check(start == Start::cooperative
+                  ? cudaLaunchCooperativeKernel(kernel, blocks, threads, addresses.data(), shared, on)
+                  : cudaLaunchKernel(kernel, blocks, threads, addresses.data(), shared, on));
     }
 
   private:

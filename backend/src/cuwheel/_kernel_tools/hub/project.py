@@ -7,7 +7,8 @@ from string import Template
 from cuwheel._core.toolchain.archs import Archs
 from cuwheel._kernel_tools.hub.copies import Copies
 from cuwheel._kernel_tools.hub.names import Identity
-from cuwheel._kernel_tools.hub.schema import STABLE_ABI, Registration, Schema, annotation
+from cuwheel._kernel_tools.hub.package import package_files
+from cuwheel._kernel_tools.hub.schema import STABLE_ABI, Registration
 
 VERSION = 1
 _EDITION = 6
@@ -55,6 +56,7 @@ def project_files(
     python: str,
 ) -> dict[str, bytes]:
     """Return the content of every file of the project, by its path."""
+    package = package_files(binding, python)
     texts = {
         "build.toml": _build_toml(identity, binding, copies, archs, nvcc_flags),
         "flake.nix": _FLAKE.substitute(name=identity.name),
@@ -64,7 +66,7 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        f"torch-ext/{identity.package}/__init__.py": _init_text(binding.operators, python),
+        **{f"torch-ext/{identity.package}/{name}": text for name, text in package.items()},
         **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
     return {name: text.encode() for name, text in texts.items()} | copies.files
@@ -114,25 +116,3 @@ def _build_toml(
         if lines:
             blocks.append(f"[{name}]\n{''.join(lines)}")
     return "\n".join(blocks)
-
-
-def _init_text(operators: Sequence[Schema], python: str) -> str:
-    """Return the package's ``__init__.py``, with a typed function for each operator."""
-    names = json.dumps([operator.name for operator in operators])
-    opening = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
-    parts = [f"{opening}\n__all__ = {names}\n", *map(_function_text, operators), python]
-    return "\n\n".join(filter(None, parts))
-
-
-def _function_text(operator: Schema) -> str:
-    parameters = []
-    for each in operator.arguments:
-        default = f" = {each.default}" if each.default else ""
-        parameters.append(f"{each.name}: {annotation(each.type)}{default}")
-    results = [annotation(each.type) for each in operator.results] or ["None"]
-    result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
-    return (
-        f"def {operator.name}({', '.join(parameters)}) -> {result}:\n"
-        f'    """{operator.schema}"""\n'
-        f"    return ops.{operator.name}({', '.join(each.name for each in operator.arguments)})\n"
-    )

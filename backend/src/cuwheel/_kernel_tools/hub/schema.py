@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 STABLE_ABI = (2, 10)
 """The oldest PyTorch whose stable ABI has all that the binding of bare kernels uses."""
+STABLE_DEFINE = f"TORCH_TARGET_VERSION={STABLE_ABI[0] << 56 | STABLE_ABI[1] << 48:#x}"
 
 _ANNOTATIONS = {
     "Device": "torch.device",
@@ -47,6 +48,17 @@ class Schema(NamedTuple):
         return f"{self.name}({', '.join(arguments)}) -> {returned}"
 
     @property
+    def returned_argument(self) -> str:
+        """The name of the argument that is its only result, if one is."""
+        alias = self.results[0].alias if len(self.results) == 1 else ""
+        return next((each.name for each in self.arguments if alias and each.alias == alias), "")
+
+    @property
+    def native(self) -> "Schema":
+        """The operator that C++ implements: this one, or one that returns no argument."""
+        return Schema(f"_write_{self.name}", self.arguments, ()) if self.returned_argument else self
+
+    @property
     def dispatch_key(self) -> str:
         """The key to register the operator under.
 
@@ -65,6 +77,7 @@ class Registration(NamedTuple):
     endings: Mapping[str, str]
     """Text to append to each source, by its path."""
     stable_abi: bool
+    """Whether all of the project keeps to PyTorch's stable ABI."""
 
 
 def alias_for(position: int) -> str:

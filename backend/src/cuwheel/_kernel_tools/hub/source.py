@@ -24,6 +24,8 @@ class Source(NamedTuple):
     nvcc_flags: Sequence[str] = ()
     python: str = ""
     """Code to end the package's ``__init__.py`` with. It may use ``torch`` and ``ops``."""
+    cpp_files: Sequence[Path] = ()
+    """Host code that is exported too, and that names the functions to make operators of."""
 
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:

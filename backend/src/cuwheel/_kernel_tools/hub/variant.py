@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from string import Template
@@ -17,11 +17,12 @@ from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._kernel_tools.hub.copies import Copies
-from cuwheel._kernel_tools.hub.inspection import BUILDER_OPTIONS
+from cuwheel._kernel_tools.hub.inspection import BUILDER_OPTIONS, Inspection
 from cuwheel._kernel_tools.hub.names import Identity
 from cuwheel._kernel_tools.hub.project import VERSION, capabilities
-from cuwheel._kernel_tools.hub.schema import STABLE_ABI
+from cuwheel._kernel_tools.hub.schema import STABLE_ABI, STABLE_DEFINE
 from cuwheel._kernel_tools.importing import build
+from cuwheel._kernel_tools.pytorch.forms import Form
 from cuwheel._kernel_tools.pytorch.installation import (
     CUDA_ONLY_PREFIXES,
 )
@@ -72,17 +73,20 @@ globals().update({name: getattr(_kernel, name) for name in __all__})
 ''')
 
 
-def kernel_objects(
-    toolchain: Toolchain, stage: Stage, copies: Copies, nvcc_flags: Sequence[str], stable_abi: bool
-) -> Target:
+def kernel_objects(toolchain: Toolchain, stage: Stage, copies: Copies, found: Inspection) -> Target:
     """Return the objects of the exported copies, and not of the files that they were made from."""
     for name, content in copies.files.items():
         stage.write(f"export/{name}", content)
     folders = tuple(f"{_PROJECT}/{folder}" for folder in copies.include_dirs)
-    options = BuildOptions(include_dirs=folders, nvcc_flags=tuple(nvcc_flags))
-    sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith(".cu")]
-    if not stable_abi:
+    options = BuildOptions(
+        include_dirs=folders, nvcc_flags=found.request.settings.options.nvcc_flags
+    )
+    sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith((".cu", ".cpp"))]
+    if found.form is not Form.KERNELS:
+        options = replace(options, defines=(STABLE_DEFINE,) * found.binding.stable_abi)
         files = torch_sources(toolchain, stage, sources, options)
+        if found.form is Form.KERNELS_WITH_TORCH:
+            return Target("kernels", Kind.OBJECTS, sources=files)
         return torch_objects(toolchain, stage, "kernels", files)
     files = tuple(map(SourceFile, sources))
     return Target("kernels", Kind.OBJECTS, sources=files, options=BUILDER_OPTIONS.extended(options))
@@ -107,8 +111,13 @@ def build_variant(
 
     target = _extension(toolchain.require_torch(), stage, project, kernels, unique, stable_abi)
     build([target], toolchain, stage, settings)
+    package = f"torch-ext/{identity.package}/"
     files = {
-        "__init__.py": project[f"torch-ext/{identity.package}/__init__.py"],
+        **{
+            name.removeprefix(package): project[name]
+            for name in project
+            if name.startswith(package)
+        },
         target.subject: Path(stage.path(target.output)).read_bytes(),
         "_ops.py": _OPS.substitute(id=unique).encode(),
         f"{identity.package}/__init__.py": _FOR_OLD_LOADERS.substitute(id=unique).encode(),
@@ -142,7 +151,7 @@ def _extension(
     stage.write("export/torch-ext/registration.h", _REGISTRATION.encode())
     defines = ["Py_LIMITED_API=0x03090000"]
     if stable_abi:
-        defines.append(f"TORCH_TARGET_VERSION={STABLE_ABI[0] << 56 | STABLE_ABI[1] << 48:#x}")
+        defines.append(STABLE_DEFINE)
     compiling = torch_options(torch, stage, unique).extended(BuildOptions(defines=tuple(defines)))
     # What a CPU build of PyTorch lacks is optional. No CUDA tensor reaches it there.
     absent = CUDA_ONLY_PREFIXES if torch.cuda is None else ()

@@ -44,7 +44,8 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
             raise no_function_error(subject)
         raise CompileError("\n".join(reasons.values()), f"a function may use {SUPPORTED}")
 
-    lines = ['#include "binding.h"', "", declarations(bound.values()), "namespace cuwheel {"]
+    header = "stable.h" if any(each.is_stable for each in bound.values()) else "binding.h"
+    lines = [f'#include "{header}"', "", declarations(bound.values()), "namespace cuwheel {"]
     entries = []
     for index, (name, function) in enumerate(bound.items()):
         lines += _thunk(index, name, function)

@@ -1,7 +1,6 @@
 """The steps that give a module of host functions its binding, for ``load`` and for wheels."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +37,7 @@ def with_generated_binding(
     objects = torch_objects(toolchain, stage, f"{module.name}+sources", module.sources)
     objects = replace(objects, after=module.after)
     debug = debug_library(objects, module.subject)
-    bind = _bind_step(module, debug.output, declaring)
+    bind = _bind_step(module, debug, declaring)
     binding, linker_script = bind.outputs
 
     native = stage.mount("torch-native", _NATIVE)
@@ -61,39 +60,37 @@ def with_generated_binding(
     )
 
 
-def host_code_in(library: str) -> HostCode:
-    """Read the host functions of a debug library, given its path."""
+def host_code_in(stage: Stage, library: Target) -> HostCode:
+    """Read the host functions of a debug library that has been built."""
     require_pyelftools()
     # Only a miss pays for this import.
     from cuwheel._kernel_tools.pytorch.reader import read_host_code
 
-    return read_host_code(library)
+    return read_host_code(stage.path(library.output), stage.path(library.symbols))
 
 
-def _bind_step(module: Target, library: str, declaring: Sequence[str]) -> Step:
+def _bind_step(module: Target, library: Target, declaring: Sequence[str]) -> Step:
     """Return the step that writes the binding, and the linker script for a CPU build."""
     name = module.name.rpartition(".")[2]
 
     def perform(step: Step, runner: Runner) -> Report:
         stage = runner.stage
-        code = host_code_in(stage.path(library))
+        code = host_code_in(stage, library)
         if declaring:
-            # A declaration alone leaves no trace in an object.
-            words = set(re.findall(r"\w+", " ".join(map(stage.read_text, declaring))))
-            code = code._replace(functions=[each for each in code.functions if each.name in words])
+            code = code.named_in(" ".join(map(stage.read_text, declaring)))
         subject = Path(declaring[0]).name if declaring else module.subject
         texts = python_binding(code, name, subject), absent_functions(code)
         for output, text in zip(step.outputs, texts, strict=True):
             Path(stage.path(output)).write_text(text, "utf-8")
         return Report()
 
-    work = os.path.dirname(library)
+    work = os.path.dirname(library.output)
     return Step(
         tool="bind",
         subject=module.subject,
         command=("bind", name),
         perform=perform,
-        inputs=(library, *declaring),
+        inputs=(library.output, library.symbols, *declaring),
         outputs=(f"{work}/binding.cpp", f"{work}/absent.ld"),
         code=generator_code(),
     )

@@ -1,5 +1,6 @@
 """Host functions that take or return tensors, as the compiler sees them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -47,6 +48,32 @@ class HostFunction:
         return (*(kind for _, kind in self.parameters), self.result)
 
     @property
+    def is_stable(self) -> bool:
+        """Whether it takes or returns a type of PyTorch's stable ABI."""
+        return any(kind.is_stable for kind in self.types)
+
+    @property
+    def written(self) -> list[int]:
+        """The positions of the parameters that it may write to."""
+        # A function that returns nothing has its outputs among the tensors that are not const.
+        returns_nothing = self.result.plain == "void"
+        return [
+            position
+            for position, (_, kind) in enumerate(self.parameters)
+            if kind.holds_tensor
+            and (
+                kind.is_writable_reference or (returns_nothing and not (kind.const or kind.is_view))
+            )
+        ]
+
+    @property
+    def results(self) -> tuple[HostType, ...]:
+        """The type of each result: none for void, and a tuple's items."""
+        if self.result.is_tuple:
+            return self.result.items
+        return () if self.result.plain == "void" else (self.result,)
+
+    @property
     def obstacle(self) -> str | None:
         """The reason why it cannot be bound, or None if it can."""
         for name, kind in self.parameters:
@@ -65,6 +92,15 @@ class HostCode(NamedTuple):
     """The functions that the sources call and that only a CUDA build of PyTorch has."""
     registers_operators: bool
 
+    def named_in(self, text: str) -> "HostCode":
+        """Keep the functions that the text names. A declaration leaves no trace in an object."""
+        words = set(re.findall(r"\w+", text))
+        return self._replace(functions=[each for each in self.functions if each.name in words])
+
+
+class NoHostFunctionError(CompileError):
+    """The sources compile, but have no function on tensors."""
+
 
 def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]:
     """Return the functions by distinct Python names."""
@@ -74,7 +110,7 @@ def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]
 
 def no_function_error(subject: str) -> CompileError:
     """Return the error for sources that have no function to bind."""
-    return CompileError(
+    return NoHostFunctionError(
         f"{subject} defines no host function that takes or returns an at::Tensor",
         "expected one such as `at::Tensor relu(const at::Tensor& x) { ... }`, "
         "and not static, inline or a template",

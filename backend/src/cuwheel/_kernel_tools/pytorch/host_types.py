@@ -7,13 +7,18 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 SUPPORTED = (
-    "at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, double, "
-    "std::string and std::string_view, and std::optional, std::vector, at::ArrayRef, "
-    "std::tuple and std::pair of these"
+    "at::Tensor, torch::stable::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, "
+    "float, double, std::string and std::string_view, and std::optional, std::vector, "
+    "at::ArrayRef, std::tuple and std::pair of these"
 )
 
+STABLE_LIST = "torch::headeronly::HeaderOnlyArrayRef"
+
+_VIEWS = ("at::ArrayRef", "at::OptionalArrayRef", STABLE_LIST, "std::string_view")
 _PLAIN_TYPES = {
     "at::Tensor": "at::Tensor",
+    "torch::stable::Tensor": "torch::stable::Tensor",
+    "torch::stable::Device": "torch::stable::Device",
     "c10::Device": "at::Device",
     "c10::Scalar": "at::Scalar",
     "c10::ScalarType": "at::ScalarType",
@@ -22,6 +27,7 @@ _PLAIN_TYPES = {
 _STRINGS = {"std::basic_string": "std::string", "std::basic_string_view": "std::string_view"}
 _CONTAINERS = {
     "c10::ArrayRef": "at::ArrayRef",
+    "c10::HeaderOnlyArrayRef": STABLE_LIST,
     "c10::OptionalArrayRef": "at::OptionalArrayRef",
     "std::optional": "std::optional",
     "std::vector": "std::vector",
@@ -70,7 +76,17 @@ class HostType:
     @property
     def holds_tensor(self) -> bool:
         """Whether it is a tensor or contains one."""
-        return bool(re.search(r"\bat::Tensor\b", self.plain))
+        return bool(re.search(r"\b(?:at|torch::stable)::Tensor\b", self.plain))
+
+    @property
+    def is_stable(self) -> bool:
+        """Whether it is or contains a type of PyTorch's stable ABI."""
+        return "torch::stable::" in self.plain or STABLE_LIST in self.plain
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it points into memory that it does not own."""
+        return self.name in _VIEWS
 
     @property
     def is_integer(self) -> bool:

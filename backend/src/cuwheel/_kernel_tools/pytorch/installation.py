@@ -14,7 +14,15 @@ CUDA_ONLY_PREFIXES = (
     "_ZNK3c104cuda",
     "_ZN2at4cuda",
     "_ZNK2at4cuda",
+    "aoti_torch_create_cuda_",
+    "aoti_torch_cuda_",
+    "aoti_torch_delete_cuda_",
     "aoti_torch_get_current_cuda_stream",
+    "torch_c10_cuda_",
+    "torch_cuda_stream_",
+    "torch_get_cuda_stream",
+    "torch_get_current_cuda_",
+    "torch_set_current_cuda_",
 )
 
 

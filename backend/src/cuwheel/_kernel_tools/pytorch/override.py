@@ -1,5 +1,6 @@
 """``cuwheel.torch.override``: a folder of implementations takes the place of ATen's kernels."""
 
+import inspect
 import re
 import sys
 import traceback
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 from cuwheel._core.console import warn
+from cuwheel._kernel_tools.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernel_tools.pytorch.dispatching import Implementation, positional, register
 from cuwheel._kernel_tools.pytorch.installation import import_torch
 from cuwheel._kernel_tools.pytorch.operators import AtenOperator, find_operator
@@ -128,10 +130,11 @@ def _load(
     for folder, (_, file) in entries.items():
         try:
             if file.suffix == ".cu":
-                requests[folder] = make_request(file, archs=archs, keeps_asserts=True)
+                request = make_request(file, archs=archs, keeps_asserts=True)
+                requests[folder] = with_cpp_sources(request, bool(load_cpp_source))
         except ProjectError as error:
             failures[folder] = error
-    modules = load_together(requests, load_cpp_source) if requests else {}
+    modules = load_together(requests) if requests else {}
     failures |= {name: each for name, each in modules.items() if isinstance(each, CuwheelError)}
     implementations = {}
     for folder, (operator, file) in entries.items():
@@ -160,7 +163,7 @@ def _compiled_function(module: ModuleType, folder: str, operator: AtenOperator) 
     function: Implementation = public[names[0]]
     # A function that the sources bind themselves has its own defaults and keywords.
     generated = getattr(function, "__text_signature__", None)
-    return positional(operator, function) if generated else function
+    return positional(operator, inspect.unwrap(function)) if generated else function
 
 
 def _python_function(file: Path, folder: str) -> Implementation:

@@ -26,26 +26,35 @@ _LIBRARY_SYMBOLS = ("_ZN5torch7Library", "aoti_torch_library_")
 _STANDARD_NAMESPACE = re.compile(r"std|__gnu_cxx")
 
 
-def read_host_code(path: str) -> HostCode:
-    """Read the functions and symbols of the library that ``debug_link_step`` made."""
-    with open(path, "rb") as stream:
-        library = ELFFile(stream)
-        defined, undefined = set(), set()
-        for table in library.iter_sections("SHT_SYMTAB"):
-            for symbol in table.iter_symbols():  # type: ignore[attr-defined]
-                if symbol["st_shndx"] == "SHN_UNDEF":
-                    undefined.add(symbol.name)
-                # Inline functions and templates, such as all of PyTorch's own, are weak.
-                elif symbol["st_info"]["bind"] == "STB_GLOBAL":
-                    defined.add(symbol.name)
-        units = library.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()
-        found = [each for unit in units for each in _functions(unit.get_top_DIE(), defined)]
+def read_host_code(library: str, joined: str) -> HostCode:
+    """Read the functions and symbols of the two files that ``debug_link_step`` made."""
+    with open(library, "rb") as stream, open(joined, "rb") as other:
+        file = ELFFile(stream)
+        defined, undefined = _symbols(file)
+        # A function is hidden if one of its types is, and the stable ABI's all are.
+        symbols = _symbols(ELFFile(other))[0]
+        units = file.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()
+        found = [each for unit in units for each in _functions(unit.get_top_DIE(), symbols)]
+    found = [each for each in found if each.is_stable or each.symbol in defined]
     return HostCode(
         sorted(found, key=lambda function: (function.name, function.symbol)),
         min((name for name in defined if name.startswith("PyInit_")), default=None),
         sorted(name for name in undefined if name.startswith(CUDA_ONLY_PREFIXES)),
         any(name.startswith(_LIBRARY_SYMBOLS) for name in undefined),
     )
+
+
+def _symbols(file: ELFFile) -> tuple[set[str], set[str]]:
+    """Return the global symbols that a file defines, and those that it lacks."""
+    defined, undefined = set(), set()
+    for table in file.iter_sections("SHT_SYMTAB"):
+        for symbol in table.iter_symbols():  # type: ignore[attr-defined]
+            if symbol["st_shndx"] == "SHN_UNDEF":
+                undefined.add(symbol.name)
+            # Inline functions and templates, such as all of PyTorch's own, are weak.
+            elif symbol["st_info"]["bind"] == "STB_GLOBAL":
+                defined.add(symbol.name)
+    return defined, undefined
 
 
 def _functions(scope: DIE, symbols: Collection[str]) -> Iterator[HostFunction]:

@@ -26,9 +26,33 @@ def torch_sources(
     toolchain: Toolchain, stage: Stage, names: Sequence[str], given: BuildOptions
 ) -> tuple[SourceFile, ...]:
     """Return files that belong to no project, each with PyTorch's options and the given ones."""
+    options = _with_torch(toolchain, stage, given)
+    sources = []
+    for name in names:
+        own = BuildOptions()
+        if not name.endswith(".cu") and headers.needs_builder(
+            Path(stage.path(name)), given.include_dirs
+        ):
+            header = stage.write("torch-builder/registration.h", headers.REGISTRATION.read_bytes())
+            own = BuildOptions(include_dirs=(os.path.dirname(header),), defines=("CUDA_KERNEL",))
+        sources.append(SourceFile(name, options=options.extended(own)))
+    return tuple(sources)
+
+
+def kernel_options(
+    toolchain: Toolchain, stage: Stage, given: BuildOptions, code: str
+) -> BuildOptions:
+    """Return the options for bare kernels whose ``code`` needs PyTorch's headers."""
+    options = _with_torch(toolchain, stage, given)
+    if prelude := headers.kernel_prelude(code):
+        included = ("-include", stage.write("torch-implicit/kernels.h", prelude.encode()))
+        return BuildOptions(nvcc_flags=included).extended(options)
+    return options
+
+
+def _with_torch(toolchain: Toolchain, stage: Stage, given: BuildOptions) -> BuildOptions:
     own = torch_options(toolchain.require_torch(), stage, EXTENSION)
-    options = own.extended(python_options(toolchain, stage)).extended(given)
-    return tuple(SourceFile(name, options=options) for name in names)
+    return own.extended(python_options(toolchain, stage)).extended(given)
 
 
 def torch_objects(
@@ -55,7 +79,9 @@ def _readable(toolchain: Toolchain, stage: Stage, source: SourceFile) -> SourceF
     given = source.options or BuildOptions()
     cuda = is_device_code(source.name, given)
     options = given.extended(_debug_options(toolchain, given, cuda))
-    if source.name.endswith(".c"):
+    # Under this macro, most of PyTorch's headers refuse to compile.
+    is_stable = any(each.startswith("TORCH_TARGET_VERSION=") for each in given.defines)
+    if source.name.endswith(".c") or is_stable:
         return source._replace(options=options)
     prelude = headers.full_prelude(cuda=cuda).encode()
     included = ("-include", stage.write(f"torch-implicit/{'cuda' if cuda else 'host'}.h", prelude))

@@ -12,9 +12,7 @@ from cuwheel._kernel_tools.request import Request
 from cuwheel.errors import CompileError, CuwheelError
 
 
-def load_together(
-    requests: Mapping[str, Request], load_cpp_source: bool
-) -> dict[str, ModuleType | CuwheelError]:
+def load_together(requests: Mapping[str, Request]) -> dict[str, ModuleType | CuwheelError]:
     """Return each request's module or error. They may differ only in their files and options."""
     results: dict[str, ModuleType | CuwheelError] = {}
     first = next(iter(requests.values()))
@@ -23,7 +21,7 @@ def load_together(
         targets = {}
         for name, request in requests.items():
             try:
-                target = extension_target(toolchain, stage, request, load_cpp_source)
+                target = extension_target(toolchain, stage, request)
                 plan_targets([target], toolchain, stage)  # Alone first, to know whose error it is.
             except CuwheelError as error:
                 results[name] = error

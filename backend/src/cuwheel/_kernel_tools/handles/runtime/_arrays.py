@@ -17,7 +17,9 @@ DTYPES = {
     },
     "bool": 6 << 8 | 8,
     "float8_e4m3fn": 10 << 8 | 8,
+    "float8_e4m3fnuz": 11 << 8 | 8,
     "float8_e5m2": 12 << 8 | 8,
+    "float8_e5m2fnuz": 13 << 8 | 8,
     "float8_e8m0fnu": 14 << 8 | 8,
 }
 _TYPESTR_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
