@@ -52,6 +52,8 @@ def test_each_kind_imports_before_torch_and_under_its_own_name(built, torch):
         print(_bound.twice(x).tolist(), _ops.shifted(x, by=2).tolist(), _bound.minor)
         print(pkg._C.__name__, _bound.twice.__module__, importlib.reload(_bound) is _bound)
         print(pickle.loads(pickle.dumps(_ops.shifted)) is _ops.shifted)
+        torch.library.register_fake(_ops.shifted.torch_operator())(lambda x, by: x.new_empty(2))
+        print(torch.compile(_ops.shifted, fullgraph=True, backend="eager")(x, 3.0).tolist())
         try:
             _ops.shifted(x, -1)
         except ValueError as error:
@@ -63,6 +65,7 @@ def test_each_kind_imports_before_torch_and_under_its_own_name(built, torch):
         f"[2.0, 2.0] [3.0, 3.0] {torch.__version__.split('.')[1]}",
         "pkg._C pkg._bound True",
         "True",
+        "[4.0, 4.0]",
         "by is negative",
     ]
 

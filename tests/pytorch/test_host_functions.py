@@ -29,10 +29,11 @@ def x(torch):
 
 
 def test_binds_the_external_functions_that_have_a_tensor(ops):
-    assert sorted(ops.__all__) == [
+    assert set(ops.__all__) == {
         *("_private", "affine", "describe", "fail", "fill", "größe", "nested", "numbers"),
         *("reversed", "scale", "shift_at_Tensor", "shift_int64_t", "total", "twice_", "zeros"),
-    ]
+        *("grow", "square", "square_into"),
+    }
     assert all(callable(getattr(ops, name)) for name in ops.__all__)
 
 

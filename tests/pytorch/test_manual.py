@@ -11,7 +11,7 @@ from support import projects
 
 PAGE = (projects.REPOSITORY / "docs/pytorch.md").read_text(encoding="utf-8")
 FENCED = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-SOURCE, LOADING, NEW_KERNEL, OVERRIDING = FENCED
+SOURCE, LOADING, COMPILING, NEW_KERNEL, OVERRIDING = FENCED
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,9 @@ def test_the_starter_compiles_and_hands_on_what_it_does_not_cover(folder, archs,
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("code", [LOADING, OVERRIDING], ids=["load", "override"])
+@pytest.mark.parametrize(
+    "code", [LOADING, COMPILING, OVERRIDING], ids=["load", "compile", "override"]
+)
 def test_an_example_prints_its_comments(folder, code):
     printed = projects.run(sys.executable, "-c", code, cwd=folder).stdout
     assert printed.splitlines() == re.findall(r"  # (.*)", code)

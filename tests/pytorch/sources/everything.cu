@@ -37,6 +37,21 @@ void fill(at::Tensor& out, at::Scalar value) { out.fill_(value); }
 
 at::Tensor& twice_(at::Tensor& self) { return self.mul_(2); }
 
+// Like a launch, this goes past PyTorch, so no tracer sees it.
+void square_into(at::Tensor out, const at::Tensor& x, int offset) {
+    for (int64_t i = 0; i < x.numel(); i++) {
+        out.data_ptr<float>()[i] = x.data_ptr<float>()[i] * x.data_ptr<float>()[i] + offset;
+    }
+}
+
+at::Tensor square(const at::Tensor& x) {
+    auto out = at::empty_like(x);
+    square_into(out, x, 0);
+    return out;
+}
+
+void grow(const at::Tensor& x) { x.resize_({x.numel() + 1}); }
+
 at::Tensor total(const at::Tensor& x, at::OptionalIntArrayRef dims, bool keep,
                  std::optional<at::ScalarType> dtype) {
     return at::sum(x, dims, keep, dtype);

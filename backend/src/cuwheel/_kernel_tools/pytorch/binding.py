@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 
 from cuwheel._kernel_tools.handles.naming import parameter_names
 from cuwheel._kernel_tools.pytorch.functions import (
@@ -11,7 +12,10 @@ from cuwheel._kernel_tools.pytorch.functions import (
     no_function_error,
 )
 from cuwheel._kernel_tools.pytorch.host_types import SUPPORTED
+from cuwheel._kernel_tools.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
+
+_OPERATOR_CODE = Path(__file__).with_name("operator_code.py")
 
 
 def declarations(functions: Iterable[HostFunction]) -> str:
@@ -53,7 +57,10 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
         entries.append(f"    method({_literal(name)}, call{index}, {_literal(docstring)}),")
     unbound = (f"    {{{_literal(name)}, {_literal(why)}}}," for name, why in reasons.items())
     lines += ["PyMethodDef methods[] = {", *entries, "    {},", "};"]
-    lines += ["const Unbound unbound[] = {", *unbound, "    {},", "};", "}", ""]
+    lines += ["const Unbound unbound[] = {", *unbound, "    {},", "};"]
+    table = {name: operator_fields(function) for name, function in bound.items()}
+    code = f"{_OPERATOR_CODE.read_text('utf-8')}\ninstall(_module, {table!a})\n"
+    lines += [f'const char operator_code[] = R"python({code})python";', "}", ""]
     return "\n".join([*lines, f"CUWHEEL_MODULE({module})", ""])
 
 

@@ -310,6 +310,8 @@ struct Unbound {
 // The generated code defines both, each with an empty entry at its end.
 extern PyMethodDef methods[];
 extern const Unbound unbound[];
+// And this: operator_code.py, then a call of its `install`.
+extern const char operator_code[];
 
 // The module's __getattr__, which says why it lacks a name.
 inline PyObject *explain(PyObject *names, PyObject *name) {
@@ -328,7 +330,8 @@ inline int list_functions(PyObject *module) {
     PyObject *names = ConvertList<std::string_view>::write(functions);
     PyObject *getter = names ? PyCFunction_New(&definition, names) : nullptr;
     bool failed = PyModule_AddObjectRef(module, "__all__", names) ||
-                  PyModule_AddObjectRef(module, "__getattr__", getter);
+                  PyModule_AddObjectRef(module, "__getattr__", getter) ||
+                  !install_functions(module, operator_code);
     Py_XDECREF(names);
     Py_XDECREF(getter);
     return failed ? -1 : 0;

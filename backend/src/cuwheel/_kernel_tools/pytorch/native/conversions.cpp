@@ -71,3 +71,5 @@ void cuwheel_no_cuda() {
 }
 
 }  // namespace cuwheel
+
+#include "tracing.h"

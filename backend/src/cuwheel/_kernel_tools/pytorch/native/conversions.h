@@ -27,6 +27,9 @@ PyObject *to_python(at::Device value);
 // Within a catch block: set the Python error that PyTorch would raise for that exception.
 void raise_caught();
 
+// Run the text of operator_code.py, which wraps the module's functions. False on a Python error.
+bool install_functions(PyObject *module, const char *text);
+
 // Takes the place of each function that a CPU build of PyTorch lacks.
 extern "C" void cuwheel_no_cuda();
 
