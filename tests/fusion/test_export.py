@@ -25,6 +25,11 @@ try:
     kernel.gated(a, b.double(), 1)
 except TypeError as error:
     print(error)
+try:
+    a.untyped_storage().resize_(0)
+    kernel.gated(a, b, 1)
+except ValueError as error:
+    print(error)
 def eager(a, b, scale):
     return torch.nn.functional.silu(a) * b * (1 - scale), b > 0
 def with_gradients(function, *tensors):
@@ -59,6 +64,7 @@ def test_it_matches_torch(tmp_path):
     gated.export(tmp_path, name="gated", repo_id="me/gated", archs="native", build=True)
     printed = run(sys.executable, "-c", COMPARE, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert "takes (float32, float32) and (bfloat16, bfloat16), not (BFloat16, Double)" in printed
+    assert "no memory of its own" in printed
 
 
 def test_a_parameter_has_one_type_in_a_schema(tmp_path):

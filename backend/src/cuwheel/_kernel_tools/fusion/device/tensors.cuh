@@ -8,6 +8,8 @@ at::Tensor new_result(const at::Tensor& like, at::ScalarType dtype, const Tensor
     cw_shape shape = {};
     for (const at::Tensor& input : inputs) {
         TORCH_CHECK_VALUE(input.dim() <= CW_MAX_NDIM, "a tensor has over ", CW_MAX_NDIM, " axes");
+        TORCH_CHECK_VALUE(!input.numel() || input.storage().nbytes(),
+                          "a tensor has elements but no memory of its own");
         const cw_shape before = shape;
         TORCH_CHECK_VALUE(cw_broadcast(&shape, input.dim(), input.sizes().data()), "the shape ",
                           input.sizes(), " does not broadcast with ",
