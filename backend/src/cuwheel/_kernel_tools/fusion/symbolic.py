@@ -240,9 +240,9 @@ class Value(StandIn):
     __round__, __floor__, __ceil__ = _operator("round"), _operator("floor"), _operator("ceil")
     astype = cast
 
-    def to(self, *arguments: Any, **keywords: Any) -> "Value":
+    def to(value, dtype: Any = None, *more: Any, **keywords: Any) -> "Value":
         """Convert to a dtype, or to that of another value."""
-        converted: Value = handlers["method"](self, "to")(*arguments, **keywords)
+        converted: Value = handlers["method"](value, "to")(dtype, *more, **keywords)
         return converted
 
     def __pos__(self) -> "Value":

@@ -32,7 +32,7 @@ def overwrite(name: str, target: Value, result: Value) -> Value:
     if any(each.op is None and each._latest is None for each in reached):
         raise FusionError(
             f"{name}() in place may write to a parameter, which a fused function cannot do",
-            "use the form that returns a new value, and call the function with out=",
+            "use the form that returns a new value, or inplace=False; a call's out= writes",
         )
     target._latest = _stored(result, target)
     for other in reached:

@@ -17,7 +17,8 @@ from ._ops import ops
 @torch.compiler.assume_constant_result
 def obstacle(name: str) -> str:
     """Say why an operator cannot be traced, or return "" if it can."""
-    if getattr(ops, name).default.has_kernel_for_dispatch_key(torch.DispatchKey.Meta):
+    keys = torch.DispatchKey.Meta, torch.DispatchKey.CompositeExplicitAutograd
+    if any(map(getattr(ops, name).default.has_kernel_for_dispatch_key, keys)):
         return ""
     return (
         f"nothing tells the shape of what {name} returns; decorate a function that returns an "
