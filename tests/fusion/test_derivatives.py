@@ -121,8 +121,8 @@ def test_terms_follow_shapes_and_dtypes(machine):
     seeds = [np.ones((2, 2), "float32"), np.full((2, 2), 10.0), np.float16([1, 0])]
     found = gradients_of(machine, backward, given, seeds)()
     assert [(each.dtype, each.tolist()) for each in found.values()] == [
-        ("float32", [[10, 12], [10, 12]]),
-        ("float16", [25, 26]),
+        ("float64", [[10, 12], [10, 12]]),  # A term that may be summed is as wide as its outputs.
+        ("float64", [25, 26]),
     ]
 
 

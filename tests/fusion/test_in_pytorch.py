@@ -1,6 +1,8 @@
 """Fused functions under autograd, tracers and the compiler. On the CPU, the stand-in plays them."""
 
+import copy
 import importlib.util
+import pickle
 import sys
 import warnings
 
@@ -76,6 +78,13 @@ def test_each_gradient_has_its_arguments_dtype(device):
     x, bias = randn(device, 4, 6, grad=True, dtype="bfloat16"), randn(device, 6, grad=True)
     found, expected = (gradients(each, x, bias) for each in (cuwheel.fuse(gated), gated))
     assert_close(found, expected, rtol=0.02, atol=0.02)
+
+
+def test_a_broadcast_gradient_is_summed_before_it_is_rounded(device):
+    bias = randn(device, 1, grad=True, dtype="float16")
+    result = cuwheel.fuse(lambda x, bias: x + bias)(randn(device, 2), bias)
+    result.backward(torch.tensor([70000.0, -69000.0], device=device))
+    assert bias.grad.tolist() == [1000]
 
 
 def test_only_what_the_backward_reads_is_saved(device):
@@ -164,9 +173,9 @@ def test_a_tracer_sees_the_call(device, tracer):
     traced = TRACERS[tracer](twice, randn(device, 4, 6), randn(device, 6))
     x, bias = randn(device, 4, 6), randn(device, 6)
     assert_close(traced(x, bias), gated(x, bias) + 1 + sgd(gated(x, bias) + 1, x))
-    traced = TRACERS[tracer](lambda x, bias: fused(x, bias) + 1, x, bias)
-    x.requires_grad_()
-    assert_close(gradients(traced, x, bias)[1], gradients(gated, x, bias)[1])
+    for example in (x.detach(), x.requires_grad_()):
+        traced = TRACERS[tracer](lambda x, bias: fused(x, bias) + 1, example, bias)
+        assert_close(gradients(traced, x, bias)[1], gradients(gated, x, bias)[1])
 
 
 def test_forward_ad_is_refused_and_never_wrong(device):
@@ -237,6 +246,29 @@ def test_it_compiles_whole_even_at_its_first_call(device):
     with torch.no_grad():
         expected = sgd(x, x[0] * 2)
         assert_close((step(x, x[0] * 2), x), (expected + 1, expected))
+
+
+def test_a_compiled_write_to_a_view_of_a_view_lands_in_its_place(device):
+    fused, found = cuwheel.fuse(sgd), torch.arange(12.0, device=device)
+    step = torch.compile(lambda x: fused(x[:2], 4, out=x[2:4]), fullgraph=True)
+    step(found[4:])
+    assert found.tolist() == [0, 1, 2, 3, 4, 5, 3, 4, 8, 9, 10, 11]
+
+
+@pytest.mark.gpu
+def test_a_cpu_number_stays_out_of_the_compilers_cuda_graphs(torch):
+    fused, x = cuwheel.fuse(sgd), torch.ones(3, device="cuda")
+    step = torch.compile(lambda x, rate: fused(x + 1, x, rate) * 2, mode="reduce-overhead")
+    assert [step(x, torch.tensor(float(n)))[0].item() for n in range(5)] == [4, 2, 0, -2, -4]
+
+
+def test_a_fused_module_is_saved_with_its_model(device):
+    held = {"act": cuwheel.fuse(torch.nn.LeakyReLU(0.25)), "step": cuwheel.fuse(sgd)}
+    assert copy.deepcopy(held) == held
+    loaded, x = pickle.loads(pickle.dumps(held)), randn(device, 6)
+    assert_close(loaded["step"](loaded["act"](x), x), sgd(x.where(x > 0, x / 4), x))
+    with pytest.raises(TypeError, match=r"'p' must be a GPU array.* not Proxy"):
+        torch.fx.symbolic_trace(lambda x: held["step"](x, 1))
 
 
 def test_functions_of_one_name_stay_apart_in_a_compiled_model(device):

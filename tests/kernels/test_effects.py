@@ -8,6 +8,7 @@ import pytest
 
 import cuwheel
 from cuwheel._kernel_tools.handles import ptx
+from support.needs import need_module
 from support.standin import Driver, Interface, floats, on_standin
 
 SOURCE = Path(__file__).parent / "sources" / "effects.cu"
@@ -112,6 +113,22 @@ def test_a_wrong_value_changes_nothing(effects, tmp_path):
     with pytest.raises(ValueError, match="'device' must be a GPU's number"):
         effects.offset.get(device="cuda:0")
     assert driver.calls("cuMemcpyHtoD") == []
+
+
+def test_a_tracer_is_told_that_it_would_miss_a_copy(effects, tmp_path):
+    need_module("torch")
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def function(x):
+        effects.offset.set(9)
+        return x + 1
+
+    Driver(tmp_path)
+    with pytest.raises(RuntimeError, match=r"offset.set\(\) cannot be traced"):
+        make_fx(function)(torch.ones(1))
+    torch.compile(function, backend="eager")(torch.ones(1))
+    assert effects.offset.get() == 9
 
 
 SPREAD = {

@@ -1,5 +1,6 @@
 """Handles under autograd, tracers and the compiler. On the CPU, the stand-in plays them."""
 
+import functools
 import importlib.util
 import struct
 
@@ -118,24 +119,49 @@ def test_what_the_compiler_cannot_follow_runs_outside_its_graph(ops, device):
         ops.axpy[1, 1, 0](1, y + 1, y, 1)
         return y + 1
 
-    for function, argument, cause in [(hidden, rows, "follow"), (on_a_stream, target, "stream")]:
+    def in_a_view(y):
+        ops.axpy[1, 1](1, y[:1], y[1:], 1)
+
+    ramp = torch.arange(6.0, device=device)
+    cases = [
+        (hidden, rows, "none of"),
+        (on_a_stream, target, "stream"),
+        (in_a_view, ramp, "offset"),
+    ]
+    for function, argument, cause in cases:
         with pytest.raises(Exception, match=cause):
             torch.compile(function, fullgraph=True, backend="aot_eager")(argument)
     torch.compiler.reset()
     assert torch.compile(hidden, backend="aot_eager")(rows).item() == 6
     assert torch.compile(on_a_stream, backend="aot_eager")(target).item() == 12
+    torch.compile(in_a_view, backend=backend_for(device))(ramp[2:])
+    assert ramp.tolist() == [0, 1, 2, 5, 4, 5]
 
 
-def test_every_kind_of_argument_passes_a_dispatch_mode(ops, device):
-    from torch.utils.flop_counter import FlopCounterMode
+def test_selective_checkpointing_launches_again(ops, device):
+    from torch.utils import checkpoint
 
-    y = torch.ones(2, device=device)
-    with FlopCounterMode(display=False):
-        ops.line[1, 2, 0, 16]([5, y.clone()], struct.pack("2f", 0, 5.5), y)
-        with pytest.raises(TypeError, match="'y' must hold float32, not int32"):
-            ops.axpy[1, 2](1, y, y.int(), 2)
-        with pytest.raises(TypeError, match="'n' cannot be a str"):
-            ops.axpy[1, 2](1, y, y, "2")
+    def function(x):
+        y = torch.zeros_like(x)
+        ops.axpy[1, 8](2, x.detach(), y, 8)
+        return y * x
+
+    def policy(_, operator, *arguments, **keywords):
+        return operator.namespace != "aten"  # whether to save its results, and not to run it again
+
+    x = randn(device, 8, grad=True)
+    contexts = functools.partial(checkpoint.create_selective_checkpoint_contexts, policy)
+    checkpoint.checkpoint(function, x, use_reentrant=False, context_fn=contexts).sum().backward()
+    assert_close(x.grad, 2 * x)
+
+
+def test_every_kind_of_argument_is_traced(ops, device):
+    y, trace = torch.ones(2, device=device), TRACERS["make_fx"]
+    trace(lambda y: ops.line[1, 2, 0, 16]([5, y.clone()], struct.pack("2f", 0, 5.5), y), y)
+    with pytest.raises(TypeError, match="'y' must hold float32, not int32"):
+        trace(lambda y: ops.axpy[1, 2](1, y, y.int(), 2), y)
+    with pytest.raises(TypeError, match="'n' cannot be a str"):
+        trace(lambda y: ops.axpy[1, 2](1, y, y, "2"), y)
     assert y.tolist() == [5.5, 5.5]
 
 

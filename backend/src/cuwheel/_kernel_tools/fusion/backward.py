@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cuwheel._kernel_tools.fusion import builtin_operations as ops
 from cuwheel._kernel_tools.fusion.definition import MAX_OPERANDS, being_traced
 from cuwheel._kernel_tools.fusion.derivatives import operand_gradients
-from cuwheel._kernel_tools.fusion.dtypes import kind_of
+from cuwheel._kernel_tools.fusion.dtypes import kind_of, promote
 from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
 from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
 from cuwheel._kernel_tools.fusion.symbolic import Value, casts, detach, unrecorded
@@ -71,13 +71,14 @@ class _Derivation:
         ]
         self._inputs: dict[tuple[str, int], tuple[Value, Argument]] = {}
         self._obstacles: dict[int, str] = {}
+        self._arrays: dict[int, frozenset[str]] = {}  # of each output
 
     def backward(self) -> Backward:
         """Sweep from each output, and put the terms together."""
         # Outputs of the same arrays have the same shape, so the kernel can add their parts.
         parts: dict[tuple[int, frozenset[str]], dict[int, Value | None]] = defaultdict(dict)
         for output, arrays, position, part in self._parts():
-            parts[position, arrays][output] = part
+            parts[position, arrays][output], self._arrays[output] = part, arrays
         reached = {output for each in parts.values() for output in each}
         differentiable = tuple(index in reached for index in range(len(self._graph.outputs)))
         sums = [
@@ -175,15 +176,17 @@ class _Derivation:
     def _recorded(
         self, sums: Sequence[tuple[int, tuple[int, ...], Value]], differentiable: tuple[bool, ...]
     ) -> Backward:
-        """Make the graph of these (argument, outputs, value), each in its argument's dtype."""
+        """Make the graph of these (argument, outputs, value), each in the dtype that it needs."""
         sources = {f"{kind}{index}": (kind, index) for kind, index in sorted(self._inputs)}
         inputs = {name: self._inputs[source][0] for name, source in sources.items()}
         arguments = {name: self._inputs[source][1] for name, source in sources.items()}
         uncast = record("backward", inputs, [value for _, _, value in sums])
         dtypes = TypedGraph(uncast, arguments).dtypes
         results = []
-        for (position, _, value), name in zip(sums, uncast.outputs, strict=True):
+        for (position, made_from, value), name in zip(sums, uncast.outputs, strict=True):
             dtype = self._arguments[position].dtype
+            if len(self._arrays[made_from[0]]) > 1:  # It may be summed, and is rounded after that.
+                dtype = promote([dtype, *(self._inputs["gradient", i][1].dtype for i in made_from)])
             results.append(value if dtypes[name] == dtype else casts[dtype](value))
         # Typing resolves any cast_like, whose second operand is then not read.
         whole = TypedGraph(record("backward", inputs, results), arguments, keeps_marks=True).graph

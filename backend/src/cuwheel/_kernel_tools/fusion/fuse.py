@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pkgutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -26,6 +27,7 @@ class Fused:
         self._definition = Definition(definition, dtypes)
         if not isinstance(definition, Graph | Operation):
             functools.update_wrapper(self, definition, updated=())
+        self._made_from = definition, dtypes
         self._key = new_key(self)
         # A call with this many arguments and no keyword but `out` needs no binding.
         parameters = self._definition.parameters
@@ -122,9 +124,20 @@ class Fused:
             force=force,
         )
 
-    def __reduce__(self) -> str:
-        """Copy and pickle by name, as a function does."""
-        return getattr(self, "__qualname__", self.__name__)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickle by name, as a function does, or else by what it was made from."""
+        name = getattr(self, "__qualname__", self.__name__)
+        try:
+            is_named = pkgutil.resolve_name(f"{self.__module__}:{name}") is self
+        except (AttributeError, ImportError, ValueError):
+            is_named = False
+        return name if is_named else (Fused, self._made_from)
+
+    def __deepcopy__(self, _: object) -> "Fused":
+        return self
+
+    def __copy__(self) -> "Fused":
+        return self
 
     def __repr__(self) -> str:
         parameters = ", ".join(each.name for each in self._definition.parameters)

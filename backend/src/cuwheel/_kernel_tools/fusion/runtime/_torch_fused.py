@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 from . import _torch_rules as rules
 
 # These are a kernel module's, and lie beside this file only in a built one.
-from ._torch_hooks import BY_KEY  # type: ignore[import-not-found, unused-ignore]
+from ._torch_hooks import BY_KEY, is_tracing  # type: ignore[import-not-found, unused-ignore]
 from ._torch_library import (  # type: ignore[import-not-found, unused-ignore]
+    CPU_TENSOR,
     define,
+    may_be_misplaced,
     native,
     operator,
     schema_type,
@@ -42,18 +44,43 @@ def call_operator(function: Function, arguments: Sequence[Any], out: Any) -> Any
         _refuse_gradients(function, arguments, written)
         if not torch.compiler.is_dynamo_compiling():
             rules.refuse_tangents(function.name, [*arguments, *written])
+            if not is_tracing([*arguments, *written]):
+                return function.launch(_with_numbers(arguments), out, True)
+        elif may_be_misplaced(written):
+            return _copy_results(function, arguments, given)
     returned = operator_for(function, arguments, is_given)(*arguments, *written)
     fresh = list(returned) if isinstance(returned, (tuple, list)) else [returned]
     results = [fresh.pop(0) if each is None else each for each in given]
     return tuple(results) if function.returns_tuple else results[0]
 
 
+def _copy_results(function: Function, arguments: Sequence[Any], given: Sequence[Any]) -> Any:
+    """Compute new results, and have PyTorch's own operator copy them to those that are given."""
+    returned = call_operator(function, arguments, None)
+    results = list(returned) if function.returns_tuple else [returned]
+    for index, each in enumerate(given):
+        if each is not None:
+            if each.dtype != results[index].dtype or each.shape != results[index].shape:
+                name = function.result_names[index]
+                raise TypeError(
+                    f"{function.name}(): '{name}' must have its result's shape and dtype"
+                )
+            results[index] = each.copy_(results[index])
+    return tuple(results) if function.returns_tuple else results[0]
+
+
 def operator_for(function: Function, arguments: Sequence[Any], is_given: tuple[bool, ...]) -> Any:
     """Return the operator for arguments like these. It also takes the results that are given."""
-    types = tuple([schema_type(each) for each in _natives(function, arguments)])
-    wanted = rules.wanted_gradients(arguments)
+    types = tuple([_type_of(each) for each in _natives(function, arguments)])
+    # Only torch.compile caches a backward. jit.trace wants one operator with and without gradients.
+    wanted = rules.wanted_gradients(arguments) if torch.compiler.is_dynamo_compiling() else ()
     dtypes = tuple([_kind_name(each) for each in arguments]) if wanted else ()
     return operator(_define(function.key, types, is_given, dtypes, wanted))
+
+
+def _type_of(argument: Any) -> Any:
+    is_number = isinstance(argument, torch.Tensor) and not rules.is_array(argument)
+    return CPU_TENSOR if is_number else schema_type(argument)
 
 
 def _natives(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:

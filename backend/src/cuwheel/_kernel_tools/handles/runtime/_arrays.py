@@ -71,6 +71,8 @@ def reader_for(kind: type) -> tuple[object, Callable[..., object], object, bool]
         (is_stand_in := _torch_hooks.is_stand_in(kind)) or hasattr(kind, "__dlpack__")
     ):
         return table, _read_torch, _torch_hooks.hooks(), is_stand_in
+    if kind.__module__.startswith("torch.fx."):  # Its proxies have every attribute.
+        return None, lambda *_: None, None, False
     if not hasattr(kind, "__dlpack__"):
         return table, _read_interface, None, False
     if "cupy" in libraries:

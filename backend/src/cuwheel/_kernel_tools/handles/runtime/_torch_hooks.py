@@ -3,7 +3,7 @@
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 BY_KEY: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
@@ -42,6 +42,19 @@ def is_stand_in(kind: Any) -> bool:
     if issubclass(kind, torch.Tensor):
         return bool(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__)
     return issubclass(kind, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def is_tracing(values: Iterable[object] = ()) -> bool:
+    """Return whether PyTorch is making a graph, or one of the values has none of its own.
+
+    Other dispatch modes only watch, and one that checkpoints would leave a repeated write out.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    has_proxies = proxies is not None and proxies.get_proxy_mode() is not None
+    return has_proxies or torch.jit.is_tracing() or any(is_stand_in(type(each)) for each in values)
 
 
 def _compiler_test() -> Callable[[], bool] | None:

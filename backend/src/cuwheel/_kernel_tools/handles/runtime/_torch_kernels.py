@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _arrays, _launcher
-from ._torch_hooks import BY_KEY
-from ._torch_library import define, native, operator, schema_type, torch
+from ._torch_hooks import BY_KEY, is_tracing
+from ._torch_library import define, may_be_misplaced, native, operator, schema_type, torch
 
 # A call's form is a tuple of its arguments' schema types. A struct's is a tuple in turn.
 _NULL, _BYTES = "None", "int[]"
@@ -31,20 +31,34 @@ def _launch_compiled(kernel: Any, configuration: Any, /, *given: Any, **keywords
 
 
 def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) -> None:
-    """Launch a kernel through PyTorch's dispatcher."""
+    """Launch a kernel through PyTorch's dispatcher, if a graph is being made."""
     grid, block, stream, shared_bytes = (*configuration, None, None)[:4]
     leaves: list[Any] = []
     form = _flatten_all(kernel, arguments, leaves)
-    # A compiler drops or reorders an operator by its tensors, and knows no more.
-    if torch.compiler.is_dynamo_compiling() and not _shows_its_work(kernel.key, form):
-        raise RuntimeError(
-            f"{kernel.__name__}() writes to none of its tensors, or uses memory that is none of "
-            "them, so torch.compile cannot follow it; launch it outside the compiled function"
-        )
+    if torch.compiler.is_dynamo_compiling():
+        _check_compiles(kernel, form, leaves)
+    elif not is_tracing(leaves):
+        _launcher.configure_in_operator(kernel, configuration)(*arguments)
+        return
     extents = [list(each) if isinstance(each, (tuple, list)) else [each] for each in (grid, block)]
     handle = None if stream is None else _arrays.stream_handle(stream)
     shared_bytes = 0 if shared_bytes is None else shared_bytes
     operator(_define(kernel.key, form))(*leaves, *extents, shared_bytes, handle)
+
+
+def _check_compiles(kernel: Any, form: tuple[Any, ...], leaves: Sequence[Any]) -> None:
+    """Raise, which ends the graph, where the compiler would get a launch wrong."""
+    written, why = _written_leaves(kernel.key, form), ""
+    # It drops or reorders an operator by its tensors, and knows no more.
+    if kernel.reaches_elsewhere or not written:
+        why = "writes to none of its tensors, or uses memory that is none of them"
+    elif may_be_misplaced([leaves[index] for index in written]):
+        why = "writes to a view with a storage offset"
+    if why:
+        raise RuntimeError(
+            f"{kernel.__name__}() {why}, so torch.compile cannot follow it; launch it outside the "
+            "compiled function"
+        )
 
 
 def operator_for(kernel: Any, arguments: Sequence[Any]) -> Any:
@@ -98,9 +112,9 @@ def _types(form: Any, layout: Any) -> Iterator[str]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _shows_its_work(key: str, form: tuple[Any, ...]) -> bool:
-    kernel = BY_KEY[key]
-    return not kernel.reaches_elsewhere and "Tensor!" in _types(form, kernel.layout)
+def _written_leaves(key: str, form: tuple[Any, ...]) -> tuple[int, ...]:
+    types = _types(form, BY_KEY[key].layout)
+    return tuple(index for index, each in enumerate(types) if each == "Tensor!")
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -5,6 +5,7 @@ from typing import Any
 
 from . import _launcher
 from ._runtime import Image, Layout
+from ._torch_hooks import is_compiling, is_tracing
 
 _REALS = {2: "e", 4: "f", 8: "d"}
 
@@ -23,8 +24,7 @@ class Variable:
 
     def get(self, *, device: int | None = None) -> Any:
         """Return its value: a list for an array, a tuple for a struct, an address for a pointer."""
-        data = _launcher.copy_variable(self._place, f"{self._name}.get", _ordinal(device))
-        return _decoded(self._layout, memoryview(data))
+        return _decoded(self._layout, memoryview(self._copy("get", device)))
 
     def set(self, value: Any, *, device: int | None = None) -> None:
         """Give it a value, as to a kernel's parameter. An array also takes any library's array."""
@@ -33,7 +33,13 @@ class Variable:
             item = item.members[0].layout
         if item.kind != "p" and hasattr(value, "tolist") and not isinstance(value, memoryview):
             value = value.tolist()
-        _launcher.copy_variable(self._place, f"{self._name}.set", _ordinal(device), value)
+        self._copy("set", device, value)
+
+    def _copy(self, method: str, device: int | None, *value: Any) -> bytearray:
+        name = f"{self._name}.{method}"
+        if not is_compiling() and is_tracing():
+            raise RuntimeError(f"{name}() cannot be traced; call it outside the traced function")
+        return _launcher.copy_variable(self._place, name, _ordinal(device), *value)
 
     def __repr__(self) -> str:
         return f"<variable {self._declaration}>"
