@@ -185,6 +185,11 @@ def test_constants_keep_every_bit(machine, dtype):
     assert np.isnan(found[-1])
 
 
+def test_a_choice_between_one_and_minus_zero_keeps_the_sign(machine):
+    fused = machine.fuse(lambda x: ops.where(x > 0, 1, -0.0))
+    assert np.signbit(fused(machine.array(np.float32([2, -2]))).get()).tolist() == [False, True]
+
+
 def test_an_operation_of_the_users(machine):
     ops.register("halved", "0.5 * {0}", integer="{0} / 2")
     is_odd = ops.register(

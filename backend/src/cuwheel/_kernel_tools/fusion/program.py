@@ -17,6 +17,8 @@ from cuwheel._kernel_tools.fusion.symbolic import casts, registry
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # As in NumPy and PyTorch. pow() takes several times as long.
 _ROOTS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+# ptxas 13.0 takes a choice between the floats 1 and -0 for a comparison, which gives +0.
+_WHERE_BY_BITS = "__uint_as_float({0} ? __float_as_uint({1}) : __float_as_uint({2}))"
 
 
 class Input(NamedTuple):
@@ -151,6 +153,8 @@ class _Lowering:
         template = op.expressions[kind_of(computed_as)]
         if computed_as == "float32":
             template = with_single_literals(template)
+            if op.name == "where" and "(-0.0f)" in words.values():
+                template = _WHERE_BY_BITS
         expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
         held_as = register_dtype(op.result or computed_as)
         self._variables[node.name] = variable, held_as
