@@ -14,6 +14,7 @@ from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.archs import choose_archs
 from cuwheel._kernel_tools import importing
 from cuwheel._kernel_tools.hub.copies import copy_sources
+from cuwheel._kernel_tools.hub.flags import with_flags_sorted
 from cuwheel._kernel_tools.hub.inspection import inspect_sources
 from cuwheel._kernel_tools.hub.names import checked_identity
 from cuwheel._kernel_tools.hub.project import project_files
@@ -45,6 +46,7 @@ def export_project(
     if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
         hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
         raise ProjectError(f"{target} exists", hint)
+    source = with_flags_sorted(source)
     archs = archs or Configuration().settings().archs
     request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
     subject = str(source.path or (source.origin[0] if source.origin else "the source"))
