@@ -59,7 +59,7 @@ def stable(exported_stable, torch):
     """Its operators take CPU tensors too, which the sources serve with a loop."""
     kernel = exported_stable.load()
     as_if_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-    for name in ("add", "added", "_write_add_"):
+    for name in ("add", "added", "count", "_write_add_", "_write_add_into"):
         operator = getattr(kernel.ops, name).default
 
         def on_cpu(*given, operator=operator):
@@ -96,7 +96,7 @@ def test_stable_functions_run_and_compile(either, torch, x):
         either.add(out, x.sin(), 2.0)
         return either.added(either.add_(out, 3.0), None, [2, 3]) * 2
 
-    assert sorted(either.__all__) == ["add", "add_", "added"]
+    assert sorted(either.__all__) == ["add", "add_", "add_into", "added", "count"]
     compiled = torch.compile(step, fullgraph=True, backend="inductor" if x.is_cuda else "aot_eager")
     for function in (step, compiled):
         torch.testing.assert_close(function(x), (x.sin() + 6).view(2, 3) * 2)
@@ -118,20 +118,62 @@ def test_a_stable_export_serves_later_releases(exported_stable):
     )
 
 
-def test_a_write_to_a_saved_tensor_is_autograds_error(stable, torch, x):
+def test_a_graph_keeps_the_writes_that_the_binding_marks(either, torch, x):
+    def step(x):
+        extra, one, out = torch.zeros(3, 6, device=x.device).unbind()
+        either.count(x, extra, [one])
+        either.count(x, None, [one])
+        either.add_into(x, out).mul_(2)
+        return torch.stack([extra, one, out])
+
+    compiled = torch.compile(step, fullgraph=True, backend="inductor" if x.is_cuda else "aot_eager")
+    for function in (step, compiled):
+        assert function(x).equal(torch.stack([x + 10, x * 0 + 2, 2 * x + 2]))
+
+
+def test_a_mark_that_fits_no_function_gets_a_warning(
+    load, loaded_stable, export, exported_stable, tmp_path, capsys
+):
+    load(STABLE, load_cpp_source=True)
+    export(STABLE, tmp_path, "--cpp", STABLE.with_name("torch_binding.cpp"))
+    warning = (
+        "no function fits the schema of lost, so torch.compile may lose a write of add_, added;"
+    )
+    assert capsys.readouterr().err.count(warning) == 2
+
+
+@pytest.mark.filterwarnings("ignore:dynamo_pgo")
+@pytest.mark.parametrize("grad_mode", ["no_grad", "inference_mode"])
+def test_a_graph_writes_to_the_right_part_of_a_storage(either, torch, x, grad_mode):
+    def step(tail, first, second):
+        part = tail[1:3]
+        either.add(part, part, 100.0)
+        either.count(first, None, [first, second, second])
+
+    whole = torch.zeros(12, device=x.device)
+    with getattr(torch, grad_mode)(), torch.compiler.config.patch(force_disable_caches=True):
+        torch.compile(step, fullgraph=True)(x[2:], whole[:2], whole[4:6])
+    assert x.tolist() == [0, 1, 2, 103, 104, 5]
+    assert whole.tolist() == [1, 1, 0, 0, 2, 2, 0, 0, 0, 0, 0, 0]
+
+
+def test_a_write_to_a_saved_tensor_is_autograds_error(either, torch, x):
     weight, other = torch.ones_like(x, requires_grad=True), x.clone()
     read, written = (weight * other).sum(), (weight * x).sum()
-    stable.ops.add(x, other, 1.0)
+    either.add(x, other, 1.0)
     read.backward()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         written.backward()
+    given = [x.clone() for _ in range(3)]
+    either.count(given[0], given[1], given[2:])
+    assert [each._version for each in given] == [0, 1, 1]
 
 
-def test_a_parameter_and_an_inference_tensor_can_be_written(stable, torch, x):
+def test_a_parameter_and_an_inference_tensor_can_be_written(either, torch, x):
     with torch.inference_mode():
         frozen = x.clone()
     for out in (frozen, torch.nn.Parameter(x.clone())):
-        stable.add(out, x, 1.0)
+        either.add(out, x, 1.0)
         assert out.equal(x + 1)
     assert torch.is_grad_enabled()
 
@@ -211,6 +253,21 @@ def test_an_error_of_ptxas_starts_no_second_compile(load, capsys):
     with pytest.raises(CompileError, match="too much shared data"):
         load(source=source, archs="75,80")
     assert "implicit headers" not in capsys.readouterr().err
+
+
+def test_a_missing_operator_of_half_names_the_flag_for_it(load):
+    opening = "#include <torch/headeronly/macros/Macros.h>\n#include <cuda_fp16.h>\n"
+    source = opening + "__global__ void twice(__half* x) { *x = *x + *x; }"
+    with pytest.raises(CompileError, match=r"hint: .* -U__CUDA_NO_HALF_OPERATORS__"):
+        load(source=source)
+
+
+def test_the_binding_of_a_hub_kernel_is_suggested(load, tmp_path):
+    for name in ("relu/cuda/k.cu", "torch-ext/torch_binding.cpp"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    with pytest.raises(ProjectError, match=r"hint: give load_cpp_source.*torch_binding\.cpp"):
+        load(tmp_path / "relu/cuda/k.cu", load_cpp_source=True)
 
 
 def test_of_several_cpp_files_none_is_guessed(load, tmp_path):

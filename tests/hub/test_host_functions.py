@@ -1,6 +1,7 @@
 """at::Tensor functions from a Python file's CUDA_SRC, exported and built once."""
 
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -143,3 +144,38 @@ def test_a_write_raises_the_version_counter(kernel):
     x, out = torch.ones(1), torch.ones(1)
     kernel.ops.copy.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), x, out)
     assert (x._version, out._version) == (0, 2)  # Its call of copy_ counts too.
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
+@pytest.mark.filterwarnings("ignore:.*an autograd kernel was not registered")
+def test_a_compiled_call_has_its_gradient_or_is_an_error(kernel):
+    torch, operator = kernel.torch, kernel.ops.mix.default
+    x = torch.ones(2, requires_grad=True)
+
+    def gradient(function, **options):
+        torch.compiler.reset()
+        result = torch.compile(function, backend="aot_eager", **options)(x)
+        return torch.autograd.grad(result.sum(), x)[0].tolist()
+
+    def mixed(x):
+        return kernel.mix([x, x], None, 2, [0], True)[0] + x
+
+    def doubled(x):
+        return kernel.twice_(x + 1) + x
+
+    with torch.library._scoped_library(operator.namespace, "FRAGMENT") as library:
+        as_if_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+        for each in (operator, kernel.ops._write_twice_.default):
+            library.impl(each, partial(each.redispatch, as_if_on_a_gpu), "CPU")
+        torch.library.register_fake(operator, lambda all, *_: [all[1] + 0], lib=library)
+        assert (gradient(mixed), gradient(doubled)) == ([6, 6], [3, 3])
+        with pytest.raises(Exception, match="no gradient for mix"):
+            gradient(mixed, fullgraph=True)
+        with torch.no_grad():
+            assert torch.compile(mixed, backend="eager", fullgraph=True)(x).tolist() == [6, 6]
+
+        def backward(_, given):
+            return [given[0] * 10, given[0]], None, None, None, None
+
+        torch.library.register_autograd(operator, backward, lib=library)
+        assert gradient(mixed, fullgraph=True) == [12, 12]

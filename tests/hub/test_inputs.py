@@ -1,10 +1,13 @@
 """What the command refuses, and what it leaves alone."""
 
 import codecs
+from pathlib import Path
 
 import pytest
 
 from cuwheel._kernel_tools.hub.source import read_source
+from support.needs import need_nvcc
+from support.projects import run
 
 KERNEL = "__global__ void fill(float* x) { *x = 1; }"
 
@@ -151,11 +154,32 @@ def test_a_cpp_is_not_left_out_silently(export, source, tmp_path, capsys):
 
 
 def test_nvcc_flags_reach_the_compiler_and_the_builder(export, refusal, source, tmp_path):
-    source.write_text(f"#ifndef __CUDACC_EXTENDED_LAMBDA__\n#error no lambdas\n#endif\n{KERNEL}")
-    assert "no lambdas" in refusal(source)
-    flags = ["--extended-lambda", "-O3"]
+    source.write_text(f"#ifndef __CUDACC_RDC__\n#error no flag\n#endif\n{KERNEL}")
+    assert "no flag" in refusal(source)
+    flags = ["-rdc=true", "-O3"]
     exported = export(source, tmp_path / "out", f"--nvcc-flags={' '.join(flags)}")
     assert exported.settings["kernel"]["my_ops"]["cuda-flags"] == flags
+
+
+def test_no_path_among_the_flags_reaches_the_builder(export, refusal, source, monkeypatch):
+    monkeypatch.chdir(source.parent)
+    Path("include").mkdir()
+    Path("include/value.h").write_text("static_assert(A + B == 3);")
+    source.write_text(f"#include <value.h>\n{KERNEL}")
+    exported = export(source, "out", "--nvcc-flags=-I include -O3 -DA=1,B=2")
+    table = exported.settings["kernel"]["my_ops"]
+    assert table["cuda-flags"] == ["-O3"]
+    assert "my_ops_cuda/include" in table["include"]
+    assert (exported.folder / "my_ops_cuda/fill.cu").read_text().startswith("#define A 1\n")
+    for flags in ("-include include/value.h", "-Xcompiler -Iinclude", "-L/absent"):
+        assert "the kernel builder will not have" in refusal(source, f"--nvcc-flags={flags}")
+
+
+def test_a_copy_means_the_same_under_the_builders_flags(export, source, tmp_path):
+    check = "#if defined(CUDA_KERNEL) || defined(USE_CUDA)\n#error\n#endif"
+    source.write_text(f"{check}\n{KERNEL}\nvoid host() {{ (void)[] __device__ () {{}}; }}")
+    copy = export(source, tmp_path / "out").folder / "my_ops_cuda/fill.cu"
+    run(need_nvcc(), "-E", "-DCUDA_KERNEL", "-DUSE_CUDA=1", copy)
 
 
 @pytest.mark.parametrize(

@@ -163,3 +163,11 @@ def test_a_function_is_copied_by_name_and_binds_to_no_instance(ops, x):
     assert pickle.loads(pickle.dumps(ops.square)) is copy.deepcopy(ops.square) is ops.square
     holder = type("Holder", (), {"square": ops.square})()
     assert holder.square(x).equal(x * x)
+
+
+def test_a_plain_call_raises_only_the_version_of_a_known_output(ops, x):
+    filled, by_value = x.clone(), x.clone()
+    ops.fill(filled, 1)
+    ops.square_into(by_value, x, 0)
+    ops.twice_(x)
+    assert [each._version for each in (filled, by_value, x)] == [2, 0, 1]  # fill_ and mul_ count.

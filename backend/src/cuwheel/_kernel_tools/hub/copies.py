@@ -65,9 +65,9 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
             # The export registers the functions itself. This copy is found before the builder's.
             beside = f"{placed(path.parent)}/{headers.REGISTRATION.name}"
             files[beside] = headers.REGISTRATION.read_bytes()
-            defines.append("CUDA_KERNEL")
-        prelude = _prelude(found, f"{in_headers}\n{content.decode('latin-1')}", cuda)
-        content = _preamble(defines, prelude).encode() + content.removeprefix(codecs.BOM_UTF8)
+        code = f"{in_headers}\n{content.decode('latin-1')}"
+        preamble = _preamble(_undefined(found, code), defines, _prelude(found, code, cuda))
+        content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
         # A text's name was the stage's, and it is then the only source with kernels.
         endings = found.binding.endings
         if ending := endings.get(str(path)) if path else "".join(endings.values()):
@@ -106,9 +106,16 @@ def _prelude(found: Inspection, text: str, cuda: bool) -> str:
     return headers.full_prelude(cuda=cuda) if needs_all else ""
 
 
-def _preamble(defines: Sequence[str], prelude: str) -> str:
-    """Return the defines and includes that a source had here and the builder would not supply."""
+def _undefined(found: Inspection, code: str) -> list[str]:
+    """Return the builder's macros that the code may test, less those that a flag gives it."""
+    flags = " ".join(found.request.settings.options.nvcc_flags)
+    return [name for name in headers.BUILDER_DEFINES if name in code and name not in flags]
+
+
+def _preamble(undefined: Sequence[str], defines: Sequence[str], prelude: str) -> str:
+    """Return the lines that give a source, under the builder, the macros and includes of here."""
+    text = "".join(f"#undef {name}\n" for name in undefined)
     pairs = (define.partition("=") for define in defines)
-    text = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
+    text += "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
     text += prelude
     return f"{text}\n" if text else ""

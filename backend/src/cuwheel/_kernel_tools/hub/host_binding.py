@@ -12,26 +12,14 @@ from cuwheel._kernel_tools.hub.stable_library import shipped, stable_library
 from cuwheel._kernel_tools.pytorch.binding import declarations
 from cuwheel._kernel_tools.pytorch.functions import HostFunction, by_python_name
 from cuwheel._kernel_tools.pytorch.host_types import STABLE_LIST, HostType
+from cuwheel._kernel_tools.pytorch.operator_schema import SCHEMA_TYPES
 from cuwheel.errors import CompileError
 
-_SCHEMA_TYPES = {
-    "at::Device": "Device",
-    "at::Scalar": "Scalar",
-    "at::ScalarType": "ScalarType",
-    "at::Tensor": "Tensor",
-    "bool": "bool",
-    "double": "float",
-    "int64_t": "int",
-    "std::string": "str",
-    "std::string_view": "str",
-    "torch::stable::Device": "Device",
-    "torch::stable::Tensor": "Tensor",
-}
 _LIST_ITEM_TYPES = ("at::Tensor", "torch::stable::Tensor", "double", "int64_t")
 _NOT_STABLE = re.compile(r"\bat::(?!ScalarType\b)\w+")
 _EXPECTED = (
-    "an operator takes at::Tensor, at::Scalar, at::ScalarType, at::Device, bool, integers, float, "
-    "double, std::string, an optional one of these, or a list of at::Tensor, int64_t or double, "
+    "an operator takes Tensor, at::Scalar, ScalarType, Device, bool, integers, float, "
+    "double, std::string, an optional one of these, or a list of Tensor, int64_t or double, "
     "and may return a tuple; make the function static if it is only a helper"
 )
 
@@ -60,6 +48,10 @@ _ATEN_OPENING = """\
 // Tells autograd that an operator writes to a tensor, which the dispatcher does not do.
 static inline void note_write(const at::Tensor& tensor) {
     if (tensor.defined() && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+}
+
+static inline void note_write(at::TensorList tensors) {
+    for (const at::Tensor& tensor : tensors) note_write(tensor);
 }
 """
 _STABLE_OPENING = """\
@@ -122,7 +114,7 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
     header = (_STABLE_HEADER if stable else _ATEN_HEADER) + declarations(functions)
     files = {"torch_binding.cpp": source, "torch_binding.h": header}
     files |= shipped("stable_writes.h") if stable else {}
-    return Registration(operators, files, endings={}, stable_abi=stable)
+    return Registration(operators, files, endings={}, stable_abi=stable, has_host_code=True)
 
 
 def _aten_library(declared: Sequence[Schema], implemented: Sequence[Schema]) -> str:
@@ -153,13 +145,15 @@ def _operator(name: str, function: HostFunction) -> Schema:
     if not function.results and not function.written:
         raise CompileError(
             f"{function} has no schema: it returns nothing, and no tensor is an output",
-            "declare each output as at::Tensor&, or make the function static if it is a helper",
+            "declare each output as Tensor&, or make the function static if it is a helper",
         )
     return Schema(name, arguments, _results(function, arguments))
 
 
 def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> list[SchemaArgument]:
     """Return a schema's results. A returned reference aliases the one written argument."""
+    if function.returned is not None:
+        return [arguments[function.returned]._replace(name="")]
     written = [each for each in arguments if each.alias]
     results = []
     for kind in function.results:
@@ -170,7 +164,7 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
         if aliases and [each.type for each in written] != [schema_type]:
             raise CompileError(
                 f"{function} has no schema: nothing tells which argument it returns",
-                "return void or a new tensor, or have exactly one at::Tensor& parameter",
+                "return void or a new tensor, or have exactly one Tensor& parameter",
             )
         results.append(SchemaArgument("", schema_type, written[0].alias if aliases else ""))
     return results
@@ -195,15 +189,15 @@ def _schema_type(kind: HostType) -> str | None:
     """Return a schema's name for a widened type, or None if it has none."""
     item = kind.items[0].plain if kind.items else ""
     match kind.name:
-        case "std::optional" if item in _SCHEMA_TYPES:
-            return f"{_SCHEMA_TYPES[item]}?"
+        case "std::optional" if item in SCHEMA_TYPES:
+            return f"{SCHEMA_TYPES[item]}?"
         case "std::vector" | "at::ArrayRef" if item in _LIST_ITEM_TYPES:
-            return f"{_SCHEMA_TYPES[item]}[]"
+            return f"{SCHEMA_TYPES[item]}[]"
         case "std::optional" if item == "std::vector<int64_t>":
             return "int[]?"
         case "at::OptionalArrayRef" if item == "int64_t":
             return "int[]?"
-    return _SCHEMA_TYPES.get(kind.plain)
+    return SCHEMA_TYPES.get(kind.plain)
 
 
 def _wrapper(operator: Schema, function: HostFunction) -> str:
@@ -218,7 +212,7 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     if function.result.is_tuple and len(operator.results) == 1:
         call = f"std::get<0>({call})"
     # Of several tensors that are taken by value, most are only read.
-    written = [i for i in function.written if function.parameters[i][1].is_writable_reference]
+    written = sorted(function.marked) or function.written_references
     if len(function.written) == 1:
         written = function.written
     lines = [f"{result} op_{operator.name}({', '.join(parameters)}) {{"]

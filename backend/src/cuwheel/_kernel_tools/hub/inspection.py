@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._core.console import warn
 from cuwheel._core.engine.stage import Stage, open_stage
 from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.planner.nvcc import nvcc_host_compiler
@@ -17,6 +18,7 @@ from cuwheel._kernel_tools.hub.host_binding import host_binding
 from cuwheel._kernel_tools.hub.kernel_binding import kernel_binding
 from cuwheel._kernel_tools.hub.schema import STABLE_DEFINE, Registration
 from cuwheel._kernel_tools.importing import build
+from cuwheel._kernel_tools.pytorch.binding_marks import chosen_by
 from cuwheel._kernel_tools.pytorch.bound_module import host_code_in
 from cuwheel._kernel_tools.pytorch.forms import Form, own_code
 from cuwheel._kernel_tools.pytorch.functions import no_function_error
@@ -32,8 +34,8 @@ from cuwheel._kernel_tools.pytorch.targets import (
 from cuwheel._kernel_tools.request import Request
 from cuwheel.errors import CompileError
 
-# The builder passes this to every kernel.
-BUILDER_OPTIONS = BuildOptions(nvcc_flags=("--expt-relaxed-constexpr",))
+# The builder passes these to every kernel.
+BUILDER_OPTIONS = BuildOptions(nvcc_flags=("--expt-relaxed-constexpr", "--extended-lambda"))
 
 
 class Inspection(NamedTuple):
@@ -85,7 +87,9 @@ def _host_functions(
             "remove its PYBIND11_MODULE block: the export binds the functions itself",
         )
     if declaring:
-        code = code.named_in(" ".join(map(stage.read_text, declaring)))
+        code, warning = chosen_by("\n".join(map(stage.read_text, declaring)), code)
+        if warning:
+            warn(warning)
     if not code.functions:
         error = no_function_error(declaring[0] if declaring else subject)
         # Its kernels are not what a source that registers operators means to offer.

@@ -4,34 +4,61 @@ import json
 from string import Template
 
 from cuwheel._kernel_tools.hub.schema import Registration, Schema, annotation
+from cuwheel._kernel_tools.pytorch.binding import OFFSET_WRITES
 
-_OPENING = "from __future__ import annotations\n\nimport torch\n\nfrom ._ops import ops\n"
-_SHAPES = '''\
+_OPENING = """\
+from __future__ import annotations
+
+import torch
+
+from . import _writes
+from ._ops import ops
+"""
+_OBSTACLES = '''\
 """Imported only while torch.compile traces, since the decorator loads the whole compiler."""
 
 import torch
 
 from ._ops import ops
 
+_LISTS = list, tuple
+
+
+def needs_grad(*values) -> bool:
+    """Return whether autograd follows one of the tensors."""
+    flat = [each for value in values for each in (value if isinstance(value, _LISTS) else [value])]
+    tensors = [each for each in flat if isinstance(each, torch.Tensor)]
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
 
 @torch.compiler.assume_constant_result
-def obstacle(name: str) -> str:
-    """Say why an operator cannot be traced, or return "" if it can."""
-    keys = torch.DispatchKey.Meta, torch.DispatchKey.CompositeExplicitAutograd
-    if any(map(getattr(ops, name).default.has_kernel_for_dispatch_key, keys)):
-        return ""
-    return (
-        f"nothing tells the shape of what {name} returns; decorate a function that returns an "
-        f"empty one with @torch.library.register_fake(kernel.ops.{name}.default)"
-    )
+def obstacle(name: str, needs_shape: bool, needs_grad: bool) -> str:
+    """Say why a call cannot be traced, or return "" if it can."""
+    operator, key = getattr(ops, name).default, torch.DispatchKey
+    has = operator.has_kernel_for_dispatch_key
+    # Without a kernel for CUDA, the composite one is the C++ function and gives no shape.
+    has_shape = has(key.Meta) or (has(key.CUDA) and has(key.CompositeExplicitAutograd))
+    if needs_shape and not has_shape:
+        return (
+            f"nothing tells the shape of what {name} returns; decorate a function that returns an "
+            f"empty one with @torch.library.register_fake(kernel.ops.{name}.default)"
+        )
+    if needs_grad and not (has(key.Autograd) or has(key.AutogradCUDA)):
+        return (
+            f"a graph would have no gradient for {name}; call it under torch.no_grad() or inside "
+            "a torch.autograd.Function, or use torch.library.register_autograd"
+        )
+    operator._dispatch_cache.clear()  # Or a gradient registered since the last trace is lost.
+    return ""
 '''
 # The compiler then leaves the call out of its graph, or under fullgraph=True shows the reason.
-_NEEDS_SHAPE = Template("""\
+_ASK_OBSTACLE = Template("""\
     if torch.compiler.is_dynamo_compiling():
-        from . import _shapes
+        from . import _obstacles
 
-        if _shapes.obstacle("$name"):
-            torch._dynamo.graph_break(msg=_shapes.obstacle("$name"))
+        _obstacle = _obstacles.obstacle("$name", $needs_shape, _obstacles.needs_grad($followed))
+        if _obstacle:
+            torch._dynamo.graph_break(msg=_obstacle)
             return torch.compiler.disable(ops.$name)($arguments)
 """)
 _COMPOSITE = Template("""\
@@ -44,16 +71,16 @@ if not ops.$name.default.has_kernel_for_dispatch_key(torch.DispatchKey.Composite
 def package_files(binding: Registration, python: str) -> dict[str, str]:
     """Return the package's files by name, with a typed function for each operator."""
     names = json.dumps([operator.name for operator in binding.operators])
-    parts = [f"{_OPENING}\n__all__ = {names}\n", *map(_function_text, binding.operators), python]
-    files = {"__init__.py": "\n\n".join(filter(None, parts))}
-    return files | ({"_shapes.py": _SHAPES} if any(map(_needs_shape, binding.operators)) else {})
+    writing = [each.native.name for each in binding.operators if each.written]
+    parts = [f"{_OPENING}\n__all__ = {names}\n"]
+    parts.append("".join(f"_writes.guard_writes(ops.{name}.default)\n" for name in writing))
+    parts += (_function_text(each, binding.has_host_code) for each in binding.operators)
+    files = {"__init__.py": "\n\n".join(filter(None, [*parts, python]))}
+    files |= {"_writes.py": OFFSET_WRITES.read_text("utf-8")}
+    return files | ({"_obstacles.py": _OBSTACLES} if binding.has_host_code else {})
 
 
-def _needs_shape(operator: Schema) -> bool:
-    return bool(operator.results) and not operator.returned_argument
-
-
-def _function_text(operator: Schema) -> str:
+def _function_text(operator: Schema, has_host_code: bool) -> str:
     parameters = []
     for each in operator.arguments:
         default = f" = {each.default}" if each.default else ""
@@ -63,10 +90,15 @@ def _function_text(operator: Schema) -> str:
     text = f"def {operator.name}({', '.join(parameters)}) -> {result}:\n"
     text += f'    """{operator.schema}"""\n'
     arguments = ", ".join(each.name for each in operator.arguments)
+    if has_host_code:
+        # Autograd sees the operators that host code calls, and a graph does not.
+        needs_shape = bool(operator.native.results)
+        followed = arguments if operator.results else ", ".join(operator.written)
+        text += _ASK_OBSTACLE.substitute(
+            name=operator.name, needs_shape=needs_shape, followed=followed, arguments=arguments
+        )
     call = f"ops.{operator.native.name}({arguments})"
     if returned := operator.returned_argument:
         composite = _COMPOSITE.substitute(name=operator.name)
         return f"{text}    {call}\n    return {returned}\n\n\n{composite}"
-    if _needs_shape(operator):
-        text += _NEEDS_SHAPE.substitute(name=operator.name, arguments=arguments)
     return f"{text}    return {call}\n"

@@ -48,6 +48,11 @@ class Schema(NamedTuple):
         return f"{self.name}({', '.join(arguments)}) -> {returned}"
 
     @property
+    def written(self) -> list[str]:
+        """The names of the arguments that it writes to."""
+        return [each.name for each in self.arguments if each.alias]
+
+    @property
     def returned_argument(self) -> str:
         """The name of the argument that is its only result, if one is."""
         alias = self.results[0].alias if len(self.results) == 1 else ""
@@ -78,6 +83,8 @@ class Registration(NamedTuple):
     """Text to append to each source, by its path."""
     stable_abi: bool
     """Whether all of the project keeps to PyTorch's stable ABI."""
+    has_host_code: bool = False
+    """Whether the operators are the user's host functions, and not bare kernels."""
 
 
 def alias_for(position: int) -> str:

@@ -15,6 +15,7 @@ from cuwheel._kernel_tools.pytorch.host_types import SUPPORTED
 from cuwheel._kernel_tools.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
 
+OFFSET_WRITES = Path(__file__).with_name("offset_writes.py")
 _OPERATOR_CODE = Path(__file__).with_name("operator_code.py")
 
 
@@ -59,7 +60,8 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
     lines += ["PyMethodDef methods[] = {", *entries, "    {},", "};"]
     lines += ["const Unbound unbound[] = {", *unbound, "    {},", "};"]
     table = {name: operator_fields(function) for name, function in bound.items()}
-    code = f"{_OPERATOR_CODE.read_text('utf-8')}\ninstall(_module, {table!a})\n"
+    code = "".join(file.read_text("utf-8") for file in (_OPERATOR_CODE, OFFSET_WRITES))
+    code += f"install(_module, {table!a}, guard_writes)\n"
     lines += [f'const char operator_code[] = R"python({code})python";', "}", ""]
     return "\n".join([*lines, f"CUWHEEL_MODULE({module})", ""])
 
@@ -73,12 +75,13 @@ def absent_functions(host_code: HostCode) -> str:
 def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
     """Return the C++ function through which Python calls the user's."""
     names = ", ".join(map(_literal, [name, *parameter_names(function.signature)]))
+    written = ", ".join(map(str, function.surely_written))
     return [
         f"static PyObject *call{index}(PyObject *, PyObject *const *given, Py_ssize_t count,",
         "                       PyObject *keywords) {",
         f"    static const char *const names[] = {{{names}}};",
         f"    {function.result} (*function)({function.parameter_types}) = {function.full_name};",
-        "    return call(function, names, given, count, keywords);",
+        f"    return call(function, names, {{{written}}}, given, count, keywords);",
         "}",
     ]
 

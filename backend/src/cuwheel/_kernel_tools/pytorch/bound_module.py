@@ -15,6 +15,7 @@ from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._kernel_tools.generator_code import generator_code, require_pyelftools
 from cuwheel._kernel_tools.pytorch.binding import absent_functions, python_binding
+from cuwheel._kernel_tools.pytorch.binding_marks import chosen_by
 from cuwheel._kernel_tools.pytorch.functions import HostCode
 from cuwheel._kernel_tools.pytorch.targets import EXTENSION, debug_library, torch_objects
 
@@ -75,14 +76,14 @@ def _bind_step(module: Target, library: Target, declaring: Sequence[str]) -> Ste
 
     def perform(step: Step, runner: Runner) -> Report:
         stage = runner.stage
-        code = host_code_in(stage, library)
+        code, warning = host_code_in(stage, library), ""
         if declaring:
-            code = code.named_in(" ".join(map(stage.read_text, declaring)))
+            code, warning = chosen_by("\n".join(map(stage.read_text, declaring)), code)
         subject = Path(declaring[0]).name if declaring else module.subject
         texts = python_binding(code, name, subject), absent_functions(code)
         for output, text in zip(step.outputs, texts, strict=True):
             Path(stage.path(output)).write_text(text, "utf-8")
-        return Report()
+        return Report(warning and f"warning: {warning}\n")
 
     work = os.path.dirname(library.output)
     return Step(

@@ -45,6 +45,8 @@ def _found(files: Sequence[Path]) -> list[Path]:
     if len(others) == 1:
         return others
     hint = "leave out load_cpp_source, and the binding is generated"
-    if others:
+    # On the Hub, the binding is in a folder beside the kernels'.
+    on_the_hub = (each / "torch-ext/torch_binding.cpp" for each in (folder, *folder.parents))
+    if others := others or list(filter(Path.is_file, on_the_hub))[:1]:
         hint = f"give load_cpp_source the paths of those to use: {', '.join(map(str, others))}"
     raise ProjectError(f"{expected[0]}: no such file", hint)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from cuwheel._core.planner.compile import is_past_parsing
+from cuwheel._core.planner.pytorch import HALF_DEFINES
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._kernel_tools.pytorch import headers
 from cuwheel._kernel_tools.pytorch.functions import NoHostFunctionError
@@ -19,6 +20,9 @@ _TORCH_NAME = re.compile(r"\b(?:at|c10|torch)\s*::")
 # Code with none of these has no function on tensors, and registers none.
 _MAY_BIND = re.compile(
     r"Tensor|\bauto\s+\w+\s*\(|PYBIND11_|PyInit_|TORCH_LIBRARY|\bLibrary\b|RegisterOperators"
+)
+_NO_HALF_OPERATION = re.compile(
+    r"error: no (?:suitable|operator|instance of constructor).*\n?.*\b_*(?:half|nv_bfloat16)2?\b"
 )
 
 
@@ -43,10 +47,20 @@ def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _
             if not names_torch or is_past_parsing(error):
                 raise
     code = own_code(request._replace(cpp_files=()))
-    if headers.is_stable(code) and not re.search(r"#\s*define\s+USE_CUDA\b", code):
-        # Or the headers would not declare the stream functions.
-        options = BuildOptions(defines=("USE_CUDA",)).extended(request.settings.options)
-        request = request._replace(settings=replace(request.settings, options=options))
+    options = _implied_options(request, code).extended(request.settings.options)
+    request = request._replace(settings=replace(request.settings, options=options))
+    try:
+        return _with_torch(request, code, make)
+    except CompileError as error:
+        if error.hint or not _NO_HALF_OPERATION.search(error.message):
+            raise
+        kept = [f"-U{name}" for name in HALF_DEFINES if f"-U{name}" not in options.nvcc_flags]
+        hint = "PyTorch's macros take the operators and conversions of __half and __nv_bfloat16 "
+        hint += f"away; these flags for nvcc bring them back: {' '.join(kept)}"
+        raise CompileError(error.message, hint if kept else "") from None
+
+
+def _with_torch(request: Request, code: str, make: Callable[[Form, Request], _Result]) -> _Result:
     has_kernels = "__global__" in code and not request.cpp_files
     if not has_kernels or _MAY_BIND.search(code):
         try:
@@ -55,6 +69,18 @@ def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _
             if not has_kernels:
                 raise
     return make(Form.KERNELS_WITH_TORCH, request)
+
+
+def _implied_options(request: Request, code: str) -> BuildOptions:
+    """Return the macros that the sources take for granted: a Hub kernel's are its builder's."""
+    folders = request.settings.options.include_dirs
+    if any(headers.needs_builder(file, folders) for file in request.cpp_files):
+        defines, flags = headers.BUILDER_DEFINES, tuple(f"-U{name}" for name in HALF_DEFINES)
+    else:
+        # Or the stable headers would not declare the stream functions.
+        defines, flags = ("USE_CUDA",) if headers.is_stable(code) else (), ()
+    absent = (name for name in defines if not re.search(rf"#\s*define\s+{name}\b", code))
+    return BuildOptions(defines=tuple(absent), nvcc_flags=flags)
 
 
 def own_code(request: Request) -> str:

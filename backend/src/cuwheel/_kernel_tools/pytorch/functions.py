@@ -1,6 +1,5 @@
 """Host functions that take or return tensors, as the compiler sees them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,6 +20,10 @@ class HostFunction:
     parameters: tuple[tuple[str, HostType], ...]
     result: HostType
     c_linkage: bool
+    marked: frozenset[int] = frozenset()
+    """The positions of the parameters that its schema in a C++ file marks as written."""
+    returned: int | None = None
+    """The position of the parameter that it returns, if that schema says so."""
 
     def __str__(self) -> str:
         parameters = ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
@@ -62,9 +65,23 @@ class HostFunction:
             for position, (_, kind) in enumerate(self.parameters)
             if kind.holds_tensor
             and (
-                kind.is_writable_reference or (returns_nothing and not (kind.const or kind.is_view))
+                position in self.marked
+                or kind.is_writable_reference
+                or (returns_nothing and not (kind.const or kind.is_view))
             )
         ]
+
+    @property
+    def written_references(self) -> list[int]:
+        """The positions of the tensors that it takes by a reference that is not const."""
+        return [each for each in self.written if self.parameters[each][1].is_writable_reference]
+
+    @property
+    def surely_written(self) -> list[int]:
+        """The positions of the parameters that are known to be written. Many a Tensor& is not."""
+        references = self.written_references
+        is_only_output = not self.results and len(references) == 1
+        return sorted(self.marked) or (references if is_only_output else [])
 
     @property
     def results(self) -> tuple[HostType, ...]:
@@ -92,11 +109,6 @@ class HostCode(NamedTuple):
     """The functions that the sources call and that only a CUDA build of PyTorch has."""
     registers_operators: bool
 
-    def named_in(self, text: str) -> "HostCode":
-        """Keep the functions that the text names. A declaration leaves no trace in an object."""
-        words = set(re.findall(r"\w+", text))
-        return self._replace(functions=[each for each in self.functions if each.name in words])
-
 
 class NoHostFunctionError(CompileError):
     """The sources compile, but have no function on tensors."""
@@ -111,7 +123,7 @@ def by_python_name(functions: Sequence[HostFunction]) -> dict[str, HostFunction]
 def no_function_error(subject: str) -> CompileError:
     """Return the error for sources that have no function to bind."""
     return NoHostFunctionError(
-        f"{subject} defines no host function that takes or returns an at::Tensor",
-        "expected one such as `at::Tensor relu(const at::Tensor& x) { ... }`, "
-        "and not static, inline or a template",
+        f"{subject} defines no host function that takes or returns a tensor",
+        "expected one such as `Tensor relu(const Tensor& x) { ... }`, with at::Tensor or "
+        "torch::stable::Tensor, and not static, inline or a template",
     )

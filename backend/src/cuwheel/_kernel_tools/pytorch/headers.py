@@ -16,6 +16,8 @@ _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?(?:\*/|\Z
 
 REGISTRATION = Path(__file__).with_name("registration.h")
 """Stands in for the kernel builder's header of that name."""
+BUILDER_DEFINES: tuple[str, ...] = ("CUDA_KERNEL", "ENABLE_FP8", "USE_CUDA")
+"""The macros that the kernel builder defines."""
 
 
 def texts_with_headers(source: Path, include_dirs: Sequence[Path | str]) -> dict[Path, str]:

@@ -39,10 +39,12 @@ class HostFunction:
     __name__: str
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], description: Description) -> None:
+    def __init__(
+        self, function: Callable[..., Any], description: Description, guard: Callable[[Any], None]
+    ) -> None:
         functools.update_wrapper(self, function)
         self.__text_signature__ = getattr(function, "__text_signature__", None)
-        self._description = description
+        self._description, self._guard_writes = description, guard
         self._parameters = tuple(description.parameters)
         self._returned, self._wraps_result = description.returned, description.wraps_result
         self._name = self.__name__
@@ -127,6 +129,8 @@ class HostFunction:
         )
         if description.has_results:
             definition.register_fake(self._refuse_fake)
+        if description.written:
+            self._guard_writes(getattr(torch.ops.cuwheel, self._operator_name).default)
         return definition
 
     def _run(self, /, *values: Any) -> Any:
@@ -138,8 +142,8 @@ class HostFunction:
             raise RuntimeError(f"{self._name} resized an argument, which no graph can follow")
         if self._returned is None:
             return result[0] if self._wraps_result else result
-        if list(map(id, _tensors([result]))) != list(map(id, written)):
-            raise RuntimeError(f"{self._name} returned a reference, but not the one that it took")
+        if list(map(id, _tensors([result]))) != list(map(id, _tensors([values[self._returned]]))):
+            raise RuntimeError(f"{self._name} did not return the argument that it should")
         return None
 
 
@@ -173,8 +177,10 @@ def _prepare(name: str, needs_grad: bool) -> str:
 _prepare._dynamo_marked_constant = True  # type: ignore[attr-defined]  # noqa: SLF001
 
 
-def install(module: ModuleType, table: Mapping[str, Mapping[str, Any]]) -> None:
+def install(
+    module: ModuleType, table: Mapping[str, Mapping[str, Any]], guard_writes: Callable[[Any], None]
+) -> None:
     """Put a ``HostFunction`` in the place of each of the module's functions."""
     for name, fields in table.items():
-        _functions[name] = HostFunction(getattr(module, name), Description(**fields))
+        _functions[name] = HostFunction(getattr(module, name), Description(**fields), guard_writes)
         setattr(module, name, _functions[name])

@@ -4,7 +4,7 @@ from cuwheel._kernel_tools.handles.naming import distinct, parameter_names
 from cuwheel._kernel_tools.pytorch.functions import HostFunction
 from cuwheel._kernel_tools.pytorch.host_types import STABLE_LIST, HostType
 
-_TYPES = {
+SCHEMA_TYPES = {
     "at::Device": "Device",
     "at::Scalar": "Scalar",
     "at::ScalarType": "ScalarType",
@@ -12,6 +12,7 @@ _TYPES = {
     "bool": "bool",
     "double": "float",
     "float": "float",
+    "int64_t": "int",
     "std::string": "str",
     "std::string_view": "str",
     "torch::stable::Device": "Device",
@@ -32,16 +33,19 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
     kinds = [kind for _, kind in function.parameters]
     types = list(map(_schema_type, kinds))
     results = list(map(_schema_type, function.results))
-    written, returned = function.written, None
+    written, returned = function.written, function.returned
     if not results and not written:  # A const tensor's elements can be written all the same.
         written = [position for position, kind in enumerate(kinds) if kind.holds_tensor]
     if None in (*types, *results):
         return {"parameters": names, "obstacle": "an operator takes no tuple, and nests none"}
-    if written and any(each.reference and each.holds_tensor for each in function.results):
+    returns_reference = any(each.reference and each.holds_tensor for each in function.results)
+    if returned is None and written and returns_reference:
         if len(written) > 1 or function.result.is_tuple or results != [types[written[0]]]:
             return {"parameters": names, "obstacle": "nothing tells which argument it returns"}
+        returned = written[0]
+    if returned is not None:
         # torch.compile takes no operator that returns its argument, so the caller does that.
-        results, returned = [], written[0]
+        results = []
     # The parser of schemas knows only ASCII, and keeps two words for itself.
     spelled = distinct(
         (name if name.isascii() else "arg" for name in names), ("Ellipsis", "NoneType")
@@ -65,4 +69,4 @@ def _schema_type(kind: HostType) -> str | None:
     if kind.name in _ENDINGS:
         item = _schema_type(kind.items[0])
         return item and item + _ENDINGS[kind.name]
-    return "SymInt" if kind.is_integer else _TYPES.get(kind.name)
+    return "SymInt" if kind.is_integer else SCHEMA_TYPES.get(kind.name)

@@ -52,6 +52,7 @@ def kernel_options(
 
 def _with_torch(toolchain: Toolchain, stage: Stage, given: BuildOptions) -> BuildOptions:
     own = torch_options(toolchain.require_torch(), stage, EXTENSION)
+    own = own.extended(BuildOptions(nvcc_flags=("--extended-lambda",)))  # As on the Hub.
     return own.extended(python_options(toolchain, stage)).extended(given)
 
 

@@ -268,8 +268,9 @@ inline bool refuse(const char *function, const char *parameter, const std::strin
 }
 
 template <class Result, class... Parameters>
-PyObject *call(Result (*function)(Parameters...), const char *const *names, PyObject *const *given,
-               Py_ssize_t count, PyObject *keywords) {
+PyObject *call(Result (*function)(Parameters...), const char *const *names,
+               std::initializer_list<int> written, PyObject *const *given, Py_ssize_t count,
+               PyObject *keywords) {
     PyObject *slots[sizeof...(Parameters) + 1] = {};
     if (!match(names, sizeof...(Parameters), given, count, keywords, slots)) return nullptr;
     Keeper keeper;
@@ -282,6 +283,8 @@ PyObject *call(Result (*function)(Parameters...), const char *const *names, PyOb
     };
     auto run = [&](auto &&...values) -> PyObject * {
         if (!(read(values) && ...)) return nullptr;
+        // Before the call, since an operator inside it may save what it has written.
+        for (int each : written) note_write(slots[each]);
         if constexpr (std::is_void_v<Result>) {
             function(std::forward<Parameters>(*values)...);
             Py_RETURN_NONE;

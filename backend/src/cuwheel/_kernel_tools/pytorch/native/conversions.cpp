@@ -58,6 +58,16 @@ PyObject *to_python(at::ScalarType value) {
 
 PyObject *to_python(at::Device value) { return THPDevice_New(value); }
 
+void note_write(PyObject *object) {
+    if (PyList_Check(object) || PyTuple_Check(object)) {
+        for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); i++) {
+            note_write(PySequence_Fast_GET_ITEM(object, i));
+        }
+    } else if (is_tensor(object) && !THPVariable_Unpack(object).is_inference()) {
+        THPVariable_Unpack(object).unsafeGetTensorImpl()->bump_version();
+    }
+}
+
 void raise_caught() {
     try {
         torch::translate_exception_to_python(std::current_exception());

@@ -24,6 +24,9 @@ PyObject *to_python(const at::Scalar &value);
 PyObject *to_python(at::ScalarType value);
 PyObject *to_python(at::Device value);
 
+// Raise the version of each tensor in an argument, so that autograd notices a write.
+void note_write(PyObject *object);
+
 // Within a catch block: set the Python error that PyTorch would raise for that exception.
 void raise_caught();
 
