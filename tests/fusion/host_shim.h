@@ -10,8 +10,6 @@ static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
-inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
 struct Launch {
     unsigned blocks, threads;

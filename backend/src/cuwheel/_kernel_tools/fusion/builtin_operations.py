@@ -110,7 +110,7 @@ left_shift = _register("left_shift", integer="cw::shift_left({0}, {1})", definit
 right_shift = _register("right_shift", integer="cw::shift_right({0}, {1})", definitions=_INTEGERS)
 
 # A NaN comes through all of these, which fmin and fmax would drop.
-where = _any_kind("where", "{0} ? {1} : {2}")
+where = _any_kind("where", "{0} ? {1} : {2}", definitions=_REALS)
 minimum = _any_kind("minimum", "{0} < {1} || {0} != {0} ? {0} : {1}")
 maximum = _any_kind("maximum", "{0} > {1} || {0} != {0} ? {0} : {1}")
 clip = _any_kind("clip", "cw::clip({0}, {1}, {2})", definitions=_REALS)

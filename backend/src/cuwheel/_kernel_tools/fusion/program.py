@@ -17,8 +17,6 @@ from cuwheel._kernel_tools.fusion.symbolic import casts, registry
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # As in NumPy and PyTorch. pow() takes several times as long.
 _ROOTS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
-# ptxas 13.0 takes a choice between the floats 1 and -0 for a comparison, which gives +0.
-_WHERE_BY_BITS = "__uint_as_float({0} ? __float_as_uint({1}) : __float_as_uint({2}))"
 
 
 class Input(NamedTuple):
@@ -154,7 +152,7 @@ class _Lowering:
         if computed_as == "float32":
             template = with_single_literals(template)
             if op.name == "where" and "(-0.0f)" in words.values():
-                template = _WHERE_BY_BITS
+                template = "cw::choose_bits({0}, {1}, {2})"
         expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
         held_as = register_dtype(op.result or computed_as)
         self._variables[node.name] = variable, held_as

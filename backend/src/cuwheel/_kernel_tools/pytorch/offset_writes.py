@@ -7,13 +7,16 @@ written inputs that share a storage. A generated binding and an export both hold
 from typing import Any
 
 import torch
-from torch._library.simple_registry import find_torch_dispatch_rule
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 def guard_writes(operator: Any) -> None:
     """Have a compiled graph give the operator a copy of each such tensor, and copy it back."""
+    try:
+        from torch._library.simple_registry import find_torch_dispatch_rule
+        from torch._subclasses.functional_tensor import FunctionalTensorMode
+    except ImportError:  # They are private, and an export must load with releases still to come.
+        return
     # An export's package may be imported under two names.
     if not find_torch_dispatch_rule(operator, FunctionalTensorMode):
         torch.library.register_torch_dispatch(operator, FunctionalTensorMode, _through_copies)

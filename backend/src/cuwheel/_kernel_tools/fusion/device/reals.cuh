@@ -23,6 +23,18 @@ __device__ T clip(T x, T low, T high) {
     return raised < high || raised != raised ? raised : high;
 }
 
+// ptxas 13.0 turns a choice between the floats 1 and -0 into a comparison, which gives +0.
+__device__ inline float choose_bits(bool condition, float x, float y) {
+#ifdef __CUDA_ARCH__
+    asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.b32 %0, %0, %1, p; }"
+        : "+f"(x)
+        : "f"(y), "r"(unsigned(condition)));
+    return x;
+#else
+    return condition ? x : y;
+#endif
+}
+
 // The commonest exponents are constants, so the compiler keeps one branch.
 template <class T>
 __device__ T power(T x, T y) {
