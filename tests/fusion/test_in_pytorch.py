@@ -279,6 +279,16 @@ def test_functions_of_one_name_stay_apart_in_a_compiled_model(device):
         assert_close(apply(cuwheel.fuse(lambda x: scaled(x)), x), factor * x)  # noqa: B023
 
 
+def test_functions_that_differ_only_in_a_dtype_or_at_a_tie_have_their_own_operators(device):
+    whole, zero = torch.arange(3, device=device), torch.zeros(1, device=device, requires_grad=True)
+    pair = lambda x: np.abs(x), lambda x: np.fabs(x)
+    found = [cuwheel.fuse(each).torch_operator(whole)(whole).dtype for each in pair]
+    assert found == [torch.int64, torch.float64]
+    pair = lambda x: np.maximum(x, 0), lambda x: np.clip(x, 0, None)
+    results = [cuwheel.fuse(each).torch_operator(zero)(zero) for each in pair]
+    assert [torch.autograd.grad(each.sum(), zero)[0].item() for each in results] == [0.5, 1]
+
+
 def test_checkpointing_and_a_counter_of_operations(device):
     from torch.utils.checkpoint import checkpoint
     from torch.utils.flop_counter import FlopCounterMode

@@ -106,8 +106,8 @@ def _conversions(name: str, count: int) -> tuple[Conversion, Conversion]:
         return str(result if is_result or result != "bool" else numpy.result_type(*samples))
 
     return (
-        Conversion("numpy_operand", count + 1, {}, choose=functools.partial(choose, False)),
-        Conversion("numpy_dtype", count + 1, {}, choose=functools.partial(choose, True)),
+        Conversion(f"{name}_operand", count + 1, {}, choose=functools.partial(choose, False)),
+        Conversion(f"{name}_dtype", count + 1, {}, choose=functools.partial(choose, True)),
     )
 
 

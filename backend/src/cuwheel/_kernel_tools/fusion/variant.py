@@ -11,6 +11,7 @@ from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.host_steps import encoded, host_part
 from cuwheel._kernel_tools.fusion.program import Program, lower
 from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
+from cuwheel._kernel_tools.fusion.symbolic import registry
 
 
 class ResultArray(NamedTuple):
@@ -48,7 +49,9 @@ def identity_of(graph: Graph, *more: object) -> str:
     ]
     # A huge integer has no repr.
     operands = [[hex(x) if type(x) is int else x for x in node.operands] for node in graph.nodes]
-    described = graph.inputs, nodes, operands, graph.outputs, more
+    # An unlisted copy of an operation has another derivative.
+    listed = [node.op is registry.get(node.op.name) for node in graph.nodes]
+    described = graph.inputs, nodes, operands, listed, graph.outputs, more
     return hashlib.sha256(repr(described).encode()).hexdigest()[:20]
 
 
