@@ -1,4 +1,4 @@
-"""The released library, taken from the history, to run beside today's."""
+"""The released libraries, taken from the history, to run beside today's."""
 
 import subprocess
 import sys
@@ -9,23 +9,26 @@ from support.environments import once
 from support.needs import missing, need_program
 from support.projects import REPOSITORY, run
 
-RELEASE = "be04c4a07c297aa8e6916c59ee4796730775efa7"
+COMMITS = {
+    "be04c4a": "be04c4a07c297aa8e6916c59ee4796730775efa7",
+    "aed209b": "aed209b8295952df1ea047c1872fda5aaaab5c5a",
+}
 
 
-@pytest.fixture(scope="session")
-def release(run_folder):
-    """A folder with the release's `backend/src` and its schema of the settings."""
-    git = [need_program("git"), "-C", REPOSITORY]
-    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
-        missing(f"the released commit {RELEASE[:7]} is not here; it needs a full git clone")
+@pytest.fixture(scope="session", params=COMMITS)
+def release(request, run_folder):
+    """A folder of the release's name, with its `backend/src` and its schema of the settings."""
+    git, commit = [need_program("git"), "-C", REPOSITORY], COMMITS[request.param]
+    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
+        missing(f"the released commit {request.param} is not here; it needs a full git clone")
 
     def make(folder):
         folder.mkdir()
         archive = folder / "release.tar"
-        run(*git, "archive", "-o", archive, RELEASE, "backend/src", "docs/settings.schema.json")
+        run(*git, "archive", "-o", archive, commit, "backend/src", "docs/settings.schema.json")
         run(need_program("tar"), "-xf", archive, "-C", folder)
 
-    return once(run_folder / "release", make)
+    return once(run_folder / request.param, make)
 
 
 @pytest.fixture(scope="session")

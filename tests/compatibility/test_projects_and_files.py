@@ -1,4 +1,4 @@
-"""A project written for the release builds today, and what the release stored opens whole."""
+"""The first release's project builds today, and what each release stored opens whole."""
 
 import json
 import shutil
@@ -103,10 +103,13 @@ DEPENDENT = {
     "_cpp/n.cpp": "#include <pkg/_include/limit.h>\n" + returning("LIMIT"),
 }
 
-# The installer's last step, without its download. The private name is the release's, and so fixed.
+# The installer's last step, without its download. A release's private names are fixed.
 WRITE_TOOLKIT_RECORD = """
 import pathlib, sys
-from cuwheel._toolchain.installs import write_record
+try:
+    from cuwheel._toolchain.installs import write_record
+except ImportError:
+    from cuwheel._core.toolchain.installs import write_record
 write_record(pathlib.Path(sys.argv[1]), sys.argv[2], ["nvrtc"])
 """
 
@@ -165,6 +168,7 @@ def upgraded(stored, tmp_path):
     return sample(tmp_path)
 
 
+@pytest.mark.parametrize("release", ["be04c4a"], indirect=True)
 def test_the_project_sets_every_released_key(release):
     tables = {"modules", "*", "^cu[0-9]{2}$"}
     keys = {path[-1] for path in settings_keys(release)} - tables
@@ -184,6 +188,7 @@ def test_the_project_builds_the_same_modules(stored, upgraded):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("release", ["be04c4a"], indirect=True)
 def test_the_limited_api_gives_the_same_wheel_tag(project, released):
     project.configure('[tool.cuwheel]\nlimited-api = "3.11"\n')
     project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(4)})
