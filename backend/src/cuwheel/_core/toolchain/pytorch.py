@@ -3,9 +3,7 @@
 import ast
 import os
 import re
-import sys
-import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +27,9 @@ class PyTorch(NamedTuple):
     folder: Path
     version: str
     cuda: str | None
+    commit: str = ""
+    other_vendor: str = ""
+    """``ROCm`` or ``XPU``, if it is built for GPUs that are not NVIDIA's."""
 
     def __str__(self) -> str:
         return f"PyTorch {self.version}"
@@ -37,6 +38,11 @@ class PyTorch(NamedTuple):
     def release(self) -> TorchRelease:
         """Its minor release, which a binary built against it needs."""
         return TorchRelease(*Version(self.version).release[:2])
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it is a nightly, or was built from source as NGC's is. Its ABI is its own."""
+        return Version(self.version).is_prerelease
 
     @property
     def cuda_major(self) -> int | None:
@@ -71,7 +77,19 @@ def torch_in(folder: Path) -> PyTorch:
                 facts[name] = value
     if "__version__" not in facts:
         raise ToolchainError(f"{folder}/version.py names no version", "install PyTorch again")
-    return PyTorch(folder, facts["__version__"], facts.get("cuda"))
+    return described_torch(folder, facts)
+
+
+def described_torch(folder: Path, facts: Mapping[str, str | None]) -> PyTorch:
+    """Describe a ``torch`` folder by the variables of ``torch.version``."""
+    version = str(facts["__version__"])
+    label = version.partition("+")[2]
+    other_vendor = ""
+    if facts.get("hip") or facts.get("rocm") or label.startswith("rocm"):
+        other_vendor = "ROCm"
+    elif facts.get("xpu") or label.startswith("xpu"):
+        other_vendor = "XPU"
+    return PyTorch(folder, version, facts.get("cuda"), facts.get("git_version") or "", other_vendor)
 
 
 def first_torch(folders: Iterable[Path]) -> PyTorch | None:
@@ -80,21 +98,9 @@ def first_torch(folders: Iterable[Path]) -> PyTorch | None:
     return next(map(torch_in, found), None)
 
 
-def torch_outside_isolation() -> PyTorch | None:
-    """Find the PyTorch of the environment from which an isolated build was started.
-
-    pip hides its own environment from the import path. Other frontends make a new one, which may
-    record who made it, and leave the variables of the active one as they are.
-    """
-    record = Path(sys.prefix, "pyvenv.cfg")
-    text = record.read_text("utf-8") if record.is_file() else ""
-    prefixes = re.findall(r"^command = (.+)/bin/[^/]+ -m venv ", text, re.M)
-    prefixes += filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    sites = (
-        sysconfig.get_path("platlib", "posix_prefix", {"platbase": prefix})
-        for prefix in (sys.prefix, *prefixes)
-    )
-    return first_torch([Path(site, "torch") for site in sites])
+def is_for_another_vendor(torch: PyTorch) -> bool:
+    """Whether it is built for AMD's or Intel's GPUs."""
+    return bool(torch.other_vendor)
 
 
 def headers_name(version: str, machine: str) -> str:
@@ -106,5 +112,11 @@ def kept_headers(release: TorchRelease, machine: str, allowed: SpecifierSet) -> 
     """Return the earliest allowed version of a release whose headers have been fetched."""
     pattern = re.compile(headers_name(rf"{re.escape(str(release))}\.\d+", machine))
     kept = [torch_in(top / "torch") for _, top in kept_downloads() if pattern.fullmatch(top.name)]
-    fitting = (each for each in kept if allowed.contains(each.version, prereleases=True))
-    return min(fitting, key=lambda each: Version(each.version), default=None)
+    fitting = [
+        each
+        for each in kept
+        if allowed.contains(each.version, prereleases=True) and not each.other_vendor
+    ]
+    # A CPU build lacks a few headers that are generated for CUDA.
+    with_cuda = [each for each in fitting if each.cuda]
+    return min(with_cuda or fitting, key=lambda each: Version(each.version), default=None)

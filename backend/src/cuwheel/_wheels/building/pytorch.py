@@ -9,13 +9,9 @@ from packaging.specifiers import SpecifierSet
 from cuwheel._core.console import say
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.values import CudaRequest, TorchRelease
+from cuwheel._core.toolchain.outside_isolation import torch_outside_isolation, version_locked_by_uv
 from cuwheel._core.toolchain.python import running_python
-from cuwheel._core.toolchain.pytorch import (
-    PyTorch,
-    first_torch,
-    kept_headers,
-    torch_outside_isolation,
-)
+from cuwheel._core.toolchain.pytorch import PyTorch, first_torch, kept_headers
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._core.toolchain.torch_toolkit import request_beside, with_included_parts
 from cuwheel._wheels.binding import Module
@@ -59,6 +55,8 @@ def torch_build_requirements(project: Project) -> list[str]:
     """Ask the frontend for PyTorch, if the build has no other way to its headers."""
     if not torch_modules(project) or project.configuration.settings().torch or installed_torch():
         return []
+    if locked := version_locked_by_uv():
+        return [f"torch=={locked}"]
     return [f"torch{declared_versions(project.root)}"]
 
 
@@ -118,12 +116,12 @@ def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> 
 def _headers(
     release: TorchRelease, installed: PyTorch | None, machine: str, allowed: SpecifierSet
 ) -> PyTorch:
-    if installed and installed.release == release:
+    is_a_release = installed and not (installed.is_snapshot or installed.other_vendor)
+    if installed and is_a_release and installed.release == release:
         return installed
-    if kept := kept_headers(release, machine, allowed) or kept_headers(
-        release, machine, SpecifierSet()
-    ):
-        return kept
+    for versions in (allowed, SpecifierSet()):
+        if kept := kept_headers(release, machine, versions):
+            return kept
     raise ToolchainError(
         f"the headers of PyTorch {release} are not here",
         f"run `cuwheel toolkit install --torch {release}`",
