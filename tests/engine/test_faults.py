@@ -36,7 +36,14 @@ def start(project, env=None, **settings):
     command = project.hook_command("build_wheel", project.output_folder(), settings=settings)
     env = environment(project.env | {"TMPDIR": project.root.parent} | (env or {}))
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=project.root, env=env, **streams)
+    return subprocess.Popen(
+        command, cwd=project.root, env=env, preexec_fn=heed_interrupts, **streams
+    )
+
+
+def heed_interrupts():
+    """A shell starts its background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def faulty_compiler(project, cases):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import tempfile
 import threading
@@ -15,6 +16,8 @@ LOG_VARIABLE = "_CUWHEEL_LOG"
 _SOURCE = Path(__file__).with_name("preload.c")
 # Before that, any auditor slows every call between libraries, and breaks some on Arm.
 _FIRST_GLIBC_TO_AUDIT = (2, 35)
+_SPARE_TLS = "glibc.rtld.optional_static_tls"
+_SPARE_TLS_BYTES = 2**16
 
 
 class RecorderLibrary:
@@ -44,6 +47,8 @@ class RecorderLibrary:
         # After the user's own, since a sanitizer's runtime insists on being first.
         for name in ("LD_PRELOAD", "LD_AUDIT") if _can_audit() else ("LD_PRELOAD",):
             variables[name] = ":".join(filter(None, (environment.get(name), self.path)))
+        if _can_audit():
+            variables["GLIBC_TUNABLES"] = _with_spare_tls(environment.get("GLIBC_TUNABLES", ""))
         return variables
 
     def close(self) -> None:
@@ -79,6 +84,16 @@ def _nameless_file() -> int:
         return os.memfd_create("cuwheel-recorder")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
+
+
+def _with_spare_tls(tunables: str) -> str:
+    """Add room for the thread-local data of a program's libraries, such as jemalloc's 2.6 kB.
+
+    With an auditor, the loader fixes that room before it has seen them (glibc's bug 31991).
+    """
+    given = [int(size) for size in re.findall(rf"{re.escape(_SPARE_TLS)}=(\d+)", tunables)]
+    ours = f"{_SPARE_TLS}={max([_SPARE_TLS_BYTES, *given])}"
+    return f"{tunables}:{ours}" if tunables else ours
 
 
 def _can_audit() -> bool:
