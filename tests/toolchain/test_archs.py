@@ -1,5 +1,7 @@
 import io
+import json
 import struct
+from dataclasses import replace
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -157,3 +159,38 @@ def test_the_binary_holds_exactly_the_archs_asked_for(project, cuda12, cuda13, s
     built = project.build(**settings)
     assert archs_in(built.binary()) == expected == set(built.record["builds"][0]["archs"])
     assert built.record["builds"][0]["cuda"].startswith(settings["cuda"] + ".")
+
+
+def test_a_project_without_pytorch_ignores_its_variable(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    project.env["TORCH_CUDA_ARCH_LIST"] = "9.0"
+    plan = json.dumps(project.plan())
+    assert "code=sm_80" in plan
+    assert "TORCH_CUDA_ARCH_LIST is ignored" in project.plan_log()
+
+    project.configure('dependencies = ["torch"]')
+    assert "code=sm_80" not in json.dumps(project.plan())
+    assert "the archs come from TORCH_CUDA_ARCH_LIST=9.0" in project.plan_log()
+
+
+@pytest.mark.parametrize("variable", ["CUDAARCHS", "CUWHEEL_ARCHS"])
+def test_a_variable_that_sets_the_archs_is_named(project, cuda13, variable):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    project.env[variable] = "86"
+    assert f"the archs come from {variable}=86" in project.plan_log()
+
+
+def test_cuda_12_for_arm_servers_builds_for_no_jetson(cuda12, tmp_path):
+    server = replace(cuda12, include_dir=tmp_path / "targets/sbsa-linux/include")
+    assert choose_archs("80,8.7+PTX,101a", server).names == ("sm_80", "compute_87")
+    assert not {"72", "87", "101"} & set(choose_archs("all", server).machine)
+    with pytest.raises(ProjectError, match="87 is for Jetson"):
+        choose_archs("87", server)
+    jetpack = replace(cuda12, include_dir=tmp_path / "targets/aarch64-linux/include")
+    assert choose_archs("87", jetpack).names == ("sm_87",)
+
+
+def test_a_standard_that_nvcc_lacks_gets_a_hint(project, cuda12):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    log = project.failure(cuda="12", archs="75", **{"cxx-flags": "-std=c++23"})
+    assert "add -std=c++20 to `nvcc-flags`" in log

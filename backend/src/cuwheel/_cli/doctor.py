@@ -20,6 +20,7 @@ from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain import discovery, driver, host
+from cuwheel._core.toolchain.driver_limit import driver_limit
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit
@@ -44,7 +45,11 @@ def run(args: argparse.Namespace) -> int:
     print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
     print(f"jobs: {configuration.settings().jobs or default_jobs()}")
     _show_driver()
-    if torch := installed_torch():
+    limit = None if request else driver_limit()
+    if limit:
+        request = limit.request
+    torch = installed_torch()
+    if torch:
         built_for = (
             f"CUDA {torch.cuda}, whose major its extensions take" if torch.cuda else "no CUDA"
         )
@@ -61,10 +66,10 @@ def run(args: argparse.Namespace) -> int:
     if choice is CpuBuild.ALWAYS or (choice is CpuBuild.WITH_NO_TOOLKIT and not chosen):
         print(f'in use: no toolkit; with cuda = "{choice.value}" this is a CPU build')
         return 0
-    toolkit = chosen or discovery.require_toolkit(request)
+    toolkit = limit.require_toolkit() if limit else discovery.require_toolkit(request)
     _show_toolkit(toolkit)
     settings = configuration.settings(toolkit.major)
-    _compile_trial(find_toolchain(settings, toolkit), settings)
+    _compile_trial(find_toolchain(settings, toolkit, for_torch=torch is not None), settings)
     return 0
 
 

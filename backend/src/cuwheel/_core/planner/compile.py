@@ -11,6 +11,7 @@ from cuwheel._core.engine.step import Report, Step
 from cuwheel._core.planner.compiler_prefix import prefix_context
 from cuwheel._core.planner.depfile import headers_in
 from cuwheel._core.planner.diagnosis import HABITS, KILLED_HINT, run_or_fail
+from cuwheel._core.planner.neutral_paths import renaming_flags
 from cuwheel._core.planner.target import SourceFile
 from cuwheel._core.planner.tools import Tools
 from cuwheel._core.settings.model import BuildOptions
@@ -37,6 +38,7 @@ def host_step(
         tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
     start = [compiler.path, *standard, *own_flags(tools, compiler, options), *given]
+    start += renaming_flags(compiler, start)
     if source.name.endswith(".cu"):
         start += ["-x", "c++"]
     prefix = tools.prefix.words(compiler, nvcc=False)

@@ -8,6 +8,7 @@ from cuwheel._core.engine.recorder.log import ToolHabits
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage
 from cuwheel._core.engine.step import Report, Step
+from cuwheel._core.toolchain.driver_limit import driver_limit
 from cuwheel._core.toolchain.parts import part_with_header, part_with_library, remedy_for
 from cuwheel._core.toolchain.pytorch import HEADER_NAME
 from cuwheel._core.toolchain.toolchain import Toolchain
@@ -48,6 +49,10 @@ _REMEDIES = {
     r'exception specification is incompatible.*\s*.*"(?:cospi|sinpi|rsqrt)f?"': (
         "this glibc declares maths functions that this CUDA's headers declare otherwise; use a "
         "newer CUDA, or build on a system with an older glibc"
+    ),
+    r"Value '\S+' is not defined for option 'std'": (
+        "this nvcc lacks that C++ standard; add -std=c++20 to `nvcc-flags`, which leaves the "
+        "standard of the .cpp files as it is"
     ),
     r"elfLink linker library load error": (
         "-dlto needs libnvvm, which this toolkit lacks; use a whole one, such as "
@@ -116,6 +121,9 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
     if library:
         part = part_with_library(library[1])
     if toolkit is None and (part or (header and _CUDA_HEADER.fullmatch(header[1]))):
+        limit = driver_limit()
+        if limit:
+            return f"that is part of CUDA, and {limit}: {limit.remedy}"
         return (
             'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13; '
             'to leave the module out of a CPU build, give it without-cuda = "skip"'

@@ -19,6 +19,7 @@ from cuwheel._core.planner.compile import (
 from cuwheel._core.planner.compiler_prefix import prefix_context
 from cuwheel._core.planner.device_code import LTO_FLAGS, arch_flags, archs_of, is_relocatable
 from cuwheel._core.planner.diagnosis import HABITS
+from cuwheel._core.planner.neutral_paths import linked_compiler, with_linked_folders
 from cuwheel._core.planner.nvcc_quoting import (
     plain_name,
     refuse_shell_characters,
@@ -33,11 +34,12 @@ from cuwheel._core.toolchain.host import HostCompiler, check_host_compiler
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
 
-_ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
+ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
 _HOST_FLAG = re.compile(r"(?:-ccbin|--compiler-bindir)(?:=(.*))?")
 # Link-time optimisation breaks the symbols that hold nvcc's device code, and its generated
 # host code draws a pedantic warning on every line.
 _NOT_UNDER_NVCC = re.compile(r"-std=.*|-flto.*|-ffat-lto-objects|-W?pedantic.*")
+_DRAFT_STANDARDS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 # A fatbin has no host code, so a static kernel would be reported as never referenced.
 _UNREFERENCED_IS_FINE = "-diag-suppress=177"
 
@@ -58,24 +60,22 @@ def nvcc_host_compiler(toolchain: Toolchain, options: BuildOptions) -> HostCompi
 
 def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
     """Choose and check the host compiler, and gather the user's flags for nvcc."""
-    if flag := next(filter(_ARCH_FLAG.match, options.nvcc_flags), None):
+    if flag := next(filter(ARCH_FLAG.match, options.nvcc_flags), None):
         raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
     toolchain = tools.toolchain
     _, flags = _split_off_host_compiler(toolchain, options)
     host = nvcc_host_compiler(toolchain, options)
     if not any(flag.endswith("-allow-unsupported-compiler") for flag in flags):
         check_host_compiler(host, toolchain.require_toolkit())
-    return NvccCall(
-        nvcc_start(tools, host),
-        tuple(without_expansion(tools.staged(without_dependency_flags(flags)))),
-        host,
-    )
+    flags = with_linked_folders(tools.stage, host, tools.staged(without_dependency_flags(flags)))
+    return NvccCall(nvcc_start(tools, host), tuple(without_expansion(flags)), host)
 
 
 def nvcc_start(tools: Tools, host: HostCompiler) -> tuple[str, ...]:
     """Return the first words of a command that runs nvcc with this host compiler."""
-    refuse_shell_characters(host.path)
-    return tools.nvcc, f"-ccbin={host.path}", "-Wno-deprecated-gpu-targets"
+    path = linked_compiler(tools.stage, host)
+    refuse_shell_characters(path)
+    return tools.nvcc, f"-ccbin={path}", "-Wno-deprecated-gpu-targets"
 
 
 def nvcc_object_step(
@@ -136,7 +136,7 @@ def _step(
         *_standard_flag(given, call.user_flags),
         *_reproducible_flags(tools, call.host, source.name),
     ]
-    start += through_nvcc(host_flags)
+    start += through_nvcc(with_linked_folders(tools.stage, call.host, host_flags))
     if tools.toolchain.debug:
         start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
     start += mode_flags
@@ -185,7 +185,8 @@ def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list
         return []
     standards = [flag.removeprefix("-std=") for flag in host_flags if flag.startswith("-std=")]
     name = standards[-1] if standards else CXX_STANDARD
-    return [f"-std={name.replace('gnu', 'c').replace('1z', '17').replace('2a', '20')}"]
+    year = name.partition("++")[2]
+    return [f"-std=c++{_DRAFT_STANDARDS.get(year, year)}"]
 
 
 def _reproducible_flags(tools: Tools, host: HostCompiler, source: str) -> list[str]:

@@ -12,6 +12,7 @@ from cuwheel._core.planner.device_code import is_relocatable
 from cuwheel._core.planner.device_link import device_link_step
 from cuwheel._core.planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._core.planner.nvcc_quoting import plain_name
+from cuwheel._core.planner.nvvm import with_nvvm_file_name
 from cuwheel._core.planner.target import Kind, SourceFile, Target, is_device_code
 from cuwheel._core.planner.tools import Tools, python_options
 from cuwheel._core.settings.model import BuildOptions
@@ -50,6 +51,8 @@ class _Planner:
         return linkable
 
     def _plan(self, target: Target) -> list[Step]:
+        if target.kind in (Kind.EXTENSION, Kind.SHARED_LIBRARY):
+            target = with_nvvm_file_name(self.tools, target)
         for needed in target.needs:
             self.add(needed)
         self.steps += target.generators

@@ -5,10 +5,14 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cuwheel._core.console import say
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ProjectError
 
 _ARCH = re.compile(r"(sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)(-real|-virtual|\+ptx)?")
+JETSON_ARCHS = ("53", "62", "72", "87", "101", "110")
+"""A Jetson runs only its own machine code, and not that of an earlier minor."""
+
 _ONLY_ON_CUDA_12 = ("50", "52", "53", "60", "61", "62", "70", "72", "101")
 _ONLY_ON_CUDA_13 = ("88", "107", "110")
 # PyTorch's names. Each also means PTX of its newest arch, unless it is a Tegra's or a Tesla's.
@@ -60,13 +64,21 @@ def union_of(several: Iterable[Archs]) -> Archs:
     return Archs(tuple(sorted(machine, key=_age)), tuple(sorted(ptx, key=_age)))
 
 
-def choose_archs(setting: str | None, toolkit: Toolkit) -> Archs:
-    """Return the archs of the setting, else of CMake's or PyTorch's variable, else the default."""
+def choose_archs(setting: str | None, toolkit: Toolkit, *, for_torch: bool = True) -> Archs:
+    """Return the archs of the setting, else of CMake's or PyTorch's variable, else the default.
+
+    Containers set PyTorch's variable for the whole machine, so it counts only ``for_torch``.
+    """
     if setting is not None:
         return parse_archs(setting, toolkit, "archs")
     for variable in ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST"):
-        if text := os.environ.get(variable, "").strip():
+        text = os.environ.get(variable, "").strip()
+        if not text:
+            continue
+        if variable == "CUDAARCHS" or for_torch:
+            say(f"cuwheel: the archs come from {variable}={text}")
             return parse_archs(text, toolkit, variable)
+        say(f"cuwheel: {variable} is ignored, since the project does not use PyTorch")
     return parse_archs("all-major", toolkit, "archs")
 
 
@@ -105,6 +117,14 @@ def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
             raise ProjectError(
                 f"{origin}: nvcc cannot put both {code[:-1]} and {code} into one binary",
                 f"keep {code}, which runs wherever {code[:-1]} does",
+            )
+    if toolkit.excludes_jetson:
+        machine = {code for code in machine if code.rstrip("af") not in JETSON_ARCHS}
+        if not machine and not ptx:
+            raise ProjectError(
+                f"{origin}: {text} is for Jetson, which cannot run the code of CUDA "
+                f"{toolkit.release} for Arm servers",
+                "use CUDA 13 alone, or build on the Jetson with JetPack's toolkit",
             )
     return union_of([Archs(tuple(machine), tuple(ptx))])
 

@@ -6,16 +6,18 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 
 
-def _library() -> ctypes.CDLL | None:
+def _library_with(function: str) -> ctypes.CDLL | None:
+    """Load the driver. A library of its name that lacks the function is no driver."""
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        library = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
+    return library if hasattr(library, function) else None
 
 
 def driver_version() -> tuple[int, int] | None:
     """Return the newest CUDA release that the driver serves."""
-    library, version = _library(), ctypes.c_int()
+    library, version = _library_with("cuDriverGetVersion"), ctypes.c_int()
     if library is None or library.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return version.value // 1000, version.value % 1000 // 10
@@ -23,7 +25,7 @@ def driver_version() -> tuple[int, int] | None:
 
 def gpu_capabilities() -> list[int]:
     """Return each GPU's compute capability, as 90 for 9.0. This starts the driver."""
-    library, count = _library(), ctypes.c_int()
+    library, count = _library_with("cuDeviceGetCount"), ctypes.c_int()
     if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
         return []
     capabilities = []

@@ -31,6 +31,8 @@ class HostCompiler:
     """What stood before it in the variable, such as ``ccache``."""
     flags: tuple[str, ...] = ()
     """What stood after it."""
+    home: str = ""
+    """The folder that holds a release's own compiler with its headers. No binary may name it."""
 
     @property
     def path(self) -> str:

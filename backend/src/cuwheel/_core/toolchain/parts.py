@@ -77,6 +77,14 @@ def pypi_folder_of(library: str, major: int) -> str | None:
     return next((folder.format(major=major) for folder in folders), None)
 
 
+def pypi_library_dir(library: str, major: int) -> str | None:
+    """Return the folder in ``site-packages`` that holds one of NVIDIA's shared libraries."""
+    if library == "nvvm" and major == 12:
+        return "nvidia/cuda_nvcc/nvvm/lib64"  # It comes with the compiler's parts.
+    folder = pypi_folder_of(library, major)
+    return f"{folder}/lib" if folder else None
+
+
 def part_with_header(header: str) -> Part | None:
     """Find the part that holds a header."""
     return next((part for part in PARTS if header.startswith(part.headers)), None)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
+from cuwheel._core.console import say
 from cuwheel._core.settings.model import Settings
 from cuwheel._core.settings.values import TorchRelease
 from cuwheel._core.toolchain import host
@@ -16,6 +17,9 @@ from cuwheel._core.toolchain.python import Python, running_python
 from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
+
+MACHINE_VARIABLE = "CUWHEEL_MACHINE"
+"""Tells generators and templates which machine a build is for, such as ``aarch64``."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Toolchain:
     shared_runtime: bool = False
     compiler_prefix: tuple[str, ...] = ()
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
+    is_release: bool = False
+    """Whether the binaries are for other people's machines, and may tell nothing of this one."""
     _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)
 
     @property
@@ -90,20 +96,31 @@ def require_linux() -> None:
 
 
 def find_toolchain(
-    settings: Settings, toolkit: Toolkit | None, *, device_code: bool = True
+    settings: Settings,
+    toolkit: Toolkit | None,
+    *,
+    device_code: bool = True,
+    for_torch: bool = True,
 ) -> Toolchain:
     """Describe this interpreter and this machine's compilers, to go with a toolkit.
 
     Without ``device_code`` no archs are chosen, so that a machine-wide setting cannot fail.
+    ``for_torch`` says whether PyTorch's variable may choose them.
     """
     require_linux()
-    environment = MappingProxyType(dict(os.environ))
+    machine = os.uname().machine
+    environment = MappingProxyType({**os.environ, MACHINE_VARIABLE: machine})
     cxx = host.cxx_compiler(environment)
+    archs = Archs()
+    if toolkit and device_code:
+        if settings.archs == environment.get("CUWHEEL_ARCHS", "").strip():
+            say(f"cuwheel: the archs come from CUWHEEL_ARCHS={settings.archs}")
+        archs = choose_archs(settings.archs, toolkit, for_torch=for_torch)
     return Toolchain(
         python=running_python(),
-        machine=os.uname().machine,
+        machine=machine,
         toolkit=toolkit,
-        archs=choose_archs(settings.archs, toolkit) if toolkit and device_code else Archs(),
+        archs=archs,
         cc=host.c_compiler(environment),
         cxx=cxx,
         cuda_host=host.cuda_host_compiler(environment) or cxx,

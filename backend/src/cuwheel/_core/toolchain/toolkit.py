@@ -58,6 +58,11 @@ class Toolkit:
         return self.root / "bin/nvcc"
 
     @property
+    def excludes_jetson(self) -> bool:
+        """Whether it is for Arm servers alone. Before CUDA 13, Jetson has a toolkit of its own."""
+        return self.major < 13 and self.include_dir.resolve().parent.name == "sbsa-linux"
+
+    @property
     def programs(self) -> list[Path]:
         """The files that decide what nvcc makes of a source."""
         return [self.root / name for name in _PROGRAMS if os.path.exists(self.root / name)]
@@ -81,6 +86,7 @@ class Toolkit:
         target = self.include_dir.parent
         folders = [target / "lib64", target / "lib", target / f"lib/{self.machine}-linux-gnu"]
         folders += [part / "lib" for part in self.pypi_parts]
+        folders += [folder / "nvvm/lib64" for folder in (self.root, *self.pypi_parts)]
         folders += [folder / "stubs" for folder in folders]
         return list(dict.fromkeys(folder.resolve() for folder in folders if os.path.isdir(folder)))
 

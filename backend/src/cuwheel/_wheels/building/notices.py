@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cuwheel._core.engine.stage import WORK_DIR
 from cuwheel._core.planner.device_code import joint_archs
+from cuwheel._core.planner.nvcc import ARCH_FLAG
 from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.values import CpuBuild
 from cuwheel._core.toolchain.archs import Archs
@@ -41,7 +42,10 @@ def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[s
     """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
     toolkit = toolchain.require_toolkit()
     if (archs := built_archs(toolchain, targets)).names:
+        yield from _archs_in_variables(toolchain)
         yield from _gpu_limits(archs)
+        if toolkit.excludes_jetson:
+            yield "it is for Arm servers and has no code for Jetson, which needs CUDA 13"
         if toolkit.major == 12:
             yield from _driver_limits(toolchain, targets)
     if any("nvJitLink" in target.options.libraries for target in targets):
@@ -61,6 +65,12 @@ def unshipped_libraries(root: Path, targets: Sequence[Target]) -> Iterator[str]:
             f"the wheel needs {file}, and no run path leads there; let `cuwheel release` or "
             "--repair copy it in, or ship it and add -Wl,-rpath,$ORIGIN/... to `link-flags`"
         )
+
+
+def _archs_in_variables(toolchain: Toolchain) -> Iterator[str]:
+    for variable in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+        if any(ARCH_FLAG.match(flag) for flag in toolchain.flags_in(variable)):
+            yield f"more archs come from {variable}={toolchain.environment[variable]}"
 
 
 def _gpu_limits(archs: Archs) -> Iterator[str]:

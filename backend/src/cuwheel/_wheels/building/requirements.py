@@ -4,17 +4,25 @@ import re
 from collections.abc import Iterable
 
 from cuwheel._core.console import say, warn
+from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.model import CPU, Settings
-from cuwheel._core.settings.values import CpuBuild
+from cuwheel._core.settings.values import CpuBuild, CudaRequest
 from cuwheel._core.toolchain import discovery
+from cuwheel._core.toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._core.toolchain.toolchain import builds_on_linux
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel._core.toolchain.torch_toolkit import require_toolkit_because
 from cuwheel._wheels.building.cpu_build import select_for_cpu
-from cuwheel._wheels.building.pytorch import cuda_request, torch_build_requirements, torch_to_follow
+from cuwheel._wheels.building.pytorch import (
+    cuda_request,
+    torch_build_requirements,
+    torch_modules,
+    torch_to_follow,
+)
 from cuwheel._wheels.other_systems.toolchain import find_headers, refuse_device_code
 from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.project.torch_requirement import is_torch
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
@@ -28,6 +36,14 @@ def asks_for_cuda(project: Project) -> bool:
         or project.has_device_code(settings)
         or bool(_linked_parts(settings))
     )
+
+
+def uses_torch(project: Project) -> bool:
+    """Whether the project has a PyTorch module, or requires PyTorch to build or to run."""
+    pyproject = read_pyproject(project.root)
+    to_build = pyproject.get("build-system", {}).get("requires", ())
+    to_run = pyproject.get("project", {}).get("dependencies", ())
+    return bool(torch_modules(project)) or any(is_torch(str(line)) for line in (*to_build, *to_run))
 
 
 def needs_toolkit(project: Project) -> bool:
@@ -49,20 +65,34 @@ def choose_toolkit(project: Project) -> Toolkit | None:
     settings = project.configuration.settings()
     if not project.compiled or why_no_toolkit_is_wanted(project):
         return None
-    request, torch = cuda_request(project), torch_to_follow(project)
+    request, limit = _request(project)
+    torch = torch_to_follow(project)
     if not needs_toolkit(project):
         toolkit = discovery.find_toolkit(request)
+    elif limit:
+        toolkit = limit.require_toolkit()
     elif torch and torch.cuda:
         toolkit = require_toolkit_because(f"{torch} is built for CUDA {torch.cuda}", request)
     else:
         toolkit = discovery.require_toolkit(request)
     if toolkit and asks_for_cuda(project):
+        if limit:
+            say(f"cuwheel: the build is for CUDA {toolkit.major}, since {limit}")
         for warning in discovery.variable_warnings(toolkit):
             warn(warning)
     elif settings.cpu_build is not CpuBuild.NEVER:
-        for candidate in discovery.candidates(None):
+        for candidate in discovery.candidates(limit.request if limit else None):
             warn(f"passed over {candidate}")
+        if limit and not toolkit:
+            warn(f"{limit}: {limit.remedy}")
     return toolkit
+
+
+def _request(project: Project) -> tuple[CudaRequest | None, DriverLimit | None]:
+    """Return the CUDA to look for, and the driver's limit if that is what chose it."""
+    request = cuda_request(project)
+    limit = None if request else driver_limit()
+    return (limit.request if limit else request), limit
 
 
 def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
@@ -100,12 +130,13 @@ def _has_no_toolkit(project: Project) -> bool:
     may_matter = choice is not CpuBuild.NEVER or CPU in project.configuration.majors
     if not may_matter or needs_toolkit(project):
         return False
-    return not discovery.find_toolkit(cuda_request(project))
+    request, _ = _request(project)
+    return not discovery.find_toolkit(request)
 
 
 def _cuda_requirements(project: Project) -> list[str]:
     """List the major's own requirements, and the parts of CUDA to take from PyPI."""
-    request = cuda_request(project)
+    request, _ = _request(project)
     toolkit = discovery.find_toolkit(request)
     request = request or discovery.DEFAULT_CUDA
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)

@@ -12,7 +12,7 @@ from cuwheel._core.settings.values import CpuBuild, CudaRequest
 from cuwheel._core.toolchain.archs import Archs
 from cuwheel._core.toolchain.host import HostCompiler
 from cuwheel._core.toolchain.python import running_python
-from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel._wheels.project.project import Project
 from cuwheel.errors import ToolchainError
@@ -44,8 +44,9 @@ def toolchain_for(project: Project) -> Toolchain:
             raise _no_headers(settings.cuda)
     none = HostCompiler(ToolchainError("setuptools finds the compiler here"), "c++")
     python, machine = running_python(), platform.machine()
+    environment = {**os.environ, MACHINE_VARIABLE: machine}
     return Toolchain(
-        python, machine, toolkit, Archs(), none, none, none, dict(os.environ), debug=settings.debug
+        python, machine, toolkit, Archs(), none, none, none, environment, debug=settings.debug
     )
 
 
