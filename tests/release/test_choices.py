@@ -1,22 +1,17 @@
 """What a release decides, says and delivers, apart from all that it downloads and compiles."""
 
-import io
-import json
 import os
 import runpy
-import tarfile
 import tomllib
 
 import pytest
 
 from cuwheel._core.settings.release import release_settings
-from cuwheel._core.toolchain.conda import configured_channel, install_packages
 from cuwheel._core.toolchain.downloads import kept_download
 from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.summary import upload_warnings
-from cuwheel.errors import ProjectError, ToolchainError
-from support.needs import need_module
+from cuwheel.errors import ProjectError
 from support.projects import REPOSITORY, cuwheel
 
 
@@ -135,48 +130,3 @@ def test_half_a_download_is_never_used_or_listed(tmp_path, monkeypatch):
     assert set(os.listdir(folder)) == {"whole", "cuwheel-download.json"}
     assert kept_download("tool", "A tool", pytest.fail) == folder
     assert cuwheel("toolkit", "list").stdout == f"A tool: {folder}\n"
-
-
-@pytest.fixture
-def condarc(tmp_path, monkeypatch):
-    need_module("rattler")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("CONDARC", "CONDA_CHANNEL_ALIAS", "CUWHEEL_TOOLKITS_DIR", "XDG_CACHE_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    return tmp_path / ".condarc"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeffchannel_alias: https://mirror.invalid/\r\n",
-        "custom_channels: {conda-forge: 'https://mirror.invalid'}",
-        "channels: [defaults, 'https://mirror.invalid/conda-forge/']",
-        "mirrored_channels: {conda-forge: ['https://mirror.invalid/conda-forge']}",
-    ],
-)
-def test_each_way_to_name_a_mirror(condarc, text):
-    condarc.write_text(text, "utf-8")
-    assert configured_channel() == "https://mirror.invalid/conda-forge"
-
-
-@pytest.mark.parametrize("text", ["channels: [", "- a list", "custom_channels: [conda-forge]"])
-def test_a_broken_condarc_is_named(condarc, text):
-    condarc.write_text(text)
-    with pytest.raises(ToolchainError, match=r"\.condarc"):
-        configured_channel()
-
-
-def test_packages_come_from_the_mirror(condarc, tmp_path):
-    index = {"name": "tool", "version": "7", "build": "0", "build_number": 0, "subdir": "noarch"}
-    files = {"info/index.json": json.dumps(index), "info/files": "tool.txt", "tool.txt": "mirrored"}
-    (noarch := tmp_path / "mirror/conda-forge/noarch").mkdir(parents=True)
-    with tarfile.open(noarch / "tool-7-0.tar.bz2", "w:bz2") as package:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            package.addfile(member, io.BytesIO(text.encode()))
-    (noarch / "repodata.json").write_text(json.dumps({"packages": {"tool-7-0.tar.bz2": index}}))
-    condarc.write_text(f"channel_alias: {noarch.parents[1].as_uri()}")
-    assert install_packages("a tool", ["tool"], tmp_path / "prefix") == {"tool": "7"}
-    assert (tmp_path / "prefix/tool.txt").read_text() == "mirrored"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._core.console import say
+from cuwheel._core.file_dates import clear_dates
 from cuwheel._core.toolchain.downloads import kept_download, short_digest
 from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._core.toolchain.portable_gcc import PortableGcc
@@ -20,6 +21,8 @@ from cuwheel._release.pip_installs import install_into, link_or_copy
 # nvcc looks under one of these names when its host compiler is for Arm.
 _TARGET, _OTHER_NAME = "targets/sbsa-linux", "targets/aarch64-linux"
 _GLIBC = "2.28"  # The oldest that NVIDIA builds for.
+_SETUP = 2
+"""Part of the folder's name. Raise it with any change to what is done to the packages."""
 
 
 def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log: Log) -> Toolkit:
@@ -29,7 +32,9 @@ def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log:
     own = _nvidia_libraries_in(native.import_path)
     requirements = pypi_requirements(extras, native.release)
     links_driver = part_with_library("cuda") in parts
-    names = [*extras, *own, *["driver"] * links_driver]
+    names = [*extras, *own]
+    if links_driver:
+        names.append("driver")
     description = f"CUDA {native.release} for {gcc.machine} with {', '.join(names)}"
 
     def fill(root: Path) -> None:
@@ -38,12 +43,13 @@ def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log:
             install_into(
                 root / f"pypi{number}", Path(sys.executable), gcc.machine, _GLIBC, wanted, log
             )
+        clear_dates(root)
         _lay_out(root, native)
         if links_driver:
             _write_driver_stub(root / _TARGET / "lib/stubs/libcuda.so", native, gcc)
 
     headers = sorted(path.name for path in native.include_dir.iterdir())
-    digest = short_digest(names, headers, ask(native.nvcc, "--version"))
+    digest = short_digest(_SETUP, names, headers, ask(native.nvcc, "--version"))
     root = kept_download(f"cuda-{native.release}-{gcc.machine}-{digest}", description, fill)
     return replace(
         native,

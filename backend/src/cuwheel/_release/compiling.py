@@ -13,6 +13,7 @@ from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import open_stage
 from cuwheel._core.engine.step import Outcomes, Report, Step
 from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._release import refusals
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell
 from cuwheel._release.torch_matrix import TorchChoice, narrowed_metadata
@@ -53,7 +54,9 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
         for each in cells:
             with each.log.naming_errors(), contextlib.chdir(each.project.root):
                 stage = stages.enter_context(open_stage(each.project.root))
-                builds.append(build := Build(each.project, each.toolchain, stage))
+                build = Build(each.project, each.toolchain, stage)
+                _check_flags(build)
+            builds.append(build)
             each.modules = build.modules
             if "left out" in build.cpu_notice:
                 notices[build.cpu_notice] = None
@@ -77,6 +80,18 @@ def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
     cached = [outcome.cached for own in outcomes for outcome in own.values()]
     seconds = time.monotonic() - started
     say(f"cuwheel: {cached.count(False)} steps run, {sum(cached)} cached, in {seconds:.1f} s")
+
+
+def _check_flags(build: Build) -> None:
+    """Check the final flags, with those that sources and the script's variables add."""
+    # A link gets its command only once its objects are built.
+    refusals.check_flags(build.toolchain.flags_in("LDFLAGS"), build.project.root)
+    for target in build.targets:
+        refusals.check_flags(target.options.link_flags, build.plan.stage.folder)
+    for plan in build.plans:
+        for step in plan.steps.values():
+            if step.tool != "cython":
+                refusals.check_flags(step.command, plan.stage.folder)
 
 
 def _logged(step: Step, log: Log) -> Step:
@@ -111,3 +126,4 @@ def _pack(cell: CellBuild, build: Build, outcomes: Sequence[Outcomes]) -> None:
         stage = build.plan.stage
         files[path] = Path(stage.path(stage.write("METADATA", text.encode())))
     pack_wheel(cell.base_wheel, files, build, cell.wheel)
+    refusals.check_for_local_paths(cell.wheel, cell.project.root)

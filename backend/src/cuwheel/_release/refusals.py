@@ -6,13 +6,17 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuwheel._core.toolchain.installs import toolkits_dir
+from cuwheel._core.user_cache import user_cache_dir
 from cuwheel._release.matrix import is_foreign
+from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
+from cuwheel._wheels.building.finished_binaries import inspect_members
+from cuwheel._wheels.merging.wheel import open_wheel
 from cuwheel._wheels.project.includes import is_inside
 from cuwheel._wheels.project.project import Project
 from cuwheel.errors import ProjectError
 
 _ELF_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}
-_THIS_PROCESSOR = re.compile(r"-m(?:arch|cpu)=native")
 _X86_FLAG = re.compile(r"-m(?:arch=(?:x86|core|haswell|skylake|znver)|s?sse|avx|fma|f16c|bmi|64$)")
 _NATIVELY = "leave aarch64 out here, and release for it on an Arm machine"
 
@@ -43,15 +47,39 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
             *options.nvcc_flags,
             *options.link_flags,
         ):
-            if _THIS_PROCESSOR.search(flag):
-                raise ProjectError(
-                    f"{flag} would tie the release to this machine's processor", "remove it"
-                )
+            check_flags([flag], project.root)
             if foreign and _X86_FLAG.search(flag):
                 raise ProjectError(
                     f"{flag} is for x86-64, so the project cannot be built for {foreign}",
                     "remove it, or release each machine by itself with its own -C cxx-flags",
                 )
+
+
+def check_flags(words: Sequence[str], folder: Path) -> None:
+    """Refuse -march=native and its kin, also in a file of flags that is named from ``folder``."""
+    fault = tie_to_this_machine(all_flags(words, str(folder)))
+    if fault:
+        raise ProjectError(fault, "remove it")
+
+
+def check_for_local_paths(wheel: Path, tree: Path) -> None:
+    """Refuse a binary into which the project's own code has put one of the release's folders."""
+    folders = [toolkits_dir(), user_cache_dir(), tree.parent]
+    names = {os.fsencode(f"{name}/") for each in folders for name in (each, each.resolve())}
+    with open_wheel(wheel) as opened:
+        for member, binary in inspect_members(opened.archive, skipped=()).items():
+            content = opened.archive.read(member)
+            if binary.linkage:  # The repair takes absolute folders out of the run path.
+                for entry in binary.linkage.run_path:
+                    if entry.startswith("/"):
+                        content = content.replace(os.fsencode(entry), b"")
+            for name in sorted(names):
+                if name in content:
+                    raise ProjectError(
+                        f"{member} holds the path {os.fsdecode(name)} of this machine",
+                        "have the build script or the generator keep absolute paths out of "
+                        "macros, strings and #line directives",
+                    )
 
 
 def _check_paths(project: Project) -> None:

@@ -3,26 +3,27 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 
 from cuwheel._core.settings.model import Settings
 from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.archs import Archs, parse_archs
+from cuwheel._core.toolchain.archs import JETSON_ARCHS, Archs, parse_archs
 from cuwheel._core.toolchain.conda_python import conda_python, python_for
+from cuwheel._core.toolchain.host import HostCompiler
 from cuwheel._core.toolchain.installer import install_toolkit
 from cuwheel._core.toolchain.parts import Part
-from cuwheel._core.toolchain.portable_gcc import portable_gcc
-from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._core.toolchain.portable_gcc import PortableGcc, portable_gcc
+from cuwheel._core.toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._core.toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._release import posing
 from cuwheel._release.arm_toolkit import arm_toolkit
 from cuwheel._release.frontend import HookResult
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, Variant, is_foreign
+from cuwheel._release.script_tools import ScriptTools
 from cuwheel._release.shell import search_path, step_variables
 from cuwheel._wheels.project.project import Project
-
-# Xavier, Orin and Thor, which CUDA 13 renumbered. They do not run an earlier minor's code.
-_JETSON_ARCHS = ("72", "87", "101", "110")
 
 
 class ReleaseTools:
@@ -46,6 +47,14 @@ class ReleaseTools:
         self.native_gcc = self.gccs[here]
         self.pythons = {variant.python: conda_python(variant.python) for variant in variants}
         self._parts = parts
+        self._script_tools: list[ScriptTools] = []
+
+    def hook_programs(self, tree: Path, scratch: Path) -> list[Path]:
+        """Return the folders for the ``PATH`` of the hooks that build one copy of the tree."""
+        any_python = next(iter(self.pythons.values()))
+        wrappers = ScriptTools(tree, self.native_gcc, any_python, scratch)
+        self._script_tools.append(wrappers)
+        return [wrappers.folder, self.native_gcc.compilers_dir]
 
     def hook_variables(self, major: int) -> Mapping[str, str]:
         """Return the variables that point the hooks, and a kept ``setup.py``, at these tools."""
@@ -62,6 +71,8 @@ class ReleaseTools:
 
     def toolchain(self, cell: Cell, project: Project, hooks: HookResult, log: Log) -> Toolchain:
         """Return what a cell is built with."""
+        for wrappers in self._script_tools:
+            wrappers.check()
         machine = cell.variant.machine
         settings = project.configuration.settings(cell.major)
         python = python_for(cell.variant.python, machine, hooks.environment)
@@ -71,9 +82,15 @@ class ReleaseTools:
             if is_foreign(machine):
                 toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
         variables = step_variables() | hooks.handover.variables
-        variables["PATH"] = search_path(gcc.binutils_dir, hooks.environment / "bin")
+        programs = [gcc.binutils_dir, hooks.environment / "bin"]
+        if is_foreign(machine):
+            programs.append(hooks.file.with_name(f"as-on-{machine}"))
+            posing.write_programs(programs[-1], machine)
+            variables["PYTHONPATH"] = posing.PYTHON_PATH
+        variables["PATH"] = search_path(*programs)
+        variables[MACHINE_VARIABLE] = machine
         device_code = project.has_device_code(settings)
-        cc, cxx = gcc.compilers()
+        cc, cxx = (_at_home(compiler, gcc) for compiler in gcc.compilers())
         return Toolchain(
             python=python,
             machine=machine,
@@ -86,11 +103,17 @@ class ReleaseTools:
             debug=settings.debug,
             shared_runtime=settings.cuda_runtime == "shared",
             compiler_prefix=settings.launcher,
+            is_release=True,
         )
+
+
+def _at_home(compiler: HostCompiler, gcc: PortableGcc) -> HostCompiler:
+    """Have gcc find its headers by the path that started it, which is then kept out of binaries."""
+    return replace(compiler, home=str(gcc.prefix), flags=("-no-canonical-prefixes",))
 
 
 def _archs(settings: Settings, toolkit: Toolkit) -> Archs:
     default = ["all-major"]
-    if toolkit.machine == "aarch64":
-        default += (code for code in _JETSON_ARCHS if code in toolkit.gpu_codes)
+    if toolkit.machine == "aarch64" and not toolkit.excludes_jetson:
+        default += (code for code in JETSON_ARCHS if code in toolkit.gpu_codes)
     return parse_archs(settings.archs or ",".join(default), toolkit, "archs")

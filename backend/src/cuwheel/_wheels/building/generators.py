@@ -5,14 +5,17 @@ its content.
 """
 
 import os
+import platform
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cuwheel._core.file_dates import clear_dates
 from cuwheel._core.settings.tables import TOP
 from cuwheel._core.toolchain.python import Python
+from cuwheel._core.toolchain.toolchain import MACHINE_VARIABLE
 from cuwheel._wheels.placeholders import GENERATED, with_site_folders
 from cuwheel.errors import ProjectError
 
@@ -31,8 +34,9 @@ def generated(
     environment: Mapping[str, str],
 ) -> Iterator[tuple[str, str]]:
     """Run the commands in a project's root. Yield the folder that they filled, and their output."""
+    defaults = {"PYTHONHASHSEED": "0", MACHINE_VARIABLE: platform.machine()}
     # Python takes bytecode for fresh if its source has the old size and date, to the second.
-    variables = {"PYTHONHASHSEED": "0", **environment, "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = {**defaults, **environment, "PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory(prefix="cuwheel-generated-") as folder:
 
         def filled(word: str) -> str:
@@ -43,9 +47,7 @@ def generated(
         outputs = [
             _run(list(map(filled, each)), " ".join(each), root, variables) for each in commands
         ]
-        for file in Path(folder).rglob("*"):
-            if not file.is_symlink() and file.stat().st_nlink == 1:
-                os.utime(file, (0, 0))  # nvcc copies a source's date into line information.
+        clear_dates(Path(folder))
         yield folder, "".join(outputs).rstrip()
 
 

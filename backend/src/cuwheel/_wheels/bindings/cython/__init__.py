@@ -10,7 +10,7 @@ from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._wheels.binding import Binding, BuildContext, Module
 from cuwheel._wheels.bindings.cython.cimports import CimportWalker, CythonNeeds
-from cuwheel._wheels.bindings.cython.constants import build_constants
+from cuwheel._wheels.bindings.cython.constants import build_constants, uname_constants
 from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.bindings.cython.templates import is_superseded
 from cuwheel._wheels.bindings.cython.translator import Translation, Translator
@@ -111,6 +111,7 @@ class Cython(Binding):
             search_path=[] if is_utility else self._walker.search_path(module),
             options=options,
             offered={k: value for k, value in build_constants(self.build).items() if k in named},
+            uname={k: value for k, value in uname_constants(self.build).items() if k in named},
         )
 
     def _output(self, module: Module) -> str:

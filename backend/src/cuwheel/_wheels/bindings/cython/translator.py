@@ -39,6 +39,8 @@ class Translation(NamedTuple):
     options: BuildOptions
     offered: Mapping[str, Scalar]
     """Constants that it gets only if it has no other meaning for their names."""
+    uname: Mapping[str, str]
+    """The values of those ``UNAME_`` constants that its sources name."""
 
 
 class Translator:
@@ -69,6 +71,7 @@ class Translator:
             "directives": {"language_level": 3, **options.cython_directives},
             "constants": dict(options.cython_env),
             "offered": dict(translation.offered),
+            "uname": dict(translation.uname),
             "annotate": bool(options.cython_annotate and source),
             "shared_utility": self._build.settings.cython_shared_utility,
         }

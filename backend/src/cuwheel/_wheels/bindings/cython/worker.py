@@ -11,6 +11,7 @@ import importlib
 import io
 import json
 import os
+import platform
 import re
 import signal
 import socket
@@ -64,6 +65,7 @@ def translate(request: dict[str, Any]) -> None:
         guess = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
         print(f"cython-directives.{name}: Cython has no such directive{guess}")
         return
+    set_uname_constants(request["uname"])
     patterns = watch_patterns()
     constants, offered = request["constants"], request["offered"]
     while True:
@@ -79,6 +81,17 @@ def translate(request: dict[str, Any]) -> None:
     if succeeded:
         with open(request["report"], "w", encoding="utf-8") as stream:
             json.dump(patterns, stream)
+
+
+def set_uname_constants(values: dict[str, str]) -> None:
+    """Change built-in constants. Given as the user's, they would also replace variables."""
+    if not values:
+        return
+    names = ("SYSNAME", "NODENAME", "RELEASE", "VERSION", "MACHINE")
+    # Cython reads them from this function, in this order.
+    real = platform.uname()
+    answer = [values.get(f"UNAME_{name}", real[place]) for place, name in enumerate(names)]
+    vars(platform)["uname"] = lambda: platform.uname_result(*answer)
 
 
 def run_cython(request: dict[str, Any], constants: dict[str, Any]) -> bool:
