@@ -153,6 +153,12 @@ def test_a_jetson_needs_its_own_machine_code(tmp_path, choice):
     assert choice(with_archs(tmp_path, "sm_87", "sm_80"), gpus="87") == NO_CODE.format(8.7)
 
 
+@pytest.mark.parametrize("gpu", ["87", "110"])
+def test_cuda_12s_ptx_does_not_serve_a_jetson(tmp_path, choice, gpu):
+    site = with_archs(tmp_path, "sm_80 compute_80", "sm_80")
+    assert choice(site, gpus=gpu) == "13 the driver supports CUDA 13.0"
+
+
 def test_the_archs_of_another_backends_wheel_are_read_from_its_binaries(
     tmp_path, choice, cuda12, cuda13
 ):

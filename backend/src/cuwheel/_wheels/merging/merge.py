@@ -75,7 +75,8 @@ def merge_wheels(
                 for path in wheel.site_files:
                     if new_path := layout.new_path(path, wheel.major):
                         files[new_path] = relocate(wheel, path, layout, spool)
-            files.update(_generated_files(wheels, layout, name, version, spool))
+            selectors = selector_sources(wheels, layout, name, requirements.groups)
+            files.update(_generated_files(wheels, layout, selectors, version, spool))
             hooks = hook_files(wheels, layout, folder_spelling(name), f"{stem}.dist-info")
             files.update((path, spool.pack([text.encode()])) for path, text in hooks.items())
             write_wheel(output, files, f"{stem}.dist-info", spool)
@@ -84,10 +85,14 @@ def merge_wheels(
 
 
 def _generated_files(
-    wheels: Sequence[InputWheel], layout: MergedLayout, name: str, version: Version, spool: Spool
+    wheels: Sequence[InputWheel],
+    layout: MergedLayout,
+    selectors: Mapping[str, bytes],
+    version: Version,
+    spool: Spool,
 ) -> dict[str, Packed]:
     """Return what stands in the places that the builds have left: selectors, versions and stubs."""
-    sources = selector_sources(wheels, layout, name)
+    sources = dict(selectors)
     packages = list(layout.packages)
     if layout.home and layout.home not in packages:
         packages.append(layout.home)

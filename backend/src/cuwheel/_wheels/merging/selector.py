@@ -14,11 +14,20 @@ from cuwheel._wheels.merging import freezing
 from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.layout import MergedLayout, dotted
 from cuwheel._wheels.merging.majors import folder_spelling
-from cuwheel._wheels.merging.selector_facts import distributions_that_count, facts_for_choice
+from cuwheel._wheels.merging.requirements import ByExtra
+from cuwheel._wheels.merging.selector_facts import (
+    distributions_that_count,
+    facts_for_choice,
+    facts_of_requirements,
+)
 
-_PARTS = ("machine", "gpus", "choice", "frozen", "activation")
+_PARTS = (
+    *("machine", "gpus", "choice", "relatives", "agreement"),
+    *("frozen", "add_ons", "missing", "activation"),
+)
 _IMPORT_OF_A_PART = re.compile(r"^from cuwheel\S+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
+# Other distributions' selectors read the arguments at its end, so each keeps a line of its own.
 _FRAME = """\
 {header}
 #
@@ -50,11 +59,11 @@ __select__(__select__.__globals__)
 
 
 def selector_sources(
-    wheels: Sequence[InputWheel], layout: MergedLayout, name: str
+    wheels: Sequence[InputWheel], layout: MergedLayout, name: str, requirements: ByExtra
 ) -> dict[str, bytes]:
     """Return the selector of each package and of each module outside them, by its path."""
     variable = f"{folder_spelling(name).upper()}_CUDA_MAJOR"
-    facts = facts_for_choice(wheels)
+    facts = facts_for_choice(wheels) | facts_of_requirements(wheels, name, requirements)
     version_lookups = freezing.version_lookups(distributions_that_count(wheels))
     members = (*layout.packages, *layout.modules)
     sources = {}

@@ -7,6 +7,7 @@ from cuwheel._wheels.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheels.binaries.sonames import nvidia_library
 from cuwheel._wheels.merging.input_wheels import InputWheel
 from cuwheel._wheels.merging.majors import folder_spelling, name_without_cuda
+from cuwheel._wheels.merging.requirements import ByExtra, extra_for_major
 
 # Their own major is that of CUDA, and a build works with no other. cuda-python pins cuda-bindings.
 _BINDINGS = ("cuda_bindings", "cuda_python")
@@ -21,6 +22,20 @@ def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
         "needs": _distinctive_needs(wheels),
         "links_torch": any(name in LIBRARY_FILES for wheel in wheels for name in _loaded(wheel)),
     }
+
+
+def facts_of_requirements(
+    wheels: Sequence[InputWheel], name: str, merged: ByExtra
+) -> dict[str, object]:
+    """Return what the distribution requires, and each major's extra with NVIDIA's libraries."""
+    required: set[str] = set()
+    extras = {}
+    for wheel in wheels:
+        required |= _required(wheel)
+        extra = extra_for_major("", wheel.major)
+        if merged[extra]:
+            extras[wheel.major] = f"{name}[{extra}]", sorted(_libraries(wheel))
+    return {"distribution": folder_spelling(name), "requires": sorted(required), "extras": extras}
 
 
 def distributions_that_count(wheels: Sequence[InputWheel]) -> set[str]:

@@ -4,8 +4,10 @@ import os
 import sys
 from importlib import machinery
 
-from cuwheel._wheels.merging.selector_parts.choice import choose
+from cuwheel._wheels.merging.selector_parts.add_ons import show_add_ons
+from cuwheel._wheels.merging.selector_parts.agreement import agree
 from cuwheel._wheels.merging.selector_parts.frozen import load_own_libraries, search_files_below
+from cuwheel._wheels.merging.selector_parts.missing import name_the_extra, watch_submodules
 
 
 def activate(
@@ -22,6 +24,9 @@ def activate(
     versioned: list[str],
     needs: dict[int, list[str]],
     links_torch: bool,
+    distribution: str,
+    requires: list[str],
+    extras: dict[int, tuple[str, list[str]]],
 ) -> None:
     is_reload = "__cuda_major__" in namespace
     # A reload keeps the choice, and so do the distribution's other packages and modules.
@@ -30,7 +35,19 @@ def activate(
         if isinstance(major, int) and major in gpu_code:
             break
     else:
-        major, reason = choose(variable, frozen_versions, gpu_code, versioned, needs, links_torch)
+        selector = {
+            "name": name,
+            "siblings": siblings,
+            "distribution": distribution,
+            "requires": requires,
+            "variable": variable,
+            "frozen_versions": frozen_versions,
+            "gpu_code": gpu_code,
+            "versioned": versioned,
+            "needs": needs,
+            "links_torch": links_torch,
+        }
+        major, reason = agree(selector)
     report = {"__cuda_major__": major, "__cuda_reason__": reason}
     namespace.update(report)
     note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."
@@ -57,8 +74,15 @@ def activate(
         raise ImportError(f"the CUDA {major} build of {name} is not in {folder}{recipe}", name=name)
     load_own_libraries(here, libraries[major])
     namespace.update(__file__=spec.origin, __loader__=spec.loader)
-    if is_package:
+    extra, nvidia_libraries = extras.get(major, ("", []))
+    if extra:
+        note += f" That build's own requirements come with `pip install '{extra}'`."
+    if spec.submodule_search_locations is not None:
         namespace["__path__"] = spec.submodule_search_locations
+        if "__compiled__" not in namespace and not hasattr(sys, "frozen"):
+            show_add_ons(spec.name, here, spec.submodule_search_locations)
+        if nvidia_libraries and not is_reload:
+            watch_submodules(spec.name, nvidia_libraries, extra)
     if "__cached__" in namespace:
         namespace["__cached__"] = spec.cached
     try:
@@ -77,7 +101,11 @@ def activate(
             spec.loader.exec_module(module)
             # A thread that has waited for this import may be handed the selector's module.
             namespace.update(vars(module))
+    except OSError as error:  # From ctypes.
+        name_the_extra(error, nvidia_libraries, extra)
+        raise
     except ImportError as error:
+        name_the_extra(error, nvidia_libraries, extra)
         if hasattr(error, "add_note"):
             error.add_note(note + recipe)
         raise

@@ -19,7 +19,9 @@ def choose(
     versioned: list[str],
     needs: dict[int, list[str]],
     links_torch: bool,
+    may_guess: bool,
 ) -> tuple[int, str]:
+    """Without `may_guess`, the major is 0 unless the variable or what is installed decides."""
     valid = {str(major): major for major in gpu_code}
     override = os.environ.get(variable, "").strip()
     if override:
@@ -52,6 +54,8 @@ def choose(
     candidates = [major for major in ranking if shares[major] == shares[best] or not found[best]]
     if len(candidates) == 1:
         return best, f"{found[best][0]} is installed"
+    if not may_guess:
+        return 0, ""
 
     chosen, passed_over, default_reason = first_that_runs(candidates, gpu_code)
     # The reason is why each build has lost that is newer, or that would otherwise have won.

@@ -6,6 +6,10 @@ def release(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
+def is_jetson(gpu: int) -> bool:
+    return gpu in (53, 62, 72, 87, 101, 110)
+
+
 def covers(arch: str, gpu: int) -> bool:
     """Whether code for an arch such as sm_90a or compute_120 is meant for a GPU."""
     number = int(arch.partition("_")[2].rstrip("af"))
@@ -15,7 +19,7 @@ def covers(arch: str, gpu: int) -> bool:
     if arch.startswith("compute_"):
         return in_family if arch.endswith("f") else number <= gpu
     # Machine code runs on the later minors of its major, but not on a Jetson's.
-    return number == gpu if gpu in (53, 62, 72, 87, 101) else in_family
+    return number == gpu if is_jetson(gpu) else in_family
 
 
 def obstacle(code: tuple[int, list[str], int], gpu: int, driver: int) -> str:
@@ -26,6 +30,9 @@ def obstacle(code: tuple[int, list[str], int], gpu: int, driver: int) -> str:
     oldest, archs, ptx_version = code
     oldest = min((int(arch.partition("_")[2].rstrip("af")) for arch in archs), default=oldest)
     fitting = [arch for arch in archs if covers(arch, gpu)]
+    if is_jetson(gpu) and ptx_version < 13000:
+        # Before CUDA 13 Jetson had its own toolkit, of which only machine code for it is a sign.
+        fitting = [arch for arch in fitting if arch.startswith("sm_")]
     if gpu < oldest:
         return f"needs {oldest / 10}"
     if archs and not fitting:

@@ -52,11 +52,12 @@ def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
     folders = [f"{sys.prefix}/lib", sys.prefix]  # A frozen program keeps its own in the second.
     for root in (os.path.join(folder, "nvidia") for folder in sys.path):
         folders += [f"{root}/{part}/lib" for part in names_in(root)]
+        folders.append(f"{root}/cuda_nvcc/nvvm/lib64")
     in_environment = present_in(folders)
 
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     for toolkit in filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))):
-        folders += [f"{toolkit}/lib64", f"{toolkit}/lib"]
+        folders += [f"{toolkit}/lib64", f"{toolkit}/lib", f"{toolkit}/nvvm/lib64"]
     try:
         with open("/etc/ld.so.cache", "rb") as file:
             loader_cache = file.read()
