@@ -3,7 +3,11 @@
 import os
 import re
 import shutil
+import signal
 import socket
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -39,7 +43,7 @@ def _tools():
 
 def release(project, *arguments, env=None, status=0):
     done = cuwheel("release", *arguments, cwd=project.root, env=env, status=status)
-    assert "Traceback" not in done.stderr or status, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
@@ -118,7 +122,7 @@ def test_only_arm_gets_jetsons_archs(first):
         for machine in ("x86_64", "aarch64")
     )
     assert {"50", "75", "80", "120+PTX"} <= intel
-    assert arm - intel == {"72", "87", "101"}  # 110 is a family of its own in CUDA 13.
+    assert arm - intel == {"87"}  # CUDA 13 alone has them, and there 110 is a family of its own.
 
 
 def test_gpu_code_is_compiled_once_for_all_pythons(first):
@@ -400,3 +404,37 @@ def test_a_prebuilt_library_comes_with_those_that_it_needs(project):
 def test_a_cpu_release_that_leaves_every_module_out(project):
     project.write({"_k.cu": KERNEL}).configure('[tool.cuwheel]\ncuda = "optional"')
     assert [row[0] for row in rows(release(project, *ONE, "--cuda", "none")).values()] == ["none"]
+
+
+LINGERING = """
+import os, signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+orphan = subprocess.check_output("setsid sleep 600 > /dev/null & echo $!", shell=True, text=True)
+with open(__file__ + ".new", "w") as file:
+    print(os.getpid(), orphan, file=file)
+os.rename(file.name, __file__ + ".numbers")
+time.sleep(int(os.environ["SECONDS_TO_STAY"]))
+"""
+
+
+def is_running(number):
+    try:
+        return ") Z " not in Path(f"/proc/{number}/stat").read_text()
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, None])
+def test_no_program_outlives_a_release(project, stop):
+    checked_by(project.write({"__init__.py": "x = 1"}), LINGERING)
+    command = [sys.executable, "-m", "cuwheel", "release", *ONE]
+    variables = os.environ | {"SECONDS_TO_STAY": "600" if stop else "0"}
+    numbers = project.root / "check.py.numbers"
+    with subprocess.Popen(command, cwd=project.root, env=variables) as process:
+        while process.poll() is None and not numbers.exists():
+            time.sleep(0.1)
+        if stop:
+            process.send_signal(stop)
+    assert process.returncode == (130 if stop else 0)
+    assert not any(map(is_running, numbers.read_text().split()))
+    assert bool(delivered(project)) == (stop is None)

@@ -16,6 +16,7 @@ from cuwheel._core.console import warn
 from cuwheel._core.settings.configuration import read_pyproject
 from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
 from cuwheel._core.toolchain.toolchain import require_linux
+from cuwheel._release.children import leaving_no_children
 from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
 from cuwheel._wheels.merging.input_wheels import InputPath
@@ -39,7 +40,6 @@ _PACKAGES = (
     "rattler",
     "remotezip",
     "twine",
-    "unearth",
     "yaml",
 )
 
@@ -87,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
         neutral_shell(),
         log_folder() as logs,
         tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch,
+        leaving_no_children(),
     ):
         table = Release(request, Path(scratch).resolve(), logs).run()
     for text in dict.fromkeys(str(each.message) for each in raised):

@@ -15,8 +15,10 @@ _INTERRUPTED = 130
 def errors_as_messages() -> Iterator[None]:
     """End the process with one short message on an error that the user can put right."""
     # Compilers run in process groups of their own, so a signal to ours must be passed on.
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main_thread else None
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _stop_signals():
+            earlier[number] = signal.signal(number, signal.default_int_handler)
     try:
         yield
     except (CuwheelError, OSError) as error:
@@ -26,5 +28,13 @@ def errors_as_messages() -> Iterator[None]:
         say("cuwheel: interrupted")
         raise SystemExit(_INTERRUPTED) from None
     finally:
-        if earlier is not None:
-            signal.signal(signal.SIGTERM, earlier)
+        for number, handler in earlier.items():
+            if handler is not None:
+                signal.signal(number, handler)
+
+
+def _stop_signals() -> Iterator[signal.Signals]:
+    yield signal.SIGTERM
+    # Windows has no SIGHUP, and under nohup it must stay ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        yield signal.SIGHUP

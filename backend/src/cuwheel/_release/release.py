@@ -1,8 +1,9 @@
 """One release, from the project's folder to the files in ``dist/``."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import product, starmap
 from pathlib import Path
@@ -13,6 +14,7 @@ from cuwheel._core.engine.jobs import default_jobs
 from cuwheel._core.settings.model import CPU
 from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
 from cuwheel._release import refusals
+from cuwheel._release.children import stop_children
 from cuwheel._release.compiling import CellBuild, compile_together
 from cuwheel._release.frontend import Frontend, HookResult
 from cuwheel._release.logs import Log
@@ -148,7 +150,7 @@ class Release:
         tree, settings = self._source.unpack(self._scratch), for_hooks(self._config_settings(major))
         frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
         frontend.variables |= tools.hook_variables(major)
-        frontend.program_dirs.append(tools.native_gcc.compilers_dir)
+        frontend.program_dirs += tools.hook_programs(tree, self._scratch)
         with log.naming_errors():
             return tree, frontend.build_base_wheel()
 
@@ -210,9 +212,19 @@ class Release:
     ) -> list[_R]:
         """Work on the items side by side. After a failure, no more of them start."""
         pool = ThreadPoolExecutor(jobs or self._jobs)
+        futures: list[Future[_R]] = []
         try:
-            futures = [pool.submit(work, item) for item in items]
+            futures += (pool.submit(work, item) for item in items)
             wait(futures, return_when=FIRST_EXCEPTION)
+            pool.shutdown(wait=False, cancel_futures=True)
+            wait([future for future in futures if not future.cancelled()])
+        except KeyboardInterrupt:
+            pool.shutdown(wait=False, cancel_futures=True)
+            # Only this thread gets the signal, and the others may go on to start another program.
+            while any(future.running() for future in futures):
+                stop_children()
+                time.sleep(0.05)
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
         return [future.result() for future in futures]

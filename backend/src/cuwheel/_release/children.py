@@ -1,0 +1,74 @@
+"""See that no program which a release has started, or which those have started, outlives it.
+
+They stay in the release's process group, so that they can ask for a passphrase, and so that a
+signal to that group ends them too.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 3
+
+
+class _Process(NamedTuple):
+    number: int
+    parent: int
+    name: str
+
+
+@contextlib.contextmanager
+def leaving_no_children() -> Iterator[None]:
+    """At the end, stop all that is still running."""
+    prctl = ctypes.CDLL(None).prctl
+    # A program whose parent has ended then becomes our child, and so can still be found.
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        stop_children()
+        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def stop_children() -> None:
+    """Ask every program below this process to end, and kill those that do not."""
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        deadline = time.monotonic() + _GRACE_SECONDS
+        told: set[int] = set()
+        running = _descendants()
+        while running and time.monotonic() < deadline:
+            for number in running - told:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(number, how)
+            told |= running
+            time.sleep(0.02)
+            running = _descendants()
+
+
+def _descendants() -> set[int]:
+    processes = list(_running_processes())
+    family = [os.getpid()]
+    for parent in family:  # The list grows on the way.
+        for process in processes:
+            # sccache's server is meant to stay, and other builds may be using it.
+            if process.parent == parent and process.name != "sccache":
+                family.append(process.number)
+    return set(family[1:])
+
+
+def _running_processes() -> Iterator[_Process]:
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            status = (folder / "stat").read_text(errors="replace")
+        except OSError:
+            continue  # It has just ended.
+        name, _, fields = status.partition("(")[2].rpartition(")")
+        state, parent = fields.split()[:2]
+        if state != "Z":
+            yield _Process(int(folder.name), int(parent), name)
