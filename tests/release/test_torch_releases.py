@@ -82,7 +82,7 @@ def test_a_release_outside_the_requirement_is_refused():
 
 
 def released(project, *arguments):
-    for name in ("auditwheel", "rattler", "torch", "twine", "unearth"):
+    for name in ("auditwheel", "rattler", "torch", "twine", "remotezip"):
         need_module(name)
     done = cuwheel("release", "-C", "archs=75", *arguments, cwd=project.root)
     (wheel,) = project.root.glob("dist/*.whl")
@@ -162,7 +162,7 @@ def test_the_stable_abi_gives_one_wheel_and_a_whole_pytorch_tests_it(project):
 
 @pytest.mark.slow
 def test_at_cuda_compiles_against_fetched_headers_alone(project, cuda12):
-    need_module("unearth")
+    need_module("remotezip")
     releases = f"{OLDEST_TORCH},{NEWEST_TORCH}"
     cuwheel("toolkit", "install", "--torch", releases)
     built = project.write({"_C.cpp": sources.CALLS_CUDA}).build(cuda="12", torch=releases)

@@ -1,8 +1,8 @@
 """``cuwheel build``: build each major, merge, check."""
 
 import argparse
+import importlib.util
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,11 +16,12 @@ from cuwheel._cli.project_options import (
     require_package,
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
-from cuwheel._core.console import say
+from cuwheel._core.console import relay, say
 from cuwheel._core.settings.configuration import Configuration, read_pyproject
 from cuwheel._core.settings.values import CudaRequest, cuda_request
 from cuwheel._core.toolchain.discovery import find_toolkit
 from cuwheel._release.output_folder import set_aside_superseded
+from cuwheel._release.package_index import pip_variables
 from cuwheel._wheels.archive import build_record
 from cuwheel._wheels.building.pytorch import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheels.merging.check import CheckReport, check_wheel
@@ -152,12 +153,12 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
     command += ["--no-isolation"] if args.no_isolation else []
     torch = installed_torch()
-    variables = os.environ | {FOR_EVERY_MAJOR: str(torch.folder if torch else os.devnull)}
+    variables = dict(os.environ)
+    if not args.no_isolation and importlib.util.find_spec("pip"):
+        variables = pip_variables()
+    variables[FOR_EVERY_MAJOR] = str(torch.folder if torch else os.devnull)
     # Standard output is kept for the merged wheel's path.
-    result = subprocess.run(
-        [*command, args.project.absolute()], env=variables, stdout=sys.stderr, check=False
-    )
-    if result.returncode:
+    if relay([*command, args.project.absolute()], variables):
         raise CompileError(f"the CUDA {request} build failed; the cause is above")
     (path,) = folder.glob("*.whl")
     with open_wheel(path) as wheel:

@@ -7,9 +7,11 @@ Only the chosen one is imported.
 import argparse
 import importlib
 import sys
+import traceback
 from collections.abc import Sequence
 
 from cuwheel import __version__
+from cuwheel._core.console import say
 from cuwheel._core.error_messages import errors_as_messages
 
 _SUMMARIES = {
@@ -26,6 +28,7 @@ _SUMMARIES = {
     "new-kernel": "write a starter folder for one PyTorch operator",
     "export": "write a Hugging Face Kernels project",
 }
+_DOWNLOADING = ("build", "release", "toolkit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,5 +44,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     args = parser.parse_args(words)
+    sys.excepthook = _say_traceback
     with errors_as_messages():
+        if words[0] in _DOWNLOADING:
+            from cuwheel._core.toolchain.origins import forget_origins_in_toolkits
+
+            forget_origins_in_toolkits()
         return int(args.run(args))
+
+
+def _say_traceback(_kind: object, error: BaseException, _frames: object) -> None:
+    """Print what Python would, without the credentials that a library's error may hold."""
+    say("".join(traceback.format_exception(error)).rstrip())

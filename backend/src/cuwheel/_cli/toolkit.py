@@ -62,7 +62,7 @@ def fetch_torch_headers(
     releases: Iterable[values.TorchRelease], requests: Sequence[values.CudaRequest] | None
 ) -> Iterator[str]:
     """Fetch what these releases need to compile with some toolkits, or with all that are here."""
-    for package in ("pip", "remotezip", "unearth"):
+    for package in ("pip", "remotezip"):
         require_package(package, "toolkits")
     from packaging.specifiers import SpecifierSet
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cuwheel._core.credentials import without_credentials
 from cuwheel.errors import CuwheelError
 
 _LINES_SHOWN = 20
@@ -21,9 +22,9 @@ class Log:
         self.path = folder / f"{name}.log"
 
     def write(self, text: str) -> None:
-        """Add some lines."""
+        """Add some lines, without the credentials in them."""
         with self.path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(f"{text.rstrip()}\n")
+            stream.write(f"{without_credentials(text.rstrip())}\n")
 
     def run(
         self,
@@ -35,20 +36,23 @@ class Log:
     ) -> str:
         """Run a program and return its output. If it fails, the error has the last lines."""
         self.write(f"$ {shlex.join(map(str, command))}")
-        start = self.path.stat().st_size
-        with self.path.open("ab") as log:
+        # Not a pipe, which a program's background job would hold open.
+        with tempfile.TemporaryFile() as printed:
             try:
                 status = subprocess.call(
                     command,
                     cwd=folder,
                     env=variables,
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
+                    stdout=printed,
+                    stderr=printed,
                 )
             except OSError as error:
                 raise CuwheelError(f"{what} does not start: {error}", hint) from None
-        output = self.path.read_bytes()[start:].decode(errors="backslashreplace")
+            printed.seek(0)
+            output = without_credentials(printed.read().decode(errors="backslashreplace"))
+        if output:
+            self.write(output)
         if status:
             ending = f"was ended by signal {-status}" if status < 0 else "failed"
             lines = "".join(f"\n  {line}" for line in output.splitlines()[-_LINES_SHOWN:])

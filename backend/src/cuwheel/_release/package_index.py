@@ -1,35 +1,47 @@
-"""Find wheels on the indexes that pip is set to use, and take single files out of them."""
+"""The indexes that pip is set to use: its settings, the wheels there, and parts of those wheels."""
 
-import ast
-import hashlib
-import logging
+import atexit
+import functools
+import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sysconfig
+import threading
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
-from zipfile import BadZipFile, ZipFile
+from typing import Any, NamedTuple
 
-import remotezip
-import requests
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
-from unearth import Link, PackageFinder
-from unearth.auth import MultiDomainBasicAuth
-from unearth.fetchers import PyPIClient
 
-from cuwheel._core.console import say
-from cuwheel._release.wheel_parts import extract_checked
+from cuwheel._core.credentials import note_credentials, without_credentials
 from cuwheel.errors import ToolchainError
 
-_SECTIONS = ("global", "install", ":env:")  # Each overrides those before it.
 _TRY_AGAIN = "check pip's index settings and the network, then run the command again"
+# These say what else to install, where to put it or what to print, which a release decides.
+_NOT_PASSED_ON = (
+    *("requirement", "editable", "group", "no-deps", "no-dependencies", "dry-run", "report"),
+    *("user", "target", "prefix", "root", "python", "require-virtualenv", "require-venv"),
+    *("platform", "python-version", "implementation", "abi", "config-file"),
+    *("quiet", "verbose", "log", "log-file", "local-log"),
+)
+_one_at_a_time = threading.Lock()
+
+
+class PipSettings(NamedTuple):
+    """What ``pip install`` would go by, in the environment that runs cuwheel."""
+
+    options: dict[str, str]
+    indexes: list[str]
+    find_links: list[str]
+    trusted_hosts: list[str]
+    constraints: list[str]
+    """The lines of the constraints files."""
+    build_constraints: list[str]
 
 
 class IndexWheel(NamedTuple):
@@ -37,132 +49,131 @@ class IndexWheel(NamedTuple):
 
     version: Version
     tags: frozenset[Tag]
-    link: Link
+    name: str
+    url: str
+    digest: str
 
 
-class PackageIndex:
-    """The user's indexes and ``find-links``, as pip's configuration gives them."""
+@functools.cache
+def pip_settings() -> PipSettings:
+    """Ask pip for its settings."""
+    settings = PipSettings(**_ask_pip("pip cannot read its settings", "settings"))
+    words = " ".join([*settings.options.values(), *settings.constraints]).split()
+    for address in (*words, *settings.indexes, *settings.find_links):
+        note_credentials(address)
+    return settings
 
-    def __init__(self) -> None:
-        self._settings = settings = _pip_settings()
-        urls = [settings.get("index-url", ""), *settings.get("extra-index-url", "").split()]
-        is_off = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
-        self._urls = [] if is_off else [urls[0] or "https://pypi.org/simple/", *urls[1:]]
-        self._timeout = float(settings.get("timeout") or settings.get("default-timeout") or 60)
 
-    def wheels_of(self, name: str, machine: str) -> list[IndexWheel]:
-        """List a project's Linux wheels for a machine, without the yanked ones."""
-        settings = self._settings
-        client = PyPIClient(
-            trusted_hosts=settings.get("trusted-host", "").split(),
-            verify=settings.get("cert") or True,
-            cert=settings.get("client-cert"),
-            timeout=self._timeout,
-            proxy=settings.get("proxy") or None,
-        )
-        client.auth = MultiDomainBasicAuth(index_urls=self._urls, prompting=False)
-        finder = PackageFinder(session=client, ignore_compatibility=True)  # type: ignore[arg-type]
-        finder.sources.clear()  # With none given, it would take PyPI.
-        for url in self._urls:
-            finder.add_index_url(url)
-        for place in settings.get("find-links", "").split():
-            if "://" in place or os.path.exists(place):
-                finder.add_find_links(place)
-        # It would warn of each index that lacks the project, which pip passes over too.
-        logging.getLogger("unearth").setLevel(logging.ERROR)
+def pip_variables() -> dict[str, str]:
+    """Return the variables with which pip, under any Python, has the settings that it has here.
+
+    pip looks for one ``pip.conf`` in the environment that it installs into.
+    """
+    settings = pip_settings()
+    options = {key: text for key, text in settings.options.items() if key not in _NOT_PASSED_ON}
+    if "constraint" in options:  # Its files may name indexes, and a build may not be given them.
+        options |= _index_options(settings)
+    variables = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}
+    if options.get("keyring-provider") == "import":  # Another Python cannot import ours.
+        options["keyring-provider"] = "subprocess"
+        variables["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    for key, text in options.items():
+        variables[f"PIP_{key.upper().replace('-', '_')}"] = text
+    return variables | {"PIP_CONFIG_FILE": os.devnull}
+
+
+def constraint_on(name: str) -> SpecifierSet:
+    """Return the versions of a project that pip's constraints allow."""
+    allowed = SpecifierSet()
+    settings = pip_settings()
+    for line in settings.build_constraints or settings.constraints:
         try:
-            with client:
-                links = [each.link for each in finder.find_all_packages(name)]
-        except Exception as error:  # Its HTTP library, and so these classes, differ by version.
-            raise ToolchainError(f"cannot ask the index for {name}: {error}", _TRY_AGAIN) from None
-        return [each for each in map(_as_wheel, links) if each and _is_for(each, machine)]
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue  # A path or a URL, which names no version.
+        applies = requirement.marker is None or requirement.marker.evaluate()
+        if applies and canonicalize_name(requirement.name) == canonicalize_name(name):
+            allowed &= requirement.specifier
+    return allowed
 
-    def extract(self, wheel: IndexWheel, is_wanted: Callable[[str], bool], folder: Path) -> None:
-        """Write some of a wheel's files into a folder, each checked against the wheel's RECORD."""
-        link = wheel.link
+
+def require_answers(names: Iterable[str]) -> None:
+    """Raise the cause if any index fails to say what it has of these projects."""
+    _files_of(sorted(names))
+
+
+@functools.cache
+def wheels_of(name: str, machine: str) -> list[IndexWheel]:
+    """List a project's Linux wheels for a machine, without the yanked ones and pre-releases."""
+    wheels = []
+    for file in _files_of([name]):
         try:
-            if link.is_file:
-                with ZipFile(link.file_path) as archive:
-                    return extract_checked(archive, is_wanted, folder)
-            with self._session(link) as session:
-                try:
-                    with self._in_ranges(link, session) as archive:
-                        return extract_checked(archive, is_wanted, folder)
-                except remotezip.RemoteZipError:
-                    say(f"cuwheel: the index serves no parts of files; downloading {link.filename}")
-                with self._whole(link, session, folder.parent) as archive:
-                    return extract_checked(archive, is_wanted, folder)
-        except Exception as error:  # A broken stream shows as urllib3's, zlib's or zipfile's own.
-            raise ToolchainError(f"cannot read {link.redacted}: {error}", _TRY_AGAIN) from None
-
-    def _session(self, link: Link) -> requests.Session:
-        session, settings = requests.Session(), self._settings
-        address = urlsplit(link.url)
-        is_trusted = {address.netloc, address.hostname} & {
-            *settings.get("trusted-host", "").split()
-        }
-        session.verify = False if is_trusted else settings.get("cert") or True
-        session.cert = settings.get("client-cert")
-        if proxy := settings.get("proxy"):
-            session.proxies = {"http": proxy, "https": proxy}
-        # A range counts the file's own bytes.
-        session.headers["Accept-Encoding"] = "identity"
-        for index in map(urlsplit, self._urls):
-            if index.username and (index.hostname, index.port) == (address.hostname, address.port):
-                session.auth = unquote(index.username), unquote(index.password or "")
-        return session
-
-    def _in_ranges(self, link: Link, session: requests.Session) -> ZipFile:
-        # PyPI refuses a range that counts from the end.
-        archive: ZipFile = remotezip.RemoteZip(
-            link.url_without_fragment,
-            session=session,
-            support_suffix_range=False,
-            allow_redirects=True,
-            timeout=self._timeout,
-            verify=session.verify,
-        )
-        return archive
-
-    @contextmanager
-    def _whole(self, link: Link, session: requests.Session, scratch: Path) -> Iterator[ZipFile]:
-        url = link.url_without_fragment
-        with (
-            tempfile.TemporaryFile(dir=scratch) as file,
-            session.get(url, stream=True, timeout=self._timeout, verify=session.verify) as response,
-        ):
-            response.raise_for_status()
-            shutil.copyfileobj(response.raw, file)
-            for algorithm, digests in (link.hash_option or {}).items():
-                file.seek(0)
-                if hashlib.file_digest(file, algorithm).hexdigest() not in digests:
-                    raise BadZipFile(f"its {algorithm} is not the one that the index states")
-            with ZipFile(file) as archive:
-                yield archive
+            project, version, _, tags = parse_wheel_filename(file["name"])
+        except InvalidWheelFilename:
+            continue
+        fits = any(_is_for(tag, machine) for tag in tags)
+        if fits and project == canonicalize_name(name) and not version.is_prerelease:
+            wheels.append(IndexWheel(version, tags, **file))
+    return wheels
 
 
-def _pip_settings() -> dict[str, str]:
-    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise ToolchainError(f"pip cannot read its settings: {result.stdout}{result.stderr}")
-    listed = dict(line.split("=", 1) for line in result.stdout.splitlines() if "=" in line)
-    return {
-        key.removeprefix(f"{section}."): ast.literal_eval(value)
-        for section in _SECTIONS
-        for key, value in listed.items()
-        if key.startswith(f"{section}.")
+def extract(wheel: IndexWheel, pattern: str, folder: Path) -> None:
+    """Write the files whose names hold a pattern, each checked against the wheel's RECORD."""
+    arguments = {"url": wheel.url, "digest": wheel.digest, "pattern": pattern}
+    _ask_pip(f"cannot read {wheel.url}", "extract", folder=str(folder), **arguments)
+
+
+def _files_of(names: list[str]) -> Any:
+    return _ask_pip(f"cannot ask the index for {', '.join(names)}", "files", names=names)
+
+
+def _is_for(tag: Tag, machine: str) -> bool:
+    return tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith(machine))
+
+
+def _index_options(settings: PipSettings) -> dict[str, str]:
+    options = {
+        "find-links": " ".join(settings.find_links),
+        "trusted-host": " ".join(settings.trusted_hosts),
     }
+    if not settings.indexes:
+        return options | {"no-index": "1"}
+    first, *others = settings.indexes
+    return options | {"index-url": first, "extra-index-url": " ".join(others)}
 
 
-def _as_wheel(link: Link) -> IndexWheel | None:
-    try:
-        _, version, _, tags = parse_wheel_filename(link.filename)
-    except InvalidWheelFilename:
-        return None
-    return IndexWheel(version, tags, link)
+def _ask_pip(failure: str, method: str, **arguments: object) -> Any:
+    """Call a method of ``inside_pip.Pip``, and return its result."""
+    if method != "settings":
+        pip_settings()  # This learns the secrets to hide.
+    with _one_at_a_time:
+        if _pip_process().poll() is not None:
+            _pip_process.cache_clear()
+        process = _pip_process()
+        assert process.stdin and process.stdout
+        try:
+            print(json.dumps([method, arguments]), file=process.stdin, flush=True)
+            line = process.stdout.readline()
+        except BaseException:
+            _end(process)  # It must not go on writing into a folder that is being removed.
+            raise
+    if not line:
+        hint = "if the cause is in pip's own code, upgrade cuwheel or install an earlier pip"
+        raise ToolchainError(without_credentials(f"{failure}: pip has ended"), hint)
+    answer = json.loads(line)
+    if "error" in answer:
+        raise ToolchainError(without_credentials(f"{failure}: {answer['error']}"), _TRY_AGAIN)
+    return answer["result"]
 
 
-def _is_for(wheel: IndexWheel, machine: str) -> bool:
-    platforms = (tag.platform for tag in wheel.tags)
-    return any(each == "any" or ("linux" in each and each.endswith(machine)) for each in platforms)
+@functools.cache
+def _pip_process() -> "subprocess.Popen[str]":
+    command = [sys.executable, "-P", "-m", "cuwheel._release.inside_pip"]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(_end, process)
+    return process
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    process.kill()
+    process.wait()

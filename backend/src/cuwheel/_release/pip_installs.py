@@ -1,5 +1,6 @@
 """Packages that pip installs for a release. They are kept, so that the next needs no network."""
 
+import importlib.metadata
 import os
 import shutil
 import sys
@@ -9,14 +10,18 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from cuwheel._core.console import say
+from cuwheel._core.credentials import note_credentials, split_user, without_credentials
+from cuwheel._core.file_dates import clear_dates
 from cuwheel._core.toolchain.downloads import kept_download, short_digest
-from cuwheel._core.toolchain.installs import toolkits_dir
+from cuwheel._core.toolchain.origins import forget_origins
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import is_foreign
-from cuwheel.errors import ProjectError
+from cuwheel._release.package_index import pip_settings, pip_variables, require_answers
+from cuwheel.errors import CuwheelError, ProjectError
 
 _OLDEST_ARM_GLIBC = 17
 _NOT_SOURCES = ("__pycache__", "build", "dist")
@@ -24,15 +29,21 @@ _NOT_SOURCES = ("__pycache__", "build", "dist")
 
 def build_environment(python: Path, label: str, requirements: Iterable[str], log: Log) -> Path:
     """Return a virtual environment of a Python that holds just these requirements."""
-    wanted = sorted(set(requirements))
+    wanted = _listed(requirements)
     description = f"Build requirements for Python {label} ({', '.join(wanted)})"
+    settings, variables = pip_settings(), pip_variables()
+    # As for pip, build constraints take the others' place. `python -m build` takes those too.
+    if settings.build_constraints:
+        variables["PIP_CONSTRAINT"] = variables["PIP_BUILD_CONSTRAINT"]
 
     def fill(folder: Path) -> None:
         say(f"cuwheel: installing {', '.join(wanted)} for Python {label}")
         log.run("making an environment", [python, "-I", "-m", "venv", "--without-pip", folder])
-        _pip_install(folder / "bin/python", wanted, log)
+        _pip_install(folder / "bin/python", [], wanted, variables, log)
+        _check_and_clean(folder)
+        clear_dates(folder)
 
-    digest = short_digest(str(python), wanted, list(map(_local_state, wanted)))
+    digest = _digest(str(python), wanted, settings.build_constraints or settings.constraints)
     return kept_download(f"environment-{label}-{digest}", description, fill)
 
 
@@ -40,14 +51,14 @@ def package_folder(
     python: Path, label: str, machine: str, glibc: str, requirements: Iterable[str], log: Log
 ) -> Path:
     """Return a folder for the import path with these requirements, for any machine."""
-    wanted = sorted(set(requirements))
+    wanted = _listed(requirements)
     description = f"Packages for Python {label} on {machine} ({', '.join(wanted)})"
 
     def fill(folder: Path) -> None:
         say(f"cuwheel: installing {', '.join(wanted)} for Python {label} on {machine}")
         install_into(folder, python, machine, glibc, wanted, log)
 
-    digest = short_digest(glibc, wanted, list(map(_local_state, wanted)))
+    digest = _digest(glibc, wanted, pip_settings().constraints)
     return kept_download(f"packages-{label}-{machine}-{digest}", description, fill)
 
 
@@ -60,7 +71,8 @@ def install_into(
         minors = range(int(glibc.partition(".")[2]), _OLDEST_ARM_GLIBC - 1, -1)
         platforms = [*(f"manylinux_2_{minor}" for minor in minors), "manylinux2014"]
         options += ["--only-binary=:all:", *(f"--platform={each}_{machine}" for each in platforms)]
-    _pip_install(python, [*options, *requirements], log)
+    _pip_install(python, options, requirements, pip_variables(), log)
+    _check_and_clean(folder)
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -96,18 +108,70 @@ def link_or_copy(source: str, destination: str) -> None:
         shutil.copy2(source, destination)
 
 
-def _pip_install(python: Path, arguments: Sequence[str], log: Log) -> None:
-    command: list[str | Path] = [sys.executable, "-P", "-m", "pip", "--python", python]
-    # pip runs under the Python that it installs for, and ours may be too old for a new one.
-    real = python.resolve()
-    own = sorted(real.parents[1].glob("lib/python3*/ensurepip/_bundled/pip-*.whl"))
-    if own and real.is_relative_to(toolkits_dir().resolve()):
-        command = [python, "-P", own[0] / "pip"]
-    command += ["install", "--no-input", "--no-user", "--no-compile", "--disable-pip-version-check"]
-    # On PYTHONPATH, a package would count as installed.
-    variables = os.environ | {"PYTHONPATH": "", "PIP_REQUIRE_VIRTUALENV": "0"}
+def _listed(requirements: Iterable[str]) -> list[str]:
+    wanted = sorted(set(requirements))
+    for text in wanted:
+        note_credentials(parse_requirement(text).url or "")
+    return wanted
+
+
+def _digest(target: str, wanted: Sequence[str], constraints: Sequence[str]) -> str:
+    """Return a word that changes with all that decides what pip installs, but for new uploads."""
+    # A short password could be guessed from its digest.
+    requirements = [split_user(text)[0] for text in wanted]
+    facts = [target, requirements, list(map(_local_state, wanted))]
+    facts += (split_user(line)[0] for line in constraints)
+    # The user's other environments keep theirs in the same folder, and may have other indexes.
+    if Path(sys.prefix, "pip.conf").exists():
+        facts += map(without_credentials, pip_settings().indexes)
+    return short_digest(*facts)
+
+
+def _pip_install(
+    python: Path,
+    options: Sequence[str],
+    requirements: Sequence[str],
+    variables: dict[str, str],
+    log: Log,
+) -> None:
+    command = [*_pip_for(python), "install", "--no-input", "--no-compile"]
+    command += ["--disable-pip-version-check", *options, *requirements]
+    names = {each.name for each in map(parse_requirement, requirements) if not each.url}
+    # Where one index fails, pip takes what another has under that name.
+    if _count_servers() > 1:
+        require_answers(names)
     hint = "check the requirements and the network, then run the command again"
-    log.run("pip", [*command, *arguments], variables, hint=hint)
+    try:
+        # On PYTHONPATH, a package would count as installed.
+        log.run("pip", command, variables | {"PYTHONPATH": ""}, hint=hint)
+    except CuwheelError:
+        if _count_servers() == 1:  # Of an index that fails, pip says only that it found no version.
+            require_answers(names)
+        raise
+
+
+def _count_servers() -> int:
+    settings = pip_settings()
+    return sum(place.startswith("http") for place in (*settings.indexes, *settings.find_links))
+
+
+def _check_and_clean(folder: Path) -> None:
+    """Keep no package that an index has failed to answer for, and no credential."""
+    if _count_servers() > 1:
+        sites = [folder, *folder.glob("lib/python*/site-packages")]
+        installed = importlib.metadata.distributions(path=list(map(str, sites)))
+        require_answers(each.name for each in installed if not each.read_text("direct_url.json"))
+    forget_origins(folder)
+
+
+def _pip_for(python: Path) -> list[str | Path]:
+    """Return our pip's command, or that of the Python's own if it is newer: ours may not run."""
+    real = python.resolve()
+    ours = Version(importlib.metadata.version("pip"))
+    for wheel in real.parents[1].glob("lib/python3*/ensurepip/_bundled/pip-*.whl"):
+        if real != Path(sys.executable).resolve() and parse_wheel_filename(wheel.name)[1] > ours:
+            return [python, "-P", wheel / "pip"]
+    return [sys.executable, "-P", "-m", "pip", "--python", python]
 
 
 def _local_state(requirement: str) -> list[object]:

@@ -11,7 +11,12 @@ from cuwheel._core.settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._core.toolchain.pytorch import NEWEST_TORCH, PyTorch
 from cuwheel._release.matrix import Variant, markers_of
 from cuwheel._release.source import Source
-from cuwheel._release.torch_headers import fetch_torch, newest_python, offered_releases
+from cuwheel._release.torch_headers import (
+    NotOnTheIndex,
+    fetch_torch,
+    has_build_for,
+    offered_releases,
+)
 from cuwheel._wheels.bindings.torch.reading import TorchUse
 from cuwheel._wheels.project.torch_requirement import (
     FAR_FUTURE,
@@ -42,6 +47,13 @@ class TorchChoice(NamedTuple):
     def serves(self, release: TorchRelease) -> bool:
         """Whether the wheel is for this release."""
         return allows(self.allowed, release) if self.is_stable else release in self.releases
+
+    def holding(self, releases: tuple[TorchRelease, ...]) -> "TorchChoice":
+        """Return the choice of a wheel that has only these of the releases."""
+        if releases == self.releases:
+            return self
+        narrowing = specifier_for(releases)
+        return TorchChoice(releases, self.allowed & narrowing, self.is_stable, narrowing)
 
 
 def choose_torch(
@@ -90,14 +102,14 @@ def fetch_choice(choice: TorchChoice, variant: Variant) -> list[PyTorch]:
     for release in choice.releases:
         try:
             torches.append(fetch_torch(release, variant.machine, choice.allowed))
-        except ToolchainError as error:
-            if not torches or not error.message.startswith("the index has no"):
+        except NotOnTheIndex as error:
+            if not torches:
                 raise
             line = _line(specifier_for(choice.releases[: len(torches)]))
             raise ToolchainError(f"{error.message}, so no wheel can hold it", line) from None
     if choice.is_stable:  # Later releases serve later Pythons.
         return torches
-    return [each for each in torches if newest_python(each) >= variant.python.minor]
+    return [each for each in torches if has_build_for(each, variant.python.minor, variant.machine)]
 
 
 def specifier_for(releases: Sequence[TorchRelease]) -> str:

@@ -42,29 +42,30 @@ class TorchWheels:
         self.variants = [] if uses else list(variants)
         """Those that get a wheel. A Python gets none if it is newer than every release."""
         self._torches: dict[Variant, list[PyTorch]] = {}
-        notices: dict[str, None] = {}
+        notices: list[str] = []
         for variant in variants if uses else ():
             choice = choose_torch(uses, source, settings.torch or common.torch, variant)
             torches = fetch_choice(choice, variant)
             if not torches and settings.python:  # Its users may build PyTorch themselves.
                 torches = [fetch_torch(x, variant.machine, choice.allowed) for x in choice.releases]
             held = tuple(each.release for each in torches)
-            if lacking := ", ".join(str(each) for each in choice.releases if each not in held):
-                result = "its wheel leaves that out" if held else "it gets no wheel"
-                notices[
+            lacking = ", ".join(str(each) for each in choice.releases if each not in held)
+            if lacking:
+                result = "it gets no wheel"
+                if held:
+                    result = f"its wheel requires torch{choice.holding(held).narrowing}"
+                notices.append(
                     f"PyTorch {lacking} has no build for Python {variant.python}, so {result}"
-                ] = None
-            if choice.narrowing:
-                notices[f"the wheels require torch{choice.narrowing}, which is all they hold"] = (
-                    None
+                )
+            elif choice.narrowing:
+                notices.append(
+                    f"the wheels require torch{choice.narrowing}, which is all they hold"
                 )
             if held:
                 self.variants.append(variant)
-                self.choices[variant], self._torches[variant] = (
-                    choice._replace(releases=held),
-                    torches,
-                )
-        for notice in notices:
+                self.choices[variant] = choice.holding(held)
+                self._torches[variant] = torches
+        for notice in dict.fromkeys(notices):
             say(f"cuwheel: {notice}")
         if not self.variants:
             raise ProjectError("no Python is left", "allow a later PyTorch, or an earlier Python")

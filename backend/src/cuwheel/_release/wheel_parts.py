@@ -2,7 +2,8 @@
 
 import csv
 import hashlib
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
@@ -13,22 +14,23 @@ from cuwheel._wheels.archive.record import format_hash
 _LONGEST_GAP = 2**18  # Between two wanted files, this is cheaper to read than a new request.
 
 
-def extract_checked(archive: ZipFile, is_wanted: Callable[[str], bool], folder: Path) -> None:
-    """Write the wanted files into a folder. Raises ``BadZipFile`` where RECORD disagrees."""
+def extract_checked(archive: ZipFile, pattern: re.Pattern[str], folder: Path) -> None:
+    """Write the matching files into a folder. Raises ``BadZipFile`` where RECORD disagrees."""
     members = sorted(archive.infolist(), key=lambda member: member.header_offset)
     records = [each for each in members if each.filename.partition(".dist-info/")[2] == "RECORD"]
     if not records:
         raise BadZipFile("it has no RECORD")
     record = min(records, key=lambda each: each.filename.count("/"))
-    wanted = [each for each in members if is_wanted(each.filename) and not each.is_dir()]
+    wanted = [each for each in members if pattern.search(each.filename) and not each.is_dir()]
     rows = filter(None, csv.reader(archive.read(record).decode().splitlines()))
-    hashes = {row[0]: row[1].rstrip("=") for row in rows if is_wanted(row[0])}
+    hashes = {row[0]: row[1].rstrip("=") for row in rows if pattern.search(row[0])}
     if isinstance(archive, remotezip.RemoteZip):
         archive.fp.set_position_to_size(_runs(members, wanted, archive.start_dir))
     for member in wanted:
         stated = hashes.pop(member.filename, "")
         algorithm = stated.partition("=")[0] or "sha256"
-        digest = hashlib.new(algorithm, Path(archive.extract(member, folder)).read_bytes()).digest()
+        with open(archive.extract(member, folder), "rb") as file:
+            digest = hashlib.file_digest(file, algorithm).digest()
         if format_hash(algorithm, digest) != stated:
             raise BadZipFile(f"{member.filename} does not match the wheel's RECORD")
     if hashes:

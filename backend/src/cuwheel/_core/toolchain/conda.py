@@ -1,32 +1,20 @@
 """Install packages from conda-forge, through the mirror that the user has configured."""
 
 import asyncio
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cuwheel._core.console import say
-from cuwheel._core.toolchain.installs import toolkits_dir
+from cuwheel._core.credentials import without_credentials
+from cuwheel._core.toolchain.condarc import Channel, configured_channel
+from cuwheel._core.toolchain.origins import forget_origins
 from cuwheel.errors import ToolchainError
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 """conda's name for each machine."""
 
-_CHANNEL = "conda-forge"
-# The later ones win.
-_CONDARC_FILES = (
-    *("/etc/conda/.condarc", "/etc/conda/condarc"),
-    *("~/.config/conda/.condarc", "~/.config/conda/condarc"),
-    *("~/.conda/.condarc", "~/.conda/condarc", "~/.condarc", "~/.mambarc"),
-)
-_SHAPES = {
-    "channel_alias": str,
-    "channels": list,
-    "custom_channels": dict,
-    "mirrored_channels": dict,
-}
 _OLDEST_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
 
@@ -56,54 +44,24 @@ def install_packages(
     channel = configured_channel()
     say(f"cuwheel: looking up {what} on conda-forge")
     try:
-        with tempfile.TemporaryDirectory(prefix=".packages-", dir=prefix.parent) as packages:
+        # A download that was given up may still be writing there.
+        with tempfile.TemporaryDirectory(
+            prefix=".packages-", dir=prefix.parent, ignore_cleanup_errors=True
+        ) as packages:
             work = _install(what, channel, specs, prefix, machine, final_folder, Path(packages))
             return asyncio.run(work)
     except Exception as error:  # py-rattler's errors have no common base.
-        is_absent = isinstance(error, SolverError)
-        raise (NotOnCondaForge if is_absent else ToolchainError)(
-            f"{what} could not be installed from conda-forge: {str(error).strip()}",
-            "check the version and the network, then run the command again",
-        ) from None
-
-
-def configured_channel() -> str:
-    """Return conda-forge's name, or the address that conda's or mamba's settings give it."""
-    settings: dict[str, Any] = {}
-    for name in (*_CONDARC_FILES, os.environ.get("CONDARC", "")):
-        if os.path.isfile(path := os.path.expanduser(name)):
-            settings |= _read_condarc(Path(path))
-    if mirrors := (settings.get("mirrored_channels") or {}).get(_CHANNEL):
-        return os.path.expandvars(str(mirrors[0]))
-    listed = (os.path.expandvars(str(each)).rstrip("/") for each in settings.get("channels") or ())
-    if address := next((each for each in listed if each.endswith(f"/{_CHANNEL}")), None):
-        return address
-    server = (
-        (settings.get("custom_channels") or {}).get(_CHANNEL)
-        or os.environ.get("CONDA_CHANNEL_ALIAS", "").strip()
-        or settings.get("channel_alias")
-    )
-    return f"{os.path.expandvars(server).rstrip('/')}/{_CHANNEL}" if server else _CHANNEL
-
-
-def _read_condarc(path: Path) -> dict[str, Any]:
-    import yaml  # type: ignore[import-untyped, unused-ignore]
-
-    try:
-        settings = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise ToolchainError(f"{path} is not valid YAML: {error}", "correct it") from None
-    if not isinstance(settings, dict):
-        raise ToolchainError(f"{path} holds no `key: value` lines", "correct it")
-    for key, kind in _SHAPES.items():
-        if not isinstance(settings.get(key) or kind(), kind):
-            raise ToolchainError(f"{path}: {key} must be a {kind.__name__}", "correct it")
-    return settings
+        message = f"{what} could not be installed from {channel.address}: {str(error).strip()}"
+        if isinstance(error, SolverError):
+            hint = "check the version, and that conda's settings lead to a mirror of conda-forge"
+            raise NotOnCondaForge(without_credentials(message), hint) from None
+        hint = "check conda's settings and the network, then run the command again"
+        raise ToolchainError(without_credentials(message), hint) from None
 
 
 async def _install(
     what: str,
-    channel: str,
+    channel: Channel,
     specs: Sequence[str],
     prefix: Path,
     machine: str | None,
@@ -112,30 +70,33 @@ async def _install(
 ) -> dict[str, str]:
     import rattler
 
-    # The mirrors, proxies and certificates of pixi and of every other tool that uses rattler.
-    config = rattler.Config.load_from_default_locations("pixi")
-    client = rattler.Client.from_config(config)
+    from cuwheel._core.toolchain.conda_transfers import Transfers
+
+    transfers = Transfers(channel)
     subdir = rattler.Subdir(SUBDIRS[machine]) if machine else rattler.Subdir.current()
+    await transfers.fetch_index(specs, [subdir, "noarch"])
     records = await rattler.solve(
-        [channel],
+        [transfers.url],
         specs,
-        gateway=rattler.Gateway.from_config(config, toolkits_dir() / ".index", client),
+        gateway=transfers.gateway,
         platforms=[subdir, "noarch"],
         virtual_packages=_virtual_packages(is_foreign=machine is not None),
+        channel_relations="disabled",  # A channel must not lead to another.
     )
     versions = {record.name.normalized: str(record.version) for record in records}
     size = sum(record.size or 0 for record in records)
     say(f"cuwheel: installing {what}: {len(records)} packages, {size / 1e6:.0f} MB")
+    await transfers.fetch_packages(records, packages)
     await rattler.install(
         records,
         prefix,
-        cache_dir=packages,
+        cache_dir=packages / "unpacked",
         platform=subdir,
-        client=client,
         alternative_target_prefix=final_folder and final_folder / versions["cuda-version"],
         execute_link_scripts=False,
         reporter=_Progress(len(records)),  # type: ignore[arg-type]
     )
+    forget_origins(prefix)
     return versions
 
 

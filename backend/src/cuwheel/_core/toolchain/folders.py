@@ -1,6 +1,7 @@
 """Search places that may be absent, or closed to this user."""
 
 import glob
+import os
 from pathlib import Path
 
 
@@ -8,3 +9,9 @@ def folders_matching(parent: Path, pattern: str) -> list[Path]:
     """List the folders in ``parent`` that match, sorted; none if it cannot be entered."""
     # Unlike pathlib's, this glob takes every error for "no match", in every Python.
     return sorted(parent / name for name in glob.glob(f"{pattern}/", root_dir=parent))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether this user can add to the folder, or make it if it is absent."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    return os.access(nearest, os.W_OK | os.X_OK)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cuwheel._core.settings.values import CudaRequest
 from cuwheel._core.toolchain.conda import SUBDIRS, install_packages
+from cuwheel._core.toolchain.folders import is_writable
 from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir, write_record
 from cuwheel._core.toolchain.parts import PARTS
 from cuwheel._core.toolchain.toolkit import toolkit_of
@@ -31,12 +32,22 @@ def install_toolkit(request: CudaRequest, parts: Iterable[str] = ()) -> Install:
         raise ToolchainError(
             f"no toolkit part is called {unknown[0]}", f"choose from {', '.join(_CONDA_PACKAGES)}"
         )
+    present = _installed(request)
+    if present and _has_all(present, wanted):
+        return present
     home = toolkits_dir()
+    if not is_writable(home):
+        parts_text = f" with {', '.join(sorted(wanted))}" if wanted else ""
+        raise ToolchainError(
+            f"CUDA {request}{parts_text} is not in {home}, which is read-only",
+            "install it as that folder's owner, or set CUWHEEL_TOOLKITS_DIR to another",
+        )
     home.mkdir(parents=True, exist_ok=True)
     with (home / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if present := _installed(request):
-            if wanted <= set(present.parts) and (present.root / "bin/nvcc").exists():
+        present = _installed(request)  # Another process may have been installing it.
+        if present:
+            if _has_all(present, wanted):
                 return present
             request, wanted = CudaRequest(*present.version), wanted | set(present.parts)
         scratch = home / ".partial"
@@ -55,6 +66,10 @@ def install_toolkit(request: CudaRequest, parts: Iterable[str] = ()) -> Install:
 
 def _installed(request: CudaRequest) -> Install | None:
     return next((each for each in installed_toolkits() if request.accepts(each.version)), None)
+
+
+def _has_all(install: Install, parts: set[str]) -> bool:
+    return parts <= set(install.parts) and (install.root / "bin/nvcc").exists()
 
 
 def _download(request: CudaRequest, parts: list[str], scratch: Path) -> str:

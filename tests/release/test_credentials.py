@@ -1,0 +1,36 @@
+"""No message shows a password, a token or a signature."""
+
+import pytest
+
+from cuwheel._core import credentials
+from cuwheel._core.console import say
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a @ https://me:pw@host/a.whl, b", "a @ https://****@host/a.whl, b"),
+        ("git+https://token@host/a.git@v1", "git+https://****@host/a.git@v1"),
+        ("proxy http://me:p@s/s#@host:3128", "proxy http://****@host:3128"),
+        ("(https://host/t/ab-12/conda-forge)", "(https://host/t/****/conda-forge)"),
+        ("'https://host/a?sig=x%2F&n=1#sha256=0'", "'https://host/a?sig=****&n=****#sha256=0'"),
+        ("with url: /a.whl?Signature=x (Caused", "with url: /a.whl?Signature=**** (Caused"),
+    ],
+)
+def test_each_form_is_hidden(capsys, text, shown):
+    say(text)
+    assert capsys.readouterr().err == f"{shown}\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["/home/t/a.cu:1: x ? a : b", "file:///t/me@work/a", "https://host:8080/a.git@v1"]
+)
+def test_other_text_stays(text):
+    assert credentials.without_credentials(text) == text
+
+
+def test_a_known_secret_is_hidden_outside_its_address_too(monkeypatch):
+    monkeypatch.setattr(credentials, "_secrets", set())
+    credentials.note_credentials("https://me:made%20up@host/t/made-up-token/simple")
+    text = "made up, made%20up, /t/made-up-token/simple"
+    assert credentials.without_credentials(text) == "****, ****, /t/****/simple"
