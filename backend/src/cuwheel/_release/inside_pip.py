@@ -48,7 +48,7 @@ class Pip:
         self._options, _ = self._command.parse_args(["--no-input"])
         self._options.cache_dir = None
         self._session = self._command._build_session(self._options)
-        self._finder = self._command._build_package_finder(self._options, self._session)
+        self._finder: Any = self._command._build_package_finder(self._options, self._session)
         # Reading these may change the indexes too.
         self._constraints = self._lines_of(self._options.constraints)
         self._build_constraints = self._lines_of(getattr(self._options, "build_constraints", []))
