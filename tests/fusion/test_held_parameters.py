@@ -37,6 +37,7 @@ def test_a_held_parameter_takes_its_default_alone(host):
     [
         (lambda x, fast=True: x if fast else -x, "x"),
         (lambda x, fast=True: -x if not fast else x, "x"),
+        (lambda x, fast=False: -x if fast is True else x, "x"),
         (lambda x, fast=False: (fast and -x) or x, "x"),
         (lambda x, inplace=False: shifted(x, inplace=inplace), "x"),
         (lambda x, flip=False: ops.where(flip, -x, x), "x flip"),

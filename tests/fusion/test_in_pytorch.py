@@ -264,7 +264,7 @@ def test_a_cpu_number_stays_out_of_the_compilers_cuda_graphs(torch):
 
 def test_a_fused_module_is_saved_with_its_model(device):
     held = {"act": cuwheel.fuse(torch.nn.LeakyReLU(0.25)), "step": cuwheel.fuse(sgd)}
-    assert copy.deepcopy(held) == held
+    assert copy.deepcopy(held)["step"] is held["step"]
     loaded, x = pickle.loads(pickle.dumps(held)), randn(device, 6)
     assert_close(loaded["step"](loaded["act"](x), x), sgd(x.where(x > 0, x / 4), x))
     with pytest.raises(TypeError, match=r"'p' must be a GPU array.* not Proxy"):
@@ -344,3 +344,37 @@ def test_a_graph_from_pytorchs_cache_finds_the_right_backward(torch, tmp_path):
     env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 1}
     printed = [run(sys.executable, "-c", CACHED, n, env=env, cwd=REPOSITORY).stdout for n in "223"]
     assert printed == ["2.0 0\n", "2.0 1\n", "3.0 0\n"]
+
+
+def test_a_traced_function_has_the_derivative_that_was_registered_last(device):
+    x = randn(device, 3, grad=True)
+    for slope in (2.0, 3.0):
+        inner = ops.register("inner", "{0}", derivative=lambda x, slope=slope: slope)
+        outer = ops.register("outer", "{0}", derivative=lambda x, inner=inner: inner(x))
+        fused = cuwheel.fuse(lambda x, inner=inner: inner(x))
+        traced = make_fx(lambda x: fused(x))(x)  # noqa: B023
+        assert torch.autograd.grad(traced(x).sum(), x)[0].tolist() == [slope] * 3
+        # Here the first derivatives are alike, and only the second ones differ.
+        result = cuwheel.fuse(outer).torch_operator(x)(x)
+        (first,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+        assert torch.autograd.grad(first.sum(), x)[0].tolist() == [slope] * 3
+
+
+def widened(x):
+    return x.exp(), x**3, 1 / x, torch.log1p(x) * x, x / 3, x.sigmoid(), (x * 0).exp_()
+
+
+def test_autocast_gives_float32_where_torch_does(device):
+    fused = cuwheel.fuse(widened)
+    x = torch.tensor([0.5, 50.0], dtype=torch.float16, device=device, requires_grad=True)
+    compiled = torch.compile(lambda x: fused(x), fullgraph=True, backend=backend_for(device))
+    # A CPU build of PyTorch turns torch.autocast("cuda") off, but has the flag.
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        found, found_compiled = fused(x), compiled(x)
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    expected = *widened(x.float())[:4], *widened(x)[4:]
+    assert_close((found, found_compiled), (expected, expected))
+    assert_close(*(torch.autograd.grad(each[1].sum(), x) for each in (found, expected)))
+    assert {each.dtype for each in (*fused(x), *compiled(x))} == {torch.float16}

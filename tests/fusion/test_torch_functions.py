@@ -26,6 +26,7 @@ torch.addcmul(x, y, x, value=2); x.addcdiv(x, y, value=0.5); x.round(decimals=-1
 torch.lerp(x, y, 0.25); x.lerp(y, weight=0.75); torch.lerp(x, y, y); x.max(y); torch.min(x, other=y)
 torch.clamp(x, -1, 3); x.clamp(min=0); x.clip(None, 1); x.clamp(max=y); x.clamp(min=0.5, max=2.5)
 torch.where(x > y, x, 0.5); torch.where(x > 0, 1.0, 0.1); torch.where(x > 0, 1, 2)
+x.where(y > 0, y); (x > 0).where(y > 0, x > y); x.sign(); x.exp() * y; x.clip(0, 2)
 x.where(y > 0, other=y); x.masked_fill(y > 0, 2.5); torch.masked_fill(x, mask=x < y, value=1)
 torch.nan_to_num(x, 1.0, neginf=-2.0); torch.logit(x, eps=0.25); torch.xlogy(2, y)
 torch.full_like(x, 2.5); torch.ones_like(x, dtype=torch.int8); torch.zeros_like(x, dtype=y.dtype)
@@ -131,6 +132,7 @@ def test_a_write_reaches_every_name_of_a_value_and_nothing_else(machine, torch):
         ("(x > 0).int().mul_(y)", "cannot write float32 to int32"),
         ("torch.exp(x, out=y)", "cannot have out="),
         ("torch.zeros_like(x, device='cpu')", r"(?s)'device'.*zeros_like\(input, \*, dtype=None\)"),
+        ("(x > 0).where(x, y)", r"(?s)takes a bool condition, not float32.*ops\.where"),
         ("x.to('cuda')", "'cuda' is no dtype"),
         ("x.div(y, rounding_mode='up')", "must be one of None, 'floor', 'trunc'"),
         ("x.round(decimals=y)", "constant integer"),
@@ -159,16 +161,11 @@ def test_work_on_numbers_stays_on_the_host(torch):
     assert "= sqrt(x0);" in cuwheel.fuse(lambda x: torch.pow(x, 0.5)).source("float32")
 
 
-def test_a_method_that_is_an_operation_keeps_its_meaning(capsys):
+def test_an_added_operation_is_a_method():
     with own_operations():
         mine = ops.register("lerp", "{0} - {1}")
-        graph = cuwheel.fuse(lambda x, y: (x.lerp(y), x.sign(), (x > y).where(x, y))).graph
-    assert [node.op for node in graph.nodes] == [mine, ops.sign, ops.gt, ops.where]
-    choose = cuwheel.fuse(lambda first, second, y: first.where(second, y))
-    assert "x0 ? x1 : x2" in choose.source("bool", "float32", "float32")
-    assert capsys.readouterr().err == ""
-    choose.source("float32", "bool", "float32")
-    assert "For torch's meaning" in capsys.readouterr().err
+        graph = cuwheel.fuse(lambda x, y: x.lerp(y)).graph
+    assert [node.op for node in graph.nodes] == [mine]
 
 
 def test_modules_and_built_in_functions_fuse_by_themselves(machine, torch):
@@ -244,3 +241,25 @@ def test_the_activations_of_transformers_and_timm(torch):
         torch.testing.assert_close(found, expected, equal_nan=True, msg=lambda m: f"{name}: {m}")  # noqa: B023
     assert sorted(refused) == ["prelu", "timm.PReLU", "xielu"]  # They have weights.
     assert len(bodies) > 35
+
+
+@pytest.mark.gpu
+def test_dtypes_under_autocast(torch):
+    from cuwheel._kernel_tools.fusion.autocast import under_autocast
+    from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+
+    x, found, expected = torch.ones(2, dtype=torch.float16, device="cuda"), {}, {}
+    operators = {each: compiled(each) for each in ("x ** y", "2 ** x", "2 / x", "x / y", "2 // x")}
+    for name, function in (every_function() | operators).items():
+        try:
+            with torch.autocast("cuda"):
+                expected[name] = str(function(x.clone(), x.clone()).dtype)
+        except (RuntimeError, TypeError):
+            continue
+        graph = cuwheel.fuse(function).graph
+        variant = TranslationUnit().add(
+            "", under_autocast(graph) or graph, [Argument("float16")] * 2
+        )
+        found[name] = f"torch.{variant.results[0].dtype}"
+    assert len(expected) > 190
+    assert found == expected

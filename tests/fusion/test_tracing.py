@@ -79,8 +79,8 @@ def test_it_passes_for_the_function():
     assert names_of(cuwheel.fuse(lambda x: np.float32(2) * x.exp().half()).graph)[-1] == "mul"
 
 
-def test_a_parameter_that_only_python_looked_at_gets_a_warning(capsys):
-    assert not cuwheel.fuse(lambda x, negate=False: -x if negate is True else x).graph.nodes
+def test_a_parameter_that_is_not_used_gets_a_warning(capsys):
+    assert not cuwheel.fuse(lambda x, negate=False: x).graph.nodes
     assert "depends on 'negate'" in capsys.readouterr().err
     assert cuwheel.fuse(lambda x, like, same, _spare: (x.to(like.dtype), same)).graph.nodes
     assert capsys.readouterr().err == ""

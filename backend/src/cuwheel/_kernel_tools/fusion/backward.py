@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cuwheel._kernel_tools.fusion import builtin_operations as ops
-from cuwheel._kernel_tools.fusion.definition import MAX_OPERANDS, being_traced
+from cuwheel._kernel_tools.fusion.definition import MAX_OPERANDS, tracing
 from cuwheel._kernel_tools.fusion.derivatives import operand_gradients
 from cuwheel._kernel_tools.fusion.dtypes import kind_of, promote
 from cuwheel._kernel_tools.fusion.graph import Graph, Node, Operand
 from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
 from cuwheel._kernel_tools.fusion.symbolic import Value, casts, detach, unrecorded
-from cuwheel._kernel_tools.fusion.tracing import gradients_on, record, replayed_values
+from cuwheel._kernel_tools.fusion.tracing import record, replayed_values
 
 _UNRECORDED = (
     "it goes through torch.no_grad() or a torch.autograd.Function, which cannot be traced: "
@@ -48,13 +48,8 @@ class Backward(NamedTuple):
 
 def derive(graph: Graph, arguments: Sequence[Argument], wanted: Collection[int]) -> Backward:
     """Return the backward that gives the gradients of the arguments at the ``wanted`` positions."""
-    derivation = _Derivation(graph, arguments, wanted)
-    being_traced.add(id(derivation))  # A registered derivative may call a fused function.
-    try:
-        with gradients_on():
-            return derivation.backward()
-    finally:
-        being_traced.discard(id(derivation))
+    with tracing():  # A registered derivative may call a fused function.
+        return _Derivation(graph, arguments, wanted).backward()
 
 
 class _Derivation:

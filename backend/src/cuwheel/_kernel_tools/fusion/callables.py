@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cuwheel._kernel_tools.fusion import torch_functions
-from cuwheel._kernel_tools.fusion.errors import FusionError
+from cuwheel._kernel_tools.fusion.attributes import tensor_error
 
 
 def plain_function(name: str, body: Any) -> tuple[str, Callable[..., object]]:
@@ -20,10 +20,7 @@ def plain_function(name: str, body: Any) -> tuple[str, Callable[..., object]]:
     if _is_a(body, "torch.nn", "Module"):
         name = type(body).__name__
         for own, _ in itertools.chain(body.named_parameters(), body.named_buffers()):
-            raise FusionError(
-                f"{name} has the tensor {own!r}, which a fused function cannot keep",
-                "fuse a function that takes it as a parameter, and call that from forward()",
-            )
+            raise tensor_error(name, own)
         return name, _with_signature_of(body.forward, body)
     if _is_a(body, "numpy", "ufunc"):
         return name, (lambda x: body(x)) if body.nin == 1 else (lambda x1, x2: body(x1, x2))

@@ -11,4 +11,4 @@ _torch: Any = importlib.import_module("torch")
 @_torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def prepare(key: str) -> None:
     """Trace the function and load the launcher. The decorator has this run, and not read."""
-    BY_KEY[key]._function  # noqa: B018, SLF001 (a cached property)
+    BY_KEY[key]._current_function()  # noqa: SLF001

@@ -1,10 +1,12 @@
 """What is known of a fused function before it is compiled: its parameters, dtypes and graph."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from cuwheel._core.console import warn
 from cuwheel._kernel_tools.fusion import methods  # noqa: F401 (gives values their methods)
+from cuwheel._kernel_tools.fusion.attributes import AttributeReads, Snapshot
 from cuwheel._kernel_tools.fusion.callables import plain_function
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
@@ -12,6 +14,8 @@ from cuwheel._kernel_tools.fusion.parameters import FusedParameter, arguments_fo
 from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import gradients_on, record
+from cuwheel._kernel_tools.fusion.watching import watched
+from cuwheel._kernel_tools.fusion.writes import with_parameters_checked
 
 # CW_MAX_OPERANDS in sweep.h, where a layout has room for that many arrays.
 MAX_OPERANDS = 48
@@ -19,13 +23,36 @@ MAX_OPERANDS = 48
 Fusable = Callable[..., object] | Graph
 
 being_traced: set[int] = set()
-"""The ids of the definitions that are being traced now."""
+"""A number for each trace that is under way, in any thread."""
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Within the block, a fused function that is called on stand-ins adds its graph to theirs."""
+    token = object()
+    being_traced.add(id(token))
+    try:
+        with gradients_on():
+            yield
+    finally:
+        being_traced.discard(id(token))
+
+
+class Trace(NamedTuple):
+    """What one run on stand-ins has shown."""
+
+    graph: Graph
+    result_count: int | None
+    """The length of the tuple that the function returns, or None for one bare value."""
+    snapshot: Snapshot
 
 
 class Definition:
     """The function, operation or graph behind a ``Fused``, which is traced on first use."""
 
     def __init__(self, body: Fusable, dtypes: object) -> None:
+        self._given = body
+        self._trace: Trace | None = None
         if isinstance(body, Graph):
             self.name = "graph"
             self.parameters = tuple(map(FusedParameter, body.inputs))
@@ -59,57 +86,49 @@ class Definition:
     @property
     def graph(self) -> Graph:
         """The simplified graph."""
-        return self._traced[0]
+        return self.trace.graph
 
     @property
-    def result_count(self) -> int | None:
-        """The length of the tuple that it returns, or None if it returns one bare value."""
-        graph, returns_tuple = self._traced
-        return len(graph.outputs) if returns_tuple else None
-
-    @functools.cached_property
-    def _traced(self) -> tuple[Graph, bool]:
-        """The simplified graph, and whether the results come as a tuple."""
+    def trace(self) -> Trace:
+        """The trace, which is made again once an attribute that it read has changed."""
         # On first use, so that the function may name what is defined after it.
+        if self._trace is None or not self._trace.snapshot.holds():
+            self._trace = self._new_trace()
+        return self._trace
+
+    def _new_trace(self) -> Trace:
         if isinstance(self._body, Graph):
-            graph = self._body
-            returns_tuple = len(graph.outputs) > 1
+            count = len(self._body.outputs)
+            trace = Trace(self._body, count if count > 1 else None, Snapshot())
         else:
-            graph, returns_tuple = self._trace(self._body)
-            _warn_of_unused(self.name, graph)
-        count = len(graph.inputs) + len(graph.outputs)
+            trace = self._run(self._body)
+            if self._trace is None:
+                _warn_of_unused(self.name, trace.graph)
+        count = len(trace.graph.inputs) + len(trace.graph.outputs)
         if count > MAX_OPERANDS:
             raise FusionError(
                 f"{self.name}() has {count} parameters and results",
                 f"split it in two: the most is {MAX_OPERANDS}",
             )
-        return graph.simplified(), returns_tuple
+        return trace._replace(graph=trace.graph.simplified())
 
-    def _trace(self, function: Callable[..., object]) -> tuple[Graph, bool]:
-        """Call the function on symbolic values. Return its graph, and whether it gave a tuple."""
+    def _run(self, function: Callable[..., object]) -> Trace:
+        """Call the function on symbolic values."""
         values = {each.name: Value() for each in self.parameters}
         positional = [values[each.name] for each in self.parameters if not each.keyword_only]
         keywords = {each.name: values[each.name] for each in self.parameters if each.keyword_only}
-        being_traced.add(id(self))
-        try:
-            with gradients_on():
-                returned = function(*positional, **keywords)
-        finally:
-            being_traced.discard(id(self))
-        if isinstance(returned, tuple | list):
-            return record(self.name, values, returned), True
-        return record(self.name, values, [returned]), False
+        reads = AttributeReads(self._given)
+        with tracing(), watched(reads):
+            returned = function(*positional, **keywords)
+        is_tuple = isinstance(returned, tuple | list)
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        graph = record(self.name, values, with_parameters_checked(values, results))
+        return Trace(graph, len(results) if is_tuple else None, reads.snapshot())
 
 
 def _warn_of_unused(function: str, graph: Graph) -> None:
-    """Warn of each parameter that no result depends on.
-
-    It is the only trace that ``is`` and ``isinstance`` leave, since no value can refuse them.
-    """
+    """Warn of each parameter that no result depends on."""
     used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
     for name in graph.inputs:
         if name not in used and not name.startswith("_") and name != "inplace":
-            warn(
-                f"no result of {function}() depends on {name!r}. `is` and isinstance() cannot test "
-                f"a parameter: use ops.where, or call it _{name} if it is not needed"
-            )
+            warn(f"no result of {function}() depends on {name!r}; call it _{name} if that is meant")

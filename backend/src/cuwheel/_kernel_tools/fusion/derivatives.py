@@ -6,8 +6,10 @@ from typing import Any
 
 from cuwheel._kernel_tools.fusion import builtin_operations as ops
 from cuwheel._kernel_tools.fusion import unlisted_operations as unlisted
+from cuwheel._kernel_tools.fusion.attributes import AttributeReads
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
+from cuwheel._kernel_tools.fusion.watching import watched
 from cuwheel._kernel_tools.fusion.writes import copy
 
 where = ops.where
@@ -26,14 +28,22 @@ def operand_gradients(
         return [None] * op.arity
     # The user's function may call methods, which a constant does not have.
     traced = [copy(each) if isinstance(each, Value) else ops.mul(each, 1.0) for each in operands]
-    partials = _as_sequence(op.derivative(*traced))
+    partials = registered_partials(op, traced)
+    return [None if each is None else gradient * each for each in partials]
+
+
+def registered_partials(op: Operation, operands: Sequence[Value]) -> Sequence[Any]:
+    """Trace the ``derivative=`` of an operation, and return what it gives for each operand."""
+    assert op.derivative is not None
+    with watched(AttributeReads()):
+        partials = _as_sequence(op.derivative(*operands))
     if len(partials) != op.arity:
         raise FusionError(
             f"the derivative of {op.name}() must give one value for each operand: "
             f"{op.arity}, not {len(partials)}",
             "return a tuple, with None for an operand that has no derivative",
         )
-    return [None if each is None else gradient * each for each in partials]
+    return partials
 
 
 def _as_sequence(returned: Any) -> Sequence[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
+from cuwheel._kernel_tools.fusion.autocast import under_autocast_for
 from cuwheel._kernel_tools.fusion.backward import derive
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.promotion import Argument
@@ -12,6 +13,8 @@ from cuwheel._kernel_tools.fusion.tables import backward_fields, first_order_onl
 from cuwheel._kernel_tools.fusion.torch_source import cpp_name, torch_source
 from cuwheel._kernel_tools.fusion.variant import TranslationUnit
 from cuwheel._kernel_tools.hub.source import Source
+
+_Functions = dict[str, tuple[Graph, Sequence[Sequence[Argument]]]]
 
 # Inside a function, so that none of its names meets the operator's.
 _PYTHON = Template("""\
@@ -29,23 +32,37 @@ _library = _register()
 
 def exported_source(name: str, graph: Graph, variants: Sequence[Sequence[Argument]]) -> Source:
     """Return the source of an operator for the function, and of one for each variant's backward."""
-    functions = {name: (graph, variants)}
-    entries, calls = [], []
-    for arguments in variants:
-        backward, call = derive(graph, arguments, range(len(arguments))), "None"
-        if own := backward.graph:
-            own_name = f"{cpp_name(name, 'fused').rstrip('_')}_backward_{len(functions)}"
-            functions[own_name] = own, [backward.arguments]
-            call = f"ops.{own_name}.default"
-            entry = _entry(own, backward.arguments, first_order_only(own))
-            calls.append(f"register(library, {call}, {{{entry}}})")
-        entries.append(f"    {_entry(graph, arguments, f'{call}, {backward_fields(backward)}')},")
-    calls += ["register(library, forward, {", *entries, "})"]
+    functions: _Functions = {}
+    own_name = cpp_name(name, "fused")
+    calls = _registrations(own_name, graph, variants, functions)
+    if widened := under_autocast_for(graph, variants):
+        other_name = f"{own_name.rstrip('_')}_autocast"
+        calls += _registrations(other_name, widened, variants, functions)
+        calls.append(f"redirect_autocast(library, forward, ops.{other_name}.default)")
     rules = (Path(__file__).parent / "runtime" / "_torch_rules.py").read_text("utf-8")
     python = _PYTHON.substitute(
         rules=textwrap.indent(rules, "    "), calls=textwrap.indent("\n".join(calls), "    ")
     )
     return Source(text=torch_source(functions), python=python)
+
+
+def _registrations(
+    name: str, graph: Graph, variants: Sequence[Sequence[Argument]], functions: _Functions
+) -> list[str]:
+    """Add a graph and its backwards to ``functions``, and return the Python that completes them."""
+    operator = f"ops.{name}.default" if functions else "forward"
+    functions[name] = graph, variants
+    entries, calls = [], []
+    for arguments in variants:
+        backward, call = derive(graph, arguments, range(len(arguments))), "None"
+        if own := backward.graph:
+            own_name = f"{name.rstrip('_')}_backward_{len(calls) + 1}"
+            functions[own_name] = own, [backward.arguments]
+            call = f"ops.{own_name}.default"
+            entry = _entry(own, backward.arguments, first_order_only(own))
+            calls.append(f"register(library, {call}, {{{entry}}})")
+        entries.append(f"    {_entry(graph, arguments, f'{call}, {backward_fields(backward)}')},")
+    return [*calls, f"register(library, {operator}, {{", *entries, "})"]
 
 
 def _entry(graph: Graph, arguments: Sequence[Argument], backward: str) -> str:

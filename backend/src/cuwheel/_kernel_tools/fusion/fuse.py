@@ -1,5 +1,6 @@
 """``cuwheel.fuse``: run a Python function of arrays as one GPU kernel."""
 
+import copy
 import functools
 import os
 import pkgutil
@@ -7,13 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from cuwheel._kernel_tools.fusion.definition import Definition, Fusable, being_traced
+from cuwheel._kernel_tools.fusion.attributes import owners_of
+from cuwheel._kernel_tools.fusion.definition import Definition, Fusable, Trace, being_traced
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.parameters import arguments_for, bind
 from cuwheel._kernel_tools.fusion.symbolic import Operation, Value
 from cuwheel._kernel_tools.fusion.tracing import replay
 from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+from cuwheel._kernel_tools.fusion.watching import current_reads
 from cuwheel._kernel_tools.handles.runtime._torch_hooks import is_compiling, new_key
 
 
@@ -29,6 +32,9 @@ class Fused:
             functools.update_wrapper(self, definition, updated=())
         self._made_from = definition, dtypes
         self._key = new_key(self)
+        self._trace: Trace | None = None
+        self._function: Any = None  # the run time's, for that trace
+        self._functions: dict[object, Any] = {}
         # A call with this many arguments and no keyword but `out` needs no binding.
         parameters = self._definition.parameters
         is_plain = not any(each.keyword_only or each.name == "out" for each in parameters)
@@ -45,14 +51,22 @@ class Fused:
             from cuwheel._kernel_tools.fusion.compiling import prepare
 
             prepare(self._key)
+            # By reading the attributes, the compiler learns to compile again when one changes.
+            if self._trace is not None and not self._trace.snapshot.values_hold():
+                raise RuntimeError(
+                    f"{self._definition.name}() reads an attribute that the compiled code has set"
+                )
             return self._function.call(arguments, out)
         # Nearly always nothing is being traced, and the arguments need not be searched.
         if not being_traced or Value not in map(type, arguments):
             return self._launch(arguments, out)
         if out is not None:
             raise FusionError("out= cannot be used inside a fused function", "return the value")
-        results = replay(self.graph, arguments)
-        return results[0] if self._definition.result_count is None else results
+        trace, outer = self._definition.trace, current_reads()
+        if outer is not None:
+            outer.include(trace.snapshot)
+        results = replay(trace.graph, arguments)
+        return results[0] if trace.result_count is None else results
 
     @property
     def __name__(self) -> str:
@@ -87,7 +101,7 @@ class Fused:
     def torch_operator(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Return the ``torch.library`` operator for arguments like these. It takes all of them."""
         bound = bind(self.__name__, self._definition.parameters, arguments, keywords)
-        return self._function.torch_operator(*bound)
+        return self._current_function().torch_operator(*bound)
 
     def export(
         self,
@@ -133,8 +147,12 @@ class Fused:
             is_named = False
         return name if is_named else (Fused, self._made_from)
 
-    def __deepcopy__(self, _: object) -> "Fused":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fused":
+        """Copy the module or object that was fused, so that a model's copy follows its own."""
+        definition, dtypes = self._made_from
+        if not list(owners_of(definition)):
+            return self
+        return Fused(copy.deepcopy(definition, memo), dtypes)
 
     def __copy__(self) -> "Fused":
         return self
@@ -145,16 +163,27 @@ class Fused:
 
     @functools.cached_property
     def _launch(self) -> Any:
-        """One lookup fewer in each call."""
-        return self._function.launch
+        """The shortest way from a call's arguments and ``out`` to its launch."""
+        function = self._current_function()
+        if self._trace is not None and self._trace.snapshot:
+            return self._call_current_function
+        return function.launch if function.under_autocast is None else function.call
 
-    @functools.cached_property
-    def _function(self) -> Any:
-        """The run time's function."""
-        from cuwheel._kernel_tools.fusion import jit
+    def _call_current_function(self, arguments: tuple[Any, ...], out: Any) -> Any:
+        return self._current_function().call(arguments, out)
 
-        own = self._definition
-        return jit.function(own.name, own.graph, own.parameters, own.out_keyword, own.result_count)
+    def _current_function(self) -> Any:
+        """Return the run time's function for the attributes as they are now."""
+        own, trace = self._definition, self._definition.trace
+        if trace is not self._trace:
+            from cuwheel._kernel_tools.fusion import jit
+
+            count = trace.result_count
+            made = jit.function(own.name, trace.graph, own.parameters, own.out_keyword, count)
+            # An earlier one, as after eval() and train(), has its kernels already.
+            self._function = self._functions.setdefault((made.identity, count), made)
+            self._trace = trace
+        return self._function
 
 
 @overload

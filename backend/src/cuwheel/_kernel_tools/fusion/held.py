@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cuwheel._kernel_tools.fusion.dtypes import as_number
 
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
-_TESTS = ("IF_TRUE", "IF_FALSE", "_OR_POP", "UNARY_NOT", "TO_BOOL")
+_TESTS = ("IF_TRUE", "IF_FALSE", "_OR_POP", "UNARY_NOT", "TO_BOOL", "IS_OP")
 
 
 class Held(NamedTuple):
@@ -37,6 +37,8 @@ def is_held(parameter: inspect.Parameter, function: Callable[..., object]) -> bo
     if code is None:
         return parameter.name == "inplace"
     steps = [s for s in dis.get_instructions(code) if s.opname not in ("COPY", "EXTENDED_ARG")]
+    # Without the constant, `flag is True` reads as any other test of it does.
+    steps = [s for s in steps if not (s.opname == "LOAD_CONST" and isinstance(s.argval, bool))]
     for step, following in itertools.pairwise(steps):
         names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
         if step.opname.startswith(_LOADS) and parameter.name in names:

@@ -12,12 +12,15 @@ from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._core.toolchain.toolchain import find_toolchain
+from cuwheel._kernel_tools.fusion.autocast import under_autocast
 from cuwheel._kernel_tools.fusion.backward import derive
 from cuwheel._kernel_tools.fusion.graph import Graph
+from cuwheel._kernel_tools.fusion.identity import identity_of
 from cuwheel._kernel_tools.fusion.parameters import FusedParameter
 from cuwheel._kernel_tools.fusion.promotion import Argument
 from cuwheel._kernel_tools.fusion.targets import fused_runtime
-from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant, identity_of
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit, TypedVariant
+from cuwheel._kernel_tools.fusion.writes import assigned_parameters
 from cuwheel._kernel_tools.importing import build, import_built
 from cuwheel._kernel_tools.request import make_request
 
@@ -41,7 +44,19 @@ def function(
     result_count: int | None,
 ) -> Any:
     """Return the run time's ``Function``, which compiles for new dtypes."""
+    made = _function(name, graph, parameters, out, result_count)
+    if widened := under_autocast(graph):
+        made.under_autocast = _function(name, widened, parameters, out, result_count)
+    return made
 
+
+def _function(
+    name: str,
+    graph: Graph,
+    parameters: Sequence[FusedParameter],
+    out: str,
+    result_count: int | None,
+) -> Any:
     def arguments(dtypes: Sequence[object]) -> list[Argument]:
         return list(map(FusedParameter.argument, parameters, dtypes))
 
@@ -57,11 +72,11 @@ def function(
             kinds = (None if each.is_array else each.dtype for each in derived.arguments)
             own = list(map(FusedParameter, derived.graph.inputs, kinds))
             count = len(derived.graph.outputs)
-            made = function(f"{name}_backward", derived.graph, own, "out", count)
+            made = _function(f"{name}_backward", derived.graph, own, "out", count)
         return runtime().fused.Backward(made, *derived[2:])
 
     identity = identity_of(graph, [each.annotated_kind for each in parameters])
-    described = name, graph.inputs, out, result_count, identity
+    described = name, graph.inputs, out, result_count, identity, assigned_parameters(graph)
     return runtime().fused.Function(*described, choose, backward)
 
 

@@ -1,4 +1,4 @@
-"""The methods of traced values: registered operations first, and then those of torch's tensors.
+"""The methods of traced values: those of torch's tensors, and the registered operations.
 
 Importing this module also has values trace the functions of torch and NumPy.
 """
@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cuwheel._core.console import warn
 from cuwheel._kernel_tools.fusion import builtin_operations as ops
 from cuwheel._kernel_tools.fusion import numpy_functions, torch_functions
+from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.formulas import checked_call
 from cuwheel._kernel_tools.fusion.promotion import Argument, Conversion
 from cuwheel._kernel_tools.fusion.symbolic import Value, cast, handlers, not_elementwise, registry
-from cuwheel._kernel_tools.fusion.writes import sharing
+from cuwheel._kernel_tools.fusion.writes import assign, sharing
 
 _CASTS = {
     "bfloat16": "bfloat16",
@@ -32,8 +32,10 @@ _CASTS = {
 def find_method(value: Value, name: str) -> Callable[..., Value]:
     """Return the method of that name, bound to a value."""
     is_built_in = name in registry and registry[name] is vars(ops).get(name)
+    if name == "where":
+        return partial(_call, name, _where, value)
     if is_built_in and torch_functions.is_known(name):
-        return partial(_operation_or_torch, name, value)
+        return partial(torch_functions.trace, name, value)
     if name in registry and name != "to":
         return partial(registry[name], value)
     if name in _CASTS:
@@ -49,31 +51,17 @@ def _call(name: str, formula: Callable[..., Value], /, *arguments: Any, **keywor
     return checked_call(name, formula, arguments, keywords)
 
 
-def _operation_or_torch(name: str, /, *arguments: Any, **keywords: Any) -> Value:
-    """Call a built-in operation, or torch's method if only that takes such arguments."""
-    operation = registry[name]
-    is_plain = not keywords and all(each is not None for each in arguments)
-    if name == "where" and not is_plain:
-        return _call(name, _where_in_torch, *arguments, **keywords)
-    if not is_plain or len(arguments) != operation.arity:
-        return torch_functions.trace(name, *arguments, **keywords)
-    if name == "where" and getattr(arguments[0].op, "result", None) != "bool":
-        return operation(_condition(*arguments[:2]), *arguments[1:])
-    return operation(*arguments)
+def _where(input: Value, condition: Value, other: Any) -> Value:
+    return torch_functions.trace("where", _condition(condition), input, other)
 
 
-def _where_in_torch(input: Value, condition: Value, other: Any) -> Value:
-    return torch_functions.trace("where", condition, input, other)
-
-
-def _checked_condition(own: Argument, second: Argument) -> str:
-    """Warn of ``x.where(mask, y)``, which has one meaning as an operation and another in torch."""
-    if own.dtype != "bool" and second == Argument("bool"):
-        warn(
-            "in a fused function x.where(a, b) is ops.where(x, a, b), so x is the condition. "
-            "For torch's meaning, write x.where(a, other=b) or torch.where(a, x, b)"
+def _checked_condition(condition: Argument) -> str:
+    if condition.dtype not in ("bool", "uint8"):
+        raise FusionError(
+            f"x.where(condition, other) takes a bool condition, not {condition.dtype}",
+            "to choose by x itself, write ops.where(x, a, b)",
         )
-    return own.dtype
+    return condition.dtype
 
 
 def _to(input: Value, dtype: Any) -> Value:
@@ -81,7 +69,7 @@ def _to(input: Value, dtype: Any) -> Value:
     return sharing(cast(input, dtype.dtype if isinstance(dtype, Value) else dtype), input)
 
 
-_condition = Conversion("condition", 2, {}, choose=_checked_condition)
+_condition = Conversion("condition", 1, {}, choose=_checked_condition)
 _CONVERSIONS: dict[str, Callable[..., Value]] = {
     "to": _to,
     "type": _to,
@@ -89,5 +77,8 @@ _CONVERSIONS: dict[str, Callable[..., Value]] = {
 }
 
 handlers.update(
-    method=find_method, torch=torch_functions.trace_function, numpy=numpy_functions.trace_function
+    assign=assign,
+    method=find_method,
+    torch=torch_functions.trace_function,
+    numpy=numpy_functions.trace_function,
 )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheel._kernel_tools.fusion import wrappers
+from cuwheel._kernel_tools.fusion.autocast import under_autocast_for
 from cuwheel._kernel_tools.fusion.fuse import Fused
 from cuwheel._kernel_tools.fusion.registration import own_operations
 from cuwheel._kernel_tools.fusion.tables import function_table
@@ -91,12 +92,16 @@ def _function_text(name: str, function: Fused, unit: TranslationUnit) -> str:
     """Return a function's table of variants and its ``def``, and add its kernels to ``unit``."""
     definition = function.__cuwheel_definition__
     out = definition.out_keyword
-    count = definition.result_count
+    graph, count, _ = definition.trace
     variants = definition.declared_variants
     names = wrappers.python_names(definition.parameters, ("_calls", out))
 
-    table = function_table(name, definition.graph, tuple(names), out, count, variants, unit)
-    lines = [f"_calls[{name!r}] = {table}", "", ""]
+    table = function_table(name, graph, tuple(names), out, count, variants, unit)
+    lines = [f"_calls[{name!r}] = {table}"]
+    if widened := under_autocast_for(graph, variants):
+        table = function_table(name, widened, tuple(names), out, count, variants, unit)
+        lines.append(f"_calls[{name!r}].under_autocast = {table}")
+    lines += ["", ""]
 
     declared = wrappers.declarations(definition.parameters, names, variants, "_Array")
     if "*" not in declared:

@@ -87,6 +87,8 @@ class _Lowering:
                 self._uses[operand].add(dtype)
         for name in self._graph.outputs:
             self._uses[name].add(register_dtype(typed.concrete(typed.dtypes[name])))
+        for node in typed.integer_powers:  # Then the call refuses a negative exponent.
+            self._uses[node.operands[1]].add("uint8")
         self._variables: dict[str, tuple[str, str]] = {}
 
     def program(self) -> Program:

@@ -1,6 +1,7 @@
 """Give each value of a graph its dtype, from those of a call's arguments."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,11 +38,17 @@ class TypedGraph:
         self.arrays = {name: frozenset([name] * arguments[name].is_array) for name in group.inputs}
         """The array arguments that each value is computed from."""
         self._keeps_marks = keeps_marks
+        self.integer_powers: list[Node] = []
+        """Powers of Python's integers that stay integers, so their exponents cannot be negative."""
+        self._powers_are_real = False
         named = {*self.dtypes.values(), *(node.op.result for node in group.nodes)}
         default_float = "float64" if "float64" in named else "float32"
         self.graph = self._resolved(group, default_float)
         if default_float == "float32" and "float64" in self.dtypes.values():  # by a conversion
-            self.graph = self._resolved(group, "float64")
+            default_float = "float64"
+            self.graph = self._resolved(group, default_float)
+        if self.integer_powers:
+            self._settle_powers(group, default_float)
 
     def dtype_of(self, operand: Operand) -> str:
         """Return the dtype of a value or a constant, which may be a weak one."""
@@ -51,9 +58,33 @@ class TypedGraph:
         """Return the dtype that a weak "int" or "float" becomes, and any other as it is."""
         return self._weak_defaults.get(dtype, dtype)
 
+    def _settle_powers(self, group: Graph, default_float: str) -> None:
+        """Compute ``2 ** n`` as a float, which it is for a negative n, if no array could tell."""
+        as_integers = self._visible_dtypes()
+        self._powers_are_real = True
+        with suppress(FusionError):
+            self.graph = self._resolved(group, default_float)
+            if self._visible_dtypes() == as_integers:
+                return
+        self._powers_are_real = False
+        self.graph = self._resolved(group, default_float)
+        for node in self.integer_powers:
+            if node.operands[1] not in self.graph.inputs:
+                raise FusionError(
+                    "an integer to a power that may be negative is an int or a float in Python, "
+                    "and here that decides an array's dtype",
+                    "write 2.0 ** n for a float, and 1 << n for an integer",
+                )
+
+    def _visible_dtypes(self) -> list[str]:
+        """Return the dtypes that arrays are computed in, and those of the results."""
+        common = [self.common[node.name] for node in self.graph.nodes if self.arrays[node.name]]
+        return common + [self.dtypes[name] for name in self.graph.outputs]
+
     def _resolved(self, group: Graph, default_float: str) -> Graph:
         """Type each node, and return the graph without those that change nothing."""
         self._weak_defaults = {"int": "int64", "float": default_float}
+        self.integer_powers = []
         nodes = []
         same: dict[Operand, Operand] = {}
         for node in group.nodes:
@@ -91,10 +122,28 @@ class TypedGraph:
         """Record what is known of a node, and return it."""
         dtypes = [self.dtype_of(each) for each in node.operands]
         promoted = promote(dtypes[1:] if node.op.name == "where" else dtypes)
+        self.arrays[node.name] = frozenset().union(*(self.arrays[name] for name in node.reads))
+        if not self.arrays[node.name]:
+            promoted = self._dtype_in_python(node, promoted)
         self.common[node.name] = _supported_dtype(node.op, promoted)
         self.dtypes[node.name] = node.op.result or self.common[node.name]
-        self.arrays[node.name] = frozenset().union(*(self.arrays[name] for name in node.reads))
         return node
+
+    def _dtype_in_python(self, node: Node, promoted: str) -> str:
+        """Return the dtype of work on numbers alone, for which Python has rules of its own."""
+        if node.op.name == "add" and promoted == "bool":
+            return "int"
+        if node.op.name == "bitwise_not" and promoted == "bool":
+            raise FusionError(
+                "~ of a Python bool is -1 or -2, and not its opposite", "use ops.logical_not"
+            )
+        if node.op.name == "pow" and promoted == "int" and self.dtype_of(node.operands[1]) == "int":
+            exponent = node.operands[1]
+            if isinstance(exponent, str) or exponent < 0:
+                if self._powers_are_real:
+                    return "float"
+                self.integer_powers.append(node)
+        return promoted
 
 
 def _supported_dtype(op: Operation, dtype: str) -> str:

@@ -19,7 +19,7 @@ registry: dict[str, "Operation"] = {}
 casts: dict[str, "Operation"] = {}
 """The cast to each dtype."""
 handlers: dict[str, Callable[..., Any]] = {}
-"""What traces a "method", a "torch" function and a "numpy" one. Their own modules put them here."""
+"""What traces an "assign" such as ``+=``, a "method", a "torch" function and a "numpy" one."""
 
 # fmt: off
 _REDUCTIONS = frozenset((
@@ -106,9 +106,18 @@ class DtypeOf(StandIn):
     def __init__(self, value: "Value") -> None:
         self.value = value
 
-    def __eq__(self, other: object) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise FusionError(
             "a fused function cannot branch on a dtype", "write a function for each case"
+        )
+
+    __eq__ = __hash__ = __str__ = __repr__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotElementwise(
+            f"a fused function cannot read a dtype's {name}", "write a function for each case"
         )
 
 
@@ -204,11 +213,20 @@ def _operator_and_reflection(name: str) -> tuple[Callable[..., "Value"], Callabl
     return _operator(name), lambda right, left: registry[name](left, right)
 
 
+def _assignment(name: str, symbol: str) -> Callable[..., "Value"]:
+    """Return a method such as ``__iadd__``."""
+
+    def method(target: "Value", other: object) -> "Value":
+        assigned: Value = handlers["assign"](symbol, target, registry[name](target, other))
+        return assigned
+
+    return method
+
+
 class Value(StandIn):
     """One element of an array, or a number given at call time. A parameter has no ``op``."""
 
-    __slots__ = ("_latest", "_sharing", "op", "operands")
-    __hash__ = object.__hash__
+    __slots__ = ("_latest", "_sharing", "_writers", "op", "operands")
 
     def __init__(self, op: Operation | None = None, operands: "tuple[Value | Number, ...]" = ()):
         self.op = op
@@ -216,6 +234,7 @@ class Value(StandIn):
         # For ``writes``. Earlier users of a value keep seeing its ``op`` and ``operands``.
         self._latest: Value | FusionError | None = None
         self._sharing: list[Value] | None = None
+        self._writers: list[tuple[str, Value]] | None = None
 
     __add__, __radd__ = _operator_and_reflection("add")
     __sub__, __rsub__ = _operator_and_reflection("sub")
@@ -229,6 +248,18 @@ class Value(StandIn):
     __xor__, __rxor__ = _operator_and_reflection("bitwise_xor")
     __lshift__, __rlshift__ = _operator_and_reflection("left_shift")
     __rshift__, __rrshift__ = _operator_and_reflection("right_shift")
+    __iadd__ = _assignment("add", "+=")
+    __isub__ = _assignment("sub", "-=")
+    __imul__ = _assignment("mul", "*=")
+    __itruediv__ = _assignment("div", "/=")
+    __ifloordiv__ = _assignment("floor_divide", "//=")
+    __imod__ = _assignment("remainder", "%=")
+    __ipow__ = _assignment("pow", "**=")
+    __iand__ = _assignment("bitwise_and", "&=")
+    __ior__ = _assignment("bitwise_or", "|=")
+    __ixor__ = _assignment("bitwise_xor", "^=")
+    __ilshift__ = _assignment("left_shift", "<<=")
+    __irshift__ = _assignment("right_shift", ">>=")
     __lt__, __le__, __gt__, __ge__ = (
         _operator("lt"),
         _operator("le"),
@@ -264,6 +295,12 @@ class Value(StandIn):
             "a fused function cannot branch on an array or a parameter: each element has its own "
             "answer",
             "use ops.where(condition, a, b); & | ~ for and, or, not; ops.minimum and ops.maximum",
+        )
+
+    def __hash__(self) -> NoReturn:
+        raise FusionError(
+            "a fused function cannot look an array or a parameter up in a set or a dict",
+            "use ops.where(x == key, a, b)",
         )
 
     def __float__(self) -> NoReturn:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from cuwheel._kernel_tools.fusion.backward import Backward, derive
 from cuwheel._kernel_tools.fusion.graph import Graph
+from cuwheel._kernel_tools.fusion.identity import identity_of
 from cuwheel._kernel_tools.fusion.promotion import Argument
-from cuwheel._kernel_tools.fusion.variant import TranslationUnit, identity_of
+from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+from cuwheel._kernel_tools.fusion.writes import assigned_parameters
 
 
 def function_table(
@@ -31,7 +33,8 @@ def function_table(
         )
         items = f"_fused.variant(KERNELS, {results}, {groups}),\n_fused.Backward({backward}),"
         entries.append(f"({', '.join(kinds)},): (\n{_indented(items)}\n),")
-    described = name, parameters, out, result_count, identity_of(graph, variants)
+    identity = identity_of(graph, variants)
+    described = name, parameters, out, result_count, identity, assigned_parameters(graph)
     table = _indented("\n".join(entries))
     return f"_fused.built({', '.join(map(repr, described))}, {{\n{table}\n}})"
 

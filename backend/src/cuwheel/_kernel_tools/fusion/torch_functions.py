@@ -61,7 +61,8 @@ def trace(name: str, /, *arguments: Any, **keywords: Any) -> Value:
     """Trace torch's function or method of that name."""
     formula = FORMULAS.get(name) or FORMULAS[name.removesuffix("_")]
     is_in_place = keywords.pop("inplace", False) or name.endswith("_")
-    result = _settled(formulas.checked_call(name, formula, arguments, keywords))
+    settle = float32_under_autocast if _ALIASES.get(name, name) in _AUTOCAST else _settled
+    result = settle(formulas.checked_call(name, formula, arguments, keywords))
     first = arguments[0] if arguments else keywords.get("input")
     if not isinstance(first, Value):
         return result
@@ -77,6 +78,8 @@ def _dtype_in_torch(value: Argument) -> str:
 
 
 _settled = Conversion("torch_dtype", 1, {}, choose=_dtype_in_torch)
+float32_under_autocast = Conversion("torch_dtype_or_float32", 1, {}, choose=_dtype_in_torch)
+"""The same, and it marks the results that ``autocast.under_autocast`` widens."""
 
 
 def _scaled(value: Any, factor: Any) -> Any:
@@ -180,6 +183,11 @@ _SAME = (
     "logical_xor", "lt", "maximum", "minimum", "mul", "ne", "neg", "reciprocal", "relu",
     "remainder", "rsqrt", "sigmoid", "silu", "sin", "sinh", "sqrt", "square", "tan", "tanh",
     "trunc",
+)
+# Those of AT_FORALL_FP32 in ATen/autocast_mode.h, and square, which torch computes with pow.
+_AUTOCAST = (
+    "acos", "asin", "cosh", "exp", "expm1", "log", "log10", "log1p", "log2", "pow", "reciprocal",
+    "rsqrt", "sinh", "softplus", "square", "tan",
 )
 _ALIASES = {
     "absolute": "abs", "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh",

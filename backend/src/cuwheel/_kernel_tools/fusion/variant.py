@@ -1,6 +1,5 @@
 """A graph with dtypes: its kernels, and which arguments and results each one takes."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.host_steps import encoded, host_part
 from cuwheel._kernel_tools.fusion.program import Program, lower
 from cuwheel._kernel_tools.fusion.promotion import Argument, TypedGraph
-from cuwheel._kernel_tools.fusion.symbolic import registry
 
 
 class ResultArray(NamedTuple):
@@ -39,20 +37,6 @@ class TypedVariant(NamedTuple):
 
     results: tuple[ResultArray, ...]
     groups: tuple[KernelCall, ...]
-
-
-def identity_of(graph: Graph, *more: object) -> str:
-    """Return a digest of all that a graph computes. An operation's name alone does not tell it."""
-    nodes = [
-        (node.name, node.op.name, node.op.expressions, node.op.result, node.op.definitions)
-        for node in graph.nodes
-    ]
-    # A huge integer has no repr.
-    operands = [[hex(x) if type(x) is int else x for x in node.operands] for node in graph.nodes]
-    # An unlisted copy of an operation has another derivative.
-    listed = [node.op is registry.get(node.op.name) for node in graph.nodes]
-    described = graph.inputs, nodes, operands, listed, graph.outputs, more
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:20]
 
 
 class TranslationUnit:

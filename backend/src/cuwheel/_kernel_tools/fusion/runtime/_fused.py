@@ -2,6 +2,7 @@
 
 import functools
 import struct
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -111,7 +112,8 @@ class _Variants(dict[bytes, Variant]):
 class Function:
     """A fused function. A ``result_count`` of None means one bare result.
 
-    ``identity`` is the same in every process for the same code, and for no other.
+    ``identity`` is the same in every process for the same code, and for no other. ``assigned``
+    has the positions of the parameters that are the target of a ``+=`` or its kin.
     """
 
     def __init__(
@@ -121,10 +123,13 @@ class Function:
         out: str,
         result_count: int | None,
         identity: str,
+        assigned: _Ints,
         choose: Callable[[Arguments], Variant],
         derive: Callable[[Arguments, _Ints], Backward],
     ) -> None:
         self.name, self.parameters, self.identity = name, parameters, identity
+        self.assigned = assigned
+        self.under_autocast: Function | None = None
         self.returns_tuple = result_count is not None
         self.result_names = tuple(f"{out}[{i}]" for i in range(result_count or 0)) or (out,)
         self._choose, self.backward = functools.cache(choose), functools.cache(derive)
@@ -137,6 +142,9 @@ class Function:
 
     def call(self, arguments: tuple[Any, ...], out: Any) -> Any:
         """Call it with one argument for each parameter."""
+        # As in torch, autocast leaves a call with out= alone.
+        if self.under_autocast is not None and out is None and _is_under_autocast(arguments):
+            return self.under_autocast.call(arguments, out)
         if is_compiling():
             return self._call_with_torch(arguments, out, True)
         return self.launch(arguments, out)
@@ -157,6 +165,8 @@ class Function:
 
         if len(arguments) != len(self.parameters):
             raise TypeError(f"torch_operator() takes examples of ({', '.join(self.parameters)})")
+        if self.under_autocast is not None and _is_under_autocast(arguments):
+            return self.under_autocast.torch_operator(*arguments)
         return _torch_fused.operator_for(self, arguments, (False,) * len(self.result_names))
 
     def _call_with_torch(self, arguments: tuple[Any, ...], out: Any, is_watched: bool) -> Any:
@@ -172,6 +182,7 @@ def built(
     out: str,
     result_count: int | None,
     identity: str,
+    assigned: _Ints,
     variants: Mapping[Arguments, tuple[Variant, Backward]],
 ) -> Function:
     """Return a function that has only the variants that were compiled with it."""
@@ -190,8 +201,15 @@ def built(
             "a parameter that takes a number is annotated, as in 'scale: float'"
         )
 
-    described = name, parameters, out, result_count, identity
+    described = name, parameters, out, result_count, identity, assigned
     return Function(*described, lambda given: choose(given)[0], lambda given, _: choose(given)[1])
+
+
+def _is_under_autocast(arguments: tuple[Any, ...]) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_autocast_enabled():
+        return False
+    return any(isinstance(each, torch.Tensor) for each in arguments)
 
 
 def _stands_for(given: str | type, declared: str | type) -> bool:

@@ -24,6 +24,7 @@ _NUMBER_TYPES = {"bool": bool, "SymInt": int, "float": float}
 
 def call_unwatched(function: Function, arguments: Sequence[Any], out: Any) -> Any:
     """Make a call that autograd records, or that has a tensor for a number."""
+    _refuse_assigned_tensors(function, arguments)
     if out is None and rules.wanted_gradients(arguments):
         return _recorder(function)(*_natives(function, arguments))
     _refuse_gradients(function, arguments, ())
@@ -41,6 +42,7 @@ def call_operator(function: Function, arguments: Sequence[Any], out: Any) -> Any
     is_given = tuple([each is not None for each in given])
     written = [native(function.name, names[i], given[i]) for i in range(len(names)) if is_given[i]]
     if written:
+        _refuse_assigned_tensors(function, arguments)
         _refuse_gradients(function, arguments, written)
         if not torch.compiler.is_dynamo_compiling():
             rules.refuse_tangents(function.name, [*arguments, *written])
@@ -71,6 +73,7 @@ def _copy_results(function: Function, arguments: Sequence[Any], given: Sequence[
 
 def operator_for(function: Function, arguments: Sequence[Any], is_given: tuple[bool, ...]) -> Any:
     """Return the operator for arguments like these. It also takes the results that are given."""
+    _refuse_assigned_tensors(function, arguments)
     types = tuple([_type_of(each) for each in _natives(function, arguments)])
     # Only torch.compile caches a backward. jit.trace wants one operator with and without gradients.
     wanted = rules.wanted_gradients(arguments) if torch.compiler.is_dynamo_compiling() else ()
@@ -104,6 +107,17 @@ def _refuse_gradients(function: Function, arguments: Sequence[Any], out: Sequenc
             f"{function.name}(): '{names[position]}' requires a gradient, which a call with out= "
             "does not record; detach it, or call under torch.no_grad()"
         )
+
+
+def _refuse_assigned_tensors(function: Function, arguments: Sequence[Any]) -> None:
+    """A 0-dim tensor on the CPU counts as a number, but Python's ``+=`` would write to it."""
+    for position in function.assigned:
+        argument = arguments[position]
+        if isinstance(argument, torch.Tensor) and not rules.is_array(argument):
+            raise TypeError(
+                f"{function.name}() would write to the tensor '{function.parameters[position]}' in "
+                "place, which a fused function cannot do; write x = x + y for x += y"
+            )
 
 
 def _with_numbers(arguments: Sequence[Any]) -> tuple[Any, ...]:

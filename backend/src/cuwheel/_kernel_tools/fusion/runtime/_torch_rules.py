@@ -152,3 +152,9 @@ def register(library: Any, operator: Any, variants: Mapping[tuple[str, ...], Any
     parameters = [each.name for each in operator._schema.arguments]
     kernel = autograd_kernel(name, parameters, operator, lambda given, _: variant(given)[1])
     library.impl(name, kernel, "Autograd")
+
+
+def redirect_autocast(library: Any, operator: Any, widened: Any) -> None:
+    """Have an exported operator's calls under autocast go to the one that has those dtypes."""
+    name = operator.name().partition("::")[2]
+    library.impl(name, lambda *arguments: widened(*arguments), "AutocastCUDA")
