@@ -1,9 +1,12 @@
 """No message shows a password, a token or a signature."""
 
+import sys
+
 import pytest
 
 from cuwheel._core import credentials
 from cuwheel._core.console import say
+from support.projects import run
 
 
 @pytest.mark.parametrize(
@@ -34,3 +37,14 @@ def test_a_known_secret_is_hidden_outside_its_address_too(monkeypatch):
     credentials.note_credentials("https://me:made%20up@host/t/made-up-token/simple")
     text = "made up, made%20up, /t/made-up-token/simple"
     assert credentials.without_credentials(text) == "****, ****, /t/****/simple"
+
+
+def test_a_traceback_of_the_command_hides_them():
+    code = """if True:
+        from cuwheel._cli import cache, main
+        cache.run = lambda _: int("https://me:" + "made-up@host")
+        main.main(["cache", "clear"])
+    """
+    message = run(sys.executable, "-c", code, status=1).stderr
+    assert message.startswith("Traceback")
+    assert message.endswith("'https://****@host'\n")

@@ -157,7 +157,7 @@ def test_the_settings_are_those_of_pip_install(index, tmp_path):
 def test_a_failed_request_and_a_broken_download_are_tried_again(index, tmp_path):
     index.offer("2.12.0")
     index.configure("timeout = 1")
-    index.faults = {"/simple/": [503], "/files/": [502, None, "cut", None, "stall"]}
+    index.faults = {"/simple/": [503], "/files/": [500, None, "cut", None, "stall"]}
     index.install("2.12")
     assert kept(tmp_path) == HEADERS
     assert not any(index.faults.values())
