@@ -187,13 +187,31 @@ def test_a_certificate_is_trusted_as_conda_says(
     secure.files, certificate = mirror.files, secure.use_tls(tmp_path)
     condarc(f"channel_alias: {secure.url}\nremote_max_retries: 0")
     with secure:
-        with pytest.raises(ToolchainError, match="certificate"):
+        with pytest.raises(ToolchainError, match="invalid peer certificate"):
             install()
         if setting == "off":
             monkeypatch.setenv("CONDA_SSL_VERIFY", "False")
         else:
             monkeypatch.setenv(setting, str(certificate))
         install()
+
+
+@pytest.mark.parametrize("asks_clients", [False, True])
+def test_certificates_that_only_openssl_takes(mirror, condarc, install, tmp_path, asks_clients):
+    secure = Mirror()
+    certificate = secure.use_tls(tmp_path, is_ca=not asks_clients, asks_clients=asks_clients)
+    secure.files, secure.user = mirror.files, f"me:{SECRET}"
+    secure.faults = {"tool-7": [403, "cut"]}
+    text = f"channel_alias: https://{secure.user}@{secure.address}\nssl_verify: {certificate}\n"
+    if asks_clients:
+        text += f"client_ssl_cert: {certificate}\nclient_ssl_cert_key: {tmp_path}/key.pem\n"
+    condarc(f"{text}remote_max_retries: 1")
+    with secure:
+        with pytest.raises(ToolchainError, match="403 Client Error") as refusal:
+            install()
+        install()
+    assert SECRET not in str(refusal.value)
+    assert files_with(SECRET, tmp_path / "toolkits") == []
 
 
 def test_the_record_of_a_package_names_conda_forge(mirror, condarc, install, tmp_path):

@@ -47,14 +47,18 @@ class Mirror(ThreadingHTTPServer):
     def handle_error(self, *_):
         pass
 
-    def use_tls(self, folder):
-        """Return the certificate that a client must trust."""
+    def use_tls(self, folder, is_ca=False, asks_clients=False):
+        """Return the certificate that a client must trust. Its key.pem lies beside it."""
         key, certificate = folder / "key.pem", folder / "certificate.pem"
+        kind = "TRUE" if is_ca else "FALSE"
         options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        options += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        options += f" -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:{kind}"
         run(need_program("openssl"), *options.split(), "-keyout", key, "-out", certificate)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
+        if asks_clients:
+            context.load_verify_locations(certificate)
+            context.verify_mode = ssl.CERT_REQUIRED
         self.socket = context.wrap_socket(self.socket, server_side=True)
         self.url = f"https://{self.address}"
         return certificate

@@ -70,11 +70,8 @@ async def _install(
 ) -> dict[str, str]:
     import rattler
 
-    from cuwheel._core.toolchain.conda_transfers import Transfers
-
-    transfers = Transfers(channel)
     subdir = rattler.Subdir(SUBDIRS[machine]) if machine else rattler.Subdir.current()
-    await transfers.fetch_index(specs, [subdir, "noarch"])
+    transfers = await _connect(channel, specs, [str(subdir), "noarch"])
     records = await rattler.solve(
         [transfers.url],
         specs,
@@ -98,6 +95,26 @@ async def _install(
     )
     forget_origins(prefix)
     return versions
+
+
+async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str]) -> Any:
+    """Fetch the index, and return the transfers that could."""
+    from cuwheel._core.toolchain.conda_transfers import Transfers
+
+    transfers = Transfers(channel)
+    try:
+        await transfers.fetch_index(specs, subdirs)
+        return transfers
+    except TimeoutError:
+        raise
+    except Exception:  # Its errors do not tell a failed handshake from other causes.
+        if not channel.has_own_certificates:
+            raise
+    from cuwheel._core.toolchain.conda_openssl import OpenSslTransfers
+
+    through_openssl = OpenSslTransfers(channel)
+    await through_openssl.fetch_index(subdirs)
+    return through_openssl
 
 
 def _virtual_packages(is_foreign: bool) -> list[Any]:

@@ -78,10 +78,7 @@ class Transfers:
         is_own = urlsplit(record.url).netloc in self._own_hosts
         client = self._client if is_own else self._anonymous
         await download_to_path(client, record.url, file)
-        algorithm, stated = ("sha256", record.sha256) if record.sha256 else ("md5", record.md5)
-        with file.open("rb") as stream:
-            if stated and hashlib.file_digest(stream, algorithm).digest() != stated:
-                raise ToolchainError(f"the {algorithm} of {file.name} is not the one in the index")
+        check_digest(record, file)
 
     async def _patiently(
         self, what: str, start: Callable[[], Awaitable[object]], written: Path
@@ -120,6 +117,14 @@ class Transfers:
         finally:
             task.cancel()
         task.result()
+
+
+def check_digest(record: Any, file: Path) -> None:
+    """Refuse a package that is not the one which the index describes."""
+    algorithm, stated = ("sha256", record.sha256) if record.sha256 else ("md5", record.md5)
+    with file.open("rb") as stream:
+        if stated and hashlib.file_digest(stream, algorithm).digest() != stated:
+            raise ToolchainError(f"the {algorithm} of {file.name} is not the one in the index")
 
 
 def _size(place: Path) -> int:

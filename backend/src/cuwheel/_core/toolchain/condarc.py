@@ -20,6 +20,8 @@ _KINDS: dict[str, type] = {
     "allowlist_channels": list,
     "channel_alias": str,
     "channels": list,
+    "client_ssl_cert": str,
+    "client_ssl_cert_key": str,
     "custom_channels": dict,
     "custom_multichannels": dict,
     "default_channels": list,
@@ -33,6 +35,8 @@ _KINDS: dict[str, type] = {
 }
 _ALIASES = {
     "channel": "channels",
+    "client_cert": "client_ssl_cert",
+    "client_cert_key": "client_ssl_cert_key",
     "verify_ssl": "ssl_verify",
     "whitelist_channels": "allowlist_channels",
 }
@@ -49,9 +53,17 @@ class Channel:
     checks_certificates: bool
     certificates: str
     """A file or folder of trusted certificates; empty for the system's."""
+    client_certificate: tuple[str, str] | None
+    """Its file, and that of its key."""
     retries: int
     timeout: float
     """The seconds that a download may bring nothing."""
+
+    @property
+    def has_own_certificates(self) -> bool:
+        """Whether it is a mirror behind HTTPS, for which the user has named certificates."""
+        is_mirror = self.address.startswith("https:") and not _is_public(self.address)
+        return is_mirror and bool(self.certificates or self.client_certificate)
 
 
 def configured_channel() -> Channel:
@@ -71,6 +83,7 @@ def configured_channel() -> Channel:
         proxy=proxy,
         checks_certificates=verify.lower() not in _NO,
         certificates=_certificates(verify),
+        client_certificate=_client_certificate(settings),
         retries=int(_number(settings, "remote_max_retries", 3)),
         timeout=_number(settings, "remote_read_timeout_secs", 60),
     )
@@ -149,6 +162,13 @@ def _certificates(ssl_verify: str) -> str:
             "correct conda's `ssl_verify`, REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE",
         )
     return path
+
+
+def _client_certificate(settings: dict[str, Any]) -> tuple[str, str] | None:
+    file = settings.get("client_ssl_cert")
+    if not file:
+        return None
+    return os.path.expanduser(file), os.path.expanduser(settings.get("client_ssl_cert_key", file))
 
 
 def _number(settings: dict[str, Any], key: str, default: float) -> float:
