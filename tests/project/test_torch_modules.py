@@ -154,6 +154,20 @@ def test_what_cannot_work_is_refused_with_the_remedy(beside, cuda13):
     assert "TORCH_LIBRARY" in project.failure(**{"limited-api": "3.11"})
 
 
+def test_kernels_in_a_library_are_not_built_for_another_vendors_pytorch(project, tmp_path, cuda13):
+    project.write({"_C.cpp": sources.REGISTERED, "/kernel.cu": KERNEL}).configure(
+        '[tool.cuwheel]\nmodules."pkg._C".libraries = ["pkg.kernels"]\n'
+        'shared-libraries."pkg.kernels".sources = ["kernel.cu"]'
+    )
+    project.env["PYTHONPATH"] = claimed_torch(tmp_path, "2.13.0", None, tmp_path, hip="7.2.0")
+    assert "could never load under PyTorch 2.13.0, which is for ROCm" in project.failure()
+
+
+def test_a_named_release_is_never_an_installed_snapshot(beside, cuda13):
+    message = beside("2.77.0a0+git1a2b", "13.0").failure(torch="2.77")
+    assert "cuwheel toolkit install --torch 2.77" in message
+
+
 def test_an_isolated_build_asks_for_pytorch_only_where_it_finds_none(project, tmp_path):
     project.write({"_C.cpp": sources.REGISTERED}).configure('dependencies = ["torch>=2.12"]')
     backend = Path(sys.modules["cuwheel"].__file__).parents[1]

@@ -1,5 +1,6 @@
 """Wheels of PyTorch extensions, built against the installed PyTorch and imported beside it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import cuwheel
 from cuwheel._core.planner.pytorch import _SYMBOLS
 from support import torch_sources as sources
 from support.projects import KERNEL, Project, run
@@ -136,6 +138,132 @@ def test_a_shared_library_serves_an_abi3_extension(project, archs):
         built.output("import pkg._C, torch; print(torch.ops.pkg.times(torch.ones(1)).item() > 11)")
         == "True"
     )
+
+
+CHECKED_LAUNCHES = """\
+#include <c10/cuda/CUDAException.h>
+#include <torch/library.h>
+void launch_in_library(int threads);
+cudaError_t allocate_in_library(size_t bytes);
+__global__ void nothing() {}
+static void launch(int64_t threads, bool in_library) {
+  if (in_library) launch_in_library(threads);
+  else nothing<<<1, threads>>>();
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+static void allocate(int64_t bytes, bool in_library) {
+  void* memory;
+  C10_CUDA_CHECK(in_library ? allocate_in_library(bytes) : cudaMalloc(&memory, bytes));
+}
+TORCH_LIBRARY(checked, m) { m.def("launch", launch).def("allocate", allocate); }
+"""
+LAUNCHING_LIBRARY = """\
+__global__ void idle() {}
+void launch_in_library(int threads) { idle<<<1, threads>>>(); }
+cudaError_t allocate_in_library(size_t bytes) { void* memory; return cudaMalloc(&memory, bytes); }
+"""
+AFTER_CAUGHT_ERRORS = """\
+import pkg._checked, torch
+ops = torch.ops.checked
+for in_library in (False, True):
+    for failing, size in ((ops.allocate, 2**60), (ops.launch, 4096)):
+        try:
+            failing(size, in_library)
+        except RuntimeError:
+            print("caught")
+        ops.launch(1, False)
+        ops.launch(1, True)
+torch.cuda.synchronize()
+"""
+
+
+@pytest.fixture(scope="module")
+def checking(tmp_path_factory):
+    """A module that checks errors with PyTorch, a library that it links, and one it does not."""
+    project = Project(tmp_path_factory.mktemp("checking") / "project")
+    project.write(
+        {"/checked.cu": CHECKED_LAUNCHES, "/launching.cu": LAUNCHING_LIBRARY, "/apart.cu": KERNEL}
+    )
+    return project.configure(
+        '[tool.cuwheel.modules."pkg._checked"]\n'
+        'sources = ["checked.cu"]\nlibraries = ["pkg.launching"]\n'
+        '[tool.cuwheel.shared-libraries]\n"pkg.launching".sources = ["launching.cu"]\n'
+        '"pkg.apart".sources = ["apart.cu"]\n'
+    )
+
+
+def test_only_code_that_calls_pytorchs_cuda_shares_its_runtime(checking, built, archs, torch):
+    def shares(binary):
+        return "[libcudart.so." in run("readelf", "-d", binary).stdout
+
+    checked = checking.build(archs=archs)
+    assert shares(next(checked.site.glob("pkg/_checked/*.so")))
+    assert shares(checked.site / "pkg/libpkg.launching.so")
+    assert not shares(checked.site / "pkg/libapart.so")
+    assert not shares(next(built.site.glob("pkg/_C/*.so")))
+    assert checked.record["builds"][0]["shared_libraries"] == ["cudart"]
+    if not torch.version.cuda:
+        assert "needs a PyTorch with CUDA" in checked.output(TRY.format("pkg._checked"))
+
+
+@pytest.mark.gpu
+def test_a_good_launch_succeeds_after_a_caught_error(checking, archs, tmp_path):
+    checked = checking.build(archs=archs)
+    driver = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH")}
+    assert checked.output(AFTER_CAUGHT_ERRORS, **driver).split() == ["caught"] * 4
+    editable = Project(tmp_path / "project")
+    shutil.copytree(checking.root, editable.root, dirs_exist_ok=True)
+    editable.hook("build_editable", editable.output_folder(), settings={"archs": archs})
+    output = checked.output(AFTER_CAUGHT_ERRORS, PYTHONPATH=editable.root / "src", **driver)
+    assert output.split() == ["caught"] * 4
+
+
+@pytest.mark.gpu
+def test_a_loaded_function_succeeds_after_a_caught_error(torch):
+    source = """\
+    #include <ATen/core/Tensor.h>
+    #include <c10/cuda/CUDAException.h>
+    __global__ void one(float* out) { *out = 1; }
+    void fill(at::Tensor x, int64_t bytes) {
+      void* memory;
+      if (bytes) C10_CUDA_CHECK(cudaMalloc(&memory, bytes));
+      one<<<1, 1>>>(x.data_ptr<float>());
+      C10_CUDA_KERNEL_LAUNCH_CHECK();
+    }
+    """
+    loaded, x = cuwheel.load(source=source), torch.zeros(1, device="cuda")
+    with pytest.raises(RuntimeError, match="out of memory"):
+        loaded.fill(x, 2**60)
+    loaded.fill(x, 0)
+    assert x.item() == 1
+
+
+def test_a_snapshot_or_another_vendors_build_is_refused_by_name(built, torch):
+    release = ".".join(torch.__version__.split(".")[:2])
+    code = f"""if True:
+        import importlib, torch
+        def outcome(module, version, **facts):
+            torch.__version__ = version
+            vars(torch.version).update({{"__version__": version, "hip": None, "xpu": None}} | facts)
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                return error
+            return "loads"
+        print(outcome("pkg._bound", "{release}.0a0+1a2b3c4d5e.nv26.05"))
+        print(outcome("pkg._bound", "{release}.0.dev20260101+cpu"))
+        print(outcome("pkg._C", "{release}.0+git1a2b", hip="7.2.0"))
+        print(outcome("pkg._C", "{release}.0+xpu", xpu="20250301"))
+        print(outcome("pkg._stable", "2.77.0a0+git1a2b"))
+        print(outcome("pkg._bound", "{release}.1+rocm7.2", hip="7.2.0"))
+    """
+    ngc, nightly, rocm, xpu, stable, without_kernels = built.output(code).splitlines()
+    assert f"ABI of PyTorch {release}, but the one installed is {release}.0a0+1a2b" in ngc
+    assert "a nightly or a build from source" in nightly
+    assert re.search(r"on NVIDIA's GPUs, but .* \(ROCm\)", rocm)
+    assert re.search(r"on NVIDIA's GPUs, but .* \(XPU\)", xpu)
+    assert stable == "loads"
+    assert without_kernels == "loads"
 
 
 def test_the_link_check_knows_what_pytorch_exports(torch):

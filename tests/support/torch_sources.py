@@ -41,13 +41,15 @@ TORCH_LIBRARY(gpu_pkg, m) { m.def("processors", processors); }
 """
 
 
-def claimed_torch(folder, version, cuda, include_dir=None):
+def claimed_torch(folder, version, cuda, include_dir=None, **facts):
     """A folder for PYTHONPATH in which `torch` says that it is this version, and no more."""
     (package := folder / f"torch-{version}" / "torch").mkdir(parents=True)
     (package / "__init__.py").write_text(
         "from . import version\nfrom .version import __version__\n"
     )
-    (package / "version.py").write_text(f"__version__ = {version!r}\ncuda: str = {cuda!r}\n")
+    lines = [f"__version__ = {version!r}", f"cuda: str = {cuda!r}"]
+    lines += (f"{name} = {value!r}" for name, value in facts.items())
+    (package / "version.py").write_text("\n".join(lines) + "\n")
     if include_dir:
         (package / "include").symlink_to(include_dir)
     return package.parent

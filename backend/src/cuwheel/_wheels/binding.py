@@ -83,6 +83,8 @@ class BuildContext(NamedTuple):
     settings: Settings
     packages: StagedPackages
     editable: bool = False
+    modules: Sequence[Module] = ()
+    """All that it builds, and the shared libraries."""
 
 
 class Binding:

@@ -12,7 +12,7 @@ from cuwheel._core.planner.depfile import linked_files_in
 from cuwheel._core.planner.diagnosis import run_or_fail, running
 from cuwheel._core.planner.nvcc import nvcc_call, nvcc_start
 from cuwheel._core.planner.nvcc_quoting import through_nvcc
-from cuwheel._core.planner.symbols import check_symbols
+from cuwheel._core.planner.symbols import check_symbols, needs_any
 from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.planner.tools import Tools, reads_cuda
 from cuwheel._core.settings.model import BuildOptions
@@ -25,6 +25,7 @@ _FAST_MATH_FLAG = re.compile(
 )
 _ALSO_FOR_THE_LINK = re.compile(r"-f(?:openmp|lto|sanitize|profile).*|-pthread|--coverage")
 _RUNTIMES = ("cudart", "cudart_static")
+_STATIC_RUNTIME, _SHARED_RUNTIME = "-cudart=static", "-cudart=shared"
 
 
 def shares_runtime(toolchain: Toolchain, options: BuildOptions) -> bool:
@@ -114,10 +115,10 @@ def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
     flags = [f"@{tools.response_file(objects)}", f"-L{tools.cuda_libraries(options)}"]
     flags += _flags(tools, target, compiler, "CXXFLAGS")
     flags += [f"-l{name}" for name in options.libraries if name not in _RUNTIMES]
-    runtime = "shared" if shares_runtime(tools.toolchain, options) else "static"
+    runtime = _SHARED_RUNTIME if shares_runtime(tools.toolchain, options) else _STATIC_RUNTIME
     # nvcc would put the flags before its inputs, where the linker drops a library as unused.
     # So the objects go with the flags, and its one input is an empty archive.
-    command = [*start, "-shared", "--no-device-link", f"-cudart={runtime}"]
+    command = [*start, "-shared", "--no-device-link", runtime]
     command += through_nvcc([*flags, *_depfile_flags(target)])
     return _linking(tools, target, objects, [*command, tools.stage.write("empty.a", b"!<arch>\n")])
 
@@ -149,6 +150,11 @@ def _depfile_flags(target: Target) -> list[str]:
 def _linking(tools: Tools, target: Target, objects: Sequence[str], command: Sequence[str]) -> Step:
     def perform(step: Step, runner: Runner) -> Report:
         log = run_or_fail(tools.toolchain, runner, step, step.command)
+        # Only the linked binary shows what it calls, through any header or archive.
+        may_share = target.shares_runtime_with and _STATIC_RUNTIME in step.command
+        if may_share and needs_any(runner, target.output, target.shares_runtime_with):
+            again = [_SHARED_RUNTIME if word == _STATIC_RUNTIME else word for word in step.command]
+            log = run_or_fail(tools.toolchain, runner, step, again)
         listed = linked_files_in(tools.stage.path(f"{target.output}.d"))
         # Link-time optimisation lists temporary files that are gone by now.
         linked = [name for name in listed if os.path.isfile(tools.stage.path(name))]
@@ -173,8 +179,19 @@ def _linking(tools: Tools, target: Target, objects: Sequence[str], command: Sequ
         perform=perform,
         inputs=tuple(objects),
         outputs=(target.output,),
-        context={"the kind of target": target.kind.name},
+        context=_link_context(target),
     )
+
+
+def _link_context(target: Target) -> dict[str, str]:
+    """Return what decides the outcome of a link, apart from its command and its inputs."""
+    context = {"the kind of target": target.kind.name}
+    if target.shares_runtime_with:
+        context["the calls that share the CUDA runtime"] = target.shares_runtime_with
+    if exports := target.torch_exports:
+        known = (exports.torch.version, exports.torch.commit, *sorted(exports.files))
+        context["PyTorch's libraries"] = " ".join(known)
+    return context
 
 
 def _unrefined(step: Step, _: Runner) -> Report:

@@ -35,6 +35,9 @@ _SYMBOLS = (
     r"|_Z(?:T[HISTVW])?N[KOR]*(?:2at|3c10|5torch)[a-zL]|_Z(?:T[ISV])?N?K?\d+(?:THP|python_error)"
     r"|aoti_|torch_|THP|ParameterClass$|FLAGS_(?:caffe2|torch)_|cpuinfo_|Sleef_"
 )
+# PyTorch's error check clears the last error of PyTorch's own CUDA runtime, and its operators
+# report only that one's. So code that calls its CUDA libraries must use that runtime too.
+_CUDA_SYMBOLS = r"_ZNK?(?:2at|3c10)4cuda|torch_c10_cuda_check"
 
 
 def torch_options(torch: PyTorch, stage: Stage, module: str, folder: str = "") -> BuildOptions:
@@ -63,7 +66,9 @@ def linked_with_torch(target: Target, *, python: bool) -> Target:
     It links empty ones of the same names, so headers are enough to build it. In a CUDA build of
     PyTorch, libtorch brings in the CUDA libraries. So only code that calls those needs them.
     """
-    names = ("c10", "torch", "torch_cpu", *["torch_python"] * python)
+    names = ["c10", "torch", "torch_cpu"]
+    if python:
+        names.append("torch_python")
     others = tuple(name for name in target.options.libraries if name not in LIBRARIES)
     # Or, under RTLD_LAZY, a function that this PyTorch lacks would end the process when called.
     options = target.options.extended(BuildOptions(link_flags=("-Wl,-z,now",)))
@@ -72,6 +77,7 @@ def linked_with_torch(target: Target, *, python: bool) -> Target:
         options=replace(options, libraries=others),
         links=(*target.links, *map(_empty_library, names)),
         supplied_symbols=_SYMBOLS,
+        shares_runtime_with=_CUDA_SYMBOLS,
     )
 
 

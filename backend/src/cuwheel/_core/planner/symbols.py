@@ -6,6 +6,7 @@ missing symbol too.
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.planner.target import Kind, Target
@@ -14,6 +15,22 @@ from cuwheel.errors import CompileError
 _SUPPLIED_AT_IMPORT = re.compile(r"_?Py|__(?:[amt]san|ubsan|sanitizer)_")
 _OPTING_OUT = re.compile(r"--unresolved-symbols=ignore|-z,? ?undefs")
 _SHOWN = 12
+# What PyTorch's libraries for GPUs define has one of these in its mangled name.
+_PERHAPS_FOR_GPUS = re.compile(
+    r"(?i:cuda|cudnn|nccl|nvshmem)|2at6native|4c10d|8autograd(?:6Gather|7Scatter)|3xpu|XPU|3hip|HIP"
+)
+
+
+class _Symbol(NamedTuple):
+    kind: str
+    """nm's letter: U for one that is needed, T for a function, and so on."""
+    name: str
+
+
+def needs_any(runner: Runner, binary: str, start: str) -> bool:
+    """Whether a binary cannot load without a symbol whose mangled name starts like this."""
+    needed = _symbols(runner, "-D", "--no-demangle", "--undefined-only", binary)
+    return any(kind == "U" and re.match(start, name) for kind, name in needed)
 
 
 def check_symbols(
@@ -24,39 +41,70 @@ def check_symbols(
     flags: Sequence[str],
 ) -> None:
     """Refuse a linked binary that would not load. ``linked`` lists all the files that it links."""
-
-    def symbols(*arguments: str) -> list[tuple[str, str]]:
-        output = runner.run(["nm", "-C", *arguments])[1]
-        return re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)
-
-    own = symbols("-D", target.output)
+    own = _symbols(runner, "-D", target.output)
     if target.kind is Kind.EXTENSION:
         _check_entry_point(target, {name for kind, name in own if kind in "TW"})
     # A symbol with a version was found in a library. One without may have been, too.
     unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
     missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
-    if missing and target.supplied_symbols:
-        # Unsorted, so that the two listings are in the same order.
-        listing = ("-D", "--no-sort", "--undefined-only", target.output)
-        for (_, name), (_, raw) in zip(
-            symbols(*listing), symbols("--no-demangle", *listing), strict=True
-        ):
-            if re.match(target.supplied_symbols, raw):
-                missing.discard(name)
     if not missing or _OPTING_OUT.search(" ".join(flags)):
         return
+    not_in_torch: set[str] = set()
+    if target.supplied_symbols:
+        supplied, not_in_torch = _supplied_and_lacking(runner, target, linked)
+        missing -= supplied
     libraries = [name for name in linked if re.search(r"\.so[.\d]*$", name)]
-    exported = symbols("-D", "--defined-only", *libraries) if libraries else []
+    exported = _symbols(runner, "-D", "--defined-only", *libraries) if missing and libraries else []
     defined = {name.partition("@")[0] for _, name in exported}
-    if missing := missing - defined:
-        archives = [name for name in linked if name.endswith(".a")]
-        defined.update(name for _, name in symbols("-g", "--defined-only", *objects, *archives))
-        listed = "".join(f"\n  {name}" for name in sorted(missing)[:_SHOWN])
-        more = f"\n  and {len(missing) - _SHOWN} more" if len(missing) > _SHOWN else ""
+    missing -= defined
+    if not missing:
+        return
+    if target.torch_exports and missing <= not_in_torch:
         raise CompileError(
-            f"{_heading(target)}: nothing defines{listed}{more}",
-            _remedy(missing, defined, target),
+            f"{_heading(target)}: {target.torch_exports.torch} does not define{_listed(missing)}",
+            "its headers declare more than its libraries export, and templates such as data_ptr "
+            "exist only for its own types (int64_t, not long long); if another library supplies "
+            "them at import, add -Wl,-z,undefs to `link-flags`",
         )
+    archives = [name for name in linked if name.endswith(".a")]
+    in_objects = _symbols(runner, "-g", "--defined-only", *objects, *archives)
+    defined.update(name for _, name in in_objects)
+    raise CompileError(
+        f"{_heading(target)}: nothing defines{_listed(missing)}", _remedy(missing, defined, target)
+    )
+
+
+def _symbols(runner: Runner, *arguments: str) -> list[_Symbol]:
+    output = runner.run(["nm", "-C", *arguments])[1]
+    return [_Symbol(*each) for each in re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)]
+
+
+def _supplied_and_lacking(
+    runner: Runner, target: Target, linked: Sequence[str]
+) -> tuple[set[str], set[str]]:
+    """Return the needed names that the import may supply, and those that PyTorch surely lacks."""
+    exports = target.torch_exports
+    with_python = any(name.endswith("/libtorch_python.so") for name in linked)
+    in_torch = exports.symbols(with_python=with_python) if exports else set()
+    # Unsorted, so that the two listings are in the same order.
+    listing = ("-D", "--no-sort", "--undefined-only", target.output)
+    readable, mangled = _symbols(runner, *listing), _symbols(runner, "--no-demangle", *listing)
+    supplied, lacking = set(), set()
+    for (_, name), (_, raw) in zip(readable, mangled, strict=True):
+        if raw in in_torch:
+            supplied.add(name)
+        elif re.match(target.supplied_symbols, raw):
+            if exports and (exports.covers_cuda or not _PERHAPS_FOR_GPUS.search(raw)):
+                lacking.add(name)
+            else:
+                supplied.add(name)
+    return supplied, lacking
+
+
+def _listed(names: set[str]) -> str:
+    lines = "".join(f"\n  {name}" for name in sorted(names)[:_SHOWN])
+    more = f"\n  and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return lines + more
 
 
 def _heading(target: Target) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cuwheel._core.engine.step import Step
 from cuwheel._core.settings.model import BuildOptions
+from cuwheel._core.toolchain.torch_exports import TorchExports
 
 
 class Kind(Enum):
@@ -95,6 +96,10 @@ class Target:
     """Patterns of symbols that may be absent when it is loaded."""
     supplied_symbols: str = ""
     """A regular expression for the start of the mangled names that it finds only when loaded."""
+    torch_exports: TorchExports | None = None
+    """Where it is known, which of those names its PyTorch really has."""
+    shares_runtime_with: str = ""
+    """A regular expression like that one. If it needs such a name, the CUDA runtime is shared."""
     shown_as: str = ""
     declared_in: str = ""
     """The setting that gave it its name, if one did, for errors."""

@@ -30,6 +30,8 @@ class PyTorch(NamedTuple):
     commit: str = ""
     other_vendor: str = ""
     """``ROCm`` or ``XPU``, if it is built for GPUs that are not NVIDIA's."""
+    among_other_pybind11s: bool = False
+    """Whether the same wheel is for a release with another ``pybind11_abi`` too."""
 
     def __str__(self) -> str:
         return f"PyTorch {self.version}"
@@ -58,6 +60,14 @@ class PyTorch(NamedTuple):
     def cxx_standard(self) -> str:
         """The C++ that its headers are written in."""
         return "c++20" if self.release >= (2, 12) else "c++17"
+
+    @property
+    def pybind11_abi(self) -> str:
+        """The version of its own pybind11's tables of types. Empty if it has no pybind11."""
+        header = self.include_dir / "pybind11/detail/internals.h"
+        text = header.read_text("utf-8") if header.is_file() else ""
+        found = re.search(r"define PYBIND11_INTERNALS_VERSION (\d+)", text)
+        return found[1] if found else ""
 
     def require_supported(self) -> "PyTorch":
         """Return it, unless it is too old."""

@@ -88,5 +88,8 @@ def extension_target(toolchain: Toolchain, stage: Stage, request: Request) -> Ta
     module = with_generated_binding(
         module, toolchain, stage, declaring=declaring, without_cuda=without_cuda
     )
+    module = linked_with_torch(module, python=True)
+    if without_cuda:  # No shared CUDA runtime is loaded there.
+        module = replace(module, shares_runtime_with="")
     # Whatever else the process has loaded may define a symbol too, so only the import can tell.
-    return replace(linked_with_torch(module, python=True), supplied_symbols=".")
+    return replace(module, supplied_symbols=".")

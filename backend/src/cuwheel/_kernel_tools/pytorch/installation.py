@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._core.toolchain.pytorch import PyTorch, described_torch
 from cuwheel.errors import ToolchainError
 
 # How the symbols start that a CPU build declares in its headers, but does not define.
@@ -28,14 +28,24 @@ CUDA_ONLY_PREFIXES = (
 
 def import_torch() -> ModuleType:
     """Import PyTorch, or say why it will not do."""
-    installation()
+    _imported_torch()
     return importlib.import_module("torch")
 
 
 def installation() -> PyTorch:
-    """Import and describe the installed PyTorch."""
+    """Import and describe the installed PyTorch, for CUDA code to be compiled against it."""
+    torch = _imported_torch()
+    if torch.other_vendor:
+        raise ToolchainError(
+            f"{torch} is built for {torch.other_vendor}, and nvcc's kernels run on NVIDIA's GPUs",
+            "install a PyTorch for CUDA",
+        )
+    return torch
+
+
+def _imported_torch() -> PyTorch:
     if importlib.util.find_spec("torch") is None:
         raise ToolchainError("this needs PyTorch, which is not installed", "install cuwheel[torch]")
     torch = importlib.import_module("torch")
-    found = PyTorch(Path(torch.__path__[0]), str(torch.__version__), torch.version.cuda)
-    return found.require_supported()
+    facts = vars(torch.version) | {"__version__": str(torch.__version__)}
+    return described_torch(Path(torch.__path__[0]), facts).require_supported()

@@ -1,11 +1,19 @@
 """A module that is bound with pybind11."""
 
+import os
 import re
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from cuwheel._core import source_rule
+from cuwheel._core.planner.target import Target
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.binding import Binding, Module
+from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
+from cuwheel._wheels.bindings.torch import Torch
+from cuwheel._wheels.bindings.torch.loader import pybind11_loader
+from cuwheel._wheels.bindings.torch.reading import Entry
 from cuwheel.errors import ProjectError
 
 
@@ -31,6 +39,44 @@ class Pybind11(Binding):
                 f"{module.file}: pybind11 does not support Python's limited API",
                 "unset `limited-api`, or bind this module with Cython, nanobind or the C API",
             )
-        package = self.build.toolchain.python.requirement_folder("pybind11")
-        headers = self.build.stage.mount("pybind11", package / "include")
+        stage = self.build.stage
+        if torch := self._torch_to_match:
+            # It gets none of PyTorch's other headers, which could hide the system's.
+            inner = stage.mount("torch-pybind11/pybind11", torch.include_dir / "pybind11")
+            headers = os.path.dirname(inner)
+        else:
+            package = self.build.toolchain.python.requirement_folder("pybind11")
+            headers = stage.mount("pybind11", package / "include")
         return BuildOptions(include_dirs=(headers,), cxx_flags=("-fvisibility=hidden",))
+
+    def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
+        """Return one extension, or a package with one for each pybind11 of the wheel's PyTorchs."""
+        target = super().target(module, options, after)
+        torch = self._torch_to_match
+        if torch is None or not torch.among_other_pybind11s:
+            return target
+        if module.file.name.startswith("__init__."):
+            raise ProjectError(
+                f"{module.file}: these PyTorch releases differ in their pybind11, so the module "
+                "needs a binary for each, which a package's __init__ cannot have",
+                "rename it",
+            )
+        torches = (torch, *self.build.toolchain.later_torches)
+        stems = {str(each.release): f"torch_pybind11_v{each.pybind11_abi}" for each in torches}
+        binary = f"{module.path}/{stems[str(torch.release)]}{self.binary_suffix}"
+        output = f"{BINARIES_DIR}/{binary}"
+        files = {binary: output, **pybind11_loader(module, self.build, stems)}
+        return replace(target, output=output, files=files)
+
+    @cached_property
+    def _torch_to_match(self) -> PyTorch | None:
+        """The PyTorch whose pybind11 another module has. Only equal ones share their types."""
+        torch, build = self.build.toolchain.torch, self.build
+        if torch is None or not torch.pybind11_abi:
+            return None
+        for module in build.modules:
+            if module.binding is Torch:
+                use = Torch.use_in(module, build.stage.path, build.settings)
+                if use.entry is Entry.PYBIND11:
+                    return torch
+        return None

@@ -87,7 +87,7 @@ def check_binaries(
             _remedy(project, misfits[0], misfits[0].name in ours, release),
         )
     if own_record:
-        return [_completed(own_record[0], theirs)]
+        return [_completed(own_record[0], ours, theirs)]
     return [_found_build(major, binaries)] if binaries else []
 
 
@@ -116,10 +116,12 @@ def _arch_order(name: str) -> tuple[bool, int, str]:
     return kind != "sm", int(code.rstrip("af")), code
 
 
-def _completed(build: CudaBuild, theirs: Binaries) -> CudaBuild:
-    """Add what the other binaries load, and their archs if cuwheel compiled no GPU code."""
+def _completed(build: CudaBuild, ours: Binaries, theirs: Binaries) -> CudaBuild:
+    """Add what the binaries load, and the others' archs if cuwheel compiled no GPU code."""
     found = _found_build(build.major, theirs)
-    libraries = sorted({*build.shared_libraries, *found.shared_libraries})
+    # Only its link decides whether a PyTorch module shares the CUDA runtime.
+    linked = _found_build(build.major, ours).shared_libraries
+    libraries = sorted({*build.shared_libraries, *linked, *found.shared_libraries})
     return CudaBuild(build.cuda, build.archs or found.archs, tuple(libraries))
 
 

@@ -6,10 +6,14 @@ from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.source_rule import EDITABLE_MARK
 from cuwheel._core.toolchain.parts import is_nvidia_library
+from cuwheel._wheels.binding import BuildContext
+from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.building import run_paths
 from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.shared_library import with_short_name
+from cuwheel._wheels.shared_library import libraries_of, with_short_name
+
+_SHARED_RUNTIME = BuildOptions(libraries=("cudart",))
 
 
 def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
@@ -17,7 +21,10 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
     build = unlinked.context
     libraries: dict[str, Target] = {}
     others = []
+    sharing = _libraries_on_torchs_runtime(build)
     for module, target in zip(unlinked.modules, unlinked.targets, strict=True):
+        if module.name in sharing:
+            target = replace(target, options=target.options.extended(_SHARED_RUNTIME))
         if target.kind is not Kind.FOLDER:
             target = _with_libraries(target, libraries, unlinked)
             target = run_paths.with_run_paths(target, project, build)
@@ -32,6 +39,23 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
         with_short_name(each, each.name in loaded, build.editable) for each in libraries.values()
     )
     return [*(target for targets in named for target in targets), *others]
+
+
+def _libraries_on_torchs_runtime(build: BuildContext) -> set[str]:
+    """Name the libraries with CUDA code whose errors a module may hand to PyTorch's check.
+
+    Each static runtime has a last error of its own, which that check would neither see nor clear.
+    """
+    locate, settings = build.stage.path, build.settings
+    names = set()
+    for module in build.modules if build.toolchain.toolkit else ():
+        if module.binding is not Torch or not Torch.use_in(module, locate, settings).calls_cuda:
+            continue
+        for library in libraries_of(module, build):
+            included = library.code(locate, settings).included_names()
+            if library.needs_nvcc(settings) or any("cuda" in name for name in included):
+                names.add(library.name)
+    return names
 
 
 def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectTargets) -> Target:

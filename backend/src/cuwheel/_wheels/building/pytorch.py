@@ -88,6 +88,8 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
 
 def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: SpecifierSet) -> Toolchain:
     """Return the toolchain for these releases, of which the oldest is the first."""
+    if len({torch.pybind11_abi for torch in torches}) > 1:
+        torches = [torch._replace(among_other_pybind11s=True) for torch in torches]
     first, *later = torches
     return replace(
         toolchain,

@@ -30,6 +30,7 @@ def with_run_paths(target: Target, project: Project, build: BuildContext) -> Tar
     folders = list(_to_own_libraries(target, project, build.editable))
     in_packages = list(_package_folders(target, build))
     if build.editable:
+        folders += _beside_torch(build.toolchain, target)
         folders += _editable_run_paths(build.toolchain, target, project.root)
         folders += (str(real) for real, _ in in_packages)
     else:
@@ -92,6 +93,17 @@ def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
         elif path and path.match("nvidia/*/lib/*"):
             folders[f"nvidia/{path.parents[1].name}"] = None
     return [f"{folder}/lib" for folder in folders]
+
+
+def _beside_torch(toolchain: Toolchain, target: Target) -> list[str]:
+    """List the folders from which PyTorch takes the same libraries.
+
+    A process loads only one of each name, and PyTorch may not run with the toolkit's.
+    """
+    if toolchain.torch is None:
+        return []
+    folders = (toolchain.torch.folder.parent / name for name in _pypi_folders(toolchain, target))
+    return [str(folder) for folder in folders if folder.is_dir()]
 
 
 def _editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tuple[str, ...]:

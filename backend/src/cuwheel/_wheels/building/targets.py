@@ -33,7 +33,9 @@ class ProjectTargets:
             modules, settings, self.left_out = select_for_cpu(project, settings)
         self.modules, self.settings = completed(project, modules, settings, toolchain, stage)
         packages = StagedPackages(project.root, project.packages, toolchain, stage)
-        self.context = BuildContext(toolchain, stage, self.settings, packages, editable)
+        self.context = BuildContext(
+            toolchain, stage, self.settings, packages, editable, self.modules
+        )
         self.targets = _targets(self.modules, self.context)
         """One for each of ``modules``. They still name the project's libraries as any other."""
 

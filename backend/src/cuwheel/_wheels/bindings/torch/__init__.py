@@ -1,13 +1,16 @@
 """A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
 
+from cuwheel._core.planner.link import shares_runtime
 from cuwheel._core.planner.pytorch import linked_with_torch, torch_options
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.settings.values import TorchRelease
 from cuwheel._core.toolchain.toolchain import builds_on_linux
+from cuwheel._core.toolchain.torch_exports import known_exports
 from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
-from cuwheel._wheels.bindings.torch.loader import binary_stem, loader_files
+from cuwheel._wheels.bindings.torch.loader import Needs, binary_stem, torch_loader
 from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse, is_torch_module, torch_use
+from cuwheel._wheels.shared_library import libraries_of
 from cuwheel._wheels.source_code import Locate, SourceCode
 from cuwheel.errors import ProjectError
 
@@ -53,15 +56,13 @@ class Torch(Binding):
         toolchain, stage, settings = self.build.toolchain, self.build.stage, self.build.settings
         use = self.use_in(module, stage.path, settings)
         self._refuse_impossible(module, use)
-        torches = (toolchain.require_torch(), *toolchain.later_torches)
-        releases = [str(each.release) for each in torches]
+        torch = toolchain.require_torch()
+        releases = [str(each.release) for each in (torch, *toolchain.later_torches)]
         if use.is_stable:
             releases = [f"{self._oldest_served(module, use)}+"]
         binary = f"{module.path}/{binary_stem(releases[0])}{self.binary_suffix}"
         output = f"{BINARIES_DIR}/{binary}"
-        # The stable ABI passes none of CUDA's structures, which differ between majors.
-        uses_cuda = (use.includes_cuda or module.needs_nvcc(settings)) and not use.is_stable
-        major = toolchain.toolkit.major if toolchain.toolkit and uses_cuda else None
+        loader = torch_loader(module, self.build, releases, self._needs(module, use))
         target = Target(
             name=module.name,
             kind=Kind.EXTENSION,
@@ -69,7 +70,8 @@ class Torch(Binding):
             sources=self._sources(module, use, options),
             options=options,
             after=after,
-            files={binary: output, **loader_files(module, self.build, releases, major)},
+            files={binary: output, **loader},
+            torch_exports=known_exports(torch, toolchain.machine),
             declared_in="" if module.by_rule else module.key,
         )
         if use.entry is Entry.GENERATED:
@@ -78,6 +80,35 @@ class Torch(Binding):
 
             target = with_generated_binding(target, toolchain, stage)
         return linked_with_torch(target, python=not (use.is_stable or settings.limited_api))
+
+    def _needs(self, module: Module, use: TorchUse) -> Needs:
+        """Say what a module asks of the PyTorch that loads it, apart from its release."""
+        toolchain, settings = self.build.toolchain, self.build.settings
+        torch = toolchain.require_torch()
+        snapshot = (torch.version, torch.commit) if torch.is_snapshot else None
+        if use.is_stable:
+            snapshot = None
+        if toolchain.toolkit is None:
+            return Needs(snapshot)
+        parts = (module, *libraries_of(module, self.build))
+        has_kernels = any(part.needs_nvcc(settings) for part in parts)
+        needs_nvidia = has_kernels or use.calls_cuda
+        if needs_nvidia and torch.other_vendor:
+            raise ProjectError(
+                f"{module.name} is built for NVIDIA's GPUs, so it could never load under {torch}, "
+                f"which is for {torch.other_vendor}",
+                f"install a PyTorch for CUDA, or build for one with -C torch={torch.release}",
+            )
+        major = toolchain.toolkit.major
+        # The stable ABI passes none of CUDA's structures, which differ between majors.
+        passes_structures = (use.includes_cuda or has_kernels) and not use.is_stable
+        brings_runtime = shares_runtime(toolchain, settings.options.extended(module.table))
+        return Needs(
+            snapshot,
+            nvidia=needs_nvidia,
+            cuda=major if passes_structures else None,
+            runtime=major if use.calls_cuda or not brings_runtime else None,
+        )
 
     def _sources(
         self, module: Module, use: TorchUse, given: BuildOptions

@@ -10,47 +10,119 @@ import sys
 from typing import Any
 
 
-def _load(namespace: dict[str, Any], binaries: dict[str, str], cuda: int | None) -> None:
+def _load(
+    namespace: dict[str, Any],
+    binaries: dict[str, str],
+    snapshot: tuple[str, str] | None,
+    nvidia: bool,
+    cuda: int | None,
+    runtime: int | None,
+) -> None:
     """``binaries`` maps a release such as 2.12, or 2.10+ for all from it on, to a file's stem."""
     if "__torch_release__" in namespace:  # A reload, which leaves an extension as it is.
         return
     name, folder = namespace["__name__"], os.path.dirname(namespace["__file__"])
     held = "PyTorch " + ", ".join(each.replace("+", " or newer") for each in binaries)
-    wanted = _requirement(list(binaries))
+    install = f"run `pip install {_requirement(list(binaries))}`"
+    if snapshot:
+        held, install = f"PyTorch {snapshot[0]} (commit {snapshot[1][:10]})", "install that one"
     try:
         import torch  # Which loads the libraries that the binary needs.
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        message = f"{name} is built for {held}, and none is installed; run `pip install {wanted}`"
+        message = f"{name} is built for {held}, and none is installed; {install}"
         raise ModuleNotFoundError(message, name="torch") from None
+    version, vendor = str(torch.__version__), _other_vendor(torch.version)
 
     def refusal(problem: str, remedy: str) -> ImportError:
         built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+        kind = ", a nightly or a build from source" if _is_snapshot(version) else ""
         return ImportError(
-            f"{name} {problem}, but the one installed is {torch.__version__} ({built_for}); "
+            f"{name} {problem}, but the one installed is {version} ({vendor or built_for}){kind}; "
             f"{remedy}, or install a build of {name.partition('.')[0]} for this PyTorch",
             name=name,
         )
 
-    release = next((each for each in binaries if _serves(each, torch.__version__)), None)
+    if nvidia and vendor:
+        raise refusal(f"is built for {held} on NVIDIA's GPUs", "install a PyTorch for CUDA")
+    release = next((each for each in binaries if _serves(each, version)), None)
     if release is None:
-        raise refusal(f"is built for {held}", f"run `pip install {wanted}`")
+        raise refusal(f"is built for {held}", install)
+    is_stable = release.endswith("+")
+    if not is_stable and not _has_same_abi(torch, snapshot):
+        raise refusal(f"needs the very ABI of {held}", install)
     if cuda and torch.version.cuda and not torch.version.cuda.startswith(f"{cuda}."):
         raise refusal(f"is built for {held} with CUDA {cuda}", f"install one for CUDA {cuda}")
     try:
         module = _import(name, os.path.join(folder, binaries[release]))
     except ImportError as error:
-        symbol = re.search(r"undefined symbol: (\w+)", str(error))
-        if symbol is None:
-            raise
-        if not torch.version.cuda and "cuda" in symbol[1].lower():
+        # The dynamic loader tells what it missed only in its text.
+        symbol = re.search(r"undefined symbol: (\w+)(, version libcudart)?", str(error))
+        lacks_runtime = runtime and f"libcudart.so.{runtime}: cannot open" in str(error)
+        if not torch.version.cuda and (lacks_runtime or (symbol and "cuda" in symbol[1].lower())):
             remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
             raise refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy) from None
-        problem = f"is built for {held} as PyPI has it, with the function {symbol[1]}"
-        raise refusal(problem, f"run `pip install --force-reinstall {wanted}`") from None
+        if lacks_runtime:
+            problem = f"is built for {held} with the shared runtime of CUDA {runtime}"
+            raise refusal(problem, f"install one for CUDA {runtime}") from None
+        if symbol is None:
+            raise
+        if symbol[2]:
+            problem = f"needs a PyTorch whose CUDA runtime has the function {symbol[1]}"
+            raise refusal(problem, "install one for a later minor of that CUDA") from None
+        remedy = install.replace("pip install", "pip install --force-reinstall")
+        raise refusal(f"is built for {held}, with the function {symbol[1]}", remedy) from None
     module.__torch_release__ = release
     namespace.update(vars(module))  # For whoever holds this package already.
+
+
+def _load_beside(namespace: dict[str, Any], binaries: dict[str, str]) -> None:
+    """Load the binary that has the installed PyTorch's pybind11. Each works without PyTorch."""
+    if "__torch_release__" in namespace:
+        return
+    version = _installed_version()
+    release = next((each for each in binaries if _serves(each, version)), list(binaries)[-1])
+    folder = os.path.dirname(namespace["__file__"])
+    module = _import(namespace["__name__"], os.path.join(folder, binaries[release]))
+    module.__torch_release__ = release
+    namespace.update(vars(module))
+
+
+def _installed_version() -> str:
+    """Return PyTorch's version, if there is one. Importing it would take seconds."""
+    if "torch" in sys.modules:
+        return str(getattr(sys.modules["torch"], "__version__", ""))
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return ""
+    import runpy
+
+    facts = runpy.run_path(os.path.join(os.path.dirname(spec.origin), "version.py"))
+    return str(facts["__version__"])
+
+
+def _other_vendor(facts: Any) -> str:
+    """Name the GPUs that PyTorch is built for, unless they are NVIDIA's."""
+    label = facts.__version__.partition("+")[2]
+    if getattr(facts, "hip", None) or getattr(facts, "rocm", None) or label.startswith("rocm"):
+        return "ROCm"
+    return "XPU" if getattr(facts, "xpu", None) or label.startswith("xpu") else ""
+
+
+def _is_snapshot(version: str) -> bool:
+    return re.search(r"\d\.?(?:a|b|rc|dev)", version.partition("+")[0]) is not None
+
+
+def _has_same_abi(torch: Any, snapshot: tuple[str, str] | None) -> bool:
+    """Whether a PyTorch of the right minor is a release, or the very snapshot, as is needed."""
+    if snapshot is None:
+        return not _is_snapshot(torch.__version__)
+    version, commit = snapshot
+    # One night's builds for the CPU and for each CUDA differ only in this label.
+    label = re.compile(r"\+(?:cpu|cu\d+)$")
+    has_version = label.sub("", torch.__version__) == label.sub("", version)
+    return has_version and getattr(torch.version, "git_version", "") == commit
 
 
 def _import(name: str, stem: str) -> Any:

@@ -21,6 +21,10 @@ _STABLE_HEADER = re.compile(
     r"torch/(?:csrc/stable|headeronly|csrc/inductor/aoti_torch/(?:c|generated))/"
 )
 _TARGET = re.compile(r"(?:^|-D|#[ \t]*define[ \t]+)TORCH_TARGET_VERSION[= \t]+((?:\\\n|.)+)", re.M)
+_CALLS_CUDA = re.compile(
+    r"\b(?:at|c10)\s*::\s*cuda\b|\b(?:AT|C10|STD)_CUDA_(?:KERNEL_LAUNCH_)?CHECK\b"
+    r"|\bTORCH_DSA_KERNEL_LAUNCH\b"
+)
 _FOUND_BY_HAND = re.compile(r"torch/include|libtorch")
 
 
@@ -46,6 +50,8 @@ class TorchUse(NamedTuple):
     target_version: TorchRelease | None
     """Its own ``TORCH_TARGET_VERSION``."""
     includes_cuda: bool
+    calls_cuda: bool = False
+    """Whether its code names a function or an error check of PyTorch's CUDA libraries."""
 
 
 def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> bool:
@@ -70,7 +76,8 @@ def torch_use(
     is_stable = bool(target) or (bool(of_torch) and all(map(_STABLE_HEADER.match, of_torch)))
     includes_cuda = any("cuda" in name.lower() for name in names)
     entry = _entry(code, binds_functions=_is_bare(module) and not is_limited and not is_stable)
-    return TorchUse(entry, frozenset(readers), is_stable, target, includes_cuda)
+    calls_cuda = code.mentions(_CALLS_CUDA)
+    return TorchUse(entry, frozenset(readers), is_stable, target, includes_cuda, calls_cuda)
 
 
 def _entry(code: SourceCode, binds_functions: bool) -> Entry:
