@@ -67,10 +67,12 @@ def fetch_torch_headers(
     from packaging.specifiers import SpecifierSet
 
     from cuwheel._release.torch_headers import fetch_included_parts, fetch_torch
+    from cuwheel._release.torch_symbols import fetch_symbols
 
     machine = os.uname().machine
     for release in releases:
         torch = fetch_torch(release, machine, SpecifierSet())
+        fetch_symbols(torch, machine, with_cuda=True)
         yield f"Headers of {torch}: {torch.folder.parent}"
     found = map(find_toolkit, requests or [values.CudaRequest(12), values.CudaRequest(13)])
     for toolkit in filter(lacks_included_parts, filter(None, found)):

@@ -54,7 +54,10 @@ def torches_to_test_with(
     own = first_torch(running_python().package_folders("torch"))
     abi = f"cp{sysconfig.get_config_var('SOABI').split('-')[1]}"
     fits = abi == python.abi and not is_foreign(machine)
-    if own and fits and choice.serves(own.release) and own.release not in asked:
+    # The wheel refuses these, so they could tell nothing about it.
+    if own is None or own.other_vendor or (own.is_snapshot and not choice.is_stable):
+        return
+    if fits and choice.serves(own.release) and own.release not in asked:
         folder = Path(tempfile.mkdtemp(prefix="torch-", dir=scratch))
         _link_with_requirements(own, folder)
         yield own._replace(folder=folder / "torch")

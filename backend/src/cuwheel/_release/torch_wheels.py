@@ -11,6 +11,7 @@ from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
 from cuwheel._release.torch_headers import fetch_included_parts, fetch_torch
 from cuwheel._release.torch_matrix import TorchChoice, choose_torch, fetch_choice
+from cuwheel._release.torch_symbols import fetch_symbols
 from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.building.pytorch import torch_modules, with_torches
 from cuwheel._wheels.project.project import Project
@@ -38,6 +39,7 @@ class TorchWheels:
                 "[build-system] requires",
             )
         self._includes_cuda = any(use.includes_cuda for use in uses)
+        self._calls_cuda = self._includes_cuda or any(use.calls_cuda for use in uses)
         self.choices: dict[Variant, TorchChoice] = {}
         self.variants = [] if uses else list(variants)
         """Those that get a wheel. A Python gets none if it is newer than every release."""
@@ -72,6 +74,15 @@ class TorchWheels:
         for release in settings.test_torch or ():
             if not any(choice.serves(release) for choice in self.choices.values()):
                 raise ProjectError(f"test-torch names {release}, which no wheel is for")
+        self._fetch_symbols()
+
+    def _fetch_symbols(self) -> None:
+        """Ask once for each release and machine, however many Pythons have it."""
+        machines = {}
+        for variant, torches in self._torches.items():
+            machines.update(dict.fromkeys(torches, variant.machine))
+        for torch, machine in machines.items():
+            fetch_symbols(torch, machine, with_cuda=self._calls_cuda)
 
     @property
     def config_settings(self) -> dict[str, list[str]]:

@@ -18,6 +18,10 @@ OTHER_LIBRARIES = ("libshm.so", "libtorch.so", "libtorch_nvshmem.so")
 LIST_ENDING = ".txt"
 
 
+class UnreadableLibrary(ToolchainError):
+    """nm does not know a library's format."""
+
+
 class TorchExports(NamedTuple):
     """What is known of one PyTorch's symbols."""
 
@@ -68,7 +72,7 @@ def defined_in(library: Path) -> list[str]:
     except FileNotFoundError:
         raise ToolchainError("nm is not installed", "install binutils") from None
     if done.returncode:
-        raise ToolchainError(f"nm cannot read {library}: {done.stderr.strip()}")
+        raise UnreadableLibrary(f"nm cannot read {library}: {done.stderr.strip()}")
     return [line.split()[0].partition("@")[0] for line in done.stdout.splitlines()]
 
 

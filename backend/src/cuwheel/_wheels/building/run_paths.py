@@ -9,7 +9,7 @@ from pathlib import Path
 from cuwheel._core.planner.link import shares_runtime, toolkit_libraries
 from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.settings.model import BuildOptions
-from cuwheel._core.toolchain.parts import pypi_folder_of
+from cuwheel._core.toolchain.parts import pypi_library_dir
 from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.binding import BINARIES_DIR, BuildContext
 from cuwheel._wheels.placeholders import SITE_DIR
@@ -88,11 +88,11 @@ def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
         path = in_toolkit.get(name)
         if path and path.suffix == ".a":
             continue
-        if folder := pypi_folder_of(name, toolchain.toolkit.major):
+        if folder := pypi_library_dir(name, toolchain.toolkit.major):
             folders[folder] = None
         elif path and path.match("nvidia/*/lib/*"):
-            folders[f"nvidia/{path.parents[1].name}"] = None
-    return [f"{folder}/lib" for folder in folders]
+            folders[f"nvidia/{path.parents[1].name}/lib"] = None
+    return list(folders)
 
 
 def _beside_torch(toolchain: Toolchain, target: Target) -> list[str]:
