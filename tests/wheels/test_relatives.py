@@ -125,7 +125,8 @@ def test_other_distributions_modules_are_found_in_the_package(tmp_path):
     install(make_wheel(tmp_path / "add-on", added, name="add-on"), tmp_path)
     code = "import demo.extra, demo.plugins.more as more; print(demo.extra.N, more.BUILT_FOR)"
     assert python(site, code, DEMO_CUDA_MAJOR=12) == "7 12"
-    code = "import demo, pkgutil; print(*(x[1] for x in pkgutil.walk_packages(demo.__path__, 'demo.')))"
+    walk = "pkgutil.walk_packages(demo.__path__, 'demo.')"
+    code = f"import demo, pkgutil; print(*(module.name for module in {walk}))"
     assert python(site, code) == "demo.plugins demo.plugins.more demo.extra"
     assert import_error(site, "import demo.cu12") == "No module named 'demo.cu12'"
 

@@ -73,7 +73,7 @@ def check_for_local_paths(wheel: Path, tree: Path) -> None:
                 for entry in binary.linkage.run_path:
                     if entry.startswith("/"):
                         content = content.replace(os.fsencode(entry), b"")
-            for name in sorted(names):
+            for name in sorted(names, key=len, reverse=True):
                 if name in content:
                     raise ProjectError(
                         f"{member} holds the path {os.fsdecode(name)} of this machine",

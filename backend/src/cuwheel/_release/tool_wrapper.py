@@ -81,6 +81,15 @@ def rename_in_line_markers(path: str, names: dict[str, str]) -> None:
         output.write(_LINE_MARKER.sub(renamed, text))
 
 
+def with_relative_sources(arguments: list[str]) -> list[str]:
+    """Return nvcc's arguments. It writes a source's path into the GPU code just as it is given."""
+    changed = []
+    for argument in arguments:
+        is_source = os.path.isabs(argument) and argument.endswith(".cu")
+        changed.append(os.path.relpath(argument) if is_source else argument)
+    return changed
+
+
 def run_gcc(program: str, arguments: list[str], names: dict[str, str]) -> int:
     """Run gcc so that it writes the neutral names."""
     # Without the first two, gcc would follow links to folders that have no such name.
@@ -114,7 +123,9 @@ def main() -> int:
     if is_nvcc:
         if _LINE_INFO.search(flags):
             os.environ[_WRITES_LINE_INFO] = "1"
-        os.execv(program, [program, *arguments])
+        if "-c" in arguments:  # Or the object names a working file, with nvcc's process id.
+            arguments.append("--objdir-as-tempdir")
+        os.execv(program, [program, *with_relative_sources(arguments)])
     return run_gcc(program, arguments, neutral_names(arguments, tree, gcc_home))
 
 

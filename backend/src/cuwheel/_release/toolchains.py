@@ -56,6 +56,11 @@ class ReleaseTools:
         self._script_tools.append(wrappers)
         return [wrappers.folder, self.native_gcc.compilers_dir]
 
+    def check_scripts(self) -> None:
+        """Raise the refusal of a flag that a project's build script has given to a compiler."""
+        for wrappers in self._script_tools:
+            wrappers.check()
+
     def hook_variables(self, major: int) -> Mapping[str, str]:
         """Return the variables that point the hooks, and a kept ``setup.py``, at these tools."""
         toolkit = self.toolkits.get(major)
@@ -71,8 +76,7 @@ class ReleaseTools:
 
     def toolchain(self, cell: Cell, project: Project, hooks: HookResult, log: Log) -> Toolchain:
         """Return what a cell is built with."""
-        for wrappers in self._script_tools:
-            wrappers.check()
+        self.check_scripts()
         machine = cell.variant.machine
         settings = project.configuration.settings(cell.major)
         python = python_for(cell.variant.python, machine, hooks.environment)
