@@ -83,6 +83,17 @@ def tool_version(done):
     return run(f"{done.stdout.strip()}/bin/python", "-m", "tool").stdout.strip()
 
 
+def python_with_the_settings(tmp_path):
+    """Move pip.conf into a new environment that has this one's packages."""
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "own")
+    (packages,) = tmp_path.glob("own/lib/*/site-packages")
+    (packages / "outer.pth").write_text(
+        f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+    )
+    (tmp_path / "pip.conf").rename(tmp_path / "own/pip.conf")
+    return tmp_path / "own/bin/python"
+
+
 @pytest.fixture
 def index(tmp_path):
     need_module("remotezip")
@@ -215,17 +226,12 @@ def test_a_wheel_claims_no_release_that_it_lacks_and_the_lack_is_not_remembered(
 def test_the_environments_own_settings_and_constraints_hold_for_build_requirements(index, tmp_path):
     for version in (1, 2, 3):
         offer_tool(index, version)
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "own")
-    (packages,) = tmp_path.glob("own/lib/*/site-packages")
-    (packages / "outer.pth").write_text(
-        f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
-    )
     index.configure(f"constraint = {tmp_path}/pins.txt\ntarget = {tmp_path}/wrong\nquiet = 3")
-    (tmp_path / "pip.conf").rename(tmp_path / "own/pip.conf")
+    python = python_with_the_settings(tmp_path)
     (tmp_path / "pins.txt").write_text("-c more.txt")
 
     def installed():
-        return tool_version(index.environment("tool", python=tmp_path / "own/bin/python"))
+        return tool_version(index.environment("tool", python=python))
 
     for version in "21":
         (tmp_path / "more.txt").write_text(f"tool=={version}")
@@ -233,6 +239,18 @@ def test_the_environments_own_settings_and_constraints_hold_for_build_requiremen
     (tmp_path / "build.txt").write_text("tool>2")
     index.variables["PIP_BUILD_CONSTRAINT"] = tmp_path / "build.txt"
     assert installed() == "3"
+
+
+@pytest.mark.slow
+def test_the_isolated_builds_of_the_build_command_ask_the_environments_index(index, project):
+    need_module("build")
+    url = f"http://me:{SECRET}%40@{index.address}/files/{offer_tool(index, 1)}"
+    project.write({"/pyproject.toml": f'[build-system]\nrequires = ["private", "tool @ {url}"]'})
+    command = [python_with_the_settings(index.home), "-m", "cuwheel", "build", "--cuda", "13"]
+    message = run(*command, cwd=project.root, env=index.variables, status=1).stderr
+    assert "tool @ http://****@" in message
+    assert SECRET not in message
+    assert "/simple/private/" in index.asked
 
 
 @pytest.mark.slow

@@ -23,6 +23,8 @@ pytestmark = pytest.mark.slow
 
 BOTH = ("--machine", "x86_64,aarch64")
 ONE = ("--python", "3.12")
+# The command's own traceback, or a hook's. An error may quote that of the project's code.
+CRASH = re.compile(r'^Traceback|File ".*/cuwheel/(?!_release/import_modules)(_|backend\.py)', re.M)
 SHELL = {
     "CC": "false",
     "CUDAARCHS": "90",
@@ -43,7 +45,8 @@ def _tools():
 
 def release(project, *arguments, env=None, status=0):
     done = cuwheel("release", *arguments, cwd=project.root, env=env, status=status)
-    assert "Traceback" not in done.stderr, done.stderr
+    assert not CRASH.search(done.stderr), done.stderr
+    assert not status or "cuwheel: error: " in done.stderr, done.stderr
     return done
 
 
