@@ -30,14 +30,18 @@ def make_manylinux(build: CellBuild, gcc: PortableGcc, glibc: str, exclude: Sequ
     folder, machine = build.wheel.parent, gcc.machine
     if build.wheel.name.endswith("-any.whl"):
         return build.wheel
-    # setuptools has named this machine in it.
-    tagged = _rewritten(build.wheel, f"linux_{machine}", folder / "tagged", None)
+    with open_wheel(build.wheel) as wheel:
+        binaries = inspect_members(wheel.archive, skipped=())
+    # setuptools has named this machine in it. auditwheel would leave an old run path's text behind.
+    tagged = _rewritten(build.wheel, f"linux_{machine}", folder / "tagged", build.log)
     platform = f"manylinux_{glibc.replace('.', '_')}_{machine}"
-    with open_wheel(tagged) as wheel:
-        has_binaries = bool(inspect_members(wheel.archive, skipped=()))
-    if not has_binaries:  # A CPU build may leave every module out, and auditwheel refuses that.
+    if not binaries:  # A CPU build may leave every module out, and auditwheel refuses that.
         return _rewritten(tagged, platform, folder / "manylinux", None)
-    search = f"--ldpaths={os.pathsep.join(_library_dirs(build, gcc))}"
+    folders: list[str] = []
+    for binary in binaries.values():
+        if binary.linkage:
+            folders += [entry for entry in binary.linkage.run_path if entry.startswith("/")]
+    search = f"--ldpaths={os.pathsep.join([*folders, *_library_dirs(build, gcc)])}"
     try:
         repaired = repair_wheel(tagged, folder / "repaired", exclude, [search])
     except WheelError as error:
@@ -105,7 +109,10 @@ def _with_relative_run_path(
         return None
     file = spool.folder / "binary"
     file.write_bytes(archive.read(member.name))
-    change = ["--set-rpath", ":".join(kept)] if kept else ["--remove-rpath"]
+    patchelf = find_patchelf() or "patchelf"
     keep_kind = ["--force-rpath"] if linkage.inherited else []
-    log.run("patchelf", [find_patchelf() or "patchelf", *keep_kind, *change, file])
+    # Setting a run path overwrites the old one's text. Removing one does not.
+    log.run("patchelf", [patchelf, *keep_kind, "--set-rpath", ":".join(kept), file])
+    if not kept:
+        log.run("patchelf", [patchelf, "--remove-rpath", file])
     return spool.pack(file_chunks(file), executable=member.executable)

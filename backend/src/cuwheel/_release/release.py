@@ -152,7 +152,10 @@ class Release:
         frontend.variables |= tools.hook_variables(major)
         frontend.program_dirs += tools.hook_programs(tree, self._scratch)
         with log.naming_errors():
-            return tree, frontend.build_base_wheel()
+            try:
+                return tree, frontend.build_base_wheel()
+            finally:
+                tools.check_scripts()  # A refused flag is the cause of whatever failed after it.
 
     def _config_settings(self, major: int) -> SettingTexts:
         toolkit = self._tools.toolkits.get(major)
