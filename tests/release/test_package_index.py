@@ -246,7 +246,7 @@ def test_the_isolated_builds_of_the_build_command_ask_the_environments_index(ind
     need_module("build")
     url = f"http://me:{SECRET}%40@{index.address}/files/{offer_tool(index, 1)}"
     project.write({"/pyproject.toml": f'[build-system]\nrequires = ["private", "tool @ {url}"]'})
-    command = [python_with_the_settings(index.home), "-m", "cuwheel", "build", "--cuda", "13"]
+    command = [python_with_the_settings(index.home), "-m", "cuwheel", "build"]
     message = run(*command, cwd=project.root, env=index.variables, status=1).stderr
     assert "tool @ http://****@" in message
     assert SECRET not in message

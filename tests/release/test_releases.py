@@ -441,3 +441,20 @@ def test_no_program_outlives_a_release(project, stop):
     assert process.returncode == (130 if stop else 0)
     assert not any(map(is_running, numbers.read_text().split()))
     assert bool(delivered(project)) == (stop is None)
+
+
+def test_only_the_variables_that_setup_py_sets_are_written_down(project, tmp_path):
+    script = (
+        "import os, setuptools\nos.environ['CPATH'] = os.path.abspath('more')\nsetuptools.setup()"
+    )
+    project.write({"_m.cpp": plain_module() + "#include <seven.h>", "/setup.py": script})
+    project.write({"/more/seven.h": returning(7), "/MANIFEST.in": "graft more"})
+    code = """
+        import os, pathlib, pkg._m
+        assert pkg._m.get() == 7
+        for file in filter(os.path.isfile, pathlib.Path(os.environ["TMPDIR"]).rglob("*")):
+            assert os.environ["TOKEN"].encode() not in file.read_bytes(), file
+    """
+    (tmp_path / "temporary").mkdir()
+    variables = {"TMPDIR": tmp_path / "temporary", "TOKEN": "made-up-secret"}
+    release(checked_by(project, code), *ONE, env=variables)

@@ -30,7 +30,6 @@ class HookResult(NamedTuple):
     file: Path
     environment: Path
     handover: handover.Handover
-    """Its variables are just those that the project's own code has set."""
 
 
 class Frontend:
@@ -59,7 +58,6 @@ class Frontend:
         (self._folder / "library/cuwheel").symlink_to(Path(cuwheel.__file__).parent)
         self._requirements: set[str] = set()
         self._environment = Path()
-        self._given: dict[str, str] = {}
         self._warned: set[str] = set()
 
     def build_sdist(self) -> HookResult:
@@ -121,7 +119,7 @@ class Frontend:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        self._given = {
+        variables = {
             **isolated_variables(),
             **self.variables,
             **(extra_environ or {}),
@@ -129,13 +127,13 @@ class Frontend:
             "PYTHONPATH": str(self._folder / "library"),
             handover.VARIABLE: str(self._folder / "handover"),
         }
-        output = self._log.run("the build backend", cmd, self._given, cwd)
+        output = self._log.run("the build backend", cmd, variables, cwd)
         self._warned.update(x for x in output.splitlines() if x.startswith("cuwheel: warning:"))
 
     def _take_over(self) -> handover.Handover:
         layout, variables = handover.take_over(self._folder / "handover")
-        changed = {k: v for k, v in variables.items() if self._given.get(k) != v and k != "PATH"}
-        return handover.Handover(layout, changed)
+        variables.pop("PATH", None)
+        return handover.Handover(layout, variables)
 
 
 def _warn_of_credentials(requirements: Iterable[str]) -> None:

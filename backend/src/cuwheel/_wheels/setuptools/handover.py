@@ -19,7 +19,7 @@ _PROTOCOL = 5
 
 
 class Handover(NamedTuple):
-    """A project's layout, and the variables as its own build code left them."""
+    """A project's layout, and the variables that its own build code has set."""
 
     layout: ProjectLayout
     variables: dict[str, str]
@@ -35,7 +35,7 @@ def hand_over(project: Project) -> None:
     if is_handing_over():
         with open(os.environ[VARIABLE], "wb") as stream:
             stream.write(f"{__version__}\n".encode())
-            _PathsAsText(stream, _PROTOCOL).dump(Handover(project.layout, dict(os.environ)))
+            _PathsAsText(stream, _PROTOCOL).dump(Handover(project.layout, _changed_variables()))
 
 
 def take_over(file: Path) -> Handover:
@@ -49,6 +49,12 @@ def take_over(file: Path) -> Handover:
         )
     handover: Handover = pickle.loads(content)
     return handover
+
+
+def _changed_variables() -> dict[str, str]:
+    """Return those that this process has set. The others may hold credentials."""
+    at_start = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return {name: text for name, text in os.environ.items() if f"{name}={text}" not in at_start}
 
 
 class _PathsAsText(pickle.Pickler):
