@@ -10,7 +10,8 @@ from typing import Any
 
 import rattler
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from cuwheel._core.toolchain.conda_transfers import check_digest
 from cuwheel._core.toolchain.condarc import Channel
@@ -41,8 +42,8 @@ class OpenSslTransfers:
                 try:
                     self._download(f"{self._channel.address}/{subdir}/repodata.json", file)
                 except requests.HTTPError as error:
-                    # A channel need have only noarch.
-                    if subdir == "noarch" or error.response.status_code != _NOT_FOUND:
+                    status = None if error.response is None else error.response.status_code
+                    if status != _NOT_FOUND or subdir == "noarch":  # A channel needs only that.
                         raise
 
     async def fetch_packages(self, records: Sequence[Any], folder: Path) -> None:
