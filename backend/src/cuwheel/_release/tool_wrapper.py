@@ -20,6 +20,7 @@ _INCLUDE_OPTION = re.compile(r"-I|-isystem|-iquote|-idirafter")
 _LINE_MARKER = re.compile(rb'^(# \d+ ")(/[^"]*)', re.MULTILINE)
 _SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".S", ".s")
 _WRITES_LINE_INFO = "_CUWHEEL_LINE_INFO"
+_FIRST_DESCRIPTOR = 200  # Far above those that make or a shell has open.
 
 
 def all_flags(words: Iterable[str], folder: str) -> str:
@@ -81,12 +82,18 @@ def rename_in_line_markers(path: str, names: dict[str, str]) -> None:
         output.write(_LINE_MARKER.sub(renamed, text))
 
 
-def with_relative_sources(arguments: list[str]) -> list[str]:
-    """Return nvcc's arguments. It writes a source's path into the GPU code just as it is given."""
-    changed = []
-    for argument in arguments:
-        is_source = os.path.isabs(argument) and argument.endswith(".cu")
-        changed.append(os.path.relpath(argument) if is_source else argument)
+def with_neutral_source(arguments: list[str]) -> list[str]:
+    """Return nvcc's arguments with another path to the source, which it records as it is given.
+
+    That path leads through an open descriptor of the source's folder.
+    """
+    sources = [argument for argument in arguments if argument.endswith(".cu")]
+    changed = list(arguments)
+    for number, source in enumerate(sources, start=_FIRST_DESCRIPTOR):
+        if os.path.isabs(source) and os.path.isfile(source):
+            folder, name = os.path.split(source)
+            os.dup2(os.open(folder, os.O_RDONLY), number)
+            changed[arguments.index(source)] = f"/proc/self/fd/{number}/{name}"
     return changed
 
 
@@ -98,7 +105,7 @@ def run_gcc(program: str, arguments: list[str], names: dict[str, str]) -> int:
     command += arguments
     if not (_WRITES_LINE_INFO in os.environ and "-E" in arguments and "-o" in arguments):
         os.execv(program, command)
-    status = subprocess.call(command)
+    status = subprocess.call(command, close_fds=False)
     if status == 0:
         rename_in_line_markers(arguments[arguments.index("-o") + 1], names)
     return status
@@ -123,9 +130,10 @@ def main() -> int:
     if is_nvcc:
         if _LINE_INFO.search(flags):
             os.environ[_WRITES_LINE_INFO] = "1"
+            arguments = with_neutral_source(arguments)
         if "-c" in arguments:  # Or the object names a working file, with nvcc's process id.
             arguments.append("--objdir-as-tempdir")
-        os.execv(program, [program, *with_relative_sources(arguments)])
+        os.execv(program, [program, *arguments])
     return run_gcc(program, arguments, neutral_names(arguments, tree, gcc_home))
 
 
