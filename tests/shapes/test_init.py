@@ -47,7 +47,6 @@ def test_an_isolated_editable_install_leaves_git_clean(tmp_path, run_folder, cud
         run(need_program("git"), *command, cwd=root)
     log = run(python, "-m", "pip", "install", "-v", "-C", "archs=75", "-e", root).stderr
     assert "steps run" in log
-    assert "cache-keys" not in log
     run(python, "-c", "from tool import scale")
     assert run("git", "ls-files", "--others", "--exclude-standard", cwd=root).stdout == ""
     run(need_program("actionlint"), cwd=root)

@@ -99,5 +99,9 @@ def build_editable(
     metadata_directory: str | None = None,
 ) -> str:
     """Build the modules into the tree, write a wheel that points there, and return its name."""
+    from cuwheel._wheels.setuptools import editable_wheel
+
     with _hook(config_settings) as setuptools:
-        return setuptools.build("build_editable", wheel_directory, metadata_directory)
+        return editable_wheel.build_editable(
+            setuptools, wheel_directory, metadata_directory, config_settings or {}
+        )

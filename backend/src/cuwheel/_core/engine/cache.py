@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cuwheel._core.engine.dependencies import Dependencies
+from cuwheel._core.engine.dependencies import Answers, Dependencies
 from cuwheel._core.engine.files import Files
 from cuwheel._core.engine.recorder.log import Observations
 from cuwheel._core.engine.step import Plan, Report, Step
@@ -89,9 +89,8 @@ class StepCache:
                 return folder
         return None
 
-    def keep(self, step: Step, seen: Observations, report: Report) -> str:
+    def keep(self, step: Step, answers: Answers, report: Report) -> str:
         """Store a finished step's outputs, and return the entry's name."""
-        answers = self.dependencies.answers_for(seen)
         written = [name for name in step.optional_outputs if os.path.exists(self._stage.path(name))]
         outputs = {
             name: Path(self._stage.path(name)).read_bytes() for name in (*step.outputs, *written)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cuwheel._core.console import say, warn
 from cuwheel._core.engine.cache import StepCache
+from cuwheel._core.engine.dependencies import Answers
 from cuwheel._core.engine.digests import KnownDigests
 from cuwheel._core.engine.files import Files, file_clock
 from cuwheel._core.engine.history import History
@@ -22,6 +23,8 @@ class Performed(NamedTuple):
     report: Report
     dependencies: Collection[str] | None = None
     """Every file that it read. None if its result was not kept."""
+    answers: Answers | None = None
+    """What it depended on. None if its result was not kept."""
 
 
 class Execution:
@@ -62,7 +65,9 @@ class Execution:
             return None
         report = self.cache.restore(entry)
         self._history.note_entry(step, entry.name)
-        self.outcomes[step.name] = Outcome(cached=True, files_read=report.files_read)
+        self.outcomes[step.name] = Outcome(
+            cached=True, files_read=report.files_read, answers=entry.facts["answers"]
+        )
         return report.log
 
     def perform(self, step: Step, threads: int) -> Performed:
@@ -86,8 +91,9 @@ class Execution:
                 "build again to include the change"
             )
         else:
-            self._history.note_entry(step, self.cache.keep(step, seen, report))
-            return Performed(report, list(seen.found))
+            answers = self.cache.dependencies.answers_for(seen)
+            self._history.note_entry(step, self.cache.keep(step, answers, report))
+            return Performed(report, list(seen.found), answers)
         return Performed(report)
 
     def why(self, step: Step) -> str:

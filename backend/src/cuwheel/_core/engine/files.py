@@ -22,7 +22,7 @@ def file_clock() -> int:
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
-def _signature(status: os.stat_result) -> str:
+def recorder_signature(status: os.stat_result) -> str:
     """Identify a file and its last change, in the words of the recorder's notes."""
     place = f"{status.st_dev} {status.st_ino}"
     return f"{place} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -92,8 +92,8 @@ class Files:
             status = os.stat(self._stage.path(name))
         except OSError:
             return True
-        now = _signature(status)
-        hashed = _signature(self._statuses[name]) if name in self._statuses else ""
+        now = recorder_signature(status)
+        hashed = recorder_signature(self._statuses[name]) if name in self._statuses else ""
         if hashed != now or signature_then not in ("", now):
             return True
         return start <= status.st_ctime_ns <= time.time_ns()
@@ -122,13 +122,13 @@ class Files:
         return self._digest(path, status, settled) + ("x" if status.st_mode & 0o111 else "")
 
     def _digest(self, path: str, status: os.stat_result, remember: bool) -> str:
-        signature = _signature(status)
+        signature = recorder_signature(status)
         if remember and (digest := self._known.get(signature)):
             return digest
         try:
             with open(path, "rb", buffering=0) as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
-                unchanged = _signature(os.fstat(stream.fileno())) == signature
+                unchanged = recorder_signature(os.fstat(stream.fileno())) == signature
         except OSError:
             return "unreadable"
         if remember and unchanged:

@@ -120,8 +120,9 @@ class Scheduler:
 
     def _end(self, task: Task | None, result: Performed | BaseException) -> None:
         if isinstance(result, Performed):
-            report, dependencies = result
-            outcome, log = Outcome(cached=False, files_read=report.files_read), report.log
+            log, dependencies = result.report.log, result.dependencies
+            files_read = result.report.files_read
+            outcome = Outcome(cached=False, files_read=files_read, answers=result.answers)
         elif self._keep_going and isinstance(result, CompileError):
             outcome, log, dependencies = Outcome(cached=False, error=result), "", None
         else:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cuwheel._core.engine.dependencies import Answers
+from cuwheel._core.engine.recorder.children import without_recorder
 from cuwheel._core.engine.runner import Runner
 from cuwheel._core.engine.stage import Stage
 from cuwheel.errors import CompileError
@@ -24,6 +26,8 @@ class Outcome(NamedTuple):
     files_read: Collection[str] = ()
     error: CompileError | None = None
     """Its own or an earlier step's, in a run that goes on after errors."""
+    answers: Answers | None = None
+    """What it was seen to depend on. None if some of that could not be seen."""
 
 
 Outcomes = Mapping[str, Outcome]
@@ -82,7 +86,7 @@ class Plan:
         c_compilers: Sequence[str] = (),
     ) -> None:
         self.stage = stage
-        self.environment = environment
+        self.environment = without_recorder(environment)
         self.c_compilers = c_compilers
         """Those that can build the recorder for this machine."""
         self._makers: dict[str, Step] = {}

@@ -178,6 +178,9 @@ class Settings:
     cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")
     cache_dir: str | None = _setting(None, values.PATH, "Its folder.", "`~/.cache/cuwheel`")
     cache_size: int = _setting(5 * 10**9, values.SIZE, "The cache's size limit.", "`5GB`")
+    rebuild: bool = _setting(
+        True, values.BOOLEAN, "Whether an editable install rebuilds at import.", "true"
+    )
     launcher: tuple[str, ...] = _setting(
         (), values.WORDS, "`ccache`, `sccache`, `distcc`, … for the steps that miss.", "none"
     )

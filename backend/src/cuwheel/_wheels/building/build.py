@@ -77,6 +77,8 @@ class Build:
         self.cpu_notice = cpu_notice(unlinked, why_no_toolkit_is_wanted(project))
         self.binaries: Binaries = {}
         """What the built files hold, once it has run."""
+        self.outcomes: list[Outcomes] = []
+        """How the steps of each plan ended, once it has run."""
         self._editable = editable
         self._uses_cuda = bool(self.modules and toolchain.toolkit) and asks_for_cuda(project)
 
@@ -99,7 +101,7 @@ class Build:
                 say(f"cuwheel: {each} at {each.folder}")
         for warning in unshipped_libraries(self.project.root, self.targets):
             warn(warning)
-        outcomes = self.engine.run_together(self.plans)
+        self.outcomes = outcomes = self.engine.run_together(self.plans)
         self._keep_reports()
         files = self.finish(*outcomes)
         # Read now, while setuptools is still at work in its own process.

@@ -3,7 +3,7 @@
 from setuptools import Distribution
 from setuptools.command.bdist_wheel import bdist_wheel
 
-from cuwheel._wheels.setuptools.editable import BuildInPlace
+from cuwheel._wheels.setuptools.in_place import BuildInPlace
 from cuwheel._wheels.setuptools.large_files import LargeFiles
 from cuwheel._wheels.setuptools.package_files import PackageFiles
 from cuwheel._wheels.setuptools.sdist import Sdist

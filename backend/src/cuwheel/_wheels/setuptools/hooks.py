@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuwheel._core.settings.configuration import (
     ConfigSettings,
@@ -20,12 +20,17 @@ from cuwheel._wheels.setuptools.own_code import has_script, may_write_sources
 from cuwheel._wheels.setuptools.session import ConfigurationRead, Session
 from cuwheel.errors import ProjectError
 
+if TYPE_CHECKING:
+    from cuwheel._wheels.editable.inputs import Inputs
+
 
 class Setuptools:
     """setuptools, for the project in the current folder. It is imported only when called."""
 
     project: Project
     """As the tree was at the end of the last ``build``."""
+    inputs: "Inputs | None" = None
+    """If it is set, a build in place adds to it what it depends on."""
 
     def __init__(self, config_settings: ConfigSettings | None) -> None:
         self.pyproject = read_pyproject(Path.cwd())
@@ -89,6 +94,7 @@ class Setuptools:
 
         with ExitStack() as stack:
             session = stack.enter_context(attached(self.configuration, self.pyproject, read_only))
+            session.inputs = self.inputs
             if has_script(self.pyproject):
                 from cuwheel._wheels.setuptools.cuda_variables import cuda_variables
 

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.setuptools.script_reads import ScriptReads
+
+if TYPE_CHECKING:
+    from cuwheel._wheels.editable.inputs import Inputs
 
 
 class ConfigurationRead(Exception):
@@ -27,6 +30,8 @@ class Session:
     read_only: bool
     may_write_sources: bool
     script_reads: ScriptReads = field(default_factory=ScriptReads)
+    inputs: "Inputs | None" = None
+    """Gathers what the build depends on, for an editable install that rebuilds."""
     project: Project = field(init=False)
     """Known once setuptools has read the configuration, as are the fields below."""
     distribution: Any = field(init=False)

@@ -6,7 +6,6 @@ from importlib import metadata
 from pathlib import Path
 
 from cuwheel import __version__
-from cuwheel._wheels.project.uv_cache_keys import SOURCES_GLOB
 
 _FILES = Path(__file__).with_name("files")
 _MODULE_FILES = {
@@ -42,9 +41,7 @@ def new_project(name: str, binding: str) -> dict[str, str]:
     words = {"NAME": name, "PACKAGE": package}
     words["MORE"] = _text("torch-project", **words) if binding == "torch" else ""
     files = project_files() | {
-        "pyproject.toml": "\n".join(
-            [_text("build-system"), _text("project", **words), _text("uv")]
-        ),
+        "pyproject.toml": "\n".join([_text("build-system"), _text("project", **words)]),
         f"{folder}/__init__.py": _text(f"{kind}-init", **words),
         f"{folder}/{_MODULE_FILES[binding]}": _text(binding, **words),
         "tests/test_scale.py": _text(f"{kind}-test", **words),
@@ -64,7 +61,6 @@ def _text(template: str, **words: str) -> str:
     words |= {
         "REQUIREMENT": json.dumps(_requirement("")),
         "RELEASE_REQUIREMENT": json.dumps(_requirement("[release]")),
-        "SOURCES": SOURCES_GLOB,
     }
     text = (_FILES / f"{template}.in").read_text(encoding="utf-8")
     return re.sub(r"@([A-Z_]+)@", lambda found: words[found[1]], text)

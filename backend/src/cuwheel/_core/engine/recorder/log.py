@@ -54,7 +54,9 @@ class ToolHabits(NamedTuple):
     """Their output holds the date of each file whose status they ask for."""
 
 
-class _Note(NamedTuple):
+class Note(NamedTuple):
+    """One call that a program made. preload.c lists the actions."""
+
     action: str
     program: str
     kind: str
@@ -69,10 +71,10 @@ def read_logs(
 
     Names that start with ``scratch`` are the step's own working files.
     """
-    notes = _notes(paths, stage)
+    notes = read_notes(paths, stage)
     created = {note.name for note in notes if note.action == "w" and note.kind == "-"}
     seen = Observations(variables=set(_LOADER_VARIABLES))
-    seen.obstacle = _unwatched(notes, program, stage)
+    seen.obstacle = why_unwatched(notes, program, stage)
     for name in _LOADER_FILES:
         seen.found[name] = ""
     for note in notes:
@@ -95,7 +97,8 @@ def read_logs(
     return seen
 
 
-def _notes(paths: Sequence[str], stage: Stage) -> list[_Note]:
+def read_notes(paths: Sequence[str], stage: Stage) -> list[Note]:
+    """Return the notes in some logs, each once."""
     try:
         logs = [Path(path).read_bytes() for path in paths]
     except FileNotFoundError:
@@ -108,11 +111,11 @@ def _notes(paths: Sequence[str], stage: Stage) -> list[_Note]:
             name = name[len(inside) :].lstrip("/") or "."
         elif f"{name}/".startswith(above):
             name = os.path.relpath(name, stage.folder)
-        notes.append(_Note._make([*fields, name]))
+        notes.append(Note._make([*fields, name]))
     return notes
 
 
-def _unwatched(notes: list[_Note], program: str, stage: Stage) -> str | None:
+def why_unwatched(notes: list[Note], program: str, stage: Stage) -> str | None:
     """Name a program that ran without the library in it."""
     started = {note.signature for note in notes if note.action == "S"}
     if not any(note.action == "S" and _is_same(note.name, program, stage) for note in notes):
@@ -134,7 +137,7 @@ def _is_same(name: str, other: str, stage: Stage) -> bool:
     return os.path.realpath(stage.path(name)) == os.path.realpath(stage.path(other))
 
 
-def _is_scratch(note: _Note, stage: Stage, scratch: str) -> bool:
+def _is_scratch(note: Note, stage: Stage, scratch: str) -> bool:
     name = note.name
     if name.startswith(_NO_FILES):
         return True
@@ -146,7 +149,7 @@ def _is_scratch(note: _Note, stage: Stage, scratch: str) -> bool:
     return note.kind == "f" and not stage.owns(os.path.normpath(name))
 
 
-def _add_path(seen: Observations, note: _Note, habits: ToolHabits) -> None:
+def _add_path(seen: Observations, note: Note, habits: ToolHabits) -> None:
     if note.kind == "-":
         seen.absent.add(note.name)
     elif note.kind == "p":

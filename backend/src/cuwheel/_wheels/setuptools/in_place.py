@@ -3,9 +3,6 @@
 That is for an editable install, and for any build on a system other than Linux.
 """
 
-import os
-import shutil
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +10,10 @@ from typing import Any, ClassVar
 
 from setuptools import Command
 
-from cuwheel._core.console import say
-from cuwheel._core.source_rule import is_editable_binary, is_generated_package, looks_like_source
+from cuwheel._core.source_rule import looks_like_source
 from cuwheel._core.toolchain.toolchain import builds_on_linux
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.strays import refuse_empty_wheel
-from cuwheel._wheels.project.uv_cache_keys import uv_notice
 from cuwheel._wheels.setuptools.own_code import has_script
 from cuwheel._wheels.setuptools.session import Session
 
@@ -43,20 +38,28 @@ class BuildInPlace(Command):
         """Build the modules into the tree, or into the build folder."""
         if builds_on_linux() and not self.editable_mode:
             return  # A wheel gets its modules after setuptools has finished.
-        project = self.session.look_again()
+        from cuwheel._wheels.editable import tree
+
+        project, inputs = self.session.look_again(), self.session.inputs
         project.require_complete()
+        if inputs:
+            inputs.add_project(project)
         with self._built(project) as files:
             refuse_empty_wheel(project, self._shipped())
             for name, built in files.items():
                 in_build = Path(str(self.build_lib), name)
                 destination = project.place_in_tree(name) if self.editable_mode else in_build
-                _put(built, destination)
+                tree.put(built, destination)
                 self._destinations[str(in_build)] = str(destination)
         if not self.editable_mode:
             return
-        self._remove_superseded()
-        if notice := uv_notice(project, self.session.pyproject):
-            say(notice)
+        outputs = {*map(Path, self._destinations.values()), *self._setuptools_binaries()}
+        tree.remove_leftovers(project, outputs)
+        if inputs:
+            for output in outputs:
+                inputs.add_output(output)
+                for rival in tree.rivals_of(output):
+                    inputs.add_absent(rival)
 
     def get_source_files(self) -> list[str]:
         """List no source."""
@@ -76,10 +79,15 @@ class BuildInPlace(Command):
             from cuwheel._wheels.building.build import open_build
 
             with open_build(project, editable=True) as build:
-                yield build.run()
+                files = build.run()
+                if self.session.inputs:
+                    self.session.inputs.add_build(build)
+                yield files
         else:
             from cuwheel._wheels.setuptools.build_ext import built_by_setuptools
 
+            if self.session.inputs:
+                self.session.inputs.are_steps_watched = False
             with built_by_setuptools(project, self.distribution, self.editable_mode) as files:
                 yield files
 
@@ -92,31 +100,10 @@ class BuildInPlace(Command):
             files = self.session.project.package_files
             yield from (str(file) for file in files if not looks_like_source(file.name))
 
-    def _remove_superseded(self) -> None:
-        """Delete the binaries of modules that are gone.
-
-        Python would still import a deleted module's binary, even in place of a new ``.py``.
-        """
-        current = set(map(Path, self._destinations.values()))
-        current |= {file.parent for file in current}
-        project = self.session.project
-        for folder in filter(Path.is_dir, {*project.packages.values(), project.layout.top_level}):
-            for path in set(folder.iterdir()) - current:
-                if is_generated_package(path):
-                    shutil.rmtree(path)
-                elif is_editable_binary(path) and not _is_for_another_python(path):
-                    path.unlink()
-
-
-def _is_for_another_python(binary: Path) -> bool:
-    suffix = sysconfig.get_config_var("EXT_SUFFIX")
-    return ".cpython-" in binary.name and not binary.name.endswith(suffix)
-
-
-def _put(built: Path, destination: Path) -> None:
-    # By renaming, since a running process may have the old binary mapped.
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    partial = destination.with_name(f".{destination.name}.{os.getpid()}")
-    shutil.copyfile(built, partial)
-    partial.chmod(0o755 if destination.suffix == ".so" else 0o644)
-    partial.replace(destination)
+    def _setuptools_binaries(self) -> list[Path]:
+        """List the extensions that setuptools itself has put into the tree."""
+        if not self.session.project.layout.extensions:
+            return []
+        build_ext: Any = self.get_finalized_command("build_ext")
+        mapping = build_ext.get_output_mapping() if hasattr(build_ext, "get_output_mapping") else {}
+        return [Path(name) for name in mapping.values() if Path(name).is_file()]

@@ -1,0 +1,1 @@
+"""Editable installs: put the binaries into the tree, and have an import rebuild them."""
