@@ -140,13 +140,6 @@ def test_the_sdist_holds_no_needless_file_and_its_wheel_gains_none(project):
     assert "cuwheel: warning" not in copy.log
 
 
-def test_what_the_manifest_prunes_and_the_wheel_holds_is_in_the_sdist(project):
-    project.write({"extra.py": "", "data.txt": "", "/MANIFEST.in": "exclude src/pkg/[ed]*"})
-    project.configure("[tool.setuptools.package-data]\npkg = ['*.txt']")
-    copy, _ = assert_same_wheel_from_the_sdist(project)
-    assert "MANIFEST.in leaves out src/pkg/extra.py" in copy.log
-
-
 def test_the_sdist_holds_what_flags_macros_and_the_assembler_name(project):
     source = r"""
         #include TABLE

@@ -151,7 +151,7 @@ class Settings:
         None,
         values.CUDA,
         "`12`, `13`, a minor such as `13.3`, `optional` or `none`.",
-        "the toolkit found, else 13",
+        "the first toolkit that the driver runs, else 13",
     )
     cpu_build: CpuBuild = CpuBuild.NEVER
     """What `cuda` says where it names no version."""

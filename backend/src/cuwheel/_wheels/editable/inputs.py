@@ -14,9 +14,9 @@ from cuwheel._core.engine.files import FOLDER, MISSING
 from cuwheel._core.engine.stage import WORK_DIR, Stage
 from cuwheel._core.engine.step import Outcome
 from cuwheel._core.globs import alternatives
+from cuwheel._wheels.building.own_reads import OwnReads, is_project_file
 from cuwheel._wheels.editable.installed import state
 from cuwheel._wheels.editable.installed.rebuild import PACKAGE_PREFIX
-from cuwheel._wheels.editable.own_reads import OwnReads
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project import shipping
 from cuwheel._wheels.project.project import Project
@@ -207,12 +207,8 @@ class Inputs:
         """Whether a path is the project's, and not that of a tool that is installed in it."""
         if not Path(path).is_relative_to(self._root):
             return False
-        folders = Path(path).relative_to(self._root).parts[:-1]
-        return not any(name.endswith("-packages") or _is_hidden(name) for name in folders)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") and name != ".."
+        parts = Path(path).relative_to(self._root).parts
+        return is_project_file(Path(*(name for name in parts if name != "..")))
 
 
 def _real(name: str, stage: Stage) -> str | None:

@@ -19,18 +19,26 @@ from cuwheel._wheels.project.strays import unbuilt_cuda
 
 _HEADER_ENDINGS = (*shipping.INTERFACE_SUFFIXES, ".def", ".h++", ".icc", ".tcc", ".txx")
 _TEMPLATE_ENDINGS = (".in", ".j2", ".jinja", ".jinja2", ".mako", ".template", ".tmpl", ".tpl")
-_LICENCE = re.compile(r"LICEN[CS]E|COPYING|NOTICE", re.I)
 _OPTIONS_FILE = re.compile(r"(?:--options-file|-optf)=?")
 _LIBRARY = re.compile(r"(?:^|,)-l([^,]+)")
 _SCRIPT_WORD = re.compile(r'[^\s(),"]+')
 
 
 class SdistFiles:
-    """What the sdist needs, and what it cannot hold. Paths start at the project's root."""
+    """What the sdist may need, and what it cannot hold. Paths start at the project's root.
 
-    def __init__(self, project: Project, pyproject: Mapping[str, Any], has_script: bool) -> None:
+    With ``certain`` it is only what every build reads, and none of what a build is likely to.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        pyproject: Mapping[str, Any],
+        has_script: bool,
+        certain: bool = False,
+    ) -> None:
         self._root = root = project.root
-        self._includes = Includes(project)
+        self._includes = Includes(project, certain)
         self._header_folders: set[Path] = set()
         self._library_folders: set[Path] = set()
         self._libraries: set[str] = set()
@@ -50,15 +58,18 @@ class SdistFiles:
         for options in project.all_options():
             self._add_options(options)
         self._add_flags(project.configuration.settings().launcher[:1])
-        for major in (None, *project.configuration.majors):
-            for command in project.configuration.settings(major).generate:
-                self._add_generator(command)
         self._add_libraries()
-        self._add_code(project, sources, has_script)
-        self.files |= sources
-        # So that a build from the sdist refuses an empty wheel, as one from the tree does.
-        self.files.update(unbuilt_cuda(project))
-        self.files.update(_backend_files(root, pyproject.get("build-system", {})))
+        self.included = self._follow(sources)
+        """What the sources and the flags lead to."""
+        self.files |= sources | self.included
+        if not certain:
+            for major in (None, *project.configuration.majors):
+                for command in project.configuration.settings(major).generate:
+                    self._add_generator(command)
+            self._add_nearby_code(project, sources, has_script)
+            # So that a build from the sdist refuses an empty wheel, as one from the tree does.
+            self.files.update(unbuilt_cuda(project))
+            self.files.update(_backend_files(root, pyproject.get("build-system", {})))
         self.files = {Path(os.path.normpath(file)) for file in self.files}
         self.outside.update(f"{name} (in {user})" for name, user in self._includes.outside.items())
 
@@ -98,7 +109,7 @@ class SdistFiles:
     def _add_flags(self, flags: Sequence[str]) -> None:
         """Take what the flags name, and what their response files name in turn."""
         flags = list(_with_options_files_as_response_files(flags))
-        self._includes.note_macros(flag for flag in flags if "=" in flag)
+        self._includes.note_flags(flags)
         self._libraries.update(_LIBRARY.findall(",".join(flags).replace("-l,", "-l")))
         for found in paths_in(flags):
             path = self._root / found.path
@@ -118,11 +129,7 @@ class SdistFiles:
 
     def _add_generator(self, command: Sequence[str]) -> None:
         """Take the files that a command names, with the scripts and templates around them."""
-        names = [word.rpartition("=")[2] if word.startswith("-") else word for word in command]
-        for flag, module in itertools.pairwise(command):
-            if flag == "-m":
-                names += (module.replace(".", "/") + ending for ending in ("", ".py"))
-        for name in names:
+        for name in paths_in_command(command):
             if not name or not os.path.exists(self._root / name) or not self._accepts(name):
                 continue
             path = Path(os.path.normpath(name))
@@ -134,9 +141,9 @@ class SdistFiles:
     def _add_libraries(self) -> None:
         for folder in self._library_folders:
             for name in self._libraries:
-                pattern = name[1:] if name.startswith(":") else f"lib{name}.*"
-                for file in filter(Path.is_file, (self._root / folder).glob(pattern)):
-                    self._add_input(folder / file.name)
+                for file in sorted((self._root / folder).iterdir()):
+                    if file.is_file() and _is_library(file.name, name):
+                        self._add_input(folder / file.name)
 
     def _add_input(self, file: Path) -> None:
         """Take a file that a tool is given. A library, a thin archive or a script names more."""
@@ -160,8 +167,16 @@ class SdistFiles:
                     if is_new and self._accepts(other):
                         self._add_input(other)
 
-    def _add_code(self, project: Project, sources: set[Path], has_script: bool) -> None:
-        """Take the sources and headers, and of the other files only those that they name."""
+    def _follow(self, sources: set[Path]) -> set[Path]:
+        """Return what the sources include, with the files that flags include in them."""
+        starts = set(sources)
+        for name in self._forced:
+            starts.update(self._includes.find(name, Path("pyproject.toml"), from_root=True))
+        self._includes.follow(starts)
+        return {file for file in self._includes.files if not _is_rewritten(file)}
+
+    def _add_nearby_code(self, project: Project, sources: set[Path], has_script: bool) -> None:
+        """Take the other headers and sources, and of the other files only those that they name."""
         nearby = set(project.package_files)
         # A listed source outside the packages usually includes the headers that lie beside it.
         for folder in {file.parent for file in sources - nearby} | self._header_folders:
@@ -173,16 +188,30 @@ class SdistFiles:
         code.update(file for file in nearby if file.name.endswith((".pxd.in", ".pxi.in")))
         code.update(filter(shipping.is_source, nearby & project.package_files))
         includes = self._includes
-        for name in self._forced:
-            code.update(includes.find(name, Path("pyproject.toml"), from_root=True))
-        includes.follow(sources | code)
+        includes.follow(code)
         includes.follow(list(filter(includes.may_be_computed, nearby - includes.files)))
         self.files.update(file for file in includes.files if not _is_rewritten(file))
-        self.files.update(file for file in nearby if _LICENCE.match(file.name))
+        self.files.update(file for file in nearby if shipping.is_licence(file))
         if has_script:  # Its commands do not run now, and may make sources from these.
             for file in nearby:
                 if source_rule.SOURCES_FOLDER in file.parts or file.suffix in _TEMPLATE_ENDINGS:
                     self.files.add(file)
+
+
+def paths_in_command(command: Sequence[str]) -> list[str]:
+    """List the words of a generator's command that may be paths, with the modules after -m."""
+    names = [word.rpartition("=")[2] if word.startswith("-") else word for word in command]
+    for flag, module in itertools.pairwise(command):
+        if flag == "-m":
+            names += (module.replace(".", "/") + ending for ending in ("", ".py"))
+    return names
+
+
+def _is_library(file_name: str, linked_name: str) -> bool:
+    if linked_name.startswith(":"):
+        return file_name == linked_name[1:]
+    endings = r"\.(?:a|so|dylib|lib)(?:\.\d+)*"
+    return re.fullmatch(f"lib{re.escape(linked_name)}{endings}", file_name) is not None
 
 
 def _is_rewritten(file: Path) -> bool:
@@ -193,7 +222,7 @@ def _is_rewritten(file: Path) -> bool:
 def _files_in(root: Path, folder: Path) -> Iterator[Path]:
     if (root / folder).resolve() == root.resolve():
         # Below the root lie virtual environments and build folders.
-        return (Path(file.name) for file in root.iterdir() if file.is_file())
+        return (Path(file.name) for file in root.glob("[!.]*") if file.is_file())
     below = source_rule.files_below(root / folder)
     return (Path(os.path.relpath(file, root)) for file in below)
 

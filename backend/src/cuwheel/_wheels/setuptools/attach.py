@@ -19,11 +19,13 @@ from setuptools import Distribution
 
 from cuwheel._core.settings.configuration import Configuration
 from cuwheel._wheels.project.project import Project
+from cuwheel._wheels.project.shipping import may_be_licence_key
 from cuwheel._wheels.setuptools.commands import add_commands
 from cuwheel._wheels.setuptools.late_files import possible_packages
 from cuwheel._wheels.setuptools.layout_of import layout_of
 from cuwheel._wheels.setuptools.own_code import may_write_sources
 from cuwheel._wheels.setuptools.session import ConfigurationRead, Session
+from cuwheel._wheels.setuptools.withheld import withheld_among
 from cuwheel.errors import ProjectError
 
 _ENTRY_POINTS = f"[setuptools.finalize_distribution_options]\ncuwheel = {__name__}:plug_in\n"
@@ -75,6 +77,7 @@ def plug_in(distribution: Distribution) -> None:
                 f"setuptools refuses this project's configuration: {error}", _remedy(error)
             ) from None
         session.script_reads.stop()
+        _leave_out_licence_keys(distribution)
         layout = layout_of(distribution, session.pyproject)
         session.project = Project(session.root, session.configuration, layout)
         session.distribution, session.first_project = distribution, session.project
@@ -90,10 +93,19 @@ def plug_in(distribution: Distribution) -> None:
     distribution.parse_config_files = parse_config_files  # type: ignore[method-assign]
 
 
+def _leave_out_licence_keys(distribution: Distribution) -> None:
+    """Keep a private ``LICENSE.key`` from setuptools, which takes any ``LICENSE*`` by default."""
+    names = distribution.metadata.license_files or []
+    doubtful = [Path(name) for name in names if may_be_licence_key(Path(name))]
+    withheld = withheld_among(distribution, doubtful)
+    if withheld:
+        distribution.metadata.license_files = [n for n in names if Path(n) not in withheld]
+
+
 def _remedy(error: Exception) -> str:
+    """Name the cause of setuptools' error, where that is known."""
     if isinstance(error, AttributeError) and os.path.exists("setup.cfg"):
         return "setup.cfg may state metadata that [project] leaves out; move it there"
-    """Name the cause of setuptools' error, where that is known."""
     frames = traceback.extract_tb(error.__traceback__)
     steps = [frame.name for frame in frames]
     if "read_attr" in steps and "<module>" in steps and isinstance(error, ImportError):

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from cuwheel._core.settings.configuration import ConfigSettings
+from cuwheel._wheels.building.own_reads import OwnReads
 from cuwheel._wheels.editable.hook_files import add_import_hook
 from cuwheel._wheels.editable.inputs import Inputs
 from cuwheel._wheels.editable.installed.rebuild import building
-from cuwheel._wheels.editable.own_reads import OwnReads
 from cuwheel._wheels.editable.recipe import make_recipe
 from cuwheel._wheels.setuptools.hooks import Setuptools
 from cuwheel._wheels.setuptools.own_code import has_script

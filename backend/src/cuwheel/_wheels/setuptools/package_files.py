@@ -5,10 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cuwheel._core.console import warn
 from cuwheel._core.source_rule import SOURCES_FOLDER
 from cuwheel._wheels.project import shipping
+from cuwheel._wheels.project.causes import listing
 from cuwheel._wheels.setuptools.sdist_record import SdistRecord, read_sdist_record
 from cuwheel._wheels.setuptools.session import Session
+from cuwheel._wheels.setuptools.withheld import IGNORED, withheld_among
 
 if TYPE_CHECKING:
     from setuptools.command.build_py import build_py as _Base
@@ -25,11 +28,13 @@ class PackageFiles(_Base):
         """Add each package's interface files to its data, and take its sources out."""
         super().analyze_manifest()
         project = self.session.look_again()
+        interfaces = {name: shipping.interface_files(project, name) for name in self.packages or ()}
+        withheld = self._withheld({file for own in interfaces.values() for file in own})
         for package in self.packages or ():
             listed = [Path(name) for name in self.manifest_files.get(package, ())]
             listed += self._data_of_sdist(package)
             data = [file for file in listed if shipping.is_data(file)]
-            interface = shipping.interface_files(project, package)
+            interface = [file for file in interfaces[package] if file not in withheld]
             self.manifest_files[package] = [str(file) for file in data + interface]
 
     def find_data_files(self, package: str, src_dir: str) -> list[str]:
@@ -47,6 +52,23 @@ class PackageFiles(_Base):
         if is_compiled and not os.path.isfile(module_file):
             return False
         return bool(super().check_module(module, module_file))  # type: ignore[no-untyped-call,unused-ignore]
+
+    def _withheld(self, interfaces: set[Path]) -> set[Path]:
+        """Return those that the project keeps to itself, and say so once."""
+        asked_for = {Path(name) for names in self.manifest_files.values() for name in names}
+        reasons = withheld_among(self.distribution, interfaces - asked_for)
+        session = self.session
+        if reasons and not self.editable_mode and not session.has_named_withheld:
+            session.has_named_withheld = True
+            named = session.project.layout.named_as_data(session.root)
+            lost = [file for file, why in reasons.items() if why == IGNORED and file not in named]
+            lost = sorted(file for file in lost if not shipping.is_build_product(file))
+            if lost:
+                warn(
+                    f"the wheel leaves out {listing(lost)}, which git ignores; to ship such a "
+                    "file, name it in [tool.setuptools.package-data]"
+                )
+        return set(reasons)
 
     @cached_property
     def _record(self) -> SdistRecord | None:

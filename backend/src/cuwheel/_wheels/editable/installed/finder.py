@@ -11,9 +11,6 @@ TYPE_CHECKING = False  # Without the time that importing `typing` takes.
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-BUILDING = "_CUWHEEL_BUILDING"
-"""Lists the projects whose builds have started this process. Their own code may import them."""
-
 
 class Rebuilder:
     """Checks the install once in a process, at the first import of any of its modules."""
@@ -28,9 +25,9 @@ class Rebuilder:
             return
         if os.environ.get("CUWHEEL_REBUILD", "").strip().lower() in ("0", "false", "no", "off"):
             return
-        if is_being_built(self._recipe.root):
+        if state.is_being_built(self._recipe.root):
             return
-        if first_change():
+        if state.first_change():
             from .rebuild import rebuild
 
             rebuild(self._recipe, name)
@@ -56,23 +53,6 @@ class Rebuilder:
             if spec is not None:
                 return spec.origin
         return None
-
-
-def is_being_built(root: str) -> bool:
-    """Whether this process is part of a build of the project."""
-    return root in os.environ.get(BUILDING, "").split("\n")
-
-
-def first_change() -> str:
-    """Say what has changed since the last build, or return an empty text."""
-    content = state.read_state()
-    watched = state.parse_watched(content)
-    known = dict(watched.signatures)
-    change = watched.first_change()
-    if not change and watched.signatures != known:  # Spare the next process the reading.
-        renewed = state.dump_state(state.parse_recipe(content), watched)
-        state.replace_own_file(state.FILE_NAME, renewed)
-    return change
 
 
 def install() -> None:

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 
 from . import state
-from .finder import BUILDING, first_change, is_being_built
+from .state import BUILDING, first_change, is_being_built
 
 PACKAGE_PREFIX = "_cuwheel_editable_"
 """With the project's name after it, the name of an install's copy of this folder."""

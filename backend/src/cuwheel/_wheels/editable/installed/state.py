@@ -10,6 +10,8 @@ import time
 FILE_NAME = "state"
 UNKNOWN = "unknown"
 """In place of the digest of a file that changed while the build was reading it."""
+BUILDING = "_CUWHEEL_BUILDING"
+"""Lists the projects whose builds have started this process. Their own code may import them."""
 
 _FORMAT = 1
 # A file could change again within the same tick of its file system's clock.
@@ -159,6 +161,22 @@ def parse_watched(content: bytes) -> Watched:
     else:  # Since this process started, another cuwheel has rebuilt the install.
         watched.blind_spot = "cuwheel has changed"
     return watched
+
+
+def is_being_built(root: str) -> bool:
+    """Whether this process is part of a build of the project."""
+    return root in os.environ.get(BUILDING, "").split("\n")
+
+
+def first_change() -> str:
+    """Say what has changed since this install's last build, or return an empty text."""
+    content = read_state()
+    watched = parse_watched(content)
+    known = dict(watched.signatures)
+    change = watched.first_change()
+    if not change and watched.signatures != known:  # Spare the next process the reading.
+        replace_own_file(FILE_NAME, dump_state(parse_recipe(content), watched))
+    return change
 
 
 def read_state() -> bytes:

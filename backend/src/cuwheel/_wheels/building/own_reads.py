@@ -126,6 +126,14 @@ class OwnReads:
             self.blind_spot = f"{program or 'a program'} cannot be watched"
 
 
+def is_project_file(path: Path) -> bool:
+    """Whether a path from the root is the project's, and not of a tool that is installed there."""
+    for name in path.parts[:-1]:
+        if name.startswith(".") or name.endswith("-packages") or name == "__pycache__":
+            return False
+    return True
+
+
 def _caller() -> str:
     """Return the file of the nearest code on the stack that is not the standard library's."""
     frame: FrameType | None = sys._getframe()  # noqa: SLF001

@@ -1,0 +1,1 @@
+"""Read C, C++, CUDA and Cython text with no compiler."""
