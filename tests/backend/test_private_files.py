@@ -48,7 +48,7 @@ def test_no_guess_adds_a_private_file(project, way):
     if "git" in way:
         git(project, "init")
     if way == "MANIFEST.in":
-        project.write({"/MANIFEST.in": f"global-exclude link.h {' '.join(leaves)}\r\n"})
+        project.write({"/MANIFEST.in": f"global-exclude {' '.join(leaves)}\r\n"})
     else:
         file = "/.git/info/exclude" if way == "git's exclude" else "/.gitignore"
         project.write({file: "\ufeff" + "\r\n".join(leaves)})

@@ -36,6 +36,7 @@ from cuwheel._wheels.building.pytorch import with_project_torch
 from cuwheel._wheels.building.requirements import (
     asks_for_cuda,
     choose_toolkit,
+    uses_torch,
     why_no_toolkit_is_wanted,
 )
 from cuwheel._wheels.building.run_paths import shared_libraries
@@ -52,7 +53,8 @@ def open_build(project: Project, editable: bool = False) -> Iterator["Build"]:
         warn(warning)
     toolkit = choose_toolkit(project)
     settings = project.configuration.settings(toolkit.major if toolkit else CPU)
-    toolchain = find_toolchain(settings, toolkit, device_code=project.has_device_code(settings))
+    device_code, for_torch = project.has_device_code(settings), uses_torch(project)
+    toolchain = find_toolchain(settings, toolkit, device_code=device_code, for_torch=for_torch)
     with open_stage(project.root) as stage:
         yield Build(project, with_project_torch(toolchain, project), stage, editable)
 

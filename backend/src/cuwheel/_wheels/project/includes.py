@@ -27,6 +27,7 @@ _FILE_WORD = re.compile(r"""(?<=["<])[\w./+-]+|[\w/+-]*(?:\.+[\w/+-]+)+""")
 _PYTHON_COMMENT = re.compile(r"^[ \t]*#(?!include).*", re.M)
 _CYTHON_ENDINGS = (".pyx", ".pxd", ".pxi", ".py", *CYTHON_TEMPLATES)
 _CODE_ENDINGS = (*HEADER_SUFFIXES, *SOURCE_SUFFIXES, ".def")
+_SIGNS = ("#", "inc", "INC", "extern")  # A table of numbers has none, and is passed over quickly.
 _SETTINGS = Path("pyproject.toml")
 _PIECE = 2**20
 
@@ -111,6 +112,8 @@ class Includes:
     def _named_in(self, file: Path) -> Iterator[Path]:
         is_cython = file.name.endswith(_CYTHON_ENDINGS)
         for piece in _pieces(self._root / file):
+            if not any(word in piece for word in _SIGNS):
+                continue
             code = _PYTHON_COMMENT.sub("", piece) if is_cython else cpp.without_comments(piece)
             for name, value in _DEFINE.findall(piece if is_cython else code):
                 self._macros[name].append((value, file))

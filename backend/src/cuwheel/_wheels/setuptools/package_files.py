@@ -9,6 +9,7 @@ from cuwheel._core.console import warn
 from cuwheel._core.source_rule import SOURCES_FOLDER
 from cuwheel._wheels.project import shipping
 from cuwheel._wheels.project.causes import listing
+from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.setuptools.sdist_record import SdistRecord, read_sdist_record
 from cuwheel._wheels.setuptools.session import Session
 from cuwheel._wheels.setuptools.withheld import IGNORED, withheld_among
@@ -23,23 +24,37 @@ class PackageFiles(_Base):
     """Mixed into ``build_py``."""
 
     session: Session
+    _withheld: dict[Path, str]
+    _withheld_from: Project | None = None
 
     def analyze_manifest(self) -> None:
         """Add each package's interface files to its data, and take its sources out."""
         super().analyze_manifest()
         project = self.session.look_again()
-        interfaces = {name: shipping.interface_files(project, name) for name in self.packages or ()}
-        withheld = self._withheld({file for own in interfaces.values() for file in own})
+        withheld, left_out = self._withheld_interfaces(), []
         for package in self.packages or ():
             listed = [Path(name) for name in self.manifest_files.get(package, ())]
             listed += self._data_of_sdist(package)
-            data = [file for file in listed if shipping.is_data(file)]
-            interface = [file for file in interfaces[package] if file not in withheld]
-            self.manifest_files[package] = [str(file) for file in data + interface]
+            files = [file for file in listed if shipping.is_data(file)]
+            for file in shipping.interface_files(project, package):
+                if file in listed or file not in withheld:
+                    files.append(file)
+                elif withheld[file] == IGNORED and not shipping.is_build_product(file):
+                    left_out.append(file)
+            self.manifest_files[package] = [str(file) for file in files]
+        if left_out and not self.editable_mode:
+            warn(
+                f"the wheel leaves out {listing(left_out)}, which git ignores; to ship such a "
+                "file, name it in [tool.setuptools.package-data]"
+            )
 
     def find_data_files(self, package: str, src_dir: str) -> list[str]:
         """List the data files that ship."""
-        return [name for name in super().find_data_files(package, src_dir) if self._ships(name)]
+        # setuptools takes every .pyi by itself.
+        listed = set(map(Path, self.manifest_files.get(package, ())))
+        private = self._withheld_interfaces().keys() - listed
+        names = super().find_data_files(package, src_dir)
+        return [name for name in names if self._ships(name) and Path(name) not in private]
 
     def find_package_modules(self, package: str, package_dir: str) -> list[Any]:
         """List the Python files that ship."""
@@ -53,22 +68,17 @@ class PackageFiles(_Base):
             return False
         return bool(super().check_module(module, module_file))  # type: ignore[no-untyped-call,unused-ignore]
 
-    def _withheld(self, interfaces: set[Path]) -> set[Path]:
-        """Return those that the project keeps to itself, and say so once."""
-        asked_for = {Path(name) for names in self.manifest_files.values() for name in names}
-        reasons = withheld_among(self.distribution, interfaces - asked_for)
-        session = self.session
-        if reasons and not self.editable_mode and not session.has_named_withheld:
-            session.has_named_withheld = True
-            named = session.project.layout.named_as_data(session.root)
-            lost = [file for file, why in reasons.items() if why == IGNORED and file not in named]
-            lost = sorted(file for file in lost if not shipping.is_build_product(file))
-            if lost:
-                warn(
-                    f"the wheel leaves out {listing(lost)}, which git ignores; to ship such a "
-                    "file, name it in [tool.setuptools.package-data]"
-                )
-        return set(reasons)
+    def _withheld_interfaces(self) -> dict[Path, str]:
+        """Return the headers and stubs that the project keeps to itself, each with the reason."""
+        project = self.session.project
+        if self._withheld_from is not project:
+            files = set()
+            for package in project.files:
+                files.update(shipping.interface_files(project, package))
+            files -= project.layout.named_as_data(project.root)
+            self._withheld = withheld_among(self.distribution, files)
+            self._withheld_from = project
+        return self._withheld
 
     @cached_property
     def _record(self) -> SdistRecord | None:

@@ -58,9 +58,9 @@ class Sdist(_Base):
             warn(warning)
         if pruned:
             warn(
-                f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist lacks "
-                "that, and one from the tree has it; to drop it from both, leave its package out "
-                "of `packages`, or its data out of `package-data`"
+                f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist "
+                "lacks that, and one from the tree has it; to drop it from both, leave its "
+                "package out of `packages`, or its data out of `package-data`"
             )
         for package, names in data.items():
             data[package] = [name for name in names if Path(name) not in pruned]

@@ -32,8 +32,6 @@ class Session:
     script_reads: ScriptReads = field(default_factory=ScriptReads)
     inputs: "Inputs | None" = None
     """Gathers what the build depends on, for an editable install that rebuilds."""
-    has_named_withheld: bool = False
-    """Whether the user has been told of the files that the wheel leaves out."""
     project: Project = field(init=False)
     """Known once setuptools has read the configuration, as are the fields below."""
     distribution: Any = field(init=False)

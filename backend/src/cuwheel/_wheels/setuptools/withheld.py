@@ -19,7 +19,12 @@ def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[
     if not files:
         return {}
     reasons = dict.fromkeys(ignored_among(Path.cwd(), files), IGNORED)
-    return reasons | dict.fromkeys(excluded_by_manifest(distribution, files), EXCLUDED)
+    targets = {file: Path(os.path.relpath(file.resolve())) for file in files}
+    excluded = excluded_by_manifest(distribution, {*files, *targets.values()})
+    for file, target in targets.items():
+        if file in excluded or target in excluded:
+            reasons[file] = EXCLUDED
+    return reasons
 
 
 def excluded_by_manifest(distribution: Distribution, files: Collection[Path]) -> set[Path]:
