@@ -1,6 +1,7 @@
 """What the command refuses, and what it leaves alone."""
 
 import codecs
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,52 @@ def test_no_path_among_the_flags_reaches_the_builder(export, refusal, source, mo
     assert (exported.folder / "my_ops_cuda/fill.cu").read_text().startswith("#define A 1\n")
     for flags in ("-include include/value.h", "-Xcompiler -Iinclude", "-L/absent"):
         assert "the kernel builder will not have" in refusal(source, f"--nvcc-flags={flags}")
+
+
+@pytest.mark.parametrize("variable", ["CUWHEEL_NVCC_FLAGS", "CUWHEEL_CXX_FLAGS"])
+def test_a_folder_from_a_variable_is_copied_and_not_named(export, source, monkeypatch, variable):
+    # As far from the source as a home folder is, so that the two share little of their paths.
+    with tempfile.TemporaryDirectory(prefix="private-") as far:
+        Path(far, "library/detail").mkdir(parents=True)
+        Path(far, "library/detail/value.h").write_text("static_assert(A == 1);")
+        source.write_text(f"#include <detail/value.h>\n{KERNEL}")
+        monkeypatch.setenv(variable, f"-I{far}/library -DA=1")
+        exported = export(source, source.parent / "out")
+    for file in filter(Path.is_file, exported.folder.rglob("*")):
+        shown = f"{file.relative_to(exported.folder)} {file.read_text()}"
+        assert "private-" not in shown
+        assert source.parent.name not in shown
+    table = exported.settings["kernel"]["my_ops"]
+    (copy,) = (name for name in table["src"] if name.endswith(".cu"))
+    run(need_nvcc(), "-E", *(f"-I{each}" for each in table["include"]), copy, cwd=exported.folder)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("CUWHEEL_NVCC_FLAGS", "-include {}/value.h"),
+        ("CUWHEEL_NVCC_FLAGS", "-Xcompiler=-ffile-prefix-map={}=."),
+        ("CUWHEEL_NVCC_FLAGS", "-Xlinker -rpath,{}"),
+        ("CUWHEEL_NVCC_FLAGS", "-Xcompiler -DPLACE={}"),
+        ("CUWHEEL_NVCC_FLAGS", "-Xptxas=-v,--options-file={}/absent"),
+        ("CUWHEEL_NVCC_FLAGS", "-DPLACE={}"),
+        ("CUWHEEL_DEFINES", "'PLACE=\"{}/value.h\"'"),
+        ("CUWHEEL_CXX_FLAGS", "-include {}/value.h"),
+    ],
+)
+def test_any_other_path_from_a_variable_is_refused(
+    refusal, source, monkeypatch, tmp_path_factory, variable, value
+):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    (folder / "value.h").write_text("// empty")
+    monkeypatch.setenv(variable, value.format(folder))
+    assert "the kernel builder will not have" in refusal(source)
+
+
+def test_an_include_by_an_absolute_path_is_refused(refusal, source):
+    source.with_name("value.h").write_text("// empty")
+    source.write_text(f'#include "{source.with_name("value.h")}"\n{KERNEL}')
+    assert "the kernel builder will not have" in refusal(source)
 
 
 def test_a_copy_means_the_same_under_the_builders_flags(export, source, tmp_path):

@@ -18,6 +18,8 @@ from cuwheel.errors import ProjectError
 _UNSAFE = re.compile(r"[^\w./+-]", re.ASCII)
 # The builder compiles for Python's limited API, under which pybind11 does not build.
 _PYBIND_HEADER = re.compile(rb'(#[ \t]*include[ \t]*[<"]torch/)extension(\.h[>"])')
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_NAME_IN_MACRO = re.compile(r'#[ \t]*define\b[^"<\n]*["<]([^">\n]+)')
 
 
 class Copies(NamedTuple):
@@ -37,13 +39,13 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     paths = [*filter(None, sources), *found.headers]
     searched = [Path(each) for each in options.include_dirs]
     searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
-    # They keep their places relative to each other, so that "../common/x.h" is still found.
-    root = os.path.commonpath([*(path.parent for path in paths), *searched] or [Path("/")])
+    included = _included_names(found, paths, text)
+    layout = _Layout(paths, searched, included)
 
     def placed(path: Path) -> str:
-        name = os.path.join(folder, os.path.relpath(path, root))
-        return _checked_path(os.path.normpath(name), path)
+        return _checked_path(os.path.normpath(os.path.join(folder, layout.place_of(path))), path)
 
+    _refuse_unreachable(found.headers, paths, searched, included)
     files = {}
     for header in found.headers:
         if header.suffix in (".c", ".cc", ".cpp", ".cu"):
@@ -75,6 +77,70 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
         files[f"{stem}.{'cu' if cuda else 'cpp'}"] = content
     copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
+
+
+class _Layout:
+    """Where the copies lie. They keep their relative places, so that "../x.h" is still found."""
+
+    def __init__(self, files: Sequence[Path], searched: Sequence[Path], included: Sequence[str]):
+        folders = [*(file.parent for file in files), *searched]
+        self._root = Path(os.path.commonpath(folders or [Path("/")]))
+        self._new_names: dict[Path, str] = {}
+        # Between folders this far apart lie those of the machine, such as the user's home.
+        if len(self._root.parts) > 3 and not Path.home().is_relative_to(self._root):
+            return
+        needed = {part for name in included for part in name.split("/")}
+        for folder in sorted(folders):
+            for each in (*reversed(folder.parents), folder):
+                is_below_root = each != self._root and each.is_relative_to(self._root)
+                if is_below_root and each.name not in needed:
+                    self._new_names.setdefault(each, f"folder{len(self._new_names) + 1}")
+
+    def place_of(self, path: Path) -> str:
+        """Return the path of a file's or a folder's copy, from the copies' folder on."""
+        parts, reached = [], self._root
+        for part in path.relative_to(self._root).parts:
+            reached /= part
+            parts.append(self._new_names.get(reached, part))
+        return os.path.join(".", *parts)
+
+
+def _included_names(found: Inspection, files: Sequence[Path], text: str | None) -> list[str]:
+    """Return what the sources and macros may include, and raise if one has an absolute path."""
+    texts = {str(file): file.read_text("utf-8-sig", "replace") for file in files}
+    texts["the source"] = text or ""
+    names = []
+    for origin, code in texts.items():
+        for name in _INCLUDE.findall(code):
+            if os.path.isabs(name):
+                raise ProjectError(
+                    f"{origin} includes {name}, which the kernel builder will not have",
+                    "name the header without its folder, and give the folder with -I",
+                )
+            names.append(name)
+        names += _NAME_IN_MACRO.findall(code)
+    for define in found.request.settings.options.defines:
+        names += _NAME_IN_MACRO.findall(f"#define {define}")
+    return names
+
+
+def _refuse_unreachable(
+    read: Sequence[Path], files: Sequence[Path], searched: Sequence[Path], included: Sequence[str]
+) -> None:
+    """Raise if the compiler found a header only through a flag or variable that is not exported."""
+    reached = {*searched, *(file.parent for file in files if file not in read)}
+    upwards = [name for name in included if ".." in name]
+    waiting = list(read)
+    while waiting:
+        above = {os.path.normpath(folder / name) for folder in reached for name in upwards}
+        found = [h for h in waiting if str(h) in above or any(map(h.is_relative_to, reached))]
+        if not found:
+            raise ProjectError(
+                f"{waiting[0]} was found in a way that the kernel builder will not have",
+                "#include it in the source, and give its folder with -I",
+            )
+        reached.update(header.parent for header in found)
+        waiting = [header for header in waiting if header not in found]
 
 
 def _checked_path(name: str, origin: Path) -> str:

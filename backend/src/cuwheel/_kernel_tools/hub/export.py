@@ -46,7 +46,6 @@ def export_project(
     if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
         hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
         raise ProjectError(f"{target} exists", hint)
-    source = with_flags_sorted(source)
     archs = archs or Configuration().settings().archs
     request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
     subject = str(source.path or (source.origin[0] if source.origin else "the source"))
@@ -97,6 +96,8 @@ def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request
         include_dirs=source.include_dirs,
         nvcc_flags=list(source.nvcc_flags),
     )
+    options = with_flags_sorted(request.settings.options)
+    request = request._replace(settings=replace(request.settings, options=options))
     request = with_cpp_sources(request, source.cpp_files)
     for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
         if host_code not in request.cpp_files:
