@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from cuwheel._kernel_tools.hub.host_binding import host_binding
-from cuwheel._kernel_tools.pytorch.functions import HostFunction
+from cuwheel._kernel_tools.pytorch.binding_marks import chosen_by
+from cuwheel._kernel_tools.pytorch.functions import HostCode, HostFunction
 from cuwheel._kernel_tools.pytorch.host_types import parse
+from cuwheel._kernel_tools.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
 from support.needs import need_module, need_nvcc
 from support.projects import run
@@ -106,6 +108,38 @@ def schema_of(result, **parameters):
     )
 
 
+@pytest.mark.parametrize(
+    "registration",
+    [
+        'ops.def(SCHEMA); ops.impl("f", &f);',
+        'ops.def("f(Tensor x, " OUTPUT ") -> Tensor"); ops.impl("f", &f);',
+        'ops.def(#name "(Tensor x, Tensor! y) -> Tensor"); ops.impl(#name, &f);',
+        "REGISTER_IN_PLACE(ops, f);",
+        'ops.def("other(Tensor x, Tensor! y) -> Tensor"); ops.impl(NAME, &f);',
+        'ops.def("g(Tensor! y) -> ()"); ops.impl("g", [](Tensor y) { f(y, y); });',
+    ],
+)
+def test_a_schema_that_cannot_be_read_hides_no_write(registration):
+    def function_that_returns(result):
+        parameters = tuple((name, parse("at::Tensor const &")) for name in "xy")
+        function = HostFunction("_Z1f", "f", (), parameters, parse(result), False)
+        text = f"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {{ {registration} }}"
+        return chosen_by(text, HostCode([function], None, [], False))[0].functions[0]
+
+    void, other = function_that_returns("void"), function_that_returns("at::Tensor")
+    assert host_binding([void]).operators[0].schema == "f(Tensor(a!) x, Tensor(b!) y) -> ()"
+    assert "schema could not be read" in operator_fields(other)["obstacle"]
+    with pytest.raises(CompileError, match="schema could not be read"):
+        host_binding([other])
+
+
+def test_the_variant_holds_no_path_of_this_machine(exported, kernel):
+    paths = [Path.home(), SOURCE.parent, Path(kernel.torch.__path__[0]), Path(need_nvcc()).parent]
+    for file in filter(Path.is_file, exported.folder.rglob("*")):
+        if file.suffix != ".pyc":
+            assert [each for each in paths if f"{each}/".encode() in file.read_bytes()] == [], file
+
+
 def test_each_written_tensor_gets_a_mark_of_its_own():
     lists = "std::vector<at::Tensor, std::allocator<at::Tensor> > &"
     schema = schema_of("void", a="at::Tensor", b=lists, c="std::optional<at::Tensor> &")
@@ -163,12 +197,22 @@ def test_a_compiled_call_has_its_gradient_or_is_an_error(kernel):
     def doubled(x):
         return kernel.twice_(x + 1) + x
 
+    def copied(x, copy=kernel.copy):
+        out = torch.zeros(2)
+        copy(x * 3, out)
+        return out + x
+
     with torch.library._scoped_library(operator.namespace, "FRAGMENT") as library:
         as_if_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-        for each in (operator, kernel.ops._write_twice_.default):
+        for each in (operator, kernel.ops._write_twice_.default, kernel.ops.copy.default):
             library.impl(each, partial(each.redispatch, as_if_on_a_gpu), "CPU")
         torch.library.register_fake(operator, lambda all, *_: [all[1] + 0], lib=library)
         assert (gradient(mixed), gradient(doubled)) == ([6, 6], [3, 3])
+        assert gradient(copied) == [4, 4]
+        with pytest.raises(Exception, match="no gradient for copy"):
+            gradient(copied, fullgraph=True)
+        with pytest.raises(Exception, match=r"no gradient for \S+copy"):
+            gradient(lambda x: copied(x, kernel.ops.copy.default))
         with pytest.raises(Exception, match="no gradient for mix"):
             gradient(mixed, fullgraph=True)
         with torch.no_grad():

@@ -202,6 +202,13 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
     monkeypatch.setenv("CXXFLAGS", "-O0")
     module = cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True)
     assert module.f(x).equal(x + 42)
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    assert torch.compile(lambda x: module.f(x) + 1, backend="eager")(x).equal(x + 43)
+    for trace in (lambda: make_fx(lambda x: module.f(x))(x), lambda: torch.jit.trace(module.f, x)):
+        with pytest.raises(RuntimeError, match=r"f\(\) cannot be traced"):
+            trace()
     monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
     assert cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True) is module
 

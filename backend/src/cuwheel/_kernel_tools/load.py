@@ -48,8 +48,13 @@ def _load(form: Form, request: Request) -> ModuleType:
     if form is not Form.KERNELS:
         # Not at the top, so that bare kernels load sooner.
         from cuwheel._kernel_tools.pytorch.extension import load_extension, load_kernels
+        from cuwheel._kernel_tools.pytorch.own_module import refuse_tracers
 
-        return load_extension(request) if form is Form.HOST_FUNCTIONS else load_kernels(request)
+        if form is Form.KERNELS_WITH_TORCH:
+            return load_kernels(request)
+        module = load_extension(request)
+        refuse_tracers(module)
+        return module
     toolchain, settings = request.find_toolchain(), request.settings
     with open_stage() as stage:
         sources = request.sources_in(stage)

@@ -10,7 +10,7 @@ from cuwheel._kernel_tools.hub.names import schema_names
 from cuwheel._kernel_tools.hub.schema import Registration, Schema, SchemaArgument, alias_for
 from cuwheel._kernel_tools.hub.stable_library import shipped, stable_library
 from cuwheel._kernel_tools.pytorch.binding import declarations
-from cuwheel._kernel_tools.pytorch.functions import HostFunction, by_python_name
+from cuwheel._kernel_tools.pytorch.functions import UNREAD_SCHEMA, HostFunction, by_python_name
 from cuwheel._kernel_tools.pytorch.host_types import STABLE_LIST, HostType
 from cuwheel._kernel_tools.pytorch.operator_schema import SCHEMA_TYPES
 from cuwheel.errors import CompileError
@@ -131,6 +131,8 @@ def _operator(name: str, function: HostFunction) -> Schema:
     """Return a function's schema, or raise if it can have none."""
     if function.obstacle:
         raise _no_schema(function, function.obstacle)
+    if function.may_hide_writes:
+        raise CompileError(f"{function.name} cannot be exported: {UNREAD_SCHEMA}")
     names = schema_names(parameter_names(function.signature), ["narrowed", "note_write"])
     if function.is_stable and (found := _NOT_STABLE.search(str(function))):
         raise _no_schema(function, f"it mixes the stable ABI's types with {found[0]}")

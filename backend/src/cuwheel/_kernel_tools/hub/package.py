@@ -56,7 +56,7 @@ _ASK_OBSTACLE = Template("""\
     if torch.compiler.is_dynamo_compiling():
         from . import _obstacles
 
-        _obstacle = _obstacles.obstacle("$name", $needs_shape, _obstacles.needs_grad($followed))
+        _obstacle = _obstacles.obstacle("$name", $needs_shape, _obstacles.needs_grad($arguments))
         if _obstacle:
             torch._dynamo.graph_break(msg=_obstacle)
             return torch.compiler.disable(ops.$name)($arguments)
@@ -71,9 +71,14 @@ if not ops.$name.default.has_kernel_for_dispatch_key(torch.DispatchKey.Composite
 def package_files(binding: Registration, python: str) -> dict[str, str]:
     """Return the package's files by name, with a typed function for each operator."""
     names = json.dumps([operator.name for operator in binding.operators])
-    writing = [each.native.name for each in binding.operators if each.written]
-    parts = [f"{_OPENING}\n__all__ = {names}\n"]
-    parts.append("".join(f"_writes.guard_writes(ops.{name}.default)\n" for name in writing))
+    guards = []
+    for operator in binding.operators:
+        native = f"ops.{operator.native.name}.default"
+        if binding.has_host_code:
+            guards.append(f"_writes.guard_writes({native}, refuses_gradients=True)\n")
+        elif operator.written:
+            guards.append(f"_writes.guard_writes({native})\n")
+    parts = [f"{_OPENING}\n__all__ = {names}\n", "".join(guards)]
     parts += (_function_text(each, binding.has_host_code) for each in binding.operators)
     files = {"__init__.py": "\n\n".join(filter(None, [*parts, python]))}
     files |= {"_writes.py": OFFSET_WRITES.read_text("utf-8")}
@@ -93,9 +98,8 @@ def _function_text(operator: Schema, has_host_code: bool) -> str:
     if has_host_code:
         # Autograd sees the operators that host code calls, and a graph does not.
         needs_shape = bool(operator.native.results)
-        followed = arguments if operator.results else ", ".join(operator.written)
         text += _ASK_OBSTACLE.substitute(
-            name=operator.name, needs_shape=needs_shape, followed=followed, arguments=arguments
+            name=operator.name, needs_shape=needs_shape, arguments=arguments
         )
     call = f"ops.{operator.native.name}({arguments})"
     if returned := operator.returned_argument:

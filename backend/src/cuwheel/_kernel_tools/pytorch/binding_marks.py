@@ -15,6 +15,11 @@ _LITERAL = r'"((?:\\.|[^"\\\n])*)"'
 _STRING = re.compile(rf'(?P<text>(?:{_LITERAL}\s*)+)(?P<rest>[^;"]*)')
 _SCHEMA = re.compile(r"\s*(?:\w+::)?([\w.]+)\s*\((.*)\)\s*->(.*)")
 _MARK = re.compile(r"\bTensor[\s?\[\]]*(?:\(\s*(\w*)\s*)?!")
+# An ops.def whose first argument is more than literals.
+_BUILT_SCHEMA = re.compile(
+    rf"\bdef\s*\((?!\s*(?:(?:TORCH_SELECTIVE_SCHEMA|torch::schema)\s*\(\s*)?(?:{_LITERAL}\s*)+[,)])"
+)
+_MACRO_CALL = re.compile(r"\b(?!TORCH_|STABLE_TORCH_)[A-Z][A-Z0-9_]+\s*\(([^;{}]*)\)")
 _COMMA = re.compile(r",(?![^\[]*\])")
 
 
@@ -24,11 +29,13 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
     words = set(re.findall(r"\w+", text))
     functions = [each for each in code.functions if each.name in words]
     followers: dict[str, set[str]] = defaultdict(set)
-    for found in _STRING.finditer(without_comments(text).replace("\\\n", "")):
+    text = without_comments(text).replace("\\\n", "")
+    for found in _STRING.finditer(text):
         string = "".join(re.findall(_LITERAL, found["text"]))
         followers[string].update(re.findall(r"\w+", found["rest"]))
 
     described, unmatched = set[int](), []
+    doubtful = _registered_by_macros(text, functions)
     for string, own in followers.items():
         fitting = {}
         if schema := _SCHEMA.fullmatch(string):
@@ -41,18 +48,37 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
                 for index, function in enumerate(functions)
                 if function.name in names and _fits(function, arguments)
             }
+            if not fitting and _MARK.search(string):  # A lambda or a macro may join the two.
+                doubtful |= {f.name for f in functions if f.name in names or _fits(f, arguments)}
         functions = [fitting.get(index, each) for index, each in enumerate(functions)]
         described.update(fitting)
         if not fitting and _MARK.search(string):
             unmatched.append(string.partition("(")[0].strip())
 
-    others = [each.name for index, each in enumerate(functions) if index not in described]
+    others = []
+    for index, function in enumerate(functions):
+        if index in described:
+            continue
+        if function.name in doubtful:
+            functions[index] = replace(function, has_unread_schema=True)
+        else:
+            others.append(function.name)
     warning = (
         f"no function fits the schema of {', '.join(unmatched)}, so torch.compile may lose a write "
         f"of {', '.join(others)}; name the function in ops.impl, with the schema's parameters, or "
         "declare each tensor that it writes as Tensor&"
     )
     return code._replace(functions=functions), warning if unmatched and others else ""
+
+
+def _registered_by_macros(text: str, functions: list[HostFunction]) -> set[str]:
+    """Return the names of the functions for which a macro or other code may build a schema."""
+    _, opening, registration = text.partition("TORCH_LIBRARY")
+    if not opening:
+        return set()
+    if _BUILT_SCHEMA.search(text):
+        return {each.name for each in functions}
+    return set(re.findall(r"\w+", " ".join(_MACRO_CALL.findall(registration))))
 
 
 def _fits(function: HostFunction, arguments: list[str]) -> bool:

@@ -9,6 +9,11 @@ from cuwheel._kernel_tools.handles.signature import Opaque, Parameter, Signature
 from cuwheel._kernel_tools.pytorch.host_types import HostType
 from cuwheel.errors import CompileError
 
+UNREAD_SCHEMA = (
+    "its schema could not be read, so nothing tells which tensors it writes to; give ops.def the "
+    "schema as a plain string, and name the function in ops.impl"
+)
+
 
 @dataclass(frozen=True)
 class HostFunction:
@@ -24,6 +29,8 @@ class HostFunction:
     """The positions of the parameters that its schema in a C++ file marks as written."""
     returned: int | None = None
     """The position of the parameter that it returns, if that schema says so."""
+    has_unread_schema: bool = False
+    """Whether it may have a schema that the text does not show, and so write to any tensor."""
 
     def __str__(self) -> str:
         parameters = ", ".join(f"{kind} {name}".rstrip() for name, kind in self.parameters)
@@ -60,16 +67,20 @@ class HostFunction:
         """The positions of the parameters that it may write to."""
         # A function that returns nothing has its outputs among the tensors that are not const.
         returns_nothing = self.result.plain == "void"
-        return [
-            position
-            for position, (_, kind) in enumerate(self.parameters)
-            if kind.holds_tensor
-            and (
-                position in self.marked
-                or kind.is_writable_reference
-                or (returns_nothing and not (kind.const or kind.is_view))
-            )
-        ]
+        positions = []
+        for position, (_, kind) in enumerate(self.parameters):
+            is_const = kind.const or kind.is_view
+            is_output = returns_nothing and (self.has_unread_schema or not is_const)
+            is_declared = position in self.marked or kind.is_writable_reference
+            if kind.holds_tensor and (is_output or is_declared):
+                positions.append(position)
+        return positions
+
+    @property
+    def may_hide_writes(self) -> bool:
+        """Whether its schema may mark a tensor that ``written`` does not list."""
+        count = sum(kind.holds_tensor for _, kind in self.parameters)
+        return self.has_unread_schema and len(self.written) < count
 
     @property
     def written_references(self) -> list[int]:

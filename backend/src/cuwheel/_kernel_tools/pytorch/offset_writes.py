@@ -10,8 +10,11 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
-def guard_writes(operator: Any) -> None:
-    """Have a compiled graph give the operator a copy of each such tensor, and copy it back."""
+def guard_writes(operator: Any, refuses_gradients: bool = False) -> None:
+    """Have a compiled graph give the operator a copy of each such tensor, and copy it back.
+
+    ``refuses_gradients`` is for host code, whose own calls autograd sees only outside a graph.
+    """
     try:
         from torch._library.simple_registry import find_torch_dispatch_rule
         from torch._subclasses.functional_tensor import FunctionalTensorMode
@@ -19,7 +22,20 @@ def guard_writes(operator: Any) -> None:
         return
     # An export's package may be imported under two names.
     if not find_torch_dispatch_rule(operator, FunctionalTensorMode):
-        torch.library.register_torch_dispatch(operator, FunctionalTensorMode, _through_copies)
+        rule = _without_gradients if refuses_gradients else _through_copies
+        torch.library.register_torch_dispatch(operator, FunctionalTensorMode, rule)
+
+
+def _without_gradients(mode: Any, operator: Any, types: Any, given: Any, named: Any) -> Any:
+    keys = torch.DispatchKey.Autograd, torch.DispatchKey.AutogradCUDA
+    has_backward = any(map(operator.has_kernel_for_dispatch_key, keys))
+    tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
+    if torch.is_grad_enabled() and not has_backward and any(t.requires_grad for t in tensors):
+        raise RuntimeError(
+            f"a graph would have no gradient for {operator}; call it under torch.no_grad() or "
+            "inside a torch.autograd.Function"
+        )
+    return _through_copies(mode, operator, types, given, named)
 
 
 def _through_copies(mode: Any, operator: Any, types: Any, given: Any, named: Any) -> Any:

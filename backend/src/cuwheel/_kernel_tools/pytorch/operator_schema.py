@@ -1,7 +1,7 @@
 """Describe a bound host function as an operator, for ``operator_code.py`` to register."""
 
 from cuwheel._kernel_tools.handles.naming import distinct, parameter_names
-from cuwheel._kernel_tools.pytorch.functions import HostFunction
+from cuwheel._kernel_tools.pytorch.functions import UNREAD_SCHEMA, HostFunction
 from cuwheel._kernel_tools.pytorch.host_types import STABLE_LIST, HostType
 
 SCHEMA_TYPES = {
@@ -38,6 +38,8 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
         written = [position for position, kind in enumerate(kinds) if kind.holds_tensor]
     if None in (*types, *results):
         return {"parameters": names, "obstacle": "an operator takes no tuple, and nests none"}
+    if function.may_hide_writes:
+        return {"parameters": names, "obstacle": UNREAD_SCHEMA}
     returns_reference = any(each.reference and each.holds_tensor for each in function.results)
     if returned is None and written and returns_reference:
         if len(written) > 1 or function.result.is_tuple or results != [types[written[0]]]:
