@@ -44,9 +44,10 @@ def gate(device):
             super().__init__()
             self.layers = torch.nn.Sequential(torch.nn.LeakyReLU(0.5))
             self.scale = 2.0
+            self.first = functools.partial(torch.clamp, min=-2.5)
 
         def forward(self, x):
-            return self.layers(x) * (self.scale if self.training else 1.0)
+            return self.layers(self.first(x)) * (self.scale if self.training else 1.0)
 
     return Gate()
 

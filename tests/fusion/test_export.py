@@ -41,6 +41,14 @@ for rows in (40, 7):
     expected = with_gradients(eager, a.requires_grad_(), b.requires_grad_())
     for function in (kernel.gated, compiled):
         torch.testing.assert_close(with_gradients(function, a, b), expected)
+x = torch.tensor([0.5, 20], dtype=torch.bfloat16, device="cuda", requires_grad=True)
+(variant,) = pathlib.Path("grown/build").iterdir()
+grown = kernels.get_local_kernel(variant.absolute()).grown
+for function in (grown, torch.compile(grown, fullgraph=True)):
+    for is_on in (True, False):
+        with torch.autocast("cuda", enabled=is_on):
+            pairs = [(y, *torch.autograd.grad(y.sum(), x)) for y in (function(x), x.exp())]
+        torch.testing.assert_close(*pairs)
 torch.library.opcheck(kernel.ops.gated.default, (a, b, 0.5))
 torch.library.register_fake(kernel.ops.gated.default)(eager)  # as a program may still do
 """
@@ -49,6 +57,11 @@ torch.library.register_fake(kernel.ops.gated.default)(eager)  # as a program may
 @cuwheel.fuse(dtypes=["float32", "bfloat16"])
 def gated(int, größe, scale: float):
     return ops.silu(int) * größe * (1 - scale), größe > 0
+
+
+@cuwheel.fuse(dtypes=["bfloat16"])
+def grown(x):
+    return x.exp()
 
 
 def test_names_are_made_fit_for_cpp():
@@ -62,6 +75,7 @@ def test_it_matches_torch(tmp_path):
     need_module("kernels")
     need_module("torch")
     gated.export(tmp_path, name="gated", repo_id="me/gated", archs="native", build=True)
+    grown.export(tmp_path, name="grown", repo_id="me/grown", archs="native", build=True)
     printed = run(sys.executable, "-c", COMPARE, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert "takes (float32, float32) and (bfloat16, bfloat16), not (BFloat16, Double)" in printed
     assert "no memory of its own" in printed

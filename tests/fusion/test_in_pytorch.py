@@ -378,3 +378,37 @@ def test_autocast_gives_float32_where_torch_does(device):
     assert_close((found, found_compiled), (expected, expected))
     assert_close(*(torch.autograd.grad(each[1].sum(), x) for each in (found, expected)))
     assert {each.dtype for each in (*fused(x), *compiled(x))} == {torch.float16}
+
+
+@pytest.mark.gpu
+def test_a_captured_cpu_number_is_a_constant_as_for_pytorchs_operators(torch):
+    fused, x, rate = cuwheel.fuse(sgd), torch.ones(3, device="cuda"), torch.tensor(2.0)
+    assert_close(fused(x, x, rate), sgd(x, x, rate))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = fused(x, x, rate), sgd(x, x, rate)
+    rate.fill_(5)
+    graph.replay()
+    assert [each[0].item() for each in results] == [-1, -1]
+
+
+def test_a_question_or_a_write_is_refused_in_plain_and_compiled_calls(device):
+    def update(p, g):
+        p -= g
+        return p
+
+    x = randn(device, 3)
+    before = x.clone()
+    for function in [
+        lambda x, s: x * s if isinstance(s, float) else x + s,
+        lambda x, s: x + s if torch.is_tensor(s) else x * s,
+        lambda x, s: x * s if x.dtype is torch.float32 else x + s,
+        update,
+    ]:
+        fused = cuwheel.fuse(function)
+        with pytest.raises(ops.FusionError, match=r"a fused function cannot"):
+            fused(x, 2.0)
+        torch.compiler.reset()
+        with pytest.raises(Exception, match=r"a fused function cannot"):
+            torch.compile(fused, backend="eager")(x, 2.0)
+    assert x.equal(before)

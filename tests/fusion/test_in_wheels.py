@@ -37,7 +37,7 @@ def swiglu(a, b):
 
 @cuwheel.fuse(dtypes=["float32", ("float16", int, float)])
 def größe(int, n: float, *, limit=float("inf")):
-    return ops.minimum(int * n, limit), int > 0
+    return ops.minimum(int**1 * n, limit), int > 0
 '''
 
 
@@ -99,6 +99,12 @@ def test_a_built_function_has_gradients_and_compiles(built, tmp_path, monkeypatc
         torch.testing.assert_close(gradients(function, a.detach(), b)[1], expected[1][1:])
     found = gradients(lambda a: act.größe(a, 2, limit=1)[0], a)
     torch.testing.assert_close(found, gradients(lambda a: (a * 2).clamp(max=1), a))
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        assert act.größe(a.half(), 2)[0].dtype == torch.float32
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert act.größe(a.half(), 2)[0].dtype == torch.float16
     torch.library.opcheck(act.swiglu.torch_operator(a, b), (a, b))
     with pytest.raises(ValueError, match="no second derivative was built"):
         torch.autograd.grad(act.swiglu(a, b).sum(), a, create_graph=True)
@@ -143,11 +149,13 @@ def test_only_a_change_of_the_kernels_compiles_again(built):
             ACT.replace("_gate(a) * b", "a if a > 0 else b"),
             "fuse.py:12: swiglu: a fused function can",
         ),
+        (ACT.replace("_gate(a) * b", "a * isinstance(b, float)"), "_act.fuse.py:12)"),
+        (ACT.replace("return _gate(a) * b", "a *= b; return a"), "would write to the array 'a'"),
         (ACT.replace("_gate", "gate"), "gate names no dtypes"),
         ("from . import helpers", "can import only cuwheel"),
         ("import cuwheel", "there is no @cuwheel.fuse"),
     ],
-    ids=["branch", "no dtypes", "import", "empty"],
+    ids=["branch", "type", "write", "no dtypes", "import", "empty"],
 )
 def test_a_fault_in_the_file_is_told_with_its_place(project, text, message):
     need_nvcc()

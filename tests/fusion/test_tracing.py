@@ -157,6 +157,7 @@ def test_only_a_light_kernel_has_its_registers_capped():
         (lambda x: x if x.dtype == "float32" else -x, "cannot branch on a dtype"),
         (lambda x: x - x.mean(), "mean is a reduction"),
         (lambda x: x.max(), "take ops.maximum"),
+        (lambda x, dim=1: x.max(dim), "max is a reduction"),
         (lambda x: ops.sum(x), "sum is a reduction"),
         (lambda x: np.sum(x), "sum is a reduction"),
         (lambda x: sum(x), "a loop or a reduction"),

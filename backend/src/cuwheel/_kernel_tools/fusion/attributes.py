@@ -6,10 +6,12 @@ Those of the object that was fused count, and those of each ``torch.nn.Module`` 
 import functools
 import inspect
 import sys
+from collections import deque
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from cuwheel._kernel_tools.fusion.dtypes import as_number
 from cuwheel._kernel_tools.fusion.errors import FusionError
 from cuwheel._kernel_tools.fusion.instructions import holds_stand_in
 
@@ -100,10 +102,12 @@ class AttributeReads:
         """Return a value with its containers copied, and add its objects to the snapshot."""
         if isinstance(value, _CONSTANTS) or id(value) in seen or _is_code(value):
             return value
+        if as_number(value) is not None:  # NumPy's, which cannot change either.
+            return value
         if isinstance(value, set):
             return set(value)
         seen.add(id(value))
-        if isinstance(value, dict | list | tuple):
+        if isinstance(value, dict | list | tuple | deque):
             copied: object
             if isinstance(value, dict):
                 copied = {key: self._copy(each, snapshot, seen) for key, each in value.items()}
@@ -177,12 +181,18 @@ def _is_same(now: Any, kept: Any) -> bool:
             return True
         return list(now) == list(kept) and _is_same(list(now.values()), list(kept.values()))
     if isinstance(kept, list):
-        if not isinstance(now, (list, tuple)) or len(now) != len(kept):
+        if not isinstance(now, (list, tuple, deque)) or len(now) != len(kept):
             return False
         return all(_is_same(now[index], each) for index, each in enumerate(kept))
     if isinstance(kept, set):
         return isinstance(now, set) and now == kept
+    if isinstance(kept, functools.partial):  # To torch.compile, no partial `is` itself.
+        return isinstance(now, functools.partial) and _is_same(_parts(now), _parts(kept))
     return now is kept
+
+
+def _parts(bound: "functools.partial[Any]") -> list[object]:
+    return [bound.func, list(bound.args), bound.keywords]
 
 
 def _refuse_effects(owner: object, at_first: dict[str, object]) -> None:

@@ -52,7 +52,8 @@ def _registrations(
     """Add a graph and its backwards to ``functions``, and return the Python that completes them."""
     operator = f"ops.{name}.default" if functions else "forward"
     functions[name] = graph, variants
-    entries, calls = [], []
+    entries: list[str] = []
+    calls: list[str] = []
     for arguments in variants:
         backward, call = derive(graph, arguments, range(len(arguments))), "None"
         if own := backward.graph:

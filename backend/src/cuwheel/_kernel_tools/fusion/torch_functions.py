@@ -108,8 +108,14 @@ def _pairwise(name: str, operation: Operation) -> Callable[..., Value]:
     def formula(input: Value, other: Any = None, keepdim: Any = None, dim: Any = None) -> Value:
         if not isinstance(other, Value) or keepdim is not None or dim is not None:
             raise cannot_trace("torch", name)
-        return operation(input, other)
+        return operation(input, no_axis(other))
 
+    def dtype_of_array(other: Argument) -> str:
+        if not other.is_array:  # Then it names the axis.
+            raise cannot_trace("torch", name)
+        return other.dtype
+
+    no_axis = Conversion("no_axis", 1, {}, choose=dtype_of_array)
     return formula
 
 

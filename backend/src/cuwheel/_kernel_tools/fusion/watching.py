@@ -45,7 +45,7 @@ class _Watcher:
             is_type_test = frame.f_code.co_name in _TYPE_TESTS_OF_TORCH
             if module not in _WATCHED_IN_LIBRARIES and not is_type_test:
                 return None
-        elif _is_standard(package, frame):
+        elif _is_standard(package, frame) and module != "collections":  # UserDict has attributes.
             if module not in _WATCHED_IN_LIBRARIES:
                 return None
         else:
