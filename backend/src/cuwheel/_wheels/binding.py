@@ -86,6 +86,18 @@ class BuildContext(NamedTuple):
     modules: Sequence[Module] = ()
     """All that it builds, and the shared libraries."""
 
+    def libraries_of(self, module: Module) -> list[Module]:
+        """List the project's shared libraries that a module links, itself or through others."""
+        own = self.settings.shared_libraries
+        unreached = {each.name: each for each in self.modules if each.name in own}
+        names = list(self.settings.options.extended(module.table).libraries)
+        reached = []
+        while names:
+            if library := unreached.pop(names.pop(), None):
+                reached.append(library)
+                names += library.table.libraries
+        return reached
+
 
 class Binding:
     """A way to make C, C++ or CUDA code importable. Each subclass is one row of the table.

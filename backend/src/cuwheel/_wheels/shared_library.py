@@ -10,7 +10,7 @@ from dataclasses import replace
 from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.settings.model import BuildOptions
 from cuwheel._core.source_rule import EDITABLE_MARK
-from cuwheel._wheels.binding import BINARIES_DIR, Binding, BuildContext, Module
+from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
 
 
 def library_path(name: str) -> str:
@@ -41,18 +41,6 @@ class SharedLibrary(Binding):
             files={path: f"{BINARIES_DIR}/{path}"},
             declared_in=module.key,
         )
-
-
-def libraries_of(module: Module, build: BuildContext) -> list[Module]:
-    """List the project's shared libraries that a module links, itself or through one another."""
-    unreached = {each.name: each for each in build.modules if each.binding is SharedLibrary}
-    names = list(build.settings.options.extended(module.table).libraries)
-    reached = []
-    while names:
-        if library := unreached.pop(names.pop(), None):
-            reached.append(library)
-            names += library.table.libraries
-    return reached
 
 
 def with_short_name(library: Target, is_linked: bool, editable: bool) -> list[Target]:

@@ -13,7 +13,7 @@ from cuwheel._core.toolchain.pytorch import PyTorch
 from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
 from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.bindings.torch.loader import pybind11_loader
-from cuwheel._wheels.bindings.torch.reading import Entry
+from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse
 from cuwheel.errors import ProjectError
 
 
@@ -55,6 +55,8 @@ class Pybind11(Binding):
         torch = self._torch_to_match
         if torch is None or not torch.among_other_pybind11s:
             return target
+        if all(use.is_stable for use in self._bound_torch_modules):
+            return target  # Those have the first release's pybind11 under every release.
         if module.file.name.startswith("__init__."):
             raise ProjectError(
                 f"{module.file}: these PyTorch releases differ in their pybind11, so the module "
@@ -68,15 +70,16 @@ class Pybind11(Binding):
         files = {binary: output, **pybind11_loader(module, self.build, stems)}
         return replace(target, output=output, files=files)
 
-    @cached_property
+    @property
     def _torch_to_match(self) -> PyTorch | None:
         """The PyTorch whose pybind11 another module has. Only equal ones share their types."""
-        torch, build = self.build.toolchain.torch, self.build
-        if torch is None or not torch.pybind11_abi:
-            return None
-        for module in build.modules:
-            if module.binding is Torch:
-                use = Torch.use_in(module, build.stage.path, build.settings)
-                if use.entry is Entry.PYBIND11:
-                    return torch
-        return None
+        torch = self.build.toolchain.torch
+        return torch if torch and self._bound_torch_modules and torch.pybind11_abi else None
+
+    @cached_property
+    def _bound_torch_modules(self) -> list[TorchUse]:
+        """How each of the project's PyTorch modules that has pybind11 uses PyTorch."""
+        build = self.build
+        modules = (each for each in build.modules if each.binding is Torch)
+        uses = (Torch.use_in(each, build.stage.path, build.settings) for each in modules)
+        return [use for use in uses if use.entry is Entry.PYBIND11]

@@ -11,7 +11,7 @@ from cuwheel._wheels.bindings.torch import Torch
 from cuwheel._wheels.building import run_paths
 from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.shared_library import libraries_of, with_short_name
+from cuwheel._wheels.shared_library import with_short_name
 
 _SHARED_RUNTIME = BuildOptions(libraries=("cudart",))
 
@@ -51,7 +51,7 @@ def _libraries_on_torchs_runtime(build: BuildContext) -> set[str]:
     for module in build.modules if build.toolchain.toolkit else ():
         if module.binding is not Torch or not Torch.use_in(module, locate, settings).calls_cuda:
             continue
-        for library in libraries_of(module, build):
+        for library in build.libraries_of(module):
             included = library.code(locate, settings).included_names()
             if library.needs_nvcc(settings) or any("cuda" in name for name in included):
                 names.add(library.name)

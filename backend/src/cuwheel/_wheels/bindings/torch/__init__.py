@@ -5,12 +5,12 @@ from cuwheel._core.planner.pytorch import linked_with_torch, torch_options
 from cuwheel._core.planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._core.settings.model import BuildOptions, Settings
 from cuwheel._core.settings.values import TorchRelease
+from cuwheel._core.toolchain.parts import is_nvidia_library
 from cuwheel._core.toolchain.toolchain import builds_on_linux
 from cuwheel._core.toolchain.torch_exports import known_exports
 from cuwheel._wheels.binding import BINARIES_DIR, Binding, Module
 from cuwheel._wheels.bindings.torch.loader import Needs, binary_stem, torch_loader
 from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse, is_torch_module, torch_use
-from cuwheel._wheels.shared_library import libraries_of
 from cuwheel._wheels.source_code import Locate, SourceCode
 from cuwheel.errors import ProjectError
 
@@ -85,14 +85,15 @@ class Torch(Binding):
         """Say what a module asks of the PyTorch that loads it, apart from its release."""
         toolchain, settings = self.build.toolchain, self.build.settings
         torch = toolchain.require_torch()
-        snapshot = (torch.version, torch.commit) if torch.is_snapshot else None
-        if use.is_stable:
-            snapshot = None
+        is_tied = torch.is_snapshot and not use.is_stable
+        snapshot = (torch.version, torch.commit) if is_tied else None
         if toolchain.toolkit is None:
             return Needs(snapshot)
-        parts = (module, *libraries_of(module, self.build))
+        parts = (module, *self.build.libraries_of(module))
         has_kernels = any(part.needs_nvcc(settings) for part in parts)
-        needs_nvidia = has_kernels or use.calls_cuda
+        options = settings.options.extended(module.table)
+        links_nvidia = any(map(is_nvidia_library, options.libraries))
+        needs_nvidia = has_kernels or links_nvidia or use.calls_cuda
         if needs_nvidia and torch.other_vendor:
             raise ProjectError(
                 f"{module.name} is built for NVIDIA's GPUs, so it could never load under {torch}, "
@@ -102,7 +103,7 @@ class Torch(Binding):
         major = toolchain.toolkit.major
         # The stable ABI passes none of CUDA's structures, which differ between majors.
         passes_structures = (use.includes_cuda or has_kernels) and not use.is_stable
-        brings_runtime = shares_runtime(toolchain, settings.options.extended(module.table))
+        brings_runtime = shares_runtime(toolchain, options)
         return Needs(
             snapshot,
             nvidia=needs_nvidia,
