@@ -145,7 +145,8 @@ class Includes:
 
     def _named_by_macros(self) -> set[Path]:
         """Return the files that the macros of computed includes name, through any others."""
-        texts, expanded = list(self._computed), set()
+        texts = list(self._computed)
+        expanded: set[str] = set()
         for text, _ in texts:  # The list grows on the way.
             for name in set(re.findall(r"\w+", text)) - expanded:
                 expanded.add(name)

@@ -95,11 +95,12 @@ def plug_in(distribution: Distribution) -> None:
 
 def _leave_out_licence_keys(distribution: Distribution) -> None:
     """Keep a private ``LICENSE.key`` from setuptools, which takes any ``LICENSE*`` by default."""
-    names = distribution.metadata.license_files or []
+    metadata: Any = distribution.metadata
+    names = metadata.license_files or []
     doubtful = [Path(name) for name in names if may_be_licence_key(Path(name))]
     withheld = withheld_among(distribution, doubtful)
     if withheld:
-        distribution.metadata.license_files = [n for n in names if Path(n) not in withheld]
+        metadata.license_files = [n for n in names if Path(n) not in withheld]
 
 
 def _remedy(error: Exception) -> str:
