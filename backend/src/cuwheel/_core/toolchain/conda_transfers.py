@@ -50,12 +50,14 @@ class Transfers:
             self._anonymous = rattler.Client.from_config(config, channel.retries)
             self._client = rattler.Client.from_config(config, channel.retries, _headers(user))
         self._index_folder = folder_for_this_run() / ".index"
-        self.gateway = rattler.Gateway.from_config(config, self._index_folder, self._client)
+        self._config = config
+        self.gateway = self._new_gateway()
 
     async def fetch_index(self, specs: Sequence[str], subdirs: Sequence[Any]) -> None:
         """Bring into the gateway all that the solver will ask it for."""
 
         def start() -> Awaitable[object]:
+            self.gateway = self._new_gateway()  # An old one would join the request that stalled.
             return self.gateway.query([self.url], subdirs, specs, channel_relations="disabled")
 
         await self._patiently("the index", start, self._index_folder)
@@ -72,6 +74,9 @@ class Transfers:
 
         remote = [record for record in records if not record.url.startswith("file:")]
         await asyncio.gather(*map(fetch, remote))
+
+    def _new_gateway(self) -> rattler.Gateway:
+        return rattler.Gateway.from_config(self._config, self._index_folder, self._client)
 
     async def _download(self, record: Any, file: Path) -> None:
         # An index may send us to another server, which must not get the password.
