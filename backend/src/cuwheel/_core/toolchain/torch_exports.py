@@ -61,7 +61,7 @@ def known_exports(torch: PyTorch, machine: str) -> TorchExports | None:
 def exports_name(torch: PyTorch, machine: str, with_cuda: bool) -> str:
     """Return the name of the kept folder with the lists for a PyTorch's version."""
     kind = "cuda-symbols" if with_cuda else "symbols"
-    return f"torch-{Version(torch.version).base_version}-{machine}-{kind}"
+    return f"{kind}-of-torch-{Version(torch.version).base_version}-{machine}"
 
 
 def defined_in(library: Path) -> list[str]:
