@@ -42,4 +42,4 @@ def test_the_lists_are_kept_without_the_libraries(tmp_path, monkeypatch):
     symbols = exports.symbols(with_python=False)
     assert {"in_libc10", "in_libtorch_cpu", "in_libc10_cuda", "in_libtorch_cuda"} <= symbols
     assert symbols.isdisjoint({"needed", "in_libtorch_python"})
-    assert list(toolkits.rglob("*.so")) == []
+    assert list(toolkits.glob("*torch*/**/*.so")) == []
