@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import numbers
 import sys
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -184,3 +186,36 @@ def test_a_question_after_an_inner_trace_is_refused():
     inner = cuwheel.fuse(lambda x: x + 1)
     with pytest.raises(FusionError, match="isinstance"):
         cuwheel.fuse(lambda x: inner(x) * isinstance(x, float)).source("float32")
+
+
+def test_threads_may_trace_at_once():
+    """Python 3.12.3 crashes at a frame that asks for instructions in a thread with no hook."""
+    started, may_end, unfinished = threading.Event(), threading.Event(), []
+
+    def slow(x):
+        started.set()
+        may_end.wait()
+        return x * isinstance(x, float)
+
+    def quick(x):
+        unfinished.append(x + n for n in range(3))
+        return next(unfinished[0])
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(cuwheel.fuse(slow).source, "float32")
+        started.wait()
+        try:
+            assert [node.op for node in cuwheel.fuse(quick).graph.nodes] == [ops.add]
+            assert len(list(unfinished[0])) == 2
+        finally:
+            may_end.set()
+        with pytest.raises(FusionError, match="isinstance"):
+            other.result()
+
+
+def test_a_question_after_a_recursive_call_is_refused():
+    def nested(x, depth):
+        return nested(x, depth - 1) * isinstance(x, float) if depth else x
+
+    with pytest.raises(FusionError, match="isinstance"):
+        cuwheel.fuse(lambda x: nested(x, 1)).source("float32")

@@ -1,5 +1,6 @@
 """Watch the Python that runs during a trace, as a debugger does."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ class _Watcher:
         self.refusal: FusionError | None = None
         self.caught: FusionError | None = None
         """The error to raise if the function ends well, although a stand-in made a step fail."""
+        self.generators: set[FrameType] = set()
+        """They may go on after the trace, and must not ask for instructions then."""
         self._last_error: BaseException | None = None
         self._is_importing = False
 
@@ -51,7 +54,9 @@ class _Watcher:
         else:
             self.reads.note_function(frame)
         hook = frame.f_trace = self._hook_for(Questions(frame))
-        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        frame.f_trace_opcodes = True
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:
+            self.generators.add(frame)
         return hook
 
     def _on_import_event(self, _frame: FrameType, event: str, _argument: object) -> _Hook:
@@ -78,13 +83,14 @@ def watched(reads: AttributeReads) -> Iterator[None]:
     """Refuse, at the end of the block, what only seemed to work on stand-ins. Fill in ``reads``."""
     watcher, outer = _Watcher(reads), current_reads()
     earlier = sys.gettrace()
-    # Python 3.12 reports no instruction unless some frame has asked for that beforehand.
-    sys._getframe().f_trace_opcodes = True  # noqa: SLF001
+    _allow_instruction_events()
     _this_thread.reads = reads
     sys.settrace(watcher.on_call)
     try:
         yield
     finally:
+        for frame in watcher.generators:
+            frame.f_trace, frame.f_trace_opcodes = None, False
         sys.settrace(earlier)
         _this_thread.reads = outer
         if watcher.refusal is not None:  # Any other error may come from the wrong branch.
@@ -96,6 +102,15 @@ def watched(reads: AttributeReads) -> Iterator[None]:
 def current_reads() -> AttributeReads | None:
     """Return what the trace that this thread is in has read so far."""
     return getattr(_this_thread, "reads", None)
+
+
+def _allow_instruction_events() -> None:
+    """Python 3.12 reports no instruction unless some frame has asked for that beforehand.
+
+    It must be one that never runs: 3.12.3 crashes at such a frame in a thread that has no hook.
+    """
+    never_started: Any = (each for each in ())
+    never_started.gi_frame.f_trace_opcodes = True
 
 
 def _is_standard(package: str, frame: FrameType) -> bool:
