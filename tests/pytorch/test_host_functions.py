@@ -195,7 +195,10 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
     (tmp_path / "k.cu").write_text(LAUNCHER)
     (tmp_path / "k.cpp").write_text(
         "int answer(float*);\n"
+        "struct Plan { at::Tensor run(at::Tensor x) { return x + 1; } };\n"
         "PYBIND11_MODULE(any_name, m) {\n"
+        '  py::class_<Plan>(m, "Plan").def(py::init<>()).def("run", &Plan::run);\n'
+        '  m.def("size", [] { return 2; });\n'
         '  m.def("f", [](at::Tensor x) { return torch::nn::functional::relu(x) + answer(0); });\n'
         "}"
     )
@@ -209,6 +212,11 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
     for trace in (lambda: make_fx(lambda x: module.f(x))(x), lambda: torch.jit.trace(module.f, x)):
         with pytest.raises(RuntimeError, match=r"f\(\) cannot be traced"):
             trace()
+    plan = module.Plan()
+    assert plan.run(x).equal(x + 1)
+    with pytest.raises(RuntimeError, match=r"run\(\) cannot be traced"):
+        make_fx(lambda x: plan.run(x))(x)
+    assert make_fx(lambda x: module.f.__wrapped__(x) * module.size())(x)(x).equal(2 * x + 84)
     monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
     assert cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True) is module
 
