@@ -174,14 +174,13 @@ class Fused:
 
     def _current_function(self) -> Any:
         """Return the run time's function for the attributes as they are now."""
-        own, trace = self._definition, self._definition.trace
+        trace = self._definition.trace
         if trace is not self._trace:
             from cuwheel._kernel_tools.fusion import jit
 
-            count = trace.result_count
-            made = jit.function(own.name, trace.graph, own.parameters, own.out_keyword, count)
+            made = jit.function(self._definition, trace)
             # An earlier one, as after eval() and train(), has its kernels already.
-            self._function = self._functions.setdefault((made.identity, count), made)
+            self._function = self._functions.setdefault((made.identity, trace.result_count), made)
             self._trace = trace
         return self._function
 

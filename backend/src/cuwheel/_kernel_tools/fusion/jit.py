@@ -14,6 +14,7 @@ from cuwheel._core.toolchain.discovery import require_toolkit
 from cuwheel._core.toolchain.toolchain import find_toolchain
 from cuwheel._kernel_tools.fusion.autocast import under_autocast
 from cuwheel._kernel_tools.fusion.backward import derive
+from cuwheel._kernel_tools.fusion.definition import Definition, Trace
 from cuwheel._kernel_tools.fusion.graph import Graph
 from cuwheel._kernel_tools.fusion.identity import identity_of
 from cuwheel._kernel_tools.fusion.parameters import FusedParameter
@@ -36,17 +37,12 @@ def runtime() -> ModuleType:
         return import_built(target, stage)
 
 
-def function(
-    name: str,
-    graph: Graph,
-    parameters: Sequence[FusedParameter],
-    out: str,
-    result_count: int | None,
-) -> Any:
+def function(definition: Definition, trace: Trace) -> Any:
     """Return the run time's ``Function``, which compiles for new dtypes."""
-    made = _function(name, graph, parameters, out, result_count)
-    if widened := under_autocast(graph):
-        made.under_autocast = _function(name, widened, parameters, out, result_count)
+    described = definition.parameters, definition.out_keyword, trace.result_count
+    made = _function(definition.name, trace.graph, *described)
+    if widened := under_autocast(trace.graph):
+        made.under_autocast = _function(definition.name, widened, *described)
     return made
 
 

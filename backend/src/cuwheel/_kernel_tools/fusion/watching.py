@@ -109,7 +109,7 @@ def _allow_instruction_events() -> None:
 
     It must be one that never runs: 3.12.3 crashes at such a frame in a thread that has no hook.
     """
-    never_started: Any = (each for each in ())
+    never_started: Any = (each for each in range(0))
     never_started.gi_frame.f_trace_opcodes = True
 
 
