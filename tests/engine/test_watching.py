@@ -73,10 +73,11 @@ def test_a_response_file_that_another_names(project):
 
 
 def test_a_precompiled_header_that_appears(project):
-    with_value(project).write({"_cpp/v.h": "#define V 1\n", "/other.h": "#define V 2\n"})
+    with_value(project).write({"/inc/v.h": "#define V 1\n", "/other.h": "#define V 2\n"})
+    project.configure("[tool.cuwheel]\ninclude-dirs = ['inc']")
     assert project.build().value() == 1
     flags = ["-std=c++17", "-fPIC", "-O2", "-DNDEBUG", "-fvisibility=hidden"]
-    run("g++", *flags, project.root / "other.h", "-o", project.package / "_cpp/v.h.gch")
+    run("g++", *flags, project.root / "other.h", "-o", project.root / "inc/v.h.gch")
     assert warm_like_cold(project).value() == 2
 
 
@@ -184,3 +185,52 @@ def test_a_preloaded_sanitizer_stays_first(project):
     env = {"LD_PRELOAD": asan, "ASAN_OPTIONS": "detect_leaks=0"}
     assert with_value(project, "1", "").build(env).value() == 1
     assert project.build(env).ran == []
+
+
+# A compiler's wrapper that defines V as the number that some C statements leave in `v`.
+WRAPPER = """
+#include <dlfcn.h>
+#include <ftw.h>
+#include <glob.h>
+#include <stdio.h>
+#include <unistd.h>
+int v;
+int count(const char* path, const struct stat* status, int kind) { v += kind == FTW_F; return 0; }
+int main(int length, char** words) {
+  glob_t found;
+  char define[32], *command[length + 2];
+  STATEMENTS;
+  sprintf(define, "-DV=%d", v);
+  for (int i = 1; i <= length; i++) command[i + 1] = words[i];
+  command[0] = "g++", command[1] = define;
+  return execvp("g++", command);
+}
+"""
+GO_NOTE = r"""asm(".section .note.go.buildid,\"a\",@note; .long 4, 4, 4; .ascii \"Go\\0\\0abcd\"; .text");"""
+
+
+def wrapper(tmp_path, statements, before=""):
+    (tmp_path / "wrapper.c").write_text(before + WRAPPER.replace("STATEMENTS", statements))
+    run("gcc", "wrapper.c", "-ldl", "-o", "wrapper", cwd=tmp_path)
+    return {"CXX": tmp_path / "wrapper"}
+
+
+@pytest.mark.parametrize(
+    ("statements", "before", "is_cached"),
+    [
+        ('glob("data/a/*", 0, 0, &found), v = found.gl_pathc', "", True),
+        ('glob("data/*/*", 0, 0, &found), v = found.gl_pathc', "", False),
+        ('ftw("data/", count, 8)', "", False),
+        ('v = 1 + !syscall(SYS_faccessat, -100, "data/a/2", 0)', GO_NOTE, False),
+    ],
+    ids=["glob", "glob over folders", "ftw", "Go"],
+)
+def test_a_tool_that_libc_or_the_kernel_serves_unseen(
+    project, tmp_path, statements, before, is_cached
+):
+    env = wrapper(tmp_path, statements, f"#include <sys/syscall.h>\n{before}")
+    with_value(project, before="").write({"/data/a/1": ""})
+    assert project.build(env).value() == 1
+    built = project.write({"/data/a/2": ""}).build(env)
+    assert built.value() == 2
+    assert ("is not cached" not in built.log) == is_cached

@@ -87,7 +87,7 @@ def test_unclaimed_sources_get_a_warning_with_the_nearest_module(project):
 
 def test_what_would_be_left_out_in_silence_gets_a_warning(project):
     files = {"b.cpp": plain_module("b"), "cpp/x.cu": "", "sub/__init__.py": "", "sub/_m.pyx": ""}
-    project.write(files | {"x.h.gch": "", "_n.pyx": ""}).configure(
+    project.write(files | {"_n.pyx": ""}).configure(
         "[tool.setuptools]\npackages = ['pkg']\npackage-dir = {'' = 'src'}\n"
         "[tool.cuwhel]\n[tool.cuwheel]\ninclude-dirs = ['nope']"
     )
@@ -96,7 +96,6 @@ def test_what_would_be_left_out_in_silence_gets_a_warning(project):
         "src/pkg/b.cpp is not built: name it _b.cpp",
         "src/pkg/cpp/x.cu is not built: the folder of sources is _cpp, not cpp",
         "src/pkg/sub/_m.pyx is not built: src/pkg/sub/ is not one of the packages",
-        "gcc reads src/pkg/x.h.gch",
         "[tool.cuwhel] is not read",
         "did you mean CUWHEEL_ARCHS?",
         "name nope, which is no folder",

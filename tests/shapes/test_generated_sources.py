@@ -117,7 +117,16 @@ def test_headers_and_sources_of_a_requirement_are_cached_wherever_it_lies(projec
     assert "include-dirs: no folder on the build's import path holds vendor" in project.failure()
 
 
-def test_a_leftover_that_hides_a_generated_header_gets_a_warning(generating):
-    assert "warning" not in generating.write({"deep/number.h": "#define NUMBER 1"}).plan_log()
-    log = generating.write({"/tools/number.in": "2"}).plan_log()
+@pytest.mark.slow
+def test_a_leftover_that_hides_a_generated_header_stops_the_build(generating):
+    generating.write({"deep/number.h": "#define NUMBER 1"}).build()
+    log = generating.write({"/tools/number.in": "2"}).failure()
     assert "src/pkg/deep/number.h differs from {generated}/deep/number.h" in log
+
+
+@pytest.mark.parametrize("names", [("_n.pyx.in", "_n.pyx"), ("x.h.gch", "x.h")])
+def test_a_leftover_beside_its_source_stops_the_build(project, names):
+    project.write(dict.fromkeys(names, "") | {"_m.cpp": plain_module()})
+    assert "in place of" in project.failure()
+    project.configure(f"[tool.cuwheel]\nexclude-sources = ['src/pkg/{names[0]}']")
+    assert project.plan()["modules"]

@@ -16,7 +16,6 @@ from cuwheel._core.planner.planner import plan_targets
 from cuwheel._core.planner.target import Kind, Target
 from cuwheel._core.planner.tools import reads_cuda
 from cuwheel._core.settings.model import CPU
-from cuwheel._core.source_rule import is_cython_output
 from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._wheels.archive.build_record import CudaBuild
 from cuwheel._wheels.building.finished_binaries import (
@@ -25,6 +24,7 @@ from cuwheel._wheels.building.finished_binaries import (
     check_binaries,
     inspect_paths,
 )
+from cuwheel._wheels.building.leftovers import refuse_leftovers, refuse_leftovers_read
 from cuwheel._wheels.building.linking import linked_targets
 from cuwheel._wheels.building.notices import (
     build_notices,
@@ -43,7 +43,6 @@ from cuwheel._wheels.building.run_paths import shared_libraries
 from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.project.project import Project
 from cuwheel._wheels.project.warnings import project_warnings
-from cuwheel.errors import ProjectError
 
 
 @contextmanager
@@ -67,6 +66,7 @@ class Build:
     ) -> None:
         self.project = project
         self.toolchain = toolchain
+        refuse_leftovers(project)
         unlinked = ProjectTargets(project, toolchain, stage, editable)
         self.modules = unlinked.modules
         """Those that it builds, and the shared libraries."""
@@ -119,7 +119,11 @@ class Build:
     def finish(self, *outcomes: Outcomes) -> dict[str, Path]:
         """Check what the plans' steps read, and return each built file by its path in the wheel."""
         read = {name for own in outcomes for each in own.values() for name in each.files_read}
-        self._refuse_leftover_headers(read)
+        # Cython lists no files, but was seen to read them.
+        seen = set(read)
+        for outcome in outcomes[0].values():
+            seen.update(outcome.answers["file"] if outcome.answers else ())
+        refuse_leftovers_read(self.project, self.targets, self.plan.stage, seen)
         if self.toolchain.toolkit and reads_cuda(read):
             self._uses_cuda = True
         files: dict[str, Path] = {}
@@ -162,13 +166,3 @@ class Build:
             shutil.copyfile(self.plan.stage.path(name), destination)
         if reports:
             say(f"cuwheel: wrote {self.project.root / 'build' / os.path.commonpath(reports)}")
-
-    def _refuse_leftover_headers(self, read: set[str]) -> None:
-        # A header beside the file that includes it wins over the one that Cython just wrote.
-        for files in self.project.files.values():
-            for file in files:
-                if file.suffix == ".h" and str(file) in read and is_cython_output(file):
-                    raise ProjectError(
-                        f"{file} is Cython's output from another build, and was included",
-                        "delete it; the build writes a fresh one",
-                    )

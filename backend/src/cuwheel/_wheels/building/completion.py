@@ -1,13 +1,12 @@
 """Complete a project's modules with what only a running build knows."""
 
-import filecmp
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._core.console import say, warn
-from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.console import say
+from cuwheel._core.engine.stage import Stage
 from cuwheel._core.globs import is_excluded, is_match
 from cuwheel._core.settings.model import BuildOptions, FileOptions, Settings
 from cuwheel._core.settings.tables import TOP
@@ -17,7 +16,6 @@ from cuwheel._core.toolchain.toolchain import Toolchain
 from cuwheel._wheels.binding import Module
 from cuwheel._wheels.building.generators import generated
 from cuwheel._wheels.placeholders import (
-    GENERATED,
     GENERATED_DIR,
     Placeholders,
     as_written,
@@ -59,28 +57,7 @@ def completed(
         completion.check_file_tables(options.files, modules)
         for module in modules:
             completion.check_file_tables(module.table.files, [module])
-    if settings.generate:
-        for warning in _hidden_outputs(project.root, Path(folder), modules, options):
-            warn(warning)
     return modules, settings
-
-
-def _hidden_outputs(
-    root: Path, generated: Path, modules: Sequence[Module], options: BuildOptions
-) -> Iterator[str]:
-    """Yield a warning for each file of the tree that an include finds before a generated one."""
-    folders = set(map(Path, options.include_dirs))
-    for module in modules:
-        folders.update(module.include_dirs, (file.parent for file in module.files))
-    own = sorted(folder for folder in folders if WORK_DIR not in folder.parts)
-    for output in sorted(filter(Path.is_file, generated.rglob("*"))):
-        name = output.relative_to(generated)
-        for twin in (folder / name for folder in own):
-            if os.path.isfile(root / twin) and not filecmp.cmp(root / twin, output, shallow=False):
-                yield (
-                    f"{twin} differs from {GENERATED}/{name}, and an include finds it first; "
-                    "delete it if an earlier build left it there"
-                )
 
 
 class _Completion:

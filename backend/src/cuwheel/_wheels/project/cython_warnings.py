@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuwheel._core import source_rule
 from cuwheel._wheels.bindings.cython.source import read_cython_source
 from cuwheel._wheels.placeholders import has_placeholder
 from cuwheel._wheels.project.project import Project
@@ -21,16 +20,12 @@ def cython_warnings(project: Project) -> Iterator[str]:
 
 
 def _file_warnings(project: Project) -> Iterator[str]:
-    """Yield a warning for each template and each ``.pxd`` that has no effect where it lies."""
+    """Yield a warning for each ``.pxd`` that has no effect where it lies."""
     built = project.module_files | set(project.layout.built_elsewhere)
-    has_script = (project.root / "setup.py").exists()  # It may be filling in the templates.
     for package, files in project.files.items():
         own = set(files)
         for file in files:
-            is_template = file.name.endswith(source_rule.CYTHON_TEMPLATES)
-            if is_template and not has_script and file.with_suffix("") in own:
-                yield f"{file} is not used, since {file.stem} lies beside it; delete one"
-            elif (
+            if (
                 file.suffix == ".py"
                 and file.stem != "__init__"
                 and file.with_suffix(".pxd") in own

@@ -29,8 +29,6 @@ def project_warnings(project: Project) -> Iterator[str]:
     yield from _hidden_packages(project)
     yield from _library_warnings(project)
     yield from _loads_by_path(project)
-    for file in sorted(f for f in project.package_files if f.suffix == ".gch"):
-        yield f"gcc reads {file} in place of its header, whatever you edit; delete it"
     settings = project.configuration.settings()
     for options in settings.all_options():
         for folder in (*options.include_dirs, *options.library_dirs):

@@ -15,6 +15,7 @@ from cuwheel._core.planner.compile import CXX_STANDARD, c_flags_of
 from cuwheel._core.planner.target import Kind, SourceFile, Target
 from cuwheel._core.planner.tools import python_options
 from cuwheel._wheels.bindings.cython.translator import translate_once
+from cuwheel._wheels.building.leftovers import refuse_leftovers
 from cuwheel._wheels.building.notices import cpu_notice
 from cuwheel._wheels.building.targets import ProjectTargets
 from cuwheel._wheels.other_systems import flags
@@ -32,6 +33,7 @@ def built_by_setuptools(
     """Build the project, and yield each file by its path in the wheel."""
     for warning in project_warnings(project):
         warn(warning)
+    refuse_leftovers(project)
     with contextlib.ExitStack() as cleanup:
         temporary = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
         stage = UnlinkedStage(Path(temporary), project.root, cleanup)

@@ -123,6 +123,10 @@ def why_unwatched(notes: list[Note], program: str, stage: Stage) -> str | None:
     for note in notes:
         if note.action == "e":
             return f"{note.program} ran {note.name} with other variables, so it was not watched"
+        if note.action == "W":
+            return f"{note.program} called {note.name}, so the files that it found were not seen"
+        if note.action == "S" and _is_written_in_go(stage.path(note.name)):
+            return f"{note.name} cannot be watched; Go programs make system calls by themselves"
         is_program = note.action == "x" and note.kind == "f"
         if (
             is_program
@@ -131,6 +135,15 @@ def why_unwatched(notes: list[Note], program: str, stage: Stage) -> str | None:
         ):
             return f"{note.name} cannot be watched; it may be linked statically"
     return None
+
+
+def _is_written_in_go(program: str) -> bool:
+    """Whether a program has the note with Go's build ID, which lies in its first page."""
+    try:
+        with open(program, "rb") as stream:
+            return b"\4\0\0\0Go\0\0" in stream.read(4096)
+    except OSError:
+        return False  # A temporary program, such as one that the linker made.
 
 
 def _is_same(name: str, other: str, stage: Stage) -> bool:

@@ -12,6 +12,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <stdarg.h>
@@ -39,6 +40,7 @@ enum action {
   CLOCK = 't',
   CONNECT = 'n',
   ESCAPE = 'e',   // started without this library
+  WALK = 'W',     // has libc walk through folders, unseen
 };
 
 static char *value_in(char *const *variables, const char *name) {
@@ -167,6 +169,36 @@ REPLACE(long, realpath, ANY_ARGUMENTS) {
   return b ? LIBC(realpath)(a, b, c, d, e, f) : LIBC(canonicalize_file_name)(a, b, c, d, e, f);
 }
 
+// libc reads the folders for these with calls of its own.
+#define WALKS(name) BEFORE_LIBC(name, note_word(WALK, #name))
+WALKS(ftw) WALKS(ftw64) WALKS(nftw) WALKS(nftw64) WALKS(fts_open) WALKS(fts64_open)
+WALKS(wordexp)
+
+static void note_glob(const char *pattern) {
+  char folder[PATH_MAX];
+  const char *slash = strrchr(pattern, '/');
+  snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - pattern) + 1 : 1, slash ? pattern : ".");
+  if (strpbrk(folder, "*?[{~")) note_word(WALK, "glob");
+  else note_path(LIST, AT_FDCWD, folder);
+}
+
+// Since glibc 2.27, glob calls one more of a program's own functions, which older programs lack.
+static void *libc_glob(const char *name, int flags) {
+  void *oldest = NULL;
+#ifdef __GLIBC__
+  if (flags & GLOB_ALTDIRFUNC)
+    oldest = dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5") ?: dlvsym(RTLD_NEXT, name, "GLIBC_2.17");
+#endif
+  return oldest ?: dlsym(RTLD_NEXT, name);
+}
+
+#define GLOB(name)                                                          \
+  REPLACE(long, name, ANY_ARGUMENTS) {                                      \
+    note_glob(TEXT(a));                                                     \
+    return ((long (*) ANY_ARGUMENTS)libc_glob(#name, b))(a, b, c, d, e, f); \
+  }
+GLOB(glob) GLOB(glob64)
+
 // ---- Users and groups
 
 // libc reads these files with calls of its own. bash asks for its user wherever SHELL is not set.
@@ -264,6 +296,9 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *unused)
   return 0;
 }
 
+// Where no auditor hears of them, plug-ins are noted before they go.
+BEFORE_LIBC(dlclose, dl_iterate_phdr(note_library, NULL))
+
 // Note a folder of the loader's, with those below it that hold libraries for certain processors.
 static void note_library_folder(const char *folder, int length) {
   static const char *const below[] = {"", "/glibc-hwcaps", "/tls", "/haswell", "/avx512_1",
@@ -347,6 +382,10 @@ __attribute__((constructor)) static void start(int count, char **words) {
   } else if (is_interpreter(program_invocation_short_name)) {
     note_word(SCRIPT, started);
   }
+}
+
+__attribute__((destructor)) static void end(void) {
+  if (!is_auditor()) dl_iterate_phdr(note_library, NULL);
 }
 
 #ifdef __GLIBC__

@@ -1,0 +1,66 @@
+"""Refuse a build in which a file from an earlier one would stand in for a fresh one."""
+
+import filecmp
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.globs import is_excluded
+from cuwheel._core.planner.target import Target
+from cuwheel._core.source_rule import CYTHON_TEMPLATES, is_cython_output
+from cuwheel._wheels.placeholders import GENERATED, GENERATED_DIR
+from cuwheel._wheels.project.project import Project
+from cuwheel.errors import ProjectError
+
+
+def refuse_leftovers(project: Project) -> None:
+    """Refuse those that show before anything is compiled."""
+    excluded = project.configuration.settings().exclude_sources
+    has_script = (project.root / "setup.py").exists()  # It may be filling in the templates.
+    for file in sorted(project.package_files):
+        result = file.with_suffix("")
+        if result not in project.package_files or is_excluded(file, excluded):
+            continue
+        if file.suffix == ".gch":
+            raise ProjectError(
+                f"gcc would read {file} in place of {result.name}, whatever you edit",
+                "delete it, or name it in `exclude-sources` if you keep it fresh yourself",
+            )
+        if file.name.endswith(CYTHON_TEMPLATES) and not has_script:
+            raise ProjectError(
+                f"{result} would be built in place of its template {file.name}",
+                f"delete {result.name}, or name the template in `exclude-sources`",
+            )
+
+
+def refuse_leftovers_read(
+    project: Project, targets: Sequence[Target], stage: Stage, read: Collection[str]
+) -> None:
+    """Refuse those that the steps have read. A header beside its includer wins over any other."""
+    for file in project.package_files:
+        if file.suffix == ".h" and str(file) in read and is_cython_output(file):
+            raise ProjectError(
+                f"{file} is Cython's output from another build, and was included",
+                "delete it; the build writes a fresh one",
+            )
+    generated = Path(stage.path(GENERATED_DIR))
+    if not generated.is_dir():
+        return
+    folders: set[str] = set()
+    for target in targets:
+        folders.update(target.options.include_dirs)
+        folders.update(os.path.dirname(source.name) for source in target.sources)
+    own_folders = sorted(folder for folder in folders if not folder.startswith(WORK_DIR))
+    plain_names = set(map(os.path.normpath, read))
+    for output in sorted(generated.resolve().rglob("*")):
+        name = output.relative_to(generated.resolve())
+        if f"{GENERATED_DIR}/{name}" in plain_names or not output.is_file():
+            continue
+        for folder in own_folders:
+            twin = os.path.normpath(os.path.join(folder, name))
+            if twin in plain_names and not filecmp.cmp(stage.path(twin), output, shallow=False):
+                raise ProjectError(
+                    f"{twin} differs from {GENERATED}/{name}, and was read in its place",
+                    "delete it if an earlier build left it there, or else rename one of them",
+                )
