@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from cuwheel._core.console import warn
 
-FORMAT = 2
+FORMAT = 3
 _DIGEST_LENGTH = 64
 _CLEARED = ("steps", "nvcc-trials", "sources")
 _LEDGER = "ledger"
