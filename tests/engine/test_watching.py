@@ -206,7 +206,9 @@ int main(int length, char** words) {
   return execvp("g++", command);
 }
 """
-GO_NOTE = r"""asm(".section .note.go.buildid,\"a\",@note; .long 4, 4, 4; .ascii \"Go\\0\\0abcd\"; .text");"""
+GO_NOTE = r"""
+asm(".section .note.go.buildid,\"a\",@note; .long 4, 4, 4; .ascii \"Go\\0\\0abcd\"; .text");
+"""
 
 
 def wrapper(tmp_path, statements, before=""):

@@ -48,3 +48,12 @@ def test_a_traceback_of_the_command_hides_them():
     message = run(sys.executable, "-c", code, status=1).stderr
     assert message.startswith("Traceback")
     assert message.endswith("'https://****@host'\n")
+
+
+def test_a_release_refuses_a_password_that_the_sdist_would_publish(project):
+    pyproject = project.root / "pyproject.toml"
+    requirement = "['tool @ https://me:made-up@index.invalid/tool-1-py3-none-any.whl']"
+    pyproject.write_text(pyproject.read_text().replace("[]", requirement))
+    log = cuwheel("release", project.root, status=1).stderr
+    assert "credentials in the address of tool" in log
+    assert "made-up" not in log

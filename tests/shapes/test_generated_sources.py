@@ -119,7 +119,10 @@ def test_headers_and_sources_of_a_requirement_are_cached_wherever_it_lies(projec
 
 @pytest.mark.slow
 def test_a_leftover_that_hides_a_generated_header_stops_the_build(generating):
-    generating.write({"deep/number.h": "#define NUMBER 1"}).build()
+    generating.write(
+        {"deep/number.h": "#define NUMBER 1", "_cpp/m.cpp": '#include "deep/number.h"'}
+    )
+    generating.build()
     log = generating.write({"/tools/number.in": "2"}).failure()
     assert "src/pkg/deep/number.h differs from {generated}/deep/number.h" in log
 

@@ -12,7 +12,7 @@ import build
 from packaging.utils import canonicalize_name
 
 import cuwheel
-from cuwheel._core.console import say, warn
+from cuwheel._core.console import say
 from cuwheel._core.credentials import without_credentials
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
@@ -63,7 +63,7 @@ class Frontend:
     def build_sdist(self) -> HookResult:
         """Write the sdist."""
         with _as_project_errors():
-            _warn_of_credentials(self._declared_requirements())
+            _refuse_credentials(self._declared_requirements())
             self._require(self._declared_requirements())
             self._require(self._builder().get_requires_for_build("sdist", self._config_settings))
             learned = self._take_over()
@@ -136,13 +136,15 @@ class Frontend:
         return handover.Handover(layout, variables)
 
 
-def _warn_of_credentials(requirements: Iterable[str]) -> None:
+def _refuse_credentials(requirements: Iterable[str]) -> None:
     for requirement in map(parse_requirement, requirements):
         url = requirement.url or ""
-        if "http" in url.partition(":")[0] and without_credentials(url) != url:
-            warn(
-                f"the sdist holds pyproject.toml, and so the credentials in the address of "
-                f"{requirement.name}; before you publish it, move them to ~/.netrc"
+        # pip fills in a ${VARIABLE} by itself.
+        if "http" in url.partition(":")[0] and "${" not in url and without_credentials(url) != url:
+            raise ProjectError(
+                "the sdist would publish pyproject.toml, with the credentials in the address of "
+                f"{requirement.name}",
+                "move them to ~/.netrc",
             )
 
 
