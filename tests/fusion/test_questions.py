@@ -119,6 +119,8 @@ def test_a_question_in_torchs_words_is_refused(condition):
     [
         "kind = x.dtype\nif kind is np.float16:\n  x = x.float()\nreturn (x * s).to(kind)",
         "pair = Pair(x.dtype, 1)\nreturn x * s if pair.first is np.float16 else x",
+        "get = lambda: s\nreturn x * s if isinstance(get(), float) else x",
+        "rest = iter((s, x))\nreturn x * s if isinstance(next(rest), float) else x",
         "match s:\n  case float():\n    return x * s\nreturn x + s",
         "match s:\n  case None:\n    return x\n  case True:\n    return -x\nreturn x + s",
         "match x, s:\n  case _, numbers.Real():\n    return x * s\nreturn x + s",
@@ -144,6 +146,7 @@ def test_a_statement_that_asks_or_hides_a_refusal_is_refused(body):
     "body",
     [
         "return x if s is None else x * s",
+        "return x if None is s else x * s",
         "is_given = s is not None\nreturn x * s if is_given else x",
         "return x * s if s is not UNSET else x",
         "return x * s if SETTINGS.fast is True else x",

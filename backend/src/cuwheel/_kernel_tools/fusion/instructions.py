@@ -6,8 +6,10 @@ that were loaded within that place are those of its expression.
 
 import dis
 import functools
+import gc
 import inspect
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
 from cuwheel._kernel_tools.fusion.symbolic import StandIn
@@ -105,7 +107,7 @@ def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> lis
 
 
 def holds_stand_in(given: object, depth: int = 2) -> bool:
-    """Whether it is a stand-in, or has one among its items or attributes."""
+    """Whether it is a stand-in, or has one among its items, attributes or variables."""
     if isinstance(given, StandIn):
         return True
     if depth == 0 or inspect.ismodule(given) or inspect.isclass(given):
@@ -114,6 +116,10 @@ def holds_stand_in(given: object, depth: int = 2) -> bool:
         parts = list(given)
     elif isinstance(given, dict):
         parts = list(given.values())
+    elif inspect.isfunction(given):
+        parts = gc.get_referents(*(given.__closure__ or ()))
+    elif isinstance(given, Iterator | deque):  # Looking must not use an iterator up.
+        parts = gc.get_referents(given)
     else:
         parts = list(getattr(given, "__dict__", {}).values())
     return any(holds_stand_in(each, depth - 1) for each in parts)

@@ -104,6 +104,8 @@ class Questions:
     def _question_of_identity(self, frame: FrameType, test: dis.Instruction) -> str | None:
         operands = self._listing.operands_of(test)
         objects = objects_in(frame, operands)
+        if len(operands) == 2 and objects and objects[0] is None:
+            return None
         if objects and operands[-1].opname.startswith("LOAD_"):
             is_none = objects[-1] is None and operands[-1].opname in CONSTANT_LOADS
             if is_none or type(objects[-1]) is object:  # No argument is None or a sentinel.
