@@ -6,7 +6,7 @@ import pytest
 
 from cuwheel._core import credentials
 from cuwheel._core.console import say
-from support.projects import run
+from support.projects import cuwheel, run
 
 
 @pytest.mark.parametrize(

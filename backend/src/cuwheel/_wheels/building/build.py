@@ -119,11 +119,7 @@ class Build:
     def finish(self, *outcomes: Outcomes) -> dict[str, Path]:
         """Check what the plans' steps read, and return each built file by its path in the wheel."""
         read = {name for own in outcomes for each in own.values() for name in each.files_read}
-        # Cython lists no files, but was seen to read them.
-        seen = set(read)
-        for outcome in outcomes[0].values():
-            seen.update(outcome.answers["file"] if outcome.answers else ())
-        refuse_leftovers_read(self.project, self.targets, self.plan.stage, seen)
+        refuse_leftovers_read(self.project, self.targets, self.plan.stage, outcomes[0])
         if self.toolchain.toolkit and reads_cuda(read):
             self._uses_cuda = True
         files: dict[str, Path] = {}

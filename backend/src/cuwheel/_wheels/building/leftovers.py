@@ -2,10 +2,11 @@
 
 import filecmp
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._core.engine.stage import WORK_DIR, Stage
+from cuwheel._core.engine.step import Outcomes
 from cuwheel._core.globs import is_excluded
 from cuwheel._core.planner.target import Target
 from cuwheel._core.source_rule import CYTHON_TEMPLATES, is_cython_output
@@ -35,32 +36,44 @@ def refuse_leftovers(project: Project) -> None:
 
 
 def refuse_leftovers_read(
-    project: Project, targets: Sequence[Target], stage: Stage, read: Collection[str]
+    project: Project, targets: Sequence[Target], stage: Stage, outcomes: Outcomes
 ) -> None:
     """Refuse those that the steps have read. A header beside its includer wins over any other."""
-    for file in project.package_files:
-        if file.suffix == ".h" and str(file) in read and is_cython_output(file):
+    of_cython = {str(f) for f in project.package_files if f.suffix == ".h" and is_cython_output(f)}
+    twins = _twins_of_generated(targets, stage)
+    if not of_cython and not twins:
+        return
+    for outcome in outcomes.values():
+        # Cython lists no files, but was seen to read them.
+        seen = outcome.answers["file"] if outcome.answers else ()
+        read = set(map(os.path.normpath, (*outcome.files_read, *seen)))
+        for name in sorted(of_cython.intersection(outcome.files_read)):
             raise ProjectError(
-                f"{file} is Cython's output from another build, and was included",
+                f"{name} is Cython's output from another build, and was included",
                 "delete it; the build writes a fresh one",
             )
-    generated = Path(stage.path(GENERATED_DIR))
-    if not generated.is_dir():
-        return
+        for twin in sorted(twins.keys() & read):
+            if f"{GENERATED_DIR}/{twins[twin]}" not in read:
+                raise ProjectError(
+                    f"{twin} differs from {GENERATED}/{twins[twin]}, and was read in its place",
+                    "delete it if an earlier build left it there, or else rename one of them",
+                )
+
+
+def _twins_of_generated(targets: Sequence[Target], stage: Stage) -> dict[str, Path]:
+    """Find the files on the include path that have a generated file's name and other content."""
+    generated = Path(stage.path(GENERATED_DIR)).resolve()
     folders: set[str] = set()
     for target in targets:
         folders.update(target.options.include_dirs)
         folders.update(os.path.dirname(source.name) for source in target.sources)
-    own_folders = sorted(folder for folder in folders if not folder.startswith(WORK_DIR))
-    plain_names = set(map(os.path.normpath, read))
-    for output in sorted(generated.resolve().rglob("*")):
-        name = output.relative_to(generated.resolve())
-        if f"{GENERATED_DIR}/{name}" in plain_names or not output.is_file():
-            continue
+    own_folders = [folder for folder in folders if not folder.startswith(WORK_DIR)]
+    twins = {}
+    for output in filter(Path.is_file, generated.rglob("*")):
+        name = output.relative_to(generated)
         for folder in own_folders:
             twin = os.path.normpath(os.path.join(folder, name))
-            if twin in plain_names and not filecmp.cmp(stage.path(twin), output, shallow=False):
-                raise ProjectError(
-                    f"{twin} differs from {GENERATED}/{name}, and was read in its place",
-                    "delete it if an earlier build left it there, or else rename one of them",
-                )
+            path = stage.path(twin)
+            if os.path.isfile(path) and not filecmp.cmp(path, output, shallow=False):
+                twins[twin] = name
+    return twins
