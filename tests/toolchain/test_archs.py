@@ -1,5 +1,4 @@
 import io
-import json
 import struct
 from dataclasses import replace
 
@@ -164,12 +163,11 @@ def test_the_binary_holds_exactly_the_archs_asked_for(project, cuda12, cuda13, s
 def test_a_project_without_pytorch_ignores_its_variable(project, cuda13):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
     project.env["TORCH_CUDA_ARCH_LIST"] = "9.0"
-    plan = json.dumps(project.plan())
-    assert "code=sm_80" in plan
+    assert "sm_80" in project.plan()["archs"]
     assert "TORCH_CUDA_ARCH_LIST is ignored" in project.plan_log()
 
     project.configure('dependencies = ["torch"]')
-    assert "code=sm_80" not in json.dumps(project.plan())
+    assert project.plan()["archs"] == ["sm_90"]
     assert "the archs come from TORCH_CUDA_ARCH_LIST=9.0" in project.plan_log()
 
 

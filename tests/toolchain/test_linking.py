@@ -198,3 +198,16 @@ def test_a_symbol_from_a_library_without_versions_is_not_missing(project):
 def test_a_module_under_the_wrong_name_fails_the_build(project):
     project.write({"_m.cpp": plain_module("_other"), "_cpp/m.cpp": returning(1)})
     assert "PYBIND11_MODULE(_m, m)" in project.failure()
+
+
+@pytest.mark.slow
+def test_cuda_12s_nvvm_comes_from_pypi(project, run_folder, cuda12):
+    source = """
+        extern "C" int nvvmVersion(int*, int*);
+        int value() { int major, minor; nvvmVersion(&major, &minor); return major; }
+    """
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source})
+    built = project.build(cuda="12", libraries="nvvm")
+    site = pypi_packages(run_folder, "pypi-nvvm-12", f"nvidia-cuda-nvcc-cu12=={cuda12.release}.*")
+    (built.site / "nvidia").symlink_to(site / "nvidia")
+    assert built.value() == 2
