@@ -28,6 +28,9 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
         command.append(f"-L{tools.cuda_libraries(target.options)}")  # nvlink asks for -lcudadevrt.
     command += through_nvcc(["-fPIC", *call.host.flags])
     command += ["-G"] if tools.toolchain.debug else []
+    if tools.toolchain.is_release and (tools.toolchain.debug or "-G" in call.user_flags):
+        # nvlink then records its working file's name, which has a process id unless it is kept.
+        command += ["--keep", f"--keep-dir={os.path.dirname(output)}"]
     command += ["-fatbin"] if target.kind is Kind.FATBIN else []
     command += [*call.user_flags, first]
     if others:
