@@ -3,7 +3,7 @@
 import pytest
 
 from support.environments import without_toolkits
-from support.projects import cuwheel, plain_module, returning
+from support.projects import REPOSITORY, cuwheel, plain_module, returning, run
 from support.standin import compile_driver
 
 HOST_CODE = "#include <cuda_runtime_api.h>\n" + returning("CUDART_VERSION / 1000")
@@ -82,3 +82,13 @@ def test_a_build_script_gets_the_same_choice(project, old_driver, only_13):
 def test_doctor_says_the_same(project, only_13):
     done = cuwheel("doctor", project.root, env=only_13, status=1)
     assert "driver supports CUDA 12.4, not 13" in done.stderr
+
+
+@pytest.mark.slow
+def test_gpus_that_cuda_13_has_dropped_take_cuda_12(host_code, old_driver, tmp_path):
+    source = REPOSITORY / "tests/wheels/standin_driver.c"
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        run("gcc", "-shared", "-fPIC", source, "-o", tmp_path / name)
+    machine = old_driver | {"LD_LIBRARY_PATH": tmp_path, "STANDIN_DRIVER": 13000}
+    assert host_code.build(machine | {"STANDIN_GPUS": "70"}).value() == 12
+    assert host_code.build(machine | {"STANDIN_GPUS": "70,90"}).value() == 13

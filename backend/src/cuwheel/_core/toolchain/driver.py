@@ -36,3 +36,25 @@ def gpu_capabilities() -> list[int]:
         library.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
         capabilities.append(major.value * 10 + minor.value)
     return capabilities
+
+
+def installed_capabilities() -> set[int]:
+    """Return those of all GPUs, visible or not, or none if NVML fails. The driver stays idle."""
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return set()
+    if nvml.nvmlInit_v2():  # NVML returns 0 for success.
+        return set()
+    count, handle = ctypes.c_uint(), ctypes.c_void_p()
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    found = set()
+    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    for index in range(count.value):
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+            continue
+        capability = ctypes.byref(major), ctypes.byref(minor)
+        if not nvml.nvmlDeviceGetCudaComputeCapability(handle, *capability):
+            found.add(10 * major.value + minor.value)
+    nvml.nvmlShutdown()
+    return found

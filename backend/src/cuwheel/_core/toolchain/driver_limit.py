@@ -7,29 +7,20 @@ from cuwheel._core.toolchain import discovery
 from cuwheel._core.toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
 
+_OLDEST_GPU_OF_CUDA_13 = 75
+
 
 class DriverLimit(NamedTuple):
-    """A driver that is too old for the CUDA that a build would otherwise take."""
+    """A driver, or its GPUs, too old for the CUDA that a build would otherwise take."""
 
-    version: tuple[int, int]
-    usual_major: int
+    request: CudaRequest
+    """The newest CUDA that runs here."""
+    cause: str
+    remedy: str
+    """What to do where there is no such toolkit."""
 
     def __str__(self) -> str:
-        major, minor = self.version
-        return f"this machine's driver supports CUDA {major}.{minor}, not {self.usual_major}"
-
-    @property
-    def request(self) -> CudaRequest:
-        """The newest CUDA that it runs."""
-        return CudaRequest(self.version[0])
-
-    @property
-    def remedy(self) -> str:
-        """What to do where there is no toolkit that it runs."""
-        remedy = "update the driver"
-        if self.request.major >= OLDEST_CUDA_MAJOR:
-            remedy = f"run `cuwheel toolkit install {self.request}`, or {remedy}"
-        return f"{remedy}; to build for another machine, pass -C cuda={self.usual_major}"
+        return self.cause
 
     def require_toolkit(self) -> Toolkit:
         """Return a toolkit that the driver runs, or say why there is none."""
@@ -40,12 +31,23 @@ class DriverLimit(NamedTuple):
 
 
 def driver_limit() -> DriverLimit | None:
-    """Return the limit, unless there is no driver or it runs the first toolkit that is found."""
-    from cuwheel._core.toolchain.driver import driver_version  # ctypes is slow to import.
+    """Return the limit, unless there is no driver or the first toolkit that is found runs here."""
+    from cuwheel._core.toolchain import driver  # ctypes is slow to import.
 
-    version = driver_version()
+    version = driver.driver_version()
     if version is None:
         return None
     usual = discovery.find_toolkit(None)
     major = usual.major if usual else discovery.DEFAULT_CUDA.major
-    return DriverLimit(version, major) if version[0] < major else None
+    elsewhere = f"to build for another machine, pass -C cuda={major}"
+    if version[0] < major:
+        cause = f"this machine's driver supports CUDA {version[0]}.{version[1]}, not {major}"
+        remedy = f"update the driver; {elsewhere}"
+        if version[0] >= OLDEST_CUDA_MAJOR:
+            remedy = f"run `cuwheel toolkit install {version[0]}`, or {remedy}"
+        return DriverLimit(CudaRequest(version[0]), cause, remedy)
+    newest_gpu = max(driver.installed_capabilities(), default=0) if major >= 13 else 0
+    if 0 < newest_gpu < _OLDEST_GPU_OF_CUDA_13:
+        cause = f"this machine's GPU is sm_{newest_gpu}, which CUDA {major} does not support"
+        return DriverLimit(CudaRequest(12), cause, f"run `cuwheel toolkit install 12`; {elsewhere}")
+    return None
