@@ -80,6 +80,7 @@ def changes_of(gate):
     ],
     ids=["module", "method", "partial", "closure", "nested"],
 )
+@pytest.mark.slow
 def test_a_module_is_followed(device, gate, body_of):
     import torch
 

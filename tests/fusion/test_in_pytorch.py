@@ -346,6 +346,7 @@ def test_a_graph_from_pytorchs_cache_finds_the_right_backward(torch, tmp_path):
     assert printed == ["2.0 0\n", "2.0 1\n", "3.0 0\n"]
 
 
+@pytest.mark.slow
 def test_a_traced_function_has_the_derivative_that_was_registered_last(device):
     x = randn(device, 3, grad=True)
     for slope in (2.0, 3.0):
@@ -364,6 +365,7 @@ def widened(x):
     return x.exp(), x**3, 1 / x, torch.log1p(x) * x, x / 3, x.sigmoid(), (x * 0).exp_()
 
 
+@pytest.mark.slow
 def test_autocast_gives_float32_where_torch_does(device):
     fused = cuwheel.fuse(widened)
     x = torch.tensor([0.5, 50.0], dtype=torch.float16, device=device, requires_grad=True)
