@@ -17,8 +17,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.discovery import require_toolkit
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.discovery import require_toolkit
 from sample_project import generate, version_from_git
 
 # Each backend gets an environment of its own, since some plug into setuptools and slow it down.

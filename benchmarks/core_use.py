@@ -19,10 +19,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._core.engine.jobs import default_budget
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.discovery import require_toolkit
-from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._engine.jobs import default_budget
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.discovery import require_toolkit
+from cuwheel._toolchain.toolkit import Toolkit
 from heavy_project import ARCHS, BACKENDS, CALLS, generate
 
 # A shell's variables that would change one backend's work and not the other's.

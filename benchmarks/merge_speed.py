@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._wheels.archive.output import Packed, Spool, write_wheel
-from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
-from cuwheel._wheels.merging.scan import scan_wheels
-from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel._merge.scan import scan_wheels
+from cuwheel._merge.wheel import open_wheel
+from cuwheel._wheelfile.output import Packed, Spool, write_wheel
+from cuwheel._wheelfile.zip_reader import Archive, ZipEntry
 
 MAJORS = (12, 13)
 PACKAGES = ("cupy", "cupy_backends", "cupyx")

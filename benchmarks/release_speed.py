@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from build_speed import uv
-from cuwheel._core.settings.release import release_settings
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.conda_python import conda_python
-from cuwheel._core.toolchain.installer import install_toolkit
-from cuwheel._core.toolchain.portable_gcc import portable_gcc
+from cuwheel._settings.release import release_settings
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.conda_python import conda_python
+from cuwheel._toolchain.installer import install_toolkit
+from cuwheel._toolchain.portable_gcc import portable_gcc
 from heavy_project import ARCHS, CALLS, generate
 
 MAJORS = (12, 13)

@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 import cuwheel
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.installer import install_toolkit
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.installer import install_toolkit
 from heavy_project import CALLS, SOURCE
 from release_speed import Cost, timed
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cuwheel._core.settings.model import KEYS, Scope
-from cuwheel._core.settings.release import RELEASE_KEYS
+from cuwheel._settings.model import KEYS, Scope
+from cuwheel._settings.release import RELEASE_KEYS
 
 _SCOPE_NAMES = {
     Scope.PROJECT: "project",

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.discovery import find_toolkit
 from support.needs import has_gpu, missing
 from support.projects import Project
 

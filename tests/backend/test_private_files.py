@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from cuwheel._wheels.project.ignored import ignored_among
+from cuwheel._project.ignored import ignored_among
 from support.needs import need_program
 from support.projects import plain_module, returning, run
 

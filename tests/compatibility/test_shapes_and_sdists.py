@@ -11,7 +11,7 @@ import pytest
 
 from compatibility import test_projects_and_files as first
 from compatibility.settings_keys import settings_keys
-from cuwheel._core.settings.release import release_settings
+from cuwheel._settings.release import release_settings
 from support.needs import need_module
 from support.projects import PYX, Project, cuwheel, plain_module, returning, run
 from support.torch_sources import REGISTERED

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.engine.engine import Engine
-from cuwheel._core.engine.stage import open_stage
-from cuwheel._core.engine.step import Plan, Report, Step
-from cuwheel._core.engine.store import Store
+from cuwheel._engine.engine import Engine
+from cuwheel._engine.stage import open_stage
+from cuwheel._engine.step import Plan, Report, Step
+from cuwheel._engine.store import Store
 from cuwheel.errors import CompileError
 
 A, B, BOTH = ".cuwheel/a", ".cuwheel/b", ".cuwheel/both"

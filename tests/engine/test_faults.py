@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.engine.jobs import default_budget
-from cuwheel._core.engine.store import Store
+from cuwheel._engine.jobs import default_budget
+from cuwheel._engine.store import Store
 from support.projects import cuwheel, environment, plain_module, returning
 
 ALL_STEPS = ["c++ _cpp/m.cpp", "c++ _m.cpp", "link pkg._m"]

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from cuwheel._core.engine.job_queue import Job, JobQueue
-from cuwheel._core.engine.jobs import Budget
+from cuwheel._engine.job_queue import Job, JobQueue
+from cuwheel._engine.jobs import Budget
 
 HEAVY = Job(seconds=4, parts=6)
 SIXTEEN_CORES, TWO_CORES = Budget(16, 24), Budget(2, 3)

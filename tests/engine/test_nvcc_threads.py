@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from cuwheel._core.engine.cache import StepCache
-from cuwheel._core.engine.processes import Processes
+from cuwheel._engine.cache import StepCache
+from cuwheel._engine.processes import Processes
 from support.in_process import planned
 from support.projects import plain_module
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import cuwheel
-from cuwheel._core.engine.cache import StepCache
-from cuwheel._core.engine.execution import Execution
-from cuwheel._core.engine.processes import Processes
+from cuwheel._engine.cache import StepCache
+from cuwheel._engine.execution import Execution
+from cuwheel._engine.processes import Processes
 from support.in_process import planned
 from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, plain_module, returning, run

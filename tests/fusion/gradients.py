@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cuwheel._kernel_tools.fusion.promotion import Argument
+from cuwheel._kernels.fusion.promotion import Argument
 from fusion.reference import dtype_of
 
 

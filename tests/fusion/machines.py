@@ -15,10 +15,10 @@ import ml_dtypes
 import numpy as np
 
 import cuwheel
-from cuwheel._core.toolchain.discovery import require_toolkit
-from cuwheel._kernel_tools.fusion import jit
-from cuwheel._kernel_tools.fusion.codegen import cuda_source
-from cuwheel._kernel_tools.fusion.dtypes import SIZES
+from cuwheel._kernels.fusion import jit
+from cuwheel._kernels.fusion.codegen import cuda_source
+from cuwheel._kernels.fusion.dtypes import SIZES
+from cuwheel._toolchain.discovery import require_toolkit
 from support.needs import need_program
 from support.standin import Driver, Exchange, on_standin
 

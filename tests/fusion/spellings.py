@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cuwheel._kernel_tools.fusion.backward import derive
+from cuwheel._kernels.fusion.backward import derive
 from fusion.gradients import arguments_of, gradients_of, launch
 
 FINITE = [0.0, 1, -1, 0.5, -0.5, 0.25, 2.5, -1.75, 3, -3, 6, 21, -30, 800]

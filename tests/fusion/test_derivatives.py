@@ -7,9 +7,9 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
-from cuwheel._kernel_tools.fusion.backward import Term, derive
-from cuwheel._kernel_tools.fusion.promotion import Argument
-from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+from cuwheel._kernels.fusion.backward import Term, derive
+from cuwheel._kernels.fusion.promotion import Argument
+from cuwheel._kernels.fusion.variant import TranslationUnit
 from cuwheel.ops import FusionError
 from fusion.gradients import arguments_of, gradients_of, launch
 from support.needs import need_module

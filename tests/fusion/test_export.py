@@ -6,7 +6,7 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
-from cuwheel._kernel_tools.fusion.torch_source import torch_source
+from cuwheel._kernels.fusion.torch_source import torch_source
 from support.needs import need_module
 from support.projects import run
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import cuwheel
-from cuwheel._kernel_tools.fusion import jit
-from cuwheel._kernel_tools.fusion.module_text import fused_module_text
+from cuwheel._kernels.fusion import jit
+from cuwheel._kernels.fusion.module_text import fused_module_text
 from cuwheel.errors import ProjectError
 from fusion.machines import host_runners, play
 from fusion.test_calls import axpy, whole_numbers

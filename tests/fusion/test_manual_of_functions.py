@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cuwheel import ops
-from cuwheel._kernel_tools.fusion import numpy_functions, torch_functions
+from cuwheel._kernels.fusion import numpy_functions, torch_functions
 from support.needs import need_module
 from support.projects import REPOSITORY, run
 

@@ -8,7 +8,7 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
-from cuwheel._kernel_tools.fusion import host_steps
+from cuwheel._kernels.fusion import host_steps
 from cuwheel.ops import Graph, Node
 from fusion import reference
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuwheel
-from cuwheel._kernel_tools.fusion.numpy_functions import UFUNCS
+from cuwheel._kernels.fusion.numpy_functions import UFUNCS
 from cuwheel.ops import FusionError
 from fusion.spellings import compiled, grid, wrong_values
 

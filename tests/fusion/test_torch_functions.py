@@ -9,10 +9,10 @@ import pytest
 
 import cuwheel
 from cuwheel import ops
-from cuwheel._kernel_tools.fusion import torch_functions
-from cuwheel._kernel_tools.fusion.backward import derive
-from cuwheel._kernel_tools.fusion.promotion import Argument
-from cuwheel._kernel_tools.fusion.registration import own_operations
+from cuwheel._kernels.fusion import torch_functions
+from cuwheel._kernels.fusion.backward import derive
+from cuwheel._kernels.fusion.promotion import Argument
+from cuwheel._kernels.fusion.registration import own_operations
 from cuwheel.ops import FusionError
 from fusion.gradients import launch
 from fusion.spellings import FINITE, compiled, differences, grid, wrong_gradients, wrong_values
@@ -245,8 +245,8 @@ def test_the_activations_of_transformers_and_timm(torch):
 
 @pytest.mark.gpu
 def test_dtypes_under_autocast(torch):
-    from cuwheel._kernel_tools.fusion.autocast import under_autocast
-    from cuwheel._kernel_tools.fusion.variant import TranslationUnit
+    from cuwheel._kernels.fusion.autocast import under_autocast
+    from cuwheel._kernels.fusion.variant import TranslationUnit
 
     x, found, expected = torch.ones(2, dtype=torch.float16, device="cuda"), {}, {}
     operators = {each: compiled(each) for each in ("x ** y", "2 ** x", "2 / x", "x / y", "2 // x")}

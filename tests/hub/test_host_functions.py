@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._kernel_tools.hub.host_binding import host_binding
-from cuwheel._kernel_tools.pytorch.binding_marks import chosen_by
-from cuwheel._kernel_tools.pytorch.functions import HostCode, HostFunction
-from cuwheel._kernel_tools.pytorch.host_types import parse
-from cuwheel._kernel_tools.pytorch.operator_schema import operator_fields
+from cuwheel._kernels.hub.host_binding import host_binding
+from cuwheel._kernels.pytorch.binding_marks import chosen_by
+from cuwheel._kernels.pytorch.functions import HostCode, HostFunction
+from cuwheel._kernels.pytorch.host_types import parse
+from cuwheel._kernels.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
 from support.needs import need_module, need_nvcc
 from support.projects import run

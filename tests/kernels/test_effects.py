@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cuwheel
-from cuwheel._kernel_tools.handles import ptx
+from cuwheel._kernels.handles import ptx
 from support.needs import need_module
 from support.standin import Driver, Interface, floats, on_standin
 

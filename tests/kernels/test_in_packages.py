@@ -88,5 +88,5 @@ def test_a_project_with_no_kernel_module_pays_nothing(project):
     project.write({"_m.pyx": ""})
     assert not [each for each in project.requirements() if "elftools" in each]
     log = run(sys.executable, "-v", "-m", "cuwheel", "plan", project.root).stderr
-    assert "cuwheel._wheels.building" in log
-    assert "cuwheel._kernel_tools" not in log
+    assert "cuwheel._build" in log
+    assert "cuwheel._kernels" not in log

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._kernel_tools.request import make_request
+from cuwheel._kernels.request import make_request
 from cuwheel.errors import CompileError, ProjectError
 from support.needs import need_program
 from support.standin import compile_driver
@@ -187,7 +187,7 @@ def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, e
     subprocess.run(command, input=GPUS, text=True, check=True)
     (tmp_path / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     script = """
-from cuwheel._kernel_tools.request import make_request, ProjectError
+from cuwheel._kernels.request import make_request, ProjectError
 try:
     print(*make_request(source="").find_toolchain().archs.machine)
 except ProjectError as error:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuwheel._kernel_tools.handles import naming
+from cuwheel._kernels.handles import naming
 from cuwheel.errors import CompileError
 from support.needs import need_module
 from support.standin import Driver, Interface, floats, on_standin

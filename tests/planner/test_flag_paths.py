@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from cuwheel._core.flag_paths import paths_in, with_paths_replaced
+from cuwheel._settings.flag_paths import paths_in, with_paths_replaced
 from support.projects import plain_module, returning
 
 H, L, F = "HEADER_FOLDER", "LIBRARY_FOLDER", "OTHER"

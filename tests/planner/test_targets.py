@@ -9,14 +9,14 @@ from dataclasses import replace
 import pytest
 
 import cuwheel
-from cuwheel._core.configured_engine import engine_for
-from cuwheel._core.engine.stage import open_stage
-from cuwheel._core.planner.planner import plan_targets
-from cuwheel._core.planner.target import Kind, SourceFile, Target
-from cuwheel._core.settings.configuration import Configuration
-from cuwheel._core.settings.model import Settings
-from cuwheel._core.toolchain.toolchain import find_toolchain
-from cuwheel._wheels.building.build import Build
+from cuwheel._build.build import Build
+from cuwheel._engine.stage import open_stage
+from cuwheel._planner.configured_engine import engine_for
+from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.target import Kind, SourceFile, Target
+from cuwheel._settings.configuration import Configuration
+from cuwheel._settings.model import Settings
+from cuwheel._toolchain.toolchain import find_toolchain
 from cuwheel.errors import CompileError
 from support.environments import newest_python
 from support.in_process import as_the_build_sees
@@ -30,8 +30,8 @@ print(json.dumps([sys.implementation.cache_tag, sysconfig.get_path("include"),
 NEW_ROW = """
 import re
 
-from cuwheel._core.settings.model import BuildOptions
-from cuwheel._wheels.binding import Binding
+from cuwheel._settings.model import BuildOptions
+from cuwheel._bindings.binding import Binding
 
 
 class Answering(Binding):
@@ -97,7 +97,7 @@ def test_two_majors_and_two_pythons_in_one_process_share_steps(project, tmp_path
 
 def test_a_new_binding_is_one_new_file(project, tmp_path):
     library = shutil.copytree(cuwheel.__path__[0], tmp_path / "library/cuwheel")
-    (library / "_wheels/bindings/answering.py").write_text(NEW_ROW)
+    (library / "_bindings/answering.py").write_text(NEW_ROW)
     project.env = {"PYTHONPATH": library.parent}
     project.write({"_m.cpp": "#define ANSWERING\n" + plain_module()})
     assert project.requirements() == ["answers>=42"]

@@ -6,8 +6,8 @@ import tomllib
 import jsonschema
 import pytest
 
-from cuwheel._core.settings.configuration import Configuration, setuptools_settings
-from cuwheel._core.settings.values import CudaRequest
+from cuwheel._settings.configuration import Configuration, setuptools_settings
+from cuwheel._settings.values import CudaRequest
 from cuwheel.errors import ProjectError
 from support.projects import PYPROJECT, REPOSITORY, plain_module, returning
 

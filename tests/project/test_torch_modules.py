@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._core.settings.values import TorchRelease
-from cuwheel._wheels.bindings.torch import Torch
-from cuwheel._wheels.bindings.torch.reading import Entry
+from cuwheel._settings.configuration import Configuration, read_pyproject
+from cuwheel._settings.values import TorchRelease
+from cuwheel._torch.extension import Torch
+from cuwheel._torch.extension.reading import Entry
 from cuwheel.errors import ProjectError
 from support import torch_sources as sources
 from support.environments import make_venv

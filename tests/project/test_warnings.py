@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from cuwheel._wheels.project.warnings import project_warnings
-from cuwheel._wheels.setuptools.hooks import Setuptools
+from cuwheel._project.warnings import project_warnings
+from cuwheel._setuptools.hooks import Setuptools
 from cuwheel.errors import ProjectError
 from support.projects import REPOSITORY, Project, cuwheel, plain_module
 

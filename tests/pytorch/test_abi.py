@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.toolchain.downloads import kept_download
-from cuwheel._core.toolchain.pytorch import headers_name, torch_in
-from cuwheel._core.toolchain.torch_exports import (
+from cuwheel._toolchain.downloads import kept_download
+from cuwheel._torch.exports import (
     COMMON_LIBRARIES,
     CUDA_LIBRARIES,
     exports_name,
 )
+from cuwheel._torch.installation import headers_name, torch_in
 from support.projects import plain_module
 from support.torch_sources import claimed_torch
 

@@ -6,8 +6,8 @@ import pytest
 
 import cuwheel
 from cuwheel._cli.main import main
-from cuwheel._kernel_tools.pytorch.installation import installation
-from cuwheel._kernel_tools.request import make_request
+from cuwheel._kernels.pytorch.installation import installation
+from cuwheel._kernels.request import make_request
 from cuwheel.errors import CuwheelError
 from support.projects import run
 from support.standin import compile_driver
@@ -45,7 +45,7 @@ def test_without_pytorch_the_toolkit_is_one_that_the_driver_can_run(tmp_path, cu
     compile_driver(tmp_path / "libcuda.so.1")
     variables = {"LD_LIBRARY_PATH": tmp_path, "STANDIN_DRIVER_VERSION": 12080}
     code = (
-        "from cuwheel._kernel_tools.request import make_request\n"
+        "from cuwheel._kernels.request import make_request\n"
         "print(make_request(source='', archs='75').find_toolchain().toolkit.major)"
     )
     assert run(sys.executable, "-c", code, env=variables).stdout == "12\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cuwheel
-from cuwheel._core.planner.pytorch import _SYMBOLS
+from cuwheel._torch.options import _SYMBOLS
 from support import torch_sources as sources
 from support.projects import KERNEL, Project, run
 from support.torch_sources import claimed_torch

@@ -179,7 +179,7 @@ def test_launches_follow_the_stream_into_a_graph(ops, torch, dtype):
 
 
 def test_a_second_load_compiles_nothing(ops, archs, monkeypatch):
-    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
+    monkeypatch.setattr("cuwheel._engine.processes.Processes.start", None)
     assert cuwheel.load(SOURCE, archs=archs) is ops
 
 
@@ -217,7 +217,7 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
     with pytest.raises(RuntimeError, match=r"run\(\) cannot be traced"):
         make_fx(lambda x: plan.run(x))(x)
     assert make_fx(lambda x: module.f.__wrapped__(x) * module.size())(x)(x).equal(2 * x + 84)
-    monkeypatch.setattr("cuwheel._core.engine.processes.Processes.start", None)
+    monkeypatch.setattr("cuwheel._engine.processes.Processes.start", None)
     assert cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True) is module
 
 

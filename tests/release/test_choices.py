@@ -6,11 +6,11 @@ import tomllib
 
 import pytest
 
-from cuwheel._core.settings.release import release_settings
-from cuwheel._core.toolchain.downloads import kept_download
 from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.summary import upload_warnings
+from cuwheel._settings.release import release_settings
+from cuwheel._toolchain.downloads import kept_download
 from cuwheel.errors import ProjectError
 from support.projects import REPOSITORY, cuwheel
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from cuwheel._core import credentials
-from cuwheel._core.console import say
+from cuwheel._console import credentials
+from cuwheel._console.messages import say
 from support.projects import cuwheel, run
 
 

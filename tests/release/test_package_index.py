@@ -22,7 +22,7 @@ SECRET = "made-up-secret"
 ENVIRONMENT = """
 import sys
 from pathlib import Path
-from cuwheel._core.error_messages import errors_as_messages
+from cuwheel._console.exits import errors_as_messages
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment
 with errors_as_messages():
@@ -30,10 +30,10 @@ with errors_as_messages():
 """
 CHOICE = """
 from packaging.specifiers import SpecifierSet
-from cuwheel._core.settings.release import PythonVersion
-from cuwheel._core.settings.values import torch_releases
+from cuwheel._settings.release import PythonVersion
+from cuwheel._settings.values import torch_releases
 from cuwheel._release.matrix import Variant
-from cuwheel._release.torch_matrix import TorchChoice, fetch_choice
+from cuwheel._torch.release.held import TorchChoice, fetch_choice
 import os
 choice = TorchChoice(torch_releases("2.11,2.12"), SpecifierSet(">=2.11,<2.13"), False)
 torches = fetch_choice(choice, Variant(PythonVersion(12), os.uname().machine, None, ()))

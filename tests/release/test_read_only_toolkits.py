@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from cuwheel._core.toolchain.downloads import kept_download
-from cuwheel._core.toolchain.installs import write_record
+from cuwheel._toolchain.downloads import kept_download
+from cuwheel._toolchain.installs import write_record
 from support.needs import missing, need_program
 from support.projects import run
 
 KEEP = """
-from cuwheel._core.toolchain.downloads import kept_download
+from cuwheel._toolchain.downloads import kept_download
 for name in ("old", "new"):
     print(kept_download(name, "A tool", lambda folder: folder.mkdir()))
 """

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.settings.release import PythonVersion
-from cuwheel._core.toolchain.conda_python import conda_python
-from cuwheel._core.toolchain.portable_gcc import portable_gcc
+from cuwheel._settings.release import PythonVersion
+from cuwheel._toolchain.conda_python import conda_python
+from cuwheel._toolchain.portable_gcc import portable_gcc
 from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, Built, Project, cuwheel, plain_module, returning, run
 from support.standin import compile_driver

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._core.settings.release import PythonVersion
-from cuwheel._core.settings.values import OLDEST_TORCH, TorchRelease, torch_releases
-from cuwheel._core.toolchain.pytorch import NEWEST_TORCH
-from cuwheel._release import torch_matrix
 from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
-from cuwheel._wheels.bindings.torch.reading import Entry, TorchUse
+from cuwheel._settings.release import PythonVersion
+from cuwheel._settings.values import OLDEST_TORCH, TorchRelease, torch_releases
+from cuwheel._torch.extension.reading import Entry, TorchUse
+from cuwheel._torch.installation import NEWEST_TORCH
+from cuwheel._torch.release import held as torch_matrix
 from cuwheel.errors import ProjectError
 from support import torch_sources as sources
 from support.needs import need_module

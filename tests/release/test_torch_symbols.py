@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from cuwheel._core.toolchain.pytorch import torch_in
-from cuwheel._core.toolchain.torch_exports import COMMON_LIBRARIES, CUDA_LIBRARIES, known_exports
+from cuwheel._torch.exports import COMMON_LIBRARIES, CUDA_LIBRARIES, known_exports
+from cuwheel._torch.installation import torch_in
 from support.environments import without_toolkits
 from support.mirrors import wheel_bytes
 from support.needs import need_module

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cuwheel._wheels.building.finished_binaries import inspect_paths
+from cuwheel._build.finished_binaries import inspect_paths
 from support.environments import pypi_packages, without_toolkits
 from support.projects import KERNEL, plain_module, returning
 

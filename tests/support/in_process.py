@@ -3,10 +3,10 @@
 import contextlib
 from pathlib import Path
 
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._wheels.building.build import open_build
-from cuwheel._wheels.project.layout import ProjectLayout
-from cuwheel._wheels.project.project import Project
+from cuwheel._build.build import open_build
+from cuwheel._project.layout import ProjectLayout
+from cuwheel._project.project import Project
+from cuwheel._settings.configuration import Configuration, read_pyproject
 
 
 def as_the_build_sees(project, configuration):

@@ -13,7 +13,7 @@ from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from cuwheel._wheels.archive.record import format_hash
+from cuwheel._wheelfile.record import format_hash
 from support.needs import need_program
 from support.projects import run
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._toolchain.discovery import find_toolkit
 
 
 def missing(reason):

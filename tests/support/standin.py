@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cuwheel._core.toolchain.discovery import require_toolkit
-from cuwheel._kernel_tools.handles import ptx
+from cuwheel._kernels.handles import ptx
+from cuwheel._toolchain.discovery import require_toolkit
 from support.needs import need_program
 
 # As long as the real name, which it replaces in a copy of the launcher. Under the real name the

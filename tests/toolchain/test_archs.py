@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from cuwheel._core.toolchain.archs import choose_archs
+from cuwheel._toolchain.archs import choose_archs
 from cuwheel.errors import ProjectError
 from support.needs import has_gpu
 from support.projects import KERNEL, plain_module

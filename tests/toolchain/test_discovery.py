@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain import discovery
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain import discovery
 from support.environments import pypi_packages, without_toolkits
 from support.needs import need_module, need_program
 from support.projects import KERNEL, cuwheel, plain_module, returning, run

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from cuwheel._wheels.merging.repair import repair_wheel
+from cuwheel._merge.repair import repair_wheel
 from support.environments import pypi_packages, without_toolkits
 from support.needs import missing, need_module
 from support.projects import KERNEL, PYX, Built, cuwheel, plain_module, returning, run

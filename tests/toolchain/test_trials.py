@@ -11,7 +11,7 @@ from support.projects import run
 ASK = """\
 import sys
 from pathlib import Path
-from cuwheel._core.toolchain.toolkit import toolkit_of
+from cuwheel._toolchain.toolkit import toolkit_of
 print(toolkit_of(Path(sys.argv[1]), "").accepts(sys.argv[3:], sys.argv[2]))
 """
 REFUSING = 'case "$*" in *--no-opt-byval*) echo "invalid option" >&2; exit 1;; esac'

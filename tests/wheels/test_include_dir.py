@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._wheels.installed import build_folder
+from cuwheel._wheelfile.merged_package import build_folder
 from cuwheel.errors import WheelError
 from support.needs import need_module, need_program
 from wheels.factory import download, install, make_inputs, merge, run

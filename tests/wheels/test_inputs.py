@@ -2,7 +2,7 @@
 
 import pytest
 
-from cuwheel._wheels.archive import build_record
+from cuwheel._wheelfile import build_record
 from wheels.factory import (
     TAG,
     basic,

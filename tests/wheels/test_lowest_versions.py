@@ -9,8 +9,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cuwheel._core.settings.release import STABLE_PYTHONS
-from cuwheel._wheels import bindings
+from cuwheel import _bindings as bindings
+from cuwheel._settings.release import STABLE_PYTHONS
 from support.environments import checkout, make_venv, once, uv
 from support.projects import REPOSITORY, Built, plain_module, returning, run
 

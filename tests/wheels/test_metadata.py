@@ -11,8 +11,8 @@ from packaging.metadata import Metadata
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cuwheel._wheels.merging.dist_info import merge_metadata
-from cuwheel._wheels.merging.requirements import (
+from cuwheel._merge.dist_info import merge_metadata
+from cuwheel._merge.requirements import (
     merge_requirements,
     read_requirements,
     rename_self_references,

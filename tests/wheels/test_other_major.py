@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from cuwheel._wheels.binaries.inspection import inspect_file
-from cuwheel._wheels.binaries.misfits import fitting_majors
+from cuwheel._wheelfile.binaries.inspection import inspect_file
+from cuwheel._wheelfile.binaries.misfits import fitting_majors
 from support.environments import once
 from support.projects import KERNEL, cuwheel, plain_module, returning, run
 from wheels import factory

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from cuwheel._wheels.archive import build_record
+from cuwheel._wheelfile import build_record
 from wheels.factory import (
     EXTENSION,
     extension,

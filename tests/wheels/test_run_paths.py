@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from cuwheel._wheels.installed import build_folder
-from cuwheel._wheels.merging import run_paths
-from cuwheel._wheels.merging.repair import repair_wheel
+from cuwheel._merge import run_paths
+from cuwheel._merge.repair import repair_wheel
+from cuwheel._wheelfile.merged_package import build_folder
 from support.needs import need_module, need_program
 from wheels.factory import (
     EXTENSION,

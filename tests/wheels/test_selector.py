@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._wheels.archive import build_record
+from cuwheel._wheelfile import build_record
 from wheels.factory import basic, install, make_inputs, merge, python, run, shared_library
 
 REPORT = "import demo; assert demo.BUILT_FOR == demo.__cuda_major__; "

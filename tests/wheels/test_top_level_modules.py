@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._wheels.merging import run_paths
-from cuwheel._wheels.merging.repair import repair_wheel
+from cuwheel._merge import run_paths
+from cuwheel._merge.repair import repair_wheel
 from support.needs import need_module
 from wheels.factory import (
     EXTENSION,

@@ -8,9 +8,9 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuwheel._wheels.archive import zip_writer
-from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
-from cuwheel._wheels.archive.zip_writer import ZipWriter
+from cuwheel._wheelfile import zip_writer
+from cuwheel._wheelfile.zip_reader import Archive, ZipEntry
+from cuwheel._wheelfile.zip_writer import ZipWriter
 from support.needs import need_program
 from wheels.factory import run
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cuwheel import ops as ops
     from cuwheel import torch as torch
-    from cuwheel._kernel_tools.fusion.fuse import fuse
-    from cuwheel._kernel_tools.load import load
-    from cuwheel._wheels.project.modules import extension_sources
+    from cuwheel._kernels.fusion.fuse import fuse
+    from cuwheel._kernels.load import load
+    from cuwheel._project.modules import extension_sources
 
 __version__ = "0.1.0"
 __all__ = ["extension_sources", "fuse", "load"]
 
 # Imported on first use: every build imports this file, and most need none of them.
 _FUNCTIONS = {
-    "extension_sources": "cuwheel._wheels.project.modules",
-    "fuse": "cuwheel._kernel_tools.fusion.fuse",
-    "load": "cuwheel._kernel_tools.load",
+    "extension_sources": "cuwheel._project.modules",
+    "fuse": "cuwheel._kernels.fusion.fuse",
+    "load": "cuwheel._kernels.load",
 }
 _SUBMODULES = ("errors", "ops", "torch")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator as _Iterator
 from contextlib import contextmanager as _contextmanager
 from pathlib import Path as _Path
 
-from cuwheel._core.error_messages import errors_as_messages as _errors_as_messages
-from cuwheel._core.settings.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._core.toolchain.toolchain import builds_on_linux as _builds_on_linux
-from cuwheel._wheels.project.modules import extension_sources
-from cuwheel._wheels.setuptools import handover as _handover
-from cuwheel._wheels.setuptools.hooks import Setuptools as _Setuptools
+from cuwheel._console.exits import errors_as_messages as _errors_as_messages
+from cuwheel._project.modules import extension_sources
+from cuwheel._settings.configuration import ConfigSettings as _ConfigSettings
+from cuwheel._setuptools import handover as _handover
+from cuwheel._setuptools.hooks import Setuptools as _Setuptools
+from cuwheel._toolchain.toolchain import builds_on_linux as _builds_on_linux
 
 __all__ = [
     "build_editable",
@@ -32,7 +32,7 @@ def _hook(config_settings: _ConfigSettings | None) -> _Iterator[_Setuptools]:
 
 def get_requires_for_build_wheel(config_settings: _ConfigSettings | None = None) -> list[str]:
     """List the requirements of the project's bindings and of its CUDA major."""
-    from cuwheel._wheels.building.requirements import build_requirements
+    from cuwheel._build.requirements import build_requirements
 
     with _hook(config_settings) as setuptools:
         project, theirs = setuptools.read_project()
@@ -88,7 +88,7 @@ def build_wheel(
             name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
             _handover.hand_over(setuptools.project)
             return name
-        from cuwheel._wheels.setuptools import wheel
+        from cuwheel._setuptools import wheel
 
         return wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)
 
@@ -99,7 +99,7 @@ def build_editable(
     metadata_directory: str | None = None,
 ) -> str:
     """Build the modules into the tree, write a wheel that points there, and return its name."""
-    from cuwheel._wheels.setuptools import editable_wheel
+    from cuwheel._setuptools import editable_wheel
 
     with _hook(config_settings) as setuptools:
         return editable_wheel.build_editable(

@@ -2,15 +2,15 @@
 
 import typing as _typing
 
-from cuwheel._kernel_tools.fusion import registration as _registration
-from cuwheel._kernel_tools.fusion import symbolic as _symbolic
-from cuwheel._kernel_tools.fusion.builtin_operations import *  # noqa: F403 (add, exp, gelu, ...)
-from cuwheel._kernel_tools.fusion.errors import FusionError as FusionError
-from cuwheel._kernel_tools.fusion.graph import Graph as Graph
-from cuwheel._kernel_tools.fusion.graph import Node as Node
-from cuwheel._kernel_tools.fusion.symbolic import Operation as Operation
-from cuwheel._kernel_tools.fusion.symbolic import Value as Value
-from cuwheel._kernel_tools.fusion.symbolic import cast as cast
+from cuwheel._kernels.fusion import registration as _registration
+from cuwheel._kernels.fusion import symbolic as _symbolic
+from cuwheel._kernels.fusion.builtin_operations import *  # noqa: F403 (add, exp, gelu, ...)
+from cuwheel._kernels.fusion.errors import FusionError as FusionError
+from cuwheel._kernels.fusion.graph import Graph as Graph
+from cuwheel._kernels.fusion.graph import Node as Node
+from cuwheel._kernels.fusion.symbolic import Operation as Operation
+from cuwheel._kernels.fusion.symbolic import Value as Value
+from cuwheel._kernels.fusion.symbolic import cast as cast
 
 
 def register(

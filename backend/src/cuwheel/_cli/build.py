@@ -16,19 +16,19 @@ from cuwheel._cli.project_options import (
     require_package,
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
-from cuwheel._core.console import relay, say
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._core.settings.values import CudaRequest, cuda_request
-from cuwheel._core.toolchain.discovery import find_toolkit
+from cuwheel._console.messages import relay, say
+from cuwheel._merge.check import CheckReport, check_wheel
+from cuwheel._merge.input_wheels import InputPath
+from cuwheel._merge.merge import MergeResult, merge_wheels
+from cuwheel._merge.repair import repair_wheel
+from cuwheel._merge.wheel import Wheel, open_wheel
 from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._release.package_index import pip_variables
-from cuwheel._wheels.archive import build_record
-from cuwheel._wheels.building.pytorch import FOR_EVERY_MAJOR, installed_torch
-from cuwheel._wheels.merging.check import CheckReport, check_wheel
-from cuwheel._wheels.merging.input_wheels import InputPath
-from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
-from cuwheel._wheels.merging.repair import repair_wheel
-from cuwheel._wheels.merging.wheel import Wheel, open_wheel
+from cuwheel._settings.configuration import Configuration, read_pyproject
+from cuwheel._settings.values import CudaRequest, cuda_request
+from cuwheel._toolchain.discovery import find_toolkit
+from cuwheel._torch.choice import FOR_EVERY_MAJOR, installed_torch
+from cuwheel._wheelfile import build_record
 from cuwheel.errors import CompileError, ProjectError, WheelError
 
 
@@ -140,7 +140,7 @@ def _install_missing(requests: list[CudaRequest]) -> None:
     """Install each requested toolkit that cannot be found."""
     for request in requests:
         if find_toolkit(request) is None:
-            from cuwheel._core.toolchain.installer import install_toolkit
+            from cuwheel._toolchain.installer import install_toolkit
 
             install_toolkit(request)
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from cuwheel._core.engine.store import FORMAT, Store
-from cuwheel._core.settings import values
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._wheels.archive.sizes import format_size
+from cuwheel._engine.store import FORMAT, Store
+from cuwheel._settings import values
+from cuwheel._settings.configuration import Configuration, read_pyproject
+from cuwheel._wheelfile.sizes import format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ import re
 import sys
 from pathlib import Path
 
-from cuwheel._wheels.archive.sizes import format_size
-from cuwheel._wheels.installed import list_majors
-from cuwheel._wheels.merging.check import CheckReport, TopLevelEntry, check_wheel
+from cuwheel._merge.check import CheckReport, TopLevelEntry, check_wheel
+from cuwheel._wheelfile.merged_package import list_majors
+from cuwheel._wheelfile.sizes import format_size
 from cuwheel.errors import WheelError
 
 

@@ -10,21 +10,21 @@ from pathlib import Path
 
 from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
-from cuwheel._core.configured_engine import engine_for
-from cuwheel._core.engine.jobs import default_jobs
-from cuwheel._core.engine.stage import open_stage
-from cuwheel._core.planner.nvcc import nvcc_host_compiler
-from cuwheel._core.planner.planner import plan_targets
-from cuwheel._core.planner.target import Kind, SourceFile, Target
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._core.settings.model import BuildOptions, Settings
-from cuwheel._core.settings.values import CpuBuild
-from cuwheel._core.toolchain import discovery, driver, host
-from cuwheel._core.toolchain.driver_limit import driver_limit
-from cuwheel._core.toolchain.parts import PARTS
-from cuwheel._core.toolchain.toolchain import Toolchain, find_toolchain
-from cuwheel._core.toolchain.toolkit import Toolkit
-from cuwheel._wheels.building.pytorch import installed_torch
+from cuwheel._engine.jobs import default_jobs
+from cuwheel._engine.stage import open_stage
+from cuwheel._planner.configured_engine import engine_for
+from cuwheel._planner.nvcc import nvcc_host_compiler
+from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.target import Kind, SourceFile, Target
+from cuwheel._settings.configuration import Configuration, read_pyproject
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._settings.values import CpuBuild
+from cuwheel._toolchain import discovery, driver, host
+from cuwheel._toolchain.driver_limit import driver_limit
+from cuwheel._toolchain.parts import PARTS
+from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
+from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._torch.choice import installed_torch
 from cuwheel.errors import ToolchainError
 
 _TRIAL = b"""

@@ -4,8 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
-from cuwheel._kernel_tools.hub.export import export_project
-from cuwheel._kernel_tools.hub.source import read_python, read_source
+from cuwheel._kernels.hub.export import export_project
+from cuwheel._kernels.hub.source import read_python, read_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 from cuwheel._cli.check import cuda_versions
-from cuwheel._core.settings.configuration import Configuration
-from cuwheel._wheels.merging.include_dir import include_dir
+from cuwheel._merge.include_dir import include_dir
+from cuwheel._settings.configuration import Configuration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

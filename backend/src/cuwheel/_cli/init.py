@@ -6,10 +6,10 @@ import re
 import sys
 from pathlib import Path
 
-from cuwheel._core.console import say
-from cuwheel._core.settings.configuration import read_pyproject
-from cuwheel._core.settings.tables import spelled
-from cuwheel._wheels import starter
+from cuwheel._cli import starter
+from cuwheel._console.messages import say
+from cuwheel._settings.configuration import read_pyproject
+from cuwheel._settings.tables import spelled
 from cuwheel.errors import ProjectError
 
 

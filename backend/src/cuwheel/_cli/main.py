@@ -11,8 +11,8 @@ import traceback
 from collections.abc import Sequence
 
 from cuwheel import __version__
-from cuwheel._core.console import say
-from cuwheel._core.error_messages import errors_as_messages
+from cuwheel._console.exits import errors_as_messages
+from cuwheel._console.messages import say
 
 _SUMMARIES = {
     "init": "write a new package, with a test and a release workflow",
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.excepthook = _say_traceback
     with errors_as_messages():
         if words[0] in _DOWNLOADING:
-            from cuwheel._core.toolchain.origins import forget_origins_in_toolkits
+            from cuwheel._toolchain.origins import forget_origins_in_toolkits
 
             forget_origins_in_toolkits()
         return int(args.run(args))

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from cuwheel._cli.check import print_text, wheel_paths
-from cuwheel._core.console import say
-from cuwheel._wheels.archive.sizes import format_size
-from cuwheel._wheels.merging.input_wheels import InputPath
-from cuwheel._wheels.merging.merge import MergeResult, merge_wheels
-from cuwheel._wheels.merging.requirements import extra_for_major
+from cuwheel._console.messages import say
+from cuwheel._merge.input_wheels import InputPath
+from cuwheel._merge.merge import MergeResult, merge_wheels
+from cuwheel._merge.requirements import extra_for_major
+from cuwheel._wheelfile.sizes import format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

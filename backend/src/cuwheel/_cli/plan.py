@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from cuwheel._bindings.placeholders import as_written
+from cuwheel._build.build import Build, open_build
+from cuwheel._build.compile_commands import compile_commands
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
-from cuwheel._core.console import say
-from cuwheel._wheels.building.build import Build, open_build
-from cuwheel._wheels.building.compile_commands import compile_commands
-from cuwheel._wheels.placeholders import as_written
-from cuwheel._wheels.setuptools.hooks import Setuptools
-from cuwheel._wheels.setuptools.own_code import has_script
+from cuwheel._console.messages import say
+from cuwheel._setuptools.hooks import Setuptools
+from cuwheel._setuptools.own_code import has_script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,14 +12,14 @@ from cuwheel._cli.project_options import (
     project_folder,
     require_package,
 )
-from cuwheel._core.console import warn
-from cuwheel._core.settings.configuration import read_pyproject
-from cuwheel._core.settings.release import RELEASE_KEYS, release_settings
-from cuwheel._core.toolchain.toolchain import require_linux
+from cuwheel._console.messages import warn
+from cuwheel._merge.input_wheels import InputPath
 from cuwheel._release.children import leaving_no_children
 from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
-from cuwheel._wheels.merging.input_wheels import InputPath
+from cuwheel._settings.configuration import read_pyproject
+from cuwheel._settings.release import RELEASE_KEYS, release_settings
+from cuwheel._toolchain.toolchain import require_linux
 from cuwheel.errors import ProjectError
 
 _OPTIONS = {

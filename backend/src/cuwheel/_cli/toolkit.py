@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from cuwheel._cli.project_options import require_package
-from cuwheel._core.settings import values
-from cuwheel._core.toolchain.discovery import find_toolkit
-from cuwheel._core.toolchain.downloads import kept_downloads
-from cuwheel._core.toolchain.installs import Install, installed_toolkits, toolkits_dir
-from cuwheel._core.toolchain.parts import PARTS
-from cuwheel._core.toolchain.torch_toolkit import lacks_included_parts
+from cuwheel._settings import values
+from cuwheel._toolchain.discovery import find_toolkit
+from cuwheel._toolchain.downloads import kept_downloads
+from cuwheel._toolchain.installs import Install, installed_toolkits, toolkits_dir
+from cuwheel._toolchain.parts import PARTS
+from cuwheel._torch.matching_toolkit import lacks_included_parts
 from cuwheel.errors import ToolchainError
 
 _T = TypeVar("_T")
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     request = None if args.version is None else _parsed(values.cuda_request, args.version)
     releases = () if args.torch is None else _parsed(values.torch_releases, args.torch)
     if request:
-        from cuwheel._core.toolchain.installer import install_toolkit
+        from cuwheel._toolchain.installer import install_toolkit
 
         print(_describe(install_toolkit(request, args.parts)))
     if releases:
@@ -66,8 +66,8 @@ def fetch_torch_headers(
         require_package(package, "toolkits")
     from packaging.specifiers import SpecifierSet
 
-    from cuwheel._release.torch_headers import fetch_included_parts, fetch_torch
-    from cuwheel._release.torch_symbols import fetch_symbols
+    from cuwheel._torch.release.headers import fetch_included_parts, fetch_torch
+    from cuwheel._torch.release.symbol_lists import fetch_symbols
 
     machine = os.uname().machine
     for release in releases:

@@ -8,15 +8,15 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._core.console import say
-from cuwheel._core.file_dates import clear_dates
-from cuwheel._core.toolchain.downloads import kept_download, short_digest
-from cuwheel._core.toolchain.parts import Part, part_with_library, pypi_requirements
-from cuwheel._core.toolchain.portable_gcc import PortableGcc
-from cuwheel._core.toolchain.probe import ask
-from cuwheel._core.toolchain.toolkit import Toolkit
+from cuwheel._console.messages import say
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import install_into, link_or_copy
+from cuwheel._toolchain.downloads import kept_download, short_digest
+from cuwheel._toolchain.file_dates import clear_dates
+from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
+from cuwheel._toolchain.portable_gcc import PortableGcc
+from cuwheel._toolchain.probe import ask
+from cuwheel._toolchain.toolkit import Toolkit
 
 # nvcc looks under one of these names when its host compiler is for Arm.
 _TARGET, _OTHER_NAME = "targets/sbsa-linux", "targets/aarch64-linux"

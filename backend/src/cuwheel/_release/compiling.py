@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cuwheel._core.console import say
-from cuwheel._core.engine.runner import Runner
-from cuwheel._core.engine.stage import open_stage
-from cuwheel._core.engine.step import Outcomes, Report, Step
-from cuwheel._core.toolchain.toolchain import Toolchain
+from cuwheel._bindings.binding import Module
+from cuwheel._build.build import Build
+from cuwheel._build.finished_binaries import inspect_paths
+from cuwheel._build.notices import build_notices
+from cuwheel._build.packing import pack_wheel
+from cuwheel._console.messages import say
+from cuwheel._engine.runner import Runner
+from cuwheel._engine.stage import open_stage
+from cuwheel._engine.step import Outcomes, Report, Step
+from cuwheel._merge.wheel import open_wheel
+from cuwheel._project.project import Project
+from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._release import refusals
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell
-from cuwheel._release.torch_matrix import TorchChoice, narrowed_metadata
-from cuwheel._wheels.binding import Module
-from cuwheel._wheels.building.build import Build
-from cuwheel._wheels.building.finished_binaries import inspect_paths
-from cuwheel._wheels.building.notices import build_notices
-from cuwheel._wheels.building.packing import pack_wheel
-from cuwheel._wheels.merging.wheel import open_wheel
-from cuwheel._wheels.project.project import Project
-from cuwheel._wheels.project.strays import refuse_empty_wheel
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
 
 
 @dataclass

@@ -12,13 +12,13 @@ import build
 from packaging.utils import canonicalize_name
 
 import cuwheel
-from cuwheel._core.console import say
-from cuwheel._core.credentials import without_credentials
+from cuwheel._console.credentials import without_credentials
+from cuwheel._console.messages import say
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
-from cuwheel._wheels.project.torch_requirement import is_torch
-from cuwheel._wheels.setuptools import handover
+from cuwheel._setuptools import handover
+from cuwheel._torch.requirement import is_torch
 from cuwheel.errors import CuwheelError, ProjectError
 
 _MAY_USE_TORCH = re.compile(rb"cmdclass|backend-path|\bgenerate\b\W*[=\]]|\{site\}/torch")

@@ -28,7 +28,7 @@ from pip._internal.models.link import Link
 from pip._internal.req.req_file import parse_requirements
 from pip._vendor.urllib3.exceptions import ProtocolError, ReadTimeoutError
 
-from cuwheel._core.console import say
+from cuwheel._console.messages import say
 
 _PAGE_TYPES = (
     "application/vnd.pypi.simple.v1+json",

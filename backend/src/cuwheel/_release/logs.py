@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cuwheel._core.credentials import without_credentials
+from cuwheel._console.credentials import without_credentials
 from cuwheel.errors import CuwheelError
 
 _LINES_SHOWN = 20

@@ -5,10 +5,10 @@ import re
 import tarfile
 from pathlib import Path
 
-from cuwheel._core.settings.values import CpuBuild, CudaRequest
-from cuwheel._core.toolchain.parts import Part, part_with_header, part_with_library
-from cuwheel._wheels.building.requirements import asks_for_cuda
-from cuwheel._wheels.project.project import Project
+from cuwheel._build.requirements import asks_for_cuda
+from cuwheel._project.project import Project
+from cuwheel._settings.values import CpuBuild, CudaRequest
+from cuwheel._toolchain.parts import Part, part_with_header, part_with_library
 
 _BOTH = (CudaRequest(12), CudaRequest(13))
 _HOST_CODE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd", ".pxi")
@@ -27,7 +27,7 @@ _CUDA_HEADERS = (
 
 def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
     """Return the project's own ``cuda``; or both majors if it shows a sign of CUDA, else none."""
-    settings = project.configuration.settings()
+    settings = project.settings
     if settings.cuda:
         return (settings.cuda,)
     if settings.cpu_build is CpuBuild.ALWAYS:

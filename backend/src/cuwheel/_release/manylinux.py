@@ -8,18 +8,18 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from cuwheel._core.flag_paths import PathRole, paths_with_role
-from cuwheel._core.toolchain.portable_gcc import PortableGcc
+from cuwheel._build.finished_binaries import inspect_members
+from cuwheel._merge.repair import repair_wheel
+from cuwheel._merge.run_paths import find_patchelf
+from cuwheel._merge.wheel import open_wheel
 from cuwheel._release.compiling import CellBuild
 from cuwheel._release.logs import Log
-from cuwheel._wheels.archive.output import Packed, Spool, file_chunks, write_wheel
-from cuwheel._wheels.archive.record import read_record
-from cuwheel._wheels.archive.zip_reader import Archive, ZipEntry
-from cuwheel._wheels.binaries.inspection import inspect_file
-from cuwheel._wheels.building.finished_binaries import inspect_members
-from cuwheel._wheels.merging.repair import repair_wheel
-from cuwheel._wheels.merging.run_paths import find_patchelf
-from cuwheel._wheels.merging.wheel import open_wheel
+from cuwheel._settings.flag_paths import PathRole, paths_with_role
+from cuwheel._toolchain.portable_gcc import PortableGcc
+from cuwheel._wheelfile.binaries.inspection import inspect_file
+from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
+from cuwheel._wheelfile.record import read_record
+from cuwheel._wheelfile.zip_reader import Archive, ZipEntry
 from cuwheel.errors import WheelError
 
 _SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from cuwheel._core.console import say
-from cuwheel._core.settings.model import CPU
-from cuwheel._core.settings.release import STABLE_PYTHONS, PythonVersion
+from cuwheel._console.messages import say
+from cuwheel._settings.model import CPU
+from cuwheel._settings.release import STABLE_PYTHONS, PythonVersion
 from cuwheel.errors import ProjectError, ToolchainError
 
 

@@ -15,7 +15,7 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
-from cuwheel._core.console import say
+from cuwheel._console.messages import say
 
 _MACHINES = ("x86_64", "aarch64")
 

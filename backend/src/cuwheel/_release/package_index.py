@@ -18,7 +18,7 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from cuwheel._core.credentials import note_credentials, without_credentials
+from cuwheel._console.credentials import note_credentials, without_credentials
 from cuwheel.errors import ToolchainError
 
 _TRY_AGAIN = "check pip's index settings and the network, then run the command again"

@@ -13,14 +13,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from cuwheel._core.console import say
-from cuwheel._core.credentials import note_credentials, split_user, without_credentials
-from cuwheel._core.file_dates import clear_dates
-from cuwheel._core.toolchain.downloads import kept_download, short_digest
-from cuwheel._core.toolchain.origins import forget_origins
+from cuwheel._console.credentials import note_credentials, split_user, without_credentials
+from cuwheel._console.messages import say
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.package_index import pip_settings, pip_variables, require_answers
+from cuwheel._toolchain.downloads import kept_download, short_digest
+from cuwheel._toolchain.file_dates import clear_dates
+from cuwheel._toolchain.origins import forget_origins
 from cuwheel.errors import CuwheelError, ProjectError
 
 _OLDEST_ARM_GLIBC = 17

@@ -6,14 +6,14 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._core.toolchain.installs import toolkits_dir
-from cuwheel._core.user_cache import user_cache_dir
+from cuwheel._build.finished_binaries import inspect_members
+from cuwheel._merge.wheel import open_wheel
+from cuwheel._project.includes import is_inside
+from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
-from cuwheel._wheels.building.finished_binaries import inspect_members
-from cuwheel._wheels.merging.wheel import open_wheel
-from cuwheel._wheels.project.includes import is_inside
-from cuwheel._wheels.project.project import Project
+from cuwheel._settings.user_cache import user_cache_dir
+from cuwheel._toolchain.installs import toolkits_dir
 from cuwheel.errors import ProjectError
 
 _ELF_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}

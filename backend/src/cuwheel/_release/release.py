@@ -9,10 +9,10 @@ from itertools import product, starmap
 from pathlib import Path
 from typing import TypeVar
 
-from cuwheel._core.console import say, warn
-from cuwheel._core.engine.jobs import default_jobs
-from cuwheel._core.settings.model import CPU
-from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
+from cuwheel._build.packing import source_date
+from cuwheel._console.messages import say, warn
+from cuwheel._engine.jobs import default_jobs
+from cuwheel._project.project import Project
 from cuwheel._release import refusals
 from cuwheel._release.children import stop_children
 from cuwheel._release.compiling import CellBuild, compile_together
@@ -34,10 +34,10 @@ from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_so
 from cuwheel._release.summary import ReleasedWheel, format_table, upload_warnings
 from cuwheel._release.testing import Tester, obstacle_to_testing
 from cuwheel._release.toolchains import ReleaseTools
-from cuwheel._release.torch_testing import Tried, describe_trials
-from cuwheel._release.torch_wheels import TorchWheels
-from cuwheel._wheels.building.packing import source_date
-from cuwheel._wheels.project.project import Project
+from cuwheel._settings.model import CPU
+from cuwheel._settings.release import PythonVersion, ReleaseSettings
+from cuwheel._torch.release.cells import TorchWheels
+from cuwheel._torch.release.trials import Tried, describe_trials
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")

@@ -9,9 +9,9 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from cuwheel._core.toolchain.portable_gcc import PortableGcc
 from cuwheel._release import tool_wrapper
-from cuwheel._wheels.setuptools.cuda_variables import NVCC_WRAPPER
+from cuwheel._setuptools.cuda_variables import NVCC_WRAPPER
+from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel.errors import ProjectError
 
 

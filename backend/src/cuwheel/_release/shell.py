@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cuwheel._core.console import say
+from cuwheel._console.messages import say
 
 _IGNORED = re.compile(
     r"CC|CXX|CPP|AR|AS|LD|RANLIB|LD(CXX)?SHARED|(C|CXX|CPP|LD|AR|ARCH|CUDA|NVCC)FLAGS"

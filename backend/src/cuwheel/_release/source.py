@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
-from cuwheel._core.settings.configuration import Configuration, read_pyproject
-from cuwheel._core.settings.model import Settings
-from cuwheel._core.toolchain.python import running_python
+from cuwheel._project.layout import ProjectLayout
 from cuwheel._release.frontend import Frontend
 from cuwheel._release.logs import Log
-from cuwheel._wheels.project.layout import ProjectLayout
+from cuwheel._settings.configuration import Configuration, read_pyproject
+from cuwheel._settings.model import Settings
+from cuwheel._toolchain.python import running_python
 
 SettingTexts = Mapping[str, Sequence[str]]
 """The ``-C`` arguments."""

@@ -14,24 +14,24 @@ import installer
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
-from cuwheel._core.console import warn
-from cuwheel._core.settings.model import CPU
-from cuwheel._core.settings.release import PythonVersion, ReleaseSettings
-from cuwheel._core.toolchain.conda import NotOnCondaForge
-from cuwheel._core.toolchain.conda_python import conda_python, site_packages
-from cuwheel._core.toolchain.parts import part_with_library
-from cuwheel._core.toolchain.portable_gcc import PortableGcc
-from cuwheel._core.toolchain.pytorch import PyTorch
+from cuwheel._bindings.shared_library import SharedLibrary, library_path
+from cuwheel._console.messages import warn
+from cuwheel._merge.majors import folder_spelling
+from cuwheel._merge.wheel import open_wheel
 from cuwheel._release.compiling import CellBuild
 from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
-from cuwheel._release.torch_testing import Tried, placeholder_requirement, torches_to_test_with
-from cuwheel._wheels.merging.majors import folder_spelling
-from cuwheel._wheels.merging.wheel import open_wheel
-from cuwheel._wheels.project.torch_requirement import is_torch
-from cuwheel._wheels.shared_library import SharedLibrary, library_path
+from cuwheel._settings.model import CPU
+from cuwheel._settings.release import PythonVersion, ReleaseSettings
+from cuwheel._toolchain.conda import NotOnCondaForge
+from cuwheel._toolchain.conda_python import conda_python, site_packages
+from cuwheel._toolchain.parts import part_with_library
+from cuwheel._toolchain.portable_gcc import PortableGcc
+from cuwheel._torch.installation import PyTorch
+from cuwheel._torch.release.trials import Tried, placeholder_requirement, torches_to_test_with
+from cuwheel._torch.requirement import is_torch
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")

@@ -6,16 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
-from cuwheel._core.settings.model import Settings
-from cuwheel._core.settings.values import CudaRequest
-from cuwheel._core.toolchain.archs import JETSON_ARCHS, Archs, parse_archs
-from cuwheel._core.toolchain.conda_python import conda_python, python_for
-from cuwheel._core.toolchain.host import HostCompiler
-from cuwheel._core.toolchain.installer import install_toolkit
-from cuwheel._core.toolchain.parts import Part
-from cuwheel._core.toolchain.portable_gcc import PortableGcc, portable_gcc
-from cuwheel._core.toolchain.toolchain import MACHINE_VARIABLE, Toolchain
-from cuwheel._core.toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._project.project import Project
 from cuwheel._release import posing
 from cuwheel._release.arm_toolkit import arm_toolkit
 from cuwheel._release.frontend import HookResult
@@ -23,7 +14,16 @@ from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, Variant, is_foreign
 from cuwheel._release.script_tools import ScriptTools
 from cuwheel._release.shell import search_path, step_variables
-from cuwheel._wheels.project.project import Project
+from cuwheel._settings.model import Settings
+from cuwheel._settings.values import CudaRequest
+from cuwheel._toolchain.archs import JETSON_ARCHS, Archs, parse_archs
+from cuwheel._toolchain.conda_python import conda_python, python_for
+from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.installer import install_toolkit
+from cuwheel._toolchain.parts import Part
+from cuwheel._toolchain.portable_gcc import PortableGcc, portable_gcc
+from cuwheel._toolchain.toolchain import MACHINE_VARIABLE, Toolchain
+from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
 
 
 class ReleaseTools:

@@ -9,7 +9,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import remotezip
 
-from cuwheel._wheels.archive.record import format_hash
+from cuwheel._wheelfile.record import format_hash
 
 _LONGEST_GAP = 2**18  # Between two wanted files, this is cheaper to read than a new request.
 

@@ -1,0 +1,119 @@
+"""``<name>.pyx``: a module that Cython translates to C or C++."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from cuwheel._bindings.binding import Binding, BuildContext, Module
+from cuwheel._bindings.cython.cimports import CimportWalker, CythonNeeds
+from cuwheel._bindings.cython.constants import build_constants, uname_constants
+from cuwheel._bindings.cython.templates import is_superseded
+from cuwheel._bindings.cython.translator import Translation, Translator
+from cuwheel._bindings.staged_packages import PACKAGES_DIR
+from cuwheel._engine.stage import WORK_DIR
+from cuwheel._planner.target import Target
+from cuwheel._scan.cython import read_cython_source
+from cuwheel._settings.model import BuildOptions
+
+_GENERATED = f"{WORK_DIR}/generated"
+
+
+class Cython(Binding):
+    """Compiles Cython's output in place of the module's own file."""
+
+    name = "cython"
+    endings = (".pyx", ".pyx.in")
+    requires = ("Cython>=3.1",)
+
+    def __init__(self, build: BuildContext) -> None:
+        super().__init__(build)
+        self._walker = CimportWalker(build)
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        """Take any name, with or without an underscore."""
+        return not file.name.startswith(".") and not (file.suffix == ".in" and is_superseded(file))
+
+    @classmethod
+    def translates(cls, file: Path) -> bool:
+        """Take plain Python too, where a table names it."""
+        return file.name.endswith((*cls.endings, ".py"))
+
+    @classmethod
+    def options_in(cls, file: Path) -> BuildOptions:
+        """Read the file's ``# distutils:`` comments."""
+        return read_cython_source(file).options
+
+    def source_with_headers(self, module: Module) -> str | None:
+        """Name the translation of a module that has ``cdef public`` or ``api`` declarations."""
+        return self._output(module) if self._needs(module).exports_header else None
+
+    def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
+        """Return the extension, with Cython's step and the headers that it may write."""
+        options = options.extended(self._needs(module).options)
+        # A cimported package's own folders go before the folder of all packages.
+        folders = sorted(options.include_dirs, key=lambda folder: folder == PACKAGES_DIR)
+        options = replace(options, include_dirs=tuple(folders))
+        extension = super().target(module, options, after)
+        pyx, *others = extension.sources
+        given = pyx.options or extension.options
+        step = self._translator.step(self._translation(module, given))
+        # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
+        first = BuildOptions(cxx_flags=("-fwrapv",))
+        if not module.by_rule:  # It names its headers as they lie beside the module's own file.
+            beside = (os.path.dirname(pyx.name) or ".",)
+            first = replace(first, include_dirs=beside, package_dirs=beside)
+        generated = pyx._replace(
+            name=step.name, shown_as=step.subject, options=first.extended(given)
+        )
+        extras = {name.removeprefix(f"{_GENERATED}/"): name for name in step.optional_outputs}
+        reports = {f"cython/{path}": extras.pop(path) for path in list(extras) if ".html" in path}
+        return replace(
+            extension,
+            sources=(generated, *others),
+            generators=(step,),
+            files={**extension.files, **extras, **self._interface(module)},
+            reports=reports,
+        )
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.build)
+
+    def _interface(self, module: Module) -> dict[str, str]:
+        """Return the filled-in templates to ship: its own ``.pxd``, and the project's others."""
+        own = f"{module.path}.pxd"
+        as_it_sees = self._walker.templates(module).interface
+        common = self._walker.templates(
+            replace(module, table=BuildOptions(), by_rule=True)
+        ).interface
+        theirs = {f"{name.replace('.', '/')}.pxd" for name in self.build.settings.modules}
+        shipped = {path: name for path, name in common.items() if path not in theirs}
+        return shipped | ({own: as_it_sees[own]} if own in as_it_sees else {})
+
+    def _is_shared_utility(self, module: Module) -> bool:
+        return module.name == self.build.settings.cython_shared_utility
+
+    def _needs(self, module: Module) -> CythonNeeds:
+        if self._is_shared_utility(module):
+            return CythonNeeds(BuildOptions(), "c", exports_header=False)
+        return self._walker.needs(module)
+
+    def _translation(self, module: Module, options: BuildOptions) -> Translation:
+        is_utility = self._is_shared_utility(module)
+        named = self._needs(module).constants
+        return Translation(
+            module=module.name,
+            subject=module.name if is_utility else module.shown(module.file),
+            source="" if is_utility else self._walker.own_file(module),
+            output=self._output(module),
+            search_path=[] if is_utility else self._walker.search_path(module),
+            options=options,
+            offered={k: value for k, value in build_constants(self.build).items() if k in named},
+            uname={k: value for k, value in uname_constants(self.build).items() if k in named},
+        )
+
+    def _output(self, module: Module) -> str:
+        suffix = ".c" if self._needs(module).language == "c" else ".cpp"
+        return f"{_GENERATED}/{module.path}{suffix}"

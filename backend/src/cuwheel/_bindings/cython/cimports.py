@@ -1,0 +1,136 @@
+"""Follow a module's cimports and includes, to learn what its build needs before Cython runs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._bindings.binding import BuildContext, Module
+from cuwheel._bindings.cython.templates import Templates
+from cuwheel._bindings.placeholders import GENERATED_DIR
+from cuwheel._scan.cython import CythonSource, read_cython_source
+from cuwheel._settings.model import BuildOptions
+
+_CYTHONS_OWN = ("cpython", "cython", "libc", "libcpp", "openmp", "posix")
+
+
+class CythonNeeds(NamedTuple):
+    """What follows from a ``.pyx`` and all that it cimports and includes."""
+
+    options: BuildOptions
+    language: str
+    exports_header: bool
+    constants: tuple[str, ...] = ()
+
+
+class _CythonFile(NamedTuple):
+    name: str
+    package: str
+    """The one that its relative cimports start from."""
+
+
+class CimportWalker:
+    """Reads each Cython file once, and links each cimported package into the stage."""
+
+    def __init__(self, build: BuildContext) -> None:
+        self._build = build
+        self._templates: dict[object, Templates] = {}
+        self._sources: dict[str, CythonSource] = {}
+        self._needs: dict[str, CythonNeeds] = {}
+
+    def search_path(self, module: Module) -> list[str]:
+        """List the folders in which Cython looks for a module's ``.pxd`` and ``.pxi`` files."""
+        settings = self._build.settings
+        given = list(settings.options.extended(module.table).include_dirs)
+        given += [GENERATED_DIR] if settings.generate else []
+        given += self.templates(module).search_path(module.file)
+        if not module.by_rule:
+            given.append(str(module.file.parent))
+        return [*self._build.packages.search_path, *map(self._build.stage.name_of, given)]
+
+    def templates(self, module: Module) -> Templates:
+        """Return the templates as they are filled in for a module."""
+        constants, beside = module.table.cython_env, None if module.by_rule else module.file.parent
+        key = repr(sorted(constants.items())), beside
+        if key not in self._templates:
+            self._templates[key] = Templates(self._build, constants, beside)
+        return self._templates[key]
+
+    def own_file(self, module: Module) -> str:
+        """Return the name under which Cython reads the module's own file."""
+        return self.templates(module).filled(module.file, module.package)
+
+    def needs(self, module: Module) -> CythonNeeds:
+        """Return a module's options, language and whether it exports a header."""
+        if module.name not in self._needs:
+            self._needs[module.name] = self._gather(module)
+        return self._needs[module.name]
+
+    def _gather(self, module: Module) -> CythonNeeds:
+        pyx, *others = self._files_of(module)
+        first = self._read(pyx)
+        options, language, exports = first.options, first.language, first.exports_header
+        header_dirs: list[str] = []
+        constants = set(first.constants)
+        for name in others:
+            source = self._read(name)
+            options = options.extended(source.inherited_options)
+            language = language or source.language
+            constants.update(source.constants)
+            if not name.endswith(".pxd") or Path(name).stem == Path(pyx).stem:
+                exports = exports or source.exports_header
+            # A .pxd names its headers as they lie beside it, or on its package's include path.
+            header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
+        folders = tuple(dict.fromkeys(header_dirs))
+        options = options.extended(BuildOptions(include_dirs=folders, package_dirs=folders))
+        return CythonNeeds(options, language or "c++", exports, tuple(sorted(constants)))
+
+    def _files_of(self, module: Module) -> list[str]:
+        """List the ``.pyx``, then every file that it leads to, the nearest first."""
+        pyx = _CythonFile(self.own_file(module), module.package)
+        folders = self.search_path(module)
+        files, seen = [pyx], {pyx.name}
+        for file in files:  # The list grows on the way.
+            self.templates(module).check(file.name)
+            cimports = self._read(file.name).cimports
+            if file is pyx:
+                cimports += (module.name,)
+            for other in self._used_by(file, cimports, folders):
+                if other.name not in seen:
+                    seen.add(other.name)
+                    files.append(other)
+        return [file.name for file in files]
+
+    def _used_by(
+        self, file: _CythonFile, cimports: tuple[str, ...], folders: list[str]
+    ) -> Iterator[_CythonFile]:
+        for name in cimports:
+            if pxd := self._pxd(name, file.package, folders):
+                yield pxd
+        for name in self._read(file.name).includes:
+            places = (os.path.join(each, name) for each in (os.path.dirname(file.name), *folders))
+            if included := next(filter(self._exists, places), None):
+                yield _CythonFile(included, file.package)
+
+    def _pxd(self, name: str, package: str, folders: list[str]) -> _CythonFile | None:
+        """Find the ``.pxd`` for a cimported name, if there is one."""
+        if dots := len(name) - len(name.lstrip(".")):
+            name = f"{package.rsplit('.', dots - 1)[0]}.{name[dots:]}".rstrip(".")
+        if name.partition(".")[0] in _CYTHONS_OWN:
+            return None
+        self._build.packages.mount_installed(name)
+        for folder in folders:
+            base = os.path.normpath(f"{folder}/{name.replace('.', '/')}")
+            if self._exists(f"{base}.pxd"):
+                return _CythonFile(f"{base}.pxd", name.rpartition(".")[0])
+            if self._exists(f"{base}/__init__.pxd"):
+                return _CythonFile(f"{base}/__init__.pxd", name)
+        return None
+
+    def _read(self, name: str) -> CythonSource:
+        if name not in self._sources:
+            self._sources[name] = read_cython_source(Path(self._build.stage.path(name)))
+        return self._sources[name]
+
+    def _exists(self, name: str) -> bool:
+        return os.path.isfile(self._build.stage.path(name))

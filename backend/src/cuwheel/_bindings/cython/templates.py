@@ -1,0 +1,133 @@
+"""Cython's ``.pyx.in``, ``.pxd.in`` and ``.pxi.in`` files, which Tempita fills in.
+
+A template may run any Python code, so it is filled in anew in every build. The steps that read
+the result are cached by its content.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from cuwheel._bindings.binding import BuildContext
+from cuwheel._bindings.cython.constants import build_constants
+from cuwheel._engine.stage import WORK_DIR
+from cuwheel._engine.store import digest_of
+from cuwheel.errors import ProjectError
+
+TEMPLATES_DIR = f"{WORK_DIR}/templates"
+
+_SCRIPT = """
+import json, sys, traceback
+request = json.load(sys.stdin)
+sys.path.insert(0, request["cython"])
+from Cython.Tempita import Template
+errors = {}
+for source, output in request["files"].items():
+    try:
+        with open(source, encoding="utf-8-sig") as stream:
+            text = Template(stream.read(), name=source).substitute(request["constants"])
+    except Exception as error:
+        text, errors[source] = "", "".join(traceback.format_exception_only(error)).strip()
+    with open(output, "w", encoding="utf-8") as stream:
+        stream.write(text)
+print("\\n" + json.dumps(errors))
+"""
+
+
+def is_superseded(template: Path) -> bool:
+    """Whether the file that a template would give lies beside it, and is used in its place."""
+    return template.with_suffix("").exists()
+
+
+class Templates:
+    """The templates that some modules can read, filled in with their constants.
+
+    Those are the packages' own, and those in the folder ``beside`` a module that lies elsewhere.
+    """
+
+    def __init__(
+        self, build: BuildContext, constants: Mapping[str, object], beside: Path | None = None
+    ) -> None:
+        self._build = build
+        self._constants = {
+            **build_constants(build),
+            **build.settings.options.cython_env,
+            **constants,
+        }
+        variety = repr((sorted(constants.items()), beside and beside.as_posix())).encode()
+        self._folder = TEMPLATES_DIR + (
+            f"-{digest_of(variety)[:12]}" if constants or beside else ""
+        )
+        self._outputs: dict[Path, str] = {}
+        self._errors: dict[str, str] = {}
+        packages = {folder: name for name, folder in sorted(build.packages.own.items())}
+        found = {}
+        for folder, package in ({beside: ""} | packages if beside else packages).items():
+            for file in sorted(Path(build.stage.path(str(folder))).glob("*.px[di].in")):
+                if not is_superseded(file):
+                    found[folder / file.name] = package
+        self._fill(found)
+        self.interface = {
+            name.removeprefix(f"{self._folder}/"): name
+            for file, name in self._outputs.items()
+            if found[file] and name not in self._errors
+        }
+        """The packages' ``.pxd`` and ``.pxi`` files, by their paths in the wheel."""
+
+    def filled(self, file: Path, package: str) -> str:
+        """Return the name under which Cython reads a module's own file."""
+        if file.suffix != ".in":
+            return self._build.stage.name_of(file)
+        if file not in self._outputs:
+            self._fill({file: package})
+        return self._outputs[file]
+
+    def check(self, name: str) -> None:
+        """Refuse a result whose template failed. It may not be meant for these constants."""
+        if error := self._errors.get(Path(name).as_posix()):
+            raise ProjectError(error, "a template's variables come from `cython-env`")
+
+    def search_path(self, own: Path) -> list[str]:
+        """List the folders that let templates and the files beside them find one another."""
+        templates = [file for file in self._outputs if not file.name.endswith(".pyx.in")]
+        templates += [own] if own in self._outputs else []
+        templates.sort(key=lambda file: file.parent != own.parent)
+        folders = [
+            folder
+            for file in templates
+            for folder in (os.path.dirname(self._outputs[file]), str(file.parent))
+        ]
+        return list(dict.fromkeys([self._folder, *folders])) if folders else []
+
+    def _fill(self, packages: Mapping[Path, str]) -> None:
+        if not packages:
+            return
+        build, stage = self._build, self._build.stage
+        sources = {}
+        for file, package in packages.items():
+            output = "/".join(filter(None, [self._folder, *package.split("."), file.stem]))
+            stage.make_room_for(output)
+            self._outputs[file] = output
+            sources[stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)] = output
+        request = {
+            "cython": str(build.toolchain.python.requirement_folder("Cython").parent),
+            "files": {source: stage.path(output) for source, output in sources.items()},
+            "constants": self._constants,
+        }
+        done = subprocess.run(
+            [sys.executable, "-B", "-P", "-c", _SCRIPT],
+            input=json.dumps(request),
+            cwd=build.packages.root,
+            env={**build.toolchain.environment, "PYTHONHASHSEED": "0"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode:
+            raise ProjectError(f"a template ended its process: {done.stderr.strip()}")
+        for source, error in json.loads(done.stdout.splitlines()[-1]).items():
+            self._errors[sources[source]] = f"{source}: {error}"

@@ -1,0 +1,99 @@
+"""``{site}`` and ``{generated}`` in the settings, which only a running build can fill in."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._engine.stage import WORK_DIR, Stage
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.python import Python
+from cuwheel._wheelfile.merged_package import build_folder
+from cuwheel.errors import ProjectError
+
+GENERATED = "{generated}"
+GENERATED_DIR = f"{WORK_DIR}/generate"
+SITE = "{site}"
+SITE_DIR = f"{WORK_DIR}/site"
+
+_SITE_PATH = re.compile(r"\{site\}(?:/([^/,:]+)(?=((?:/[^/,:*?\[]+)*)))?")
+_IN_STAGE = re.compile(rf"{re.escape(SITE_DIR)}\d*(?=/)")
+_WITH_PATHS = ("include_dirs", "library_dirs", "cxx_flags", "c_flags", "nvcc_flags", "link_flags")
+
+
+def has_placeholder(path: str | Path) -> bool:
+    """Whether a path starts in a folder that only a running build knows."""
+    return str(path).startswith((GENERATED, SITE))
+
+
+def as_written(name: str | Path) -> str:
+    """Return a name in the stage with the placeholder that the user wrote for it."""
+    return _IN_STAGE.sub(SITE, Path(name).as_posix().replace(GENERATED_DIR, GENERATED))
+
+
+class Placeholders:
+    """Turns them into names in the stage, which are the same in every build environment."""
+
+    def __init__(self, python: Python, major: int, stage: Stage) -> None:
+        self._python = python
+        self._major = major
+        self._stage = stage
+        self._places: dict[str, list[Path]] = {}
+
+    def fill(self, text: str, where: str) -> str:
+        """Fill in a path or a flag. ``where`` names its setting in errors."""
+        if GENERATED in text and not os.path.isdir(self._stage.path(GENERATED_DIR)):
+            raise ProjectError(
+                f"{where}: no command fills {GENERATED}",
+                f'set generate = [["{{python}}", "gen.py", "{GENERATED}"]]',
+            )
+        text = text.replace(GENERATED, GENERATED_DIR)
+        return _SITE_PATH.sub(lambda found: self._mounted(found[1], found[2], where), text)
+
+    def fill_options(self, options: BuildOptions, where: str) -> BuildOptions:
+        """Fill in the folders and flags of the table whose dotted key is ``where``."""
+        filled = {}
+        for field in _WITH_PATHS:
+            key = f"{where}.{field.replace('_', '-')}"
+            filled[field] = tuple(self.fill(text, key) for text in getattr(options, field))
+        for field in ("include_dirs", "library_dirs"):
+            for given, name in zip(getattr(options, field), filled[field], strict=True):
+                if given.startswith(SITE) and not os.path.isdir(self._stage.path(name)):
+                    raise ProjectError(
+                        f"{where}.{field.replace('_', '-')}: {given} is no folder",
+                        f"it leads to {self._stage.with_real_paths(name)}",
+                    )
+        return replace(options, **filled)  # type: ignore[arg-type]
+
+    def _mounted(self, top: str, rest: str, where: str) -> str:
+        place = site_folder(self._python, self._major, top, rest, where)
+        known = self._places.setdefault(top, [])
+        if place not in known:
+            known.append(place)
+        return self._stage.mount(f"site{known.index(place) or ''}/{top}", place)
+
+
+def with_site_folders(word: str, python: Python, major: int, where: str) -> str:
+    """Fill in ``{site}`` with real paths, for a program that runs outside the stage."""
+    return _SITE_PATH.sub(
+        lambda found: str(site_folder(python, major, found[1], found[2], where)), word
+    )
+
+
+def site_folder(python: Python, major: int, top: str | None, rest: str, where: str) -> Path:
+    """Find what ``{site}/<top>`` means in a path that goes on with ``rest``."""
+    if top is None:
+        raise ProjectError(
+            f"{where}: {SITE} stands alone",
+            f"name what it must hold, as in {SITE}/cutlass_library/source/include",
+        )
+    places = [Path(entry, top).absolute() for entry in python.import_path]
+    places += python.package_folders(top) if top.isidentifier() else []
+    places = [build_folder(each, major) for each in places if os.path.exists(each)]
+    if not places:
+        raise ProjectError(
+            f"{where}: no folder on the build's import path holds {top}",
+            "add its package to [build-system] requires, and without isolation install it",
+        )
+    # A namespace such as nvidia/ may be spread over several folders.
+    return next((each for each in places if os.path.exists(f"{each}{rest}")), places[0])

@@ -1,0 +1,82 @@
+"""Choose what a build with no CUDA toolkit can make."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from cuwheel._planner.target import is_device_code
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._toolchain.parts import is_nvidia_library
+from cuwheel._bindings.binding import Module
+from cuwheel._bindings.placeholders import as_written, has_placeholder
+from cuwheel._project import causes
+from cuwheel._project.project import Project
+from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel.errors import ProjectError
+
+
+class CpuSelection(NamedTuple):
+    """The modules and libraries of a CPU build, and its settings."""
+
+    modules: list[Module]
+    settings: Settings
+    left_out: list[str]
+    """A line for each module, library or group of sources that it does without."""
+
+
+def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
+    """Drop the modules that need CUDA, and the device code of those that are ``host-only``."""
+    kept: list[Module] = []
+    left_out: list[str] = []
+    absent_libraries: set[str] = set()
+
+    def is_absent(library: str) -> bool:
+        is_own = library in settings.shared_libraries
+        return library in absent_libraries if is_own else is_nvidia_library(library)
+
+    def without_absent(options: BuildOptions) -> BuildOptions:
+        return replace(options, libraries=tuple(n for n in options.libraries if not is_absent(n)))
+
+    for module in project.compiled:
+        options = settings.options.extended(module.table)
+        device_code = [file for file in module.files if is_device_code(file.name, options)]
+        lacking = list(filter(is_absent, _own_libraries(project, module)))
+        if module.table.without_cuda == "host-only":
+            host_part = _host_part(module, device_code)
+            kept.append(replace(host_part, table=without_absent(module.table)))
+            if dropped := [*map(as_written, device_code), *lacking]:
+                left_out.append(f"of {module.name}: {causes.listing(dropped)}")
+        elif why := _why_skipped(module, device_code, lacking):
+            left_out.append(f"{module.name}: {why}")
+            absent_libraries.update([module.name] if module.binding is SharedLibrary else [])
+        else:
+            kept.append(module)
+    # What the whole project links is for those of its modules that use it.
+    return CpuSelection(kept, replace(settings, options=without_absent(settings.options)), left_out)
+
+
+def _own_libraries(project: Project, module: Module) -> tuple[str, ...]:
+    """List the libraries that a module's table or its own file names."""
+    if has_placeholder(module.file) or not module.binding.translates(module.file):
+        return module.table.libraries
+    return module.table.libraries + module.binding.options_in(project.root / module.file).libraries
+
+
+def _why_skipped(module: Module, device_code: Sequence[object], lacking: Sequence[str]) -> str:
+    if module.table.without_cuda == "skip":
+        return 'it has without-cuda = "skip"'
+    if device_code or module.binding.always_cuda:
+        return "it has device code"
+    return f"it links {causes.listing(lacking)}" if lacking else ""
+
+
+def _host_part(module: Module, device_code: Sequence[object]) -> Module:
+    files = [file for file in module.files if file not in device_code]
+    loses_its_own = module.file in device_code and module.binding is not SharedLibrary
+    if not files or loses_its_own or module.binding.always_cuda:
+        raise ProjectError(
+            f"{module.key}.without-cuda: {module.name} cannot be built without "
+            f"{as_written(module.file)}",
+            'give "skip", or set cu-as-cpp = true under [tool.cuwheel.cpu]',
+        )
+    return replace(module, file=files[0], sources=tuple(files[1:]))

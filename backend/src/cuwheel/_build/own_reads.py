@@ -1,0 +1,151 @@
+"""Watch what a project's own code reads: its ``setup.py``, its generators and what they start."""
+
+import contextlib
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from importlib.util import source_from_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from cuwheel._planner.configured_engine import engine_for
+from cuwheel._engine.files import recorder_signature
+from cuwheel._engine.recorder.children import watching_children
+from cuwheel._engine.recorder.library import LOG_VARIABLE, RecorderLibrary
+from cuwheel._engine.recorder.log import read_notes, why_unwatched
+from cuwheel._engine.stage import Stage, open_stage
+from cuwheel._settings.model import Settings
+
+_CUWHEEL = os.path.join(Path(__file__).parents[1], "")
+_CORE = tuple(os.path.join(_CUWHEEL, name) for name in ("_engine", "_planner", "_toolchain"))
+_SETUPTOOLS = f"{os.sep}setuptools{os.sep}"
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+# Asked only for a version or a library's name. git looks at every file, and ldconfig is static.
+_PASSED_OVER = ("git", "ldconfig")
+
+
+class OwnReads:
+    """The paths that this code was seen to use. All are absolute."""
+
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.absent: set[str] = set()
+        self.listed: set[str] = set()
+        self.unharmed: set[str] = set()
+        """Those that may have changed during the build, and were still read as they are now."""
+        self.written: set[str] = set()
+        self.blind_spot = ""
+        self._programs: set[str] = set()
+        self._log = ""
+        self._is_watching = False
+
+    @contextlib.contextmanager
+    def watching(self, settings: Settings) -> Iterator[None]:
+        """Watch this process by Python's audit events, and its children by the recorder."""
+        sys.addaudithook(self._on_event)  # It cannot be removed again, only silenced.
+        with self._recording(settings):
+            self._is_watching = True
+            try:
+                yield
+            finally:
+                self._is_watching = False
+
+    @contextlib.contextmanager
+    def _recording(self, settings: Settings) -> Iterator[None]:
+        if sys.platform != "linux":
+            yield
+            return
+        compilers = [path for path in map(shutil.which, ("gcc", "cc", "clang")) if path]
+        recorder = RecorderLibrary(engine_for(settings).store, compilers)
+        with contextlib.closing(recorder), open_stage() as stage:
+            self._log = stage.path(stage.write("log", b""))
+            with watching_children(recorder, self._log):
+                yield
+            self._read_log(stage)
+
+    def _read_log(self, stage: Stage) -> None:
+        notes = []
+        for note in read_notes([self._log], stage):
+            if note.program not in _PASSED_OVER and os.path.basename(note.name) not in _PASSED_OVER:
+                notes.append(note)
+        for program in sorted(self._programs):
+            self.blind_spot = self.blind_spot or why_unwatched(notes, program, stage) or ""
+        for note in notes:
+            if not os.path.isabs(note.name):
+                continue
+            if note.action == "w":
+                self.written.add(note.name)
+            elif note.kind == "-":
+                self.absent.add(note.name)
+            elif note.kind == "d" and note.action == "l":
+                self.listed.add(note.name)
+            elif note.kind == "f":
+                self.files.add(note.name)
+                with contextlib.suppress(OSError):
+                    if recorder_signature(os.stat(note.name)) == note.signature:
+                        self.unharmed.add(note.name)
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._is_watching:
+            return
+        if event == "open" and not isinstance(arguments[0], int):
+            self._on_open(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+        elif event == "os.rename":
+            self.written.add(os.path.abspath(os.fsdecode(arguments[1])))
+        elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+            if _is_own_code(_caller()):
+                self.listed.add(os.path.abspath(os.fsdecode(arguments[0] or ".")))
+        elif event == "subprocess.Popen":
+            program, _, folder, variables = arguments
+            self._on_start(os.fsdecode(program or ""), folder, variables or os.environ)
+
+    def _on_open(self, path: str, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self.written.add(path)
+        elif _is_own_code(_caller()):
+            with contextlib.suppress(ValueError):
+                path = source_from_cache(path)
+            if os.path.isfile(path):
+                self.files.add(path)
+            elif not os.path.exists(path):
+                self.absent.add(path)
+
+    def _on_start(self, program: str, folder: Any, variables: Mapping[str, str]) -> None:
+        # The engine watches the programs of its steps by itself.
+        if os.path.basename(program) in _PASSED_OVER or _caller().startswith(_CORE):
+            return
+        if self._log and variables.get(LOG_VARIABLE) == self._log:
+            if os.sep in program:
+                program = os.path.abspath(os.path.join(os.fsdecode(folder or "."), program))
+            if found := shutil.which(program, path=variables.get("PATH")):
+                self._programs.add(found)
+        elif _is_own_code(_caller()):
+            self.blind_spot = f"{program or 'a program'} cannot be watched"
+
+
+def is_project_file(path: Path) -> bool:
+    """Whether a path from the root is the project's, and not of a tool that is installed there."""
+    for name in path.parts[:-1]:
+        if name.startswith(".") or name.endswith("-packages") or name == "__pycache__":
+            return False
+    return True
+
+
+def _caller() -> str:
+    """Return the file of the nearest code on the stack that is not the standard library's."""
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001
+    while frame:
+        file = frame.f_code.co_filename
+        is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+        if not (is_standard or file.startswith("<frozen") or file == __file__):
+            return file
+        frame = frame.f_back
+    return _CUWHEEL
+
+
+def _is_own_code(file: str) -> bool:
+    """Whether code is the project's, or a library that it calls, such as Cython or Jinja."""
+    return not file.startswith(_CUWHEEL) and _SETUPTOOLS not in file

@@ -1,0 +1,166 @@
+"""What a project needs in order to build: a toolkit or none, and which Python packages."""
+
+import re
+from collections.abc import Iterable
+
+from cuwheel._console.messages import say, warn
+from cuwheel._settings.configuration import read_pyproject
+from cuwheel._settings.model import CPU, Settings
+from cuwheel._settings.values import CpuBuild, CudaRequest
+from cuwheel._toolchain import discovery
+from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
+from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
+from cuwheel._toolchain.toolchain import builds_on_linux
+from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._torch.matching_toolkit import require_toolkit_because
+from cuwheel._build.cpu_build import select_for_cpu
+from cuwheel._torch.choice import (
+    cuda_request,
+    torch_build_requirements,
+    torch_modules,
+    torch_to_follow,
+)
+from cuwheel._build.other_systems.toolchain import find_headers, refuse_device_code
+from cuwheel._project.project import Project
+from cuwheel._torch.requirement import is_torch
+
+_PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
+_FIRST_MAJOR_WITH_PYPI_NVCC = 13
+
+
+def asks_for_cuda(project: Project) -> bool:
+    """Whether the project's settings or sources call for a CUDA toolkit."""
+    settings = project.settings
+    return (
+        project.configuration.mentions_cuda
+        or project.has_device_code(settings)
+        or bool(_linked_parts(settings))
+    )
+
+
+def uses_torch(project: Project) -> bool:
+    """Whether the project has a PyTorch module, or requires PyTorch to build or to run."""
+    pyproject = read_pyproject(project.root)
+    to_build = pyproject.get("build-system", {}).get("requires", ())
+    to_run = pyproject.get("project", {}).get("dependencies", ())
+    return bool(torch_modules(project)) or any(is_torch(str(line)) for line in (*to_build, *to_run))
+
+
+def needs_toolkit(project: Project) -> bool:
+    """Whether the project cannot be built without one."""
+    return project.settings.cpu_build is CpuBuild.NEVER and asks_for_cuda(project)
+
+
+def why_no_toolkit_is_wanted(project: Project) -> str:
+    """Say why the build is for the CPU whatever toolkits there are, if it is."""
+    choice = project.settings.cpu_build
+    if choice is CpuBuild.ALWAYS:
+        return 'cuda = "none"'
+    torch = None if choice is CpuBuild.NEVER else torch_to_follow(project)
+    return f"{torch} has no CUDA" if torch and not torch.cuda else ""
+
+
+def choose_toolkit(project: Project) -> Toolkit | None:
+    """Find the project's toolkit. One that needs none still gets one where found."""
+    settings = project.settings
+    if not project.compiled or why_no_toolkit_is_wanted(project):
+        return None
+    request, limit = _request(project)
+    torch = torch_to_follow(project)
+    if not needs_toolkit(project):
+        toolkit = discovery.find_toolkit(request)
+    elif limit:
+        toolkit = limit.require_toolkit()
+    elif torch and torch.cuda:
+        toolkit = require_toolkit_because(f"{torch} is built for CUDA {torch.cuda}", request)
+    else:
+        toolkit = discovery.require_toolkit(request)
+    if toolkit and asks_for_cuda(project):
+        if limit:
+            say(f"cuwheel: the build is for CUDA {toolkit.major}, since {limit}")
+        for warning in discovery.variable_warnings(toolkit):
+            warn(warning)
+    elif settings.cpu_build is not CpuBuild.NEVER:
+        for candidate in discovery.candidates(limit.request if limit else None):
+            warn(f"passed over {candidate}")
+        if limit and not toolkit:
+            warn(f"{limit}: {limit.remedy}")
+    return toolkit
+
+
+def _request(project: Project) -> tuple[CudaRequest | None, DriverLimit | None]:
+    """Return the CUDA to look for, and the driver's limit if that is what chose it."""
+    request = cuda_request(project)
+    limit = None if request else driver_limit()
+    return (limit.request if limit else request), limit
+
+
+def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
+    """List what ``[build-system] requires`` leaves out, without failing for want of a toolkit."""
+    names = {_project_name(requirement) for requirement in declared}
+    modules, of_major = project.compiled, []
+    choice = project.settings.cpu_build
+    if not builds_on_linux():
+        refuse_device_code(project)
+        toolkit, request = find_headers(project), project.settings.cuda
+        # The requirements of the major that is asked for may bring its headers.
+        chosen = toolkit or request
+        of_major = list(
+            project.configuration.settings(chosen.major if chosen else CPU).build_requires
+        )
+    elif _has_no_toolkit(project):
+        settings = project.configuration.settings(CPU)
+        of_major = list(settings.build_requires)
+        if choice is not CpuBuild.NEVER:
+            modules = select_for_cpu(project, settings).modules
+    elif asks_for_cuda(project):
+        of_major = _cuda_requirements(project)
+    tools = set(torch_build_requirements(project) if builds_on_linux() else ())
+    settings = project.settings
+    for module in modules:
+        tools.update(module.binding.requirements(module, project.root.joinpath, settings))
+    return sorted(tool for tool in tools if _project_name(tool) not in names) + of_major
+
+
+def _has_no_toolkit(project: Project) -> bool:
+    """Whether it is built with none. The search is spared where the answer changes nothing."""
+    choice = project.settings.cpu_build
+    if why_no_toolkit_is_wanted(project):
+        return True
+    may_matter = choice is not CpuBuild.NEVER or CPU in project.configuration.majors
+    if not may_matter or needs_toolkit(project):
+        return False
+    request, _ = _request(project)
+    return not discovery.find_toolkit(request)
+
+
+def _cuda_requirements(project: Project) -> list[str]:
+    """List the major's own requirements, and the parts of CUDA to take from PyPI."""
+    request, _ = _request(project)
+    toolkit = discovery.find_toolkit(request)
+    request = request or discovery.DEFAULT_CUDA
+    settings = project.configuration.settings(toolkit.major if toolkit else request.major)
+    linked = _linked_parts(settings)
+    lacking = {part for name, part in linked.items() if not (toolkit and toolkit.library(name))}
+    extras = sorted(part.name for part in lacking if part.on_pypi)
+    if toolkit is None:
+        if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
+            return list(settings.build_requires)
+        say(
+            f"cuwheel: no CUDA {request} toolkit was found, so the build asks for NVIDIA's "
+            f"compiler from PyPI; `cuwheel toolkit install {request}` would keep one"
+        )
+        extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
+    version = toolkit.release if toolkit else str(request)
+    return [*settings.build_requires, *pypi_requirements(extras, version)]
+
+
+def _linked_parts(settings: Settings) -> dict[str, Part]:
+    """Return the part of each of NVIDIA's libraries that the project links."""
+    libraries = {name for options in settings.all_options() for name in options.libraries}
+    libraries -= settings.shared_libraries.keys()
+    return {name: part for name in libraries if (part := part_with_library(name))}
+
+
+def _project_name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0].lower()

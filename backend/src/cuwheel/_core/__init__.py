@@ -1,1 +1,0 @@
-"""What both wings stand on: settings, toolchains, the planner and the engine."""

@@ -1,0 +1,96 @@
+"""Run plans, or say which of their steps would run."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from graphlib import TopologicalSorter
+from typing import Any
+
+from cuwheel._engine.digests import KnownDigests
+from cuwheel._engine.durations import Durations
+from cuwheel._engine.execution import Execution
+from cuwheel._engine.jobs import Budget, default_budget
+from cuwheel._engine.recorder.library import RecorderLibrary
+from cuwheel._engine.scheduler import Endings, Scheduler
+from cuwheel._engine.step import Outcomes, Plan, Step
+from cuwheel._engine.store import Store
+
+
+class Engine:
+    """Runs plans with one cache and one budget of jobs."""
+
+    def __init__(self, store: Store, jobs: int | None = None) -> None:
+        self.store = store
+        self.failed_plan: Plan | None = None
+        """After a run has raised, the plan whose step failed. None for Ctrl-C or other work."""
+        self._jobs = jobs
+        self._digests = KnownDigests(store)
+        self._endings = Endings()
+
+    def run(self, plan: Plan, *, quiet: bool = False, keep_going: bool = False) -> Outcomes:
+        """Leave every step's outputs in the plan's stage.
+
+        ``quiet`` shows the tools' warnings only. With ``keep_going``, a compile error ends only
+        the steps that need the failed one, and is in their outcomes.
+        """
+        return self.run_together([plan], quiet=quiet, keep_going=keep_going)[0]
+
+    def run_together(
+        self, plans: Sequence[Plan], *, quiet: bool = False, keep_going: bool = False
+    ) -> list[Outcomes]:
+        """Run several plans in one budget. A step that they have in common runs for one of them.
+
+        The first error stops them all, and ``failed_plan`` says whose it is. The cache keeps the
+        steps that have ended.
+        """
+        self.failed_plan = None
+        recorders = {
+            compilers: RecorderLibrary(self.store, compilers)
+            for compilers in {tuple(plan.c_compilers) for plan in plans}
+        }
+        executions = [
+            Execution(plan, self.store, self._digests, recorders[tuple(plan.c_compilers)])
+            for plan in plans
+        ]
+        budget = Budget(self._jobs, self._jobs) if self._jobs else default_budget()
+        durations = Durations(self.store)
+        scheduler = Scheduler(executions, budget, durations, self._endings, quiet, keep_going)
+        try:
+            scheduler.run()
+        except BaseException:
+            self.failed_plan = plans[scheduler.failed.plan] if scheduler.failed else None
+            scheduler.stop()
+            raise
+        finally:
+            self._endings = Endings()
+            for execution in executions:
+                execution.close()
+            for recorder in recorders.values():
+                recorder.close()
+            durations.save()
+            self._digests.save()
+            self.store.keep_within_limit()
+        return [execution.outcomes for execution in executions]
+
+    def abort_if_failed(self, other_work: Future[Any]) -> None:
+        """Have the next run stop with the error of some other work, as soon as that fails."""
+        endings = self._endings
+
+        def notify(ended: Future[Any]) -> None:
+            if error := ended.exception():
+                endings.put((None, error))
+
+        other_work.add_done_callback(notify)
+
+    def explain(self, plan: Plan) -> Iterator[tuple[Step, str | None]]:
+        """Yield each step with the reason why it would run, or None if the cache holds it."""
+        recorder = RecorderLibrary(self.store, plan.c_compilers)
+        execution = Execution(plan, self.store, self._digests, recorder)
+        needs = {name: plan.needs(step) for name, step in plan.steps.items()}
+        for name in TopologicalSorter(needs).static_order():
+            awaited = [each for each in needs[name] if each not in execution.outcomes]
+            if awaited:
+                yield plan.steps[name], f"after {plan.steps[awaited[0]].title}"
+                continue
+            step = execution.prepare(name)
+            is_cached = execution.restore(step) is not None
+            yield step, None if is_cached else execution.why(step)

@@ -1,0 +1,102 @@
+"""Decide which of the waiting steps starts next, and with how many threads."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+from cuwheel._engine.jobs import Budget
+
+_Name = TypeVar("_Name", bound=Hashable)
+
+
+class Job(NamedTuple):
+    """What a step is expected to cost. The first three are as in ``Step``."""
+
+    seconds: float
+    parts: int = 1
+    threads: int | None = None
+    afterwards: float = 0
+    """The seconds of the longest chain of steps that wait for this one."""
+
+    @property
+    def work(self) -> float:
+        """The seconds that it takes on one thread."""
+        return self.seconds * self.parts
+
+    @property
+    def chain(self) -> float:
+        """The seconds on one thread from its start to the end of all that waits for it."""
+        return self.work + self.afterwards
+
+    def rounds(self, threads: int) -> int:
+        """Count the parts that the busiest thread does, one after the other."""
+        return math.ceil(self.parts / threads)
+
+
+class _Running(NamedTuple):
+    job: Job
+    threads: int
+    since: float
+
+    def work_left(self, now: float) -> float:
+        return max(0, self.job.work - (now - self.since) * self.threads)
+
+
+class JobQueue(Generic[_Name]):
+    """Starts the longest chains first, each with the threads that let all end at about one time.
+
+    So jobs get one thread each while there are many, and more when there are few.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._waiting: list[tuple[float, int, _Name, Job]] = []
+        self._arrivals = itertools.count()
+        self._waiting_work = 0.0
+        self._running: dict[_Name, _Running] = {}
+
+    @property
+    def next_is_divisible(self) -> bool:
+        """Whether the next job's number of threads depends on which other jobs there are."""
+        return bool(self._waiting) and self._waiting[0][-1].parts > 1
+
+    def add(self, name: _Name, job: Job) -> None:
+        """Queue a job whose needs are met."""
+        heapq.heappush(self._waiting, (-job.chain, next(self._arrivals), name, job))
+        self._waiting_work += job.work
+
+    def start_next(self, now: float) -> tuple[_Name, int] | None:
+        """Return the job to start now with its number of threads, or None if there is no room."""
+        busy = sum(each.threads for each in self._running.values())
+        free = self._budget.threads - busy
+        if not self._waiting or free < 1 or len(self._running) >= self._budget.steps:
+            return None
+        *_, name, job = self._waiting[0]
+        if job.threads:
+            threads = min(job.threads, job.parts)
+        else:
+            # It keeps its threads to its end, so it takes too few only if a core would be idle.
+            threads = self._share(job, free if busy < self._budget.steps else job.parts, now)
+        if threads > free and self._running:  # A user's number beyond the budget runs alone.
+            return None
+        heapq.heappop(self._waiting)
+        self._waiting_work -= job.work
+        self._running[name] = _Running(job, threads, now)
+        return name, threads
+
+    def end(self, name: _Name, now: float) -> float:
+        """Free a job's threads, and return the seconds that one of its parts took."""
+        job, threads, since = self._running.pop(name)
+        return (now - since) / job.rounds(threads)
+
+    def _share(self, job: Job, most: int, now: float) -> int:
+        """Count the threads with which a job ends nearest to when all known work could end.
+
+        Of equal choices it takes the lowest: six parts need two rounds on five threads or on three.
+        """
+        work = self._waiting_work + sum(each.work_left(now) for each in self._running.values())
+        rounds = work / self._budget.steps / job.seconds
+        choices = range(1, min(job.parts, most, self._budget.steps) + 1)
+        return min(choices, key=lambda threads: abs(job.rounds(threads) - rounds))

@@ -1,0 +1,149 @@
+"""Take each step from the cache or run it, several at once, in the order of their needs."""
+
+import queue
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+
+from cuwheel._console.messages import say
+from cuwheel._engine.durations import Durations
+from cuwheel._engine.execution import Execution, Performed
+from cuwheel._engine.job_queue import Job, JobQueue
+from cuwheel._engine.jobs import Budget
+from cuwheel._engine.sharing import SharedSteps, Task
+from cuwheel._engine.step import Outcome, Step
+from cuwheel.errors import CompileError
+
+_GRACE_SECONDS = 1
+
+Endings = queue.SimpleQueue[tuple[Task | None, Performed | BaseException]]
+
+
+class Scheduler:
+    """One run of the engine. Look-ups happen on the calling thread, and misses on others."""
+
+    def __init__(
+        self,
+        executions: Sequence[Execution],
+        budget: Budget,
+        durations: Durations,
+        endings: Endings,
+        quiet: bool,
+        keep_going: bool,
+    ) -> None:
+        self.failed: Task | None = None
+        """The step whose error ended the run."""
+        self._executions = executions
+        self._durations = durations
+        self._endings = endings
+        self._quiet = quiet
+        self._keep_going = keep_going
+        self._steps: dict[Task, Step] = {}
+        needs: dict[Task, list[Task]] = {}
+        for index, execution in enumerate(executions):
+            for name, step in execution.plan.steps.items():
+                self._steps[Task(index, name)] = step
+                needs[Task(index, name)] = [Task(index, n) for n in execution.plan.needs(step)]
+        self._order = TopologicalSorter(needs)
+        self._jobs = self._estimate(needs)
+        self._missed: JobQueue[Task] = JobQueue(budget)
+        self._shared = SharedSteps(executions)
+        self._running: dict[Task, threading.Thread] = {}
+        self._finished = 0
+
+    def run(self) -> None:
+        """Return once every step has an outcome."""
+        self._order.prepare()
+        while self._order.is_active():
+            ready = self._order.get_ready()
+            for task in sorted(ready, key=lambda task: -self._jobs[task].chain):
+                self._look_up(task)
+                if not self._missed.next_is_divisible:  # Its share shows after the last look-up.
+                    self._fill_free_slots()
+            if not ready:
+                self._fill_free_slots()
+                self._end(*self._endings.get())
+
+    def stop(self) -> None:
+        """End the running tools: gently at first, so that they remove their temporary files."""
+        for how in (signal.SIGTERM, signal.SIGKILL):
+            for execution in self._executions:
+                execution.processes.stop(how)
+            deadline = time.monotonic() + _GRACE_SECONDS
+            for thread in self._running.values():
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def _estimate(self, needs: dict[Task, list[Task]]) -> dict[Task, Job]:
+        """Return each step's cost, with that of the longest chain after it."""
+        jobs: dict[Task, Job] = {}
+        afterwards = dict.fromkeys(needs, 0.0)
+        for task in reversed(list(TopologicalSorter(needs).static_order())):
+            step = self._steps[task]
+            seconds = self._durations.expected(step)
+            jobs[task] = Job(seconds, step.parts, step.threads, afterwards[task])
+            for need in needs[task]:
+                afterwards[need] = max(afterwards[need], jobs[task].chain)
+        return jobs
+
+    def _look_up(self, task: Task) -> None:
+        execution = self._executions[task.plan]
+        if error := execution.earlier_error(task.name):
+            execution.outcomes[task.name] = Outcome(cached=False, error=error)
+            self._finish(task, "")
+            return
+        try:
+            step = self._steps[task] = execution.prepare(task.name)
+            log = execution.restore(step)
+        except Exception:
+            self.failed = task
+            raise
+        if log is not None:
+            self._finish(task, log)
+        elif self._shared.claim(task, step):
+            self._missed.add(task, self._jobs[task])
+
+    def _fill_free_slots(self) -> None:
+        while started := self._missed.start_next(time.monotonic()):
+            thread = threading.Thread(target=self._perform, args=started, daemon=True)
+            thread.start()
+            self._running[started[0]] = thread
+
+    def _perform(self, task: Task, threads: int) -> None:
+        try:
+            performed = self._executions[task.plan].perform(self._steps[task], threads)
+        except BaseException as error:
+            self._endings.put((task, error))
+        else:
+            self._endings.put((task, performed))
+
+    def _end(self, task: Task | None, result: Performed | BaseException) -> None:
+        if isinstance(result, Performed):
+            log, dependencies = result.report.log, result.dependencies
+            files_read = result.report.files_read
+            outcome = Outcome(cached=False, files_read=files_read, answers=result.answers)
+        elif self._keep_going and isinstance(result, CompileError):
+            outcome, log, dependencies = Outcome(cached=False, error=result), "", None
+        else:
+            self.failed = task
+            raise result
+        assert task is not None
+        self._running.pop(task).join()
+        seconds = self._missed.end(task, time.monotonic())
+        if not outcome.error:
+            self._durations.add(self._steps[task], seconds)
+        self._executions[task.plan].outcomes[task.name] = outcome
+        self._finish(task, log)
+        for waiting in self._shared.release(task, dependencies):
+            self._look_up(waiting)
+
+    def _finish(self, task: Task, log: str) -> None:
+        execution = self._executions[task.plan]
+        self._order.done(task)
+        self._finished += 1
+        if not self._quiet:
+            note = " (cached)" if execution.outcomes[task.name].cached else ""
+            say(f"[{self._finished}/{len(self._steps)}] {self._steps[task].title}{note}")
+        if log.strip():
+            say(execution.plan.stage.with_real_paths(log.rstrip()))

@@ -1,0 +1,103 @@
+"""The unit of work and of caching, and a plan of such units."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cuwheel._engine.dependencies import Answers
+from cuwheel._engine.recorder.children import without_recorder
+from cuwheel._engine.runner import Runner
+from cuwheel._engine.stage import Stage
+from cuwheel.errors import CompileError
+
+
+class Report(NamedTuple):
+    """What a step has to say. It is kept with the step's outputs."""
+
+    log: str = ""
+    files_read: Collection[str] = ()
+    """The headers or libraries that the tool says it used, for the steps and checks after it."""
+
+
+class Outcome(NamedTuple):
+    """How a step ended."""
+
+    cached: bool
+    files_read: Collection[str] = ()
+    error: CompileError | None = None
+    """Its own or an earlier step's, in a run that goes on after errors."""
+    answers: Answers | None = None
+    """What it was seen to depend on. None if some of that could not be seen."""
+
+
+Outcomes = Mapping[str, Outcome]
+"""By each step's name."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One command with its inputs and outputs, which are names in the stage.
+
+    A step waits for those whose outputs are among its ``inputs`` or ``after``.
+    """
+
+    tool: str
+    subject: str
+    command: tuple[str, ...]
+    """Part of the key. For a step that runs no program, any words that say what it does."""
+    perform: Callable[["Step", Runner], Report] = field(compare=False)
+    """Writes the outputs or raises. It runs on a thread of its own, and only on a miss."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    context: Mapping[str, str] = field(default_factory=dict)
+    """More of the key. ``cuwheel plan`` shows a part's name when its value has changed."""
+    code: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a step that runs in this process: each package that it uses, with its files."""
+    optional_outputs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    seconds: float = field(default=0.2, compare=False)
+    """A guess at the time that one of its parts takes, until a build has measured it."""
+    parts: int = field(default=1, compare=False)
+    """Into how many parts its work falls that could run at once. See ``Runner.threads``."""
+    threads: int | None = field(default=None, compare=False)
+    """How many threads it uses whatever it is given, if the user has said so."""
+    refine: Callable[[Outcomes], "Step"] | None = field(default=None, compare=False)
+    """Gives the final step, where that depends on what the earlier ones read."""
+
+    @property
+    def name(self) -> str:
+        """Its first output, which no other step of its plan has."""
+        return self.outputs[0]
+
+    @property
+    def title(self) -> str:
+        """What progress lines and errors call it."""
+        return f"{self.tool} {self.subject}"
+
+
+class Plan:
+    """Steps, with the stage and the environment variables in which they run."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        steps: Iterable[Step],
+        environment: Mapping[str, str],
+        c_compilers: Sequence[str] = (),
+    ) -> None:
+        self.stage = stage
+        self.environment = without_recorder(environment)
+        self.c_compilers = c_compilers
+        """Those that can build the recorder for this machine."""
+        self._makers: dict[str, Step] = {}
+        for step in steps:
+            for output in step.outputs:
+                maker = self._makers.setdefault(output, step)
+                if maker != step:
+                    raise ValueError(f"`{maker.title}` and `{step.title}` both write {output}")
+        self.steps = {step.name: step for step in self._makers.values()}
+
+    def needs(self, step: Step) -> list[str]:
+        """Return the names of the steps that must end before this one starts."""
+        awaited = (*step.inputs, *step.after)
+        return [self._makers[name].name for name in awaited if name in self._makers]

@@ -1,0 +1,144 @@
+"""Tell which objects an instruction of a running function is about.
+
+Python shows no frame's stack. But each instruction has its place in the source, and the variables
+that were loaded within that place are those of its expression.
+"""
+
+import dis
+import functools
+import gc
+import inspect
+from collections import deque
+from collections.abc import Iterator, Sequence
+from types import CodeType, FrameType
+
+from cuwheel._kernels.fusion.symbolic import StandIn
+
+CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
+CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+
+
+class Listing:
+    """The instructions of one function."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._instructions: list[dis.Instruction] = []
+        self._index_at: dict[int, int] = {}
+        for each in dis.get_instructions(code):
+            # A frame may stop at the prefix, in place of the instruction that it belongs to.
+            self._index_at[each.offset] = len(self._instructions)
+            if each.opname != "EXTENDED_ARG":
+                self._instructions.append(each)
+
+    def at(self, offset: int) -> dis.Instruction:
+        """Return the instruction at an offset, which may also be that of its inline cache."""
+        while offset not in self._index_at:
+            offset -= 1
+        return self._instructions[self._index_at[offset]]
+
+    def operands_of(self, outer: dis.Instruction) -> list[dis.Instruction]:
+        """Return the earlier instructions of the expression that ``outer`` ends."""
+        whole = _place(outer)
+        if whole is None:
+            return []
+        found = []
+        first = self._index_at[outer.offset]
+        for index in reversed(range(first)):
+            place = _place(self._instructions[index])
+            if place is None:
+                continue
+            if place[1][0] < whole[0][0]:  # It ends on an earlier line.
+                break
+            if whole[0] <= place[0] and place[1] <= whole[1]:
+                found.append(self._instructions[index])
+                first = index
+        # Python 3.13 joins two loads in one, which has the place of the first alone. So the
+        # expression starts with the second, unless it starts with a load of its own.
+        before, opening = self._instructions[first - 1], self._instructions[first]
+        if before.opname.startswith(LOCAL_LOADS) and isinstance(before.argval, tuple):
+            is_load = opening.opname.startswith((*LOCAL_LOADS, *_GLOBAL_LOADS, *CONSTANT_LOADS))
+            place = _place(opening)
+            if not (is_load and place is not None and place[0] == whole[0]):
+                found.append(before._replace(argval=before.argval[1]))
+        return found[::-1]
+
+    def outside_calls(self, instructions: Sequence[dis.Instruction]) -> list[dis.Instruction]:
+        """Return those that are no part of a call among them."""
+        inner: set[int] = set()
+        for each in instructions:
+            if each.opname in CALLS:
+                inner.update(operand.offset for operand in self.operands_of(each))
+        return [each for each in instructions if each.offset not in inner]
+
+
+@functools.lru_cache(maxsize=256)
+def _listing(code: CodeType, _identity: int) -> Listing:
+    return Listing(code)
+
+
+def listing_of(code: CodeType) -> Listing:
+    """Return a function's listing. Code objects that compare equal may differ in their places."""
+    return _listing(code, id(code))
+
+
+def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> list[object]:
+    """Return the variables and constants that they load, with ``a.b`` as one where it is plain."""
+    variables = frame.f_locals
+    found: list[object] = []
+    follows_load = False
+    for each in instructions:
+        if each.opname in ATTRIBUTE_LOADS:
+            if follows_load:
+                found[-1] = _attribute_or_owner(found[-1], each.argval)
+            continue
+        count = len(found)
+        if each.opname.startswith(LOCAL_LOADS):
+            names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+            found += (variables[name] for name in names if name in variables)
+        elif each.opname in _GLOBAL_LOADS:
+            found.append(frame.f_globals.get(each.argval, frame.f_builtins.get(each.argval)))
+        elif each.opname in CONSTANT_LOADS:
+            found.append(each.argval)
+        follows_load = len(found) > count
+    return found
+
+
+def holds_stand_in(given: object, depth: int = 2) -> bool:
+    """Whether it is a stand-in, or has one among its items, attributes or variables."""
+    if isinstance(given, StandIn):
+        return True
+    if depth == 0 or inspect.ismodule(given) or inspect.isclass(given):
+        return False
+    if isinstance(given, tuple | list):
+        parts = list(given)
+    elif isinstance(given, dict):
+        parts = list(given.values())
+    elif inspect.isfunction(given):
+        parts = gc.get_referents(*(given.__closure__ or ()))
+    elif isinstance(given, Iterator | deque):  # Looking must not use an iterator up.
+        parts = gc.get_referents(given)
+    else:
+        parts = list(getattr(given, "__dict__", {}).values())
+    return any(holds_stand_in(each, depth - 1) for each in parts)
+
+
+def _attribute_or_owner(owner: object, name: str) -> object:
+    """Return an attribute, or its owner if only running code would give it."""
+    if isinstance(owner, StandIn):
+        return owner
+    attribute = inspect.getattr_static(owner, name, owner)
+    if inspect.ismemberdescriptor(attribute):
+        return getattr(owner, name, owner)
+    return owner if hasattr(type(attribute), "__get__") else attribute
+
+
+def _place(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    """Return the line and column of its start and its end. Python may have kept only the line."""
+    place = instruction.positions
+    if place is None or place.lineno is None:
+        return None
+    start = place.lineno, place.col_offset or 0
+    return start, (place.end_lineno or place.lineno, place.end_col_offset or 0)

@@ -1,0 +1,184 @@
+"""Turn the nodes of a typed fusion group into CUDA statements for one element.
+
+Every name in the statements is made here, so none of the user's can clash with C++ or each other.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cuwheel._kernels.fusion.dtypes import CUDA_TYPES, HALVES, SIZES, SMALL_INTEGERS, kind_of
+from cuwheel._kernels.fusion.graph import Graph, Node, Operand
+from cuwheel._kernels.fusion.literals import literal, with_single_literals
+from cuwheel._kernels.fusion.promotion import TypedGraph
+from cuwheel._kernels.fusion.registration import PLACEHOLDER
+from cuwheel._kernels.fusion.symbolic import casts, registry
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# As in NumPy and PyTorch. pow() takes several times as long.
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+
+
+class Input(NamedTuple):
+    """An argument or a host's number that a program reads, and the C++ variable that holds it."""
+
+    name: str
+    variable: str
+    dtype: str
+    is_array: bool
+
+
+class Output(NamedTuple):
+    """A result that a program writes, and the C++ variable that holds it."""
+
+    name: str
+    variable: str
+    dtype: str
+    arrays: frozenset[str]
+    """The inputs that it is computed from, and whose shapes broadcast to its own."""
+
+
+class Program(NamedTuple):
+    """The typed CUDA statements that compute one element in one kernel."""
+
+    inputs: tuple[Input, ...]
+    statements: tuple[str, ...]
+    outputs: tuple[Output, ...]
+    definitions: tuple[str, ...]
+
+    @property
+    def lanes(self) -> int:
+        """Elements for each thread: 16 bytes of every input, within 32 bytes of any array."""
+        read = [each.dtype for each in self.inputs if each.is_array]
+        widest = max(SIZES[dtype] for dtype in [*read, *(each.dtype for each in self.outputs)])
+        narrowest = min((SIZES[dtype] for dtype in read if dtype != "bool"), default=widest)
+        return min(16 // narrowest, 32 // widest)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it is likely to fit 32 registers: three packs, and few values of 32 bits."""
+        written = [SIZES[each.dtype] for each in self.outputs]
+        read = [SIZES[each.dtype] for each in self.inputs if each.is_array]
+        is_narrow = max(read + written) < 8
+        return is_narrow and sum(read + written) * self.lanes <= 48 and len(self.statements) <= 10
+
+
+def lower(typed: TypedGraph, from_host: Sequence[str]) -> Program:
+    """Return the program that computes a group, given the values that the host computes for it."""
+    return _Lowering(typed, from_host).program()
+
+
+def register_dtype(dtype: str) -> str:
+    """Return the dtype that holds such a value in a register: halves compute as float32."""
+    return "float32" if dtype in HALVES else dtype
+
+
+class _Lowering:
+    """The state of ``lower``: the dtypes that each value is used as, and its variable."""
+
+    def __init__(self, typed: TypedGraph, from_host: Sequence[str]) -> None:
+        self._typed = typed
+        whole = typed.graph
+        nodes = [node for node in whole.nodes if node.name not in from_host]
+        self._graph = Graph([*whole.inputs, *from_host], nodes, whole.outputs).simplified()
+        self._uses: dict[Operand, set[str]] = defaultdict(set)
+        for node in self._graph.nodes:
+            for operand, dtype in zip(node.operands, self._operand_dtypes(node), strict=True):
+                self._uses[operand].add(dtype)
+        for name in self._graph.outputs:
+            self._uses[name].add(register_dtype(typed.concrete(typed.dtypes[name])))
+        for node in typed.integer_powers:  # Then the call refuses a negative exponent.
+            self._uses[node.operands[1]].add("uint8")
+        self._variables: dict[str, tuple[str, str]] = {}
+
+    def program(self) -> Program:
+        """Write a statement for each node, and return the whole program."""
+        graph, typed = self._graph, self._typed
+        used = [name for name in graph.inputs if self._uses[name]]
+        inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
+        statements = [self._statement(node, f"v{index}") for index, node in enumerate(graph.nodes)]
+        outputs = tuple(
+            Output(
+                name,
+                self._variables[name][0],
+                typed.concrete(typed.dtypes[name]),
+                typed.arrays[name],
+            )
+            for name in graph.outputs
+        )
+        definitions = dict.fromkeys(text for node in graph.nodes for text in node.op.definitions)
+        return Program(inputs, tuple(statements), outputs, tuple(definitions))
+
+    def _computed_as(self, node: Node) -> str:
+        """Return the dtype that a node's operands are converted to."""
+        common = self._typed.common[node.name]
+        is_cast = node.op in casts.values()
+        if common == "float" and not self._typed.arrays[node.name] and not is_cast:
+            return "float64"  # Numbers combine in double, also where the host cannot do it.
+        if common in SMALL_INTEGERS and node.op.name in _COMPARISONS:
+            return "int32"  # So that a uint8 can be compared with 256 or -1.
+        return register_dtype(self._typed.concrete(common))
+
+    def _operand_dtypes(self, node: Node) -> list[str]:
+        conditions = ["bool"] if node.op.name == "where" else []
+        return conditions + [self._computed_as(node)] * (len(node.operands) - len(conditions))
+
+    def _input(self, name: str, variable: str) -> Input:
+        """Choose the dtype in which a value is passed, and give it its variable."""
+        dtype, uses = self._typed.dtypes[name], self._uses[name]
+        integers = sorted(use for use in uses if kind_of(use) == "int")
+        if dtype == "int" and integers:
+            dtype = min(integers, key=SIZES.__getitem__)  # Then the call checks its range.
+        elif dtype == "int" and "bool" not in uses:
+            dtype = "float"  # Then 2 and 0.5 take the same kernel.
+        if dtype == "float" and "float64" in uses:
+            dtype = "float64"
+        dtype = self._typed.concrete(dtype)
+        self._variables[name] = variable, register_dtype(dtype)
+        return Input(name, variable, dtype, bool(self._typed.arrays[name]))
+
+    def _statement(self, node: Node, variable: str) -> str:
+        """Return the C++ declaration that computes a node into ``variable``."""
+        dtypes, op = self._operand_dtypes(node), node.op
+        computed_as = dtypes[-1]
+        words = {}  # for the placeholders
+        for index, operand in enumerate(node.operands):
+            words[str(index)] = self._operand_text(operand, dtypes[index])
+        if half := self._comparison_half(node):
+            rounding = casts[half].expressions["float"]
+            words = {key: rounding.format(word, T="float") for key, word in words.items()}
+        words["T"] = CUDA_TYPES[_widened(computed_as)]
+        if op.name == "pow" and kind_of(computed_as) == "float" and node.operands[1] in _ROOTS:
+            op = registry[_ROOTS[float(node.operands[1])]]
+        template = op.expressions[kind_of(computed_as)]
+        if computed_as == "float32":
+            template = with_single_literals(template)
+            if op.name == "where" and "(-0.0f)" in words.values():
+                template = "cw::choose_bits({0}, {1}, {2})"
+        expression = PLACEHOLDER.sub(lambda found: words[found[1]], template)
+        held_as = register_dtype(op.result or computed_as)
+        self._variables[node.name] = variable, held_as
+        return f"const {CUDA_TYPES[held_as]} {variable} = {expression};"
+
+    def _comparison_half(self, node: Node) -> str | None:
+        """Return the half dtype to round a comparison's sides to, if any.
+
+        That makes a float16 0.1 equal the number 0.1.
+        """
+        dtypes = [self._typed.dtype_of(each) for each in node.operands]
+        if node.op.name in _COMPARISONS and any(each in ("int", "float") for each in dtypes):
+            return next((each for each in dtypes if each in HALVES), None)
+        return None
+
+    def _operand_text(self, operand: Operand, dtype: str) -> str:
+        """Return the C++ for an operand as ``dtype``: a literal, a variable or a cast."""
+        if not isinstance(operand, str):
+            return literal(operand, dtype)
+        variable, held_as = self._variables[operand]
+        dtype = _widened(dtype)
+        return variable if held_as == dtype else f"static_cast<{CUDA_TYPES[dtype]}>({variable})"
+
+
+def _widened(dtype: str) -> str:
+    """Return the type of an expression's operands. Small integers wrap when they are assigned."""
+    return "int32" if dtype in SMALL_INTEGERS else dtype

@@ -1,0 +1,115 @@
+"""Python names for C++ kernels, parameters, structs and fields."""
+
+import keyword
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from cuwheel._kernels.handles.signature import Parameter, Signature, Variable
+
+# What a generated module defines or relies on, besides its kernels and structs.
+MODULE_NAMES = frozenset({"PTX", "KERNELS", "annotations", "dict", "str", "tuple"})
+_MODULE_PRIVATE = re.compile(
+    r"__.*|_(rt|typing|runtime|launcher|arrays|variables|torch_(hooks|library|kernels)|image\d+|layout_.*|Like_.*)"
+)
+
+
+def identifier(text: str) -> str:
+    """Return a C++ name as a Python one.
+
+    ``scale<float,-4>`` gives ``scale_float_minus4``, and ``lambda`` gives ``lambda_``.
+    """
+    # Python normalises identifiers, so two spellings of one name must be seen as one here.
+    text = unicodedata.normalize("NFKC", text).replace("-", "minus")
+    words = "".join(each if f"_{each}".isidentifier() else " " for each in text).split()
+    name = "_".join(words)
+    return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name
+
+
+def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Return the names, with ``_`` after a taken one and ``_2``, ``_3`` after a repeated one."""
+    reserved = set(taken)
+    wanted = [f"{name}_" if name in reserved else name for name in names]
+    unavailable = reserved | set(wanted)
+    seen = set()
+    result = []
+    for name in wanted:
+        chosen, number = name, 1
+        while name in seen and chosen in unavailable:
+            number += 1
+            chosen = f"{name}_{number}"
+        seen.add(name)
+        unavailable.add(chosen)
+        result.append(chosen)
+    return result
+
+
+def public(text: str, fallback: str) -> str:
+    """Return an identifier with no leading underscore, as a named tuple's fields must be."""
+    name = identifier(text.lstrip("_"))
+    return name if name.isidentifier() and name[0] != "_" else f"{fallback}{name}"
+
+
+def parameter_names(signature: Signature) -> list[str]:
+    """Return a distinct Python name for each parameter, unnamed ones included."""
+    # Type checkers take two leading underscores to mean positional-only.
+    names = (identifier(re.sub(r"^__+", "_", each.name)) for each in signature.parameters)
+    return distinct(name or f"arg{position}" for position, name in enumerate(names))
+
+
+def handle_names(signatures: Sequence[Signature]) -> list[str]:
+    """Return each kernel's name, lengthened only as far as it takes to tell it from the others."""
+    names = [_handle_name(each.name) for each in signatures]
+    for lengthen in (_with_scope, _with_types, _with_file):
+        clashing = defaultdict(list)
+        for index, name in enumerate(names):
+            clashing[name].append(index)
+        for indices in clashing.values():
+            if len(indices) > 1:
+                longer = lengthen([signatures[index] for index in indices])
+                for index, text in zip(indices, longer, strict=True):
+                    names[index] = _handle_name(text)
+    return distinct(names, MODULE_NAMES)
+
+
+def variable_names(variables: Sequence[Variable], taken: Iterable[str]) -> list[str]:
+    """Return each variable's name, by the rules for kernels."""
+    signatures = [
+        Signature(each.symbol, each.name, each.scope, (Parameter("", each.type),), each.file, 0)
+        for each in variables
+    ]
+    return distinct(handle_names(signatures), taken)
+
+
+def _handle_name(text: str) -> str:
+    """Return an identifier that is none of a generated module's private names."""
+    name = identifier(re.sub(r"(?<=[<, ])_+", "", text))  # scale<__half> gives scale_half
+    if _MODULE_PRIVATE.fullmatch(name):
+        return public(name, "kernel")
+    return name or "kernel"
+
+
+def _with_scope(clashing: list[Signature]) -> list[str]:
+    """Prepend the namespaces, if they differ."""
+    one_scope = len({each.scope for each in clashing}) == 1
+    return [each.name if one_scope else each.qualified_name for each in clashing]
+
+
+def _with_types(overloads: list[Signature]) -> list[str]:
+    """Append the types of the parameters in which the overloads differ."""
+    spellings = [[p.type.spelling for p in each.parameters] for each in overloads]
+    by_position = zip(*spellings, strict=False)
+    shared = {i for i, types in enumerate(by_position) if len(set(types)) == 1}
+    differing = [" ".join(s for i, s in enumerate(row) if i not in shared) for row in spellings]
+    brief = [re.sub(r"\b(?:const|volatile)\b", "", text) for text in differing]
+    if len({identifier(text) for text in brief}) < len(set(differing)):
+        brief = [text.replace("*", " ptr ") for text in differing]
+    return [f"{name} {text}" for name, text in zip(_with_scope(overloads), brief, strict=True)]
+
+
+def _with_file(clashing: list[Signature]) -> list[str]:
+    """Append the stem of the file that defines each kernel."""
+    stems = (os.path.basename(each.file).partition(".")[0] for each in clashing)
+    return [f"{name} {stem}" for name, stem in zip(_with_scope(clashing), stems, strict=True)]

@@ -1,0 +1,138 @@
+"""Read kernels and variables from the debug information that nvcc writes into PTX."""
+
+import inspect
+import io
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from elftools.dwarf.die import DIE
+from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+
+from cuwheel._engine.stage import WORK_DIR
+from cuwheel._kernels.handles import ptx
+from cuwheel._kernels.handles.dwarf_types import (
+    TypeReader,
+    is_const,
+    name_of,
+    number_of,
+    unescape,
+)
+from cuwheel._kernels.handles.effects import with_effects
+from cuwheel._kernels.handles.signature import Parameter, Signature, Variable
+from cuwheel.errors import CompileError
+
+# Private symbols hold hashes that may differ between two compilations of one file.
+_PRIVATE_PREFIX = re.compile(r"^__nv_static_(\d+)_")
+_FILE_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w*?_cu_)[0-9a-f]{8}")
+
+
+def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str, list[Signature]]:
+    """Return the kernels of each image (fatbin), by its name.
+
+    A unit is its image's name, its debug PTX and its built PTX.
+    """
+    images: dict[str, list[Signature]] = {}
+    seen = set()
+    code = {unit: ptx.bodies(unit[2]) for unit in units}
+    # With relocatable code, a kernel may call another file's functions.
+    anywhere = {symbol: body for bodies in code.values() for symbol, body in bodies.items()}
+    for (image, debug_ptx, built_ptx), bodies in code.items():
+        for signature in read_signatures(debug_ptx, built_ptx):
+            # A kernel from a header is compiled once for each file that includes it.
+            definition = str(signature), signature.file, signature.line
+            if definition not in seen:
+                seen.add(definition)
+                kernel = with_effects(signature, ChainMap(bodies, anywhere))
+                images.setdefault(image, []).append(kernel)
+    if not images:
+        raise CompileError(
+            f"{subject} defines no __global__ function",
+            "a template counts once it is instantiated: template __global__ void f<float>(float*);",
+        )
+    return images
+
+
+def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
+    """Return the kernels of ``built_ptx``, as the output of ``signature_step`` describes them."""
+    entries = ptx.entries(built_ptx)
+    files = ptx.files(debug_ptx)
+    symbols = {_without_hashes(symbol): symbol for symbol in entries}
+    types = TypeReader(files)
+    found: dict[str, Signature] = {}
+    for function in _entries(debug_ptx, "DW_TAG_subprogram"):
+        mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
+        linkage_name = _without_hashes(mangled)
+        if symbol := symbols.get(linkage_name):
+            parameters = tuple(
+                Parameter(unescape(name_of(child)), types.type_of(child))
+                for child in function.iter_children()
+                if child.tag == "DW_TAG_formal_parameter"
+            )
+            name = unescape(name_of(function))
+            file = files.get(number_of(function, "DW_AT_decl_file"), "")
+            line = number_of(function, "DW_AT_decl_line")
+            scope = _names(linkage_name)[:-1]
+            found[symbol] = Signature(symbol, name, scope, parameters, file, line)
+
+    # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
+    for symbol, sizes in entries.items():
+        if symbol not in found or [each.type.size for each in found[symbol].parameters] != sizes:
+            raise CompileError(
+                f"nvcc's debug information does not match the kernel {found.get(symbol, symbol)}",
+                "A kernel and its parameters must be the same with and without __CUDACC_DEBUG__.",
+            )
+    # Without the toolkit's own kernels: merely including CUB instantiates one.
+    # Its file has another name where the toolkit's headers lie in a folder of the system's.
+    own = (each for each in found.values() if f"{WORK_DIR}/cuda" not in each.file)
+    return [each for each in own if each.scope[:1] != ("cub",)]
+
+
+def read_variables(debug_ptx: str, built_ptx: str, source: str) -> list[Variable]:
+    """Return the variables of one source that the host may change."""
+    symbols = {_without_hashes(symbol): symbol for symbol in ptx.variables(built_ptx)}
+    files = ptx.files(debug_ptx)
+    types, found = TypeReader(files), []
+    for entry in _entries(debug_ptx, "DW_TAG_variable") if symbols else ():
+        mangled = _without_hashes(name_of(entry, "DW_AT_MIPS_linkage_name"))
+        is_own = f"{WORK_DIR}/cuda" not in files.get(number_of(entry, "DW_AT_decl_file"), "")
+        # The compiler copies a const one's value into the code. _ZZ is a function's own.
+        if mangled in symbols and is_own and not is_const(entry) and not mangled.startswith("_ZZ"):
+            *scope, name = _names(mangled)
+            scope = [each for each in scope if not each.startswith("_INTERNAL_")]
+            symbol = symbols.pop(mangled)
+            found.append(Variable(symbol, name, tuple(scope), types.type_of(entry), source))
+    return found
+
+
+def _entries(debug_ptx: str, tag: str) -> Iterator[DIE]:
+    """Yield the PTX's DWARF entries of one kind."""
+    # pyelftools wants every section that it knows named, and knows more with each release.
+    sections: dict[str, Any] = dict.fromkeys(inspect.signature(DWARFInfo).parameters)
+    for name in ("debug_info", "debug_abbrev"):
+        data = ptx.section(debug_ptx, f".{name}")
+        sections[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
+    sections["config"] = DwarfConfig(little_endian=True, machine_arch="", default_address_size=8)
+    for unit in DWARFInfo(**sections).iter_CUs():
+        yield from (entry for entry in unit.iter_DIEs() if entry.tag == tag)
+
+
+def _without_hashes(symbol: str) -> str:
+    """Return a symbol without the parts that differ between two compilations."""
+    if prefix := _PRIVATE_PREFIX.match(symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
+    return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
+
+
+def _names(symbol: str) -> tuple[str, ...]:
+    """Return a symbol's namespaces and name. A mangled one has each after its length."""
+    if not symbol.startswith("_Z"):
+        return (unescape(symbol),)
+    is_nested = symbol.startswith("_ZN")
+    names, position = [], len("_ZN" if is_nested else "_Z")
+    while length := re.compile(r"L?(\d+)").match(symbol, position):
+        position = length.end() + int(length[1])
+        names.append(unescape(symbol[length.end() : position]))
+    names = names if is_nested else names[:1]  # Its parameters' types follow.
+    return tuple(name for name in names if not name.startswith("_GLOBAL__N_")) or (symbol,)

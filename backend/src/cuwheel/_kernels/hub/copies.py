@@ -1,0 +1,187 @@
+"""The exported copies of the kernel sources and their headers."""
+
+import codecs
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._kernels.handles.naming import distinct
+from cuwheel._kernels.hub.inspection import Inspection
+from cuwheel._kernels.pytorch import headers
+from cuwheel._kernels.pytorch.forms import Form, own_code
+from cuwheel._torch.options import HALF_DEFINES
+from cuwheel.errors import ProjectError
+
+# The builder pastes these paths into CMake unquoted.
+_UNSAFE = re.compile(r"[^\w./+-]", re.ASCII)
+# The builder compiles for Python's limited API, under which pybind11 does not build.
+_PYBIND_HEADER = re.compile(rb'(#[ \t]*include[ \t]*[<"]torch/)extension(\.h[>"])')
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_NAME_IN_MACRO = re.compile(r'#[ \t]*define\b[^"<\n]*["<]([^">\n]+)')
+
+
+class Copies(NamedTuple):
+    """The copied files and their include folders, by paths that start at the project."""
+
+    files: dict[str, bytes]
+    include_dirs: list[str]
+
+
+def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
+    """Return the sources and their headers as they go into the project's ``folder``.
+
+    ``text`` is the source that is no file, without the #line that names a file on this machine.
+    """
+    request, options = found.request, found.request.settings.options
+    sources: list[Path | None] = [*(request.files or [None]), *request.cpp_files]
+    paths = [*filter(None, sources), *found.headers]
+    searched = [Path(each) for each in options.include_dirs]
+    searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
+    included = _included_names(found, paths, text)
+    layout = _Layout(paths, searched, included)
+
+    def placed(path: Path) -> str:
+        return _checked_path(os.path.normpath(os.path.join(folder, layout.place_of(path))), path)
+
+    _refuse_unreachable(found.headers, paths, searched, included)
+    files = {}
+    for header in found.headers:
+        if header.suffix in (".c", ".cc", ".cpp", ".cu"):
+            raise ProjectError(
+                f"{header} is included, but the builder would also compile it on its own",
+                "rename it to .cuh",
+            )
+        files[placed(header)] = header.read_bytes()
+    in_headers = b"\n".join(files.values()).decode(errors="replace")
+    stems = distinct(
+        f"{placed(path.parent)}/{_UNSAFE.sub('_', path.stem)}" if path else f"{folder}/kernels"
+        for path in sources
+    )
+    for stem, path in zip(stems, sources, strict=True):
+        content = path.read_bytes() if path else (text or "").encode()
+        cuda = path not in request.cpp_files
+        defines = [*(_half_defines(found) if cuda else ()), *options.defines]
+        if path and not cuda and headers.needs_builder(path, options.include_dirs):
+            # The export registers the functions itself. This copy is found before the builder's.
+            beside = f"{placed(path.parent)}/{headers.REGISTRATION.name}"
+            files[beside] = headers.REGISTRATION.read_bytes()
+        code = f"{in_headers}\n{content.decode('latin-1')}"
+        preamble = _preamble(_undefined(found, code), defines, _prelude(found, code, cuda))
+        content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
+        # A text's name was the stage's, and it is then the only source with kernels.
+        endings = found.binding.endings
+        if ending := endings.get(str(path)) if path else "".join(endings.values()):
+            content += f"\n{ending}".encode()
+        files[f"{stem}.{'cu' if cuda else 'cpp'}"] = content
+    copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
+    return Copies(copies, list(dict.fromkeys(map(placed, searched))))
+
+
+class _Layout:
+    """Where the copies lie. They keep their relative places, so that "../x.h" is still found."""
+
+    def __init__(self, files: Sequence[Path], searched: Sequence[Path], included: Sequence[str]):
+        folders = [*(file.parent for file in files), *searched]
+        self._root = Path(os.path.commonpath(folders or [Path("/")]))
+        self._new_names: dict[Path, str] = {}
+        # Between folders this far apart lie those of the machine, such as the user's home.
+        if len(self._root.parts) > 3 and not Path.home().is_relative_to(self._root):
+            return
+        needed = {part for name in included for part in name.split("/")}
+        for folder in sorted(folders):
+            for each in (*reversed(folder.parents), folder):
+                is_below_root = each != self._root and each.is_relative_to(self._root)
+                if is_below_root and each.name not in needed:
+                    self._new_names.setdefault(each, f"folder{len(self._new_names) + 1}")
+
+    def place_of(self, path: Path) -> str:
+        """Return the path of a file's or a folder's copy, from the copies' folder on."""
+        parts, reached = [], self._root
+        for part in path.relative_to(self._root).parts:
+            reached /= part
+            parts.append(self._new_names.get(reached, part))
+        return os.path.join(".", *parts)
+
+
+def _included_names(found: Inspection, files: Sequence[Path], text: str | None) -> list[str]:
+    """Return what the sources and macros may include, and raise if one has an absolute path."""
+    texts = {str(file): file.read_text("utf-8-sig", "replace") for file in files}
+    texts["the source"] = text or ""
+    names = []
+    for origin, code in texts.items():
+        for name in _INCLUDE.findall(code):
+            if os.path.isabs(name):
+                raise ProjectError(
+                    f"{origin} includes {name}, which the kernel builder will not have",
+                    "name the header without its folder, and give the folder with -I",
+                )
+            names.append(name)
+        names += _NAME_IN_MACRO.findall(code)
+    for define in found.request.settings.options.defines:
+        names += _NAME_IN_MACRO.findall(f"#define {define}")
+    return names
+
+
+def _refuse_unreachable(
+    read: Sequence[Path], files: Sequence[Path], searched: Sequence[Path], included: Sequence[str]
+) -> None:
+    """Raise if the compiler found a header only through a flag or variable that is not exported."""
+    reached = {*searched, *(file.parent for file in files if file not in read)}
+    upwards = [name for name in included if ".." in name]
+    waiting = list(read)
+    while waiting:
+        above = {os.path.normpath(folder / name) for folder in reached for name in upwards}
+        found = [h for h in waiting if str(h) in above or any(map(h.is_relative_to, reached))]
+        if not found:
+            raise ProjectError(
+                f"{waiting[0]} was found in a way that the kernel builder will not have",
+                "#include it in the source, and give its folder with -I",
+            )
+        reached.update(header.parent for header in found)
+        waiting = [header for header in waiting if header not in found]
+
+
+def _checked_path(name: str, origin: Path) -> str:
+    """Return ``name``, or raise if the builder cannot take it."""
+    if found := _UNSAFE.search(name):
+        raise ProjectError(
+            f"{origin}: the kernel builder cannot take {found[0]!r} in a path",
+            "rename it, using ASCII letters, digits and . _ + -",
+        )
+    return name
+
+
+def _half_defines(found: Inspection) -> list[str]:
+    """Return the macros that come with PyTorch's headers, less those that a flag takes back."""
+    if found.form is Form.KERNELS:
+        return []
+    flags = " ".join(found.request.settings.options.nvcc_flags)
+    return [name for name in HALF_DEFINES if name not in flags]
+
+
+def _prelude(found: Inspection, text: str, cuda: bool) -> str:
+    """Return the includes that a source may have been given here."""
+    if found.form is Form.KERNELS or found.binding.stable_abi:
+        return ""
+    code = own_code(found.request)
+    if found.form is Form.KERNELS_WITH_TORCH:
+        return headers.kernel_prelude(code)
+    needs_all = headers.mentions_torch(text) and not headers.is_stable(code)
+    return headers.full_prelude(cuda=cuda) if needs_all else ""
+
+
+def _undefined(found: Inspection, code: str) -> list[str]:
+    """Return the builder's macros that the code may test, less those that a flag gives it."""
+    flags = " ".join(found.request.settings.options.nvcc_flags)
+    return [name for name in headers.BUILDER_DEFINES if name in code and name not in flags]
+
+
+def _preamble(undefined: Sequence[str], defines: Sequence[str], prelude: str) -> str:
+    """Return the lines that give a source, under the builder, the macros and includes of here."""
+    text = "".join(f"#undef {name}\n" for name in undefined)
+    pairs = (define.partition("=") for define in defines)
+    text += "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
+    text += prelude
+    return f"{text}\n" if text else ""

@@ -1,0 +1,123 @@
+"""Export sources as a project. Nothing is written until every compile has passed."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cuwheel._console.messages import warn
+from cuwheel._engine.stage import open_stage
+from cuwheel._kernels import importing
+from cuwheel._kernels.hub.copies import copy_sources
+from cuwheel._kernels.hub.flags import with_flags_sorted
+from cuwheel._kernels.hub.inspection import inspect_sources
+from cuwheel._kernels.hub.names import checked_identity
+from cuwheel._kernels.hub.project import project_files
+from cuwheel._kernels.hub.source import Source
+from cuwheel._kernels.hub.variant import build_variant, kernel_objects
+from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
+from cuwheel._kernels.pytorch.forms import Form, in_its_form
+from cuwheel._kernels.request import ArchsGiven, Request, StrPath, make_request
+from cuwheel._settings.configuration import Configuration
+from cuwheel._toolchain.archs import choose_archs
+from cuwheel.errors import ProjectError
+
+# Signatures are the same for every arch, so one will do, with every common instruction.
+_ARCH_TO_READ = "90"
+
+
+def export_project(
+    source: Source,
+    directory: StrPath,
+    *,
+    name: str,
+    repo_id: str,
+    license: str = "unknown",
+    archs: ArchsGiven = None,
+    build: bool = False,
+    force: bool = False,
+) -> Path:
+    """Write the project into ``directory/name``, and return that folder."""
+    identity = checked_identity(name, repo_id, license)
+    target = Path(os.path.abspath(Path(directory).expanduser())) / name
+    if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
+        hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
+        raise ProjectError(f"{target} exists", hint)
+    archs = archs or Configuration().settings().archs
+    request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
+    subject = str(source.path or (source.origin[0] if source.origin else "the source"))
+    found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
+    options, toolchain = request.settings.options, found.toolchain
+    copies = copy_sources(found, source.text, identity.sources_folder)
+    chosen = toolchain.archs if archs else None
+    files = project_files(
+        identity, found.binding, copies, chosen, options.nvcc_flags, source.python
+    )
+    for file in (*request.files, *request.cpp_files, *found.headers):
+        if os.path.relpath(file.resolve(), target.resolve()) in files:
+            raise ProjectError(
+                f"the export would write over its source {file}", "choose another -o"
+            )
+
+    variant, stable_abi = None, found.binding.stable_abi
+    if build and not archs:
+        toolchain = replace(toolchain, archs=choose_archs(None, toolchain.require_toolkit()))
+    with open_stage() as stage:
+        kernels = kernel_objects(toolchain, stage, copies, found)
+        if build:
+            variant, built = build_variant(
+                toolchain, stage, request.settings, identity, files, kernels, stable_abi
+            )
+            files |= {f"build/{variant}/{name}": content for name, content in built.items()}
+        elif found.form is not Form.HOST_FUNCTIONS:
+            # The copies now name each kernel in C++, which no compiler has seen yet.
+            importing.build([kernels], toolchain, stage, request.settings)
+    _write(target, files, variant)
+    copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
+    if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
+        warn(f"{target} still holds {', '.join(unlisted)}, which this export does not use")
+    return target
+
+
+def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request:
+    """Turn the source into a request, without the copies that an earlier export left."""
+    text = source.text
+    if source.origin:
+        file, line = source.origin
+        text = f"#line {line} {json.dumps(str(file), ensure_ascii=False)}\n{text}"
+    request = make_request(
+        source.path,
+        text,
+        archs=archs,
+        defines=list(source.defines),
+        include_dirs=source.include_dirs,
+        nvcc_flags=list(source.nvcc_flags),
+    )
+    options = with_flags_sorted(request.settings.options)
+    request = request._replace(settings=replace(request.settings, options=options))
+    request = with_cpp_sources(request, source.cpp_files)
+    for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
+        if host_code not in request.cpp_files:
+            warn(f"{host_code} is left out: name it with --cpp if it is needed")
+    files = tuple(file for file in request.files if not file.is_relative_to(earlier_copies))
+    return request._replace(files=files or request.files)
+
+
+def _write(target: Path, files: Mapping[str, bytes], variant: str | None) -> None:
+    """Write the project's files.
+
+    Other files, such as a repository's, stay. A variant may hold only what its digest lists.
+    """
+    earlier = sorted(path.parent.name for path in target.glob("build/*/metadata.json"))
+    if variant in earlier:
+        shutil.rmtree(target / "build" / variant)
+    for name, content in files.items():
+        path = target / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # It may be a link to a file elsewhere.
+        path.write_bytes(content)
+    if stale := [name for name in earlier if name != variant]:
+        warn(f"{target / 'build'} still holds {', '.join(stale)}, built from an earlier export")

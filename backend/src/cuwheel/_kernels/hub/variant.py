@@ -1,0 +1,187 @@
+"""Build an exported project here, into a folder that the ``kernels`` package loads."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from string import Template
+
+from cuwheel._engine.stage import WORK_DIR, Stage
+from cuwheel._engine.store import digest_of
+from cuwheel._kernels.hub.copies import Copies
+from cuwheel._kernels.hub.inspection import BUILDER_OPTIONS, Inspection
+from cuwheel._kernels.hub.names import Identity
+from cuwheel._kernels.hub.project import VERSION, capabilities
+from cuwheel._kernels.hub.schema import STABLE_ABI, STABLE_DEFINE
+from cuwheel._kernels.importing import build
+from cuwheel._kernels.pytorch.forms import Form
+from cuwheel._kernels.pytorch.installation import (
+    CUDA_ONLY_PREFIXES,
+)
+from cuwheel._kernels.pytorch.targets import torch_objects, torch_sources
+from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.target import Kind, SourceFile, Target
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.installation import PyTorch
+from cuwheel._torch.options import linked_with_torch, torch_options
+
+_PROJECT = f"{WORK_DIR}/export"
+
+# The builder supplies these two files itself.
+_REGISTRATION = """\
+#pragma once
+#include <Python.h>
+#define TORCH_LIBRARY_EXPAND(name, ops) TORCH_LIBRARY(name, ops)
+#define STABLE_TORCH_LIBRARY_EXPAND(name, ops) STABLE_TORCH_LIBRARY(name, ops)
+#define STABLE_TORCH_LIBRARY_IMPL_EXPAND(name, key, ops) STABLE_TORCH_LIBRARY_IMPL(name, key, ops)
+#define REGISTER_EXTENSION(name) EMPTY_MODULE(name)
+#define EMPTY_MODULE(name) \\
+    PyMODINIT_FUNC PyInit_##name() { \\
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, #name}; \\
+        return PyModuleDef_Init(&definition); \\
+    }
+"""
+_OPS = Template("""\
+import torch
+
+from . import $id  # registers the operators
+
+ops = torch.ops.$id
+
+
+def add_op_namespace_prefix(op_name):
+    return "$id::" + op_name
+""")
+_FOR_OLD_LOADERS = Template('''\
+"""Older releases of `kernels` import this folder, and not the one above."""
+
+import importlib.util
+import pathlib
+import sys
+
+_file = pathlib.Path(__file__).parents[1] / "__init__.py"
+_spec = importlib.util.spec_from_file_location("$id", _file)
+if _spec.name not in sys.modules:
+    sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(sys.modules[_spec.name])
+_kernel = sys.modules[_spec.name]
+__all__ = _kernel.__all__
+globals().update({name: getattr(_kernel, name) for name in __all__})
+''')
+
+
+def kernel_objects(toolchain: Toolchain, stage: Stage, copies: Copies, found: Inspection) -> Target:
+    """Return the objects of the exported copies, and not of the files that they were made from."""
+    for name, content in copies.files.items():
+        stage.write(f"export/{name}", content)
+    folders = tuple(f"{_PROJECT}/{folder}" for folder in copies.include_dirs)
+    options = BuildOptions(
+        include_dirs=folders, nvcc_flags=found.request.settings.options.nvcc_flags
+    )
+    sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith((".cu", ".cpp"))]
+    if found.form is not Form.KERNELS:
+        options = replace(options, defines=(STABLE_DEFINE,) * found.binding.stable_abi)
+        files = torch_sources(toolchain, stage, sources, options)
+        if found.form is Form.KERNELS_WITH_TORCH:
+            return Target("kernels", Kind.OBJECTS, sources=files)
+        return torch_objects(toolchain, stage, "kernels", files)
+    files = tuple(map(SourceFile, sources))
+    return Target("kernels", Kind.OBJECTS, sources=files, options=BUILDER_OPTIONS.extended(options))
+
+
+def build_variant(
+    toolchain: Toolchain,
+    stage: Stage,
+    settings: Settings,
+    identity: Identity,
+    project: Mapping[str, bytes],
+    kernels: Target,
+    stable_abi: bool,
+) -> tuple[str, dict[str, bytes]]:
+    """Build the exported project, and return the variant's name and its files."""
+    variant = _variant_name(toolchain, stable_abi)
+    # Two builds with one id could not be loaded into one process.
+    steps = plan_targets([kernels], toolchain, stage).steps.values()
+    tools = toolchain.require_toolkit().release, toolchain.require_torch()[1:]
+    recipe = variant, sorted(project.items()), [step.command for step in steps], tools
+    unique = f"_{identity.package}_cuda_{digest_of(repr(recipe).encode())[:12]}"
+
+    target = _extension(toolchain.require_torch(), stage, project, kernels, unique, stable_abi)
+    build([target], toolchain, stage, settings)
+    package = f"torch-ext/{identity.package}/"
+    files = {
+        **{
+            name.removeprefix(package): project[name]
+            for name in project
+            if name.startswith(package)
+        },
+        target.subject: Path(stage.path(target.output)).read_bytes(),
+        "_ops.py": _OPS.substitute(id=unique).encode(),
+        f"{identity.package}/__init__.py": _FOR_OLD_LOADERS.substitute(id=unique).encode(),
+    }
+    return variant, files | {"metadata.json": _metadata(toolchain, identity, unique, files)}
+
+
+def _variant_name(toolchain: Toolchain, stable_abi: bool) -> str:
+    torch = toolchain.require_torch()
+    if stable_abi:
+        framework = f"torch-stable-abi{''.join(map(str, STABLE_ABI))}"
+    else:
+        framework = f"torch{''.join(map(str, torch.release))}-cxx11"
+    # The loader compares this with PyTorch's. The runtime is static, so nvcc's minor may differ.
+    cuda = (torch.cuda or toolchain.require_toolkit().release).replace(".", "")
+    return f"{framework}-cu{cuda}-{toolchain.machine}-linux"
+
+
+def _extension(
+    torch: PyTorch,
+    stage: Stage,
+    project: Mapping[str, bytes],
+    kernels: Target,
+    unique: str,
+    stable_abi: bool,
+) -> Target:
+    """Return the extension that registers the operators, as the builder would compile it."""
+    for name, content in project.items():
+        if name.startswith("torch-ext/"):
+            stage.write(f"export/{name}", content)
+    stage.write("export/torch-ext/registration.h", _REGISTRATION.encode())
+    defines = ["Py_LIMITED_API=0x03090000"]
+    if stable_abi:
+        defines.append(STABLE_DEFINE)
+    compiling = torch_options(torch, stage, unique).extended(BuildOptions(defines=tuple(defines)))
+    # What a CPU build of PyTorch lacks is optional. No CUDA tensor reaches it there.
+    absent = CUDA_ONLY_PREFIXES if torch.cuda is None else ()
+    extension = Target(
+        name=unique,
+        kind=Kind.EXTENSION,
+        output=f"{_PROJECT}/{unique}.abi3.so",
+        sources=(SourceFile(f"{_PROJECT}/torch-ext/torch_binding.cpp", options=compiling),),
+        options=BuildOptions(libraries=("cudart_static",)),
+        links=(kernels,),
+        weak_symbols=tuple(f"{prefix}*" for prefix in absent),
+        shown_as=f"{unique}.abi3.so",
+    )
+    return replace(linked_with_torch(extension, python=False), supplied_symbols=".")
+
+
+def _metadata(
+    toolchain: Toolchain, identity: Identity, unique: str, files: Mapping[str, bytes]
+) -> bytes:
+    digests = {
+        name: base64.b64encode(hashlib.sha256(content).digest()).decode()
+        for name, content in sorted(files.items())
+    }
+    metadata = {
+        "name": identity.name,
+        "id": unique,
+        "version": VERSION,
+        "license": identity.license,
+        "python-depends": [],
+        "backend": {"type": "cuda", "archs": capabilities(toolchain.archs)},
+        "digest": {"algorithm": "sha256", "files": digests},
+    }
+    return f"{json.dumps(metadata, indent=2)}\n".encode()

@@ -1,0 +1,61 @@
+"""Build targets at run time, and import them from a folder that lasts as long as the process."""
+
+import atexit
+import hashlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from cuwheel._engine.stage import Stage
+from cuwheel._engine.step import Outcomes
+from cuwheel._planner.configured_engine import engine_for
+from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.target import Target
+from cuwheel._settings.model import Settings
+from cuwheel._toolchain.toolchain import Toolchain
+
+_lock = threading.Lock()
+
+
+def build(
+    targets: Sequence[Target], toolchain: Toolchain, stage: Stage, settings: Settings
+) -> Outcomes:
+    """Build targets into the stage, showing only the compilers' warnings."""
+    return engine_for(settings).run(plan_targets(targets, toolchain, stage), quiet=True)
+
+
+def import_built(target: Target, stage: Stage) -> ModuleType:
+    """Import a built target's files as one flat package, named after their contents.
+
+    So the same code gives the same module, and edited code a new one beside the old.
+    """
+    files = {
+        os.path.basename(name): Path(stage.path(output)).read_bytes()
+        for name, output in sorted(target.files.items())
+    }
+    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values()))
+    name = f"cuwheel_kernels_{digest.hexdigest()[:20]}"
+    with _lock:
+        return sys.modules.get(name) or _import(name, files)
+
+
+def _import(name: str, files: dict[str, bytes]) -> ModuleType:
+    folder = tempfile.mkdtemp(prefix="cuwheel-kernels-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for file, content in files.items():
+        Path(folder, file).write_bytes(content)
+    spec = importlib.util.spec_from_file_location(name, Path(folder, "__init__.py"))
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

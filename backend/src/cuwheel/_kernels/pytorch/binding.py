@@ -1,0 +1,100 @@
+"""Write the C++ that declares host functions, and that lets Python call them."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from cuwheel._kernels.handles.naming import parameter_names
+from cuwheel._kernels.pytorch.functions import (
+    HostCode,
+    HostFunction,
+    by_python_name,
+    no_function_error,
+)
+from cuwheel._kernels.pytorch.host_types import SUPPORTED
+from cuwheel._kernels.pytorch.operator_schema import operator_fields
+from cuwheel.errors import CompileError
+
+OFFSET_WRITES = Path(__file__).with_name("offset_writes.py")
+_OPERATOR_CODE = Path(__file__).with_name("operator_code.py")
+
+
+def declarations(functions: Iterable[HostFunction]) -> str:
+    """Return each function's declaration, inside its namespaces.
+
+    The parameters have no names, which a header of the binding's might define as macros.
+    """
+    texts = []
+    for function in functions:
+        linkage = 'extern "C" ' if function.c_linkage else ""
+        text = f"{linkage}{function.result} {function.name}({function.parameter_types});\n"
+        scope = "::".join(function.scope)
+        texts.append(f"namespace {scope} {{\n{text}}}\n" if scope else text)
+    return "".join(texts)
+
+
+def python_binding(host_code: HostCode, module: str, subject: str) -> str:
+    """Return the C++ of the Python module, whose last name is ``module``."""
+    if host_code.module_entry:
+        return _init_alias(host_code.module_entry, module)
+    functions = by_python_name(host_code.functions)
+    bound = {name: each for name, each in functions.items() if not each.obstacle}
+    reasons = {
+        name: f"{each.name} cannot be bound: {each.obstacle}"
+        for name, each in functions.items()
+        if name not in bound
+    }
+    if not bound and not host_code.registers_operators:
+        if not functions:
+            raise no_function_error(subject)
+        raise CompileError("\n".join(reasons.values()), f"a function may use {SUPPORTED}")
+
+    header = "stable.h" if any(each.is_stable for each in bound.values()) else "binding.h"
+    lines = [f'#include "{header}"', "", declarations(bound.values()), "namespace cuwheel {"]
+    entries = []
+    for index, (name, function) in enumerate(bound.items()):
+        lines += _thunk(index, name, function)
+        docstring = f"{name}({', '.join(parameter_names(function.signature))})\n--\n\n{function}"
+        entries.append(f"    method({_literal(name)}, call{index}, {_literal(docstring)}),")
+    unbound = (f"    {{{_literal(name)}, {_literal(why)}}}," for name, why in reasons.items())
+    lines += ["PyMethodDef methods[] = {", *entries, "    {},", "};"]
+    lines += ["const Unbound unbound[] = {", *unbound, "    {},", "};"]
+    table = {name: operator_fields(function) for name, function in bound.items()}
+    code = "".join(file.read_text("utf-8") for file in (_OPERATOR_CODE, OFFSET_WRITES))
+    code += f"install(_module, {table!a}, guard_writes)\n"
+    lines += [f'const char operator_code[] = R"python({code})python";', "}", ""]
+    return "\n".join([*lines, f"CUWHEEL_MODULE({module})", ""])
+
+
+def absent_functions(host_code: HostCode) -> str:
+    """Return a linker script that leads what a CPU build of PyTorch lacks to an error."""
+    lines = (f"PROVIDE_HIDDEN({name} = cuwheel_no_cuda);" for name in host_code.torch_cuda_symbols)
+    return "\n".join(["/* This PyTorch has no CUDA. */", *lines, ""])
+
+
+def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
+    """Return the C++ function through which Python calls the user's."""
+    names = ", ".join(map(_literal, [name, *parameter_names(function.signature)]))
+    written = ", ".join(map(str, function.surely_written))
+    return [
+        f"static PyObject *call{index}(PyObject *, PyObject *const *given, Py_ssize_t count,",
+        "                       PyObject *keywords) {",
+        f"    static const char *const names[] = {{{names}}};",
+        f"    {function.result} (*function)({function.parameter_types}) = {function.full_name};",
+        f"    return call(function, names, {{{written}}}, given, count, keywords);",
+        "}",
+    ]
+
+
+def _init_alias(entry: str, module: str) -> str:
+    """Return the C++ that lets the sources' own module import, whatever name they gave it."""
+    if entry == f"PyInit_{module}":
+        return ""
+    return (
+        f"#include <Python.h>\nPyMODINIT_FUNC {entry}();\n"
+        f"PyMODINIT_FUNC PyInit_{module}() {{ return {entry}(); }}\n"
+    )
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,96 @@
+"""Read from a C++ file's operator schemas which tensors its functions write to.
+
+C++ cannot tell: a kernel writes through a tensor taken by value or by const reference too.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from cuwheel._kernels.pytorch.functions import HostCode, HostFunction
+from cuwheel._kernels.pytorch.headers import without_comments
+
+_LITERAL = r'"((?:\\.|[^"\\\n])*)"'
+# Adjacent literals, and what follows them in their statement.
+_STRING = re.compile(rf'(?P<text>(?:{_LITERAL}\s*)+)(?P<rest>[^;"]*)')
+_SCHEMA = re.compile(r"\s*(?:\w+::)?([\w.]+)\s*\((.*)\)\s*->(.*)")
+_MARK = re.compile(r"\bTensor[\s?\[\]]*(?:\(\s*(\w*)\s*)?!")
+# An ops.def whose first argument is more than literals.
+_BUILT_SCHEMA = re.compile(
+    rf"\bdef\s*\((?!\s*(?:(?:TORCH_SELECTIVE_SCHEMA|torch::schema)\s*\(\s*)?(?:{_LITERAL}\s*)+[,)])"
+)
+_MACRO_CALL = re.compile(r"\b(?!TORCH_|STABLE_TORCH_)[A-Z][A-Z0-9_]+\s*\(([^;{}]*)\)")
+_COMMA = re.compile(r",(?![^\[]*\])")
+
+
+def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
+    """Keep the functions that the text names, with its marks. Also return a warning, or ""."""
+    # A declaration leaves no trace in an object.
+    words = set(re.findall(r"\w+", text))
+    functions = [each for each in code.functions if each.name in words]
+    followers: dict[str, set[str]] = defaultdict(set)
+    text = without_comments(text).replace("\\\n", "")
+    for found in _STRING.finditer(text):
+        string = "".join(re.findall(_LITERAL, found["text"]))
+        followers[string].update(re.findall(r"\w+", found["rest"]))
+
+    described, unmatched = set[int](), []
+    doubtful = _registered_by_macros(text, functions)
+    for string, own in followers.items():
+        fitting = {}
+        if schema := _SCHEMA.fullmatch(string):
+            name, listed, result = schema.groups()
+            # ops.def or ops.impl names the function. With neither, it has the operator's name.
+            names = own | followers.get(name, {name})
+            arguments = [each for each in _COMMA.split(listed) if each.strip() not in ("", "*")]
+            fitting = {
+                index: _marked(function, arguments, result)
+                for index, function in enumerate(functions)
+                if function.name in names and _fits(function, arguments)
+            }
+            if not fitting and _MARK.search(string):  # A lambda or a macro may join the two.
+                doubtful |= {f.name for f in functions if f.name in names or _fits(f, arguments)}
+        functions = [fitting.get(index, each) for index, each in enumerate(functions)]
+        described.update(fitting)
+        if not fitting and _MARK.search(string):
+            unmatched.append(string.partition("(")[0].strip())
+
+    others = []
+    for index, function in enumerate(functions):
+        if index in described:
+            continue
+        if function.name in doubtful:
+            functions[index] = replace(function, has_unread_schema=True)
+        else:
+            others.append(function.name)
+    warning = (
+        f"no function fits the schema of {', '.join(unmatched)}, so torch.compile may lose a write "
+        f"of {', '.join(others)}; name the function in ops.impl, with the schema's parameters, or "
+        "declare each tensor that it writes as Tensor&"
+    )
+    return code._replace(functions=functions), warning if unmatched and others else ""
+
+
+def _registered_by_macros(text: str, functions: list[HostFunction]) -> set[str]:
+    """Return the names of the functions for which a macro or other code may build a schema."""
+    _, opening, registration = text.partition("TORCH_LIBRARY")
+    if not opening:
+        return set()
+    if _BUILT_SCHEMA.search(text):
+        return {each.name for each in functions}
+    return set(re.findall(r"\w+", " ".join(_MACRO_CALL.findall(registration))))
+
+
+def _fits(function: HostFunction, arguments: list[str]) -> bool:
+    """Return whether a function takes its tensors where a schema does."""
+    tensors = [each.lstrip().startswith("Tensor") for each in arguments]
+    return tensors == [kind.holds_tensor for _, kind in function.parameters]
+
+
+def _marked(function: HostFunction, arguments: list[str], result: str) -> HostFunction:
+    marks = {i: found[1] for i, each in enumerate(arguments) if (found := _MARK.search(each))}
+    returned = function.returned
+    if (alias := _MARK.search(result)) and alias[1] and not function.result.is_tuple:
+        same = (i for i in marks if function.parameters[i][1].plain == function.result.plain)
+        returned = next((i for i in same if marks[i] == alias[1]), returned)
+    return replace(function, marked=function.marked.union(marks), returned=returned)

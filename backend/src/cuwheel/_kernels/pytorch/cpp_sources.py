@@ -1,0 +1,52 @@
+"""Find the ``.cpp`` files that go with some ``.cu`` files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuwheel._kernels.request import Request, StrPath
+from cuwheel._scan import source_rule
+from cuwheel.errors import ProjectError
+
+CppGiven = bool | StrPath | Sequence[StrPath]
+
+_SUFFIXES = (".cpp", ".cc", ".cxx")
+
+
+def with_cpp_sources(request: Request, given: CppGiven) -> Request:
+    """Add the named files to a request, or for ``True`` those that are found."""
+    if not given:
+        return request
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    files = map(_checked, given) if isinstance(given, Sequence) else _found(request.files)
+    return request._replace(cpp_files=tuple(dict.fromkeys(files)))
+
+
+def _checked(path: StrPath) -> Path:
+    file = Path(os.path.abspath(Path(path).expanduser()))
+    if not file.is_file():
+        raise ProjectError(f"{path}: no such file")
+    if file.suffix not in _SUFFIXES:
+        raise ProjectError(f"{path} is not a C++ source", f"give a {', '.join(_SUFFIXES)}")
+    return file
+
+
+def _found(files: Sequence[Path]) -> list[Path]:
+    """Find the ``.cpp`` of each ``.cu``'s name, or else the only one that is no other's."""
+    if not files:
+        raise ProjectError("load_cpp_source=True needs a path: source= has no .cpp beside it")
+    expected = [file.with_suffix(".cpp") for file in files]
+    if found := [file for file in expected if file.is_file()]:
+        return found
+    folder = Path(os.path.commonpath([file.parent for file in files]))
+    near = source_rule.files_below(folder) if len(files) > 1 else sorted(folder.iterdir())
+    others = [f for f in near if f.suffix in _SUFFIXES and not f.with_suffix(".cu").exists()]
+    if len(others) == 1:
+        return others
+    hint = "leave out load_cpp_source, and the binding is generated"
+    # On the Hub, the binding is in a folder beside the kernels'.
+    on_the_hub = (each / "torch-ext/torch_binding.cpp" for each in (folder, *folder.parents))
+    if others := others or list(filter(Path.is_file, on_the_hub))[:1]:
+        hint = f"give load_cpp_source the paths of those to use: {', '.join(map(str, others))}"
+    raise ProjectError(f"{expected[0]}: no such file", hint)

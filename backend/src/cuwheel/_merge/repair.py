@@ -1,0 +1,45 @@
+"""Run auditwheel on one input wheel. After a merge it would give all builds the same library."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from cuwheel._merge.run_paths import tool_search_path
+from cuwheel._torch.installation import LIBRARY_FILES
+from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
+from cuwheel.errors import WheelError
+
+
+def repair_wheel(
+    wheel: Path, folder: Path, exclude: Iterable[str], options: Iterable[str] = ()
+) -> Path:
+    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's."""
+    command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
+    left_out = (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude)
+    command += (f"--exclude={name}" for name in left_out)
+    result = subprocess.run(
+        [*command, *options, str(wheel.absolute())],
+        env=os.environ | {"PATH": tool_search_path()},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    repaired = list(folder.glob("*.whl"))
+    if result.returncode or not repaired:
+        # Its last line has the cause, whether that ends a usage message or a traceback.
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise WheelError(f"auditwheel could not repair {wheel.name}: {cause}", _remedy(cause))
+    return repaired[0]
+
+
+def _remedy(cause: str) -> str:
+    if "could not be located" in cause:
+        return "put that library's folder on LD_LIBRARY_PATH, or leave it out with --exclude"
+    if "too-recent" in cause:
+        return "build in a manylinux image"
+    if "patchelf" in cause:
+        return "install cuwheel with its `repair` extra, which brings patchelf"
+    return ""

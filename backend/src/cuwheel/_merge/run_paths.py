@@ -1,0 +1,135 @@
+"""Keep ``$ORIGIN`` run paths pointing where they did, though the binaries move down."""
+
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import sysconfig
+
+from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.layout import MergedLayout
+from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.output import Packed, Spool, file_chunks
+from cuwheel.errors import WheelError
+
+_FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
+
+
+def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -> Packed:
+    """Return the file for its new place, with its run path rewritten if the move would break it."""
+    file = wheel.site_files[path]
+    linkage = wheel.linkage(file)
+    if linkage is None:
+        return file
+    old_folder = posixpath.dirname(path)
+    new_folder = posixpath.dirname(layout.new_path(path, wheel.major) or path)
+
+    def repointed(entry: str) -> str:
+        """Return the entry that leads from the new folder to what `entry` led to."""
+        target = _resolve_origin(old_folder, entry)
+        if target is None:
+            return entry
+        return _origin_entry(new_folder, layout.new_path(target, wheel.major) or target)
+
+    def leads_to(entry: str) -> str:
+        """Return where an entry leads from the new folder."""
+        return _resolve_origin(new_folder, entry) or entry
+
+    for needed in linkage.needed:
+        if leads_to(repointed(needed)) != leads_to(needed):
+            raise WheelError(
+                f"{wheel.path}: {path} loads {needed}, which it would not find after the move "
+                f"to {new_folder}/",
+                "link it by the library's soname, with a run path",
+            )
+    entries = _without_spare_entries(old_folder, linkage.run_path)
+    reached = set(map(leads_to, linkage.run_path))
+    broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
+    if not broken:
+        return file
+    patchelf = find_patchelf()
+    if patchelf is None:
+        raise WheelError(
+            f"{wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
+            f"would break after the move to {new_folder}/",
+            "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
+            f"run path {repointed(broken[0])} as well",
+        )
+    patched = linkage._replace(run_path=tuple(map(repointed, entries)))
+    return _set_run_path(wheel, file, patched, patchelf, spool)
+
+
+def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
+    """Refuse a binary outside the packages that loads from inside them.
+
+    It is installed once, so it cannot follow the choice of major.
+    """
+    for path, file in (*wheel.site_files.items(), *wheel.data_files.items()):
+        linkage = wheel.linkage(file)
+        if linkage is None or layout.new_path(path, wheel.major):
+            continue
+        for entry in (*linkage.run_path, *linkage.needed):
+            target = _resolve_origin(posixpath.dirname(path), entry) or ""
+            if layout.new_path(target.rpartition("site-packages/")[2], wheel.major):
+                raise WheelError(
+                    f"{wheel.path}: {file.member.name} is outside the package, and its run "
+                    f"path {entry} leads to files that the merge keeps once for each major",
+                    "move the binary into the package; start a program from a console script",
+                )
+
+
+def find_patchelf() -> str | None:
+    """Return the path of patchelf, or None if it is not installed."""
+    return shutil.which("patchelf", path=tool_search_path())
+
+
+def tool_search_path() -> str:
+    """Return PATH with this Python's scripts first, as its environment may not be activated."""
+    return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+
+
+def _resolve_origin(folder: str, entry: str) -> str | None:
+    """Return where a ``$ORIGIN`` entry leads, relative to site-packages; None for any other."""
+    match = _FROM_ORIGIN.fullmatch(entry)
+    return posixpath.normpath(f"./{folder}{match[1] or ''}") if match else None
+
+
+def _origin_entry(folder: str, target: str) -> str:
+    """Return the ``$ORIGIN`` entry that leads from `folder` to `target`."""
+    # Deep enough that no ".." of the target is lost at the root.
+    root = "/site" * (target.count("..") + 1)
+    way = posixpath.relpath(f"{root}/{target}", f"{root}/{folder}")
+    return "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
+
+
+def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
+    """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
+    targets = {entry: _resolve_origin(folder, entry) or "" for entry in run_path}
+    kept = []
+    for entry, target in targets.items():
+        inside = re.sub(r"^(\.\./)+", "", target)
+        is_spare = target.startswith("../") and inside in targets.values()
+        if not is_spare:
+            kept.append(entry)
+    return kept
+
+
+def _set_run_path(
+    wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
+) -> Packed:
+    """Return a copy of the binary to which patchelf has given the run path in `linkage`."""
+    binary = spool.folder.resolve() / "binary"
+    with binary.open("wb") as unpacked:
+        unpacked.writelines(wheel.original.archive.chunks(file.member))
+    # Without the flag, patchelf turns a DT_RPATH into a DT_RUNPATH.
+    keep_kind = ["--force-rpath"] if linkage.inherited else []
+    command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise WheelError(
+            f"{wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
+            f"{result.stderr.strip()}",
+            f"link with the run path {':'.join(linkage.run_path)} as well, to need no rewrite",
+        )
+    return spool.pack(file_chunks(binary), executable=file.member.executable, compress=True)

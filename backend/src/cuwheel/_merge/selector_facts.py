@@ -1,0 +1,115 @@
+"""Gather what a selector must know of the builds to choose among them."""
+
+from collections.abc import Sequence
+
+from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.majors import folder_spelling, name_without_cuda
+from cuwheel._merge.requirements import ByExtra, extra_for_major
+from cuwheel._torch.installation import LIBRARY_FILES
+from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library, oldest_gpu
+from cuwheel._wheelfile.binaries.sonames import nvidia_library
+
+# Their own major is that of CUDA, and a build works with no other. cuda-python pins cuda-bindings.
+_BINDINGS = ("cuda_bindings", "cuda_python")
+_TOOLKIT = "cuda_toolkit"
+
+
+def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
+    """Return the arguments of the selector's ``choose`` that describe the builds."""
+    return {
+        "gpu_code": {wheel.major: _gpu_code(wheel) for wheel in wheels},
+        "versioned": _versioned_distributions(wheels),
+        "needs": _distinctive_needs(wheels),
+        "links_torch": any(name in LIBRARY_FILES for wheel in wheels for name in _loaded(wheel)),
+    }
+
+
+def facts_of_requirements(
+    wheels: Sequence[InputWheel], name: str, merged: ByExtra
+) -> dict[str, object]:
+    """Return what the distribution requires, and each major's extra with NVIDIA's libraries."""
+    required: set[str] = set()
+    extras = {}
+    for wheel in wheels:
+        required |= _required(wheel)
+        extra = extra_for_major("", wheel.major)
+        if merged[extra]:
+            extras[wheel.major] = f"{name}[{extra}]", sorted(_libraries(wheel))
+    return {"distribution": folder_spelling(name), "requires": sorted(required), "extras": extras}
+
+
+def distributions_that_count(wheels: Sequence[InputWheel]) -> set[str]:
+    """Return the distributions that bear on the choice if they are installed."""
+    needs = {name for names in _distinctive_needs(wheels).values() for name in names}
+    return {name for name in needs if ".so" not in name}.union(_versioned_distributions(wheels))
+
+
+def _gpu_code(wheel: InputWheel) -> tuple[int, list[str], int]:
+    """Return the toolkit's oldest GPU, the build's archs, and the driver that its PTX needs."""
+    own = [
+        binary
+        for binary in wheel.binaries.values()
+        if not (binary.linkage and nvidia_library(binary.linkage.soname))
+    ]
+    found = {arch for binary in own for arch in binary.archs}
+    # A static library may bring more archs than the project's own code has.
+    archs = found.intersection(wheel.build.archs) or found or filter(_is_arch, wheel.build.archs)
+    minor = wheel.build.cuda.partition(".")[2].partition(".")[0]
+    recorded = 1000 * wheel.major + (10 * int(minor) if minor.isdecimal() else 0)
+    ptx_version = max((binary.ptx_version for binary in own), default=0) or recorded
+    return oldest_gpu(wheel.major), sorted(archs), ptx_version
+
+
+def _is_arch(name: str) -> bool:
+    kind, _, code = name.partition("_")
+    return kind in ("sm", "compute") and code.rstrip("af").isdecimal()
+
+
+def _required(wheel: InputWheel) -> set[str]:
+    """Return the distributions that the build cannot do without.
+
+    Projects such as cuda-core list them in a cuNN extra.
+    """
+    return {
+        folder_spelling(requirement.name)
+        for extra, requirements in wheel.requirements.items()
+        if extra in ("", f"cu{wheel.major}")
+        for requirement in requirements
+    }
+
+
+def _versioned_distributions(wheels: Sequence[InputWheel]) -> list[str]:
+    """Return the distributions whose installed version tells the selector the CUDA major."""
+    required = set().union(*map(_required, wheels))
+    names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
+    return [*names, _TOOLKIT] if _TOOLKIT in required else names
+
+
+def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
+    """Return each build's CUDA libraries and distributions, without those that all builds need."""
+    needs = {wheel.major: _libraries(wheel) | _cuda_distributions(wheel) for wheel in wheels}
+    common = set.intersection(*needs.values())
+    return {major: sorted(names - common) for major, names in needs.items()}
+
+
+def _libraries(wheel: InputWheel) -> set[str]:
+    """Return the NVIDIA libraries that the wheel's binaries load and that it does not ship."""
+    return set(filter(is_nvidia_library, _loaded(wheel)))
+
+
+def _loaded(wheel: InputWheel) -> set[str]:
+    """Return the libraries that the wheel's binaries load from elsewhere."""
+    shipped = {path.rpartition("/")[2] for path in wheel.site_files}
+    linkages = filter(None, (binary.linkage for binary in wheel.binaries.values()))
+    needed = {name for linkage in linkages for name in linkage.needed}
+    return needed - shipped
+
+
+def _cuda_distributions(wheel: InputWheel) -> set[str]:
+    """Return the required distributions that are NVIDIA's or are named for a CUDA major."""
+    itself = folder_spelling(wheel.original.name)
+    return {
+        name
+        for name in _required(wheel) - {itself}
+        if name.startswith("nvidia_") or name_without_cuda(name) != name
+    }

@@ -1,0 +1,152 @@
+"""Turn the module that is being imported into the chosen build's."""
+
+import os
+import sys
+from importlib import machinery
+
+from cuwheel._merge.selector_parts.add_ons import show_add_ons
+from cuwheel._merge.selector_parts.agreement import agree
+from cuwheel._merge.selector_parts.frozen import load_own_libraries, search_files_below
+from cuwheel._merge.selector_parts.missing import name_the_extra, watch_submodules
+
+
+def activate(
+    namespace: dict[str, object],
+    frozen_versions: dict[str, str],
+    name: str,
+    is_package: bool,
+    folders: dict[int, str],
+    libraries: dict[int, list[str]],
+    nuitka_options: str,
+    siblings: list[str],
+    variable: str,
+    gpu_code: dict[int, tuple[int, list[str], int]],
+    versioned: list[str],
+    needs: dict[int, list[str]],
+    links_torch: bool,
+    distribution: str,
+    requires: list[str],
+    extras: dict[int, tuple[str, list[str]]],
+) -> None:
+    is_reload = "__cuda_major__" in namespace
+    # A reload keeps the choice, and so do the distribution's other packages and modules.
+    for known in [namespace, *(getattr(sys.modules.get(x), "__dict__", {}) for x in siblings)]:
+        major, reason = known.get("__cuda_major__"), known.get("__cuda_reason__")
+        if isinstance(major, int) and major in gpu_code:
+            break
+    else:
+        selector = {
+            "name": name,
+            "siblings": siblings,
+            "distribution": distribution,
+            "requires": requires,
+            "variable": variable,
+            "frozen_versions": frozen_versions,
+            "gpu_code": gpu_code,
+            "versioned": versioned,
+            "needs": needs,
+            "links_torch": links_torch,
+        }
+        major, reason = agree(selector)
+    report = {"__cuda_major__": major, "__cuda_reason__": reason}
+    namespace.update(report)
+    note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."
+    if major not in folders:
+        raise ModuleNotFoundError(
+            f"No module named {name!r} in the CUDA {major} build, which is in use because {reason}",
+            name=name,
+        )
+
+    here = os.path.dirname(str(namespace["__file__"]))
+    folder = os.path.normpath(os.path.join(here, folders[major]))
+    # Change the spec in place: it holds the flag that makes other threads wait for this import.
+    spec = namespace.get("__spec__")
+    if not isinstance(spec, machinery.ModuleSpec):  # It is run as a script.
+        spec = machinery.ModuleSpec(name, None)
+    recipe = ""
+    if "__compiled__" in namespace:
+        search_files_below(folder, os.path.dirname(folder) if is_package else folder)
+        recipe = (
+            f"\nA standalone program of Nuitka's needs the builds as files. Give Nuitka "
+            f"{nuitka_options}, with the site-packages folder for $SITE."
+        )
+    if not point_at(spec, folder, is_package):
+        raise ImportError(f"the CUDA {major} build of {name} is not in {folder}{recipe}", name=name)
+    load_own_libraries(here, libraries[major])
+    namespace.update(__file__=spec.origin, __loader__=spec.loader)
+    extra, nvidia_libraries = extras.get(major, ("", []))
+    if extra:
+        note += f" That build's own requirements come with `pip install '{extra}'`."
+    if spec.submodule_search_locations is not None:
+        namespace["__path__"] = spec.submodule_search_locations
+        if "__compiled__" not in namespace and not hasattr(sys, "frozen"):
+            show_add_ons(spec.name, here, spec.submodule_search_locations)
+        if nvidia_libraries and not is_reload:
+            watch_submodules(spec.name, nvidia_libraries, extra)
+    if "__cached__" in namespace:
+        namespace["__cached__"] = spec.cached
+    try:
+        if not isinstance(spec.loader, machinery.ExtensionFileLoader):
+            exec(spec.loader.get_code(spec.name), namespace)  # type: ignore[union-attr]
+        elif is_reload:
+            namespace.pop("__cached__", None)
+            spec.loader.exec_module(sys.modules[spec.name])
+        else:
+            from importlib.util import module_from_spec
+
+            # A single-phase module's init function must not find this one in its place.
+            sys.modules.pop(spec.name, None)
+            module = sys.modules[spec.name] = module_from_spec(spec)
+            vars(module).update(report)
+            spec.loader.exec_module(module)
+            # A thread that has waited for this import may be handed the selector's module.
+            namespace.update(vars(module))
+    except OSError as error:  # From ctypes.
+        name_the_extra(error, nvidia_libraries, extra)
+        raise
+    except ImportError as error:
+        name_the_extra(error, nvidia_libraries, extra)
+        if hasattr(error, "add_note"):
+            error.add_note(note + recipe)
+        raise
+    # A lazy package puts another module in its own place.
+    if isinstance(successor := sys.modules.get(spec.name), type(sys)):
+        vars(successor).update(report)
+
+
+def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
+    """Give a spec the file and the loader of a build, and say whether the build is there.
+
+    Python's own search finds them, so a build may also lie in a zip or in a frozen program.
+    """
+    parent, alias = os.path.split(folder) if is_package else (folder, spec.name)
+    if alias == spec.name.rpartition(".")[2]:
+        alias = spec.name
+    found = machinery.PathFinder.find_spec(alias, [parent])
+    if found is None or found.loader is None or found.origin is None:
+        return False
+    loader = found.loader
+
+    class RenamingLoader:
+        """Answers for the package what the real loader knows of its folder, such as cu12."""
+
+        def __getattr__(self, attribute: str) -> object:
+            member = getattr(loader, attribute)
+            if not callable(member):
+                return member
+            return lambda *values: member(*(alias if x == spec.name else x for x in values))
+
+    on_disk = (
+        machinery.SourceFileLoader,
+        machinery.SourcelessFileLoader,
+        machinery.ExtensionFileLoader,
+    )
+    if alias == spec.name:
+        spec.loader = loader
+    elif isinstance(loader, on_disk):
+        spec.loader = type(loader)(spec.name, found.origin)
+    else:
+        spec.loader = RenamingLoader()  # type: ignore[assignment]
+    spec.origin, spec.cached = found.origin, None
+    spec.submodule_search_locations = [folder] if is_package else None
+    return True

@@ -1,0 +1,58 @@
+"""Show the modules that other distributions have installed into a merged package's folder."""
+
+import os
+import sys
+from importlib import machinery
+
+from cuwheel._merge.selector_parts.machine import names_in
+
+
+def is_merges_own(name: str) -> bool:
+    """Whether a name in a merged package's folder is one that the merge has put there."""
+    is_build = name.startswith("cu") and name[2:].isdecimal()
+    return is_build or name.partition(".")[0] in ("__init__", "_version", "__pycache__")
+
+
+def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
+    """Add the selector's own folder to the package's path, if others have put anything there."""
+    if all(is_merges_own(name) for name in names_in(here)):
+        return
+    files = machinery.FileFinder(
+        here,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+
+    class WithoutBuilds:
+        """Searches that folder. Through cu12 in it, every class would exist a second time."""
+
+        def find_spec(self, name: str, target: object = None) -> object:
+            return None if is_merges_own(name.rpartition(".")[2]) else files.find_spec(name)
+
+        def invalidate_caches(self) -> None:
+            files.invalidate_caches()
+
+        def iter_modules(self, prefix: str = "") -> list[tuple[str, bool]]:
+            import pkgutil
+
+            found = vars(pkgutil)["iter_importer_modules"](files)
+            return [(prefix + name, nested) for name, nested in found if not is_merges_own(name)]
+
+    class Subpackages:
+        """Gives each of the build's subpackages its namesake in that folder too."""
+
+        def find_spec(self, name: str, path: list[str], target: object = None) -> object:
+            if not name.startswith(f"{package}."):
+                return None
+            namesake = os.path.join(here, *name.removeprefix(f"{package}.").split("."))
+            spec = machinery.PathFinder.find_spec(name, path) if os.path.isdir(namesake) else None
+            folders = spec.submodule_search_locations if spec else None
+            if not isinstance(folders, list) or namesake in folders:
+                return None
+            folders.append(namesake)
+            return spec
+
+    vars(sys)["path_importer_cache"][here] = WithoutBuilds()
+    vars(sys)["meta_path"].insert(0, Subpackages())
+    search_path.append(here)

@@ -1,0 +1,48 @@
+"""Say how to get one of NVIDIA's libraries that a build cannot load."""
+
+import sys
+from importlib import machinery
+
+from cuwheel._merge.selector_parts import ModuleType
+from cuwheel._merge.selector_parts.machine import installed_libraries
+
+
+def name_the_extra(error: Exception, libraries: list[str], extra: str) -> None:
+    """Add the remedy to an error in which the loader names one of these libraries as missing."""
+    remedy = f"; `pip install '{extra}'` brings NVIDIA's libraries for this build"
+    text = str(error)
+    if remedy in text or not any(text.startswith(f"{name}: ") for name in libraries):
+        return
+    error.args = (text + remedy,)
+    if isinstance(error, ImportError):
+        error.msg = text + remedy
+
+
+def watch_submodules(package: str, libraries: list[str], extra: str) -> None:
+    """Have the package's extensions name the extra too, if they are imported after it."""
+    _, found = installed_libraries(set(libraries))
+    if found.issuperset(libraries):
+        return
+
+    class Loader(machinery.ExtensionFileLoader):
+        def create_module(self, spec: machinery.ModuleSpec) -> "ModuleType":
+            try:
+                return super().create_module(spec)
+            except ImportError as error:
+                name_the_extra(error, libraries, extra)
+                raise
+
+    class Finder:
+        def find_spec(self, name: str, path: list[str], target: object = None) -> object:
+            if not name.startswith(f"{package}."):
+                return None
+            spec = machinery.PathFinder.find_spec(name, path)
+            if spec is None or type(spec.loader) is not machinery.ExtensionFileLoader:
+                return None
+            spec.loader = Loader(name, str(spec.origin))
+            return spec
+
+    # Just before Python's own, so that every other hook still comes first.
+    finders = vars(sys)["meta_path"]
+    if machinery.PathFinder in finders:
+        finders.insert(finders.index(machinery.PathFinder), Finder())

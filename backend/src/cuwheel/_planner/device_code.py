@@ -1,0 +1,41 @@
+"""What GPU code a source's options ask for: which archs, and whether it is linked later."""
+
+from collections.abc import Iterable
+
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.archs import Archs, parse_archs, union_of
+from cuwheel._toolchain.toolchain import Toolchain
+
+LTO_FLAGS = ("-dlto", "--dlink-time-opt", "-lto", "--lto")
+
+
+def has_lto(options: BuildOptions) -> bool:
+    """Whether the device link optimises across files."""
+    return any(flag in LTO_FLAGS for flag in options.nvcc_flags)
+
+
+def is_relocatable(options: BuildOptions) -> bool:
+    """Whether the code needs a device link."""
+    return bool(options.rdc) or has_lto(options)
+
+
+def archs_of(toolchain: Toolchain, options: BuildOptions) -> Archs:
+    """Return the archs that a source is compiled for."""
+    archs = toolchain.archs
+    if options.archs:
+        archs = parse_archs(options.archs, toolchain.require_toolkit(), "archs")
+    # An optimising link writes no PTX, so those archs get machine code in its place.
+    return union_of([Archs(archs.machine), Archs(archs.ptx)]) if has_lto(options) else archs
+
+
+def joint_archs(toolchain: Toolchain, of_sources: Iterable[BuildOptions]) -> Archs:
+    """Return the archs that any of these sources is compiled for."""
+    return union_of(archs_of(toolchain, options) for options in of_sources)
+
+
+def arch_flags(toolchain: Toolchain, options: BuildOptions) -> list[str]:
+    """Return nvcc's flags for a source's archs."""
+    archs = archs_of(toolchain, options)
+    if has_lto(options):
+        return [f"-gencode=arch=compute_{code},code=lto_{code}" for code in archs.machine]
+    return archs.flags

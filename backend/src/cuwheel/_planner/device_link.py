@@ -1,0 +1,78 @@
+"""The step that links relocatable device code, before the host's link."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from cuwheel._engine.stage import WORK_DIR
+from cuwheel._engine.step import Step
+from cuwheel._planner.device_code import has_lto, joint_archs
+from cuwheel._planner.diagnosis import running
+from cuwheel._planner.nvcc import nvcc_call
+from cuwheel._planner.nvcc_quoting import refuse_shell_characters, through_nvcc
+from cuwheel._planner.target import Kind, Target
+from cuwheel._planner.tools import Tools
+from cuwheel._settings.flag_paths import PathRole, paths_with_role
+from cuwheel._settings.model import BuildOptions
+
+
+def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], output: str) -> Step:
+    """Return the step that links relocatable device code, to an object or to a fatbin."""
+    call = nvcc_call(tools, target.options)
+    first, *others = names = [step.name for step in objects]
+    archives = list(dict.fromkeys(_archives(tools, target.options)))
+    archs = joint_archs(tools.toolchain, target.device_options)
+    command = [*call.start, "-dlink", "--objdir-as-tempdir", *archs.flags]
+    if any(map(has_lto, target.device_options)):
+        command[0] = _nvcc_with_libnvvm(tools)
+        command += [] if has_lto(target.options) else ["-dlto"]
+        command.append(f"-L{tools.cuda_libraries(target.options)}")  # nvlink asks for -lcudadevrt.
+    command += through_nvcc(["-fPIC", *call.host.flags])
+    command += ["-G"] if tools.toolchain.debug else []
+    if tools.toolchain.is_release and (tools.toolchain.debug or "-G" in call.user_flags):
+        # nvlink then records its working file's name, which has a process id unless it is kept.
+        command += ["--keep", f"--keep-dir={os.path.dirname(output)}"]
+    command += ["-fatbin"] if target.kind is Kind.FATBIN else []
+    command += [*call.user_flags, first]
+    if others:
+        command.append(f"-Xnvlink=--options-file={tools.response_file(others)}")
+    return Step(
+        tool="device link",
+        subject=target.subject,
+        command=(*command, *archives, "-o", output),
+        perform=running(tools.toolchain),
+        inputs=tuple(names),
+        outputs=(output,),
+    )
+
+
+def _nvcc_with_libnvvm(tools: Tools) -> str:
+    """Return an nvcc that has ``../nvvm/lib64/libnvvm.so``, the one place where nvlink looks.
+
+    PyPI's packages keep that library in ``lib/``, so theirs is started from a folder of links.
+    """
+    toolkit, expected = tools.toolchain.require_toolkit(), "nvvm/lib64/libnvvm.so"
+    library = toolkit.library("nvvm")
+    if library is None or (toolkit.root / expected).exists():
+        return tools.nvcc
+    for pattern in ("bin/*", "nvvm/bin", "nvvm/libdevice", "include"):
+        for entry in toolkit.root.glob(pattern):
+            tools.stage.mount(f"cuda-lto/{entry.relative_to(toolkit.root)}", entry)
+    tools.stage.mount(f"cuda-lto/{expected}", library)
+    return f"{WORK_DIR}/cuda-lto/bin/nvcc"
+
+
+def _archives(tools: Tools, options: BuildOptions) -> Iterator[str]:
+    """Yield the archives and objects that the host's link will take, which may hold device code."""
+    flags = tools.link_flags(options)
+    folders = [tools.cuda_libraries(options), *paths_with_role(flags, PathRole.LIBRARY_FOLDER)]
+    folders += filter(None, tools.toolchain.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    choices = [[path] for path in paths_with_role(flags, PathRole.OTHER)]
+    in_flags = [flag.removeprefix("-l") for flag in flags if flag.startswith("-l")]
+    for name in (*in_flags, *options.libraries, "cudadevrt"):
+        file = name[1:] if name.startswith(":") else f"lib{name}.a"
+        choices.append([f"{folder}/{file}" for folder in folders])
+    for paths in choices:
+        path = next((each for each in paths if os.path.isfile(tools.stage.path(each))), "")
+        if path.endswith((".a", ".o")):
+            refuse_shell_characters(path)
+            yield path

@@ -1,0 +1,172 @@
+"""Turn a tool's failure into an error with its output and, where one is known, the remedy."""
+
+import re
+import signal
+from collections.abc import Callable, Sequence
+
+from cuwheel._engine.recorder.log import ToolHabits
+from cuwheel._engine.runner import Runner
+from cuwheel._engine.stage import Stage
+from cuwheel._engine.step import Report, Step
+from cuwheel._toolchain.driver_limit import driver_limit
+from cuwheel._toolchain.parts import part_with_header, part_with_library, remedy_for
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.installation import HEADER_NAME
+from cuwheel._torch.matching_toolkit import INCLUDED_PARTS, lacks_included_parts
+from cuwheel.errors import CompileError
+
+HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
+"""NVIDIA's front ends get code in which ``__DATE__`` is text already. ptxas writes the sources'
+dates into line information."""
+KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
+
+_KILLED = re.compile(
+    r"Killed signal|(?:^|: )Killed$|due to signal 9\b|out of memory allocating"
+    r"|virtual memory exhausted|LLVM ERROR: out of memory",
+    re.M,
+)
+_MAY_ASK_PROCESSOR = re.compile(
+    r"=native|(?:^|[=,'])(?:@(?!\.cuwheel/)|-optf|--options-file|--?specs|--config)"
+)
+# With threads, nvcc goes on after the preprocessor's error, and then misses its own working file.
+_NOT_PREPROCESSED = re.compile(r"(?<=\n)fatal +: Could not open input file .*\.ii\n")
+_MISSING_HEADER = re.compile(r"error: '?([^\s:']+)(?:: No such file|' file not found)")
+_MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w+.-]+)")
+_NO_CUDA_CONTEXT = re.compile(r'"at::cuda" has no member|(?:member of|namespace) .at::cuda.(?!:)')
+_MISSING_PXD = re.compile(r"'([\w/]+)\.pxd' not found")
+_CUDA_HEADER = re.compile(
+    r"(?:cub|cuda|nv|thrust)/.*|(?:cuda(?:_(?:runtime(?:_api)?|fp16|bf16|fp8))?|cooperative_groups"
+    r"|driver_types|vector_types|device_launch_parameters|cuComplex)\.h"
+)
+# Causes that the output alone shows, each with its remedy.
+_REMEDIES = {
+    r"Unresolved extern function|requires separate compilation": (
+        "device code that calls into another file needs `rdc = true`"
+    ),
+    r"(?:unrecognized|unknown) (?:option|argument).*--dependency-file": (
+        "the linker is too old: cuwheel needs binutils 2.35 or newer, lld or mold"
+    ),
+    r'exception specification is incompatible.*\s*.*"(?:cospi|sinpi|rsqrt)f?"': (
+        "this glibc declares maths functions that this CUDA's headers declare otherwise; use a "
+        "newer CUDA, or build on a system with an older glibc"
+    ),
+    r"Value '\S+' is not defined for option 'std'": (
+        "this nvcc lacks that C++ standard; add -std=c++20 to `nvcc-flags`, which leaves the "
+        "standard of the .cpp files as it is"
+    ),
+    r"elfLink linker library load error": (
+        "-dlto needs libnvvm, which this toolkit lacks; use a whole one, such as "
+        "`cuwheel toolkit install` brings"
+    ),
+    r"relocation truncated to fit|relocation \S+ out of range": (
+        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, add "
+        "-Xfatbin=-compress-all to nvcc-flags, or split the module"
+    ),
+}
+
+
+def run_or_fail(
+    toolchain: Toolchain,
+    runner: Runner,
+    step: Step,
+    command: Sequence[str],
+    habits: ToolHabits = HABITS,
+) -> str:
+    """Run one of a step's commands and return what it printed, or raise with a hint."""
+    output = fail_unless_ok(toolchain, runner.stage, step, *runner.run(command, habits))
+    note_processor_flags(runner, command)
+    return output
+
+
+def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:
+    """Make the processor a dependency under -march=native, which asks it with no call to watch.
+
+    That flag may also come from a script or from a file of flags.
+    """
+    if runner.seen.scripts or any(map(_MAY_ASK_PROCESSOR.search, command)):
+        runner.seen.asked_processor = True
+
+
+def running(toolchain: Toolchain) -> Callable[[Step, Runner], Report]:
+    """Return the ``perform`` of a step that only runs its command."""
+    return lambda step, runner: Report(run_or_fail(toolchain, runner, step, step.command))
+
+
+def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, output: str) -> str:
+    """Return the output of a tool that succeeded."""
+    if status:
+        killed = status in (-signal.SIGKILL, 137)
+        raise failure(toolchain, step, stage.with_real_paths(output), killed)
+    return output
+
+
+def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False) -> CompileError:
+    """Return the error for a step whose tool printed ``output`` and failed."""
+    hint = KILLED_HINT if killed or _KILLED.search(output) else _remedy(toolchain, output)
+    shown = _said_once(output).strip("\n")
+    return CompileError(f"{step.title} failed" + (f":\n{shown}" if shown else ""), hint)
+
+
+def _said_once(output: str) -> str:
+    """Cut an output that only repeats itself, since each of nvcc's threads meets the same error."""
+    output = _NOT_PREPROCESSED.sub("", output)
+    period = output[: (output * 2).find(output, 1)]
+    return period if period.endswith("\n") else output
+
+
+def _remedy(toolchain: Toolchain, output: str) -> str:
+    toolkit = toolchain.toolkit
+    header, library = _MISSING_HEADER.search(output), _MISSING_LIBRARY.search(output)
+    part = part_with_header(header[1]) if header else None
+    if library:
+        part = part_with_library(library[1])
+    if toolkit is None and (part or (header and _CUDA_HEADER.fullmatch(header[1]))):
+        limit = driver_limit()
+        if limit:
+            return f"that is part of CUDA, and {limit}: {limit.remedy}"
+        return (
+            'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13; '
+            'to leave the module out of a CPU build, give it without-cuda = "skip"'
+        )
+    is_included = part and header and part.name in INCLUDED_PARTS
+    is_for_aten = is_included or _NO_CUDA_CONTEXT.search(output)
+    if toolkit and toolchain.torch and is_for_aten and lacks_included_parts(toolkit):
+        return (
+            "most of at::cuda needs the headers of cuBLAS, cuSOLVER and cuSPARSE: run `cuwheel "
+            f"toolkit install {toolkit.release} --torch {toolchain.torch.release}`"
+        )
+    is_there = toolkit and part and part.libraries and toolkit.library(part.libraries[0])
+    if toolkit and part and not is_there:
+        return (
+            f"the toolkit at {toolkit.root} lacks {part.name}: {remedy_for(part, toolkit.release)}"
+        )
+    if header and header[1] == "Python.h":
+        return (
+            "install Python's headers, which are python3-dev on Debian and Ubuntu; a kernel module "
+            "gets none, so if this is another kind, set its `binding`"
+        )
+    if header and header[1].startswith("numpy/"):
+        return "add numpy to [build-system] requires"
+    if header and header[1].startswith(("pybind11/", "nanobind/")):
+        name = header[1].partition("/")[0]
+        return (
+            f'set binding = "{name}" in a module\'s table; a shared library takes '
+            f'"{{site}}/{name}/include" in `include-dirs`'
+        )
+    if header and HEADER_NAME.match(header[1]):
+        if toolchain.torch and not (toolchain.torch.include_dir / header[1]).exists():
+            return f"{toolchain.torch} has no such header"
+        return (
+            'set binding = "torch" in the module\'s table; a shared library serves every PyTorch '
+            "release, so it gets no such header"
+        )
+    if header:
+        return "put the header beside the sources or in _include/, or add to `include-dirs`"
+    if library:
+        return "install that library, or add its folder to `library-dirs`"
+    if pxd := _MISSING_PXD.search(output):
+        return (
+            f"add the package that holds {pxd[1]}.pxd to [build-system] requires, or its folder "
+            "to `include-dirs`"
+        )
+    return next((remedy for cause, remedy in _REMEDIES.items() if re.search(cause, output)), "")

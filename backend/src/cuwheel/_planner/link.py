@@ -1,0 +1,198 @@
+"""Steps that link objects into a library."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._engine.runner import Runner
+from cuwheel._engine.step import Outcomes, Report, Step
+from cuwheel._planner.depfile import linked_files_in
+from cuwheel._planner.diagnosis import run_or_fail, running
+from cuwheel._planner.nvcc import nvcc_call, nvcc_start
+from cuwheel._planner.nvcc_quoting import through_nvcc
+from cuwheel._planner.symbols import check_symbols, needs_any
+from cuwheel._planner.target import Kind, Target
+from cuwheel._planner.tools import Tools, reads_cuda
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.toolchain import Toolchain
+
+# In a link, these add start-up code that changes the arithmetic of the whole process.
+_FAST_MATH_FLAG = re.compile(
+    r"--?f?fast-math|-funsafe-math-optimizations|-ffp-model=(?:fast|aggressive)|-mdaz-ftz|-mpc\d+"
+)
+_ALSO_FOR_THE_LINK = re.compile(r"-f(?:openmp|lto|sanitize|profile).*|-pthread|--coverage")
+_RUNTIMES = ("cudart", "cudart_static")
+_STATIC_RUNTIME, _SHARED_RUNTIME = "-cudart=static", "-cudart=shared"
+
+
+def shares_runtime(toolchain: Toolchain, options: BuildOptions) -> bool:
+    """Whether the CUDA runtime is linked as a shared library."""
+    return toolchain.shared_runtime or "cudart" in options.libraries
+
+
+def toolkit_libraries(toolchain: Toolchain, options: BuildOptions) -> dict[str, Path]:
+    """Find those of the ``libraries`` that the toolkit, or NVIDIA's PyPI packages, supply."""
+    toolkit = toolchain.toolkit
+    found = {name: toolkit.library(name) for name in options.libraries} if toolkit else {}
+    return {name: path for name, path in found.items() if path}
+
+
+def link_step(
+    tools: Tools, target: Target, objects: Sequence[Step], libraries: Sequence[Step]
+) -> Step:
+    """Return the step that links an extension or a shared library, with those of the plan.
+
+    nvcc links it if any object read a CUDA header, which shows only once they are built.
+    """
+    names = tuple(step.name for step in objects)
+    inputs = (*names, *(step.name for step in libraries))
+
+    def refine(outcomes: Outcomes) -> Step:
+        read = (file for name in names for file in outcomes[name].files_read)
+        has_device_code = any(step.tool == "nvcc" for step in objects)
+        uses_cuda = has_device_code or (tools.toolchain.toolkit is not None and reads_cuda(read))
+        if uses_cuda or toolkit_libraries(tools.toolchain, target.options):
+            step = _nvcc_link(tools, target, names)
+        else:
+            step = _host_link(tools, target, names, all(step.tool == "cc" for step in objects))
+        return replace(step, inputs=inputs)
+
+    return Step("link", target.subject, (), _unrefined, inputs, (target.output,), refine=refine)
+
+
+def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
+    """Return the step that links objects alone. The linker relocates DWARF faster than Python."""
+    compiler, names = tools.toolchain.cxx, tuple(step.name for step in objects)
+    # In a library, hidden symbols no longer show which of them were inline or static.
+    symbols = (compiler.path, "-r", "-nostdlib", "-Wl,-S", *names, "-o", target.symbols)
+
+    def perform(step: Step, runner: Runner) -> Report:
+        run_or_fail(tools.toolchain, runner, step, symbols)
+        return running(tools.toolchain)(step, runner)
+
+    return Step(
+        tool="link",
+        subject=target.subject,
+        command=(compiler.path, "-shared", "-nodefaultlibs", *names, "-o", target.output),
+        perform=perform,
+        inputs=names,
+        outputs=(target.output, target.symbols),
+    )
+
+
+def weakening_step(tools: Tools, compiled: Step, patterns: Sequence[str]) -> Step:
+    """Return the step that copies an object, and makes some of its symbols optional."""
+    output = f"{compiled.name}.weak.o"
+    flags = [f"--weaken-symbol={pattern}" for pattern in patterns]
+    return Step(
+        tool="objcopy",
+        subject=compiled.subject,
+        command=("objcopy", "--wildcard", *flags, compiled.name, output),
+        perform=running(tools.toolchain),
+        inputs=(compiled.name,),
+        outputs=(output,),
+    )
+
+
+def _host_link(tools: Tools, target: Target, objects: Sequence[str], plain_c: bool) -> Step:
+    compiler = tools.toolchain.cc if plain_c else tools.toolchain.cxx
+    command = [compiler.path, "-shared", f"@{tools.response_file(objects)}"]
+    command += _flags(tools, target, compiler, "CFLAGS" if plain_c else "CXXFLAGS")
+    command += [f"-l{name}" for name in target.options.libraries]
+    return _linking(tools, target, objects, [*command, *_depfile_flags(target)])
+
+
+def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
+    options, cxx = target.options, tools.toolchain.cxx
+    call = nvcc_call(tools, options)
+    compiler, start = call.host, call.start
+    # The newer compiler's C++ library serves the objects of both. nvcc compiles nothing here.
+    if isinstance(cxx.found, str) and cxx.family == compiler.family and cxx.major > compiler.major:
+        compiler, start = cxx, nvcc_start(tools, cxx)
+    flags = [f"@{tools.response_file(objects)}", f"-L{tools.cuda_libraries(options)}"]
+    flags += _flags(tools, target, compiler, "CXXFLAGS")
+    flags += [f"-l{name}" for name in options.libraries if name not in _RUNTIMES]
+    runtime = _SHARED_RUNTIME if shares_runtime(tools.toolchain, options) else _STATIC_RUNTIME
+    # nvcc would put the flags before its inputs, where the linker drops a library as unused.
+    # So the objects go with the flags, and its one input is an empty archive.
+    command = [*start, "-shared", "--no-device-link", runtime]
+    command += through_nvcc([*flags, *_depfile_flags(target)])
+    return _linking(tools, target, objects, [*command, tools.stage.write("empty.a", b"!<arch>\n")])
+
+
+def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) -> list[str]:
+    """Return the link's flags. Compile flags such as -fopenmp and -flto must reach it too."""
+    toolchain = tools.toolchain
+    compiling = [*compiler.flags, *toolchain.flags_in(variable), *target.options.cxx_flags]
+    compiling += (flag for flag in target.options.c_flags if _ALSO_FOR_THE_LINK.fullmatch(flag))
+    flags = [] if toolchain.debug else ["-s"]
+    for flag in tools.staged(compiling):
+        if flag == "-Ofast":
+            flags.append("-O3")
+        elif not _FAST_MATH_FLAG.fullmatch(flag):
+            flags.append(flag)
+    if libraries := [part.output for part in target.links if part.kind is Kind.SHARED_LIBRARY]:
+        # Also one whose symbols are not used, since it may be there for its initialisers.
+        flags += ["-Wl,--push-state,--no-as-needed", *libraries, "-Wl,--pop-state"]
+    flags += tools.link_flags(target.options)
+    for folder in target.run_paths:
+        flags += ["-Xlinker", f"-rpath={folder}"]
+    return flags
+
+
+def _depfile_flags(target: Target) -> list[str]:
+    return ["-Xlinker", f"--dependency-file={target.output}.d"]
+
+
+def _linking(tools: Tools, target: Target, objects: Sequence[str], command: Sequence[str]) -> Step:
+    def perform(step: Step, runner: Runner) -> Report:
+        log = run_or_fail(tools.toolchain, runner, step, step.command)
+        # Only the linked binary shows what it calls, through any header or archive.
+        may_share = target.shares_runtime_with and _STATIC_RUNTIME in step.command
+        if may_share and needs_any(runner, target.output, target.shares_runtime_with):
+            again = [_SHARED_RUNTIME if word == _STATIC_RUNTIME else word for word in step.command]
+            log = run_or_fail(tools.toolchain, runner, step, again)
+        listed = linked_files_in(tools.stage.path(f"{target.output}.d"))
+        # Link-time optimisation lists temporary files that are gone by now.
+        linked = [name for name in listed if os.path.isfile(tools.stage.path(name))]
+        check_symbols(
+            runner,
+            target,
+            objects,
+            linked,
+            tools.link_flags(target.options) + list(target.options.cxx_flags),
+        )
+        if any(name.endswith("/crtfastmath.o") for name in linked):
+            log += (
+                f"cuwheel: warning: {target.subject} was linked with -ffast-math or its like, so "
+                "importing it turns subnormal numbers to 0 in the whole process\n"
+            )
+        return Report(log)
+
+    return Step(
+        tool="link",
+        subject=target.subject,
+        command=(*command, "-o", target.output),
+        perform=perform,
+        inputs=tuple(objects),
+        outputs=(target.output,),
+        context=_link_context(target),
+    )
+
+
+def _link_context(target: Target) -> dict[str, str]:
+    """Return what decides the outcome of a link, apart from its command and its inputs."""
+    context = {"the kind of target": target.kind.name}
+    if target.shares_runtime_with:
+        context["the calls that share the CUDA runtime"] = target.shares_runtime_with
+    if exports := target.torch_exports:
+        known = (exports.torch.version, exports.torch.commit, *sorted(exports.files))
+        context["PyTorch's libraries"] = " ".join(known)
+    return context
+
+
+def _unrefined(step: Step, _: Runner) -> Report:
+    raise AssertionError(f"{step.title} was not refined")

@@ -1,0 +1,203 @@
+"""Steps that compile one ``.cu`` file: to an object, to a fatbin, or to PTX."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._engine.runner import Runner
+from cuwheel._engine.step import Report, Step
+from cuwheel._planner.compile import (
+    CXX_STANDARD,
+    compiling,
+    own_flags,
+    user_flags,
+    without_dependency_flags,
+)
+from cuwheel._planner.compiler_prefix import prefix_context
+from cuwheel._planner.device_code import LTO_FLAGS, arch_flags, archs_of, is_relocatable
+from cuwheel._planner.diagnosis import HABITS
+from cuwheel._planner.neutral_paths import linked_compiler, with_linked_folders
+from cuwheel._planner.nvcc_quoting import (
+    plain_name,
+    refuse_shell_characters,
+    through_nvcc,
+    without_expansion,
+)
+from cuwheel._planner.nvcc_threads import with_threads
+from cuwheel._planner.target import Rank, SourceFile, Target
+from cuwheel._planner.tools import Tools
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.host import HostCompiler, check_host_compiler
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel.errors import ProjectError
+
+ARCH_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)\b")
+_HOST_FLAG = re.compile(r"(?:-ccbin|--compiler-bindir)(?:=(.*))?")
+# Link-time optimisation breaks the symbols that hold nvcc's device code, and its generated
+# host code draws a pedantic warning on every line.
+_NOT_UNDER_NVCC = re.compile(r"-std=.*|-flto.*|-ffat-lto-objects|-W?pedantic.*")
+_DRAFT_STANDARDS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
+# A fatbin has no host code, so a static kernel would be reported as never referenced.
+_UNREFERENCED_IS_FINE = "-diag-suppress=177"
+
+
+class NvccCall(NamedTuple):
+    """How every nvcc command of a target starts, the user's flags for it, and its host compiler."""
+
+    start: tuple[str, ...]
+    user_flags: tuple[str, ...]
+    host: HostCompiler
+
+
+def nvcc_host_compiler(toolchain: Toolchain, options: BuildOptions) -> HostCompiler:
+    """Return the compiler that ``-ccbin`` names among nvcc's flags, else the toolchain's."""
+    named, _ = _split_off_host_compiler(toolchain, options)
+    return toolchain.named_host(named) if named else toolchain.cuda_host
+
+
+def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
+    """Choose and check the host compiler, and gather the user's flags for nvcc."""
+    if flag := next(filter(ARCH_FLAG.match, options.nvcc_flags), None):
+        raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
+    toolchain = tools.toolchain
+    _, flags = _split_off_host_compiler(toolchain, options)
+    host = nvcc_host_compiler(toolchain, options)
+    if not any(flag.endswith("-allow-unsupported-compiler") for flag in flags):
+        check_host_compiler(host, toolchain.require_toolkit())
+    flags = with_linked_folders(tools.stage, host, tools.staged(without_dependency_flags(flags)))
+    return NvccCall(nvcc_start(tools, host), tuple(without_expansion(flags)), host)
+
+
+def nvcc_start(tools: Tools, host: HostCompiler) -> tuple[str, ...]:
+    """Return the first words of a command that runs nvcc with this host compiler."""
+    path = linked_compiler(tools.stage, host)
+    refuse_shell_characters(path)
+    return tools.nvcc, f"-ccbin={path}", "-Wno-deprecated-gpu-targets"
+
+
+def nvcc_object_step(
+    tools: Tools, source: SourceFile, output: str, options: BuildOptions, after: tuple[str, ...]
+) -> Step:
+    """Return the step that compiles a ``.cu`` file to an object, for every arch."""
+    return _step(tools, source, output, options, after, "-c", arch_flags(tools.toolchain, options))
+
+
+def fatbin_step(tools: Tools, target: Target) -> Step:
+    """Return the step that compiles a target's one source to a fatbin, and keeps its PTX."""
+    archs, kept = archs_of(tools.toolchain, target.options), f"{target.output}.kept"
+    flags = [_UNREFERENCED_IS_FINE, "--keep", f"--keep-dir={kept}", *archs.flags]
+    step = _device_code_step(tools, target, "-fatbin", flags)
+    ending = f".compute_{archs.newest}.ptx"
+
+    def perform(ready: Step, runner: Runner) -> Report:
+        folder = Path(tools.stage.path(kept))
+        folder.mkdir(exist_ok=True)
+        report = step.perform(ready, runner)
+        # nvcc names the arch in the file's name only if there are several.
+        newest = max(folder.glob("*.ptx"), key=lambda file: file.name.endswith(ending))
+        newest.replace(tools.stage.path(target.ptx))
+        return report
+
+    return replace(step, perform=perform, outputs=(target.output, target.ptx))
+
+
+def ptx_step(tools: Tools, target: Target) -> Step:
+    """Return the step that compiles a target's one source to PTX, and shows no warning."""
+    flags = ["-w", f"-arch=compute_{archs_of(tools.toolchain, target.options).newest}"]
+    step = _device_code_step(tools, target, "-ptx", flags)
+    return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
+
+
+def _device_code_step(tools: Tools, target: Target, mode: str, flags: Sequence[str]) -> Step:
+    (source,) = target.sources
+    return _step(tools, source, target.output, target.options, target.after, mode, flags)
+
+
+def _step(
+    tools: Tools,
+    source: SourceFile,
+    output: str,
+    options: BuildOptions,
+    after: tuple[str, ...],
+    mode: str,
+    mode_flags: Sequence[str],
+) -> Step:
+    refuse_shell_characters(source.name)
+    refuse_shell_characters(os.path.realpath(tools.stage.path(source.name)))
+    call = nvcc_call(tools, options)
+    given = user_flags(tools, call.host, "CXXFLAGS", options.cxx_flags)
+    host_flags = own_flags(tools, call.host, options)
+    host_flags += [flag for flag in given if not _NOT_UNDER_NVCC.fullmatch(flag)]
+    start = [
+        *call.start,
+        *_standard_flag(given, call.user_flags),
+        *_reproducible_flags(tools, call.host, source.name),
+    ]
+    start += through_nvcc(with_linked_folders(tools.stage, call.host, host_flags))
+    if tools.toolchain.debug:
+        start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
+    start += mode_flags
+    if is_relocatable(options):
+        start.append("-rdc=true")
+    # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.
+    start += (flag for flag in call.user_flags if flag not in LTO_FLAGS)
+    # ccache and its kin know objects only.
+    prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
+    # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
+    habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
+    step = Step(
+        tool="nvcc",
+        subject=source.subject,
+        command=(*start, mode, source.name, "-o", output),
+        perform=compiling(tools, call.host, prefix, habits),
+        context=prefix_context(prefix),
+        inputs=(source.name,),
+        outputs=(output,),
+        after=after,
+        seconds=Rank.NVCC.value,
+    )
+    if mode == "-ptx":  # It is for one arch.
+        return step
+    return with_threads(step, archs_of(tools.toolchain, options), call.user_flags)
+
+
+def _split_off_host_compiler(
+    toolchain: Toolchain, options: BuildOptions
+) -> tuple[str | None, list[str]]:
+    """Return the value of ``-ccbin``, and the user's other flags for nvcc."""
+    before, after = map(toolchain.flags_in, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    compiler, others = None, []
+    words = iter([*before, *options.nvcc_flags, *after])
+    for word in words:
+        if found := _HOST_FLAG.fullmatch(word):
+            compiler = found[1] or next(words, None)
+        else:
+            others.append(word)
+    return compiler, others
+
+
+def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list[str]:
+    """Give nvcc the C++ standard of the host flags, unless its own flags name one."""
+    if any(re.match(r"--?std\b", flag) for flag in nvcc_flags):
+        return []
+    standards = [flag.removeprefix("-std=") for flag in host_flags if flag.startswith("-std=")]
+    name = standards[-1] if standards else CXX_STANDARD
+    year = name.partition("++")[2]
+    return [f"-std=c++{_DRAFT_STANDARDS.get(year, year)}"]
+
+
+def _reproducible_flags(tools: Tools, host: HostCompiler, source: str) -> list[str]:
+    """Return the flags that keep nvcc's process id and the source's full path out of symbols.
+
+    NVIDIA does not document them all, so an nvcc that refuses them goes without.
+    """
+
+    def naming(name: str) -> list[str]:
+        inner = [f"-Xcudafe=--orig_src_path_name={name}", f"-Xcicc=--orig_src_path_name,{name}"]
+        return [f"-frandom-seed={name}", *inner]
+
+    is_accepted = tools.toolchain.require_toolkit().accepts(naming("trial.cu"), host.path)
+    return ["--objdir-as-tempdir", *(naming(plain_name(source)) if is_accepted else ())]

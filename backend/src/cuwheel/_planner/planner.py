@@ -1,0 +1,123 @@
+"""The one way from targets and a toolchain to steps."""
+
+import os
+from collections.abc import Iterable
+
+from cuwheel._engine.stage import WORK_DIR, Stage
+from cuwheel._engine.step import Plan, Step
+from cuwheel._engine.store import digest_of
+from cuwheel._planner import link
+from cuwheel._planner.compile import host_step, with_fallback
+from cuwheel._planner.device_code import is_relocatable
+from cuwheel._planner.device_link import device_link_step
+from cuwheel._planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
+from cuwheel._planner.nvcc_quoting import plain_name
+from cuwheel._planner.nvvm import with_nvvm_file_name
+from cuwheel._planner.target import Kind, SourceFile, Target, is_device_code
+from cuwheel._planner.tools import Tools, python_options
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.toolchain import Toolchain
+
+_LONGEST_NAME = 60
+
+
+def plan_targets(targets: Iterable[Target], toolchain: Toolchain, stage: Stage) -> Plan:
+    """Return the steps that build the targets, with those that they link or need.
+
+    A stage serves one toolchain. Plans in different stages have equal steps wherever their
+    toolchains make no difference, so the engine runs those once.
+    """
+    planner = _Planner(Tools(toolchain, stage))
+    for target in targets:
+        planner.add(target)
+    return Plan(stage, planner.steps, planner.tools.environment, planner.tools.native_compilers)
+
+
+class _Planner:
+    def __init__(self, tools: Tools) -> None:
+        self.tools = tools
+        self.steps: list[Step] = []
+        self._compiles: dict[tuple[tuple[str, ...], ...], Step] = {}
+        self._compiled: set[str] = set()
+        self._planned: dict[str, tuple[Target, list[Step]]] = {}
+
+    def add(self, target: Target) -> list[Step]:
+        """Plan a target once, and return the steps whose outputs are linked in its place."""
+        if target.name not in self._planned:
+            self._planned[target.name] = target, self._plan(target)
+        earlier, linkable = self._planned[target.name]
+        if earlier != target:
+            raise ValueError(f"two different targets are called {target.name}")
+        return linkable
+
+    def _plan(self, target: Target) -> list[Step]:
+        if target.kind in (Kind.EXTENSION, Kind.SHARED_LIBRARY):
+            target = with_nvvm_file_name(self.tools, target)
+        for needed in target.needs:
+            self.add(needed)
+        self.steps += target.generators
+        linked = [step for other in target.links for step in self.add(other)]
+        match target.kind:
+            case Kind.FOLDER:
+                return []
+            case Kind.OBJECTS:
+                return linked + self._objects(target)
+            case Kind.PTX:
+                binary = ptx_step(self.tools, target)
+            case Kind.FATBIN if linked:
+                binary = device_link_step(self.tools, target, linked, target.output)
+            case Kind.FATBIN:
+                binary = fatbin_step(self.tools, target)
+            case Kind.DEBUG_LIBRARY:
+                binary = link.debug_link_step(self.tools, target, linked + self._objects(target))
+            case Kind.EXTENSION | Kind.SHARED_LIBRARY:
+                binary = self._library(target, linked + self._objects(target))
+        self.steps.append(binary)
+        return [binary]
+
+    def _objects(self, target: Target) -> list[Step]:
+        return [self._object(target, source) for source in target.sources]
+
+    def _object(self, target: Target, source: SourceFile) -> Step:
+        """Return a source's compile: another target's, if that one's command is the same."""
+        # With a digest of its path, so that op.cu and sub/op.cu never meet.
+        leaf = plain_name(os.path.basename(source.name))[:_LONGEST_NAME]
+        unique = digest_of(os.fsencode(source.name))[:12]
+        step = self._compile(target, source, f"{WORK_DIR}/objects/{leaf}-{unique}.o")
+        key = step.command, step.after
+        if key not in self._compiles:
+            if source.name in self._compiled:
+                output = f"{WORK_DIR}/objects/{plain_name(target.name)}-{leaf}-{unique}.o"
+                step = self._compile(target, source, output)
+            self._compiled.add(source.name)
+            self._compiles[key] = step
+            self.steps.append(step)
+        return self._compiles[key]
+
+    def _compile(self, target: Target, source: SourceFile, output: str) -> Step:
+        def compiled_with(options: BuildOptions) -> Step:
+            if target.kind is Kind.EXTENSION:
+                options = options.extended(python_options(self.tools.toolchain, self.tools.stage))
+            compile_step = nvcc_object_step if is_device_code(source.name, options) else host_step
+            return compile_step(self.tools, source, output, options, target.after)
+
+        step = compiled_with(source.options or target.options)
+        if source.fallback:
+            second = compiled_with(source.fallback.options)
+            return with_fallback(step, second, source.fallback.notice)
+        return step
+
+    def _library(self, target: Target, objects: list[Step]) -> Step:
+        libraries = [step for step in objects if step.tool == "link"]
+        objects = [step for step in objects if step.tool != "link"]
+        device_code = [step for step in objects if step.tool == "nvcc"]
+        if any(map(is_relocatable, target.device_options)) and device_code:
+            output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
+            objects.append(device_link_step(self.tools, target, device_code, output))
+            self.steps.append(objects[-1])
+        if target.weak_symbols:
+            objects = [
+                link.weakening_step(self.tools, step, target.weak_symbols) for step in objects
+            ]
+            self.steps += objects
+        return link.link_step(self.tools, target, objects, libraries)

@@ -1,0 +1,130 @@
+"""One binary to make. Projects, ``load``, ``export`` and ``doctor`` describe theirs this way."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cuwheel._engine.step import Step
+from cuwheel._settings.model import BuildOptions
+from cuwheel._torch.exports import TorchExports
+
+
+class Kind(Enum):
+    """What a target's sources become."""
+
+    EXTENSION = auto()
+    """A Python module. It gets Python's headers, and must define its ``PyInit_`` function."""
+    SHARED_LIBRARY = auto()
+    OBJECTS = auto()
+    """Object files, for the targets that link this one."""
+    DEBUG_LIBRARY = auto()
+    """Objects linked with no library, only for their debug information to be read."""
+    FATBIN = auto()
+    """GPU code for every arch: of one source, or of the fatbins that it links."""
+    PTX = auto()
+    """The PTX of one source, for the newest arch. It is only read, so its warnings are hidden."""
+    FOLDER = auto()
+    """No binary of its own: its files come from its generators and the targets that it needs."""
+
+
+class Rank(Enum):
+    """How long a kind of step usually takes, in seconds. It orders the steps not yet measured."""
+
+    NVCC = 4.0  # For each arch.
+    LONG_COMPILE = 3.0
+    FIRST = 2.0  # The first translation, which also imports the translator.
+    COMPILE = 1.0
+    TRANSLATION = 0.5
+
+
+def is_device_code(source: str, options: BuildOptions) -> bool:
+    """Whether nvcc compiles this source."""
+    return source.endswith(".cu") and not options.cu_as_cpp
+
+
+class Fallback(NamedTuple):
+    """Other options to try if a compile fails, and what to tell the user then."""
+
+    options: BuildOptions
+    notice: str
+
+
+class SourceFile(NamedTuple):
+    """A C, C++ or CUDA file, by its name in the stage."""
+
+    name: str
+    shown_as: str = ""
+    options: BuildOptions | None = None
+    """In place of the target's."""
+    rank: Rank = Rank.COMPILE
+    fallback: Fallback | None = None
+
+    @property
+    def subject(self) -> str:
+        """What progress lines call it."""
+        return self.shown_as or os.path.basename(self.name)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A binary, with all that it is made from. Its paths are names in the stage."""
+
+    name: str
+    """Unique in its plan. An extension's is the one under which it is imported."""
+    kind: Kind
+    output: str = ""
+    """Where its binary is written, if it has one."""
+    sources: tuple[SourceFile, ...] = ()
+    options: BuildOptions = field(default_factory=BuildOptions)
+    links: tuple["Target", ...] = ()
+    """The targets whose objects or fatbins go into this one, and the libraries that it loads."""
+    needs: tuple["Target", ...] = ()
+    """Other targets that must be built with it, because it reads or ships their outputs."""
+    generators: tuple[Step, ...] = ()
+    """Steps that write some of its sources or files, such as Cython's."""
+    after: tuple[str, ...] = ()
+    """Outputs that its compiles wait for, since their steps may also write headers."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """What it adds to a wheel or a package: each path there, and the file that goes to it."""
+    reports: Mapping[str, str] = field(default_factory=dict)
+    """Files for its author to read, likewise, by their paths in the project's ``build/``."""
+    run_paths: tuple[str, ...] = ()
+    """Where it looks for shared libraries when it is loaded."""
+    weak_symbols: tuple[str, ...] = ()
+    """Patterns of symbols that may be absent when it is loaded."""
+    supplied_symbols: str = ""
+    """A regular expression for the start of the mangled names that it finds only when loaded."""
+    torch_exports: TorchExports | None = None
+    """Where it is known, which of those names its PyTorch really has."""
+    shares_runtime_with: str = ""
+    """A regular expression like that one. If it needs such a name, the CUDA runtime is shared."""
+    shown_as: str = ""
+    declared_in: str = ""
+    """The setting that gave it its name, if one did, for errors."""
+
+    @property
+    def subject(self) -> str:
+        """What progress lines call it."""
+        return self.shown_as or self.name
+
+    @property
+    def device_options(self) -> list[BuildOptions]:
+        """The options of each source whose GPU code goes into its own files."""
+        given = ((source.name, source.options or self.options) for source in self.sources)
+        found = [options for name, options in given if is_device_code(name, options)]
+        for part in (*self.links, *self.needs):
+            if part.kind not in (Kind.SHARED_LIBRARY, Kind.PTX):
+                found += part.device_options
+        return found
+
+    @property
+    def ptx(self) -> str:
+        """For the fatbin of one source, the PTX that nvcc made on the way, for the newest arch."""
+        return f"{self.output}.ptx"
+
+    @property
+    def symbols(self) -> str:
+        """For a debug library, its objects joined into one, with their symbols as they were."""
+        return f"{self.output}.symbols.o"

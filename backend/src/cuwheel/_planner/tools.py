@@ -1,0 +1,146 @@
+"""A toolchain as steps see it: linked into the stage."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from cuwheel._engine.stage import WORK_DIR, Stage
+from cuwheel._engine.store import digest_of
+from cuwheel._planner.compiler_prefix import CompilerPrefix
+from cuwheel._planner.system_headers import SystemHeaders
+from cuwheel._settings.flag_paths import with_paths_replaced
+from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.toolchain import Toolchain
+
+_CUDA_HEADERS = f"{WORK_DIR}/cuda-"
+_CUDA_HEADER_NAMES = ("/cuda.h", "/cuda_runtime_api.h", "/driver_types.h", "/vector_types.h")
+_WITHHELD = (
+    # These are folded into nvcc's command.
+    *("NVCC_APPEND_FLAGS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS"),
+    # These would make a compiler write elsewhere, or put this machine's folders into a binary.
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "LD_RUN_PATH", "TEMP", "TMP", "TMPDIR"),
+    # These differ from one shell to the next, and a step that read one would run again.
+    *("_", "COLUMNS", "LINES", "MAKEFLAGS", "MAKELEVEL", "MFLAGS", "OLDPWD", "SHLVL", "TERM"),
+)
+_FORCED_VARIABLES = {
+    # Compilers take $PWD for the folder in debug information. This one is the same anywhere.
+    "PWD": "/proc/self/cwd",
+    # Otherwise libc would read a locale's files, unseen, and hints would miss their messages.
+    "LC_ALL": "C",
+    # Behind a wrapper script, ccache would answer from a cache of its own.
+    "CCACHE_DISABLE": "1",
+}
+
+
+def reads_cuda(headers: Iterable[str]) -> bool:
+    """Whether any of these headers is the toolkit's.
+
+    gcc ignores a link to one of its own system folders, and names the headers by that folder.
+    """
+    return any(
+        name.startswith(_CUDA_HEADERS)
+        or (name.startswith("/") and name.endswith(_CUDA_HEADER_NAMES))
+        for name in headers
+    )
+
+
+def python_options(toolchain: Toolchain, stage: Stage) -> BuildOptions:
+    """Return the options that put Python's headers on the include path."""
+    folders = toolchain.python.include_dirs
+    names = [stage.mount(f"python{i or ''}", folder) for i, folder in enumerate(folders)]
+    return BuildOptions(include_dirs=tuple(names))
+
+
+class Tools:
+    """Each tool is linked into the stage when a step first needs it."""
+
+    def __init__(self, toolchain: Toolchain, stage: Stage) -> None:
+        self.toolchain = toolchain
+        self.stage = stage
+        self.prefix = CompilerPrefix(toolchain)
+        self._system_headers: dict[str, SystemHeaders] = {}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that every step gets."""
+        variables = self.toolchain.environment.items()
+        passed = {name: value for name, value in variables if name not in _WITHHELD}
+        return passed | _FORCED_VARIABLES
+
+    @property
+    def native_compilers(self) -> list[str]:
+        """The compilers that may build a library for this very machine, likeliest first."""
+        chosen = (self.toolchain.cc.found, self.toolchain.cxx.found)
+        paths = (shutil.which("cc", path=os.defpath), *chosen)
+        return [path for path in paths if isinstance(path, str)]
+
+    @cached_property
+    def nvcc(self) -> str:
+        """nvcc's name in the stage."""
+        toolkit = self.toolchain.require_toolkit()
+        toolkit.check_headers()
+        return self.stage.mount("cuda", toolkit.root) + "/bin/nvcc"
+
+    @cached_property
+    def cuda_include_dirs(self) -> tuple[str, ...]:
+        """The same names for every toolkit, so that majors share the steps that read none."""
+        toolkit = self.toolchain.toolkit
+        folders = (
+            {"include": toolkit.include_dir, "cccl": toolkit.include_dir / "cccl"}
+            if toolkit
+            else {}
+        )
+        for name in ("include", "cccl", "parts"):
+            if name in folders and folders[name].is_dir():
+                self.stage.mount(f"cuda-{name}", folders[name])
+            else:  # A compiler asks whether each folder exists, and must always hear the same.
+                os.makedirs(self.stage.path(_CUDA_HEADERS + name), exist_ok=True)
+        if toolkit:
+            present = set(os.listdir(toolkit.include_dir))
+            for part in toolkit.pypi_parts:
+                for entry in part.glob("include/*"):
+                    if entry.name not in present:
+                        present.add(entry.name)
+                        self.stage.mount(f"cuda-parts/{entry.name}", entry)
+        return tuple(_CUDA_HEADERS + name for name in ("include", "cccl", "parts"))
+
+    def cuda_libraries(self, options: BuildOptions) -> str:
+        """Return a folder in which each library has the unversioned name that linkers look for."""
+        for name in (*options.libraries, "cudart", "cudart_static", "cudadevrt"):
+            if path := self.toolchain.require_toolkit().library(name):
+                suffix = ".a" if path.suffix == ".a" else ".so"
+                self.stage.mount(f"cuda-libraries/lib{name}{suffix}", path)
+        return f"{WORK_DIR}/cuda-libraries"
+
+    def include_flags(self, compiler: HostCompiler, options: BuildOptions) -> list[str]:
+        """Return the flags that make a target's include path, with the toolkit's headers last."""
+        if compiler.path not in self._system_headers:
+            headers = SystemHeaders(compiler, self.toolchain.environment, self.stage)
+            self._system_headers[compiler.path] = headers
+        folders = [*map(self.stage.name_of, options.include_dirs), *self.cuda_include_dirs]
+        of_packages = list(map(self.stage.name_of, options.package_dirs))
+        # Without the folders that are not there, targets that share a source can share its object.
+        unique = [
+            folder
+            for folder in dict.fromkeys(folders)
+            if folder.startswith(WORK_DIR) or os.path.isdir(self.stage.path(folder))
+        ]
+        return self._system_headers[compiler.path].include_flags(unique, of_packages)
+
+    def link_flags(self, options: BuildOptions) -> list[str]:
+        """Return the flags that the user gave for the link alone."""
+        folders = [f"-L{self.stage.name_of(folder)}" for folder in options.library_dirs]
+        return self.staged([*self.toolchain.flags_in("LDFLAGS"), *folders, *options.link_flags])
+
+    def response_file(self, objects: Sequence[str]) -> str:
+        """Write objects' names into a file, since a command for nvcc's shell ends at 128 KiB."""
+        content = os.fsencode("\n".join(objects))
+        return self.stage.write(f"objects/list-{digest_of(content)[:16]}", content)
+
+    def staged(self, flags: Sequence[str]) -> list[str]:
+        """Return the user's flags, having made sure that the stage shows what ``..`` leads to."""
+        return with_paths_replaced(
+            flags, lambda path: self.stage.name_of(path) if path.startswith("../") else path
+        )

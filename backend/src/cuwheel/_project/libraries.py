@@ -1,0 +1,84 @@
+"""Find a project's own shared libraries, in an order in which they can be linked."""
+
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from cuwheel._bindings import translator_of
+from cuwheel._bindings.binding import Module
+from cuwheel._bindings.shared_library import SharedLibrary, library_path
+from cuwheel._project.layout import ProjectLayout
+from cuwheel._project.places import include_dirs_of, missing_package
+from cuwheel._project.source_patterns import listed_sources
+from cuwheel._settings.model import Settings
+from cuwheel._settings.tables import TOP, nearest
+from cuwheel.errors import ProjectError
+
+_A_SLIP_APART = 0.8
+
+
+def find_libraries(
+    root: Path, layout: ProjectLayout, settings: Settings
+) -> tuple[list[Module], list[ProjectError]]:
+    """List each library after those that it links, and errors for what is absent."""
+    libraries, absent = [], []
+    for name in _in_linking_order(settings):
+        table, key = settings.shared_libraries[name], _key(name)
+        if not table.sources:
+            raise ProjectError(f"{key}: it has no `sources`", "list them, as in csrc/**/*.cu")
+        package = name.rpartition(".")[0]
+        nearby = layout.packages.get(package, layout.top_level) / name
+        sources, unmatched = listed_sources(root, table.sources, f"{key}.sources", nearby, settings)
+        absent += unmatched
+        if not sources and not unmatched:
+            raise ProjectError(f"{key}.sources: all of them are excluded")
+        if not sources:
+            continue
+        if other := next(filter(translator_of, sources), None):
+            raise ProjectError(f"{key}.sources: {other} makes a module", "put it under `modules`")
+        file, *others = dict.fromkeys(sources)
+        folders = include_dirs_of(package, layout.packages, None)
+        library = Module(name, SharedLibrary, file, tuple(others), folders, key, table, False)
+        if error := missing_package(root, layout, library):
+            absent.append(error)
+        else:
+            libraries.append(library)
+    return libraries, absent
+
+
+def check_library_names(settings: Settings, layout: ProjectLayout, modules: list[Module]) -> None:
+    """Refuse a name in ``libraries`` that can only be meant as one of the project's own."""
+    own = settings.shared_libraries
+    tables = {TOP: settings.options} | {module.key: module.table for module in modules}
+    for key, table in tables.items():
+        for name in table.libraries if own else ():
+            guess = nearest(name, own, _A_SLIP_APART) if "." in name else None
+            if name not in own and (guess or name.rpartition(".")[0] in layout.packages):
+                raise ProjectError(
+                    f"{key}.libraries: there is no shared library {name}",
+                    f"did you mean {guess}?" if guess else f"there are {', '.join(own)}",
+                )
+    for name in own:
+        for module in modules:
+            if module.binding is not SharedLibrary and f"{module.path}.so" == library_path(name):
+                raise ProjectError(
+                    f"{_key(name)}: its file {library_path(name)} is also a name of the module "
+                    f"{module.name}",
+                    "rename one",
+                )
+
+
+def _in_linking_order(settings: Settings) -> list[str]:
+    tables = settings.shared_libraries
+    links = {name: [n for n in tables[name].libraries if n in tables] for name in sorted(tables)}
+    try:
+        return list(TopologicalSorter(links).static_order())
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        raise ProjectError(
+            f"{_key(circle[0])}.libraries: these link in a circle: {' -> '.join(circle)}",
+            "move what they share into one library",
+        ) from None
+
+
+def _key(name: str) -> str:
+    return f'{TOP}.shared-libraries."{name}"'

@@ -1,0 +1,216 @@
+"""Find a project's modules: by the source rule, and by the tables that name their sources."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from cuwheel._bindings import binding_of, translator_of
+from cuwheel._bindings.binding import Binding, Module
+from cuwheel._bindings.c_api import CApi
+from cuwheel._bindings.cython import Cython
+from cuwheel._bindings.kernels import Kernels
+from cuwheel._bindings.placeholders import has_placeholder
+from cuwheel._project import causes
+from cuwheel._project.choose_binding import no_binding_error, with_binding
+from cuwheel._project.layout import ProjectLayout
+from cuwheel._project.places import include_dirs_of, missing_package
+from cuwheel._project.source_patterns import exclusions, listed_sources
+from cuwheel._scan import source_rule
+from cuwheel._settings.globs import is_excluded
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._settings.tables import TOP, nearest
+from cuwheel.errors import ProjectError
+
+_A_SLIP_APART = 0.85
+
+
+def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
+    """Return a module's own file, then its other sources from the ``_cpp/`` folder beside it.
+
+    For ``_<stem>.pyx`` those are all the sources below ``_cpp/<stem>/``, sorted; where there are
+    none, ``_cpp/<stem>.cpp`` and ``_cpp/<stem>.cu`` if they exist.
+    """
+    file = Path(path_to_module_file)
+    if not file.is_file():
+        raise ProjectError(f"{file}: no such file")
+    if binding_of(file) is None:
+        raise ProjectError(
+            f"{file} is not a module",
+            "a module is <name>.pyx, _<stem>.cpp, _<stem>.cu or _<stem>.fuse.py",
+        )
+    return [str(path) for path in (file, *source_rule.sources_of(file))]
+
+
+def find_modules(
+    root: Path, layout: ProjectLayout, files: Mapping[str, list[Path]], settings: Settings
+) -> tuple[list[Module], list[ProjectError]]:
+    """List the modules with their sources, and errors for what is absent."""
+    finder = _Finder(root, layout, settings)
+    return finder.find(files), finder.absent
+
+
+class _Finder:
+    def __init__(self, root: Path, layout: ProjectLayout, settings: Settings) -> None:
+        self._root = root
+        self._layout = layout
+        self._settings = settings
+        self._modules: dict[str, Module] = {}
+        self.absent: list[ProjectError] = []
+
+    def find(self, files: Mapping[str, list[Path]]) -> list[Module]:
+        """Return the rule's modules, then the named ones."""
+        tables = self._settings.modules
+        candidates = list(self._by_rule(files))
+        names = sorted(tables.keys() - {module.name for module in candidates})
+        named = [module for name in names if (module := self._by_table(name))]
+        taken = self._listed_as_sources([*candidates, *named])
+        counts = Counter(module.name for module in candidates)
+        for module in candidates:
+            is_rival = counts[module.name] > 1
+            is_declared = bool(module.table.sources or module.table.binding) and not is_rival
+            is_taken = module.file in taken and not is_declared
+            if not is_taken and module.file not in self._layout.built_elsewhere:
+                self._add_by_rule(module)
+        for module in named:
+            self._add_by_table(module)
+        for name in sorted(tables.keys() - self._modules.keys() - {each.name for each in named}):
+            if any(error.message.startswith(f"{_key(name)}.sources") for error in self.absent):
+                continue
+            cause = causes.why_no_module(self._root, self._layout, name, self._modules)
+            self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
+        self._add_shared_utility()
+        return list(self._modules.values())
+
+    def _by_rule(self, files: Mapping[str, list[Path]]) -> Iterator[Module]:
+        for package, own in files.items():
+            for file in own:
+                is_in_package = file.parent == self._layout.packages[package]
+                is_wanted = is_in_package and not is_excluded(file, self._settings.exclude_sources)
+                if is_wanted and (binding := binding_of(self._root / file)):
+                    stem = file.name.partition(".")[0]
+                    name = package if stem == "__init__" else f"{package}.{stem}"
+                    listed = self._listed(name, file)
+                    yield self._module(name, binding, [file, *listed], by_rule=True)
+
+    def _by_table(self, name: str) -> Module | None:
+        package, _, leaf = name.rpartition(".")
+        folder = self._layout.packages.get(package, self._layout.top_level)
+        if name in self._layout.extensions:
+            return None
+        listed = self._listed(name, folder / leaf)
+        plain_python = folder / f"{leaf}.py"
+        is_cython = (self._settings.modules[name].binding or "").lower() == Cython.name
+        is_wanted = is_cython and not any(map(translator_of, listed))
+        if is_wanted and (self._root / plain_python).is_file():
+            listed.insert(0, plain_python)
+        if not listed:
+            return None
+        own = next(filter(translator_of, listed), listed[0])
+        if not has_placeholder(own) and (row := translator_of(own)):
+            listed += self._named_in(own, row)
+        return self._module(name, CApi, [own, *listed], by_rule=False)
+
+    def _listed(self, name: str, file: Path) -> list[Path]:
+        """Find the sources that a module's table names, and those that its own file does."""
+        patterns = self._settings.options_for(name).sources
+        sources, unmatched = listed_sources(
+            self._root, patterns, f"{_key(name)}.sources", file, self._settings
+        )
+        self.absent += unmatched
+        row = translator_of(file)
+        return sources + self._named_in(file, row) if row else sources
+
+    def _named_in(self, file: Path, row: type[Binding]) -> list[Path]:
+        patterns = row.options_in(self._root / file).sources
+        sources, unmatched = listed_sources(self._root, patterns, str(file), file, self._settings)
+        remedy = "that is from its `# distutils: sources`; `exclude-sources` can name it"
+        self.absent += (ProjectError(each.message, each.hint or remedy) for each in unmatched)
+        return sources
+
+    def _module(
+        self, name: str, binding: type[Binding], files: list[Path], by_rule: bool
+    ) -> Module:
+        file, *others = dict.fromkeys(files)
+        table = self._settings.modules.get(name, BuildOptions())
+        module = Module(name, binding, file, tuple(others), (), _key(name), table, by_rule)
+        folders = include_dirs_of(module.package, self._layout.packages, file if by_rule else None)
+        return replace(module, include_dirs=folders)
+
+    def _listed_as_sources(self, modules: list[Module]) -> set[Path]:
+        """Return the files that the rule makes no module of, since a list of sources has them."""
+        taken: set[Path] = set()
+        for module in modules:
+            listed = module.sources if module.by_rule else module.files
+            # A module for the CPU may be made of the very file of the one for the GPU.
+            taken.update(f for f in listed if not (f.suffix == ".cu" and module.table.cu_as_cpp))
+        for name, table in self._settings.shared_libraries.items():
+            taken.update(
+                listed_sources(self._root, table.sources, name, Path(name), self._settings)[0]
+            )
+        return taken
+
+    def _add_by_rule(self, module: Module) -> None:
+        file = module.file
+        if not module.name.rpartition(".")[2].isidentifier():
+            raise ProjectError(
+                f"{file}: Python cannot import this name", "use letters, digits and _"
+            )
+        if other := self._modules.get(module.name):
+            raise ProjectError(
+                f"{other.file} and {file} would both be the module {module.name}",
+                f"rename one, or move it into {source_rule.sources_folder_of(file)}/ to make it "
+                "a source",
+            )
+        try:
+            by_rule = source_rule.sources_of(self._root / file)
+        except ProjectError as error:
+            by_rule = []
+            self.absent.append(error)
+        sources = dict.fromkeys([*(p.relative_to(self._root) for p in by_rule), *module.sources])
+        excluded = exclusions(module.table.sources, self._settings)
+        module = replace(module, sources=tuple(s for s in sources if not is_excluded(s, excluded)))
+        self._modules[module.name] = (
+            with_binding(module, self._root.joinpath, self._settings) or module
+        )
+
+    def _add_by_table(self, module: Module) -> None:
+        bound = with_binding(module, self._root.joinpath, self._settings)
+        by_rule = [name for name, each in self._modules.items() if each.by_rule]
+        error = missing_package(self._root, self._layout, bound or module)
+        # Bare kernels prove no module, so they may be the sources of one whose name is misspelt.
+        if bound is None or (bound.binding is Kernels and not module.table.binding):
+            guess = causes.name_meant(module.name, by_rule) or nearest(
+                module.name, set(by_rule) - self._settings.modules.keys(), _A_SLIP_APART
+            )
+            if bound is None or guess:
+                self.absent.append(
+                    error if error and not guess else no_binding_error(module, guess)
+                )
+                return
+        if error:
+            self.absent.append(error)
+        elif bound.name in self._layout.packages and bound.package != bound.name:
+            raise ProjectError(
+                f"{bound.key}: the package {self._layout.packages[bound.name]}/ has this name too",
+                f"name the module {bound.name}._something, or make its file __init__.pyx",
+            )
+        else:
+            self._modules[bound.name] = bound
+
+    def _add_shared_utility(self) -> None:
+        name, key = self._settings.cython_shared_utility, f"{TOP}.cython-shared-utility"
+        if name is None or not any(each.binding is Cython for each in self._modules.values()):
+            return
+        if name in self._modules or name in self._layout.packages:
+            raise ProjectError(f"{key}: {name} exists already", "give a new name; Cython writes it")
+        # It has no source, but for this setting.
+        module = Module(name, Cython, Path("pyproject.toml"), (), (), key, BuildOptions(), False)
+        if error := missing_package(self._root, self._layout, module):
+            raise error
+        self._modules[name] = module
+
+
+def _key(name: str) -> str:
+    return f'{TOP}.modules."{name}"'

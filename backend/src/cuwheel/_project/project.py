@@ -1,0 +1,83 @@
+"""A project as the build sees it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from cuwheel._bindings.cython import Cython
+from cuwheel._bindings.placeholders import has_placeholder
+from cuwheel._project.layout import ProjectLayout
+from cuwheel._project.libraries import check_library_names, find_libraries
+from cuwheel._project.modules import find_modules
+from cuwheel._project.packages import files_by_package
+from cuwheel._scan.cython import read_cython_source
+from cuwheel._scan.source_rule import is_generated_package
+from cuwheel._settings.configuration import Configuration
+from cuwheel._settings.model import CPU, BuildOptions, Settings
+from cuwheel._toolchain.toolkit import Toolkit
+
+
+class Project:
+    """A project's packages, files, modules and shared libraries, as the tree is now.
+
+    ``absent`` holds an error for each thing that the project names and the tree lacks. They wait
+    for ``require_complete``, since a command of its ``setup.py`` may yet write those files.
+    """
+
+    def __init__(self, root: Path, configuration: Configuration, layout: ProjectLayout) -> None:
+        self.root = root
+        self.configuration = configuration
+        # An editable install leaves each kernel module in the tree as a package.
+        self.packages = {
+            name: folder
+            for name, folder in layout.packages.items()
+            if not is_generated_package(root / folder)
+        }
+        self.layout = replace(layout, packages=self.packages)
+        self.files = files_by_package(root, self.packages)
+        self.settings = settings = configuration.settings()
+        """Those that are common to all CUDA majors."""
+        self.modules, self.absent = find_modules(root, self.layout, self.files, settings)
+        self.libraries, absent = find_libraries(root, self.layout, settings)
+        self.absent += absent
+        self.compiled = [*self.libraries, *self.modules]
+        """All that it builds, each after the libraries that it links."""
+        check_library_names(settings, self.layout, self.compiled)
+        files = (path for module in self.compiled for path in module.files)
+        self.module_files = {path for path in files if not has_placeholder(path)}
+
+    @cached_property
+    def package_files(self) -> set[Path]:
+        """The files of all packages."""
+        return {file for own in self.files.values() for file in own}
+
+    def settings_for(self, toolkit: Toolkit | None) -> Settings:
+        """Return the settings of a build with a toolkit, or of one for the CPU."""
+        return self.configuration.settings(toolkit.major if toolkit else CPU)
+
+    def has_device_code(self, settings: Settings) -> bool:
+        """Whether nvcc compiles any of its sources."""
+        return any(module.needs_nvcc(settings) for module in self.compiled)
+
+    def place_in_tree(self, path_in_wheel: str) -> Path:
+        """Return where an editable install puts a built file."""
+        parts = path_in_wheel.split("/")
+        owners = {module.package for module in self.compiled}
+        depth = max((d for d in range(len(parts)) if ".".join(parts[:d]) in owners), default=0)
+        folder = self.packages[".".join(parts[:depth])] if depth else self.layout.top_level
+        return folder.joinpath(*parts[depth:])
+
+    def require_complete(self) -> None:
+        """Refuse a project that names a source or a module that is not there."""
+        if self.absent:
+            raise self.absent[0]
+
+    def all_options(self) -> Iterator[BuildOptions]:
+        """Yield the options of every major, module, Cython file and extension of ``setup.py``."""
+        for major in (None, *self.configuration.majors):
+            yield from self.configuration.settings(major).all_options()
+        for file in sorted(self.package_files | self.module_files):
+            if file.suffix == ".pxd" or (file in self.module_files and Cython.translates(file)):
+                yield read_cython_source(self.root / file).options
+        yield self.layout.their_options

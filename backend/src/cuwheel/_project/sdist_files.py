@@ -1,0 +1,259 @@
+"""All that a build reads from the project, which the sdist must therefore hold."""
+
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cuwheel._project import shipping
+from cuwheel._project.includes import Includes, is_inside
+from cuwheel._project.project import Project
+from cuwheel._project.strays import unbuilt_cuda
+from cuwheel._scan import source_rule
+from cuwheel._settings.flag_paths import PathRole, paths_in
+from cuwheel._settings.model import BuildOptions
+from cuwheel._wheelfile.binaries.elf import read_linkage
+
+_HEADER_ENDINGS = (*shipping.INTERFACE_SUFFIXES, ".def", ".h++", ".icc", ".tcc", ".txx")
+_TEMPLATE_ENDINGS = (".in", ".j2", ".jinja", ".jinja2", ".mako", ".template", ".tmpl", ".tpl")
+_OPTIONS_FILE = re.compile(r"(?:--options-file|-optf)=?")
+_LIBRARY = re.compile(r"(?:^|,)-l([^,]+)")
+_SCRIPT_WORD = re.compile(r'[^\s(),"]+')
+
+
+class SdistFiles:
+    """What the sdist may need, and what it cannot hold. Paths start at the project's root.
+
+    With ``certain`` it is only what every build reads, and none of what a build is likely to.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        pyproject: Mapping[str, Any],
+        has_script: bool,
+        certain: bool = False,
+    ) -> None:
+        self._root = root = project.root
+        self._includes = Includes(project, certain)
+        self._header_folders: set[Path] = set()
+        self._library_folders: set[Path] = set()
+        self._libraries: set[str] = set()
+        self._forced: set[str] = set()
+        # A package may hold nothing but a module whose sources lie elsewhere.
+        owners = {module.package for module in project.compiled} & project.packages.keys()
+        self._package_folders = {project.packages[name] for name in owners}
+        self.files: set[Path] = set()
+        self.other_folders: set[Path] = set()
+        """Named by a flag, for a use that cuwheel does not know."""
+        self.outside: set[str] = set()
+
+        theirs = [file for file in project.layout.built_elsewhere if (root / file).is_file()]
+        sources = {file for file in (*project.module_files, *theirs) if self._accepts(file)}
+        for package in project.packages.values():
+            self._accepts(package)
+        for options in project.all_options():
+            self._add_options(options)
+        self._add_flags(project.settings.launcher[:1])
+        self._add_libraries()
+        self.included = self._follow(sources)
+        """What the sources and the flags lead to."""
+        self.files |= sources | self.included
+        if not certain:
+            for major in (None, *project.configuration.majors):
+                for command in project.configuration.settings(major).generate:
+                    self._add_generator(command)
+            self._add_nearby_code(project, sources, has_script)
+            # So that a build from the sdist refuses an empty wheel, as one from the tree does.
+            self.files.update(unbuilt_cuda(project))
+            self.files.update(_backend_files(root, pyproject.get("build-system", {})))
+        self.files = {Path(os.path.normpath(file)) for file in self.files}
+        self.outside.update(f"{name} (in {user})" for name, user in self._includes.outside.items())
+
+    @property
+    def folders(self) -> set[Path]:
+        """The folders that must exist, even if the sdist holds no file in them."""
+        named = self._header_folders | self._library_folders | self._includes.folders
+        return set(filter(is_inside, named | self._package_folders))
+
+    def _accepts(self, path: str | Path) -> bool:
+        """Whether the sdist can hold a path. One that it cannot is noted."""
+        if not is_inside(path):
+            self.outside.add(str(path))
+        return is_inside(path)
+
+    def _add_options(self, options: BuildOptions) -> None:
+        for pattern in options.sources:
+            if os.path.isabs(pattern):  # The others are known by their matches.
+                self.outside.add(pattern)
+        for folder in options.include_dirs:
+            self._add_folder(folder, PathRole.HEADER_FOLDER)
+        for folder in options.library_dirs:
+            self._add_folder(folder, PathRole.LIBRARY_FOLDER)
+        self._libraries.update(options.libraries)
+        for flags in (options.cxx_flags, options.c_flags, options.nvcc_flags, options.link_flags):
+            self._add_flags(flags)
+
+    def _add_folder(self, name: str, role: PathRole) -> None:
+        if not self._accepts(name) or not os.path.isdir(self._root / name):
+            return
+        if role is PathRole.HEADER_FOLDER:
+            self._header_folders.add(Path(name))
+            self._includes.search(Path(name))
+        else:
+            self._library_folders.add(Path(name))
+
+    def _add_flags(self, flags: Sequence[str]) -> None:
+        """Take what the flags name, and what their response files name in turn."""
+        flags = list(_with_options_files_as_response_files(flags))
+        self._includes.note_flags(flags)
+        self._libraries.update(_LIBRARY.findall(",".join(flags).replace("-l,", "-l")))
+        for found in paths_in(flags):
+            path = self._root / found.path
+            if found.role is not PathRole.OTHER:
+                self._add_folder(found.path, found.role)
+            elif not os.path.exists(path):
+                self._forced.add(found.path)  # -include also searches the include path.
+            elif not self._accepts(found.path) or Path(found.path) in self.files:
+                continue
+            elif path.is_dir():
+                self.other_folders.add(Path(os.path.normpath(found.path)))
+            elif flags[found.flag][: found.start].endswith("@"):
+                self.files.add(Path(found.path))
+                self._add_flags(_words_in(path))
+            else:
+                self._add_input(Path(found.path))
+
+    def _add_generator(self, command: Sequence[str]) -> None:
+        """Take the files that a command names, with the scripts and templates around them."""
+        for name in paths_in_command(command):
+            if not name or not os.path.exists(self._root / name) or not self._accepts(name):
+                continue
+            path = Path(os.path.normpath(name))
+            is_file = (self._root / path).is_file()
+            self.files.update([path] if is_file else [])
+            nearby = _files_in(self._root, path.parent if is_file else path)
+            self.files.update(f for f in nearby if f.suffix in (".py", *_TEMPLATE_ENDINGS))
+
+    def _add_libraries(self) -> None:
+        for folder in self._library_folders:
+            for name in self._libraries:
+                for file in sorted((self._root / folder).iterdir()):
+                    if file.is_file() and _is_library(file.name, name):
+                        self._add_input(folder / file.name)
+
+    def _add_input(self, file: Path) -> None:
+        """Take a file that a tool is given. A library, a thin archive or a script names more."""
+        self.files.add(file)
+        with (self._root / file).open("rb") as stream:
+            start = stream.read(2**20)
+            linkage = read_linkage(lambda at, size: (stream.seek(at), stream.read(size))[1])
+        for name in linkage.needed if linkage else ():
+            for other in (folder / name for folder in (file.parent, *self._library_folders)):
+                if other not in self.files and is_inside(other) and (self._root / other).is_file():
+                    self._add_input(other)
+        is_thin = start.startswith(b"!<thin>")
+        if b"\0" in start and not is_thin:
+            return
+        self._forced.add(str(file))
+        if is_thin or re.search(rb"\b(?:INPUT|GROUP|INCLUDE)\b", start):
+            for word in _SCRIPT_WORD.findall(os.fsdecode(start.replace(b"\0", b" "))):
+                for folder in (Path(), file.parent, *self._library_folders):
+                    other = Path(os.path.normpath(folder / word))
+                    is_new = other not in self.files and os.path.isfile(self._root / other)
+                    if is_new and self._accepts(other):
+                        self._add_input(other)
+
+    def _follow(self, sources: set[Path]) -> set[Path]:
+        """Return what the sources include, with the files that flags include in them."""
+        starts = set(sources)
+        for name in self._forced:
+            starts.update(self._includes.find(name, Path("pyproject.toml"), from_root=True))
+        self._includes.follow(starts)
+        return {file for file in self._includes.files if not _is_rewritten(file)}
+
+    def _add_nearby_code(self, project: Project, sources: set[Path], has_script: bool) -> None:
+        """Take the other headers and sources, and of the other files only those that they name."""
+        nearby = set(project.package_files)
+        # A listed source outside the packages usually includes the headers that lie beside it.
+        for folder in {file.parent for file in sources - nearby} | self._header_folders:
+            nearby.update(_files_in(self._root, folder))
+        nearby = {
+            file for file in nearby if is_inside(file) and not shipping.is_build_product(file)
+        }
+        code = {file for file in nearby if file.suffix.lower() in _HEADER_ENDINGS}
+        code.update(file for file in nearby if file.name.endswith((".pxd.in", ".pxi.in")))
+        code.update(filter(shipping.is_source, nearby & project.package_files))
+        includes = self._includes
+        includes.follow(code)
+        includes.follow(list(filter(includes.may_be_computed, nearby - includes.files)))
+        self.files.update(file for file in includes.files if not _is_rewritten(file))
+        self.files.update(file for file in nearby if shipping.is_licence(file))
+        if has_script:  # Its commands do not run now, and may make sources from these.
+            for file in nearby:
+                if source_rule.SOURCES_FOLDER in file.parts or file.suffix in _TEMPLATE_ENDINGS:
+                    self.files.add(file)
+
+
+def paths_in_command(command: Sequence[str]) -> list[str]:
+    """List the words of a generator's command that may be paths, with the modules after -m."""
+    names = [word.rpartition("=")[2] if word.startswith("-") else word for word in command]
+    for flag, module in itertools.pairwise(command):
+        if flag == "-m":
+            names += (module.replace(".", "/") + ending for ending in ("", ".py"))
+    return names
+
+
+def _is_library(file_name: str, linked_name: str) -> bool:
+    if linked_name.startswith(":"):
+        return file_name == linked_name[1:]
+    endings = r"\.(?:a|so|dylib|lib)(?:\.\d+)*"
+    return re.fullmatch(f"lib{re.escape(linked_name)}{endings}", file_name) is not None
+
+
+def _is_rewritten(file: Path) -> bool:
+    """Whether this is a header of Cython's, of which each build writes its own."""
+    return file.suffix == ".h" and source_rule.is_cython_output(file)
+
+
+def _files_in(root: Path, folder: Path) -> Iterator[Path]:
+    if (root / folder).resolve() == root.resolve():
+        # Below the root lie virtual environments and build folders.
+        return (Path(file.name) for file in root.glob("[!.]*") if file.is_file())
+    below = source_rule.files_below(root / folder)
+    return (Path(os.path.relpath(file, root)) for file in below)
+
+
+def _with_options_files_as_response_files(flags: Sequence[str]) -> Iterator[str]:
+    """Yield the flags, with nvcc's ``--options-file a,b`` written as gcc's ``@a @b``."""
+    rest = iter(flags)
+    for flag in rest:
+        if option := _OPTIONS_FILE.match(flag):
+            names = flag[option.end() :] or next(rest, "")
+            yield from (f"@{name}" for name in names.split(","))
+        else:
+            yield flag
+
+
+def _words_in(response_file: Path) -> list[str]:
+    text = os.fsdecode(response_file.read_bytes())
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
+
+
+def _backend_files(root: Path, build_system: Mapping[str, Any]) -> Iterator[Path]:
+    top = build_system.get("build-backend", "").partition(":")[0].partition(".")[0]
+    for entry in filter(is_inside, build_system.get("backend-path", ())):
+        folder = Path(os.path.normpath(entry))
+        if folder == Path():
+            yield from (Path(file.name) for file in root.glob(f"{top}.py"))
+            folder /= top
+        if (root / folder).is_dir():
+            for file in _files_in(root, folder):
+                if not file.parent.name.endswith(".egg-info"):
+                    yield file

@@ -1,0 +1,159 @@
+"""Find the files that look like sources, and that nothing compiles, includes or ships."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cuwheel._project import causes
+from cuwheel._project.includes import Includes
+from cuwheel._project.project import Project
+from cuwheel._scan import source_rule
+from cuwheel._settings.globs import is_excluded
+from cuwheel.errors import ProjectError
+
+# Folders of code that is not meant for the wheel, or that is somebody else's.
+_ASIDE = re.compile(
+    r"_*(?:(?:\w+_)?tests?|testing|test_?data|examples?|samples?|demos?|tutorials?|docs?"
+    r"|bench(?:es|marks?)?|(?:third|3rd)[-_]?party|vendor(?:ed|s)?|extern(?:als?)?|deps|submodules"
+    r"|subprojects)",
+    re.I,
+)
+_MADE_BY_TOOLS = re.compile(
+    r"_*(?:sk)?build(?:[-_.].*)?|cmake-build-.*|dist|node_modules|site-packages|__pycache__"
+)
+# A folder with one of these is an environment, a build folder or a project of its own.
+_SIGNS = re.compile(
+    r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|CMakeCache\.txt|\.git|pyproject\.toml|setup\.py"
+    r"|(?i:LICEN[CS]E|COPYING)(?:[-.].*)?"
+)
+_MOST_ENTRIES = 2000
+"""Read below each top-level folder outside the packages, so that a data set costs no time."""
+_DEVICE_CODE = re.compile(r".*\.(?:cu|ptx|cubin|fatbin|ltoir|a|o|so(?:\.[\d.]+)?)", re.I)
+
+
+def stray_sources(project: Project) -> list[Path]:
+    """List them, in the packages and outside, by their paths from the project's root."""
+    root, excluded = project.root, project.settings.exclude_sources
+    built = project.module_files | set(project.layout.built_elsewhere)
+    strays = [
+        file
+        for file in _candidates(project)
+        if file not in built
+        and not is_excluded(file, excluded)
+        and not source_rule.is_cython_output(root / file)
+    ]
+    if strays:
+        data = project.layout.named_as_data(root)
+        strays = [file for file in strays if file not in data or not _can_be_data(file)]
+    if strays:
+        includes = Includes(project)
+        headers = (f for f in project.package_files if f.suffix in source_rule.HEADER_SUFFIXES)
+        includes.follow(file for file in (*built, *headers) if (root / file).is_file())
+        strays = [file for file in strays if file not in includes.files]
+    return strays
+
+
+def unbuilt_cuda(project: Project) -> list[Path]:
+    """List the stray ``.cu`` files of a project that compiles nothing at all."""
+    if project.compiled or project.layout.extensions:
+        return []
+    return [file for file in stray_sources(project) if file.suffix.lower() == ".cu"]
+
+
+def refuse_empty_wheel(project: Project, shipped: Iterable[str]) -> None:
+    """Refuse a wheel that would hold nothing of the project's CUDA code, in any form."""
+    unbuilt = unbuilt_cuda(project)
+    if unbuilt and not any(map(_DEVICE_CODE.fullmatch, shipped)):
+        raise ProjectError(
+            f"the project has no module, so its wheel would hold nothing of "
+            f"{causes.listing(unbuilt)}",
+            "the warnings above say why; a .cu that is compiled at run time ships if it lies in a "
+            "package, outside _cpp/, and [tool.setuptools.package-data] names it",
+        )
+
+
+def is_set_aside(folder_name: str) -> bool:
+    """Whether a folder's name says that it is not meant for the wheel."""
+    return _ASIDE.fullmatch(folder_name) is not None
+
+
+def _can_be_data(file: Path) -> bool:
+    is_misspelt_module = source_rule.has_module_name(file) and not file.suffix.islower()
+    return source_rule.SOURCES_FOLDER not in file.parts and not is_misspelt_module
+
+
+def _own_folders(project: Project) -> set[Path]:
+    """Return the folders that are the project's own whatever they are called or hold."""
+    folders = set(project.packages.values())
+    tops = {folder for folder in folders if folder.parent not in folders}
+    # A wide search also takes tests/ and third_party/ for packages.
+    tops = {folder for folder in tops if not _ASIDE.fullmatch(folder.name)} or tops
+    tops.update(module.file.parent for module in project.modules if module.by_rule)
+    return {Path(), *tops, *(parent for folder in tops for parent in folder.parents)}
+
+
+def _candidates(project: Project) -> Iterator[Path]:
+    """Yield all that looks like a source, outside the folders that are set aside."""
+    own = _own_folders(project)
+
+    @functools.cache
+    def is_aside(folder: Path) -> bool:
+        if folder in own or source_rule.SOURCES_FOLDER in folder.parts:
+            return False
+        entries = _entries(project.root / folder, _MOST_ENTRIES)
+        return _is_aside(folder.name, (entry.name for entry in entries))
+
+    inside = (file for file in project.package_files if source_rule.looks_like_source(file.name))
+    for file in sorted({*inside, *_outside_packages(project)}):
+        if not any(map(is_aside, file.parents)):
+            yield file
+
+
+def _outside_packages(project: Project) -> Iterator[Path]:
+    """Yield the sources in every other folder, the packages that were left out among them."""
+    packages = set(project.packages.values())
+    ways = {Path(), *packages, *(parent for folder in packages for parent in folder.parents)}
+    for way in sorted(way for way in ways if ".." not in way.parts):
+        if source_rule.SOURCES_FOLDER in way.parts:
+            continue
+        for entry in _entries(project.root / way):
+            path = way / entry.name
+            if not entry.is_dir(follow_symlinks=False):
+                if way not in packages and _is_source(entry):
+                    yield path
+            elif path not in ways:
+                yield from _below(project.root, path)
+
+
+def _below(root: Path, top: Path) -> Iterator[Path]:
+    folders, count = [top], 0
+    for folder in folders:  # The list grows on the way, so the nearest come first.
+        if folder.name.startswith(".") or _MADE_BY_TOOLS.fullmatch(folder.name):
+            continue
+        entries = [] if _ASIDE.fullmatch(folder.name) else _entries(root / folder, _MOST_ENTRIES)
+        if _is_aside(folder.name, (entry.name for entry in entries)):
+            continue
+        yield from (folder / entry.name for entry in entries if _is_source(entry))
+        folders += (folder / each.name for each in entries if each.is_dir(follow_symlinks=False))
+        count += len(entries)
+        if count >= _MOST_ENTRIES:
+            return
+
+
+def _is_aside(name: str, entries: Iterable[str]) -> bool:
+    return bool(_ASIDE.fullmatch(name)) or any(map(_SIGNS.fullmatch, entries))
+
+
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    return source_rule.looks_like_source(entry.name) and os.path.isfile(entry)
+
+
+def _entries(folder: Path, most: int | None = None) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(itertools.islice(entries, most), key=lambda entry: entry.name)
+    except OSError:
+        return []  # A folder that cannot be read holds nothing that could be built.

@@ -1,0 +1,166 @@
+"""Warnings about what a build would otherwise pass over in silence."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from cuwheel._bindings import binding_of
+from cuwheel._bindings.placeholders import has_placeholder
+from cuwheel._project import causes
+from cuwheel._project.cython_warnings import cython_warnings
+from cuwheel._project.project import Project
+from cuwheel._project.strays import is_set_aside, stray_sources
+from cuwheel._scan import source_rule
+from cuwheel._settings.tables import nearest
+from cuwheel._torch.extension import Torch
+
+_MOST_READ = 2**22
+
+
+def project_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each file or setting that seems to have no effect."""
+    yield from project.configuration.misspellings
+    yield from project.configuration.notices
+    for error in project.absent:
+        cause = f" ({error.hint})" if error.hint else ""
+        yield f"{error.message}{cause}; the build fails unless setup.py or a plug-in writes it"
+    yield from _stray_warnings(project)
+    yield from cython_warnings(project)
+    yield from _hidden_packages(project)
+    yield from _library_warnings(project)
+    yield from _loads_by_path(project)
+    settings = project.settings
+    for options in settings.all_options():
+        for folder in (*options.include_dirs, *options.library_dirs):
+            if not has_placeholder(folder) and not (project.root / folder).is_dir():
+                yield f"the settings name {folder}, which is no folder below {project.root}"
+    if not project.compiled and not project.layout.built_elsewhere:
+        yield (
+            "no module was found: a module is _<stem>.pyx, _<stem>.cpp or _<stem>.cu inside one "
+            f"of the packages, which are {', '.join(project.files) or 'none'}"
+        )
+
+
+def _hidden_packages(project: Project) -> Iterator[str]:
+    """Yield a warning for each package that a ``src/`` with no Python hides from setuptools."""
+    is_searched = not {"packages", "py-modules", "package-dir"} & project.layout.table.keys()
+    has_python = any(file.suffix == ".py" for file in project.package_files)
+    if is_searched and not has_python and project.layout.top_level == Path("src"):
+        for init in sorted(project.root.glob("*/__init__.py")):
+            if not is_set_aside(init.parent.name) and init.parent.name != "src":
+                folder = Path(init.parent.name)
+                why = causes.why_not_a_package(project.root, project.layout, folder)
+                yield f"{folder}/ is not in the wheel: {why}"
+
+
+def _library_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each short name of a library of the project's own."""
+    settings = project.settings
+    named = {name for options in settings.all_options() for name in options.libraries}
+    for library in settings.shared_libraries:
+        if "." in library and (leaf := library.rpartition(".")[2]) in named:
+            yield f"`libraries` names {leaf}, which is the system's; yours is {library}"
+
+
+def _loads_by_path(project: Project) -> Iterator[str]:
+    """Yield a warning for Python code that seems to look for a PyTorch extension's file."""
+    names = [module.name for module in project.modules if module.binding is Torch]
+    leaves = [name.rpartition(".")[2] for name in names]
+    pattern = rf"""["'](?:{"|".join(map(re.escape, leaves))})[*.'"]|\.origin\b|\.__file__"""
+    for file in sorted(f for f in project.package_files if names and f.suffix == ".py"):
+        text = (project.root / file).read_text("utf-8", "replace")
+        if "load_library(" in text and re.search(pattern, text):
+            yield (
+                f"{file} calls load_library, but {names[0]} is a folder with a binary for each "
+                f"PyTorch release; write `import {names[0]}` instead"
+            )
+
+
+def _stray_warnings(project: Project) -> Iterator[str]:
+    """Yield one warning for all the files that have the same cause."""
+    by_cause: dict[str, list[Path]] = {}
+    unclaimed: dict[Path, None] = {}
+    for file in stray_sources(project):
+        entry = _entry_of_sources_folder(project, file)
+        if entry and file.suffix in source_rule.SOURCE_SUFFIXES:
+            unclaimed[entry] = None
+        else:
+            cause = _wrong_ending(file) if entry else _why_not_built(project, file)
+            by_cause.setdefault(cause, []).append(file)
+    for cause, files in by_cause.items():
+        verb = "is" if len(files) == 1 else "are"
+        yield f"{causes.listing(files, most=8)} {verb} not built: {cause}"
+    for entry in unclaimed:
+        yield _unclaimed(project, entry)
+
+
+def _entry_of_sources_folder(project: Project, file: Path) -> Path | None:
+    """Return the file or folder in a package's ``_cpp/`` that this file is, or lies in."""
+    for entry in (file, *file.parents):
+        folder = entry.parent
+        if folder.name == source_rule.SOURCES_FOLDER and folder.parent in project.packages.values():
+            return entry
+    return None
+
+
+def _wrong_ending(file: Path) -> str:
+    if binding_of(file):
+        return f"a module's own file lies beside {source_rule.SOURCES_FOLDER}/, not in it"
+    if file.suffix != ".C" and file.suffix.lower() in source_rule.SOURCE_SUFFIXES:
+        return "write its ending in lower case"
+    return f"a source ends in one of {', '.join(source_rule.SOURCE_SUFFIXES)}"
+
+
+def _why_not_built(project: Project, file: Path) -> str:
+    packages = set(project.packages.values())
+    for folder in file.parents:
+        is_misspelt = folder.name.strip("_").lower() == "cpp" and folder.parent in packages
+        if is_misspelt and not binding_of(project.root / file):
+            return f"the folder of sources is _cpp, not {folder.name}"
+    if file.parent in packages:
+        with (project.root / file).open("rb") as stream:
+            if cause := causes.why_not_named_as_module(file, stream.read(_MOST_READ)):
+                return cause
+    elif folder_left_out := _package_left_out(project, file):
+        cause = causes.why_not_a_package(project.root, project.layout, folder_left_out)
+        return f"{folder_left_out}/ is not one of the packages; {cause}"
+    elif binding_of(project.root / file):
+        return "a module's own file must lie in one of the packages, or be in its table's `sources`"
+    if file.suffix not in source_rule.SOURCE_SUFFIXES:
+        return _wrong_ending(file)
+    if packages.isdisjoint(file.parents):
+        return "a source outside the packages must be in a module's `sources`"
+    return (
+        "a source must lie in _cpp/<stem>/ or be in a module's `sources`, a kernel module is named "
+        "_<stem>.cu, and data must be in `package-data`"
+    )
+
+
+def _package_left_out(project: Project, file: Path) -> Path | None:
+    """Return the folder that was meant as this file's package, if there is a sign of that."""
+    parts = file.parent.parts
+    if source_rule.SOURCES_FOLDER in parts:
+        return Path(*parts[: parts.index(source_rule.SOURCES_FOLDER)]) if parts[1:] else None
+    is_module = binding_of(project.root / file) is not None
+    has_init = (project.root / file.parent / "__init__.py").exists()
+    is_below_one = not set(project.packages.values()).isdisjoint(file.parents)
+    return file.parent if parts and (has_init or (is_module and is_below_one)) else None
+
+
+def _unclaimed(project: Project, entry: Path) -> str:
+    """Say why a file or folder in ``_cpp/`` is not compiled."""
+    siblings = (module for module in project.modules if module.by_rule)
+    siblings = (module for module in siblings if module.file.parent == entry.parents[1])
+    stems = {source_rule.stem_of(module.file): module for module in siblings}
+    stem = entry.name.partition(".")[0]
+    if module := stems.get(stem):
+        folder = source_rule.sources_folder_of(module.file)
+        if any(folder in source.parents for source in module.sources):
+            return f"{entry} is unused, because {folder}/ holds the sources of {module.name}"
+        single = f"{stem}.cpp or {stem}.cu"
+        return f"{entry} is unused: a single source is called {single}; move it into {folder}/"
+    if guess := nearest(stem.lstrip("_").lower(), stems, likeness=0.7):
+        advice = f"the nearest module is {stems[guess].name}, with _cpp/{guess}{entry.suffix}"
+    else:
+        advice = f"its module would be _{stem}.pyx or _{stem}.cpp"
+    return f"no module claims {entry}, so it is not compiled; {advice}"

@@ -1,0 +1,257 @@
+"""Read the settings from ``pyproject.toml``, the environment and ``-C``, and check them once."""
+
+import os
+import re
+import sys
+import sysconfig
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cuwheel._settings import values
+from cuwheel._settings.model import CPU, KEYS, OPTION_KEYS, BuildOptions, Scope, Settings
+from cuwheel._settings.tables import (
+    CLOSE,
+    TARGET_TABLES,
+    TOP,
+    Table,
+    as_options,
+    entries,
+    is_option,
+    major_of_table,
+    nearest,
+    parse_table,
+    parse_value,
+    spelled,
+    target_tables,
+)
+from cuwheel.errors import ProjectError
+
+ConfigSettings = Mapping[str, object]
+"""Texts and lists of them from a command line; from other frontends, any JSON value."""
+
+_SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
+_CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc"})
+_VARIABLES = {
+    f"CUWHEEL_{name.upper().replace('-', '_')}": name
+    for name, key in KEYS.items()
+    if Scope.PROJECT in key.scope
+}
+_OTHER_VARIABLES = {"CUWHEEL_MACHINE", "CUWHEEL_SYSTEM_DIRS", "CUWHEEL_TOOLKITS_DIR"}
+
+
+@dataclass
+class _Layer:
+    """One origin's values, before the CUDA major is known."""
+
+    general: Table = field(default_factory=dict)
+    majors: dict[int, Table] = field(default_factory=dict)
+
+    def options(self, major: int | None) -> Table:
+        """Return the values for a major: the general ones, with its table on top."""
+        particular = {} if major is None else self.majors.get(major, {})
+        given = self.general | particular
+        if "generate" in particular:
+            given["generate"] = self.general.get("generate", ()) + particular["generate"]
+        options = as_options(self.general).extended(as_options(particular))
+        return given | {
+            key: getattr(options, key.replace("-", "_")) for key in given if is_option(key)
+        }
+
+
+class Configuration:
+    """All that the user has set, from every origin.
+
+    ``-C`` beats ``CUWHEEL_<KEY>``, which beats ``[tool.cuwheel]``.
+    """
+
+    def __init__(
+        self,
+        pyproject: Mapping[str, Any] | None = None,
+        config_settings: ConfigSettings | None = None,
+    ) -> None:
+        table, self._targets = _from_pyproject(pyproject or {})
+        self._layers = (table, _from_environment(), _from_frontend(config_settings or {}))
+        self._tools = list((pyproject or {}).get("tool", {}))
+        self._resolved: dict[int | None, Settings] = {}
+
+    def settings(self, major: int | None = None) -> Settings:
+        """Return the settings for a CUDA major or for ``CPU``, or those common to all."""
+        if major not in self._resolved:
+            self._resolved[major] = self._resolve(major)
+        return self._resolved[major]
+
+    def _resolve(self, major: int | None) -> Settings:
+        chosen: Table = {}
+        for layer in self._layers:
+            chosen |= layer.options(major)
+        general = {k.replace("-", "_"): v for k, v in chosen.items() if not is_option(k)}
+        if isinstance(general.get("cuda"), values.CpuBuild):
+            general["cpu_build"] = general.pop("cuda")
+        if _obstacle_to(general.get("limited_api")):
+            del general["limited_api"]
+        general.update(self._targets)
+        return Settings(**general, options=as_options(chosen))
+
+    @property
+    def notices(self) -> Iterator[str]:
+        """Warnings of settings that are valid, and have no effect with this Python."""
+        given = [each.general for each in self._layers if "limited-api" in each.general]
+        if given and (obstacle := _obstacle_to(given[-1]["limited-api"])):
+            yield f"`limited-api` is passed over, so the wheel is for this Python alone: {obstacle}"
+
+    @property
+    def misspellings(self) -> Iterator[str]:
+        """Warnings of near misses. Other tools could own these names, so they are no error."""
+        for tool in self._tools:
+            if tool != "cuwheel" and tool.lower().startswith(("cuw", "cu-w", "cu_w", "cudawheel")):
+                yield f"pyproject.toml: [tool.{tool}] is not read; did you mean [tool.cuwheel]?"
+        for variable in sorted(os.environ.keys() - _VARIABLES.keys() - _OTHER_VARIABLES):
+            if variable.startswith("CUWHEEL_"):
+                # Without the prefix, which would make any two names look alike.
+                known = (name.removeprefix("CUWHEEL_") for name in (*_VARIABLES, *_OTHER_VARIABLES))
+                guess = nearest(variable.removeprefix("CUWHEEL_"), known, CLOSE)
+                advice = f"; did you mean CUWHEEL_{guess}?" if guess else ""
+                yield f"{variable} is not read{advice}"
+
+    @property
+    def majors(self) -> list[int]:
+        """The CUDA majors that have a table of their own, and ``CPU`` if it has one."""
+        return sorted({major for layer in self._layers for major in layer.majors})
+
+    @property
+    def mentions_cuda(self) -> bool:
+        """Whether the project sets anything that only makes sense with a toolkit."""
+        # A machine-wide CUWHEEL_ARCHS must not make a plain C++ project need a toolkit.
+        table, environment, frontend = self._layers
+        general = (table.general, frontend.general)
+        targets = [options for kind in self._targets.values() for options in kind.values()]
+        return (
+            any(major != CPU for major in self.majors)
+            or isinstance(environment.general.get("cuda"), values.CudaRequest)
+            or any(each.get(key) for each in general for key in _CUDA_KEYS)
+            or any(options.nvcc_flags or options.rdc or options.archs for options in targets)
+        )
+
+
+def read_pyproject(root: Path) -> Table:
+    """Parse the project's ``pyproject.toml``, which may be absent."""
+    path = root / "pyproject.toml"
+    if not path.is_file():
+        return {}
+    # As bytes, the way setuptools reads it: text mode would hide line ends that it refuses.
+    content = path.read_bytes()
+    try:
+        pyproject = tomllib.loads(content.decode())
+    except ValueError as error:
+        raise _toml_error(path, content, error) from None
+    for name in ("build-system", "project", "tool"):
+        entries(pyproject.get(name, {}), f"pyproject.toml: {name}")
+    entries(pyproject.get("tool", {}).get("setuptools", {}), "pyproject.toml: tool.setuptools")
+    return pyproject
+
+
+def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any]:
+    """Return the ``-C`` settings that are setuptools' own, as the texts that it expects."""
+    return {
+        key: list(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
+        for key, value in (config_settings or {}).items()
+        if _belongs_to_setuptools(key) and value is not False
+    }
+
+
+def _toml_error(path: Path, content: bytes, error: ValueError) -> ProjectError:
+    """Name what an editor does not show. setuptools and the frontends refuse the same."""
+    if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return ProjectError(f"{path}: it starts with a byte order mark", "save it as plain UTF-8")
+    if isinstance(error, UnicodeError):
+        return ProjectError(f"{path}: {error}", "save it as plain UTF-8")
+    if re.search(rb"\r(?!\n)", content):
+        return ProjectError(
+            f"{path}: a line ends in a bare carriage return, which TOML does not allow",
+            "save it with LF or CRLF line ends",
+        )
+    return ProjectError(f"{path}: {error}")
+
+
+def _obstacle_to(limited_api: tuple[int, int] | None) -> str:
+    """Say why this Python cannot build for a version of the limited API, if it cannot."""
+    if limited_api is None:
+        return ""
+    if sys.implementation.name != "cpython":
+        return "only CPython has the limited API"
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return "a free-threaded Python cannot load abi3 modules"
+    if limited_api > sys.version_info[:2]:
+        return "it is older than {}.{}".format(*limited_api)
+    return ""
+
+
+def _belongs_to_setuptools(key: str) -> bool:
+    return key.startswith("--") or spelled(key) in _SETUPTOOLS_KEYS
+
+
+def _from_pyproject(
+    pyproject: Mapping[str, Any],
+) -> tuple[_Layer, dict[str, dict[str, BuildOptions]]]:
+    """Return the project's values, and the tables of targets by their fields in ``Settings``."""
+    layer = _Layer()
+    targets = {}
+    general: Table = {}
+    for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
+        where = f"{TOP}.{name}"
+        if (major := major_of_table(name)) is not None:
+            layer.majors[major] = parse_table(value, Scope.MAJOR, where)
+        elif scope := TARGET_TABLES.get(spelled(name)):
+            targets[spelled(name).replace("-", "_")] = target_tables(value, scope, where)
+        elif spelled(name) != "release":  # Only that command reads it.
+            general[name] = value
+    layer.general = parse_table(general, Scope.PROJECT, TOP)
+    return layer, targets
+
+
+def _from_environment() -> _Layer:
+    layer = _Layer()
+    for variable, name in _VARIABLES.items():
+        if os.environ.get(variable, "").strip():
+            layer.general[name] = parse_value(name, os.environ[variable], Scope.PROJECT, variable)
+    return layer
+
+
+def _from_frontend(config_settings: ConfigSettings) -> _Layer:
+    layer = _Layer()
+    for given, value in config_settings.items():
+        if _belongs_to_setuptools(given):
+            continue
+        name = spelled(given).removeprefix("tool.").removeprefix("cuwheel.")
+        table, scope = layer.general, Scope.PROJECT
+        head, dot, tail = name.partition(".")
+        if dot and (major := major_of_table(head)) is not None:
+            name, table, scope = tail, layer.majors.setdefault(major, {}), Scope.MAJOR
+        for item in value if isinstance(value, list | tuple) else [value]:
+            parsed = parse_value(name, _frontend_value(name, item), scope, f"-C {given}")
+            table[name] = _joined(name, table[name], parsed) if name in table else parsed
+    return layer
+
+
+def _frontend_value(name: str, item: object) -> object:
+    """Return a JSON value as the key's parser takes it. To a list, false means none."""
+    is_switch = name in KEYS and KEYS[name].kind in (values.BOOLEAN, values.LIMITED_API)
+    if item is None or (item is False and not is_switch):
+        return ""
+    return str(item) if type(item) in (int, float) else item
+
+
+def _joined(name: str, first: Any, second: Any) -> Any:
+    """Return the value of a key that ``-C`` gives twice."""
+    if name == "generate" or (name in OPTION_KEYS and KEYS[name].kind is not values.BOOLEAN):
+        return first + second if isinstance(first, tuple) else first | second
+    if name == "torch":
+        return tuple(sorted({*first, *second}))
+    if name == "archs":
+        return f"{first},{second}"
+    if first != second:
+        raise ProjectError(f"-C {name}: given twice, with different values", "keep one")
+    return first

@@ -1,0 +1,235 @@
+"""The one model of the settings. The parser, the schema and the reference all read it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import Flag, auto
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from cuwheel._settings import values
+from cuwheel._settings.user_cache import user_cache_dir
+from cuwheel._settings.values import CpuBuild, CudaRequest, Scalar, TorchRelease, ValueType
+
+CPU = 0
+"""Stands for the major in a build with no toolkit."""
+
+
+class Scope(Flag):
+    """The tables in which a key may stand."""
+
+    PROJECT = auto()
+    MAJOR = auto()
+    MODULE = auto()
+    LIBRARY = auto()
+    FILES = auto()
+    TARGET = MODULE | LIBRARY
+    WHOLE_TARGETS = PROJECT | MAJOR | TARGET
+    ANY = WHOLE_TARGETS | FILES
+
+
+class Key(NamedTuple):
+    """One setting, as the parser and the manual know it."""
+
+    kind: ValueType
+    meaning: str
+    default_text: str = ""
+    scope: Scope = Scope.WHOLE_TARGETS
+
+
+def _option(default: object, kind: ValueType, meaning: str, text: str = "", **more: Scope) -> Any:
+    """Declare a field that is a key of the settings."""
+    return field(
+        default_factory=lambda: default, metadata={"key": Key(kind, meaning, text, **more)}
+    )
+
+
+def _setting(default: object, kind: ValueType, meaning: str, text: str) -> Any:
+    """Declare a key that only ``[tool.cuwheel]`` itself takes."""
+    return _option(default, kind, meaning, text, scope=Scope.PROJECT)
+
+
+def _compile_option(kind: ValueType, meaning: str, text: str = "") -> Any:
+    """Declare a list that a table of single files takes too."""
+    return _option((), kind, meaning, text, scope=Scope.ANY)
+
+
+def _cython_option(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
+    """Declare a key that means nothing to a shared library."""
+    return _option(default, kind, meaning, text, scope=Scope.WHOLE_TARGETS & ~Scope.LIBRARY)
+
+
+class FileOptions(NamedTuple):
+    """More options for the sources that a glob matches."""
+
+    pattern: str
+    options: "BuildOptions"
+    key: str
+    """The table's dotted key, for errors."""
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """How one module or library is compiled and linked."""
+
+    include_dirs: tuple[str, ...] = _compile_option(
+        values.PATHS, "More folders of headers or `.pxd`."
+    )
+    defines: tuple[str, ...] = _compile_option(values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
+    libraries: tuple[str, ...] = _option(
+        (), values.LIBRARIES, "Libraries to link, such as `cublas` or your own `pkg.core`."
+    )
+    library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of libraries.")
+    cxx_flags: tuple[str, ...] = _compile_option(
+        values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
+    )
+    c_flags: tuple[str, ...] = _compile_option(
+        values.FLAGS, "Flags for C files alone, after `cxx-flags`."
+    )
+    nvcc_flags: tuple[str, ...] = _compile_option(values.FLAGS, "Flags for nvcc.")
+    link_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for the link, as in `LDFLAGS`.")
+    rdc: bool | None = _option(
+        None, values.BOOLEAN, "Relocatable device code, with the device link.", "false"
+    )
+    cu_as_cpp: bool | None = _option(
+        None, values.BOOLEAN, "Compile `.cu` files with the host compiler.", "false"
+    )
+    cython_directives: Mapping[str, Scalar] = _cython_option(
+        {}, values.TABLE, "Cython's compiler directives.", "`language_level = 3`"
+    )
+    cython_env: Mapping[str, Scalar] = _cython_option(
+        {}, values.TABLE, "Cython's compile-time constants."
+    )
+    cython_annotate: bool | None = _cython_option(
+        None, values.BOOLEAN, "Write Cython's annotated HTML into `build/cython/`.", "false"
+    )
+    sources: tuple[str, ...] = _option(
+        (),
+        values.PATHS,
+        "Globs of its sources, beyond the rule's. A leading `!` takes files out.",
+        scope=Scope.TARGET,
+    )
+    binding: str | None = _option(
+        None, values.NAME, "How it is bound.", "seen from the sources", scope=Scope.MODULE
+    )
+    without_cuda: str | None = _option(
+        None,
+        values.WITHOUT_CUDA,
+        "In a CPU build: `skip` it, or build it `host-only`.",
+        "`skip` if it needs CUDA",
+        scope=Scope.TARGET,
+    )
+    archs: str | None = None
+    """In place of the toolchain's."""
+    keeps_asserts: bool | None = None
+    """Leave ``NDEBUG`` undefined, also in an optimised build."""
+    files: tuple[FileOptions, ...] = ()
+    package_dirs: tuple[str, ...] = ()
+    """Those of ``include_dirs`` that no setting named, and that may hide no system header."""
+
+    def extended(self, other: "BuildOptions") -> Self:
+        """Return these options with ``other`` after them.
+
+        Lists grow, tables merge, and a switch that ``other`` sets wins.
+        """
+        changes: dict[str, Any] = {}
+        for option in fields(self):
+            mine, theirs = getattr(self, option.name), getattr(other, option.name)
+            if isinstance(theirs, tuple):
+                changes[option.name] = mine + theirs
+            elif isinstance(theirs, dict):
+                changes[option.name] = {**mine, **theirs}
+            elif theirs is not None:
+                changes[option.name] = theirs
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every setting's value, for one CUDA major or for none."""
+
+    cuda: CudaRequest | None = _setting(
+        None,
+        values.CUDA,
+        "`12`, `13`, a minor such as `13.3`, `optional` or `none`.",
+        "the first toolkit that the driver runs, else 13",
+    )
+    cpu_build: CpuBuild = CpuBuild.NEVER
+    """What `cuda` says where it names no version."""
+    torch: tuple[TorchRelease, ...] = _setting(
+        (),
+        values.TORCH,
+        "PyTorch releases, such as `2.11,2.12`, whose headers to build against.",
+        "the installed PyTorch",
+    )
+    archs: str | None = _option(
+        None,
+        values.ARCHS,
+        "GPU archs, such as `80,90a,120+PTX`, or `native`.",
+        "`all-major`",
+        scope=Scope.ANY,
+    )
+    jobs: int | None = _setting(
+        None,
+        values.COUNT,
+        "Compilers that run at once, counting each of nvcc's threads.",
+        "usable cores, bounded by memory",
+    )
+    debug: bool = _setting(False, values.BOOLEAN, "Symbols, no optimisation, no strip.", "false")
+    cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")
+    cache_dir: str | None = _setting(None, values.PATH, "Its folder.", "`~/.cache/cuwheel`")
+    cache_size: int = _setting(5 * 10**9, values.SIZE, "The cache's size limit.", "`5GB`")
+    rebuild: bool = _setting(
+        True, values.BOOLEAN, "Whether an editable install rebuilds at import.", "true"
+    )
+    launcher: tuple[str, ...] = _setting(
+        (), values.WORDS, "`ccache`, `sccache`, `distcc`, … for the steps that miss.", "none"
+    )
+    cuda_runtime: str = _setting("static", values.RUNTIME, "`static` or `shared`.", "`static`")
+    limited_api: tuple[int, int] | None = _setting(
+        None, values.LIMITED_API, "A Python version such as `3.11`, for an abi3 wheel.", "off"
+    )
+    build_requires: tuple[str, ...] = _option(
+        (), values.REQUIREMENTS, "Build requirements of this CUDA major.", scope=Scope.MAJOR
+    )
+    generate: tuple[tuple[str, ...], ...] = _option(
+        (),
+        values.COMMANDS,
+        "Commands that write sources into `{generated}`.",
+        scope=Scope.PROJECT | Scope.MAJOR,
+    )
+    exclude_sources: tuple[str, ...] = _setting(
+        (), values.PATHS, "Globs of files that are no module and no source.", ""
+    )
+    cython_shared_utility: str | None = _setting(
+        None, values.NAME, "A module, such as `pkg._cyutil`, for Cython's common code.", "none"
+    )
+    options: BuildOptions = field(default_factory=BuildOptions)
+    modules: Mapping[str, BuildOptions] = field(default_factory=dict)
+    shared_libraries: Mapping[str, BuildOptions] = field(default_factory=dict)
+
+    @property
+    def cache_home(self) -> Path:
+        """The cache's folder, as an absolute path."""
+        return Path(self.cache_dir).expanduser().absolute() if self.cache_dir else user_cache_dir()
+
+    def options_for(self, module_name: str) -> BuildOptions:
+        """Return the project's options, extended by a module's table."""
+        return self.options.extended(self.modules.get(module_name, BuildOptions()))
+
+    def all_options(self) -> Iterator[BuildOptions]:
+        """Yield the options of every table."""
+        for options in (self.options, *self.modules.values(), *self.shared_libraries.values()):
+            yield options
+            yield from (files.options for files in options.files)
+
+
+def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:
+    return {
+        entry.name.replace("_", "-"): entry.metadata["key"]
+        for entry in fields(model)
+        if entry.metadata
+    }
+
+
+OPTION_KEYS = _keys_of(BuildOptions)
+KEYS = _keys_of(Settings) | OPTION_KEYS

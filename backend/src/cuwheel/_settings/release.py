@@ -1,0 +1,184 @@
+"""``[tool.cuwheel.release]``: the defaults for the options of ``cuwheel release``."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar
+
+from cuwheel._settings import values
+from cuwheel._settings.model import Key
+from cuwheel._settings.tables import CLOSE, TOP, entries, nearest, spelled
+from cuwheel._settings.values import CudaRequest, TorchRelease, ValueType
+from cuwheel.errors import ProjectError
+
+_T = TypeVar("_T")
+_WHERE = f"{TOP}.release"
+_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
+_SHELL_SYNTAX = re.compile(r"[&|;<>`$\n]")
+_GLIBCS = ("2.28", "2.34", "2.39")
+
+
+class PythonVersion(NamedTuple):
+    """One CPython 3, such as 3.12, or the free-threaded 3.14t."""
+
+    minor: int
+    free_threaded: bool = False
+
+    def __str__(self) -> str:
+        return f"3.{self.minor}{'t' * self.free_threaded}"
+
+    @property
+    def abi(self) -> str:
+        """Its ABI tag, such as ``cp314t``."""
+        return f"cp{str(self).replace('.', '')}"
+
+
+STABLE_PYTHONS = tuple(map(PythonVersion, range(11, 16)))
+"""From the oldest that cuwheel runs on, to the newest that it was released after."""
+_FIRST_FREE_THREADED = 13
+
+
+def _python(word: str) -> PythonVersion:
+    found = re.fullmatch(r"(?:cp|py|python)?3\.?(\d+)(t?)", word)
+    if not found or int(found[1]) < (_FIRST_FREE_THREADED if found[2] else STABLE_PYTHONS[0].minor):
+        raise ValueError('minor versions from "3.11" on, or free-threaded ones from "3.13t" on')
+    return PythonVersion(int(found[1]), bool(found[2]))
+
+
+def _machine(word: str) -> str:
+    if machine := _MACHINES.get(word.replace("-", "_")):
+        return machine
+    raise ValueError("x86_64, aarch64 or x86_64,aarch64")
+
+
+def _several(parse: Callable[[str], _T]) -> Callable[[object], tuple[_T, ...]]:
+    """Make the parser of a list that has one item at least. Repeats are dropped."""
+
+    def parse_all(value: object) -> tuple[_T, ...]:
+        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        return tuple(dict.fromkeys(map(parse, re.findall(r"[^\s,;]+", text.lower()) or [""])))
+
+    return parse_all
+
+
+def _cuda(value: object) -> tuple[CudaRequest, ...]:
+    if str(value).strip().lower() == "none":
+        return ()
+    requests = _several(values.cuda_request)(value)
+    if len({request.major for request in requests}) < len(requests):
+        raise ValueError("each CUDA major once")
+    return tuple(sorted(requests, key=lambda request: request.major))
+
+
+def _torches_or_all(value: object) -> tuple[TorchRelease, ...] | None:
+    return None if str(value).strip("[' ]").lower() == "all" else values.torch_releases(value)
+
+
+def _glibc(value: object) -> str:
+    glibc = str(value).strip().lower().removeprefix("manylinux_").replace("_", ".")
+    if glibc not in _GLIBCS:
+        raise ValueError('"2_28", "2_34" or "2_39"')
+    return glibc
+
+
+def _command(value: object) -> tuple[str, ...]:
+    """Read one command. A shell's syntax would become arguments, and so a test that never ran."""
+    words: tuple[str, ...] = values.WORDS.parse(value)
+    if isinstance(value, str):
+        is_for_a_shell = bool(_SHELL_SYNTAX.search(_QUOTED.sub("", value.strip())))
+    else:
+        is_for_a_shell = any(re.fullmatch(r"[&|;<>]+", word) for word in words)
+    if is_for_a_shell or (words and re.match(r"cd$|\w+=", words[0])):
+        raise ValueError('one command, since no shell runs it; for one, write ["sh", "-c", "..."]')
+    return words
+
+
+def _key(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
+    return field(default_factory=lambda: default, metadata={"key": Key(kind, meaning, text)})
+
+
+def _list(parse: Callable[[object], object]) -> ValueType:
+    return ValueType("list", parse, {"type": ["array", "string", "number"]})
+
+
+@dataclass(frozen=True)
+class ReleaseSettings:
+    """What a release is made for, and how it is tested."""
+
+    python: tuple[PythonVersion, ...] = _key(
+        (),
+        _list(_several(_python)),
+        "CPython versions, such as `3.12` or `3.14t`.",
+        "each stable one that `requires-python` allows",
+    )
+    machine: tuple[str, ...] = _key(
+        (), _list(_several(_machine)), "`x86_64`, `aarch64` or `x86_64,aarch64`.", "this machine's"
+    )
+    cuda: tuple[CudaRequest, ...] | None = _key(
+        None,
+        _list(_cuda),
+        "CUDA majors, minors such as `13.0`, or `none`.",
+        "the project's `cuda`, else `12,13` if it uses CUDA",
+    )
+    torch: tuple[TorchRelease, ...] = _key(
+        (),
+        values.TORCH,
+        "PyTorch releases, such as `2.11,2.12`.",
+        "each that the project's `torch` requirement allows",
+    )
+    manylinux: str = _key(
+        _GLIBCS[0],
+        ValueType("string", _glibc, {"type": ["string", "number"]}),
+        "The oldest glibc: `2_28`, `2_34` or `2_39`.",
+        "`2_28`",
+    )
+    exclude: tuple[str, ...] = _key(
+        (),
+        values.NAMES,
+        "Libraries to keep out of the wheels, such as `libmpi*`.",
+        "NVIDIA's and PyTorch's",
+    )
+    test_command: tuple[str, ...] = _key(
+        (),
+        _list(_command),
+        "Runs for each wheel and major, with no shell; `{project}` is the project's folder.",
+    )
+    test_torch: tuple[TorchRelease, ...] | None = _key(
+        (),
+        _list(_torches_or_all),
+        "PyTorch releases to download whole and test with, or `all`.",
+        "only the one beside cuwheel",
+    )
+    test_requires: tuple[str, ...] = _key(
+        (), values.REQUIREMENTS, "What `test-command` needs.", "pytest, if it names that"
+    )
+
+
+RELEASE_KEYS: dict[str, Key] = {
+    entry.name.replace("_", "-"): entry.metadata["key"] for entry in fields(ReleaseSettings)
+}
+
+
+def release_settings(pyproject: Mapping[str, Any], options: Mapping[str, str]) -> ReleaseSettings:
+    """Read the table. The command's ``options``, by their keys' names, take its values' place."""
+    table = pyproject.get("tool", {}).get("cuwheel", {}).get("release", {})
+    chosen = {}
+    for given, value in entries(table, _WHERE).items():
+        name = spelled(given)
+        if name in chosen:
+            raise ProjectError(f"{_WHERE}.{given}: set twice, in two spellings", "keep one")
+        chosen[name] = _parse(name, value, f"{_WHERE}.{given}")
+    chosen |= {name: _parse(name, value, f"--{name}") for name, value in options.items()}
+    return ReleaseSettings(**{name.replace("-", "_"): value for name, value in chosen.items()})
+
+
+def _parse(name: str, value: object, where: str) -> Any:
+    if name not in RELEASE_KEYS:
+        guess = nearest(name, RELEASE_KEYS, CLOSE)
+        hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(RELEASE_KEYS)}"
+        raise ProjectError(f"{where}: no such setting", hint)
+    try:
+        return RELEASE_KEYS[name].kind.parse(value)
+    except ValueError as expected:
+        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}") from None

@@ -1,0 +1,146 @@
+"""Check one table of settings, and read its values."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from cuwheel._settings.model import (
+    CPU,
+    KEYS,
+    OPTION_KEYS,
+    BuildOptions,
+    FileOptions,
+    Scope,
+)
+from cuwheel.errors import ProjectError
+
+Table = dict[str, Any]
+
+TOP = "pyproject.toml: tool.cuwheel"
+TARGET_TABLES = {"modules": Scope.MODULE, "shared-libraries": Scope.LIBRARY}
+CLOSE = 0.7
+"""Less alike than this, a name is another word and no misspelling."""
+
+_MAJOR_TABLE = re.compile(r"cu(\d\d)|cpu")
+_PLACES = {
+    Scope.PROJECT: "[tool.cuwheel]",
+    Scope.MAJOR: "[tool.cuwheel.cu12] or [tool.cuwheel.cu13]",
+    Scope.MODULE: '[tool.cuwheel.modules."pkg._name"]',
+    Scope.LIBRARY: '[tool.cuwheel.shared-libraries."pkg.name"]',
+}
+
+
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | None:
+    """Return the choice that a misspelt word most likely means."""
+    import difflib  # Only a mistake pays for this import.
+
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
+
+
+def spelled(key: str) -> str:
+    """Return a key in its usual spelling."""
+    return key.strip().lower().replace("_", "-")
+
+
+def major_of_table(name: str) -> int | None:
+    """Return 12 for ``cu12``, ``CPU`` for ``cpu``, and None for any other name."""
+    found = _MAJOR_TABLE.fullmatch(spelled(name))
+    return int(found[1] or CPU) if found else None
+
+
+def entries(table: object, where: str) -> Table:
+    """Return a value that must be a table."""
+    if not isinstance(table, dict):
+        raise ProjectError(f"{where}: {table!r} is not a table")
+    return table
+
+
+def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
+    """Check that a key belongs in its table, and read its value."""
+    key = KEYS.get(name)
+    if key is None:
+        valid = [name for name, key in KEYS.items() if scope in key.scope]
+        tables = ["files", *TARGET_TABLES, "release"] if scope is Scope.PROJECT else ["files"]
+        guess = nearest(name, [*valid, *tables], CLOSE)
+        hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(valid)}"
+        raise ProjectError(f"{where}: no such setting", hint)
+    if scope not in key.scope:
+        places = " or ".join(place for each, place in _PLACES.items() if each in key.scope)
+        raise ProjectError(f"{where}: this setting does not go here", f"put it under {places}")
+    try:
+        return key.kind.parse(value)
+    except ValueError as expected:
+        is_misplaced = name == "libraries" and isinstance(value, dict)
+        hint = f"; a library of your own goes under {_PLACES[Scope.LIBRARY]}" * is_misplaced
+        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}{hint}") from None
+
+
+def parse_table(table: object, scope: Scope, where: str) -> Table:
+    """Read a table's values, by the usual spelling of their keys."""
+    parsed: Table = {}
+    for given, value in entries(table, where).items():
+        name, dotted = spelled(given), f"{where}.{given}"
+        if name in parsed:
+            raise ProjectError(f"{dotted}: set twice, in two spellings", "keep one")
+        if name == "files" and scope is not Scope.FILES:
+            parsed[name] = _file_tables(value, dotted)
+        else:
+            parsed[name] = parse_value(name, value, scope, dotted)
+    return parsed
+
+
+def target_tables(
+    tables: object, scope: Scope, where: str, prefix: str = ""
+) -> dict[str, BuildOptions]:
+    """Read the tables of modules or of shared libraries, by their dotted names."""
+    targets: dict[str, BuildOptions] = {}
+    for name, value in entries(tables, where).items():
+        dotted = f'{where}."{prefix}{name}"'
+        table = entries(value, dotted)
+        # Without quotes, TOML reads `modules.pkg._x` as one table inside another.
+        inner = {key: item for key, item in table.items() if _is_target_table(key, item)}
+        own = {key: item for key, item in table.items() if key not in inner}
+        found = target_tables(inner, scope, where, f"{prefix}{name}.")
+        if own or not inner:
+            found[prefix + name] = _own_options(parse_table(own, scope, dotted))
+        if twice := targets.keys() & found.keys():
+            raise ProjectError(f'{where}."{min(twice)}": two tables have this name', "keep one")
+        targets |= found
+    return targets
+
+
+def is_option(key: str) -> bool:
+    """Whether a key of the project's or a major's table belongs to its ``BuildOptions``."""
+    return key in OPTION_KEYS or key == "files"
+
+
+def as_options(table: Table) -> BuildOptions:
+    """Return those of a parsed table's values that are options."""
+    return BuildOptions(**{k.replace("-", "_"): v for k, v in table.items() if is_option(k)})
+
+
+def _own_options(table: Table) -> BuildOptions:
+    """Return a target's or a file's options, which unlike the project's hold the archs too."""
+    return as_options(table).extended(BuildOptions(archs=table.get("archs")))
+
+
+def _is_target_table(key: str, value: object) -> bool:
+    """Whether an entry is the table of a target further down, and no setting."""
+    if not isinstance(value, dict):
+        return False
+    if spelled(key) in KEYS or spelled(key) == "files":
+        return "sources" in value and isinstance(value["sources"], list)
+    # A misspelt `defines = {...}` holds values of its own, where a target holds settings.
+    return all(spelled(k) in KEYS or isinstance(v, dict) for k, v in value.items()) or not nearest(
+        spelled(key), KEYS, CLOSE
+    )
+
+
+def _file_tables(tables: object, where: str) -> tuple[FileOptions, ...]:
+    files = []
+    for pattern, table in entries(tables, where).items():
+        dotted = f'{where}."{pattern}"'
+        files.append(
+            FileOptions(pattern, _own_options(parse_table(table, Scope.FILES, dotted)), dotted)
+        )
+    return tuple(files)

@@ -1,0 +1,154 @@
+"""Build a project's targets with setuptools' own ``build_ext``, on Windows and macOS."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from setuptools import Distribution, Extension
+from setuptools.command.build_ext import build_ext
+
+from cuwheel._bindings.cython.translator import translate_once
+from cuwheel._build.leftovers import refuse_leftovers
+from cuwheel._build.notices import cpu_notice
+from cuwheel._build.other_systems import flags
+from cuwheel._build.other_systems.toolchain import toolchain_for
+from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
+from cuwheel._build.targets import ProjectTargets
+from cuwheel._console.messages import say, warn
+from cuwheel._planner.compile import CXX_STANDARD, c_flags_of
+from cuwheel._planner.target import Kind, SourceFile, Target
+from cuwheel._planner.tools import python_options
+from cuwheel._project.project import Project
+from cuwheel._project.warnings import project_warnings
+from cuwheel.errors import ProjectError
+
+
+@contextlib.contextmanager
+def built_by_setuptools(
+    project: Project, distribution: Distribution, editable: bool
+) -> Iterator[dict[str, Path]]:
+    """Build the project, and yield each file by its path in the wheel."""
+    for warning in project_warnings(project):
+        warn(warning)
+    refuse_leftovers(project)
+    with contextlib.ExitStack() as cleanup:
+        temporary = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
+        stage = UnlinkedStage(Path(temporary), project.root, cleanup)
+        built = ProjectTargets(project, toolchain_for(project), stage)
+        if notice := cpu_notice(built):
+            say(notice)
+        for module, target in zip(built.modules, built.targets, strict=True):
+            if own := built.settings.shared_libraries.keys() & set(target.options.libraries):
+                raise ProjectError(
+                    f"{module.key}: it links {min(own)}, and cuwheel links a project's own "
+                    "libraries on Linux only",
+                    "list that library's sources in this table",
+                )
+        for target in built.targets:
+            for step in target.generators:
+                translate_once(step, built.context, stage.folders)
+        _BuildTargets(distribution, built, stage).build_all()
+        files = (each for target in built.targets for each in _files_of(target, editable))
+        yield {path: Path(real) for path, name in files if os.path.exists(real := stage.path(name))}
+
+
+def _files_of(target: Target, editable: bool) -> Iterator[tuple[str, str]]:
+    for path, name in target.files.items():
+        if target.kind is Kind.SHARED_LIBRARY:
+            yield target.name, name
+        elif name == target.output or not editable:
+            # On Windows the limited API has no ending of its own.
+            yield path.replace(".abi3.so", ".pyd") if os.name == "nt" else path, name
+
+
+class _BuildTargets(build_ext):
+    """Compiles each source with its own options, and leaves the link to its base class."""
+
+    compiler: Any
+
+    def __init__(
+        self, distribution: Distribution, built: ProjectTargets, stage: UnlinkedStage
+    ) -> None:
+        super().__init__(distribution)
+        self._toolchain, self._stage = built.context.toolchain, stage
+        self._targets = {target.name: target for target in built.targets}
+        self._objects: dict[tuple[str, ...], str] = {}
+
+    def build_all(self) -> None:
+        """Write each target's binary at its output."""
+        extensions: list[Any] = [Extension(name, []) for name in self._targets]
+        theirs, self.distribution.ext_modules = self.distribution.ext_modules, extensions
+        try:
+            self.force, self.debug = True, False
+            self.ensure_finalized()
+            self.run()
+        finally:
+            self.distribution.ext_modules = theirs
+
+    def get_ext_fullpath(self, ext_name: str) -> str:
+        """Return where a target's binary is written."""
+        return self._stage.path(self._targets[ext_name].output)
+
+    def get_export_symbols(self, ext: Any) -> list[str]:
+        """List what a DLL exports beyond what its sources say: a module's ``PyInit_``."""
+        is_module = self._targets[ext.name].kind is Kind.EXTENSION
+        return list(super().get_export_symbols(ext)) if is_module else []  # type: ignore[no-untyped-call,unused-ignore]
+
+    def build_extension(self, ext: Any) -> None:
+        """Compile a target's sources, and link them."""
+        target, toolkit = self._targets[ext.name], self._toolchain.toolkit
+        options = target.options
+        parts = (target, *target.links)
+        ext.extra_objects = [
+            self._object(part, source) for part in parts for source in part.sources
+        ]
+        ext.language, ext.libraries = "c++", list(options.libraries)
+        ext.library_dirs = list(map(self._stage.path, options.library_dirs))
+        if toolkit:
+            folders = (*toolkit.library_dirs, toolkit.root / "lib/x64")
+            ext.library_dirs += map(str, folders)
+            has_runtime = any(any(folder.glob("*cudart_static.*")) for folder in folders)
+            ext.libraries += ["cudart_static"] if has_runtime else []
+        for_both = () if self._is_msvc else options.cxx_flags  # Such as -fopenmp.
+        ext.extra_link_args = self._flags([*for_both, *options.link_flags])
+        super().build_extension(ext)
+
+    @property
+    def _is_msvc(self) -> bool:
+        return bool(self.compiler.compiler_type == "msvc")
+
+    def _flags(self, given: list[str]) -> list[str]:
+        real = [self._stage.with_real_paths(flag) for flag in given]
+        return flags.for_msvc(real) if self._is_msvc else flags.for_unix(real)
+
+    def _object(self, target: Target, source: SourceFile) -> str:
+        stage, toolkit = self._stage, self._toolchain.toolkit
+        options = (source.options or target.options).extended(
+            python_options(self._toolchain, stage)
+        )
+        folders = [folder for name in options.include_dirs for folder in stage.folders(name)]
+        if toolkit:
+            parts = (part / "include" for part in toolkit.pypi_parts)
+            folders += map(str, (toolkit.include_dir, toolkit.include_dir / "cccl", *parts))
+        is_c = source.name.endswith(".c")
+        given = c_flags_of(options) if is_c else [f"-std={CXX_STANDARD}", *options.cxx_flags]
+        arguments = self._flags([*given, *(f"-D{define}" for define in options.defines)])
+        folders = list(filter(os.path.isdir, dict.fromkeys(folders)))
+        key = (source.name, *folders, *arguments)
+        if key not in self._objects:
+            say(f"cuwheel: setuptools compiles {source.subject}")
+            path, number = stage.path(source.name), len(self._objects)
+            if path.endswith(".cu"):  # The host compilers go by the ending.
+                text = f'#include "{Path(path).as_posix()}"\n'
+                path = stage.path(stage.write(f"{number}.cpp", text.encode()))
+            # In a short folder, since the object's path repeats the source's.
+            (self._objects[key],) = self.compiler.compile(
+                [path],
+                str(stage.temporary / str(number)),
+                include_dirs=folders,
+                extra_postargs=arguments,
+            )
+        return self._objects[key]

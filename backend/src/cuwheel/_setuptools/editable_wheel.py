@@ -1,0 +1,49 @@
+"""Build an editable wheel: setuptools points it at the tree, and cuwheel adds its import hook."""
+
+import logging
+import os
+from pathlib import Path
+
+from cuwheel._build.own_reads import OwnReads
+from cuwheel._editable.hook_files import add_import_hook
+from cuwheel._editable.inputs import Inputs
+from cuwheel._editable.installed.rebuild import building
+from cuwheel._editable.recipe import make_recipe
+from cuwheel._settings.configuration import ConfigSettings
+from cuwheel._setuptools.hooks import Setuptools
+from cuwheel._setuptools.own_code import has_script
+
+
+def build_editable(
+    setuptools: Setuptools,
+    folder: str,
+    metadata_directory: str | None,
+    config_settings: ConfigSettings,
+) -> str:
+    """Build the modules into the tree, write the wheel into a folder, and return its name."""
+    root, configuration = Path.cwd(), setuptools.configuration
+    settings = configuration.settings()
+    environment = dict(os.environ)  # As it was before a script could change it.
+    # Its only warning is a page on how editable installs work, which would end every rebuild.
+    logging.getLogger("setuptools.command.editable_wheel").setLevel(logging.ERROR)
+    with building(str(root)):
+        if not settings.rebuild:
+            return setuptools.build("build_editable", folder, metadata_directory)
+        setuptools.inputs = inputs = Inputs(root)
+        own = OwnReads()
+        with own.watching(settings):
+            name = setuptools.build("build_editable", folder, metadata_directory)
+        project, script = setuptools.project, has_script(setuptools.pyproject)
+        generates = any(configuration.settings(m).generate for m in (None, *configuration.majors))
+        if script or not inputs.are_steps_watched:
+            inputs.add_by_reading(project, setuptools.pyproject, script)
+        watched = inputs.watched(own)
+        if script or generates:
+            watched.blind_spot = own.blind_spot
+        scripts = []
+        for path, (_, is_own) in watched.files.items():
+            if is_own and path.endswith(".py") and os.path.isfile(path):
+                scripts.append(path)
+        recipe = make_recipe(project, config_settings, environment, scripts)
+        add_import_hook(Path(folder, name), recipe, watched)
+    return name

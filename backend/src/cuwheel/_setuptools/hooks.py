@@ -1,0 +1,134 @@
+"""Call setuptools' own PEP 517 hooks with cuwheel attached."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cuwheel._project.layout import plain_src_layout
+from cuwheel._project.project import Project
+from cuwheel._settings.configuration import (
+    ConfigSettings,
+    Configuration,
+    read_pyproject,
+    setuptools_settings,
+)
+from cuwheel._settings.values import CpuBuild
+from cuwheel._setuptools import late_files
+from cuwheel._setuptools.own_code import has_script, may_write_sources
+from cuwheel._setuptools.session import ConfigurationRead, Session
+from cuwheel.errors import ProjectError
+
+if TYPE_CHECKING:
+    from cuwheel._editable.inputs import Inputs
+
+
+class Setuptools:
+    """setuptools, for the project in the current folder. It is imported only when called."""
+
+    project: Project
+    """As the tree was at the end of the last ``build``."""
+    inputs: "Inputs | None" = None
+    """If it is set, a build in place adds to it what it depends on."""
+
+    def __init__(self, config_settings: ConfigSettings | None) -> None:
+        self.pyproject = read_pyproject(Path.cwd())
+        self.configuration = Configuration(self.pyproject, config_settings)
+        self.their_settings = setuptools_settings(config_settings)
+
+    def call(self, hook: str, *arguments: str, read_only: bool = False) -> Any:
+        """Call one of setuptools' hooks, and return its result."""
+        with self._session(hook, read_only):
+            return self._run(hook, *arguments)
+
+    def build(self, hook: str, folder: str, metadata_directory: str | None) -> str:
+        """Call the hook for a wheel or an editable one, and return the wheel's name.
+
+        If its commands wrote something that setuptools should have seen, it runs once more.
+        """
+        name, is_outdated = self._build_once(hook, folder, metadata_directory)
+        if is_outdated:
+            Path(folder, name).unlink()
+            name, _ = self._build_once(hook, folder, metadata_directory)
+        self.project.require_complete()
+        return name
+
+    def read_project(self) -> tuple[Project, list[str]]:
+        """Return the project, and the build requirements that its ``setup.py`` adds."""
+        root = Path.cwd()
+        if layout := plain_src_layout(root, self.pyproject):
+            project = Project(root, self.configuration, layout)
+            if project.absent and not may_write_sources(self.pyproject):
+                project.require_complete()
+            return project, []
+        requirements: list[str] = []
+        try:
+            requirements = self.call("get_requires_for_build_wheel", read_only=True)
+            # That hook stopped at `setup_requires`. This one reads on.
+            self.call("prepare_metadata_for_build_wheel", os.devnull, read_only=True)
+        except ConfigurationRead as stop:
+            return stop.project, requirements
+        raise ProjectError("setup.py never calls setup()", "call it, or delete the file")
+
+    def _build_once(self, hook: str, folder: str, metadata: str | None) -> tuple[str, bool]:
+        """Return the wheel's name, and whether a second run would make another wheel."""
+        with self._session(hook, read_only=False) as session:
+            name = self._run(hook, folder, metadata_directory=metadata)
+            first = session.first_project
+            self.project = project = session.look_again()
+            if not session.may_write_sources:
+                return name, False
+            if project.compiled and not session.distribution.has_ext_modules():
+                return name, True  # It is tagged as pure Python.
+            is_plain = hook == "build_wheel"
+            if is_plain and late_files.wheel_lacks_files(session.distribution, first, project):
+                return name, True
+        if late_files.possible_packages(project) <= session.first_folders:
+            return name, False
+        return name, late_files.changes_the_build(project, self.read_project()[0])
+
+    @contextmanager
+    def _session(self, hook: str, read_only: bool) -> Iterator[Session]:
+        from cuwheel._setuptools.attach import attached
+
+        with ExitStack() as stack:
+            session = stack.enter_context(attached(self.configuration, self.pyproject, read_only))
+            session.inputs = self.inputs
+            if has_script(self.pyproject):
+                from cuwheel._setuptools.cuda_variables import cuda_variables
+
+                settings = self.configuration.settings()
+                if settings.cpu_build is not CpuBuild.ALWAYS:
+                    stack.enter_context(cuda_variables(settings.cuda, hook, session.scratch))
+                if hook in ("build_wheel", "build_editable"):
+                    stack.enter_context(_cython_forced())
+                if hook == "build_sdist":
+                    stack.enter_context(session.script_reads.watching())
+            yield session
+
+    def _run(self, hook: str, *arguments: str, **options: str | None) -> Any:
+        from setuptools import build_meta
+
+        try:
+            return getattr(build_meta, hook)(*arguments, self.their_settings, **options)
+        except SystemExit as ending:
+            if isinstance(ending.__context__, KeyboardInterrupt):  # setup() disguises it.
+                raise ending.__context__ from None
+            raise
+
+
+@contextmanager
+def _cython_forced() -> Iterator[None]:
+    """Have a script's ``cythonize()`` translate anew.
+
+    It goes by dates, so it would take the file that the build for another major left in the tree.
+    """
+    variable = "CYTHON_FORCE_REGEN"
+    is_the_users = variable in os.environ
+    os.environ.setdefault(variable, "1")
+    try:
+        yield
+    finally:
+        if not is_the_users:
+            os.environ.pop(variable, None)

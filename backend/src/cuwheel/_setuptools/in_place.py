@@ -1,0 +1,109 @@
+"""The sub-command that builds the modules within setuptools' own run.
+
+That is for an editable install, and for any build on a system other than Linux.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from setuptools import Command
+
+from cuwheel._project.project import Project
+from cuwheel._project.strays import refuse_empty_wheel
+from cuwheel._scan.source_rule import looks_like_source
+from cuwheel._setuptools.own_code import has_script
+from cuwheel._setuptools.session import Session
+from cuwheel._toolchain.toolchain import builds_on_linux
+
+
+class BuildInPlace(Command):
+    """Builds the modules into the tree, by setuptools' ``SubCommand`` protocol."""
+
+    session: Session
+    user_options: ClassVar[Any] = []
+
+    def initialize_options(self) -> None:
+        """Set the options that setuptools fills in."""
+        self.build_lib: str | None = None
+        self.editable_mode = False
+        self._destinations: dict[str, str] = {}
+
+    def finalize_options(self) -> None:
+        """Take the build folder from the ``build`` command."""
+        self.set_undefined_options("build", ("build_lib", "build_lib"))
+
+    def run(self) -> None:
+        """Build the modules into the tree, or into the build folder."""
+        if builds_on_linux() and not self.editable_mode:
+            return  # A wheel gets its modules after setuptools has finished.
+        from cuwheel._editable import tree
+
+        project, inputs = self.session.look_again(), self.session.inputs
+        project.require_complete()
+        if inputs:
+            inputs.add_project(project)
+        with self._built(project) as files:
+            refuse_empty_wheel(project, self._shipped())
+            for name, built in files.items():
+                in_build = Path(str(self.build_lib), name)
+                destination = project.place_in_tree(name) if self.editable_mode else in_build
+                tree.put(built, destination)
+                self._destinations[str(in_build)] = str(destination)
+        if not self.editable_mode:
+            return
+        outputs = {*map(Path, self._destinations.values()), *self._setuptools_binaries()}
+        tree.remove_leftovers(project, outputs)
+        if inputs:
+            for output in outputs:
+                inputs.add_output(output)
+                for rival in tree.rivals_of(output):
+                    inputs.add_absent(rival)
+
+    def get_source_files(self) -> list[str]:
+        """List no source."""
+        return []  # The sdist command adds them: here they would count as package data.
+
+    def get_outputs(self) -> list[str]:
+        """List the built files, as paths in the build folder."""
+        return list(self._destinations)
+
+    def get_output_mapping(self) -> dict[str, str]:
+        """Map each of those paths to the file in the tree."""
+        return self._destinations
+
+    @contextmanager
+    def _built(self, project: Project) -> Iterator[dict[str, Path]]:
+        if builds_on_linux():
+            from cuwheel._build.build import open_build
+
+            with open_build(project, editable=True) as build:
+                files = build.run()
+                if self.session.inputs:
+                    self.session.inputs.add_build(build)
+                yield files
+        else:
+            from cuwheel._setuptools.build_ext import built_by_setuptools
+
+            if self.session.inputs:
+                self.session.inputs.are_steps_watched = False
+            with built_by_setuptools(project, self.distribution, self.editable_mode) as files:
+                yield files
+
+    def _shipped(self) -> Iterator[str]:
+        """Yield the files that a wheel would hold, and those that a command may have compiled."""
+        build_py: Any = self.get_finalized_command("build_py")
+        yield from build_py.get_outputs()
+        yield from map(str, Path(str(self.build_lib)).rglob("*"))
+        if has_script(self.session.pyproject):
+            files = self.session.project.package_files
+            yield from (str(file) for file in files if not looks_like_source(file.name))
+
+    def _setuptools_binaries(self) -> list[Path]:
+        """List the extensions that setuptools itself has put into the tree."""
+        if not self.session.project.layout.extensions:
+            return []
+        build_ext: Any = self.get_finalized_command("build_ext")
+        mapping = build_ext.get_output_mapping() if hasattr(build_ext, "get_output_mapping") else {}
+        return [Path(name) for name in mapping.values() if Path(name).is_file()]

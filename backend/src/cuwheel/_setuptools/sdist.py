@@ -1,0 +1,190 @@
+"""Make ``sdist`` take all that the build reads, and write it repeatably, outside the tree."""
+
+import gzip
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cuwheel._build.generators import generated
+from cuwheel._build.own_reads import OwnReads, is_project_file
+from cuwheel._build.packing import source_date
+from cuwheel._console.messages import warn
+from cuwheel._project import shipping
+from cuwheel._project.causes import listing
+from cuwheel._project.includes import is_inside
+from cuwheel._project.project import Project
+from cuwheel._project.sdist_files import SdistFiles, paths_in_command
+from cuwheel._project.warnings import project_warnings
+from cuwheel._setuptools import sdist_record
+from cuwheel._setuptools.own_code import has_script
+from cuwheel._setuptools.session import Session
+from cuwheel._setuptools.withheld import excluded_by_manifest, withheld_among
+from cuwheel._toolchain.discovery import DEFAULT_CUDA
+from cuwheel._toolchain.python import running_python
+from cuwheel.errors import ProjectError
+
+if TYPE_CHECKING:
+    from setuptools.command.sdist import sdist as _Base
+else:
+    _Base = object
+
+
+class Sdist(_Base):
+    """Mixed into ``sdist``."""
+
+    session: Session
+
+    def make_distribution(self) -> None:
+        """Write the archive, with all that a build reads."""
+        session = self.session
+        project = session.look_again()
+        wanted = SdistFiles(project, session.pyproject, has_script(session.pyproject))
+        data, in_wheel = self._wheel_files()
+        listed = {Path(os.path.normpath(n)) for n in self.filelist.files if not os.path.isabs(n)}
+        pruned = excluded_by_manifest(self.distribution, in_wheel - listed)
+        in_wheel -= pruned
+        files = {file for file in listed | in_wheel if not shipping.is_build_product(file)}
+        read = session.script_reads.files(session.root)
+        read.update(file for file in files if not is_inside(file))
+        withheld = withheld_among(self.distribution, set(filter(is_inside, wanted.files - files)))
+        self._refuse_if_needed(project, withheld)
+        files = set(filter(is_inside, files | (wanted.files - withheld.keys())))
+        files.discard(Path(sdist_record.FILE_NAME))
+        # A wheel that is built from the sdist never sees the files that these are about.
+        for warning in (*project_warnings(project), *_gaps(wanted, read, files)):
+            warn(warning)
+        if pruned:
+            warn(
+                f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist "
+                "lacks that, and one from the tree has it; to drop it from both, leave its "
+                "package out of `packages`, or its data out of `package-data`"
+            )
+        for package, names in data.items():
+            data[package] = [name for name in names if Path(name) not in pruned]
+        tree = session.scratch / self.distribution.get_fullname()
+        self.make_release_tree(str(tree), sorted(map(str, files)))
+        for folder in wanted.folders:
+            (tree / os.path.normpath(folder)).mkdir(parents=True, exist_ok=True)
+        packages = set(project.packages.values())
+        others = {file for file in files - in_wheel if not packages.isdisjoint(file.parents)}
+        sdist_record.write_sdist_record(tree, sdist_record.SdistRecord(data, others))
+        draft = session.scratch / f"{tree.name}.tar.gz"
+        _write_archive(tree, draft)
+        self._try_generators(project, tree)  # Last, since they may write into it.
+        os.makedirs(self.dist_dir, exist_ok=True)
+        self.archive_files = [shutil.move(draft, os.path.join(self.dist_dir, draft.name))]
+
+    def _refuse_if_needed(self, project: Project, withheld: dict[Path, str]) -> None:
+        """Refuse an sdist that cannot build without a file which the project keeps to itself."""
+        if not withheld:
+            return
+        script = has_script(self.session.pyproject)
+        certain = SdistFiles(project, self.session.pyproject, script, certain=True).files
+        # A script that names such a file is likely to write it.
+        script_text = Path("setup.py").read_bytes() if os.path.exists("setup.py") else b""
+        needed = {}
+        for file in certain & withheld.keys():
+            if os.fsencode(file.name) not in script_text:
+                needed[file] = withheld[file]
+        if needed:
+            raise _withheld_error("the build", needed)
+
+    def _try_generators(self, project: Project, tree: Path) -> None:
+        """Run the ``generate`` commands in the sdist, and find out why if they fail there."""
+        configuration = project.configuration
+        majors = {}
+        for major in (DEFAULT_CUDA.major, *configuration.majors):
+            majors[configuration.settings(major).generate] = major
+        majors.pop((), None)
+        for commands, major in majors.items():
+            failure = _failure_of(commands, tree, major)
+            if not failure:
+                continue
+            own = OwnReads()
+            with own.watching(configuration.settings()):
+                works_in_project = not _failure_of(commands, project.root, major)
+            named = [name for command in commands for name in paths_in_command(command)]
+            lacking = set()
+            for name in (*(own.files - own.written), *named):
+                file = Path(os.path.relpath(name))
+                if is_project_file(file) and file.is_file() and not (tree / file).exists():
+                    lacking.add(file)
+            if withheld := withheld_among(self.distribution, lacking):
+                raise _withheld_error("a generator", withheld)
+            if works_in_project:
+                warn(
+                    "the sdist may not build, since a generator fails there; list in MANIFEST.in "
+                    f"what it reads\n{failure}"
+                )
+
+    def _wheel_files(self) -> tuple[dict[str, list[str]], set[Path]]:
+        """Return each package's data files, and all of the tree that goes into the wheel."""
+        build_py: Any = self.get_finalized_command("build_py")
+        data = {
+            package: sorted(os.path.normpath(os.path.join(folder, name)) for name in names)
+            for package, folder, _, names in build_py.data_files
+            if names
+        }
+        names = [*build_py.get_source_files(), *(name for own in data.values() for name in own)]
+        return data, {Path(os.path.normpath(name)) for name in names}
+
+    def copy_file(self, infile: Any, outfile: Any, *args: Any, **options: Any) -> Any:
+        """Copy a file into the release tree."""
+        # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
+        options["link"] = None
+        return super().copy_file(infile, outfile, *args, **options)
+
+
+def _gaps(needed: SdistFiles, read: set[Path], files: set[Path]) -> Iterator[str]:
+    """Yield a warning for all that a build reads and the sdist lacks."""
+    outside = needed.outside | {str(file) for file in read if not is_inside(file)}
+    if outside:
+        yield (
+            f"the sdist builds only where these paths lead to the same files, since they are "
+            f"absolute or leave the project: {listing(sorted(outside), most=20)}"
+        )
+    held = files | {folder for file in files for folder in file.parents}
+    named = read | needed.other_folders | needed.included
+    if lacking := sorted(filter(is_inside, named - held)):
+        yield (
+            f"the sdist may not build, since it lacks what a source, a flag or the script names: "
+            f"{listing(lacking, most=20)}; list in MANIFEST.in what is needed"
+        )
+
+
+def _withheld_error(reader: str, reasons: dict[Path, str]) -> ProjectError:
+    lines = "".join(f"\n  {file}: {reason}" for file, reason in sorted(reasons.items()))
+    return ProjectError(
+        f"{reader} reads files that the sdist may not hold:{lines}",
+        f"if they are meant to be published, end MANIFEST.in with a line for each, such as "
+        f"`include {min(reasons).as_posix()}`; if not, the build must do without them",
+    )
+
+
+def _failure_of(commands: Sequence[Sequence[str]], root: Path, major: int) -> str:
+    try:
+        with generated(commands, root, running_python(), major, os.environ):
+            return ""
+    except ProjectError as error:
+        return error.message
+
+
+def _write_archive(tree: Path, archive: Path) -> None:
+    date = source_date()
+
+    def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        # Otherwise a source keeps its date, which nvcc writes into line information.
+        member.mtime = int(member.mtime) if date is None else date
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        return member
+
+    with (
+        gzip.GzipFile(archive, "wb", mtime=date) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        tar.add(tree, tree.name, filter=neutral)

@@ -1,0 +1,45 @@
+"""The files that a project keeps to itself, and that cuwheel therefore never adds to an archive."""
+
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from setuptools import Distribution
+from setuptools.command.egg_info import FileList, manifest_maker
+
+from cuwheel._project.ignored import ignored_among
+
+IGNORED = "git ignores it"
+EXCLUDED = "MANIFEST.in excludes it"
+
+
+def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[Path, str]:
+    """Return those that git ignores or ``MANIFEST.in`` excludes, each with that reason."""
+    if not files:
+        return {}
+    reasons = dict.fromkeys(ignored_among(Path.cwd(), files), IGNORED)
+    targets = {file: Path(os.path.relpath(file.resolve())) for file in files}
+    excluded = excluded_by_manifest(distribution, {*files, *targets.values()})
+    for file, target in targets.items():
+        if file in excluded or target in excluded:
+            reasons[file] = EXCLUDED
+    return reasons
+
+
+def excluded_by_manifest(distribution: Distribution, files: Collection[Path]) -> set[Path]:
+    """Return those that ``MANIFEST.in`` would take out of a list that started with them."""
+    if not os.path.exists(manifest_maker.template):
+        return set()
+    maker = manifest_maker(distribution)
+    maker.filelist = FileList()
+    maker.filelist.files = [str(file) for file in files]
+    maker.filelist.set_allfiles(list(maker.filelist.files))  # Or it would list the whole tree.
+    # setuptools has warned already of each pattern that matches nothing.
+    earlier = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        maker.read_template()
+    finally:
+        logging.disable(earlier)
+    return set(files) - {Path(os.path.normpath(name)) for name in maker.filelist.files}

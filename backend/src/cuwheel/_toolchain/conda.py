@@ -1,0 +1,147 @@
+"""Install packages from conda-forge, through the mirror that the user has configured."""
+
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cuwheel._console.credentials import without_credentials
+from cuwheel._console.messages import say
+from cuwheel._toolchain.condarc import Channel, configured_channel
+from cuwheel._toolchain.origins import forget_origins
+from cuwheel.errors import ToolchainError
+
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+"""conda's name for each machine."""
+
+_OLDEST_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+
+
+class NotOnCondaForge(ToolchainError):
+    """The channel answered, and has no packages that fit."""
+
+
+def install_packages(
+    what: str,
+    specs: Sequence[str],
+    prefix: Path,
+    *,
+    machine: str | None = None,
+    final_folder: Path | None = None,
+) -> dict[str, str]:
+    """Install packages into a new prefix, and return each one's version.
+
+    ``machine`` is the one that they are for, if not this one. A toolkit's prefix will be moved
+    into ``final_folder``, under the name of its CUDA release.
+    """
+    try:
+        from rattler.exceptions import SolverError
+    except ImportError:
+        raise ToolchainError(
+            f"installing {what} needs py-rattler", "install cuwheel with its `toolkits` extra"
+        ) from None
+    channel = configured_channel()
+    say(f"cuwheel: looking up {what} on conda-forge")
+    try:
+        # A download that was given up may still be writing there.
+        with tempfile.TemporaryDirectory(
+            prefix=".packages-", dir=prefix.parent, ignore_cleanup_errors=True
+        ) as packages:
+            work = _install(what, channel, specs, prefix, machine, final_folder, Path(packages))
+            return asyncio.run(work)
+    except Exception as error:  # py-rattler's errors have no common base.
+        message = f"{what} could not be installed from {channel.address}: {str(error).strip()}"
+        if isinstance(error, SolverError):
+            hint = "check the version, and that conda's settings lead to a mirror of conda-forge"
+            raise NotOnCondaForge(without_credentials(message), hint) from None
+        hint = "check conda's settings and the network, then run the command again"
+        raise ToolchainError(without_credentials(message), hint) from None
+
+
+async def _install(
+    what: str,
+    channel: Channel,
+    specs: Sequence[str],
+    prefix: Path,
+    machine: str | None,
+    final_folder: Path | None,
+    packages: Path,
+) -> dict[str, str]:
+    import rattler
+
+    subdir = rattler.Subdir(SUBDIRS[machine]) if machine else rattler.Subdir.current()
+    transfers = await _connect(channel, specs, [str(subdir), "noarch"])
+    records = await rattler.solve(
+        [transfers.url],
+        specs,
+        gateway=transfers.gateway,
+        platforms=[subdir, "noarch"],
+        virtual_packages=_virtual_packages(is_foreign=machine is not None),
+        channel_relations="disabled",  # A channel must not lead to another.
+    )
+    versions = {record.name.normalized: str(record.version) for record in records}
+    size = sum(record.size or 0 for record in records)
+    say(f"cuwheel: installing {what}: {len(records)} packages, {size / 1e6:.0f} MB")
+    await transfers.fetch_packages(records, packages)
+    await rattler.install(
+        records,
+        prefix,
+        cache_dir=packages / "unpacked",
+        platform=subdir,
+        alternative_target_prefix=final_folder and final_folder / versions["cuda-version"],
+        execute_link_scripts=False,
+        reporter=_Progress(len(records)),  # type: ignore[arg-type]
+    )
+    forget_origins(prefix)
+    return versions
+
+
+async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str]) -> Any:
+    """Fetch the index, and return the transfers that could."""
+    from cuwheel._toolchain.conda_transfers import Transfers
+
+    transfers = Transfers(channel)
+    try:
+        await transfers.fetch_index(specs, subdirs)
+        return transfers
+    except TimeoutError:
+        raise
+    except Exception:  # Its errors do not tell a failed handshake from other causes.
+        if not channel.has_own_certificates:
+            raise
+    from cuwheel._toolchain.conda_openssl import OpenSslTransfers
+
+    through_openssl = OpenSslTransfers(channel)
+    await through_openssl.fetch_index(subdirs)
+    return through_openssl
+
+
+def _virtual_packages(is_foreign: bool) -> list[Any]:
+    """Describe the system that the packages will run on."""
+    import rattler
+
+    if is_foreign:
+        return [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in _OLDEST_SYSTEM.items()
+        ]
+    # Leave out the driver's version: a toolkit may be newer than this machine's driver.
+    found = rattler.VirtualPackage.detect()
+    return [each for each in found if each.into_generic().name.normalized != "__cuda"]
+
+
+class _Progress:
+    """Prints a line for each package. py-rattler calls the methods that it finds."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._done = 0
+
+    def on_link_start(self, operation: int, package_name: str) -> int:
+        """Count a package as it is unpacked."""
+        self._done += 1
+        say(f"[{self._done}/{self._total}] {package_name}")
+        return operation

@@ -1,0 +1,131 @@
+"""All the tools of one build, as one immutable value."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+from cuwheel._console.messages import say
+from cuwheel._settings.model import Settings
+from cuwheel._settings.values import TorchRelease
+from cuwheel._toolchain import host
+from cuwheel._toolchain.archs import Archs, choose_archs
+from cuwheel._toolchain.discovery import DEFAULT_CUDA
+from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.python import Python, running_python
+from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._torch.installation import PyTorch
+from cuwheel.errors import ToolchainError
+
+MACHINE_VARIABLE = "CUWHEEL_MACHINE"
+"""Tells generators and templates which machine a build is for, such as ``aarch64``."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What targets are built with, and for.
+
+    A hook or a command finds it once and passes it down. Nothing that plans or runs steps asks
+    the running interpreter, so ``dataclasses.replace`` gives a build for another Python.
+    """
+
+    python: Python
+    machine: str
+    toolkit: Toolkit | None
+    archs: Archs
+    """Empty for a build with no device code."""
+    cc: HostCompiler
+    cxx: HostCompiler
+    cuda_host: HostCompiler
+    """nvcc's host compiler, unless a target's flags name another."""
+    environment: Mapping[str, str]
+    """The variables that the tools get, and that hold flags such as ``CXXFLAGS``."""
+    torch: PyTorch | None = None
+    later_torches: tuple[PyTorch, ...] = ()
+    """The newer releases that the same wheel is for. Each has a toolchain of its own."""
+    oldest_torch: TorchRelease | None = None
+    """The oldest release that the project allows, from which on its stable-ABI code must run."""
+    debug: bool = False
+    shared_runtime: bool = False
+    compiler_prefix: tuple[str, ...] = ()
+    """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
+    is_release: bool = False
+    """Whether the binaries are for other people's machines, and may tell nothing of this one."""
+    _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)
+
+    @property
+    def package_major(self) -> int:
+        """The major whose files a build takes from a merged package that is installed."""
+        return self.toolkit.major if self.toolkit else DEFAULT_CUDA.major
+
+    def require_toolkit(self) -> Toolkit:
+        """Return the toolkit, for a step that cannot do without."""
+        if self.toolkit is None:
+            raise ToolchainError("this step needs a CUDA toolkit", "set `cuda`")
+        return self.toolkit
+
+    def require_torch(self) -> PyTorch:
+        """Return PyTorch, for a target that is compiled against it."""
+        if self.torch is None:
+            raise ToolchainError("this step needs PyTorch", "install cuwheel[torch]")
+        return self.torch
+
+    def named_host(self, name: str) -> HostCompiler:
+        """Find the compiler that nvcc's ``-ccbin`` names. Each is asked about itself once."""
+        compiler = host.named_compiler([name], "c++", "nvcc's -ccbin")
+        return self._named_hosts.setdefault(name, compiler)
+
+    def flags_in(self, variable: str) -> list[str]:
+        """Return the flags in a variable such as ``CXXFLAGS``."""
+        return host.words_in(self.environment, variable)
+
+
+def builds_on_linux() -> bool:
+    """Whether cuwheel runs the compilers itself. On other systems, setuptools does."""
+    return sys.platform == "linux" and not os.environ.get("_CUWHEEL_AS_ON_ANOTHER_SYSTEM")
+
+
+def require_linux() -> None:
+    """Refuse any other system."""
+    if sys.platform != "linux":
+        raise ToolchainError(
+            f"this runs on Linux only, and this is {sys.platform}",
+            "build under WSL 2 or in a Linux container",
+        )
+
+
+def find_toolchain(
+    settings: Settings,
+    toolkit: Toolkit | None,
+    *,
+    device_code: bool = True,
+    for_torch: bool = True,
+) -> Toolchain:
+    """Describe this interpreter and this machine's compilers, to go with a toolkit.
+
+    Without ``device_code`` no archs are chosen, so that a machine-wide setting cannot fail.
+    ``for_torch`` says whether PyTorch's variable may choose them.
+    """
+    require_linux()
+    machine = os.uname().machine
+    environment = MappingProxyType({**os.environ, MACHINE_VARIABLE: machine})
+    cxx = host.cxx_compiler(environment)
+    archs = Archs()
+    if toolkit and device_code:
+        if settings.archs == environment.get("CUWHEEL_ARCHS", "").strip():
+            say(f"cuwheel: the archs come from CUWHEEL_ARCHS={settings.archs}")
+        archs = choose_archs(settings.archs, toolkit, for_torch=for_torch)
+    return Toolchain(
+        python=running_python(),
+        machine=machine,
+        toolkit=toolkit,
+        archs=archs,
+        cc=host.c_compiler(environment),
+        cxx=cxx,
+        cuda_host=host.cuda_host_compiler(environment) or cxx,
+        environment=environment,
+        debug=settings.debug,
+        shared_runtime=settings.cuda_runtime == "shared",
+        compiler_prefix=settings.launcher,
+    )

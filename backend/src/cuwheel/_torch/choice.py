@@ -1,0 +1,130 @@
+"""Choose the PyTorch releases that a project is built against."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from cuwheel._bindings.binding import Module
+from cuwheel._console.messages import say
+from cuwheel._project.project import Project
+from cuwheel._settings.configuration import read_pyproject
+from cuwheel._settings.values import CudaRequest, TorchRelease
+from cuwheel._toolchain.python import running_python
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.extension import Torch
+from cuwheel._torch.installation import PyTorch, first_torch, kept_headers
+from cuwheel._torch.matching_toolkit import request_beside, with_included_parts
+from cuwheel._torch.outside_isolation import torch_outside_isolation, version_locked_by_uv
+from cuwheel._torch.requirement import allowed_releases, allowed_versions, allows
+from cuwheel.errors import ProjectError, ToolchainError
+
+FOR_EVERY_MAJOR = "_CUWHEEL_TORCH"
+"""``cuwheel build`` names its own PyTorch in this, whose headers then serve each major."""
+
+
+def torch_modules(project: Project) -> list[Module]:
+    """List the modules that are compiled against PyTorch."""
+    return [module for module in project.modules if module.binding is Torch]
+
+
+def installed_torch() -> PyTorch | None:
+    """Find the PyTorch of the build's environment, or else of the one that started the build."""
+    given = [Path(os.environ[FOR_EVERY_MAJOR])] if FOR_EVERY_MAJOR in os.environ else []
+    found = first_torch([*running_python().package_folders("torch"), *given])
+    return found or torch_outside_isolation()
+
+
+def torch_to_follow(project: Project) -> PyTorch | None:
+    """Return the PyTorch beside which the wheel must run, where the build is for just that one."""
+    is_for_others = project.settings.torch or FOR_EVERY_MAJOR in os.environ
+    return installed_torch() if torch_modules(project) and not is_for_others else None
+
+
+def cuda_request(project: Project) -> CudaRequest | None:
+    """Return the CUDA that the settings ask for, or else that of the PyTorch to follow."""
+    asked = project.settings.cuda
+    if torch := torch_to_follow(project):
+        elsewhere = f"; to build for another machine's, add -C torch={torch.release}"
+        return request_beside(torch.require_supported(), asked, elsewhere)
+    return asked
+
+
+def torch_build_requirements(project: Project) -> list[str]:
+    """Ask the frontend for PyTorch, if the build has no other way to its headers."""
+    if not torch_modules(project) or project.settings.torch or installed_torch():
+        return []
+    if locked := version_locked_by_uv():
+        return [f"torch=={locked}"]
+    return [f"torch{declared_versions(project.root)}"]
+
+
+def declared_versions(root: Path) -> SpecifierSet:
+    """Return the versions of PyTorch that ``[project] dependencies`` allows."""
+    lines = read_pyproject(root).get("project", {}).get("dependencies", ())
+    return allowed_versions(map(str, lines)) or SpecifierSet()
+
+
+def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
+    """Add the installed PyTorch, or the releases that the ``torch`` setting names."""
+    if not (modules := torch_modules(project)):
+        return toolchain
+    allowed, installed = declared_versions(project.root), installed_torch()
+    if releases := project.settings.torch:
+        torches = [_headers(each, installed, toolchain.machine, allowed) for each in releases]
+    elif installed:
+        torches = [installed.require_supported()]
+    else:
+        raise ToolchainError(
+            f"{modules[0].name} is a PyTorch extension, and PyTorch is not installed",
+            "install the one that it will run with, or name a release with -C torch=2.12",
+        )
+    settings = project.settings
+    if not all(Torch.use_in(each, project.root.joinpath, settings).is_stable for each in modules):
+        _compare_with_requirement(torches, allowed)
+    return with_torches(toolchain, torches, allowed)
+
+
+def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: SpecifierSet) -> Toolchain:
+    """Return the toolchain for these releases, of which the oldest is the first."""
+    if len({torch.pybind11_abi for torch in torches}) > 1:
+        torches = [torch._replace(among_other_pybind11s=True) for torch in torches]
+    first, *later = torches
+    return replace(
+        toolchain,
+        toolkit=toolchain.toolkit and with_included_parts(toolchain.toolkit, first),
+        torch=first,
+        later_torches=tuple(later),
+        oldest_torch=min([first.release, *allowed_releases(allowed)]),
+    )
+
+
+def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> None:
+    """Refuse a wheel that pip would install with another PyTorch, and say if it holds only some."""
+    if outside := [torch for torch in torches if not allows(allowed, torch.release)]:
+        raise ProjectError(
+            f"the project asks for torch{allowed}, so a wheel for {outside[0]} could never load",
+            "widen the requirement, install a PyTorch that it allows, or name one with -C torch=",
+        )
+    if len(allowed_releases(allowed)) > len(torches):
+        held = ", ".join(str(torch.release) for torch in torches)
+        say(
+            f"cuwheel: this wheel is for PyTorch {held} alone, though the project allows more; "
+            "`cuwheel release` makes one to publish"
+        )
+
+
+def _headers(
+    release: TorchRelease, installed: PyTorch | None, machine: str, allowed: SpecifierSet
+) -> PyTorch:
+    is_a_release = installed and not (installed.is_snapshot or installed.other_vendor)
+    if installed and is_a_release and installed.release == release:
+        return installed
+    for versions in (allowed, SpecifierSet()):
+        if kept := kept_headers(release, machine, versions):
+            return kept
+    raise ToolchainError(
+        f"the headers of PyTorch {release} are not here",
+        f"run `cuwheel toolkit install --torch {release}`",
+    )

@@ -1,0 +1,185 @@
+"""A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
+
+from cuwheel._bindings.binding import BINARIES_DIR, Binding, Module
+from cuwheel._planner.link import shares_runtime
+from cuwheel._planner.target import Kind, Rank, SourceFile, Target
+from cuwheel._scan.sources import Locate, SourceCode
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._settings.values import TorchRelease
+from cuwheel._toolchain.parts import is_nvidia_library
+from cuwheel._toolchain.toolchain import builds_on_linux
+from cuwheel._torch.exports import known_exports
+from cuwheel._torch.extension.loader import Needs, binary_stem, torch_loader
+from cuwheel._torch.extension.reading import Entry, TorchUse, is_torch_module, torch_use
+from cuwheel._torch.options import linked_with_torch, torch_options
+from cuwheel.errors import ProjectError
+
+# Weak, so that a project's own wins.
+_EMPTY_MODULE = """\
+#include <Python.h>
+static PyModuleDef_Slot slots[] = {{
+#ifdef Py_GIL_DISABLED
+    {{Py_mod_gil, Py_MOD_GIL_NOT_USED}},
+#endif
+    {{0, nullptr}}}};
+static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}", nullptr, 0, nullptr, slots}};
+extern "C" __attribute__((weak, visibility("default"))) PyObject* PyInit_{name}() {{
+  return PyModuleDef_Init(&definition);
+}}
+"""
+
+
+class Torch(Binding):
+    """Gives a module what ``torch.utils.cpp_extension`` gives it."""
+
+    name = "torch"
+
+    @classmethod
+    def claims(cls, module: Module, code: SourceCode, options: BuildOptions) -> bool:
+        """Take what includes PyTorch's headers, which bring their own pybind11."""
+        return is_torch_module(module, code, options)
+
+    @classmethod
+    def use_in(cls, module: Module, locate: Locate, settings: Settings) -> TorchUse:
+        """Read how a module uses PyTorch."""
+        options = settings.options.extended(module.table)
+        return torch_use(module, module.code(locate, settings), options, bool(settings.limited_api))
+
+    @classmethod
+    def requirements(cls, module: Module, locate: Locate, settings: Settings) -> tuple[str, ...]:
+        """Ask for the reader of signatures, where the binding is generated."""
+        is_generated = cls.use_in(module, locate, settings).entry is Entry.GENERATED
+        return ("pyelftools>=0.31",) if is_generated else ()
+
+    def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
+        """Return the binary for the toolchain's PyTorch, with the loader."""
+        toolchain, stage, settings = self.build.toolchain, self.build.stage, self.build.settings
+        use = self.use_in(module, stage.path, settings)
+        self._refuse_impossible(module, use)
+        torch = toolchain.require_torch()
+        releases = [str(each.release) for each in (torch, *toolchain.later_torches)]
+        if use.is_stable:
+            releases = [f"{self._oldest_served(module, use)}+"]
+        binary = f"{module.path}/{binary_stem(releases[0])}{self.binary_suffix}"
+        output = f"{BINARIES_DIR}/{binary}"
+        loader = torch_loader(module, self.build, releases, self._needs(module, use))
+        target = Target(
+            name=module.name,
+            kind=Kind.EXTENSION,
+            output=output,
+            sources=self._sources(module, use, options),
+            options=options,
+            after=after,
+            files={binary: output, **loader},
+            torch_exports=known_exports(torch, toolchain.machine),
+            declared_in="" if module.by_rule else module.key,
+        )
+        if use.entry is Entry.GENERATED:
+            # Not at the top: every build reads this table, and few need the generator.
+            from cuwheel._kernels.pytorch.bound_module import with_generated_binding
+
+            target = with_generated_binding(target, toolchain, stage)
+        return linked_with_torch(target, python=not (use.is_stable or settings.limited_api))
+
+    def _needs(self, module: Module, use: TorchUse) -> Needs:
+        """Say what a module asks of the PyTorch that loads it, apart from its release."""
+        toolchain, settings = self.build.toolchain, self.build.settings
+        torch = toolchain.require_torch()
+        is_tied = torch.is_snapshot and not use.is_stable
+        snapshot = (torch.version, torch.commit) if is_tied else None
+        if toolchain.toolkit is None:
+            return Needs(snapshot)
+        parts = (module, *self.build.libraries_of(module))
+        has_kernels = any(part.needs_nvcc(settings) for part in parts)
+        options = settings.options.extended(module.table)
+        links_nvidia = any(map(is_nvidia_library, options.libraries))
+        needs_nvidia = has_kernels or links_nvidia or use.calls_cuda
+        if needs_nvidia and torch.other_vendor:
+            raise ProjectError(
+                f"{module.name} is built for NVIDIA's GPUs, so it could never load under {torch}, "
+                f"which is for {torch.other_vendor}",
+                f"install a PyTorch for CUDA, or build for one with -C torch={torch.release}",
+            )
+        major = toolchain.toolkit.major
+        # The stable ABI passes none of CUDA's structures, which differ between majors.
+        passes_structures = (use.includes_cuda or has_kernels) and not use.is_stable
+        brings_runtime = shares_runtime(toolchain, options)
+        return Needs(
+            snapshot,
+            nvidia=needs_nvidia,
+            cuda=major if passes_structures else None,
+            runtime=major if use.calls_cuda or not brings_runtime else None,
+        )
+
+    def _sources(
+        self, module: Module, use: TorchUse, given: BuildOptions
+    ) -> tuple[SourceFile, ...]:
+        toolchain, stage = self.build.toolchain, self.build.stage
+        torch, name = toolchain.require_torch(), module.name.rpartition(".")[2]
+        newest = (torch, *toolchain.later_torches)[-1]
+        # The others get one command under every release, so the engine compiles them once.
+        common = torch_options(torch, stage, name, "torch")
+        common = common.extended(BuildOptions(cxx_flags=(f"-std={newest.cxx_standard}",)))
+        given = BuildOptions(defines=self._macros(module, use)).extended(given)
+        given = given.extended(self.python_api())
+        sources = []
+        for file in module.files:
+            reads = file in use.readers
+            options = (torch_options(torch, stage, name) if reads else common).extended(given)
+            (source,) = self.source_files(module, [file], options)
+            if reads:
+                shown = f"{source.subject} for PyTorch {torch.release}"
+                source = source._replace(shown_as=shown, rank=Rank.NVCC)
+            sources.append(source._replace(options=source.options or options))
+        if use.entry is Entry.EMPTY:
+            entry = stage.write(f"torch-entry/{name}.cpp", _EMPTY_MODULE.format(name=name).encode())
+            sources.append(SourceFile(entry, f"{module.name} (entry point)", self.python_api()))
+        return tuple(sources)
+
+    def _macros(self, module: Module, use: TorchUse) -> tuple[str, ...]:
+        macros = [] if self.build.settings.limited_api else ["TORCH_API_INCLUDE_EXTENSION_H"]
+        if use.is_stable and not use.target_version:
+            major, minor = self._oldest_served(module, use)
+            macros.append(f"TORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000")
+        if use.is_stable and module.needs_nvcc(self.build.settings):
+            macros.append("USE_CUDA")  # Or the headers would not declare the stream functions.
+        return tuple(macros)
+
+    def _oldest_served(self, module: Module, use: TorchUse) -> TorchRelease:
+        """Return the release from which on a stable-ABI module runs."""
+        toolchain = self.build.toolchain
+        torch = toolchain.require_torch()
+        if use.target_version and use.target_version > torch.release:
+            raise ProjectError(
+                f"{module.name}: its TORCH_TARGET_VERSION is {use.target_version}, which {torch} "
+                "cannot serve",
+                f'require "torch>={use.target_version}" and build with such a one, or lower it',
+            )
+        return use.target_version or toolchain.oldest_torch or torch.release
+
+    def _refuse_impossible(self, module: Module, use: TorchUse) -> None:
+        if not builds_on_linux():
+            raise ProjectError(
+                f"{module.name} is a PyTorch extension, which cuwheel builds on Linux only",
+                "on other systems, build it in setup.py with torch.utils.cpp_extension",
+            )
+        if self.build.toolchain.torch is None:
+            raise ProjectError(
+                f"{module.name} is a PyTorch extension, which only its generated sources show",
+                f'set binding = "torch" under [{module.key}]',
+            )
+        if module.file.name.startswith("__init__."):
+            raise ProjectError(
+                f"{module.file}: a PyTorch extension cannot be a package's __init__", "rename it"
+            )
+        registering = "register its operators with TORCH_LIBRARY or STABLE_TORCH_LIBRARY"
+        if use.entry in (Entry.PYBIND11, Entry.GENERATED) and self.build.settings.limited_api:
+            raise ProjectError(
+                f"{module.name}: passing tensors from Python does not fit Python's limited API",
+                f"{registering}, or unset `limited-api`",
+            )
+        if use.entry is Entry.GENERATED and use.is_stable:
+            raise ProjectError(
+                f"{module.name} keeps to PyTorch's stable ABI, which binds no plain function",
+                "register its operators with STABLE_TORCH_LIBRARY",
+            )

@@ -1,0 +1,114 @@
+"""See from a module's code how it uses PyTorch."""
+
+import re
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._bindings.binding import Module
+from cuwheel._scan.sources import SourceCode
+from cuwheel._settings.model import BuildOptions
+from cuwheel._settings.values import TorchRelease
+from cuwheel._torch.installation import HEADER_NAME
+from cuwheel.errors import ProjectError
+
+_TENSOR = re.compile(r"\b(?:at|torch)::Tensor\b")
+_PYBIND11 = re.compile(r"\bPYBIND11_(?:MODULE|PLUGIN)\s*\(")
+_NANOBIND = re.compile(r"\bNB_MODULE\s*\(")
+_REGISTRATION = re.compile(r"TORCH_LIBRARY\w*\s*\(|\bRegisterOperators\b|\btorch::class_\b")
+_ENTRY_POINT = re.compile(r"PyInit_|PyModExport_")
+_STABLE_HEADER = re.compile(
+    r"torch/(?:csrc/stable|headeronly|csrc/inductor/aoti_torch/(?:c|generated))/"
+)
+_TARGET = re.compile(r"(?:^|-D|#[ \t]*define[ \t]+)TORCH_TARGET_VERSION[= \t]+((?:\\\n|.)+)", re.M)
+_CALLS_CUDA = re.compile(
+    r"\b(?:at|c10)\s*::\s*cuda\b|\b(?:AT|C10|STD)_CUDA_(?:KERNEL_LAUNCH_)?CHECK\b"
+    r"|\bTORCH_DSA_KERNEL_LAUNCH\b"
+)
+_FOUND_BY_HAND = re.compile(r"torch/include|libtorch")
+
+
+class Entry(Enum):
+    """Where a module's ``PyInit_`` function comes from."""
+
+    PYBIND11 = auto()
+    OWN = auto()
+    EMPTY = auto()
+    """Importing the module only registers its operators."""
+    GENERATED = auto()
+    """From the signatures of its functions on tensors."""
+
+
+class TorchUse(NamedTuple):
+    """How one module uses PyTorch."""
+
+    entry: Entry
+    readers: frozenset[Path]
+    """The sources that may include one of its headers."""
+    is_stable: bool
+    """Whether it keeps to the stable ABI, so that one binary serves every later release."""
+    target_version: TorchRelease | None
+    """Its own ``TORCH_TARGET_VERSION``."""
+    includes_cuda: bool
+    calls_cuda: bool = False
+    """Whether its code names a function or an error check of PyTorch's CUDA libraries."""
+
+
+def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> bool:
+    """Whether a module cannot compile without PyTorch's headers, and has no path to them."""
+    if any(map(_FOUND_BY_HAND.search, (*options.include_dirs, *_flags(options)))):
+        return False
+    if code.always_includes(HEADER_NAME):
+        return not any(_NANOBIND.search(code.text(file)) for file in code.files)
+    # As for `load`, such a file need include nothing.
+    return _is_bare(module) and bool(_TENSOR.search(code.unconditional_text()))
+
+
+def torch_use(
+    module: Module, code: SourceCode, options: BuildOptions, is_limited: bool
+) -> TorchUse:
+    """Read a module's sources, and the project's headers that they include."""
+    names = set(code.included_names())
+    of_torch = set(filter(HEADER_NAME.match, names))
+    readers = code.sources_including(HEADER_NAME)
+    readers.update(file for file in code.files if _TENSOR.search(code.text(file)))
+    target = _target_version(module, [*options.defines, *_flags(options), *code.texts])
+    is_stable = bool(target) or (bool(of_torch) and all(map(_STABLE_HEADER.match, of_torch)))
+    includes_cuda = any("cuda" in name.lower() for name in names)
+    entry = _entry(code, binds_functions=_is_bare(module) and not is_limited and not is_stable)
+    calls_cuda = code.mentions(_CALLS_CUDA)
+    return TorchUse(entry, frozenset(readers), is_stable, target, includes_cuda, calls_cuda)
+
+
+def _entry(code: SourceCode, binds_functions: bool) -> Entry:
+    if code.mentions(_PYBIND11):
+        return Entry.PYBIND11
+    if code.mentions(_REGISTRATION) and not binds_functions:
+        return Entry.EMPTY
+    return Entry.OWN if code.mentions(_ENTRY_POINT) else Entry.GENERATED
+
+
+def _is_bare(module: Module) -> bool:
+    return module.by_rule and module.file.suffix == ".cu"
+
+
+def _flags(options: BuildOptions) -> tuple[str, ...]:
+    return *options.cxx_flags, *options.nvcc_flags
+
+
+def _target_version(module: Module, texts: list[str]) -> TorchRelease | None:
+    likely = (text for text in texts if "TORCH_TARGET_VERSION" in text)
+    found = next(filter(None, map(_TARGET.search, likely)), None)
+    if found is None or "TORCH_ABI_VERSION" in found[1]:
+        return None
+    for form, base in (
+        (r"0[xX](\w\w?)(\w\w)[\da-fA-F]{12}(?:[uUlL]|\b)", 16),
+        (r"TORCH_VERSION_(\d+)_(\d+)", 10),
+        (r"(\d+)[uUlL)\s]*<<\s*56.*?(\d+)[uUlL)\s]*<<\s*48", 10),
+    ):
+        if numbers := re.search(form, found[1], re.S):
+            return TorchRelease(int(numbers[1], base), int(numbers[2], base))
+    raise ProjectError(
+        f"{module.name}: cannot read a release in TORCH_TARGET_VERSION={found[1].strip()}",
+        "write it as 0x020a000000000000, which is 2.10",
+    )

@@ -1,0 +1,100 @@
+"""What a release needs to know and to fetch for a project's PyTorch extensions."""
+
+from collections.abc import Sequence
+
+from cuwheel._console.messages import say
+from cuwheel._project.project import Project
+from cuwheel._release.matrix import Variant
+from cuwheel._release.source import Source
+from cuwheel._settings.release import ReleaseSettings
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.choice import torch_modules, with_torches
+from cuwheel._torch.extension import Torch
+from cuwheel._torch.installation import PyTorch
+from cuwheel._torch.matching_toolkit import lacks_included_parts
+from cuwheel._torch.release.headers import fetch_included_parts, fetch_torch
+from cuwheel._torch.release.held import TorchChoice, choose_torch, fetch_choice
+from cuwheel._torch.release.symbol_lists import fetch_symbols
+from cuwheel.errors import ProjectError
+
+
+class TorchWheels:
+    """The PyTorch releases of each wheel. Making it fetches their headers."""
+
+    def __init__(
+        self,
+        project: Project,
+        source: Source,
+        settings: ReleaseSettings,
+        variants: Sequence[Variant],
+    ) -> None:
+        common = project.settings
+        uses = [
+            Torch.use_in(each, project.root.joinpath, common) for each in torch_modules(project)
+        ]
+        if not uses and (settings.torch or settings.test_torch != ()):
+            raise ProjectError(
+                "PyTorch releases were named, but no module is a PyTorch extension",
+                "`cuwheel plan` lists the modules; one that setup.py builds takes the PyTorch of "
+                "[build-system] requires",
+            )
+        self._includes_cuda = any(use.includes_cuda for use in uses)
+        self._calls_cuda = self._includes_cuda or any(use.calls_cuda for use in uses)
+        self.choices: dict[Variant, TorchChoice] = {}
+        self.variants = [] if uses else list(variants)
+        """Those that get a wheel. A Python gets none if it is newer than every release."""
+        self._torches: dict[Variant, list[PyTorch]] = {}
+        notices: list[str] = []
+        for variant in variants if uses else ():
+            choice = choose_torch(uses, source, settings.torch or common.torch, variant)
+            torches = fetch_choice(choice, variant)
+            if not torches and settings.python:  # Its users may build PyTorch themselves.
+                torches = [fetch_torch(x, variant.machine, choice.allowed) for x in choice.releases]
+            held = tuple(each.release for each in torches)
+            lacking = ", ".join(str(each) for each in choice.releases if each not in held)
+            if lacking:
+                result = "it gets no wheel"
+                if held:
+                    result = f"its wheel requires torch{choice.holding(held).narrowing}"
+                notices.append(
+                    f"PyTorch {lacking} has no build for Python {variant.python}, so {result}"
+                )
+            elif choice.narrowing:
+                notices.append(
+                    f"the wheels require torch{choice.narrowing}, which is all they hold"
+                )
+            if held:
+                self.variants.append(variant)
+                self.choices[variant] = choice.holding(held)
+                self._torches[variant] = torches
+        for notice in dict.fromkeys(notices):
+            say(f"cuwheel: {notice}")
+        if not self.variants:
+            raise ProjectError("no Python is left", "allow a later PyTorch, or an earlier Python")
+        for release in settings.test_torch or ():
+            if not any(choice.serves(release) for choice in self.choices.values()):
+                raise ProjectError(f"test-torch names {release}, which no wheel is for")
+        self._fetch_symbols()
+
+    def _fetch_symbols(self) -> None:
+        """Ask once for each release and machine, however many Pythons have it."""
+        machines = {}
+        for variant, torches in self._torches.items():
+            machines.update(dict.fromkeys(torches, variant.machine))
+        for torch, machine in machines.items():
+            fetch_symbols(torch, machine, with_cuda=self._calls_cuda)
+
+    @property
+    def config_settings(self) -> dict[str, list[str]]:
+        """What tells the hooks to ask for no PyTorch, and to follow none."""
+        releases = {str(each) for choice in self.choices.values() for each in choice.releases}
+        return {"torch": [",".join(sorted(releases))]} if releases else {}
+
+    def added_to(self, toolchain: Toolchain, variant: Variant) -> Toolchain:
+        """Return a cell's toolchain with its releases."""
+        if variant not in self.choices:
+            return toolchain
+        toolkit = toolchain.toolkit
+        if toolkit and self._includes_cuda and lacks_included_parts(toolkit):
+            fetch_included_parts(toolkit.release, variant.machine)
+        return with_torches(toolchain, self._torches[variant], self.choices[variant].allowed)

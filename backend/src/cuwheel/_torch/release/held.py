@@ -1,0 +1,157 @@
+"""Which PyTorch releases a wheel holds, so that it never claims more."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from cuwheel._release.matrix import Variant, markers_of
+from cuwheel._release.source import Source
+from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
+from cuwheel._torch.extension.reading import TorchUse
+from cuwheel._torch.installation import NEWEST_TORCH, PyTorch
+from cuwheel._torch.release.headers import (
+    NotOnTheIndex,
+    fetch_torch,
+    has_build_for,
+    offered_releases,
+)
+from cuwheel._torch.requirement import (
+    FAR_FUTURE,
+    allowed_releases,
+    allowed_versions,
+    allows,
+    is_torch,
+)
+from cuwheel.errors import ProjectError, ToolchainError
+
+
+class TorchChoice(NamedTuple):
+    """The PyTorch of one wheel."""
+
+    releases: tuple[TorchRelease, ...]
+    """Those whose headers it is built against."""
+    allowed: SpecifierSet
+    """What the wheel's requirement allows."""
+    is_stable: bool
+    narrowing: str = ""
+    """What is added to the project's requirement, where fewer releases were asked for."""
+
+    def __str__(self) -> str:
+        if self.is_stable:
+            return f"{allowed_releases(self.allowed)[0]}+"
+        return ",".join(map(str, self.releases))
+
+    def serves(self, release: TorchRelease) -> bool:
+        """Whether the wheel is for this release."""
+        return allows(self.allowed, release) if self.is_stable else release in self.releases
+
+    def holding(self, releases: tuple[TorchRelease, ...]) -> "TorchChoice":
+        """Return the choice of a wheel that has only these of the releases."""
+        if releases == self.releases:
+            return self
+        narrowing = specifier_for(releases)
+        return TorchChoice(releases, self.allowed & narrowing, self.is_stable, narrowing)
+
+
+def choose_torch(
+    uses: Sequence[TorchUse], source: Source, asked: Sequence[TorchRelease], variant: Variant
+) -> TorchChoice:
+    """Return the releases that were asked for, or else all that the requirement allows."""
+    markers = markers_of(variant.python, variant.machine)
+    by_extra = (
+        allowed_versions(source.requirements, markers | {"extra": extra})
+        for extra in ("", *source.extras)
+    )
+    declared = next((each for each in by_extra if each is not None), None)
+    allowed = SpecifierSet() if declared is None else declared
+    shown = "names no `torch`" if declared is None else f"asks for torch{declared}"
+    possible = allowed_releases(allowed)
+    if outside := [release for release in asked if release not in possible]:
+        raise ProjectError(
+            f"the project {shown}, which leaves out PyTorch {outside[0]}", "change one of the two"
+        )
+    if not possible:
+        raise ProjectError(f"the project {shown}, and cuwheel builds for {OLDEST_TORCH} and newer")
+
+    if all(use.is_stable for use in uses):
+        floor = max(use.target_version or possible[0] for use in uses)
+        if _allows_before(allowed, floor):
+            raise _overclaim(shown, f"it runs from PyTorch {floor} on", f">={floor}")
+        return TorchChoice((asked[0] if asked else possible[0],), allowed, is_stable=True)
+    if FAR_FUTURE in possible:
+        newest = _newest_offered(variant.machine)
+        served = asked or [each for each in possible if each <= newest] or possible[:1]
+        cause = "without the stable ABI, a binary serves one PyTorch release"
+        raise _overclaim(shown, cause, specifier_for(served))
+    releases = tuple(asked or possible)
+    is_whole = list(releases) == possible and not _allows_before(allowed, OLDEST_TORCH)
+    if is_whole:
+        return TorchChoice(releases, allowed, is_stable=False)
+    narrowing = specifier_for(releases)
+    if not asked:
+        raise _overclaim(shown, f"cuwheel builds for {OLDEST_TORCH} and newer", narrowing)
+    return TorchChoice(releases, allowed & narrowing, is_stable=False, narrowing=narrowing)
+
+
+def fetch_choice(choice: TorchChoice, variant: Variant) -> list[PyTorch]:
+    """Fetch the headers, and return those of the releases that exist for a variant's Python."""
+    torches = []
+    for release in choice.releases:
+        try:
+            torches.append(fetch_torch(release, variant.machine, choice.allowed))
+        except NotOnTheIndex as error:
+            if not torches:
+                raise
+            line = _line(specifier_for(choice.releases[: len(torches)]))
+            raise ToolchainError(f"{error.message}, so no wheel can hold it", line) from None
+    if choice.is_stable:  # Later releases serve later Pythons.
+        return torches
+    return [each for each in torches if has_build_for(each, variant.python.minor, variant.machine)]
+
+
+def specifier_for(releases: Sequence[TorchRelease]) -> str:
+    """Return the specifier that allows just these releases."""
+    first, last = releases[0], releases[-1]
+    between = (TorchRelease(first.major, minor) for minor in range(first.minor, last.minor))
+    gaps = (f",!={release}.*" for release in between if release not in releases)
+    return f">={first},<{last.major}.{last.minor + 1}{''.join(gaps)}"
+
+
+def narrowed_metadata(metadata: str, narrowing: str) -> str:
+    """Return a wheel's METADATA with a specifier added to each requirement for PyTorch."""
+
+    def narrowed(line: re.Match[str]) -> str:
+        if not is_torch(line[1]):
+            return line[0]
+        requirement = Requirement(line[1])
+        requirement.specifier &= narrowing
+        return f"Requires-Dist: {requirement}"
+
+    headers, blank, description = metadata.partition("\n\n")
+    return re.sub(r"(?m)^Requires-Dist: *(.+)", narrowed, headers) + blank + description
+
+
+def _allows_before(allowed: SpecifierSet, floor: TorchRelease) -> bool:
+    earlier = (TorchRelease(major, minor) for major in (1, 2) for minor in range(FAR_FUTURE.minor))
+    return any(release < floor and allows(allowed, release) for release in earlier)
+
+
+def _newest_offered(machine: str) -> TorchRelease:
+    try:
+        return max(offered_releases(machine), default=NEWEST_TORCH)
+    except ToolchainError:
+        return NEWEST_TORCH
+
+
+def _overclaim(shown: str, cause: str, specifier: str) -> ProjectError:
+    return ProjectError(
+        f"the project {shown}, so the wheel would claim more than it holds: {cause}",
+        _line(specifier),
+    )
+
+
+def _line(specifier: str) -> str:
+    return f'under [project], write dependencies = ["torch{specifier}"]'

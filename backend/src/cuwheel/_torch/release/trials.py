@@ -1,0 +1,120 @@
+"""The PyTorch installations that a release's wheels are tested with."""
+
+import importlib.metadata
+import sysconfig
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from cuwheel._release.logs import Log
+from cuwheel._release.matrix import is_foreign, major_name
+from cuwheel._release.pip_installs import package_folder, parse_requirement, requirements_for
+from cuwheel._settings.release import PythonVersion, ReleaseSettings
+from cuwheel._toolchain.conda_python import conda_python
+from cuwheel._toolchain.downloads import kept_download
+from cuwheel._toolchain.python import running_python
+from cuwheel._torch.installation import PyTorch, first_torch, torch_in
+from cuwheel._torch.release.headers import offered_releases
+from cuwheel._torch.release.held import TorchChoice
+
+
+class Tried(NamedTuple):
+    """One combination whose import was tried."""
+
+    torch: PyTorch
+    major: int
+    ran: bool
+    """False where a module needs CUDA, and that PyTorch has none."""
+
+
+def torches_to_test_with(
+    choice: TorchChoice,
+    settings: ReleaseSettings,
+    python: PythonVersion,
+    machine: str,
+    scratch: Path,
+    log: Log,
+) -> Iterator[PyTorch]:
+    """Yield those that were asked for, and the one beside cuwheel if the wheel is for it.
+
+    Each lies in a folder with its requirements and nothing else.
+    """
+    asked = settings.test_torch
+    if asked is None:
+        asked = tuple(offered_releases(machine)) if choice.is_stable else choice.releases
+    for release in filter(choice.serves, asked):
+        wanted = [f"torch{choice.allowed & f'=={release}.*'}"]
+        executable = conda_python(python)
+        folder = package_folder(executable, str(python), machine, settings.manylinux, wanted, log)
+        yield torch_in(folder / "torch")
+    own = first_torch(running_python().package_folders("torch"))
+    abi = f"cp{sysconfig.get_config_var('SOABI').split('-')[1]}"
+    fits = abi == python.abi and not is_foreign(machine)
+    # The wheel refuses these, so they could tell nothing about it.
+    if own is None or own.other_vendor or (own.is_snapshot and not choice.is_stable):
+        return
+    if fits and choice.serves(own.release) and own.release not in asked:
+        folder = Path(tempfile.mkdtemp(prefix="torch-", dir=scratch))
+        _link_with_requirements(own, folder)
+        yield own._replace(folder=folder / "torch")
+
+
+def placeholder_requirement(torch: PyTorch) -> str:
+    """Return a requirement for an empty ``torch``, so that pip fetches none for other packages."""
+    version = torch.version.partition("+")[0]
+    name, info = f"torch-{version}-py3-none-any.whl", f"torch-{version}.dist-info"
+
+    def fill(folder: Path) -> None:
+        folder.mkdir()
+        with zipfile.ZipFile(folder / name, "w") as wheel:
+            wheel.writestr(
+                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n"
+            )
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+
+    kept = kept_download(
+        f"placeholder-torch-{version}", f"An empty PyTorch {version}, for pip", fill
+    )
+    return f"torch @ {(kept / name).as_uri()}"
+
+
+def describe_trials(done: str, choice: TorchChoice, trials: Sequence[Tried]) -> str:
+    """Say which combinations of PyTorch and CUDA a wheel was tested with, and which it was not."""
+    ran: dict[str, dict[str, None]] = {}
+    for torch, major, _ in sorted(
+        (x for x in trials if x.ran), key=lambda x: (x.torch.release, x.major)
+    ):
+        ran.setdefault(torch.version, {})[major_name(major)] = None
+    if not ran:
+        why = (
+            f"it needs CUDA, which {trials[0].torch} lacks"
+            if trials
+            else "no PyTorch for it is here"
+        )
+        return f"no: {why}; see --test-torch"
+    combinations = ", ".join(f"{version} ({' '.join(majors)})" for version, majors in ran.items())
+    tested = {each.torch.release for each in trials if each.ran}
+    others = [] if choice.is_stable else [str(x) for x in choice.releases if x not in tested]
+    return f"{done} under {combinations}" + (f"; not {', '.join(others)}" if others else "")
+
+
+def _link_with_requirements(torch: PyTorch, folder: Path) -> None:
+    """Link an installed PyTorch and all that it requires into a folder."""
+    (folder / "torch").symlink_to(torch.folder)
+    names = ["torch"]
+    extras: dict[str, set[str]] = {}
+    for name in names:  # The list grows on the way.
+        for installed in list(importlib.metadata.distributions(name=name))[:1]:
+            for top in {file.parts[0] for file in installed.files or ()} - {"..", "__pycache__"}:
+                if not (folder / top).is_symlink():
+                    (folder / top).symlink_to(str(installed.locate_file(top)))
+            texts = requirements_for(name, installed.requires or [], extras.get(name, ()), {})
+            for requirement in map(parse_requirement, texts):
+                if (other := canonicalize_name(requirement.name)) not in names:
+                    names.append(other)
+                    extras[other] = requirement.extras

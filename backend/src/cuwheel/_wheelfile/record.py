@@ -1,0 +1,57 @@
+"""A wheel's RECORD: the list of its files, with their hashes and sizes."""
+
+import base64
+import csv
+import io
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive
+from cuwheel.errors import WheelError
+
+UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+"""The files in ``.dist-info`` that RECORD cannot hold a hash of: itself and its signatures."""
+
+
+class RecordRow(NamedTuple):
+    """The hash and size that RECORD states for one file. Either may be empty."""
+
+    hash: str
+    size: str
+
+    @property
+    def algorithm(self) -> str:
+        """The name of the hash function, such as ``sha256``."""
+        return self.hash.partition("=")[0]
+
+
+def format_hash(algorithm: str, digest: bytes) -> str:
+    """Return a digest as RECORD writes it: ``sha256=`` and URL-safe base64 with no padding."""
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+
+
+def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
+    """Return the rows of the archive's RECORD file `name`, by path."""
+    rows: dict[str, RecordRow] = {}
+    reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
+    try:
+        for path, hash_, size in filter(None, reader):
+            row = RecordRow(hash_.rstrip("="), size)
+            if rows.setdefault(path, row) != row:
+                raise WheelError(f"{archive.path}: RECORD has two rows for {path}", GET_IT_AGAIN)
+    except (ValueError, csv.Error):
+        raise WheelError(
+            f"{archive.path}: line {reader.line_num} of RECORD is not 'path,hash,size' in UTF-8",
+            GET_IT_AGAIN,
+        ) from None
+    return rows
+
+
+def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:
+    """Return a RECORD with these paths, hashes and sizes, and a last row for itself."""
+    data = io.BytesIO()
+    with io.TextIOWrapper(data, "utf-8", newline="", write_through=True) as text:
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows(rows)
+        writer.writerow((own_name, "", ""))
+        return data.getvalue()

@@ -1,1 +1,0 @@
-"""The wing that builds, merges and checks wheels."""
