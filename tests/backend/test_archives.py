@@ -214,7 +214,8 @@ def test_the_sdist_holds_the_headers_of_a_setup_pys_extension(project):
     source = '#include "v.h"\n' + plain_module() + returning("V")
     project.write({"/setup.py": setup_py, "/csrc/m.cpp": source, "/inc/v.h": "#define V 6"})
     copy = unpacked(project)
-    assert (copy.build().value(), "cuwheel: warning" in copy.log) == (6, False)
+    assert copy.build().value() == 6
+    assert "cuwheel: warning" not in copy.log
 
 
 # Through a small process, since a program's peak starts at that of the one that started it.
@@ -240,7 +241,8 @@ def test_large_data_is_never_read_whole(project, hook):
     for wheel in folder.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             member = archive.getinfo("pkg/large.bin")
-            assert (member.file_size, member.external_attr >> 16 & 0o777) == (120 * 2**20, 0o755)
+            assert member.file_size == 120 * 2**20
+            assert member.external_attr >> 16 & 0o777 == 0o755
             assert f",{120 * 2**20}" in archive.read("pkg-1.0.dist-info/RECORD").decode()
 
 
@@ -249,4 +251,5 @@ def test_the_sdist_keeps_the_dates_that_line_information_holds(project, cuda13):
     project.configure("[tool.cuwheel]\narchs = '75'\nnvcc-flags = ['-lineinfo']")
     os.utime(project.package / "_cpp/m.cu", (1e9, 1e9))
     from_tree, from_sdist = project.build(), unpacked(project).build()
-    assert (from_sdist.wheel.read_bytes(), from_sdist.ran) == (from_tree.wheel.read_bytes(), [])
+    assert from_sdist.wheel.read_bytes() == from_tree.wheel.read_bytes()
+    assert from_sdist.ran == []

@@ -141,7 +141,8 @@ def test_the_first_wheel_has_what_a_command_writes(project, present, before, aft
     (project.root / "setup.py").write_text(WRITES.format(before=before, after=after))
     project.requirements()
     first, second = project.build(), project.build()
-    assert (first.value(module), first.wheel.name) == (7, second.wheel.name)
+    assert first.value(module) == 7
+    assert first.wheel.name == second.wheel.name
     assert first.wheel.read_bytes() == second.wheel.read_bytes()
 
 

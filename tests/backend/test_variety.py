@@ -26,7 +26,8 @@ def test_layouts(tmp_path, package, toml, module):
     project = Project(tmp_path / "project", package=package).configure(toml)
     cimport = f"from {module.removesuffix('._m')}.sizes cimport SIZE\ndef get():\n    return SIZE\n"
     built = project.write({"_m.pyx": cimport, "sizes.pxd": "cdef enum:\n    SIZE = 4\n"}).build()
-    assert (built.value(module), "space/__init__.py" in built.names) == (4, False)
+    assert built.value(module) == 4
+    assert "space/__init__.py" not in built.names
 
 
 def test_a_subpackage_sees_its_parents_headers_and_an_excluded_one_is_left_alone(project):
@@ -37,7 +38,8 @@ def test_a_subpackage_sees_its_parents_headers_and_an_excluded_one_is_left_alone
     project.write({"tests/__init__.py": "", "tests/_broken.pyx": "!", "tests/x.h": ""})
     project.configure("[tool.setuptools.packages.find]\nwhere = ['src']\nexclude = ['*.tests']")
     built = project.build()
-    assert (built.value("pkg.a.b._m"), [n for n in built.names if "tests" in n]) == (8, [])
+    assert built.value("pkg.a.b._m") == 8
+    assert [n for n in built.names if "tests" in n] == []
 
 
 def test_header_comments_in_a_file_with_a_bom_and_crlf(project):
@@ -85,7 +87,8 @@ def test_public_and_api_headers(project):
     project.write({"_m.h": leftover + "#define forty() 39\n", "_m_api.h": leftover + "#error\n"})
     for _ in ("cold", "warm"):
         built = project.build()
-        assert (built.value(), built.value("pkg._n")) == (40, 2)
+        assert built.value() == 40
+        assert built.value("pkg._n") == 2
         assert "import_pkg___m" in (built.site / "pkg/_m_api.h").read_text()
     project.write({"_n.cpp": '#include "_m.h"\n' + plain_module("_n")})
     assert "src/pkg/_m.h is Cython's output from another build" in project.failure()
@@ -98,7 +101,9 @@ def test_a_source_shared_by_two_modules_with_different_defines(project):
     table = '[tool.cuwheel.modules."pkg._{}"]\n'
     table += 'sources = ["src/*/_cpp/both.cpp"]\ndefines = ["V={}"]\n'
     built = project.configure(table.format("m", 1) + table.format("n", 2)).build()
-    assert (built.value(), built.value("pkg._n"), "no module claims" in built.log) == (1, 2, False)
+    assert built.value() == 1
+    assert built.value("pkg._n") == 2
+    assert "no module claims" not in built.log
 
 
 @pytest.mark.slow
@@ -135,11 +140,9 @@ def test_a_setup_py_beside_the_rule(project):
         SIMPLE | {"/setup.py": setup_py, "_theirs.cpp": plain_module("_theirs") + returning("V")}
     )
     built = project.build()
-    assert (built.value(), built.value("pkg._theirs"), "pkg/stamp.py" in built.names) == (
-        1,
-        5,
-        True,
-    )
+    assert built.value() == 1
+    assert built.value("pkg._theirs") == 5
+    assert "pkg/stamp.py" in built.names
     assert project.requirements() == []
 
 
@@ -161,7 +164,8 @@ def test_a_read_only_tree(project):
         path.chmod(0o555 if path.is_dir() else 0o444)
     # Modes do not bind root, so the dates must also show that nothing was written and removed.
     before = [path.stat().st_mtime_ns for path in paths]
-    assert (project.build().value(), project.sdist().exists()) == (1, True)
+    assert project.build().value() == 1
+    assert project.sdist().exists()
     assert [path.stat().st_mtime_ns for path in paths] == before
     for path in paths:
         path.chmod(0o755)
@@ -187,10 +191,8 @@ def test_a_path_that_nvccs_shell_would_act_on_is_refused(tmp_path, cuda13):
 
 def test_the_limited_api(project):
     built = project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(4)}).build(limited_api="3.11")
-    assert ("-cp311-abi3-linux_" in built.wheel.name, "pkg/_m.abi3.so" in built.names) == (
-        True,
-        True,
-    )
+    assert "-cp311-abi3-linux_" in built.wheel.name
+    assert "pkg/_m.abi3.so" in built.names
     assert Built(built.wheel, "", newest_python()).value() == built.value() == 4
     project.write({"_n.cpp": "#include <pybind11/pybind11.h>"})
     assert "pybind11 does not support" in project.failure(limited_api="3.11")
@@ -219,7 +221,8 @@ def test_the_oldest_and_newest_tools_with_a_cache_warmed_by_others(
     project.python = make_venv(tmp_path / "venv", cuwheel_wheel(run_folder), *tools, python=python)
     built = project.build()
     version = run(project.python, "-c", "import Cython; print(Cython.__version__)").stdout
-    assert (built.value(), built.value("pkg._c")) == (expected, int(version.split(".")[1]))
+    assert built.value() == expected
+    assert built.value("pkg._c") == int(version.split(".")[1])
     assert built.names == {"pkg/__init__.py", "pkg/_m.so", "pkg/_c.so", "pkg/_c.pyi"}
     assert project.sdist().exists()
     project.hook("build_editable", project.output_folder(), settings={"editable-mode": "strict"})

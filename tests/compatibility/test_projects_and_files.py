@@ -193,7 +193,9 @@ def test_the_limited_api_gives_the_same_wheel_tag(project, released):
     project.configure('[tool.cuwheel]\nlimited-api = "3.11"\n')
     project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(4)})
     old, new = project.build(released), project.build()
-    assert (new.wheel.name, new.names, new.value()) == (old.wheel.name, old.names, 4)
+    assert new.wheel.name == old.wheel.name
+    assert new.names == old.names
+    assert new.value() == 4
 
 
 @pytest.mark.slow
@@ -209,7 +211,8 @@ def test_merge_takes_the_old_wheels(stored, tmp_path):
 @pytest.mark.slow
 def test_check_and_include_dir_take_the_old_merged_wheel(stored):
     checked = json.loads(cuwheel("check", stored.merged.wheel, "--json").stdout)
-    assert (checked["ok"], checked["majors"]) == (True, list(MAJORS))
+    assert checked["ok"] is True
+    assert checked["majors"] == list(MAJORS)
     variables = {"PYTHONPATH": stored.merged.site}
     for major, half in stored.builds.items():
         folder = cuwheel("include-dir", "pkg", "--cuda", major, env=variables).stdout.strip()

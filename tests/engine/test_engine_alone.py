@@ -64,12 +64,17 @@ def fail():
 
 
 def test_steps_run_in_the_order_of_their_needs_and_then_only_where_something_changed(shop):
-    assert (shop.run(shop.chain()), shop.ran[-1], len(shop.ran)) == ("12", BOTH, 3)
-    assert (shop.run(shop.chain()), shop.ran) == ("12", [])
+    assert shop.run(shop.chain()) == "12"
+    assert shop.ran[-1] == BOTH
+    assert len(shop.ran) == 3
+    assert shop.run(shop.chain()) == "12"
+    assert shop.ran == []
     shop.write(b="3")
-    assert (shop.run(shop.chain()), shop.ran) == ("13", [B, BOTH])
+    assert shop.run(shop.chain()) == "13"
+    assert shop.ran == [B, BOTH]
     shop.write(b="2")
-    assert (shop.run(shop.chain()), shop.ran) == ("12", [])
+    assert shop.run(shop.chain()) == "12"
+    assert shop.ran == []
 
 
 def test_a_file_that_a_step_turns_out_to_read_joins_its_key(shop):
@@ -78,7 +83,8 @@ def test_a_file_that_a_step_turns_out_to_read_joins_its_key(shop):
     shop.write(b="9")
     with open_stage(shop.root) as stage:
         reasons = [why for _, why in shop.engine().explain(Plan(stage, steps, {}))]
-    assert (reasons, shop.run(steps)) == (["b changed"], "19")
+    assert reasons == ["b changed"]
+    assert shop.run(steps) == "19"
 
 
 def test_steps_run_side_by_side(shop):
@@ -91,7 +97,8 @@ def test_an_error_ends_the_run_or_only_the_steps_that_need_the_failed_one(shop):
     steps = [shop.joining(BOTH, A, B), shop.joining(A, "a", first=fail), shop.joining(B, "b")]
     assert shop.run(steps, B, keep_going=True) == "2"
     errors = {name: each.error and each.error.message for name, each in shop.outcomes.items()}
-    assert (errors, shop.ran) == ({A: "no good", B: None, BOTH: "no good"}, [B])
+    assert errors == {A: "no good", B: None, BOTH: "no good"}
+    assert shop.ran == [B]
     with pytest.raises(CompileError, match="no good"):
         shop.run(steps)
 
@@ -104,7 +111,8 @@ def test_two_plans_share_the_steps_that_see_the_same_files(shop):
         two.mount("tool", shop.root / "b")
         shop.engine().run_together([Plan(one, steps, {}), Plan(two, steps, {})], quiet=True)
         texts = [stage.read_text(name) for stage in (one, two) for name in (A, B)]
-    assert (texts, sorted(shop.ran)) == (["1", "11", "1", "12"], [A, B, B])
+    assert texts == ["1", "11", "1", "12"]
+    assert sorted(shop.ran) == [A, B, B]
 
 
 def test_plans_share_one_budget_and_run_a_step_that_they_have_in_common_once(shop):
@@ -125,7 +133,8 @@ def test_plans_share_one_budget_and_run_a_step_that_they_have_in_common_once(sho
             plans.append(Plan(stack.enter_context(open_stage(shop.root)), steps, {}))
         shop.engine(jobs=3).run_together(plans, quiet=True)
         assert [plan.stage.read_text(A) for plan in plans] == ["1"] * 8
-    assert (shop.ran.count(A), len(shop.ran)) == (1, 9)
+    assert shop.ran.count(A) == 1
+    assert len(shop.ran) == 9
     assert max(counts) <= 3
 
 
@@ -186,7 +195,8 @@ def test_a_step_gets_the_threads_that_the_others_leave_and_they_are_no_part_of_i
     shop.write(b="3")
     shop.run(steps, A, jobs=6)
     assert given[2:] == [6]
-    assert (shop.run(steps, B, jobs=1), shop.ran) == ("3", [])
+    assert shop.run(steps, B, jobs=1) == "3"
+    assert shop.ran == []
 
 
 def test_one_name_never_means_two_things(shop):

@@ -75,7 +75,8 @@ def test_several_builds_at_once(project, cache):
     builds = [start(project) for _ in range(4)]
     assert [(build.communicate(), build.returncode)[1] for build in builds] == [0] * 4
     after = project.build()
-    assert (after.ran, after.value()) == ([], 1)
+    assert after.ran == []
+    assert after.value() == 1
 
 
 @pytest.mark.slow
@@ -104,7 +105,8 @@ def test_damaged_entries_are_rebuilt(project, cache):
         if other.is_file():
             other.write_bytes(b"\0junk")
     again = project.build()
-    assert (again.ran, again.wheel.read_bytes()) == (ALL_STEPS, expected)
+    assert again.ran == ALL_STEPS
+    assert again.wheel.read_bytes() == expected
     assert again.log.count("a damaged entry") == 1
     assert project.build().ran == []
 
@@ -124,14 +126,16 @@ def test_a_cache_that_takes_no_writes(project, cache, tmp_path, cause):
     )
     search_path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     built = project.build({"PYTHONPATH": search_path})
-    assert (built.value(), built.cached) == (2, ["c++ _m.cpp"])
+    assert built.value() == 2
+    assert built.cached == ["c++ _m.cpp"]
     assert built.log.count("cannot be written") == 1
 
 
 def test_a_cache_that_cannot_be_made(project, cache):
     cache.parent.write_text("a file")
     built = project.build()
-    assert (built.value(), "is not used" in built.log) == (1, True)
+    assert built.value() == 1
+    assert "is not used" in built.log
 
 
 def test_the_cache_is_private(project, cache, monkeypatch, capsys):
@@ -178,7 +182,8 @@ def test_the_cache_command(project, cache):
 def test_warnings_come_again_on_a_hit(project, cache):
     project.write({"_cpp/m.cpp": '#warning "mind the gap"\n' + returning(1)}).build()
     again = project.build()
-    assert (again.ran, "src/pkg/_cpp/m.cpp:1:2: warning" in again.log) == ([], True)
+    assert again.ran == []
+    assert "src/pkg/_cpp/m.cpp:1:2: warning" in again.log
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
@@ -190,7 +195,8 @@ def test_an_interrupt_stops_the_compilers_and_keeps_finished_work(project, cache
         wait_until(lambda: pid_file.exists() and (cache / "runs").exists() and entries(cache))
         build.send_signal(how)
         log = build.communicate(timeout=60)[1]
-    assert (build.returncode, "Traceback" in log) == (130, False)
+    assert build.returncode == 130
+    assert "Traceback" not in log
     wait_until(lambda: has_ended(pid_file))
     assert list(tmp_path.glob("cuwheel-*")) == []
     assert project.build(env).cached == ["c++ _m.cpp"]
@@ -250,5 +256,6 @@ def test_clearing_the_cache_while_it_is_written_harms_neither(tmp_path, capsys):
         done.set()
         thread.join()
     writer.write("runs/last", b"x")
-    assert (writer.read("runs/last"), capsys.readouterr().err) == (b"x", "")
+    assert writer.read("runs/last") == b"x"
+    assert capsys.readouterr().err == ""
     assert writer.folder.stat().st_mode & 0o777 == 0o700

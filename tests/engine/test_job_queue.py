@@ -42,13 +42,15 @@ class Simulation:
 def test_three_files_of_six_archs_on_sixteen_cores_take_one_round_beside_the_module():
     """With no more threads than cores, one file would need a second round: 14 s."""
     run = Simulation(SIXTEEN_CORES, [HEAVY] * 3 + [Job(2)], real_seconds=[7, 7, 7, 2])
-    assert (run.threads, set(run.starts.values())) == ({0: 6, 1: 6, 2: 6, 3: 1}, {0})
+    assert run.threads == {0: 6, 1: 6, 2: 6, 3: 1}
+    assert set(run.starts.values()) == {0}
     assert run.now == pytest.approx(8)
 
 
 def test_one_file_takes_both_of_two_cores_and_the_module_runs_beside_it():
     run = Simulation(TWO_CORES, [Job(2), HEAVY])
-    assert (run.threads, run.starts) == ({0: 1, 1: 2}, {0: 0, 1: 0})
+    assert run.threads == {0: 1, 1: 2}
+    assert run.starts == {0: 0, 1: 0}
 
 
 def test_many_files_get_one_thread_each_and_the_last_gets_what_is_left():
@@ -57,7 +59,9 @@ def test_many_files_get_one_thread_each_and_the_last_gets_what_is_left():
 
 def test_a_file_that_is_known_to_be_long_gets_threads_among_many_short_ones():
     run = Simulation(SIXTEEN_CORES, [Job(1, parts=6)] * 40 + [Job(30, parts=6)])
-    assert (run.threads[40], run.starts[40], run.threads[0]) == (6, 0, 1)
+    assert run.threads[40] == 6
+    assert run.starts[40] == 0
+    assert run.threads[0] == 1
 
 
 @pytest.mark.parametrize("files", range(1, 41))
@@ -68,9 +72,11 @@ def test_any_number_of_files_ends_near_the_best_that_sixteen_cores_allow(files):
 
 def test_a_users_number_of_threads_stands_and_counts_against_the_budget():
     run = Simulation(Budget(8, 8), [HEAVY._replace(threads=4)] * 3)
-    assert (list(run.threads.values()), run.most_jobs) == ([4, 4, 4], 2)
+    assert list(run.threads.values()) == [4, 4, 4]
+    assert run.most_jobs == 2
     run = Simulation(TWO_CORES, [HEAVY._replace(threads=64)] * 2)
-    assert (list(run.threads.values()), run.most_jobs) == ([6, 6], 1)
+    assert list(run.threads.values()) == [6, 6]
+    assert run.most_jobs == 1
     assert Simulation(SIXTEEN_CORES, [HEAVY._replace(threads=1)]).threads == {0: 1}
 
 

@@ -58,7 +58,8 @@ def test_ccache_with_redis_serves_a_second_machine_and_is_never_stale(tmp_path, 
         counters = run("ccache", "--print-stats", env=machines[1].env).stdout
         hits = dict(line.split() for line in counters.splitlines())
         assert int(hits["direct_cache_hit"]) + int(hits["preprocessed_cache_hit"]) == 3
-        assert (hits["cache_miss"], second.wheel.read_bytes()) == ("0", first.wheel.read_bytes())
+        assert hits["cache_miss"] == "0"
+        assert second.wheel.read_bytes() == first.wheel.read_bytes()
 
         host_half = SOURCES["_include/d.h"].replace("D 1", "D 2")
         machines[1].write({"_cpp/v.h": "#define V 20\n", "_include/d.h": host_half})

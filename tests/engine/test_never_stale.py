@@ -120,7 +120,8 @@ def test_a_flag_set_and_then_dropped(project, env, settings):
     before = project.build()
     assert warm_like_cold(project, env, **settings).value() == 6
     after = project.build()
-    assert (after.ran, after.wheel.read_bytes()) == ([], before.wheel.read_bytes())
+    assert after.ran == []
+    assert after.wheel.read_bytes() == before.wheel.read_bytes()
 
 
 def test_a_file_that_a_flag_names(project):
@@ -157,7 +158,8 @@ def test_the_date_counts_only_where_the_code_asks_for_it(project):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning("__DATE__[10] - '0'")})
     assert project.build({"SOURCE_DATE_EPOCH": 1_000_000_000}).value() == 1
     later = project.build({"SOURCE_DATE_EPOCH": 1_100_000_000})
-    assert (later.value(), "c++ _m.cpp" in later.cached) == (4, True)
+    assert later.value() == 4
+    assert "c++ _m.cpp" in later.cached
 
 
 @pytest.mark.slow
@@ -177,12 +179,15 @@ def test_changes_to_cuda(project, cuda12, cuda13):
     project.write({"_m.pyx": PYX, "_cpp/m.cu": source, "_cpp/device.cuh": ""})
     first = project.build(cuda="13", archs="75")
     twelve = project.build(cuda="12", archs="75")
-    assert (twelve.value(), twelve.cached[:2]) == (12, ["c++ _m.pyx", "cython _m.pyx"])
+    assert twelve.value() == 12
+    assert twelve.cached[:2] == ["c++ _m.pyx", "cython _m.pyx"]
     for env, archs in (({}, "80"), ({"NVCC_APPEND_FLAGS": "-Dfill=other"}, "75")):
         changed = project.build(env, cuda="13", archs=archs)
         assert changed.binary().read_bytes() != first.binary().read_bytes()
     back = project.build(cuda="13", archs="75")
-    assert (back.value(), back.ran, back.wheel.read_bytes()) == (13, [], first.wheel.read_bytes())
+    assert back.value() == 13
+    assert back.ran == []
+    assert back.wheel.read_bytes() == first.wheel.read_bytes()
     project.write({"_cpp/device.cuh": "#define READ_BY_THE_DEVICE_PASS_ONLY\n"})
     assert "nvcc _cpp/m.cu" in warm_like_cold(project, cuda="13", archs="75").ran
 
@@ -199,5 +204,6 @@ def test_a_file_edited_while_it_compiles_is_not_cached(project):
     )
     editing.chmod(0o755)
     during = project.build({"CXX": editing, "EDIT": "1"})
-    assert (during.value(), "leaf.h changed during `c++ _cpp/m/a.cpp`" in during.log) == (1, True)
+    assert during.value() == 1
+    assert "leaf.h changed during `c++ _cpp/m/a.cpp`" in during.log
     assert warm_like_cold(project, {"CXX": editing}).value() == 2

@@ -64,7 +64,8 @@ def test_threads_change_neither_the_object_nor_what_it_is_known_to_depend_on(
     assert threaded.facts["answers"] == alone.facts["answers"]
     assert sorted(threaded.facts["files_read"]) == sorted(alone.facts["files_read"])
     assert {"src/pkg/_cpp/turing.h", "src/pkg/_cpp/ampere.h"} <= {*threaded.facts["files_read"]}
-    assert (threaded.name, bytes(threaded.payload)) == (alone.name, bytes(alone.payload))
+    assert threaded.name == alone.name
+    assert bytes(threaded.payload) == bytes(alone.payload)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,8 @@ def test_a_users_own_threads_are_respected(project, monkeypatch, cuda13, flags, 
     monkeypatch.setenv("NVCC_APPEND_FLAGS", variable)
     with planned(project, archs="75,80,90+PTX", **{"nvcc-flags": flags}) as build:
         step = nvcc_step(build)
-    assert (step.parts, step.threads) == (3, threads)
+    assert step.parts == 3
+    assert step.threads == threads
     assert flags in " ".join(step.command)
 
 
@@ -101,7 +103,8 @@ def test_a_users_own_threads_are_respected(project, monkeypatch, cuda13, flags, 
 )
 def test_an_error_that_every_thread_meets_is_shown_once(project, cuda13, source, error):
     log = project.write({"_cpp/m.cu": source}).failure(archs="75,80,90", jobs="4")
-    assert (log.count(error), log.count("Could not open")) == (1, 0)
+    assert log.count(error) == 1
+    assert log.count("Could not open") == 0
 
 
 @pytest.mark.slow

@@ -25,7 +25,8 @@ def test_the_plan_says_what_would_rerun_and_why(planned, cuda13):
     plan = planned.plan()
     sources = ["src/pkg/_m.cpp", "src/pkg/_cpp/m/k.cu", "src/pkg/_cpp/m/t.cpp"]
     assert plan["modules"] == [{"name": "pkg._m", "binding": "c-api", "sources": sources}]
-    assert (plan["archs"], reasons(plan)) == (["sm_75"], {})
+    assert plan["archs"] == ["sm_75"]
+    assert reasons(plan) == {}
     assert "compute_86" in reasons(planned.plan("-C", "archs=86"))["nvcc _cpp/m/k.cu"]
 
     planned.write({"_cpp/tile.cuh": "#define TILE 2\n"})

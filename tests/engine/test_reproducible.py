@@ -74,7 +74,8 @@ def test_the_same_tree_in_a_new_folder_runs_no_step(tmp_path, cuda13):
     first, second = in_two_folders(tmp_path, {"_m.pyx": PYX, **TWINS})
     wheel = first.build(archs="75").wheel
     again = second.build(archs="75")
-    assert (again.ran, again.wheel.read_bytes()) == ([], wheel.read_bytes())
+    assert again.ran == []
+    assert again.wheel.read_bytes() == wheel.read_bytes()
 
 
 @pytest.mark.gpu

@@ -126,7 +126,9 @@ def test_a_tool_that_cannot_be_watched_is_not_cached(project, tmp_path, how):
     }[how]
     with_value(project, "1", "").build({"CXX": compiler})
     again = project.build({"CXX": compiler})
-    assert (again.cached, again.value(), "watched" in again.log) == ([], 1, True)
+    assert again.cached == []
+    assert again.value() == 1
+    assert "watched" in again.log
 
 
 @pytest.mark.parametrize("variable", ["OCG_FLAGS", "PTXAS_FLAGS"])

@@ -172,7 +172,8 @@ def judge(graph, arguments, results):
     shares = []
     expectations = zip(graph.outputs, results, evaluate(graph, arguments), others, strict=True)
     for name, found, expected, nearby in expectations:
-        assert (found.dtype, found.shape) == (expected.dtype, expected.shape), f"{name} of {graph}"
+        assert found.dtype == expected.dtype, f"{name} of {graph}"
+        assert found.shape == expected.shape, f"{name} of {graph}"
         is_judged, is_right = compare(found, expected, np.array(nearby))
         for index in map(tuple, np.argwhere(is_judged & ~is_right)):
             given = [np.broadcast_to(each, found.shape)[index] for each in arguments]

@@ -129,7 +129,8 @@ def test_terms_follow_shapes_and_dtypes(machine):
 def test_only_what_is_needed_is_read_and_written():
     backward = derive(cuwheel.fuse(lambda x, bias: x + bias).graph, [F32, F32], [0, 1])
     assert backward.sources == (("gradient", 0),)
-    assert (backward.terms, backward.graph.nodes) == ((Term(0, 0, (0,)), Term(1, 0, (0,))), ())
+    assert backward.terms == (Term(0, 0, (0,)), Term(1, 0, (0,)))
+    assert backward.graph.nodes == ()
     assert derive(cuwheel.fuse(lambda x: x > 0).graph, [F32], [0]).graph is None
 
 
@@ -165,7 +166,8 @@ def test_what_has_no_gradient_says_why():
     assert "opaque() has no derivative: give it one" in backward.obstacles[0]
 
     wide = derive(cuwheel.fuse(lambda x: [x * i for i in range(30)]).graph, [F32], [0])
-    assert (wide.graph, all(wide.differentiable)) == (None, True)
+    assert wide.graph is None
+    assert all(wide.differentiable)
     assert "has 61 parameters and results" in wide.obstacles[0]
 
     with pytest.raises(FusionError, match="not a function"):

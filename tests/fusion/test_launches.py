@@ -115,4 +115,5 @@ def test_calls_keep_nothing_alive(host):
         fused(x, x, out=(x, "wrong"))
     host.alive[:] = [x]
     gc.collect()
-    assert (sys.getrefcount(x), result()) == (before, None)
+    assert sys.getrefcount(x) == before
+    assert result() is None

@@ -70,5 +70,6 @@ def test_the_benchmark_runs():
     (command,) = re.findall(r"^```sh\n(.*)\n```", PAGE, re.M)
     report = run(sys.executable, *shlex.split(command)[1:], cwd=REPOSITORY).stdout
     print(report)
-    assert (report.count("of the copy's"), report.count("as fast as cupy.fuse")) == (6, 6)
+    assert report.count("of the copy's") == 6
+    assert report.count("as fast as cupy.fuse") == 6
     assert "SwiGLU's forward and backward" in report

@@ -48,7 +48,8 @@ def test_what_the_host_cannot_do_is_still_done_in_double(machine, count):
 def test_a_number_serves_an_integer_and_a_real_part_at_once(machine):
     fused = machine.fuse(lambda x, n: (x + (n + 1), x * 0.5 ** (n + 1 - 2**60 + 2**60 > 0)))
     sums, halves = fused(machine.array(np.array([2, 4])), 2**60)
-    assert (sums.get().tolist(), halves.get().tolist()) == ([2**60 + 3, 2**60 + 5], [1, 2])
+    assert sums.get().tolist() == [2**60 + 3, 2**60 + 5]
+    assert halves.get().tolist() == [1, 2]
 
 
 def test_each_operation_of_the_host_on_special_values(host):

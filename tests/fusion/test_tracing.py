@@ -73,7 +73,8 @@ def test_a_long_chain_needs_no_recursion():
 
 
 def test_it_passes_for_the_function():
-    assert (swiglu.__name__, swiglu.__doc__) == ("swiglu", "The gated unit.")
+    assert swiglu.__name__ == "swiglu"
+    assert swiglu.__doc__ == "The gated unit."
     assert pickle.loads(pickle.dumps(swiglu)) is swiglu
     assert names_of(cuwheel.fuse(ops.gelu).graph) == ["gelu"]
     assert names_of(cuwheel.fuse(lambda x: np.float32(2) * x.exp().half()).graph)[-1] == "mul"

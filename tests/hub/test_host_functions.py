@@ -177,7 +177,8 @@ def test_a_write_raises_the_version_counter(kernel):
     torch = kernel.torch
     x, out = torch.ones(1), torch.ones(1)
     kernel.ops.copy.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), x, out)
-    assert (x._version, out._version) == (0, 2)  # Its call of copy_ counts too.
+    assert x._version == 0
+    assert out._version == 2  # Its call of copy_ counts too.
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
@@ -207,7 +208,8 @@ def test_a_compiled_call_has_its_gradient_or_is_an_error(kernel):
         for each in (operator, kernel.ops._write_twice_.default, kernel.ops.copy.default):
             library.impl(each, partial(each.redispatch, as_if_on_a_gpu), "CPU")
         torch.library.register_fake(operator, lambda all, *_: [all[1] + 0], lib=library)
-        assert (gradient(mixed), gradient(doubled)) == ([6, 6], [3, 3])
+        assert gradient(mixed) == [6, 6]
+        assert gradient(doubled) == [3, 3]
         assert gradient(copied) == [4, 4]
         with pytest.raises(Exception, match="no gradient for copy"):
             gradient(copied, fullgraph=True)

@@ -97,9 +97,11 @@ def test_each_gpu_has_its_own_variables(effects, tmp_path):
     effects.offset.set(5)
     effects.offset.set(6, device=1)
     effects.table.set(x)
-    assert (effects.offset.get(), effects.table.get(device=1)) == (5, x.address)
+    assert effects.offset.get() == 5
+    assert effects.table.get(device=1) == x.address
     driver.make_current(1)
-    assert (effects.offset.get(), effects.offset.get(device=0)) == (6, 5)
+    assert effects.offset.get() == 6
+    assert effects.offset.get(device=0) == 5
 
 
 def test_a_wrong_value_changes_nothing(effects, tmp_path):
@@ -160,7 +162,8 @@ def test_linked_files_keep_their_own_variables_and_pass_a_barrier_on(load, tmp_p
 def test_on_a_gpu(torch, tmp_path):
     module = cuwheel.load(SOURCE)
     x, y = torch.arange(2048.0, device="cuda"), torch.zeros(3, device="cuda")
-    assert (module.offset.get(), module.launches.get()) == (3, 0)
+    assert module.offset.get() == 3
+    assert module.launches.get() == 0
     module.weights.set(x[10:14].view(2, 2))
     module.offset.set(100)
     module.table.set(x)
@@ -186,4 +189,5 @@ def test_on_a_gpu(torch, tmp_path):
     linked.gain_a.set(2)
     linked.gain_b.set(3)
     linked.run[2, 1](x)
-    assert (x[0].item(), linked.run_.get()) == (2, 3)
+    assert x[0].item() == 2
+    assert linked.run_.get() == 3

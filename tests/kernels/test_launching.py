@@ -154,7 +154,9 @@ def test_threads_share_one_load_and_never_mix_their_arguments(ops, driver, tmp_p
     assert len(driver.launches) == 8 * 200
     for call in driver.launches:
         a, _, _, n = struct.unpack("<fQQi", bytes.fromhex("".join(call["arguments"])))
-        assert (a, call["device"], call["stream"]) == (n, n % 2, n + 10)
+        assert a == n
+        assert call["device"] == n % 2
+        assert call["stream"] == n + 10
 
 
 @pytest.mark.parametrize("function", ["cuLibraryLoadData", "cuLibraryGetKernel", "cuLaunchKernel"])
@@ -210,8 +212,10 @@ def test_cupy_is_asked_once_for_its_current_stream_on_the_arrays_gpu(ops, driver
     x = floats().view(type("ndarray", (np.ndarray,), attributes))
     ops.saxpy[1, 1](1.0, x, x, 1)
     ops.saxpy[1, 1, 5](1.0, x, x, 1)
-    assert (asked, story(driver)) == ([1], [("cuLaunchKernel", 77), ("cuLaunchKernel", 5)])
-    assert (driver.launches[0]["device"], driver.arguments[1]) == (1, struct.pack("Q", 4096))
+    assert asked == [1]
+    assert story(driver) == [("cuLaunchKernel", 77), ("cuLaunchKernel", 5)]
+    assert driver.launches[0]["device"] == 1
+    assert driver.arguments[1] == struct.pack("Q", 4096)
     with pytest.raises(ValueError, match="'y' is not C-contiguous"):
         ops.saxpy[1, 1](1.0, x, x[::2], 1)
 
@@ -221,6 +225,7 @@ def test_jax_is_waited_for_on_both_sides_and_never_written(ops, driver):
     attributes = {"__module__": "jaxlib._jax", "block_until_ready": lambda x: ready.append(x) or x}
     x = type("ArrayImpl", (DLPack,), attributes)(floats())
     ops.saxpy[1, 1](1.0, x, Exchange(floats()), 1)
-    assert (ready, story(driver)) == ([x], [("cuLaunchKernel", 100), ("cuStreamSynchronize", 100)])
+    assert ready == [x]
+    assert story(driver) == [("cuLaunchKernel", 100), ("cuStreamSynchronize", 100)]
     with pytest.raises(ValueError, match="'y' is read-only"):
         ops.saxpy[1, 1](1.0, None, x, 1)

@@ -37,7 +37,9 @@ def test_an_edited_header_gives_new_code_beside_the_old(load, tmp_path):
     write(tmp_path, {"value.h": "#define VALUE 2222"})
     os.utime(tmp_path / "value.h", (0, 0))
     second = load(tmp_path / "src/k.cu")
-    assert ("1111" in first.PTX, "2222" in second.PTX, "1111" in second.PTX) == (True, True, False)
+    assert "1111" in first.PTX
+    assert "2222" in second.PTX
+    assert "1111" not in second.PTX
 
 
 def test_options_reach_the_compiler_and_paths_start_here(load, tmp_path, monkeypatch):
@@ -111,7 +113,8 @@ def test_no_header_is_added(load):
 def test_a_warning_is_shown_once_and_a_static_kernel_draws_none(load, capsys):
     load(source="static __global__ void k(int* x) { *x = 1 / 0; }")
     shown = capsys.readouterr().err
-    assert (shown.count("division by zero"), shown.count("never referenced")) == (1, 0)
+    assert shown.count("division by zero") == 1
+    assert shown.count("never referenced") == 0
 
 
 def test_source_with_no_kernel(load):

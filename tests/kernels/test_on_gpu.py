@@ -165,7 +165,8 @@ def test_a_first_launch_can_be_captured_by_torch(torch):
     assert not y.any()
     for _ in range(3):
         graph.replay()
-    assert (y.tolist(), last.item()) == ([6] * N, 7)
+    assert y.tolist() == [6] * N
+    assert last.item() == 7
 
 
 def test_capture_by_cupy(ops, cupy):

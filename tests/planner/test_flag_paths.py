@@ -51,7 +51,8 @@ def test_dot_dot_is_the_projects_parent_for_every_tool(project):
         modules."pkg._m".sources = ["top.cpp"]
     """)
     built = project.build()
-    assert (built.value(), built.value("pkg._c")) == (11, 100)
+    assert built.value() == 11
+    assert built.value("pkg._c") == 100
     built = project.write({"/../hundred.pxi": "cdef int hundred = 200\n"}).build()
     assert built.value("pkg._c") == 200
     assert project.write({"/../one.h": "#define ONE 2\n"}).build().value() == 12

@@ -39,7 +39,8 @@ def test_each_module_has_its_own_inline_statics(project, cuda13, ending):
 def test_fast_math_stays_in_the_modules_own_code(project, env, flags):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
     built = project.build(env, cxx_flags=flags)
-    assert (built.output(TINY), "warning: pkg._m" in built.log) == ("True", False)
+    assert built.output(TINY) == "True"
+    assert "warning: pkg._m" not in built.log
 
 
 def test_fast_math_that_the_link_is_asked_for_gets_a_warning_if_it_takes_effect(project):
@@ -85,7 +86,8 @@ def test_the_toolkits_headers_in_a_system_folder(project, cuda13, source, way):
     project.write({"_m.cpp": plain_module(), f"_cpp/{source}": code})
     value = f"{'-isystem' if way == 'CXXFLAGS' else ''}{cuda13.include_dir}"
     built = project.build({way: value, "CUDA_PATH": cuda13.root, "CUWHEEL_ARCHS": "75"})
-    assert (built.value(), built.record["builds"][0]["cuda"]) == (13, cuda13.release)
+    assert built.value() == 13
+    assert built.record["builds"][0]["cuda"] == cuda13.release
 
 
 @pytest.mark.slow
@@ -101,7 +103,8 @@ def test_nvccs_flags_meet_no_shell(project, cuda13, tmp_path):
             '-DA="{text}"', "-D", "B=$HOME", "-Xcompiler=-DC=$HOME", "-Xcompiler", "-DD=$HOME"
         ]
     """)
-    assert (project.build().value(), (tmp_path / "x").exists()) == (4, False)
+    assert project.build().value() == 4
+    assert not (tmp_path / "x").exists()
     assert "would act on its ';'" in project.failure(nvcc_flags=f"'-Xptxas=-v;touch {tmp_path}/x'")
 
 
@@ -122,7 +125,8 @@ def test_device_code_in_an_archive_reaches_the_device_link(project, cuda13, env,
     run(cuda13.nvcc, "-arch=sm_75", "-dc", "-Xcompiler=-fPIC", "g.cu", cwd=vendor)
     run("ar", "rcs", "libg.a", "g.o", cwd=vendor)
     built = project.build(env, rdc="true", archs="75", **settings)
-    assert (built.value(), "cuwheel: warning" in built.log) == (1, False)
+    assert built.value() == 1
+    assert "cuwheel: warning" not in built.log
     assert project.build(env, rdc="true", archs="75", **settings).ran == []
 
 

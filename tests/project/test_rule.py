@@ -54,7 +54,8 @@ def test_a_folder_of_headers_falls_back_and_is_on_the_include_path(project):
         }
     )
     built = project.build()
-    assert (built.value(), "warning: src" in built.log) == (5, False)
+    assert built.value() == 5
+    assert "warning: src" not in built.log
 
 
 @pytest.mark.parametrize("name", ["_m", "m"])
@@ -125,7 +126,8 @@ def test_a_listed_source_is_no_module(project):
     project.write({"_m.cpp": plain_module(), "_helper.cpp": returning(9)})
     project.configure('[tool.cuwheel.modules."pkg._m"]\nsources = ["src/pkg/_h*.cpp"]')
     built = project.build()
-    assert (built.names, built.value()) == ({"pkg/__init__.py", "pkg/_m.so"}, 9)
+    assert built.names == {"pkg/__init__.py", "pkg/_m.so"}
+    assert built.value() == 9
 
 
 @pytest.mark.parametrize(

@@ -55,14 +55,20 @@ def settings(toml="", given=None, major=None):
 
 def test_tables_for_a_major_and_a_module_extend_the_projects():
     thirteen, twelve = settings(EVERY_KEY, major=13), settings(EVERY_KEY, major=12)
-    assert (thirteen.cuda, thirteen.archs, twelve.archs) == (CudaRequest(13, 3), "80,90a", "70")
-    assert (thirteen.build_requires, twelve.build_requires) == ((), ("cuda-bindings>=12,<13",))
-    assert (thirteen.cache_size, thirteen.limited_api) == (2 * 2**30, (3, 11))
+    assert thirteen.cuda == CudaRequest(13, 3)
+    assert thirteen.archs == "80,90a"
+    assert twelve.archs == "70"
+    assert thirteen.build_requires == ()
+    assert twelve.build_requires == ("cuda-bindings>=12,<13",)
+    assert thirteen.cache_size == 2 * 2**30
+    assert thirteen.limited_api == (3, 11)
     assert thirteen.options.cxx_flags == ("-Wall", "-DA=b c")
     assert thirteen.options.cython_directives == {"boundscheck": False, "warn.unused": True}
     module = twelve.options_for("pkg._x")
     assert module.defines == ("ON=1", "TEXT=x y", "OLD", "MINE")
-    assert (module.rdc, twelve.options.rdc, module.cython_env) == (False, True, {"N": 12})
+    assert not module.rdc
+    assert twelve.options.rdc
+    assert module.cython_env == {"N": 12}
 
 
 def test_the_frontend_beats_the_environment_which_beats_the_table(monkeypatch):
@@ -90,7 +96,8 @@ def test_cuda_takes_the_usual_spellings(word):
 
 def test_keys_take_underscores_and_module_names_need_no_quotes():
     found = settings("[tool.cuwheel]\ncxx_flags = ['-a']\nmodules.pkg.sub._x.defines = ['B']")
-    assert (found.options.cxx_flags, found.modules["pkg.sub._x"].defines) == (("-a",), ("B",))
+    assert found.options.cxx_flags == ("-a",)
+    assert found.modules["pkg.sub._x"].defines == ("B",)
 
 
 @pytest.mark.parametrize(
@@ -169,10 +176,17 @@ def test_a_frontend_may_give_json_values():
     given = {"cache": False, "debug": True, "rdc": [False], "jobs": 3, "cuda": 12.9}
     given |= {"archs": [80, 9.0], "limited-api": False, "launcher": False, "include-dirs": [2]}
     found = settings(EVERY_KEY, given | {"cython-env": {"N": 2}})
-    assert (found.cache, found.debug, found.options.rdc, found.jobs) == (False, True, False, 3)
-    assert (found.cuda, found.archs, found.limited_api) == (CudaRequest(12, 9), "80,9.0", None)
-    assert (found.launcher, found.options.include_dirs) == ((), ("2",))
-    assert (found.options.cython_env, settings(given={"cache": 0}).cache) == ({"N": 2}, False)
+    assert not found.cache
+    assert found.debug
+    assert not found.options.rdc
+    assert found.jobs == 3
+    assert found.cuda == CudaRequest(12, 9)
+    assert found.archs == "80,9.0"
+    assert found.limited_api is None
+    assert found.launcher == ()
+    assert found.options.include_dirs == ("2",)
+    assert found.options.cython_env == {"N": 2}
+    assert not settings(given={"cache": 0}).cache
     theirs = setuptools_settings({"quiet": False, "verbose": True, "--build-option": ["-x", 7]})
     assert theirs == {"verbose": "True", "--build-option": ["-x", "7"]}
 
@@ -209,5 +223,6 @@ def test_a_free_threaded_python_passes_over_the_limited_api(monkeypatch):
 def test_a_python_older_than_the_limited_api_builds_an_ordinary_wheel(project):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
     built = project.build(limited_api="3.99")
-    assert (built.value(), "abi3" in built.wheel.name) == (1, False)
+    assert built.value() == 1
+    assert "abi3" not in built.wheel.name
     assert "it is older than 3.99" in built.log

@@ -82,7 +82,8 @@ def test_only_the_sources_that_reach_a_header_are_compiled_for_each_release(proj
 def test_the_stable_abi_and_its_target_version_are_read(project, start, settings, minor):
     project.write({"_C.cpp": start + sources.STABLE}).configure(f"[tool.cuwheel]\n{settings}")
     use = seen(project)
-    assert (use.is_stable, use.target_version) == (True, minor and TorchRelease(2, minor))
+    assert use.is_stable
+    assert use.target_version == (minor and TorchRelease(2, minor))
 
 
 def test_one_other_header_ends_the_stable_abi_and_a_bad_version_is_named(project):

@@ -48,7 +48,8 @@ def warnings(root):
 def test_a_file_that_is_not_built_is_named_with_the_cause(project, name, cause):
     project.write({"_m.pyx": "", "_cpp/m/m.cpp": "", name: ""})
     (warning,) = warnings(project.root).splitlines()
-    assert (name.lstrip("/") in warning, cause in warning) == (True, True), warning
+    assert name.lstrip("/") in warning, warning
+    assert cause in warning, warning
 
 
 def test_many_files_of_one_cause_share_a_line(project):
@@ -70,7 +71,8 @@ def test_cuda_code_that_goes_nowhere_is_an_error(project):
     project.write({"kernels.cu": ""})
     assert "its wheel would hold nothing of src/pkg/kernels.cu" in project.failure()
     _, log = project.hook("build_editable", project.output_folder(), status=1)
-    assert ("would hold nothing" in log, "Traceback" in log) == (True, False)
+    assert "would hold nothing" in log
+    assert "Traceback" not in log
     project.configure("[tool.setuptools.package-data]\npkg = ['*.cu']")
     assert "pkg/kernels.cu" in project.build().names
 

@@ -73,9 +73,12 @@ def test_tensors_are_passed_and_returned_without_copies(ops, x):
 def test_lists_optionals_dtypes_and_devices(ops, torch, x):
     assert ops.total(x, None, False, None).equal(x.sum())
     summed = ops.total(x, (1,), True, torch.float64)
-    assert (summed.tolist(), summed.dtype) == ([[3], [12]], torch.float64)
+    assert summed.tolist() == [[3], [12]]
+    assert summed.dtype == torch.float64
     made = ops.zeros(x.shape, torch.device("meta"))
-    assert (made.shape, made.dtype, made.device.type) == ((2, 3), torch.int32, "meta")
+    assert made.shape == (2, 3)
+    assert made.dtype == torch.int32
+    assert made.device.type == "meta"
     assert [id(each) for each in ops.reversed([x, summed])] == [id(summed), id(x)]
     assert ops.reversed([]) == []
 

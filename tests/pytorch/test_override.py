@@ -161,7 +161,8 @@ def test_every_failure_is_reported_and_nothing_is_registered(faulty, tmp_path, a
 def test_failures_can_be_skipped_but_not_silently(faulty, tmp_path, archs, x, capsys):
     (tmp_path / "tanh").mkdir()
     with override(tmp_path, archs=archs, skip_failed=True) as active:
-        assert (list(active), x.relu().tolist()) == (["aten::relu"], [7])
+        assert list(active) == ["aten::relu"]
+        assert x.relu().tolist() == [7]
     warnings = capsys.readouterr().err
     assert [report for report in [*faulty, "override, in tanh"] if report not in warnings] == []
 

@@ -33,7 +33,8 @@ def test_pythons_as_people_write_them(written):
 
 def test_an_option_takes_the_place_of_the_tables_value():
     chosen = settings({"machine": ["AMD64", "arm64"], "cuda": [13, 12.9]}, machine="x86-64")
-    assert (chosen.machine, list(map(str, chosen.cuda))) == (("x86_64",), ["12.9", "13"])
+    assert chosen.machine == ("x86_64",)
+    assert list(map(str, chosen.cuda)) == ["12.9", "13"]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ def test_a_delivery_that_fails_changes_nothing(tmp_path):
     files = [*touch(tmp_path / "new", earlier.name), tmp_path / "pkg-2-py3-none-any.whl"]
     with pytest.raises(FileNotFoundError):
         deliver(files, earlier.parent)
-    assert (os.listdir(earlier.parent), earlier.read_text()) == ([earlier.name], "dist")
+    assert os.listdir(earlier.parent) == [earlier.name]
+    assert earlier.read_text() == "dist"
 
 
 def test_a_file_past_pypis_limit_gets_a_warning(tmp_path):

@@ -51,7 +51,8 @@ def chosen(lines, asked="", stable=False, target=None):
 )
 def test_the_requirement_says_which_releases(lines, asked, held, narrowing):
     choice = chosen(lines, asked)
-    assert (str(choice), choice.narrowing) == (held, narrowing)
+    assert str(choice) == held
+    assert choice.narrowing == narrowing
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_nanobind_compiles_its_runtime_once_and_is_abi3_from_3_12(project):
     project.write({f"_{n}.cpp": NANOBIND.format(name=f"_{n}", value=ord(n)) for n in "ab"})
     project.configure('[tool.cuwheel]\nlimited-api = "3.12"\ndefines = ["NB_FREE_THREADED"]')
     built = project.build()
-    assert (built.value("pkg._a"), built.value("pkg._b")) == (97, 98)
+    assert built.value("pkg._a") == 97
+    assert built.value("pkg._b") == 98
     assert sum("runtime" in step for step in built.ran + built.cached) == 1
     assert ("-cp312-abi3-" in built.wheel.name) == (sys.version_info >= (3, 12))
 
@@ -90,5 +91,6 @@ def test_one_nanobind_wheel_for_every_later_python(project, tmp_path, run_folder
     project.write({"_m.cpp": NANOBIND.format(name="_m", value=4)})
     built = project.build(**{"limited-api": "3.12"})
     assert "-cp312-abi3-" in built.wheel.name
-    assert (built.binary().name, built.value()) == ("_m.abi3.so", 4)
+    assert built.binary().name == "_m.abi3.so"
+    assert built.value() == 4
     assert "from 3.12 on" in project.failure(**{"limited-api": "3.11"})

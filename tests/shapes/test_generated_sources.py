@@ -32,11 +32,13 @@ def generating(project):
 def test_it_runs_every_time_and_only_new_content_is_compiled(generating):
     before = generating.tree()
     first = generating.build()
-    assert (first.value(), generating.tree()) == (1, before)
+    assert first.value() == 1
+    assert generating.tree() == before
     assert generating.build().ran == []
     assert generating.unpacked_sdist().build().wheel.read_bytes() == first.wheel.read_bytes()
     built = generating.write({"/tools/number.in": "2"}).build()
-    assert (built.value(), built.ran) == (2, ["c++ {generated}/value.cpp", "link pkg._m"])
+    assert built.value() == 2
+    assert built.ran == ["c++ {generated}/value.cpp", "link pkg._m"]
 
 
 @pytest.mark.slow

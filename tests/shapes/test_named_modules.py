@@ -19,7 +19,9 @@ def test_in_a_package_and_at_the_top_level_with_one_compile_of_what_they_share(p
     )
     built = project.build()
     assert built.names == {"Solver.so", "other.so", "pkg/__init__.py", "pkg/inner.so"}
-    assert (built.value("Solver"), built.value("other"), built.value("pkg.inner")) == (7, 7, 8)
+    assert built.value("Solver") == 7
+    assert built.value("other") == 7
+    assert built.value("pkg.inner") == 8
     assert [step for step in built.ran + built.cached if "csrc" in step] == ["c++ csrc/value.cpp"]
     assert "cuwheel: warning" not in built.log
     assert next(built.site.glob("*/top_level.txt")).read_text().split() == [

@@ -48,7 +48,8 @@ def test_with_no_toolkit_it_downloads_none_and_says_what_it_left_out(optional, t
     assert optional.requirements() == ["only-for-the-cpu"]
     built = optional.build()
     assert built.names == {"pkg/__init__.py", "pkg/_both.so"}
-    assert (built.value("pkg._both"), built.record["builds"]) == (1, [])
+    assert built.value("pkg._both") == 1
+    assert built.record["builds"] == []
     assert (
         "cuwheel: this is a CPU build, since no CUDA toolkit was found\n"
         "cuwheel:   left out of pkg._both: src/pkg/_cpp/both.cu\n"
@@ -64,7 +65,8 @@ def test_with_no_toolkit_it_downloads_none_and_says_what_it_left_out(optional, t
 def test_with_a_toolkit_it_builds_all_unless_told_not_to(optional, cuda13):
     optional.env = {"CUDA_PATH": cuda13.root}
     built = optional.build()
-    assert (built.value("pkg._both"), built.value("pkg._gpu")) == (42, 13)
+    assert built.value("pkg._both") == 42
+    assert built.value("pkg._gpu") == 13
     assert "CPU build" not in built.log
     built = optional.build(cuda="none")
     assert 'this is a CPU build, since cuda = "none"' in built.log
@@ -105,7 +107,8 @@ def test_one_cu_file_serves_a_cpu_module_and_a_gpu_module(project, cuda13):
         cu-as-cpp = true
     """)
     built = project.build(archs="75")
-    assert (built.value("pkg._cpu"), built.value("pkg._gpu")) == (1, 2)
+    assert built.value("pkg._cpu") == 1
+    assert built.value("pkg._gpu") == 2
     assert project.build(cuda="none").names == {"pkg/__init__.py", "pkg/_cpu.so"}
 
 

@@ -41,7 +41,8 @@ def test_modules_of_c_and_cpp_with_their_settings(project, editable):
     """)
     built = project.build()
     assert "setuptools compiles" in built.log
-    assert (built.value(), built.value("top")) == (13, 1)
+    assert built.value() == 13
+    assert built.value("top") == 1
     load = "import ctypes, pkg; print(ctypes.CDLL(pkg.__path__[0] + '/libcore.so').value())"
     assert built.output(load) == "5"
     assert editable(project)("import pkg._m, top; print(pkg._m.get(), top.get())") == "13 1"

@@ -93,5 +93,6 @@ def test_each_module_fills_templates_with_its_own_constants(project):
         "pkg.two" = { sources = ["wrap/t.pyx.in"], cython-env = { N = 2 } }
     """)
     built = project.unpacked_sdist().build()
-    assert (built.value("pkg.one"), built.value("pkg.two")) == (111, 222)
+    assert built.value("pkg.one") == 111
+    assert built.value("pkg.two") == 222
     assert (built.site / "pkg/one.pxd").read_text() == "# 1"

@@ -128,4 +128,5 @@ def test_a_prebuilt_library_gets_a_warning_until_a_run_path_leads_there(project)
     assert "the wheel needs src/pkg/libv.so" in project.configure(toml).build().log
     toml += 'link-flags = ["-Wl,-rpath,$ORIGIN"]\n[tool.setuptools.package-data]\npkg = ["*.so"]'
     built = project.configure(toml).build()
-    assert (built.value(), "the wheel needs" in built.log) == (4, False)
+    assert built.value() == 4
+    assert "the wheel needs" not in built.log

@@ -58,7 +58,8 @@ def test_the_default_covers_every_gpu_of_the_toolkit(cuda12, cuda13):
     for toolkit, oldest in ((cuda12, "50"), (cuda13, "75")):
         default = choose_archs(None, toolkit)
         assert default == choose_archs("ALL-MAJOR", toolkit)
-        assert (default.machine[0], default.ptx) == (oldest, default.machine[-1:])
+        assert default.machine[0] == oldest
+        assert default.ptx == default.machine[-1:]
         for gpu in map(int, choose_archs("all", toolkit).machine):
             assert any(
                 int(code) // 10 == gpu // 10 and int(code) <= gpu for code in default.machine
@@ -137,11 +138,9 @@ def test_an_arch_that_cuda_13_dropped_fails_before_any_compile(project, cuda13):
         cuda="13", archs="70"
     )
     assert "cannot build for 70" in log
-    assert ("takes 75, 80" in log, "[tool.cuwheel.cu12]" in log, "[1/" in log) == (
-        True,
-        True,
-        False,
-    )
+    assert "takes 75, 80" in log
+    assert "[tool.cuwheel.cu12]" in log
+    assert "[1/" not in log
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ def test_the_order(machine, bare, tmp_path, cuda12, cuda13, pypi_site):
 @pytest.mark.slow
 def test_the_pypi_layout_builds(project, bare, pypi_site):
     built = project.write(CUDA_PROJECT).build(bare | {"PYTHONPATH": pypi_site}, archs="75")
-    assert (built.value(), built.record["builds"][0]["cuda"]) == (13, "13.1")
+    assert built.value() == 13
+    assert built.record["builds"][0]["cuda"] == "13.1"
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -83,7 +84,8 @@ def test_an_nvcc_on_path_may_lie_anywhere(project, bare, tmp_path, request, majo
 def test_variables_that_disagree_get_a_warning(project, bare, cuda12, cuda13):
     env = bare | {"CUDA_PATH": cuda12.root, "CUDA_HOME": cuda13.root}
     built = project.write(CUDA_PROJECT).build(env, archs="75")
-    assert (built.value(), f"warning: CUDA_HOME={cuda13.root} is not" in built.log) == (12, True)
+    assert built.value() == 12
+    assert f"warning: CUDA_HOME={cuda13.root} is not" in built.log
 
 
 def test_places_that_the_user_may_not_enter_are_passed_over(project, bare, tmp_path, cuda13):
@@ -142,7 +144,8 @@ def test_what_needs_no_toolkit(project, bare):
         assert "Name: pkg" in (folder / name / "METADATA").read_text()
     project.write({"_cpp/m.cu": None, "_cpp/m.cpp": returning(5)})
     built = project.build(bare | {"CUWHEEL_ARCHS": "90"})
-    assert (built.value(), built.record["builds"]) == (5, [])
+    assert built.value() == 5
+    assert built.record["builds"] == []
     log = project.write({"_cpp/m.cpp": "#include <cuda_runtime.h>\n"}).failure(bare)
     assert 'set cuda = "13"' in log
 
@@ -183,7 +186,8 @@ def test_installing_a_toolkit(project, bare, tmp_path):
 
     (home / ".partial/prefix").mkdir(parents=True)  # As kill -9 would leave it.
     done = cuwheel("toolkit", "install", "13", "--with", "nvrtc,driver", env=env)
-    assert ("[1/" in done.stderr, (home / ".partial").exists()) == (True, False)
+    assert "[1/" in done.stderr
+    assert not (home / ".partial").exists()
     assert cuwheel("toolkit", "list", env=env).stdout == done.stdout
     assert cuwheel("toolkit", "install", "13", "--with", "NVRTC", env=env).stderr == ""
 

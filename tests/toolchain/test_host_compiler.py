@@ -38,11 +38,9 @@ def test_a_compiler_too_new_for_the_toolkit_fails_early(project, cuda12):
     project.write(THREE_LANGUAGES)
     log = project.failure(UNSET | {"CXX": "g++ -U__GNUC__ -D__GNUC__=99"}, cuda="12", archs="75")
     assert "is gcc 99" in log
-    assert ("gcc 14 at most" in log, "CUDAHOSTCXX=g++-14" in log, "[1/" in log) == (
-        True,
-        True,
-        False,
-    )
+    assert "gcc 14 at most" in log
+    assert "CUDAHOSTCXX=g++-14" in log
+    assert "[1/" not in log
 
 
 def test_a_compiler_that_does_not_exist_is_named(project):
@@ -76,7 +74,8 @@ def test_a_value_never_meets_a_shell(project, cuda13, tmp_path):
         }
     )
     project.configure(f"[tool.cuwheel]\narchs = '75'\ndefines = ['''TEXT=\"{text}\"''']")
-    assert (project.build().value(), (tmp_path / "x").exists()) == (2, False)
+    assert project.build().value() == 2
+    assert not (tmp_path / "x").exists()
 
 
 def test_output_that_is_not_utf8_is_still_shown(project):

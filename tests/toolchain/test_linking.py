@@ -62,7 +62,9 @@ def test_debug_keeps_symbols_and_does_not_optimise(project):
     source = "#if defined(__OPTIMIZE__) || defined(NDEBUG)\n#error\n#endif\n" + returning(1)
     built = project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source}).build(debug="true")
     sections = run("readelf", "-S", built.binary()).stdout
-    assert (built.value(), ".symtab" in sections, ".debug_info" in sections) == (1, True, True)
+    assert built.value() == 1
+    assert ".symtab" in sections
+    assert ".debug_info" in sections
 
 
 @pytest.mark.slow
@@ -160,7 +162,8 @@ def test_nvjitlink_is_linked_in_the_toolkits_minor(project, run_folder, cuda13):
     built = project.build({"PYTHONPATH": pypi_packages(run_folder, "nvjitlink-asked", *asked)})
     oldest = pypi_packages(run_folder, "nvjitlink-own", f"nvidia-nvjitlink=={cuda13.release}.*")
     (built.site / "nvidia").symlink_to(oldest / "nvidia")
-    assert (built.value(), "cuwheel: warning" in built.log) == (0, False)
+    assert built.value() == 0
+    assert "cuwheel: warning" not in built.log
     newer = pypi_packages(run_folder, "nvjitlink-newer", "nvidia-nvjitlink==13.5.*")
     assert "warning: it links nvJitLink 13.5" in project.build({"PYTHONPATH": newer}).log
 
@@ -172,7 +175,8 @@ def test_a_part_that_the_toolkit_lacks(project, cuda12):
     requirement = f"cuda-toolkit[nvjpeg]=={cuda12.release}.*"
     assert requirement in project.requirements(cuda="12", libraries="nvjpeg")
     log = project.failure(cuda="12")
-    assert (requirement in log, f"install {cuda12.release} --with nvjpeg" in log) == (True, True)
+    assert requirement in log
+    assert f"install {cuda12.release} --with nvjpeg" in log
 
 
 def test_a_missing_symbol_fails_the_build(project):

@@ -93,7 +93,8 @@ def test_a_broken_wheel_does_not_hide_the_next(tmp_path):
     wheels = [tmp_path / "broken.whl", make_wheel(tmp_path, CLEAN)]
     assert "no zip file" in report(wheels[0])["error"]
     result = cuwheel("check", *wheels)
-    assert (result.code, result.out.count(": ok")) == (1, 1)
+    assert result.code == 1
+    assert result.out.count(": ok") == 1
 
 
 def test_cuda_core_1_2_has_dead_files(tmp_path):

@@ -136,7 +136,8 @@ def test_the_file_name_outranks_the_wheel_file_and_keeps_its_build_tag(tmp_path)
     merged = merge(tmp_path, *make_inputs(tmp_path, file_name=file_name))
     assert merged.name == file_name
     wheel_file = headers_of(merged, "WHEEL")
-    assert (wheel_file["Tag"], wheel_file["Build"]) == ("py3-none-manylinux2014_x86_64", "7")
+    assert wheel_file["Tag"] == "py3-none-manylinux2014_x86_64"
+    assert wheel_file["Build"] == "7"
 
 
 def test_one_major_twice_or_only_one(tmp_path):

@@ -183,7 +183,8 @@ def test_metadata_from_windows(tmp_path):
     text = "\ufeffMetadata-Version: 1.2\r\nName: demo\r\nVersion: 1.0\r\nrequires-dist: a\r\n"
     inputs = make_inputs(tmp_path, lambda major: basic(major) | {"{info}/METADATA": text})
     metadata = headers_of(merge(tmp_path, *inputs))
-    assert (metadata["Metadata-Version"], metadata.get_all("Requires-Dist")) == ("2.1", ["a"])
+    assert metadata["Metadata-Version"] == "2.1"
+    assert metadata.get_all("Requires-Dist") == ["a"]
 
 
 @pytest.mark.parametrize("line", ["numpy >= ", 'numpy; extra != "slim"'])

@@ -143,7 +143,8 @@ def test_a_huge_binary_takes_little_memory(made):
     binary = inspect_file(chunks(), chunks)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (binary.archs, peak < 2**22) == ({"sm_75"}, True)
+    assert binary.archs == {"sm_75"}
+    assert peak < 2**22
 
 
 @pytest.mark.parametrize("name", ["runtime.so", "blackwell.fatbin"])
@@ -157,7 +158,8 @@ def test_merge_and_check_name_the_file(tmp_path, made, name):
     wheel = make_wheel(tmp_path, files)
     result = factory.cuwheel("check", wheel, "--json")
     (fault,) = json.loads(result.out)["other_major"]
-    assert (result.code, fault.startswith(f"demo/cu12/{name} holds")) == (1, True)
+    assert result.code == 1
+    assert fault.startswith(f"demo/cu12/{name} holds")
     assert fault in factory.cuwheel("check", wheel).out
 
 
@@ -204,7 +206,9 @@ def test_prebuilt_data(project, made):
     assert build == {"cuda": "13", "archs": ["sm_75"], "shared_libraries": []}
     project.write({"b.bin": made("turing.cubin", 12).read_bytes()})
     log = project.failure()
-    assert ("different CUDA majors" in log, "a.bin" in log, "b.bin" in log) == (True, True, True)
+    assert "different CUDA majors" in log
+    assert "a.bin" in log
+    assert "b.bin" in log
 
 
 @pytest.mark.slow
@@ -245,7 +249,8 @@ def test_a_large_binary_is_packed_in_pieces(project):
     source = 'asm(".section .rodata\\n.fill 1200000,8,0x12345\\n.text");\n' + returning(3)
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": source})
     cold, warm = project.build(), project.build()
-    assert (cold.value(), cold.binary().stat().st_size > 9e6) == (3, True)
+    assert cold.value() == 3
+    assert cold.binary().stat().st_size > 9e6
     assert warm.binary().read_bytes() == cold.binary().read_bytes()
 
 

@@ -35,7 +35,8 @@ def test_the_command_and_the_scripts_give_the_same_bytes_as_on_linux(tmp_path):
         options = {"cwd": tmp_path, "PYTHONIOENCODING": "cp1252"}
         windows_python(*merging, r"12=in12\*.whl", "13=in13/*.whl", "-o", folder, **options)
         (merged,) = (tmp_path / folder).iterdir()
-        assert (merged.name, merged.read_bytes()) == (expected.name, expected.read_bytes())
+        assert merged.name == expected.name
+        assert merged.read_bytes() == expected.read_bytes()
         checked = windows_python(*checking, rf"{folder}\*.whl", **options)
         assert "ok, with builds for CUDA 12 and 13" in checked.stdout
 
@@ -43,7 +44,8 @@ def test_the_command_and_the_scripts_give_the_same_bytes_as_on_linux(tmp_path):
 def test_faults_are_reported(tmp_path):
     plain = make_wheel(tmp_path, basic(12))
     result = windows_python("-m", "cuwheel", "check", "--json", plain, cwd=tmp_path, check=False)
-    assert (result.returncode, json.loads(result.stdout)["wheel"]) == (1, windows_path(plain))
+    assert result.returncode == 1
+    assert json.loads(result.stdout)["wheel"] == windows_path(plain)
     inputs = make_inputs(tmp_path, lambda major: basic(major) | {"a.txt": str(major)})
     result = windows_python("-m", "cuwheel", "merge", *inputs, cwd=tmp_path, check=False)
     assert "a.txt differs between CUDA 12 and CUDA 13" in result.stderr
