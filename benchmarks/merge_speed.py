@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._merge.scan import scan_wheels
-from cuwheel._merge.wheel import open_wheel
 from cuwheel._wheelfile.output import Packed, Spool, write_wheel
+from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel._wheelfile.zip_reader import Archive, ZipEntry
 
 MAJORS = (12, 13)

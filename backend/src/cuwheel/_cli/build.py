@@ -21,7 +21,6 @@ from cuwheel._merge.check import CheckReport, check_wheel
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import MergeResult, merge_wheels
 from cuwheel._merge.repair import repair_wheel
-from cuwheel._merge.wheel import Wheel, open_wheel
 from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._release.package_index import pip_variables
 from cuwheel._settings.configuration import Configuration, read_pyproject
@@ -29,6 +28,7 @@ from cuwheel._settings.values import CudaRequest, cuda_request
 from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._torch.choice import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheelfile import build_record
+from cuwheel._wheelfile.wheel import Wheel, open_wheel
 from cuwheel.errors import CompileError, ProjectError, WheelError
 
 

@@ -22,10 +22,10 @@ from cuwheel._merge.packages import (
     selectors,
 )
 from cuwheel._merge.scan import scan_wheels
-from cuwheel._merge.wheel import Wheel, open_wheel
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits
 from cuwheel._wheelfile.merged_package import folder_major, is_builds_package
+from cuwheel._wheelfile.wheel import Wheel, open_wheel
 
 _DEFAULT_MAJORS = (12, 13)
 _TOP_FILES = ("__init__.py", "_version.py")

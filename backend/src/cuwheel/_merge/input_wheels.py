@@ -11,7 +11,6 @@ from cuwheel._merge.majors import find_major
 from cuwheel._merge.packages import merged_majors
 from cuwheel._merge.requirements import ByExtra, read_requirements
 from cuwheel._merge.scan import WheelScan, scan_wheels
-from cuwheel._merge.wheel import Wheel, open_wheel
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits, fitting_majors
@@ -19,6 +18,7 @@ from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.faults import format_faults
 from cuwheel._wheelfile.merged_package import list_majors
 from cuwheel._wheelfile.output import Packed
+from cuwheel._wheelfile.wheel import Wheel, open_wheel
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN
 from cuwheel.errors import WheelError
 

@@ -6,7 +6,7 @@ import shlex
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cuwheel._merge.wheel import Wheel
+from cuwheel._wheelfile.wheel import Wheel
 from cuwheel.errors import WheelError
 
 # cu12, cu128, cuda12x and cuda12.8; also inside a longer label, as in cu12torch2.9.

@@ -18,9 +18,9 @@ from cuwheel._merge.run_paths import check_shared_binaries, relocate
 from cuwheel._merge.selector import selector_sources
 from cuwheel._merge.stubs import module_stub, stub_files
 from cuwheel._merge.tags import merge_tags
-from cuwheel._merge.wheel import Wheel
 from cuwheel._wheelfile.faults import format_faults
 from cuwheel._wheelfile.output import Packed, Spool, write_wheel
+from cuwheel._wheelfile.wheel import Wheel
 from cuwheel.errors import WheelError
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from cuwheel._merge.wheel import Wheel
 from cuwheel._wheelfile.merged_package import folder_major, folders_in_header, is_init
+from cuwheel._wheelfile.wheel import Wheel
 
 # Python's own endings for an extension module: with an ABI tag, or without.
 _EXTENSION = re.compile(r"([^.]+)(\.(?:cpython-|pypy|graalpy|abi3|cp3)[^.]*)?\.(?:so|pyd)")

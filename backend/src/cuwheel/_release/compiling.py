@@ -17,7 +17,6 @@ from cuwheel._console.messages import say
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.stage import open_stage
 from cuwheel._engine.step import Outcomes, Report, Step
-from cuwheel._merge.wheel import open_wheel
 from cuwheel._project.project import Project
 from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._release import refusals
@@ -25,6 +24,7 @@ from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
+from cuwheel._wheelfile.wheel import open_wheel
 
 
 @dataclass

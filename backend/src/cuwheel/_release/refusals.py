@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._build.finished_binaries import inspect_members
-from cuwheel._merge.wheel import open_wheel
 from cuwheel._project.includes import is_inside
 from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.installs import toolkits_dir
+from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel.errors import ProjectError
 
 _ELF_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._merge.wheel import open_wheel
 from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.sizes import format_size
+from cuwheel._wheelfile.wheel import open_wheel
 
 _PYPI_LIMIT = 100 * 2**20
 _OLDEST_DRIVERS = {12: 525, 13: 580}

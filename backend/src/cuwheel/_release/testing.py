@@ -17,7 +17,6 @@ from installer.sources import WheelFile
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._console.messages import warn
 from cuwheel._merge.majors import folder_spelling
-from cuwheel._merge.wheel import open_wheel
 from cuwheel._release.compiling import CellBuild
 from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
@@ -32,6 +31,7 @@ from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._torch.installation import PyTorch
 from cuwheel._torch.release.trials import Tried, placeholder_requirement, torches_to_test_with
 from cuwheel._torch.requirement import is_torch
+from cuwheel._wheelfile.wheel import open_wheel
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
