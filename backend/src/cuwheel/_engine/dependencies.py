@@ -55,8 +55,11 @@ class Dependencies:
         """Return the questions that a step asked, each with today's answer."""
         states = {name: self._files.state(name) for name in sorted(seen.found)}
         # PATH differs in every isolated build, so it counts by the programs that it leads to.
-        looked_up = (os.path.split(os.path.normpath(name)) for name in (*seen.found, *seen.absent))
-        programs = {leaf for folder, leaf in looked_up if (folder or ".") in self._path_folders}
+        programs = set()
+        for name in (*seen.found, *seen.absent):
+            folder, leaf = os.path.split(os.path.normpath(name))
+            if (folder or ".") in self._path_folders:
+                programs.add(leaf)
         subjects: dict[str, Iterable[str]] = {
             "listing": map(_JOINT.join, seen.listed),
             "real path": self._followed_links(seen),
@@ -76,10 +79,12 @@ class Dependencies:
         """Name something that a run depended on and that has changed since."""
         state = self._files.state
         for name, then in answers["file"].items():
-            if (now := state(name)) != then:
-                return f"{name} {'is gone' if now == MISSING else 'changed'}"
+            now = state(name)
+            if now != then:
+                return f"{name} is gone" if now == MISSING else f"{name} changed"
         for folder, leaves in answers["absent"].items():
-            if new := self._files.first_present(folder, leaves):
+            new = self._files.first_present(folder, leaves)
+            if new:
                 return f"{new} is new"
         for question, change in _CHANGES.items():
             for subject, then in answers[question].items():

@@ -22,7 +22,8 @@ class KnownDigests:
 
     def get(self, signature: str) -> str | None:
         """Return the digest that an earlier build found, or another plan of this one."""
-        if digest := self._used.get(signature) or self._earlier.get(signature):
+        digest = self._used.get(signature) or self._earlier.get(signature)
+        if digest:
             self._used[signature] = digest
         return digest
 
@@ -37,6 +38,7 @@ class KnownDigests:
         """
         used = dict(self._used)
         if used.keys() - self._earlier.keys():
-            self._earlier = dict(islice((used | self._earlier).items(), max(_KEPT, len(used))))
+            newest_first = used | self._earlier
+            self._earlier = dict(islice(newest_first.items(), max(_KEPT, len(used))))
             self._store.write(_NAME, json.dumps(self._earlier).encode())
         self._store.mark_used(_NAME)

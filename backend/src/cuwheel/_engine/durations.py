@@ -34,7 +34,9 @@ class Durations:
     def save(self) -> None:
         """Store the measurements, if there are any. Of several builds at once the last wins."""
         if self._measured:
-            newest_first = self._measured | self._earlier | self._measured
+            newest_first = dict(self._measured)
+            for identity, seconds in self._earlier.items():
+                newest_first.setdefault(identity, seconds)
             self._store.write(_NAME, json.dumps(dict(islice(newest_first.items(), _KEPT))).encode())
 
     @cached_property

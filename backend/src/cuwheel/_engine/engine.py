@@ -43,14 +43,13 @@ class Engine:
         steps that have ended.
         """
         self.failed_plan = None
-        recorders = {
-            compilers: RecorderLibrary(self.store, compilers)
-            for compilers in {tuple(plan.c_compilers) for plan in plans}
-        }
-        executions = [
-            Execution(plan, self.store, self._digests, recorders[tuple(plan.c_compilers)])
-            for plan in plans
-        ]
+        recorders: dict[tuple[str, ...], RecorderLibrary] = {}
+        executions = []
+        for plan in plans:
+            compilers = tuple(plan.c_compilers)
+            if compilers not in recorders:
+                recorders[compilers] = RecorderLibrary(self.store, compilers)
+            executions.append(Execution(plan, self.store, self._digests, recorders[compilers]))
         budget = Budget(self._jobs, self._jobs) if self._jobs else default_budget()
         durations = Durations(self.store)
         scheduler = Scheduler(executions, budget, durations, self._endings, quiet, keep_going)
@@ -76,7 +75,8 @@ class Engine:
         endings = self._endings
 
         def notify(ended: Future[Any]) -> None:
-            if error := ended.exception():
+            error = ended.exception()
+            if error:
                 endings.put((None, error))
 
         other_work.add_done_callback(notify)

@@ -41,7 +41,8 @@ class Files:
 
     def state(self, name: str) -> str:
         """Return the digest of a file's content, or ``FOLDER``, or ``MISSING``."""
-        if state := self._states.get(name):
+        state = self._states.get(name)
+        if state:
             return state
         state = self._inspect(name)
         if state == MISSING and self._stage.is_in_work_dir(name):
@@ -79,9 +80,10 @@ class Files:
             if folded is None:
                 folded = self._folded[folder] = frozenset(map(str.lower, listing)) | {"", ".", ".."}
             leaves = [leaf for leaf in leaves if leaf.lower() in folded]
-        return next(
-            (folder + leaf for leaf in leaves if self.state(folder + leaf) != MISSING), None
-        )
+        for leaf in leaves:
+            if self.state(folder + leaf) != MISSING:
+                return folder + leaf
+        return None
 
     def changed_since(self, name: str, start: int, signature_then: str) -> bool:
         """Whether a step that began at ``start`` may have read other bytes than were hashed."""
@@ -123,7 +125,8 @@ class Files:
 
     def _digest(self, path: str, status: os.stat_result, remember: bool) -> str:
         signature = recorder_signature(status)
-        if remember and (digest := self._known.get(signature)):
+        digest = self._known.get(signature) if remember else None
+        if digest:
             return digest
         try:
             with open(path, "rb", buffering=0) as stream:

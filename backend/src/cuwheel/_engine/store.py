@@ -168,7 +168,10 @@ class Store:
 
     def clear(self) -> None:
         """Remove what builds have cached, in every format, and nothing else in the folder."""
-        for folder in [each for name in _CLEARED for each in self.home.glob(f"{name}-v[0-9]*")]:
+        folders: list[Path] = []
+        for name in _CLEARED:
+            folders += self.home.glob(f"{name}-v[0-9]*")
+        for folder in folders:
             # Out of sight first, since running builds go on writing into it.
             removed = folder.with_name(f"{folder.name}-{os.urandom(8).hex()}")
             with contextlib.suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from cuwheel._engine.runner import Runner
 from cuwheel._engine.step import Report, Step
 from cuwheel._planner.compiler_prefix import prefix_context
 from cuwheel._planner.depfile import headers_in
-from cuwheel._planner.diagnosis import HABITS, KILLED_HINT, run_or_fail
+from cuwheel._planner.diagnosis import HABITS, LateCompileError, run_or_fail
 from cuwheel._planner.neutral_paths import renaming_flags
 from cuwheel._planner.target import SourceFile
 from cuwheel._planner.tools import Tools
@@ -21,9 +21,6 @@ from cuwheel.errors import CompileError
 CXX_STANDARD = "c++17"
 
 _DEPENDENCY_FLAG = re.compile(r"-MM?D|-MP|-M[FTQ].+|-Wp,-MM?D,[^,]+|--write-(?:user-)?dependencies")
-_AFTER_PARSING = re.compile(
-    r"^(?:ptxas|fatbinary)\b.*\b(?:error|fatal)\b|^nvcc error\s*: '(?:[^']*/)?ptxas'", re.M
-)
 _ONLY_FOR_CXX = re.compile(r"-std(?:lib)?=.*\+\+.*|-f(?:no-)?(?:rtti|visibility-inlines-hidden)")
 
 
@@ -32,12 +29,15 @@ def host_step(
 ) -> Step:
     """Return the step that compiles a C or C++ file to an object."""
     if source.name.endswith(".c"):
-        tool, compiler, standard = "cc", tools.toolchain.cc, []
+        tool, compiler = "cc", tools.toolchain.cc
+        start = [compiler.path]
         given = user_flags(tools, compiler, "CFLAGS", c_flags_of(options))
     else:
-        tool, compiler, standard = "c++", tools.toolchain.cxx, [f"-std={CXX_STANDARD}"]
+        tool, compiler = "c++", tools.toolchain.cxx
+        start = [compiler.path, f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
-    start = [compiler.path, *standard, *own_flags(tools, compiler, options), *given]
+    start += own_flags(tools, compiler, options)
+    start += given
     start += renaming_flags(compiler, start)
     if source.name.endswith(".cu"):
         start += ["-x", "c++"]
@@ -57,13 +57,13 @@ def host_step(
 
 def c_flags_of(options: BuildOptions) -> list[str]:
     """Return the settings' flags for a C file."""
-    return [*(f for f in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(f)), *options.c_flags]
+    for_both = [flag for flag in options.cxx_flags if not _ONLY_FOR_CXX.fullmatch(flag)]
+    return [*for_both, *options.c_flags]
 
 
 def is_past_parsing(error: CompileError) -> bool:
     """Whether a compile failed for a reason that no other header would cure."""
-    # A killed one may pass another time, so no second form must be kept for it.
-    return error.hint == KILLED_HINT or bool(_AFTER_PARSING.search(error.message))
+    return isinstance(error, LateCompileError)
 
 
 def with_fallback(first: Step, second: Step, notice: str) -> Step:
@@ -72,9 +72,9 @@ def with_fallback(first: Step, second: Step, notice: str) -> Step:
     def perform(_: Step, runner: Runner) -> Report:
         try:
             return first.perform(first, runner)
+        except LateCompileError:
+            raise
         except CompileError as error:
-            if is_past_parsing(error):
-                raise
             # If the fault is the source's own, its author need not wait to hear of it.
             cause = re.search(r".*\berror\b.*", error.message)
             say(f"cuwheel: {notice} {cause[0] if cause else ''}")
@@ -94,6 +94,7 @@ def own_flags(tools: Tools, compiler: HostCompiler, options: BuildOptions) -> li
         # Or the loader would give all modules of a process one copy of each inline static.
         flags.append("-fno-gnu-unique")
     flags += tools.include_flags(compiler, options)
+    # Of two definitions of one macro, the later wins.
     latest = {define.partition("=")[0]: define for define in options.defines}
     return flags + [f"-D{define}" for define in latest.values()]
 

@@ -28,6 +28,7 @@ from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ToolchainError
 
 _FOR_NVCC_TOO = ("ccache",)
+_FOR_PREPROCESSOR = re.compile(r"(-Xcompiler='?)?-[ID]")
 # The assembler reads such files, and neither the preprocessor nor another machine sees them.
 _ASSEMBLER_READS = re.compile(rb'\.incbin|\.include\s*\\?"')
 
@@ -74,13 +75,13 @@ class CompilerPrefix:
         variables = dict(runner.processes.environment)
         for name in ("CCACHE_DISABLE", "LC_ALL"):
             variables.pop(name)
-            variables |= (
-                {name: toolchain.environment[name]} if name in toolchain.environment else {}
-            )
+            if name in toolchain.environment:
+                variables[name] = toolchain.environment[name]
         for name in ("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES"):
-            variables[name] = os.pathsep.join(filter(None, (variables.get(name), str(salt))))
-        result = runner.run_unwatched([*prefix, *step.command], variables)
-        return fail_unless_ok(toolchain, stage, step, *result)
+            theirs = variables.get(name)
+            variables[name] = f"{theirs}{os.pathsep}{salt}" if theirs else str(salt)
+        status, output = runner.run_unwatched([*prefix, *step.command], variables)
+        return fail_unless_ok(toolchain, stage, step, status, output)
 
     def _learn_dependencies(
         self,
@@ -97,7 +98,9 @@ class CompilerPrefix:
             scan.append("-fpch-preprocess")  # Or it would not look for a precompiled header.
         note_processor_flags(runner, scan)
         status, _ = runner.run(scan, HABITS)
-        trial = None if status else self._trial(prefix, start, source, runner)
+        if status:
+            return False
+        trial = self._trial(prefix, start, source, runner)
         if trial is None:
             return False
         seen, stage = runner.seen, runner.stage
@@ -105,16 +108,20 @@ class CompilerPrefix:
         # A profile goes by the name of the real object, which the trial does not have.
         uses_profile = any(name.endswith(".gcda") for name in (*seen.found, *seen.absent))
         is_precompiled = any(name.endswith(".gch") for name in seen.found)
-        texts = (Path(stage.path(name)).read_bytes() for name in headers_in(stage.path(depfile)))
-        embeds_files = any(map(_ASSEMBLER_READS.search, texts))
-        return not (seen.obstacle or uses_profile or is_precompiled or embeds_files)
+        if seen.obstacle or uses_profile or is_precompiled:
+            return False
+        for name in headers_in(stage.path(depfile)):
+            if _ASSEMBLER_READS.search(Path(stage.path(name)).read_bytes()):
+                return False
+        return True
 
     def _trial(
         self, prefix: Sequence[str], start: Sequence[str], source: str, runner: Runner
     ) -> Observations | None:
         """Learn what the tools after the preprocessor read, once for each set of flags."""
         ending = os.path.splitext(source)[1]
-        flags = (ending, *(word for word in start if not re.match(r"(-Xcompiler='?)?-[ID]", word)))
+        beyond_preprocessor = [word for word in start if not _FOR_PREPROCESSOR.match(word)]
+        flags = (ending, *beyond_preprocessor)
         with self._lock:
             if not self._trials and os.path.basename(prefix[0]) == "sccache":
                 _start_sccache(prefix[0], self._toolchain.environment)
@@ -137,12 +144,16 @@ def _is_remote(prefix: Sequence[str]) -> bool:
 
 def _fingerprint(runner: Runner) -> str:
     """Return a digest of the files and variables that were read, the same on a like machine."""
-    files = sorted(name for name in runner.seen.found if not name.startswith("/etc/ld.so."))
-    facts = [runner.files.state(name) for name in files]
-    facts += [str(runner.files.date(name)) for name in sorted(runner.seen.dated)]
-    environment = runner.processes.environment
-    names = environment.keys() if runner.seen.scripts else runner.seen.variables
-    facts += [f"{name}={environment.get(name)}" for name in sorted(names) if name != "PATH"]
+    seen, environment = runner.seen, runner.processes.environment
+    facts = []
+    for name in sorted(seen.found):
+        if not name.startswith("/etc/ld.so."):
+            facts.append(runner.files.state(name))
+    for name in sorted(seen.dated):
+        facts.append(str(runner.files.date(name)))
+    for name in sorted(environment if seen.scripts else seen.variables):
+        if name != "PATH":
+            facts.append(f"{name}={environment.get(name)}")
     return digest_of(os.fsencode(" ".join(facts)))
 
 

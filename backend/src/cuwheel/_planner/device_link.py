@@ -18,20 +18,24 @@ from cuwheel._settings.model import BuildOptions
 def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], output: str) -> Step:
     """Return the step that links relocatable device code, to an object or to a fatbin."""
     call = nvcc_call(tools, target.options)
-    first, *others = names = [step.name for step in objects]
+    names = [step.name for step in objects]
+    first, *others = names
     archives = list(dict.fromkeys(_archives(tools, target.options)))
     archs = joint_archs(tools.toolchain, target.device_options)
     command = [*call.start, "-dlink", "--objdir-as-tempdir", *archs.flags]
     if any(map(has_lto, target.device_options)):
         command[0] = _nvcc_with_libnvvm(tools)
-        command += [] if has_lto(target.options) else ["-dlto"]
+        if not has_lto(target.options):
+            command.append("-dlto")
         command.append(f"-L{tools.cuda_libraries(target.options)}")  # nvlink asks for -lcudadevrt.
     command += through_nvcc(["-fPIC", *call.host.flags])
-    command += ["-G"] if tools.toolchain.debug else []
+    if tools.toolchain.debug:
+        command.append("-G")
     if tools.toolchain.is_release and (tools.toolchain.debug or "-G" in call.user_flags):
         # nvlink then records its working file's name, which has a process id unless it is kept.
         command += ["--keep", f"--keep-dir={os.path.dirname(output)}"]
-    command += ["-fatbin"] if target.kind is Kind.FATBIN else []
+    if target.kind is Kind.FATBIN:
+        command.append("-fatbin")
     command += [*call.user_flags, first]
     if others:
         command.append(f"-Xnvlink=--options-file={tools.response_file(others)}")
@@ -65,14 +69,17 @@ def _archives(tools: Tools, options: BuildOptions) -> Iterator[str]:
     """Yield the archives and objects that the host's link will take, which may hold device code."""
     flags = tools.link_flags(options)
     folders = [tools.cuda_libraries(options), *paths_with_role(flags, PathRole.LIBRARY_FOLDER)]
-    folders += filter(None, tools.toolchain.environment.get("LIBRARY_PATH", "").split(os.pathsep))
+    for folder in tools.toolchain.environment.get("LIBRARY_PATH", "").split(os.pathsep):
+        if folder:
+            folders.append(folder)
+    # For each input, the places where it may lie, best first.
     choices = [[path] for path in paths_with_role(flags, PathRole.OTHER)]
     in_flags = [flag.removeprefix("-l") for flag in flags if flag.startswith("-l")]
     for name in (*in_flags, *options.libraries, "cudadevrt"):
         file = name[1:] if name.startswith(":") else f"lib{name}.a"
         choices.append([f"{folder}/{file}" for folder in folders])
     for paths in choices:
-        path = next((each for each in paths if os.path.isfile(tools.stage.path(each))), "")
-        if path.endswith((".a", ".o")):
-            refuse_shell_characters(path)
-            yield path
+        found = [path for path in paths if os.path.isfile(tools.stage.path(path))]
+        if found and found[0].endswith((".a", ".o")):
+            refuse_shell_characters(found[0])
+            yield found[0]

@@ -18,12 +18,15 @@ from cuwheel.errors import CompileError
 HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
 """NVIDIA's front ends get code in which ``__DATE__`` is text already. ptxas writes the sources'
 dates into line information."""
-KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
+_KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
 _KILLED = re.compile(
     r"Killed signal|(?:^|: )Killed$|due to signal 9\b|out of memory allocating"
     r"|virtual memory exhausted|LLVM ERROR: out of memory",
     re.M,
+)
+_AFTER_PARSING = re.compile(
+    r"^(?:ptxas|fatbinary)\b.*\b(?:error|fatal)\b|^nvcc error\s*: '(?:[^']*/)?ptxas'", re.M
 )
 _MAY_ASK_PROCESSOR = re.compile(
     r"=native|(?:^|[=,'])(?:@(?!\.cuwheel/)|-optf|--options-file|--?specs|--config)"
@@ -65,6 +68,14 @@ _REMEDIES = {
 }
 
 
+class LateCompileError(CompileError):
+    """A compile failed for a reason that no other header would cure, such as one of ptxas's."""
+
+
+class KilledCompileError(LateCompileError):
+    """A tool was killed. It may well pass another time."""
+
+
 def run_or_fail(
     toolchain: Toolchain,
     runner: Runner,
@@ -73,7 +84,8 @@ def run_or_fail(
     habits: ToolHabits = HABITS,
 ) -> str:
     """Run one of a step's commands and return what it printed, or raise with a hint."""
-    output = fail_unless_ok(toolchain, runner.stage, step, *runner.run(command, habits))
+    status, output = runner.run(command, habits)
+    fail_unless_ok(toolchain, runner.stage, step, status, output)
     note_processor_flags(runner, command)
     return output
 
@@ -89,7 +101,11 @@ def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:
 
 def running(toolchain: Toolchain) -> Callable[[Step, Runner], Report]:
     """Return the ``perform`` of a step that only runs its command."""
-    return lambda step, runner: Report(run_or_fail(toolchain, runner, step, step.command))
+
+    def perform(step: Step, runner: Runner) -> Report:
+        return Report(run_or_fail(toolchain, runner, step, step.command))
+
+    return perform
 
 
 def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, output: str) -> str:
@@ -102,25 +118,55 @@ def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, 
 
 def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False) -> CompileError:
     """Return the error for a step whose tool printed ``output`` and failed."""
-    hint = KILLED_HINT if killed or _KILLED.search(output) else _remedy(toolchain, output)
     shown = _said_once(output).strip("\n")
-    return CompileError(f"{step.title} failed" + (f":\n{shown}" if shown else ""), hint)
+    message = f"{step.title} failed:\n{shown}" if shown else f"{step.title} failed"
+    if killed or _KILLED.search(output):
+        return KilledCompileError(message, _KILLED_HINT)
+    if _AFTER_PARSING.search(output):
+        return LateCompileError(message, _remedy(toolchain, output))
+    return CompileError(message, _remedy(toolchain, output))
 
 
 def _said_once(output: str) -> str:
     """Cut an output that only repeats itself, since each of nvcc's threads meets the same error."""
     output = _NOT_PREPROCESSED.sub("", output)
+    # A text that repeats itself is found again inside two copies of it, one period from the start.
     period = output[: (output * 2).find(output, 1)]
     return period if period.endswith("\n") else output
 
 
 def _remedy(toolchain: Toolchain, output: str) -> str:
-    toolkit = toolchain.toolkit
-    header, library = _MISSING_HEADER.search(output), _MISSING_LIBRARY.search(output)
-    part = part_with_header(header[1]) if header else None
+    header = _first_group(_MISSING_HEADER, output)
+    library = _first_group(_MISSING_LIBRARY, output)
+    remedy = _remedy_in_cuda(toolchain, output, header, library)
+    if remedy:
+        return remedy
+    if header:
+        return _remedy_for_header(toolchain, header)
     if library:
-        part = part_with_library(library[1])
-    if toolkit is None and (part or (header and _CUDA_HEADER.fullmatch(header[1]))):
+        return "install that library, or add its folder to `library-dirs`"
+    pxd = _first_group(_MISSING_PXD, output)
+    if pxd:
+        return (
+            f"add the package that holds {pxd}.pxd to [build-system] requires, or its folder "
+            "to `include-dirs`"
+        )
+    for cause, remedy in _REMEDIES.items():
+        if re.search(cause, output):
+            return remedy
+    return ""
+
+
+def _remedy_in_cuda(toolchain: Toolchain, output: str, header: str, library: str) -> str:
+    """Return the remedy if what is missing is the toolkit, or a part of it."""
+    toolkit, part = toolchain.toolkit, None
+    if library:
+        part = part_with_library(library)
+    elif header:
+        part = part_with_header(header)
+    if toolkit is None:
+        if not part and not _CUDA_HEADER.fullmatch(header):
+            return ""
         limit = driver_limit()
         if limit:
             return f"that is part of CUDA, and {limit}: {limit.remedy}"
@@ -128,45 +174,42 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
             'that is part of CUDA: set cuda = "13" under [tool.cuwheel], or pass -C cuda=13; '
             'to leave the module out of a CPU build, give it without-cuda = "skip"'
         )
-    is_included = part and header and part.name in INCLUDED_PARTS
-    is_for_aten = is_included or _NO_CUDA_CONTEXT.search(output)
-    if toolkit and toolchain.torch and is_for_aten and lacks_included_parts(toolkit):
+    is_included_by_aten = part and header and part.name in INCLUDED_PARTS
+    is_for_aten = is_included_by_aten or _NO_CUDA_CONTEXT.search(output)
+    if toolchain.torch and is_for_aten and lacks_included_parts(toolkit):
         return (
             "most of at::cuda needs the headers of cuBLAS, cuSOLVER and cuSPARSE: run `cuwheel "
             f"toolkit install {toolkit.release} --torch {toolchain.torch.release}`"
         )
-    is_there = toolkit and part and part.libraries and toolkit.library(part.libraries[0])
-    if toolkit and part and not is_there:
-        return (
-            f"the toolkit at {toolkit.root} lacks {part.name}: {remedy_for(part, toolkit.release)}"
-        )
-    if header and header[1] == "Python.h":
+    if part is None or (part.libraries and toolkit.library(part.libraries[0])):
+        return ""
+    return f"the toolkit at {toolkit.root} lacks {part.name}: {remedy_for(part, toolkit.release)}"
+
+
+def _remedy_for_header(toolchain: Toolchain, header: str) -> str:
+    if header == "Python.h":
         return (
             "install Python's headers, which are python3-dev on Debian and Ubuntu; a kernel module "
             "gets none, so if this is another kind, set its `binding`"
         )
-    if header and header[1].startswith("numpy/"):
+    if header.startswith("numpy/"):
         return "add numpy to [build-system] requires"
-    if header and header[1].startswith(("pybind11/", "nanobind/")):
-        name = header[1].partition("/")[0]
+    if header.startswith(("pybind11/", "nanobind/")):
+        name = header.partition("/")[0]
         return (
             f'set binding = "{name}" in a module\'s table; a shared library takes '
             f'"{{site}}/{name}/include" in `include-dirs`'
         )
-    if header and HEADER_NAME.match(header[1]):
-        if toolchain.torch and not (toolchain.torch.include_dir / header[1]).exists():
+    if HEADER_NAME.match(header):
+        if toolchain.torch and not (toolchain.torch.include_dir / header).exists():
             return f"{toolchain.torch} has no such header"
         return (
             'set binding = "torch" in the module\'s table; a shared library serves every PyTorch '
             "release, so it gets no such header"
         )
-    if header:
-        return "put the header beside the sources or in _include/, or add to `include-dirs`"
-    if library:
-        return "install that library, or add its folder to `library-dirs`"
-    if pxd := _MISSING_PXD.search(output):
-        return (
-            f"add the package that holds {pxd[1]}.pxd to [build-system] requires, or its folder "
-            "to `include-dirs`"
-        )
-    return next((remedy for cause, remedy in _REMEDIES.items() if re.search(cause, output)), "")
+    return "put the header beside the sources or in _include/, or add to `include-dirs`"
+
+
+def _first_group(pattern: re.Pattern[str], output: str) -> str:
+    found = pattern.search(output)
+    return found[1] if found else ""

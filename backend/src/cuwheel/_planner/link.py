@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._engine.runner import Runner
+from cuwheel._engine.stage import WORK_DIR
 from cuwheel._engine.step import Outcomes, Report, Step
 from cuwheel._planner.depfile import linked_files_in
 from cuwheel._planner.diagnosis import run_or_fail, running
 from cuwheel._planner.nvcc import nvcc_call, nvcc_start
 from cuwheel._planner.nvcc_quoting import through_nvcc
 from cuwheel._planner.symbols import check_symbols, needs_any
-from cuwheel._planner.target import Kind, Target
+from cuwheel._planner.target import Kind, SourceFile, Target
 from cuwheel._planner.tools import Tools, reads_cuda
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.host import HostCompiler
@@ -35,9 +36,14 @@ def shares_runtime(toolchain: Toolchain, options: BuildOptions) -> bool:
 
 def toolkit_libraries(toolchain: Toolchain, options: BuildOptions) -> dict[str, Path]:
     """Find those of the ``libraries`` that the toolkit, or NVIDIA's PyPI packages, supply."""
-    toolkit = toolchain.toolkit
-    found = {name: toolkit.library(name) for name in options.libraries} if toolkit else {}
-    return {name: path for name, path in found.items() if path}
+    if toolchain.toolkit is None:
+        return {}
+    found = {}
+    for name in options.libraries:
+        path = toolchain.toolkit.library(name)
+        if path:
+            found[name] = path
+    return found
 
 
 def link_step(
@@ -48,16 +54,17 @@ def link_step(
     nvcc links it if any object read a CUDA header, which shows only once they are built.
     """
     names = tuple(step.name for step in objects)
-    inputs = (*names, *(step.name for step in libraries))
+    inputs = tuple(step.name for step in (*objects, *libraries))
+    compilers = {step.tool for step in objects}
 
     def refine(outcomes: Outcomes) -> Step:
-        read = (file for name in names for file in outcomes[name].files_read)
-        has_device_code = any(step.tool == "nvcc" for step in objects)
-        uses_cuda = has_device_code or (tools.toolchain.toolkit is not None and reads_cuda(read))
+        uses_cuda = "nvcc" in compilers
+        if not uses_cuda and tools.toolchain.toolkit:
+            uses_cuda = any(reads_cuda(outcomes[name].files_read) for name in names)
         if uses_cuda or toolkit_libraries(tools.toolchain, target.options):
             step = _nvcc_link(tools, target, names)
         else:
-            step = _host_link(tools, target, names, all(step.tool == "cc" for step in objects))
+            step = _host_link(tools, target, names, plain_c=compilers <= {"cc"})
         return replace(step, inputs=inputs)
 
     return Step("link", target.subject, (), _unrefined, inputs, (target.output,), refine=refine)
@@ -71,7 +78,7 @@ def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> St
 
     def perform(step: Step, runner: Runner) -> Report:
         run_or_fail(tools.toolchain, runner, step, symbols)
-        return running(tools.toolchain)(step, runner)
+        return Report(run_or_fail(tools.toolchain, runner, step, step.command))
 
     return Step(
         tool="link",
@@ -95,6 +102,23 @@ def weakening_step(tools: Tools, compiled: Step, patterns: Sequence[str]) -> Ste
         inputs=(compiled.name,),
         outputs=(output,),
     )
+
+
+def with_nvvm_file_name(tools: Tools, target: Target) -> Target:
+    """Return the target, which also links an empty ``libnvvm.so`` if it needs that name.
+
+    NVIDIA's PyPI package has CUDA 12's NVVM only under that name, though its soname is
+    ``libnvvm.so.4``. So the binary first asks for ``libnvvm.so``, and the loader then finds the
+    soname among what is loaded.
+    """
+    toolkit, options = tools.toolchain.toolkit, target.options
+    links_nvvm = "nvvm" in options.libraries or "-lnvvm" in options.link_flags
+    if not (links_nvvm and toolkit and toolkit.major == 12):
+        return target
+    source = SourceFile(tools.stage.write("nvvm-name.c", b"extern int nothing;\n"))
+    soname = BuildOptions(link_flags=("-Wl,-soname,libnvvm.so",))
+    name = Target("nvvm-name", Kind.SHARED_LIBRARY, f"{WORK_DIR}/nvvm-name.so", (source,), soname)
+    return replace(target, links=(*target.links, name))
 
 
 def _host_link(tools: Tools, target: Target, objects: Sequence[str], plain_c: bool) -> Step:
@@ -127,14 +151,17 @@ def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) 
     """Return the link's flags. Compile flags such as -fopenmp and -flto must reach it too."""
     toolchain = tools.toolchain
     compiling = [*compiler.flags, *toolchain.flags_in(variable), *target.options.cxx_flags]
-    compiling += (flag for flag in target.options.c_flags if _ALSO_FOR_THE_LINK.fullmatch(flag))
+    for flag in target.options.c_flags:
+        if _ALSO_FOR_THE_LINK.fullmatch(flag):
+            compiling.append(flag)
     flags = [] if toolchain.debug else ["-s"]
     for flag in tools.staged(compiling):
         if flag == "-Ofast":
             flags.append("-O3")
         elif not _FAST_MATH_FLAG.fullmatch(flag):
             flags.append(flag)
-    if libraries := [part.output for part in target.links if part.kind is Kind.SHARED_LIBRARY]:
+    libraries = [part.output for part in target.links if part.kind is Kind.SHARED_LIBRARY]
+    if libraries:
         # Also one whose symbols are not used, since it may be there for its initialisers.
         flags += ["-Wl,--push-state,--no-as-needed", *libraries, "-Wl,--pop-state"]
     flags += tools.link_flags(target.options)
@@ -153,18 +180,14 @@ def _linking(tools: Tools, target: Target, objects: Sequence[str], command: Sequ
         # Only the linked binary shows what it calls, through any header or archive.
         may_share = target.shares_runtime_with and _STATIC_RUNTIME in step.command
         if may_share and needs_any(runner, target.output, target.shares_runtime_with):
-            again = [_SHARED_RUNTIME if word == _STATIC_RUNTIME else word for word in step.command]
+            again = list(step.command)
+            again[again.index(_STATIC_RUNTIME)] = _SHARED_RUNTIME
             log = run_or_fail(tools.toolchain, runner, step, again)
         listed = linked_files_in(tools.stage.path(f"{target.output}.d"))
         # Link-time optimisation lists temporary files that are gone by now.
         linked = [name for name in listed if os.path.isfile(tools.stage.path(name))]
-        check_symbols(
-            runner,
-            target,
-            objects,
-            linked,
-            tools.link_flags(target.options) + list(target.options.cxx_flags),
-        )
+        flags = [*tools.link_flags(target.options), *target.options.cxx_flags]
+        check_symbols(runner, target, objects, linked, flags)
         if any(name.endswith("/crtfastmath.o") for name in linked):
             log += (
                 f"cuwheel: warning: {target.subject} was linked with -ffast-math or its like, so "
@@ -188,7 +211,8 @@ def _link_context(target: Target) -> dict[str, str]:
     context = {"the kind of target": target.kind.name}
     if target.shares_runtime_with:
         context["the calls that share the CUDA runtime"] = target.shares_runtime_with
-    if exports := target.torch_exports:
+    exports = target.torch_exports
+    if exports:
         known = (exports.torch.version, exports.torch.commit, *sorted(exports.files))
         context["PyTorch's libraries"] = " ".join(known)
     return context

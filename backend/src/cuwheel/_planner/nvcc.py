@@ -60,8 +60,9 @@ def nvcc_host_compiler(toolchain: Toolchain, options: BuildOptions) -> HostCompi
 
 def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
     """Choose and check the host compiler, and gather the user's flags for nvcc."""
-    if flag := next(filter(ARCH_FLAG.match, options.nvcc_flags), None):
-        raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
+    for flag in options.nvcc_flags:
+        if ARCH_FLAG.match(flag):
+            raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
     toolchain = tools.toolchain
     _, flags = _split_off_host_compiler(toolchain, options)
     host = nvcc_host_compiler(toolchain, options)
@@ -97,8 +98,8 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
         folder.mkdir(exist_ok=True)
         report = step.perform(ready, runner)
         # nvcc names the arch in the file's name only if there are several.
-        newest = max(folder.glob("*.ptx"), key=lambda file: file.name.endswith(ending))
-        newest.replace(tools.stage.path(target.ptx))
+        files = list(folder.glob(f"*{ending}")) or list(folder.glob("*.ptx"))
+        files[0].replace(tools.stage.path(target.ptx))
         return report
 
     return replace(step, perform=perform, outputs=(target.output, target.ptx))
@@ -108,7 +109,11 @@ def ptx_step(tools: Tools, target: Target) -> Step:
     """Return the step that compiles a target's one source to PTX, and shows no warning."""
     flags = ["-w", f"-arch=compute_{archs_of(tools.toolchain, target.options).newest}"]
     step = _device_code_step(tools, target, "-ptx", flags)
-    return replace(step, perform=lambda *given: step.perform(*given)._replace(log=""))
+
+    def perform(ready: Step, runner: Runner) -> Report:
+        return Report("", step.perform(ready, runner).files_read)
+
+    return replace(step, perform=perform)
 
 
 def _device_code_step(tools: Tools, target: Target, mode: str, flags: Sequence[str]) -> Step:
@@ -138,12 +143,14 @@ def _step(
     ]
     start += through_nvcc(with_linked_folders(tools.stage, call.host, host_flags))
     if tools.toolchain.debug:
-        start += ["-g"] if "-G" in call.user_flags else ["-g", "-G"]
+        start.append("-g")
+        if "-G" not in call.user_flags:
+            start.append("-G")
     start += mode_flags
     if is_relocatable(options):
         start.append("-rdc=true")
     # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.
-    start += (flag for flag in call.user_flags if flag not in LTO_FLAGS)
+    start += [flag for flag in call.user_flags if flag not in LTO_FLAGS]
     # ccache and its kin know objects only.
     prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
     # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
@@ -168,11 +175,13 @@ def _split_off_host_compiler(
     toolchain: Toolchain, options: BuildOptions
 ) -> tuple[str | None, list[str]]:
     """Return the value of ``-ccbin``, and the user's other flags for nvcc."""
-    before, after = map(toolchain.flags_in, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    before = toolchain.flags_in("NVCC_PREPEND_FLAGS")
+    after = toolchain.flags_in("NVCC_APPEND_FLAGS")
     compiler, others = None, []
     words = iter([*before, *options.nvcc_flags, *after])
     for word in words:
-        if found := _HOST_FLAG.fullmatch(word):
+        found = _HOST_FLAG.fullmatch(word)
+        if found:
             compiler = found[1] or next(words, None)
         else:
             others.append(word)

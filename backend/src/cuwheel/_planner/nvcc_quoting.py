@@ -46,7 +46,8 @@ def plain_name(path: str) -> str:
 
 def refuse_shell_characters(path: str) -> None:
     """Refuse a path that nvcc cannot pass on."""
-    if found := re.search(r'[$`"\\\n]', path):
+    found = re.search(r'[$`"\\\n]', path)
+    if found:
         raise ProjectError(
             f"{path}: nvcc hands this path to a shell, which would act on its {found[0]!r}",
             "rename the file or folder",
@@ -60,7 +61,8 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def _refuse(flag: str, characters: str) -> None:
-    if found := re.search(characters, flag):
+    found = re.search(characters, flag)
+    if found:
         raise ProjectError(
             f"{flag}: nvcc hands this flag to a shell, which would act on its {found[0]!r}"
         )

@@ -12,7 +12,6 @@ from cuwheel._planner.device_code import is_relocatable
 from cuwheel._planner.device_link import device_link_step
 from cuwheel._planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._planner.nvcc_quoting import plain_name
-from cuwheel._planner.nvvm import with_nvvm_file_name
 from cuwheel._planner.target import Kind, SourceFile, Target, is_device_code
 from cuwheel._planner.tools import Tools, python_options
 from cuwheel._settings.model import BuildOptions
@@ -52,11 +51,13 @@ class _Planner:
 
     def _plan(self, target: Target) -> list[Step]:
         if target.kind in (Kind.EXTENSION, Kind.SHARED_LIBRARY):
-            target = with_nvvm_file_name(self.tools, target)
+            target = link.with_nvvm_file_name(self.tools, target)
         for needed in target.needs:
             self.add(needed)
         self.steps += target.generators
-        linked = [step for other in target.links for step in self.add(other)]
+        linked = []
+        for other in target.links:
+            linked += self.add(other)
         match target.kind:
             case Kind.FOLDER:
                 return []
@@ -98,8 +99,9 @@ class _Planner:
         def compiled_with(options: BuildOptions) -> Step:
             if target.kind is Kind.EXTENSION:
                 options = options.extended(python_options(self.tools.toolchain, self.tools.stage))
-            compile_step = nvcc_object_step if is_device_code(source.name, options) else host_step
-            return compile_step(self.tools, source, output, options, target.after)
+            if is_device_code(source.name, options):
+                return nvcc_object_step(self.tools, source, output, options, target.after)
+            return host_step(self.tools, source, output, options, target.after)
 
         step = compiled_with(source.options or target.options)
         if source.fallback:
@@ -113,8 +115,9 @@ class _Planner:
         device_code = [step for step in objects if step.tool == "nvcc"]
         if any(map(is_relocatable, target.device_options)) and device_code:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
-            objects.append(device_link_step(self.tools, target, device_code, output))
-            self.steps.append(objects[-1])
+            device_link = device_link_step(self.tools, target, device_code, output)
+            objects.append(device_link)
+            self.steps.append(device_link)
         if target.weak_symbols:
             objects = [
                 link.weakening_step(self.tools, step, target.weak_symbols) for step in objects

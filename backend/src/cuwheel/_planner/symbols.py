@@ -44,9 +44,11 @@ def check_symbols(
     own = _symbols(runner, "-D", target.output)
     if target.kind is Kind.EXTENSION:
         _check_entry_point(target, {name for kind, name in own if kind in "TW"})
-    # A symbol with a version was found in a library. One without may have been, too.
-    unversioned = {name for kind, name in own if kind == "U" and "@" not in name}
-    missing = {name for name in unversioned if not _SUPPLIED_AT_IMPORT.match(name)}
+    missing = set()
+    for kind, name in own:
+        # A symbol with a version was found in a library. One without may have been, too.
+        if kind == "U" and "@" not in name and not _SUPPLIED_AT_IMPORT.match(name):
+            missing.add(name)
     if not missing or _OPTING_OUT.search(" ".join(flags)):
         return
     not_in_torch: set[str] = set()
@@ -54,8 +56,10 @@ def check_symbols(
         supplied, not_in_torch = _supplied_and_lacking(runner, target, linked)
         missing -= supplied
     libraries = [name for name in linked if re.search(r"\.so[.\d]*$", name)]
-    exported = _symbols(runner, "-D", "--defined-only", *libraries) if missing and libraries else []
-    defined = {name.partition("@")[0] for _, name in exported}
+    defined = set()
+    if missing and libraries:
+        for symbol in _symbols(runner, "-D", "--defined-only", *libraries):
+            defined.add(symbol.name.partition("@")[0])
     missing -= defined
     if not missing:
         return
@@ -67,8 +71,8 @@ def check_symbols(
             "them at import, add -Wl,-z,undefs to `link-flags`",
         )
     archives = [name for name in linked if name.endswith(".a")]
-    in_objects = _symbols(runner, "-g", "--defined-only", *objects, *archives)
-    defined.update(name for _, name in in_objects)
+    for symbol in _symbols(runner, "-g", "--defined-only", *objects, *archives):
+        defined.add(symbol.name)
     raise CompileError(
         f"{_heading(target)}: nothing defines{_listed(missing)}", _remedy(missing, defined, target)
     )
@@ -134,7 +138,8 @@ def _remedy(missing: set[str], defined: set[str], target: Target) -> str:
         return "set `rdc = true` in place of -rdc in nvcc-flags, so that the device link runs"
     by_bare_name = {name.partition("(")[0]: name for name in sorted(defined)}
     for name in sorted(missing):
-        if twin := by_bare_name.get(name.partition("(")[0]):
+        twin = by_bare_name.get(name.partition("(")[0])
+        if twin:
             return _mismatch(name, twin)
     if any(re.match(r"cu[A-Z]", name) for name in missing):
         return 'these belong to the CUDA driver: add "cuda" to `libraries`'

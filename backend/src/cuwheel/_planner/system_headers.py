@@ -29,13 +29,15 @@ class SystemHeaders:
     ) -> None:
         self._stage = stage
         # What the user installed or added may well be an older copy of this very package.
-        added = ":".join(environment.get(name, "") for name in _PATH_VARIABLES).split(":")
-        self._folders = [
-            folder
-            for folder in compiler.include_dirs
-            if folder not in added and not folder.startswith("/usr/local/include")
-        ]
-        self._top_level = {name for folder in self._folders for name in _entries(folder)}
+        added: list[str] = []
+        for name in _PATH_VARIABLES:
+            added += environment.get(name, "").split(":")
+        self._folders = []
+        self._top_level: set[str] = set()
+        for folder in compiler.include_dirs:
+            if folder not in added and not folder.startswith("/usr/local/include"):
+                self._folders.append(folder)
+                self._top_level.update(_entries(folder))
         self._clashes = cache(self._find_clashes)
 
     def include_flags(self, folders: Sequence[str], of_packages: Sequence[str]) -> list[str]:
@@ -43,20 +45,27 @@ class SystemHeaders:
 
         A package's header that has a system header's name is found by ``"name"`` only.
         """
-        clashing = {each: self._clashes(each) for each in folders if each in of_packages}
-        if not any(clashing.values()):
-            return [f"-I{folder}" for folder in folders]
-        quoted = [self._redirects({name for names in clashing.values() for name in names})]
-        quoted += folders[: max(i for i, each in enumerate(folders) if clashing.get(each)) + 1]
-        angled = [self._copy_without(f, clashing[f]) if clashing.get(f) else f for f in folders]
+        angled = list(folders)
+        clashes: set[str] = set()
+        last_with_clash = -1
+        for index, folder in enumerate(folders):
+            if folder in of_packages and self._clashes(folder):
+                clashes |= self._clashes(folder)
+                angled[index] = self._copy_without(folder, self._clashes(folder))
+                last_with_clash = index
+        quoted = []
+        if clashes:
+            quoted = [self._redirects(clashes), *folders[: last_with_clash + 1]]
         return [f"-iquote{folder}" for folder in quoted] + [f"-I{folder}" for folder in angled]
 
     def _find_clashes(self, folder: str) -> frozenset[str]:
-        entries = self._top_level.intersection(_entries(self._stage.path(folder)))
-        names = [name for entry in entries for name in self._files(folder, entry)]
-        return frozenset(
-            name for name in names if any(os.path.isfile(f"{f}/{name}") for f in self._folders)
-        )
+        """Return the names in a folder that the system's folders have too."""
+        clashes = set()
+        for entry in self._top_level.intersection(_entries(self._stage.path(folder))):
+            for name in self._files(folder, entry):
+                if any(os.path.isfile(f"{system}/{name}") for system in self._folders):
+                    clashes.add(name)
+        return frozenset(clashes)
 
     def _files(self, folder: str, entry: str) -> Iterator[str]:
         """Yield an entry that is a file, or the files in one that has a system folder's name."""

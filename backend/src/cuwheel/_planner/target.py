@@ -112,8 +112,11 @@ class Target:
     @property
     def device_options(self) -> list[BuildOptions]:
         """The options of each source whose GPU code goes into its own files."""
-        given = ((source.name, source.options or self.options) for source in self.sources)
-        found = [options for name, options in given if is_device_code(name, options)]
+        found = []
+        for source in self.sources:
+            options = source.options or self.options
+            if is_device_code(source.name, options):
+                found.append(options)
         for part in (*self.links, *self.needs):
             if part.kind not in (Kind.SHARED_LIBRARY, Kind.PTX):
                 found += part.device_options

@@ -39,11 +39,12 @@ def reads_cuda(headers: Iterable[str]) -> bool:
 
     gcc ignores a link to one of its own system folders, and names the headers by that folder.
     """
-    return any(
-        name.startswith(_CUDA_HEADERS)
-        or (name.startswith("/") and name.endswith(_CUDA_HEADER_NAMES))
-        for name in headers
-    )
+    for name in headers:
+        if name.startswith(_CUDA_HEADERS):
+            return True
+        if name.startswith("/") and name.endswith(_CUDA_HEADER_NAMES):
+            return True
+    return False
 
 
 def python_options(toolchain: Toolchain, stage: Stage) -> BuildOptions:
@@ -87,11 +88,9 @@ class Tools:
     def cuda_include_dirs(self) -> tuple[str, ...]:
         """The same names for every toolkit, so that majors share the steps that read none."""
         toolkit = self.toolchain.toolkit
-        folders = (
-            {"include": toolkit.include_dir, "cccl": toolkit.include_dir / "cccl"}
-            if toolkit
-            else {}
-        )
+        folders = {}
+        if toolkit:
+            folders = {"include": toolkit.include_dir, "cccl": toolkit.include_dir / "cccl"}
         for name in ("include", "cccl", "parts"):
             if name in folders and folders[name].is_dir():
                 self.stage.mount(f"cuda-{name}", folders[name])
@@ -109,7 +108,8 @@ class Tools:
     def cuda_libraries(self, options: BuildOptions) -> str:
         """Return a folder in which each library has the unversioned name that linkers look for."""
         for name in (*options.libraries, "cudart", "cudart_static", "cudadevrt"):
-            if path := self.toolchain.require_toolkit().library(name):
+            path = self.toolchain.require_toolkit().library(name)
+            if path:
                 suffix = ".a" if path.suffix == ".a" else ".so"
                 self.stage.mount(f"cuda-libraries/lib{name}{suffix}", path)
         return f"{WORK_DIR}/cuda-libraries"
@@ -119,14 +119,13 @@ class Tools:
         if compiler.path not in self._system_headers:
             headers = SystemHeaders(compiler, self.toolchain.environment, self.stage)
             self._system_headers[compiler.path] = headers
-        folders = [*map(self.stage.name_of, options.include_dirs), *self.cuda_include_dirs]
-        of_packages = list(map(self.stage.name_of, options.package_dirs))
+        folders = [self.stage.name_of(folder) for folder in options.include_dirs]
+        of_packages = [self.stage.name_of(folder) for folder in options.package_dirs]
         # Without the folders that are not there, targets that share a source can share its object.
-        unique = [
-            folder
-            for folder in dict.fromkeys(folders)
-            if folder.startswith(WORK_DIR) or os.path.isdir(self.stage.path(folder))
-        ]
+        unique = []
+        for folder in dict.fromkeys([*folders, *self.cuda_include_dirs]):
+            if folder.startswith(WORK_DIR) or os.path.isdir(self.stage.path(folder)):
+                unique.append(folder)
         return self._system_headers[compiler.path].include_flags(unique, of_packages)
 
     def link_flags(self, options: BuildOptions) -> list[str]:
@@ -141,6 +140,8 @@ class Tools:
 
     def staged(self, flags: Sequence[str]) -> list[str]:
         """Return the user's flags, having made sure that the stage shows what ``..`` leads to."""
-        return with_paths_replaced(
-            flags, lambda path: self.stage.name_of(path) if path.startswith("../") else path
-        )
+
+        def in_stage(path: str) -> str:
+            return self.stage.name_of(path) if path.startswith("../") else path
+
+        return with_paths_replaced(flags, in_stage)
