@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from build_speed import uv
-from cuwheel._settings.release import release_settings
+from cuwheel._settings.release_table import release_settings
 from cuwheel._settings.values import CudaRequest
-from cuwheel._toolchain.conda_python import conda_python
-from cuwheel._toolchain.installer import install_toolkit
 from cuwheel._toolchain.portable_gcc import portable_gcc
+from cuwheel._toolchain.portable_python import conda_python
+from cuwheel._toolchain.toolkit_download import install_toolkit
 from heavy_project import ARCHS, CALLS, generate
 
 MAJORS = (12, 13)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import cuwheel
 from cuwheel._settings.values import CudaRequest
-from cuwheel._toolchain.installer import install_toolkit
+from cuwheel._toolchain.toolkit_download import install_toolkit
 from heavy_project import CALLS, SOURCE
 from release_speed import Cost, timed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._settings.model import KEYS, Scope
-from cuwheel._settings.release import RELEASE_KEYS
+from cuwheel._settings.release_table import RELEASE_KEYS
 
 _SCOPE_NAMES = {
     Scope.PROJECT: "project",

@@ -9,7 +9,7 @@ import pytest
 from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.summary import upload_warnings
-from cuwheel._settings.release import release_settings
+from cuwheel._settings.release_table import release_settings
 from cuwheel._toolchain.downloads import kept_download
 from cuwheel.errors import ProjectError
 from support.projects import REPOSITORY, cuwheel

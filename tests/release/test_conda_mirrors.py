@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from cuwheel._toolchain.conda import install_packages
-from cuwheel._toolchain.condarc import PUBLIC_CHANNEL, configured_channel
+from cuwheel._toolchain.conda.condarc import PUBLIC_CHANNEL, configured_channel
+from cuwheel._toolchain.conda.prefixes import install_packages
 from cuwheel._toolchain.downloads import folder_for_this_run
 from cuwheel.errors import ToolchainError
 from support.mirrors import Mirror, files_with, without_settings

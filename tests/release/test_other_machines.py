@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from cuwheel._settings.user_cache import user_cache_dir
-from cuwheel._toolchain.installs import toolkits_dir
+from cuwheel._toolchain.toolkits_folder import toolkits_dir
 from support.needs import need_module
 from support.projects import Project, cuwheel, plain_module, returning
 

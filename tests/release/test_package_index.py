@@ -30,7 +30,7 @@ with errors_as_messages():
 """
 CHOICE = """
 from packaging.specifiers import SpecifierSet
-from cuwheel._settings.release import PythonVersion
+from cuwheel._settings.release_table import PythonVersion
 from cuwheel._settings.values import torch_releases
 from cuwheel._release.matrix import Variant
 from cuwheel._torch.release.held import TorchChoice, fetch_choice

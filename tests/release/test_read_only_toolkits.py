@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cuwheel._toolchain.downloads import kept_download
-from cuwheel._toolchain.installs import write_record
+from cuwheel._toolchain.toolkits_folder import write_record
 from support.needs import missing, need_program
 from support.projects import run
 

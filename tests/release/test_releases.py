@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._settings.release import PythonVersion
-from cuwheel._toolchain.conda_python import conda_python
+from cuwheel._settings.release_table import PythonVersion
 from cuwheel._toolchain.portable_gcc import portable_gcc
+from cuwheel._toolchain.portable_python import conda_python
 from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, Built, Project, cuwheel, plain_module, returning, run
 from support.standin import compile_driver

@@ -9,7 +9,7 @@ import pytest
 
 from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
-from cuwheel._settings.release import PythonVersion
+from cuwheel._settings.release_table import PythonVersion
 from cuwheel._settings.values import OLDEST_TORCH, TorchRelease, torch_releases
 from cuwheel._torch.extension.reading import Entry, TorchUse
 from cuwheel._torch.installation import NEWEST_TORCH

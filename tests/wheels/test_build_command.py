@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._toolchain import installer
+from cuwheel._toolchain import toolkit_download as installer
 from cuwheel.errors import ToolchainError
 from support.needs import need_module
 from wheels.factory import TAG, contents, cuwheel, install, python, run, shared_library

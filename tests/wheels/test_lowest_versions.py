@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cuwheel import _bindings as bindings
-from cuwheel._settings.release import STABLE_PYTHONS
+from cuwheel._settings.release_table import STABLE_PYTHONS
 from support.environments import checkout, make_venv, once, uv
 from support.projects import REPOSITORY, Built, plain_module, returning, run
 

@@ -140,7 +140,7 @@ def _install_missing(requests: list[CudaRequest]) -> None:
     """Install each requested toolkit that cannot be found."""
     for request in requests:
         if find_toolkit(request) is None:
-            from cuwheel._toolchain.installer import install_toolkit
+            from cuwheel._toolchain.toolkit_download import install_toolkit
 
             install_toolkit(request)
 

@@ -18,7 +18,7 @@ from cuwheel._release.children import leaving_no_children
 from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
 from cuwheel._settings.configuration import read_pyproject
-from cuwheel._settings.release import RELEASE_KEYS, release_settings
+from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
 from cuwheel._toolchain.toolchain import require_linux
 from cuwheel.errors import ProjectError
 

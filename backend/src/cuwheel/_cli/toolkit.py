@@ -9,8 +9,8 @@ from cuwheel._cli.project_options import require_package
 from cuwheel._settings import values
 from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._toolchain.downloads import kept_downloads
-from cuwheel._toolchain.installs import Install, installed_toolkits, toolkits_dir
 from cuwheel._toolchain.parts import PARTS
+from cuwheel._toolchain.toolkits_folder import Install, installed_toolkits, toolkits_dir
 from cuwheel._torch.matching_toolkit import lacks_included_parts
 from cuwheel.errors import ToolchainError
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     request = None if args.version is None else _parsed(values.cuda_request, args.version)
     releases = () if args.torch is None else _parsed(values.torch_releases, args.torch)
     if request:
-        from cuwheel._toolchain.installer import install_toolkit
+        from cuwheel._toolchain.toolkit_download import install_toolkit
 
         print(_describe(install_toolkit(request, args.parts)))
     if releases:

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from cuwheel._console.messages import say
 from cuwheel._settings.model import CPU
-from cuwheel._settings.release import STABLE_PYTHONS, PythonVersion
+from cuwheel._settings.release_table import STABLE_PYTHONS, PythonVersion
 from cuwheel.errors import ProjectError, ToolchainError
 
 

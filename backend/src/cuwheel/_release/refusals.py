@@ -12,7 +12,7 @@ from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
 from cuwheel._settings.user_cache import user_cache_dir
-from cuwheel._toolchain.installs import toolkits_dir
+from cuwheel._toolchain.toolkits_folder import toolkits_dir
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel.errors import ProjectError
 

@@ -35,9 +35,9 @@ from cuwheel._release.summary import ReleasedWheel, format_table, upload_warning
 from cuwheel._release.testing import Tester, obstacle_to_testing
 from cuwheel._release.toolchains import ReleaseTools
 from cuwheel._settings.model import CPU
-from cuwheel._settings.release import PythonVersion, ReleaseSettings
+from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._torch.release.cells import TorchWheels
-from cuwheel._torch.release.trials import Tried, describe_trials
+from cuwheel._torch.release.tested_with import Tried, describe_trials
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")

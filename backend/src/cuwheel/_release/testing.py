@@ -23,13 +23,13 @@ from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._settings.model import CPU
-from cuwheel._settings.release import PythonVersion, ReleaseSettings
-from cuwheel._toolchain.conda import NotOnCondaForge
-from cuwheel._toolchain.conda_python import conda_python, site_packages
+from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
+from cuwheel._toolchain.conda.prefixes import NotOnCondaForge
 from cuwheel._toolchain.parts import part_with_library
 from cuwheel._toolchain.portable_gcc import PortableGcc
+from cuwheel._toolchain.portable_python import conda_python, site_packages
 from cuwheel._torch.installation import PyTorch
-from cuwheel._torch.release.trials import Tried, placeholder_requirement, torches_to_test_with
+from cuwheel._torch.release.tested_with import Tried, placeholder_requirement, torches_to_test_with
 from cuwheel._torch.requirement import is_torch
 from cuwheel._wheelfile.wheel import open_wheel
 

@@ -17,13 +17,13 @@ from cuwheel._release.shell import search_path, step_variables
 from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CudaRequest
 from cuwheel._toolchain.archs import JETSON_ARCHS, Archs, parse_archs
-from cuwheel._toolchain.conda_python import conda_python, python_for
 from cuwheel._toolchain.host import HostCompiler
-from cuwheel._toolchain.installer import install_toolkit
 from cuwheel._toolchain.parts import Part
 from cuwheel._toolchain.portable_gcc import PortableGcc, portable_gcc
+from cuwheel._toolchain.portable_python import conda_python, python_for
 from cuwheel._toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._toolchain.toolkit_download import install_toolkit
 
 
 class ReleaseTools:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from cuwheel._settings.values import OLDEST_CUDA_MAJOR, CudaRequest
 from cuwheel._toolchain.folders import folders_matching
-from cuwheel._toolchain.installs import installed_toolkits, toolkits_dir
 from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._toolchain.toolkits_folder import installed_toolkits, toolkits_dir
 from cuwheel.errors import ToolchainError
 
 DEFAULT_CUDA = CudaRequest(13)

@@ -15,7 +15,7 @@ from pathlib import Path
 from cuwheel._console.credentials import without_credentials
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.folders import folders_matching, is_writable
-from cuwheel._toolchain.installs import toolkits_dir
+from cuwheel._toolchain.toolkits_folder import toolkits_dir
 
 RECORD = "cuwheel-download.json"
 _FORMAT = 1

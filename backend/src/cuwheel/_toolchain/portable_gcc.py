@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuwheel._toolchain.conda import install_packages
+from cuwheel._toolchain.conda.prefixes import install_packages
 from cuwheel._toolchain.downloads import kept_download
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.probe import ask

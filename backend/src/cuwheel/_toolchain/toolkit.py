@@ -107,7 +107,7 @@ class Toolkit:
 
         The flags are part of the question, so ask with a fixed value, not with each file's name.
         """
-        from cuwheel._toolchain import trials
+        from cuwheel._toolchain import nvcc_trials as trials
 
         question = (host_compiler, *flags)
         if question not in self._accepted:

@@ -6,7 +6,7 @@ from cuwheel._console.messages import say
 from cuwheel._project.project import Project
 from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
-from cuwheel._settings.release import ReleaseSettings
+from cuwheel._settings.release_table import ReleaseSettings
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.choice import torch_modules, with_torches
 from cuwheel._torch.extension import Torch

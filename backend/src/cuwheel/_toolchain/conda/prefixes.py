@@ -8,7 +8,7 @@ from typing import Any
 
 from cuwheel._console.credentials import without_credentials
 from cuwheel._console.messages import say
-from cuwheel._toolchain.condarc import Channel, configured_channel
+from cuwheel._toolchain.conda.condarc import Channel, configured_channel
 from cuwheel._toolchain.origins import forget_origins
 from cuwheel.errors import ToolchainError
 
@@ -99,7 +99,7 @@ async def _install(
 
 async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str]) -> Any:
     """Fetch the index, and return the transfers that could."""
-    from cuwheel._toolchain.conda_transfers import Transfers
+    from cuwheel._toolchain.conda.rattler_transfers import Transfers
 
     transfers = Transfers(channel)
     try:
@@ -110,7 +110,7 @@ async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str
     except Exception:  # Its errors do not tell a failed handshake from other causes.
         if not channel.has_own_certificates:
             raise
-    from cuwheel._toolchain.conda_openssl import OpenSslTransfers
+    from cuwheel._toolchain.conda.openssl_transfers import OpenSslTransfers
 
     through_openssl = OpenSslTransfers(channel)
     await through_openssl.fetch_index(subdirs)

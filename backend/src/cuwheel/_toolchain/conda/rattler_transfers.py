@@ -17,7 +17,7 @@ from rattler.package_streaming import download_to_path
 
 from cuwheel._console.credentials import note_credentials, split_user
 from cuwheel._console.messages import say
-from cuwheel._toolchain.condarc import PUBLIC_CHANNEL, Channel
+from cuwheel._toolchain.conda.condarc import PUBLIC_CHANNEL, Channel
 from cuwheel._toolchain.downloads import folder_for_this_run, short_digest
 from cuwheel.errors import ToolchainError
 

@@ -7,11 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cuwheel._settings.values import CudaRequest
-from cuwheel._toolchain.conda import SUBDIRS, install_packages
+from cuwheel._toolchain.conda.prefixes import SUBDIRS, install_packages
 from cuwheel._toolchain.folders import is_writable
-from cuwheel._toolchain.installs import Install, installed_toolkits, toolkits_dir, write_record
 from cuwheel._toolchain.parts import PARTS
 from cuwheel._toolchain.toolkit import toolkit_of
+from cuwheel._toolchain.toolkits_folder import (
+    Install,
+    installed_toolkits,
+    toolkits_dir,
+    write_record,
+)
 from cuwheel.errors import ToolchainError
 
 # Not the `cuda-nvcc` package: that would bring a second gcc.

@@ -13,8 +13,8 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from cuwheel._toolchain.conda_transfers import check_digest
-from cuwheel._toolchain.condarc import Channel
+from cuwheel._toolchain.conda.condarc import Channel
+from cuwheel._toolchain.conda.rattler_transfers import check_digest
 from cuwheel._toolchain.downloads import folder_for_this_run, short_digest
 
 _PASSING_FAULTS = (429, 500, 502, 503, 504)

@@ -13,9 +13,9 @@ from packaging.utils import canonicalize_name
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import is_foreign, major_name
 from cuwheel._release.pip_installs import package_folder, parse_requirement, requirements_for
-from cuwheel._settings.release import PythonVersion, ReleaseSettings
-from cuwheel._toolchain.conda_python import conda_python
+from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._toolchain.downloads import kept_download
+from cuwheel._toolchain.portable_python import conda_python
 from cuwheel._toolchain.python import running_python
 from cuwheel._torch.installation import PyTorch, first_torch, torch_in
 from cuwheel._torch.release.headers import offered_releases

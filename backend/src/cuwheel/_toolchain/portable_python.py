@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from cuwheel._settings.release import PythonVersion
-from cuwheel._toolchain.conda import install_packages
+from cuwheel._settings.release_table import PythonVersion
+from cuwheel._toolchain.conda.prefixes import install_packages
 from cuwheel._toolchain.downloads import kept_download
 from cuwheel._toolchain.python import Python
 

@@ -1,0 +1,1 @@
+"""Packages from conda-forge, fetched the way that conda's own settings say."""
