@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cuwheel._cli.check import cuda_versions, format_report
+from cuwheel._cli.check import cuda_versions
 from cuwheel._cli.merge import add_output_arguments, print_summary
 from cuwheel._cli.project_options import (
     add_project_arguments,
@@ -17,7 +17,7 @@ from cuwheel._cli.project_options import (
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
 from cuwheel._console.messages import relay, say
-from cuwheel._merge.check import CheckReport, check_wheel
+from cuwheel._merge.check import CheckReport, check_wheel, format_report
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import MergeResult, merge_wheels
 from cuwheel._merge.repair import repair_wheel

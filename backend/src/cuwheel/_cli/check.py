@@ -9,9 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from cuwheel._merge.check import CheckReport, TopLevelEntry, check_wheel
-from cuwheel._wheelfile.merged_package import list_majors
-from cuwheel._wheelfile.sizes import format_size
+from cuwheel._merge.check import CheckReport, check_wheel, format_report
 from cuwheel.errors import WheelError
 
 
@@ -66,31 +64,6 @@ def print_text(text: str) -> None:
         print(text)
     except UnicodeEncodeError:
         print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-
-
-def format_report(path: Path, report: CheckReport) -> str:
-    """Return a report as text: the verdict, and then a line for each finding."""
-    verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
-    lines = [f"{path}: {verdict}"]
-    lines += (f"  build    {_format_entry(entry)}" for entry in report.builds)
-    lines += (f"  stray    {_format_entry(entry)}" for entry in report.stray)
-    lines += (f"  missing  {name}" for name in report.missing)
-    lines += (f"  RECORD   {fault}" for fault in report.record)
-    lines += (f"  major    {fault}" for fault in report.other_major)
-    if report.other_major:
-        lines.append("  build each input with its own major's toolkit, and merge again")
-    if report.stray:
-        total = sum(entry.size for entry in report.stray)
-        lines.append(f"  {total:,} stray bytes; pass --allow NAME for an entry that belongs there")
-    return "\n".join(lines)
-
-
-def _format_entry(entry: TopLevelEntry) -> str:
-    text = f"{format_size(entry.size):>10}  {entry.path}"
-    if entry.path.endswith("/"):
-        noun = "file" if entry.files == 1 else "files"
-        text += f" ({entry.files:,} {noun})"
-    return text
 
 
 def _format_json(path: Path, report: CheckReport) -> str:

@@ -24,7 +24,8 @@ from cuwheel._merge.packages import (
 from cuwheel._merge.scan import scan_wheels
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits
-from cuwheel._wheelfile.merged_package import folder_major, is_builds_package
+from cuwheel._wheelfile.merged_package import folder_major, is_builds_package, list_majors
+from cuwheel._wheelfile.sizes import format_size
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
 
 _DEFAULT_MAJORS = (12, 13)
@@ -112,6 +113,36 @@ def check_wheel(
     for tree in report.builds:
         report.other_major += _misfits_in(tree.path, scan.binaries)
     return report
+
+
+def format_report(path: Path, report: CheckReport) -> str:
+    """Return a report as text: the verdict, and then a line for each finding."""
+    verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
+    lines = [f"{path}: {verdict}"]
+    for entry in report.builds:
+        lines.append(f"  build    {_format_entry(entry)}")
+    for entry in report.stray:
+        lines.append(f"  stray    {_format_entry(entry)}")
+    for name in report.missing:
+        lines.append(f"  missing  {name}")
+    for fault in report.record:
+        lines.append(f"  RECORD   {fault}")
+    for fault in report.other_major:
+        lines.append(f"  major    {fault}")
+    if report.other_major:
+        lines.append("  build each input with its own major's toolkit, and merge again")
+    if report.stray:
+        total = sum(entry.size for entry in report.stray)
+        lines.append(f"  {total:,} stray bytes; pass --allow NAME for an entry that belongs there")
+    return "\n".join(lines)
+
+
+def _format_entry(entry: TopLevelEntry) -> str:
+    text = f"{format_size(entry.size):>10}  {entry.path}"
+    if entry.path.endswith("/"):
+        noun = "file" if entry.files == 1 else "files"
+        text += f" ({entry.files:,} {noun})"
+    return text
 
 
 def _is_home(package: str, folders: Mapping[int, str]) -> bool:

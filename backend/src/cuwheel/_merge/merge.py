@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
+from cuwheel._merge.check import CheckReport, check_wheel, format_report
 from cuwheel._merge.dist_info import merge_dist_info
 from cuwheel._merge.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._merge.layout import MergedLayout, choose_layout
@@ -82,6 +83,26 @@ def merge_wheels(
             write_wheel(output, files, f"{stem}.dist-info", spool)
     input_paths = {wheel.major: wheel.path for wheel in wheels}
     return MergeResult(output, name, input_paths, split_extras=requirements.split)
+
+
+def merge_and_check(
+    inputs: Sequence[InputPath],
+    folder: Path,
+    *,
+    output_dir: Path,
+    name: str | None = None,
+    packages: Sequence[str] = (),
+) -> tuple[MergeResult, CheckReport]:
+    """Merge as `merge_wheels` does, and refuse a result that fails ``cuwheel check``.
+
+    `folder` is a scratch folder, so the error names the wheel as it would be in `output_dir`.
+    """
+    merged = merge_wheels(inputs, folder, name=name, packages=packages)
+    report = check_wheel(merged.path)
+    if not report.ok:
+        hint = "see that each build holds the whole package" if report.missing else ""
+        raise WheelError(format_report(output_dir / merged.path.name, report), hint)
+    return merged, report
 
 
 def _generated_files(

@@ -6,10 +6,14 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from cuwheel._merge.run_paths import tool_search_path
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
+from cuwheel._wheelfile.patchelf import tool_search_path
 from cuwheel.errors import WheelError
+
+
+class LibraryNotFoundError(WheelError):
+    """auditwheel cannot find a library that it would have to copy into the wheel."""
 
 
 def repair_wheel(
@@ -31,15 +35,19 @@ def repair_wheel(
     if result.returncode or not repaired:
         # Its last line has the cause, whether that ends a usage message or a traceback.
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise WheelError(f"auditwheel could not repair {wheel.name}: {cause}", _remedy(cause))
+        raise _failure(wheel, cause)
     return repaired[0]
 
 
-def _remedy(cause: str) -> str:
+def _failure(wheel: Path, cause: str) -> WheelError:
+    """Return the error for auditwheel's last line. Nothing else reads auditwheel's words."""
+    message = f"auditwheel could not repair {wheel.name}: {cause}"
     if "could not be located" in cause:
-        return "put that library's folder on LD_LIBRARY_PATH, or leave it out with --exclude"
+        return LibraryNotFoundError(
+            message, "put that library's folder on LD_LIBRARY_PATH, or leave it out with --exclude"
+        )
     if "too-recent" in cause:
-        return "build in a manylinux image"
+        return WheelError(message, "build in a manylinux image")
     if "patchelf" in cause:
-        return "install cuwheel with its `repair` extra, which brings patchelf"
-    return ""
+        return WheelError(message, "install cuwheel with its `repair` extra, which brings patchelf")
+    return WheelError(message)

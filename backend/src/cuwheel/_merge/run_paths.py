@@ -1,16 +1,12 @@
 """Keep ``$ORIGIN`` run paths pointing where they did, though the binaries move down."""
 
-import os
 import posixpath
 import re
-import shutil
-import subprocess
-import sysconfig
 
 from cuwheel._merge.input_wheels import InputWheel
 from cuwheel._merge.layout import MergedLayout
-from cuwheel._wheelfile.binaries.elf import Linkage
-from cuwheel._wheelfile.output import Packed, Spool, file_chunks
+from cuwheel._wheelfile.output import Packed, Spool
+from cuwheel._wheelfile.patchelf import find_patchelf, with_run_path
 from cuwheel.errors import WheelError
 
 _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
@@ -48,8 +44,7 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
     broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
     if not broken:
         return file
-    patchelf = find_patchelf()
-    if patchelf is None:
+    if find_patchelf() is None:
         raise WheelError(
             f"{wheel.path}: {path} has the run path {broken[0]}, which leaves the package and "
             f"would break after the move to {new_folder}/",
@@ -57,7 +52,7 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
             f"run path {repointed(broken[0])} as well",
         )
     patched = linkage._replace(run_path=tuple(map(repointed, entries)))
-    return _set_run_path(wheel, file, patched, patchelf, spool)
+    return with_run_path(wheel.original.archive, file.member, patched, spool)
 
 
 def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
@@ -77,16 +72,6 @@ def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:
                     f"path {entry} leads to files that the merge keeps once for each major",
                     "move the binary into the package; start a program from a console script",
                 )
-
-
-def find_patchelf() -> str | None:
-    """Return the path of patchelf, or None if it is not installed."""
-    return shutil.which("patchelf", path=tool_search_path())
-
-
-def tool_search_path() -> str:
-    """Return PATH with this Python's scripts first, as its environment may not be activated."""
-    return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
 def _resolve_origin(folder: str, entry: str) -> str | None:
@@ -113,23 +98,3 @@ def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
         if not is_spare:
             kept.append(entry)
     return kept
-
-
-def _set_run_path(
-    wheel: InputWheel, file: Packed, linkage: Linkage, patchelf: str, spool: Spool
-) -> Packed:
-    """Return a copy of the binary to which patchelf has given the run path in `linkage`."""
-    binary = spool.folder.resolve() / "binary"
-    with binary.open("wb") as unpacked:
-        unpacked.writelines(wheel.original.archive.chunks(file.member))
-    # Without the flag, patchelf turns a DT_RPATH into a DT_RUNPATH.
-    keep_kind = ["--force-rpath"] if linkage.inherited else []
-    command = [patchelf, *keep_kind, "--set-rpath", ":".join(linkage.run_path), str(binary)]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        raise WheelError(
-            f"{wheel.path}: patchelf could not rewrite the run path of {file.member.name}:\n"
-            f"{result.stderr.strip()}",
-            f"link with the run path {':'.join(linkage.run_path)} as well, to need no rewrite",
-        )
-    return spool.pack(file_chunks(binary), executable=file.member.executable, compress=True)

@@ -10,13 +10,13 @@ from packaging.utils import parse_wheel_filename
 
 from cuwheel._build.finished_binaries import inspect_members
 from cuwheel._merge.repair import repair_wheel
-from cuwheel._merge.run_paths import find_patchelf
 from cuwheel._release.compiling import CellBuild
 from cuwheel._release.logs import Log
 from cuwheel._settings.flag_paths import PathRole, paths_with_role
 from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._wheelfile.binaries.inspection import inspect_file
 from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
+from cuwheel._wheelfile.patchelf import find_patchelf
 from cuwheel._wheelfile.record import read_record
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel._wheelfile.zip_reader import Archive, ZipEntry

@@ -1,9 +1,11 @@
 """A wheel's RECORD: the list of its files, with their hashes and sizes."""
 
 import base64
+import contextlib
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive
@@ -32,19 +34,42 @@ def format_hash(algorithm: str, digest: bytes) -> str:
 
 def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:
     """Return the rows of the archive's RECORD file `name`, by path."""
+    return parse_record(archive.read(name), str(archive.path))
+
+
+def parse_record(data: bytes, origin: str) -> dict[str, RecordRow]:
+    """Return a wheel's RECORD by path. Errors name the wheel as `origin`."""
     rows: dict[str, RecordRow] = {}
-    reader = csv.reader(io.TextIOWrapper(io.BytesIO(archive.read(name)), "utf-8-sig"))
+    for path, row in _rows(data, origin):
+        if rows.setdefault(path, row) != row:
+            raise WheelError(f"{origin}: RECORD has two rows for {path}", GET_IT_AGAIN)
+    return rows
+
+
+def installed_files(dist_info: Path) -> dict[str, RecordRow]:
+    """Return the RECORD of an installed distribution by path, as far as it can be read.
+
+    Debian and others install without one, and a stranger's damaged one must not stop a build.
+    """
+    rows = {}
+    with contextlib.suppress(OSError, WheelError):
+        for path, row in _rows((dist_info / "RECORD").read_bytes(), str(dist_info)):
+            rows[path] = row
+    return rows
+
+
+def _rows(data: bytes, origin: str) -> Iterator[tuple[str, RecordRow]]:
+    reader = csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"))
     try:
-        for path, hash_, size in filter(None, reader):
-            row = RecordRow(hash_.rstrip("="), size)
-            if rows.setdefault(path, row) != row:
-                raise WheelError(f"{archive.path}: RECORD has two rows for {path}", GET_IT_AGAIN)
+        for fields in reader:
+            if fields:
+                path, hash_, size = fields
+                yield path, RecordRow(hash_.rstrip("="), size)
     except (ValueError, csv.Error):
         raise WheelError(
-            f"{archive.path}: line {reader.line_num} of RECORD is not 'path,hash,size' in UTF-8",
+            f"{origin}: line {reader.line_num} of RECORD is not 'path,hash,size' in UTF-8",
             GET_IT_AGAIN,
         ) from None
-    return rows
 
 
 def format_record(rows: Iterable[tuple[str, str, int]], own_name: str) -> bytes:

@@ -7,7 +7,11 @@ from typing import NamedTuple
 ReadAt = Callable[[int, int], bytes]
 """Given an offset and a length, the file's bytes there; fewer at its end."""
 
-_ELF_64_LITTLE_ENDIAN = b"\x7fELF\2\1"
+ELF_MAGIC = b"\x7fELF"
+HEADER_SIZE = 64
+
+_ELF_64_LITTLE_ENDIAN = ELF_MAGIC + b"\2\1"
+_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}  # By e_machine.
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
 _LONGEST_DYNAMIC_SEGMENT = 1 << 16
@@ -30,7 +34,7 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
 
     Every Linux host that CUDA supports has that format.
     """
-    header = read_at(0, 64)
+    header = read_at(0, HEADER_SIZE)
     if not header.startswith(_ELF_64_LITTLE_ENDIAN):
         return None
     try:
@@ -38,6 +42,13 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
     except (struct.error, StopIteration):
         # An object file, a cubin or debug symbols: nothing that the loader would link.
         return None
+
+
+def elf_machine(header: bytes) -> str | None:
+    """Return ``x86_64`` or ``aarch64`` for a file that starts so; None for any other file."""
+    if not header.startswith(ELF_MAGIC):
+        return None
+    return _MACHINES.get(header[18:20])
 
 
 def loaded_size(head: bytes) -> int:

@@ -1,0 +1,80 @@
+"""Write a wheel again with some files added or replaced. The others are copied still compressed."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
+from cuwheel._wheelfile.record import read_record
+from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive, Timestamp
+from cuwheel.errors import WheelError
+
+
+class Draft:
+    """The new wheel's files by their paths. At first they are the old wheel's, `archive`."""
+
+    def __init__(self, archive: Archive, scratch: Path, date: Timestamp | None) -> None:
+        self.archive = archive
+        record = _record_name(archive)
+        self.dist_info = record.partition("/")[0]
+        self.spool = Spool(scratch, date or archive.members[record].modified)
+        self.files: dict[str, Packed] = {}
+        rows = read_record(archive, record)
+        for name, member in archive.members.items():
+            if name == record:
+                continue
+            if name not in rows:
+                raise WheelError(f"{archive.path}: {name} is not in RECORD", GET_IT_AGAIN)
+            dated = member._replace(modified=date) if date else member
+            self.files[name] = Packed(dated, rows[name].hash, archive)
+
+    def add(self, name: str, content: bytes) -> None:
+        """Add a file with this content, or replace the one of that name."""
+        self.files[name] = self.spool.pack([content])
+
+    def add_file(self, name: str, path: Path) -> None:
+        """Add a file from the disk, piece by piece. It stays executable if it is."""
+        executable = bool(path.stat().st_mode & 0o100)
+        self.files[name] = self.spool.pack(file_chunks(path), executable=executable)
+
+    def set_tags(self, file_name: str) -> None:
+        """Make ``WHEEL`` state the tags that are in a wheel's file name."""
+        name = f"{self.dist_info}/WHEEL"
+        lines = []
+        for line in self.archive.read_text(name).splitlines():
+            if line and not line.startswith("Tag:"):
+                lines.append(f"{line}\n")
+        _, _, _, tags = parse_wheel_filename(file_name)
+        lines += sorted(f"Tag: {tag}\n" for tag in tags)
+        self.add(name, "".join(lines).encode())
+
+
+@contextmanager
+def rewrite_wheel(
+    source: Path, destination: Path, *, date: Timestamp | None = None
+) -> Iterator[Draft]:
+    """Yield a draft of the wheel `source`, and write it with a new RECORD when the block ends.
+
+    `destination` may be `source`, and is untouched after an error. Every file gets `date` if that
+    is given. Otherwise the old files keep theirs, and new ones get that of the old RECORD.
+    """
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=destination.parent) as scratch:
+        written = Path(scratch, "wheel")
+        with source.open("rb") as stream:
+            draft = Draft(Archive(source, stream), Path(scratch), date)
+            yield draft
+            write_wheel(written, draft.files, draft.dist_info, draft.spool)
+        # Only now, because Windows cannot replace a file that is open.
+        written.replace(destination)
+
+
+def _record_name(archive: Archive) -> str:
+    """Return the path of the wheel's own RECORD. A vendored package may have one deeper down."""
+    for name in sorted(archive.members, reverse=True):
+        if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
+            return name
+    raise WheelError(f"{archive.path}: it has no RECORD", GET_IT_AGAIN)
