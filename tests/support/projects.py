@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 import textwrap
@@ -56,8 +57,16 @@ __global__ void fill(int* out) { *out = 1; }
 int value() { int version; cudaRuntimeGetVersion(&version); return version / 1000; }
 """
 
-_HOOK = """\
-import json, sys
+# setuptools would load the plug-ins of the tests' own tools, and so take twice as long.
+_HOOK = f"""\
+import importlib.metadata, json, sys
+installed = importlib.metadata.distributions
+def without_test_tools(**query):
+    for each in installed(**query):
+        is_tool = str(getattr(each, "_path", "")).startswith({sysconfig.get_path("purelib")!r})
+        if query or not is_tool or each._path.name.startswith(("setuptools", "vcs_", "wheel-")):
+            yield each
+importlib.metadata.distributions = without_test_tools
 from cuwheel import backend
 hook, settings, *arguments = sys.argv[1:]
 print(json.dumps(getattr(backend, hook)(*arguments, json.loads(settings))))
