@@ -6,7 +6,8 @@ import pkgutil
 from pathlib import Path
 
 from cuwheel._bindings.binding import Binding
-from cuwheel._scan.sources import SourceCode, names_included_by
+from cuwheel._scan import cpp
+from cuwheel._scan.sources import SourceCode
 
 
 @functools.cache
@@ -43,7 +44,7 @@ def binding_seen_in(code: SourceCode) -> tuple[type[Binding], Path] | None:
         for row in all_bindings():
             if row.macro and row.macro.search(code.text(file)):
                 return row, file
-    names = set(code.included_names())
+    names = code.included_names()
     for row in all_bindings():
         if row.header and any(map(row.header.match, names)):
             return row, code.files[0]
@@ -53,7 +54,7 @@ def binding_seen_in(code: SourceCode) -> tuple[type[Binding], Path] | None:
 def always_binds(code: SourceCode) -> bool:
     """Whether the sources use a row's macro or header whatever is defined."""
     text = code.unconditional_text()
-    names = names_included_by(text)
+    names = cpp.names_included_in(text)
     return any(
         (row.macro and row.macro.search(text)) or (row.header and any(map(row.header.match, names)))
         for row in all_bindings()
