@@ -132,3 +132,9 @@ def test_walk_reads_each_header_once_and_the_nearest_first(tmp_path: Path) -> No
 
     reached = ["src/a.cu", "src/b.h", "include/c.h", "include/d.h"]
     assert list(texts) == [tmp_path / name for name in reached]
+
+
+def test_renaming_an_include_changes_no_other_byte() -> None:
+    source = b'#include <a.h> // \xff a.h\r\n# include "a.h"\r\n#include <a.hpp>\r\n'
+    renamed = b'#include <b.h> // \xff a.h\r\n# include "b.h"\r\n#include <a.hpp>\r\n'
+    assert cpp.with_include_renamed(source, "a.h", "b.h") == renamed

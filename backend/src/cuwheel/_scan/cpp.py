@@ -87,6 +87,12 @@ def possibly_included_names(text: str) -> list[str]:
     return names
 
 
+def with_include_renamed(content: bytes, old: str, new: str) -> bytes:
+    """Return a source that includes ``new`` in place of ``old``, and is otherwise the same."""
+    pattern = rf"""(\#[ \t]*include[ \t]*["<]){re.escape(old)}(?=[">])"""
+    return re.sub(pattern.encode(), lambda found: found[1] + new.encode(), content)
+
+
 def macros_in(code: str) -> list[tuple[str, str]]:
     """List the macros of code without comments: ``#define N 4`` gives ``("N", " 4")``."""
     return _DEFINE.findall(code)

@@ -1,11 +1,18 @@
 """What a target needs to be compiled against PyTorch and linked with it."""
 
+import re
 from dataclasses import replace
 
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._planner.target import Kind, Target
 from cuwheel._settings.model import BuildOptions
 from cuwheel._torch.installation import LIBRARIES, PyTorch
+
+TENSOR_TYPE = re.compile(r"\b(?:at|torch)\s*::\s*Tensor\b")
+STABLE_HEADER = re.compile(
+    r"torch/(?:csrc/stable|headeronly|csrc/inductor/aoti_torch/(?:c|generated))/"
+)
+"""How the names start of the headers that keep to the stable ABI."""
 
 # torch.utils.cpp_extension gives these to nvcc. at::Half's operators are ambiguous without them.
 HALF_DEFINES = (
@@ -72,10 +79,11 @@ def linked_with_torch(target: Target, *, python: bool) -> Target:
     others = tuple(name for name in target.options.libraries if name not in LIBRARIES)
     # Or, under RTLD_LAZY, a function that this PyTorch lacks would end the process when called.
     options = target.options.extended(BuildOptions(link_flags=("-Wl,-z,now",)))
+    empty_libraries = [_empty_library(name) for name in names]
     return replace(
         target,
         options=replace(options, libraries=others),
-        links=(*target.links, *map(_empty_library, names)),
+        links=(*target.links, *empty_libraries),
         supplied_symbols=_SYMBOLS,
         shares_runtime_with=_CUDA_SYMBOLS,
     )

@@ -62,7 +62,10 @@ def _load(
         lacks_runtime = runtime and f"libcudart.so.{runtime}: cannot open" in str(error)
         if not torch.version.cuda and (lacks_runtime or (symbol and "cuda" in symbol[1].lower())):
             remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
-            raise refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy) from None
+            refused = refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy)
+            # A release's import test reads this, to tell the case from a broken wheel.
+            refused.needs_cuda_torch = True  # type: ignore[attr-defined]
+            raise refused from None
         if lacks_runtime:
             problem = f"is built for {held} with the shared runtime of CUDA {runtime}"
             raise refusal(problem, f"install one for CUDA {runtime}") from None

@@ -10,16 +10,13 @@ from cuwheel._scan.sources import SourceCode
 from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.values import TorchRelease
 from cuwheel._torch.installation import HEADER_NAME
+from cuwheel._torch.options import STABLE_HEADER, TENSOR_TYPE
 from cuwheel.errors import ProjectError
 
-_TENSOR = re.compile(r"\b(?:at|torch)::Tensor\b")
 _PYBIND11 = re.compile(r"\bPYBIND11_(?:MODULE|PLUGIN)\s*\(")
 _NANOBIND = re.compile(r"\bNB_MODULE\s*\(")
 _REGISTRATION = re.compile(r"TORCH_LIBRARY\w*\s*\(|\bRegisterOperators\b|\btorch::class_\b")
 _ENTRY_POINT = re.compile(r"PyInit_|PyModExport_")
-_STABLE_HEADER = re.compile(
-    r"torch/(?:csrc/stable|headeronly|csrc/inductor/aoti_torch/(?:c|generated))/"
-)
 _TARGET = re.compile(r"(?:^|-D|#[ \t]*define[ \t]+)TORCH_TARGET_VERSION[= \t]+((?:\\\n|.)+)", re.M)
 _CALLS_CUDA = re.compile(
     r"\b(?:at|c10)\s*::\s*cuda\b|\b(?:AT|C10|STD)_CUDA_(?:KERNEL_LAUNCH_)?CHECK\b"
@@ -61,7 +58,7 @@ def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> 
     if code.always_includes(HEADER_NAME):
         return not any(_NANOBIND.search(code.text(file)) for file in code.files)
     # As for `load`, such a file need include nothing.
-    return _is_bare(module) and bool(_TENSOR.search(code.unconditional_text()))
+    return _is_bare(module) and bool(TENSOR_TYPE.search(code.unconditional_text()))
 
 
 def torch_use(
@@ -71,9 +68,9 @@ def torch_use(
     names = set(code.included_names())
     of_torch = set(filter(HEADER_NAME.match, names))
     readers = code.sources_including(HEADER_NAME)
-    readers.update(file for file in code.files if _TENSOR.search(code.text(file)))
+    readers.update(file for file in code.files if TENSOR_TYPE.search(code.text(file)))
     target = _target_version(module, [*options.defines, *_flags(options), *code.texts])
-    is_stable = bool(target) or (bool(of_torch) and all(map(_STABLE_HEADER.match, of_torch)))
+    is_stable = bool(target) or (bool(of_torch) and all(map(STABLE_HEADER.match, of_torch)))
     includes_cuda = any("cuda" in name.lower() for name in names)
     entry = _entry(code, binds_functions=_is_bare(module) and not is_limited and not is_stable)
     calls_cuda = code.mentions(_CALLS_CUDA)
