@@ -59,12 +59,15 @@ int value() { int version; cudaRuntimeGetVersion(&version); return version / 100
 
 # setuptools would load the plug-ins of the tests' own tools, and so take twice as long.
 _HOOK = f"""\
-import importlib.metadata, json, sys
+import importlib.metadata, json, os, sys
+wanted = ("setuptools-", "wheel-")
+if os.path.isfile("pyproject.toml") and b"scm" in open("pyproject.toml", "rb").read():
+    wanted += ("setuptools_scm-", "vcs_versioning-")
 installed = importlib.metadata.distributions
 def without_test_tools(**query):
     for each in installed(**query):
         is_tool = str(getattr(each, "_path", "")).startswith({sysconfig.get_path("purelib")!r})
-        if query or not is_tool or each._path.name.startswith(("setuptools", "vcs_", "wheel-")):
+        if query or not is_tool or each._path.name.startswith(wanted):
             yield each
 importlib.metadata.distributions = without_test_tools
 from cuwheel import backend

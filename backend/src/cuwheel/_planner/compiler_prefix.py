@@ -23,14 +23,13 @@ from cuwheel._planner.diagnosis import (
     note_processor_flags,
     run_or_fail,
 )
+from cuwheel._scan.named_files import has_assembler_read
 from cuwheel._toolchain.host import REMOTE_COMPILERS, HostCompiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ToolchainError
 
 _FOR_NVCC_TOO = ("ccache",)
 _FOR_PREPROCESSOR = re.compile(r"(-Xcompiler='?)?-[ID]")
-# The assembler reads such files, and neither the preprocessor nor another machine sees them.
-_ASSEMBLER_READS = re.compile(rb'\.incbin|\.include\s*\\?"')
 
 
 class CompilerPrefix:
@@ -110,8 +109,9 @@ class CompilerPrefix:
         is_precompiled = any(name.endswith(".gch") for name in seen.found)
         if seen.obstacle or uses_profile or is_precompiled:
             return False
+        # Neither the preprocessor nor another machine sees what the assembler reads.
         for name in headers_in(stage.path(depfile)):
-            if _ASSEMBLER_READS.search(Path(stage.path(name)).read_bytes()):
+            if has_assembler_read(Path(stage.path(name)).read_bytes()):
                 return False
         return True
 

@@ -18,7 +18,7 @@ from cuwheel._planner.compile import (
 )
 from cuwheel._planner.compiler_prefix import prefix_context
 from cuwheel._planner.device_code import LTO_FLAGS, arch_flags, archs_of, is_relocatable
-from cuwheel._planner.diagnosis import HABITS
+from cuwheel._planner.diagnosis import HABITS, run_or_fail
 from cuwheel._planner.neutral_paths import linked_compiler, with_linked_folders
 from cuwheel._planner.nvcc_quoting import (
     plain_name,
@@ -96,11 +96,12 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
     def perform(ready: Step, runner: Runner) -> Report:
         folder = Path(tools.stage.path(kept))
         folder.mkdir(exist_ok=True)
-        report = step.perform(ready, runner)
+        # With no dependency file, for which nvcc would preprocess once more. Nothing reads it.
+        log = run_or_fail(tools.toolchain, runner, ready, ready.command)
         # nvcc names the arch in the file's name only if there are several.
         files = list(folder.glob(f"*{ending}")) or list(folder.glob("*.ptx"))
         files[0].replace(tools.stage.path(target.ptx))
-        return report
+        return Report(log)
 
     return replace(step, perform=perform, outputs=(target.output, target.ptx))
 
