@@ -5,13 +5,16 @@ PIP := $(BIN)/python -m pip install --quiet
 # Most tests start cuwheel anew, which must not compile it each time.
 PYTEST := $(BIN)/python -m compileall -q backend/src && PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: wheel release test test-all test-gpu lint docs toolkits benchmark clean
+.PHONY: wheel release quick test test-all test-gpu lint docs toolkits benchmark clean
 
 wheel: .venv/backend
 	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
 
 release: .venv/backend
 	$(BIN)/cuwheel release $(ARGS)
+
+quick: .venv/test toolkits
+	unset CI; $(PYTEST) -m "not slow" @tests/quick.txt $(ARGS)
 
 # With CI set, a test whose tool is missing would fail. This target leaves PyTorch out, so it must skip.
 test: .venv/test toolkits
@@ -25,10 +28,10 @@ test-gpu: .venv/test .venv/gpu toolkits
 	nvidia-smi --list-gpus
 	$(PYTEST) -m gpu $(ARGS)
 
-lint: .venv/test .venv/torch .venv/lint
+lint: .venv/test .venv/lint .venv/torch-types
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	PYTHONPATH=.venv/torch-types $(BIN)/mypy
 	$(BIN)/lint-imports
 
 docs: .venv/backend
@@ -51,6 +54,11 @@ clean:
 	$(PIP) "pip>=25.1"
 	$(PIP) --editable "./backend[release]"
 	touch $@
+
+# PyTorch alone, for mypy to read. It lies apart, so that `make test` still runs without it.
+.venv/torch-types: pyproject.toml .venv/backend
+	rm -rf $@
+	$(PIP) --no-deps --no-compile --target $@ --group torch
 
 .venv/test .venv/torch .venv/gpu .venv/lint .venv/benchmark: pyproject.toml .venv/backend
 	$(PIP) --group $(@F)
