@@ -72,9 +72,16 @@ class Configuration:
         pyproject: Mapping[str, Any] | None = None,
         config_settings: ConfigSettings | None = None,
     ) -> None:
-        table, self._targets = _from_pyproject(pyproject or {})
+        self.pyproject = pyproject or {}
+        """All of ``pyproject.toml``, so that nothing reads it a second time."""
+        self.private = {
+            key: str(value)
+            for key, value in (config_settings or {}).items()
+            if key.startswith("--cuwheel-")
+        }
+        """What cuwheel's own commands tell the hooks that they call. No user sets these."""
+        table, self._targets = _from_pyproject(self.pyproject)
         self._layers = (table, _from_environment(), _from_frontend(config_settings or {}))
-        self._tools = list((pyproject or {}).get("tool", {}))
         self._resolved: dict[int | None, Settings] = {}
 
     def settings(self, major: int | None = None) -> Settings:
@@ -105,7 +112,7 @@ class Configuration:
     @property
     def misspellings(self) -> Iterator[str]:
         """Warnings of near misses. Other tools could own these names, so they are no error."""
-        for tool in self._tools:
+        for tool in self.pyproject.get("tool", {}):
             if tool != "cuwheel" and tool.lower().startswith(("cuw", "cu-w", "cu_w", "cudawheel")):
                 yield f"pyproject.toml: [tool.{tool}] is not read; did you mean [tool.cuwheel]?"
         for variable in sorted(os.environ.keys() - _VARIABLES.keys() - _OTHER_VARIABLES):
