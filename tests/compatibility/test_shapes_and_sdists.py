@@ -8,10 +8,10 @@ import tarfile
 import tomllib
 
 import pytest
-from cuwheel._settings.release import release_settings
 
 from compatibility import test_projects_and_files as first
 from compatibility.settings_keys import settings_keys
+from cuwheel._settings.release_table import release_settings
 from support.needs import need_module
 from support.projects import PYX, Project, cuwheel, plain_module, returning, run
 from support.torch_sources import REGISTERED
