@@ -1,18 +1,23 @@
-"""``Toolkit.accepts``, on a real toolkit whose cicc is wrapped."""
+"""``Toolchain.nvcc_accepts``, on a real toolkit whose cicc is wrapped."""
 
 import shutil
 import sys
 
 import pytest
 
+from cuwheel._toolchain.nvcc_trials import accepts
 from support.needs import need_program
 from support.projects import run
 
 ASK = """\
 import sys
 from pathlib import Path
+from cuwheel._settings.configuration import Configuration
+from cuwheel._toolchain.toolchain import find_toolchain
 from cuwheel._toolchain.toolkit import toolkit_of
-print(toolkit_of(Path(sys.argv[1]), "").accepts(sys.argv[3:], sys.argv[2]))
+toolkit = toolkit_of(Path(sys.argv[1]), "")
+toolchain = find_toolchain(Configuration().settings(), toolkit, device_code=False)
+print(toolchain.nvcc_accepts(sys.argv[3:], sys.argv[2]))
 """
 REFUSING = 'case "$*" in *--no-opt-byval*) echo "invalid option" >&2; exit 1;; esac'
 BYVAL = "-Xcicc=--no-opt-byval"
@@ -61,8 +66,8 @@ def wrapped(cuda13, tmp_path):
 def test_todays_toolkits_take_the_options_in_use(cuda12, cuda13):
     naming = ["-frandom-seed=a", "-Xcudafe=--orig_src_path_name=a", "-Xcicc=--orig_src_path_name,a"]
     for toolkit in (cuda12, cuda13):
-        assert toolkit.accepts([*naming, BYVAL], need_program("g++"))
-    assert not cuda13.accepts(["-Xcudafe=--no-such-option"], need_program("g++"))
+        assert accepts(toolkit, [*naming, BYVAL], need_program("g++"), cache=None)
+    assert not accepts(cuda13, ["-Xcudafe=--no-such-option"], need_program("g++"), cache=None)
 
 
 def test_each_answer_is_remembered_until_a_program_changes(wrapped):

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from cuwheel._console.messages import warn
 from cuwheel._editable.installed.state import Recipe
 from cuwheel._engine.store import digest_of
 from cuwheel._project.project import Project
+from cuwheel._toolchain.whole_installs import make_once
 
 # The folders of pip's, PDM's and build's environments, of uv's, and of any made by `tempfile`.
 _TEMPORARY = re.compile(r".*build-env-.*|builds-v\d+|tmp\w{8}")
@@ -121,17 +121,12 @@ def _keep(site: Path, home: Path) -> Path:
         # Programs hold the temporary folder's name.
         facts += (line for line in record.read_bytes().splitlines() if not line.startswith(b".."))
     kept = home / digest_of(b"\n".join(facts))[:16]
-    if not kept.exists():
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as scratch:
-            partial = Path(scratch, "environment")
-            _copy_packages(site, partial / "site-packages")
-            _copy_programs(site.parents[2] / "bin", partial / "bin")
-            try:
-                partial.rename(kept)
-            except OSError:
-                if not kept.exists():  # Or another install was first.
-                    raise
-    return kept / "site-packages"
+
+    def fill(draft: Path) -> None:
+        _copy_packages(site, draft / "site-packages")
+        _copy_programs(site.parents[2] / "bin", draft / "bin")
+
+    return make_once(kept, fill) / "site-packages"
 
 
 def _copy_packages(site: Path, copy: Path) -> None:

@@ -209,5 +209,5 @@ def _reproducible_flags(tools: Tools, host: HostCompiler, source: str) -> list[s
         inner = [f"-Xcudafe=--orig_src_path_name={name}", f"-Xcicc=--orig_src_path_name,{name}"]
         return [f"-frandom-seed={name}", *inner]
 
-    is_accepted = tools.toolchain.require_toolkit().accepts(naming("trial.cu"), host.path)
+    is_accepted = tools.toolchain.nvcc_accepts(naming("trial.cu"), host.path)
     return ["--objdir-as-tempdir", *(naming(plain_name(source)) if is_accepted else ())]

@@ -107,6 +107,7 @@ class ReleaseTools:
             debug=settings.debug,
             shared_runtime=settings.cuda_runtime == "shared",
             compiler_prefix=settings.launcher,
+            cache=settings.cache_in_use,
             is_release=True,
         )
 

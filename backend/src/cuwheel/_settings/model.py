@@ -212,6 +212,11 @@ class Settings:
         """The cache's folder, as an absolute path."""
         return Path(self.cache_dir).expanduser().absolute() if self.cache_dir else user_cache_dir()
 
+    @property
+    def cache_in_use(self) -> Path | None:
+        """The cache's folder, or None with ``cache = false``."""
+        return self.cache_home if self.cache else None
+
     def options_for(self, module_name: str) -> BuildOptions:
         """Return the project's options, extended by a module's table."""
         return self.options.extended(self.modules.get(module_name, BuildOptions()))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheel._console.messages import say, warn
+from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CudaRequest
 from cuwheel._setuptools.handover import is_handing_over
 from cuwheel._toolchain import cuda_home, discovery
@@ -35,13 +36,13 @@ _NVCC_WORD = re.compile(r"(?<!\S)(?:\S*/)?nvcc(?!\S)")
 
 
 @contextmanager
-def cuda_variables(request: CudaRequest | None, hook: str, scratch: Path) -> Iterator[None]:
+def cuda_variables(settings: Settings, hook: str, scratch: Path) -> Iterator[None]:
     """Set the variables for the length of one of setuptools' hooks."""
-    toolkit = _toolkit(request, builds=hook in ("build_wheel", "build_editable"))
+    toolkit = _toolkit(settings.cuda, builds=hook in ("build_wheel", "build_editable"))
     if toolkit is None:
         yield
         return
-    home = _home(toolkit, hook == "build_editable", scratch)
+    home = _home(toolkit, settings, hook == "build_editable", scratch)
     wrapper = shutil.which(NVCC_WRAPPER) if is_handing_over() else None
     if wrapper:
         home = _wrapped_home(home, wrapper, scratch / "wrapped-cuda")
@@ -119,14 +120,14 @@ def _wrapped_home(home: Path, wrapper: str, twin: Path) -> Path:
     return twin
 
 
-def _home(toolkit: Toolkit, editable: bool, scratch: Path) -> Path:
+def _home(toolkit: Toolkit, settings: Settings, editable: bool, scratch: Path) -> Path:
     if cuda_home.is_cuda_home(toolkit):
         return toolkit.root
     from_pypi = toolkit.pypi_parts or toolkit.root.parent.name == "nvidia"
     if editable and from_pypi:  # The build environment goes, and the install stays.
         return cuda_home.make_cuda_home(toolkit, Path.cwd() / f"build/cuwheel-cu{toolkit.major}")
     try:
-        return cuda_home.shared_cuda_home(toolkit)
+        return cuda_home.shared_cuda_home(toolkit, settings, Path.cwd())
     except OSError as error:
         warn(f"CUDA_HOME is a temporary folder, so a run path into it will not last: {error}")
         return cuda_home.make_cuda_home(toolkit, scratch / "cuda")

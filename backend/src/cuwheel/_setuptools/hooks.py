@@ -100,7 +100,7 @@ class Setuptools:
 
                 settings = self.configuration.settings()
                 if settings.cpu_build is not CpuBuild.ALWAYS:
-                    stack.enter_context(cuda_variables(settings.cuda, hook, session.scratch))
+                    stack.enter_context(cuda_variables(settings, hook, session.scratch))
                 if hook in ("build_wheel", "build_editable"):
                     stack.enter_context(_cython_forced())
                 if hook == "build_sdist":

@@ -5,11 +5,14 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from pathlib import Path
 
+from cuwheel._settings.model import Settings
 from cuwheel._settings.user_cache import user_cache_dir
+from cuwheel._toolchain.folders import is_writable
 from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._toolchain.toolkits_folder import chosen_toolkits_dir
+from cuwheel._toolchain.whole_installs import make_once
 
 # A conda environment's bin/ also holds its Python and its compilers, which must not go on PATH.
 _PROGRAMS = (
@@ -32,23 +35,35 @@ Links = dict[str, Path]
 
 def is_cuda_home(toolkit: Toolkit) -> bool:
     """Whether the toolkit's own folder has that layout, and all of its parts."""
-    expected = ("include/cuda_runtime_api.h", "lib64/libcudart.so")
-    return (
-        all((toolkit.root / name).exists() for name in expected)
-        and not toolkit.pypi_parts
-        and not any((toolkit.root / "bin").glob("python*"))
-    )
+    for name in ("include/cuda_runtime_api.h", "lib64/libcudart.so"):
+        if not (toolkit.root / name).exists():
+            return False
+    return not toolkit.pypi_parts and not any((toolkit.root / "bin").glob("python*"))
 
 
-def shared_cuda_home(toolkit: Toolkit) -> Path:
-    """Return a folder of links in the user's cache. It lasts, since run paths may name it."""
+def shared_cuda_home(toolkit: Toolkit, settings: Settings, project_root: Path) -> Path:
+    """Return a folder of links. It lasts, also with no cache, since run paths may name it."""
     links = _links(toolkit)
     digest = hashlib.sha256(repr((toolkit.nvcc, sorted(links.items()))).encode()).hexdigest()
-    home = user_cache_dir() / "cuda-homes" / f"{toolkit.release}-{digest[:12]}"
+    homes = _lasting_folder(settings, project_root) / "cuda-homes"
+    home = homes / f"{toolkit.release}-{digest[:12]}"
     if not home.is_dir():
-        _remove_dangling(home.parent)
+        _remove_dangling(homes)
         _make(home, toolkit, links)
     return home
+
+
+def _lasting_folder(settings: Settings, project_root: Path) -> Path:
+    """Return the toolkits folder if the user has chosen one, and else the cache's."""
+    toolkits = chosen_toolkits_dir()
+    if toolkits and is_writable(toolkits):
+        return toolkits
+    # A frontend deletes the sdist that it has unpacked, and pip the repository that it has cloned.
+    is_cloned = any(part.startswith(("pip-req-", "pip-install-")) for part in project_root.parts)
+    is_temporary = is_cloned or (project_root / "PKG-INFO").exists()
+    if is_temporary and settings.cache_home.is_relative_to(project_root):
+        return user_cache_dir()
+    return settings.cache_home
 
 
 def make_cuda_home(toolkit: Toolkit, home: Path) -> Path:
@@ -72,50 +87,56 @@ def make_cuda_home(toolkit: Toolkit, home: Path) -> Path:
 
 def _links(toolkit: Toolkit) -> Links:
     """List what the folder holds, by the path in it."""
-    names = [*(f"bin/{name}" for name in _PROGRAMS), "nvvm", "extras", "version.json"]
-    links = {name: toolkit.root / name for name in names if (toolkit.root / name).exists()}
+    links = {}
+    programs = [f"bin/{name}" for name in _PROGRAMS]
+    for name in (*programs, "nvvm", "extras", "version.json"):
+        if (toolkit.root / name).exists():
+            links[name] = toolkit.root / name
     if toolkit.pypi_parts:
-        for folder in (toolkit.include_dir, *(part / "include" for part in toolkit.pypi_parts)):
+        for folder in toolkit.include_dirs:
             for header in sorted(folder.glob("*")):
                 links.setdefault(f"include/{header.name}", header)
     else:
         links["include"] = toolkit.include_dir
     for folder in toolkit.library_dirs:
         place = "lib64/stubs" if folder.name == "stubs" else "lib64"
-        for library in sorted(filter(Path.is_file, folder.glob("lib*"))):
+        for library in sorted(folder.glob("lib*")):
+            if not library.is_file():
+                continue
             links.setdefault(f"{place}/{library.name}", library)
             # PyPI's libraries lack the name that -l looks for.
-            if versioned := _VERSIONED.fullmatch(library.name):
+            versioned = _VERSIONED.fullmatch(library.name)
+            if versioned:
                 links.setdefault(f"{place}/{versioned[1]}", library)
     return links | {"lib": Path("lib64")}
 
 
 def _make(home: Path, toolkit: Toolkit, links: Links) -> None:
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=home.parent) as temporary:
-        draft = Path(temporary, "home")
+    def fill(draft: Path) -> None:
         (draft / "bin").mkdir(parents=True)
         for name, target in links.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).symlink_to(target)
         (draft / "bin/nvcc").write_bytes(os.fsencode(_nvcc_script(toolkit, home)))
         (draft / "bin/nvcc").chmod(0o755)
-        try:
-            draft.rename(home)
-        except OSError:
-            if not home.is_dir():  # Otherwise another build has just made the same.
-                raise
+
+    make_once(home, fill)
 
 
 def _nvcc_script(toolkit: Toolkit, home: Path) -> str:
     """Return a script that starts nvcc, which through a link would not find its own parts."""
     folders = [f"-L{home}/lib64", f"-L{home}/lib64/stubs"]
-    folders += [f"-I{home}/include"] if toolkit.pypi_parts else []
+    if toolkit.pypi_parts:
+        folders.append(f"-I{home}/include")
     return f'#!/bin/sh\nexec {shlex.quote(str(toolkit.nvcc))} "$@" {shlex.join(folders)}\n'
 
 
 def _remove_dangling(folder: Path) -> None:
     """Delete the folders of toolkits that are gone, such as those of isolated builds."""
     for home in folder.glob("[0-9]*"):
-        if not (home / "include/cuda_runtime_api.h").exists():
+        try:
+            (home / "include/cuda_runtime_api.h").stat()
+        except PermissionError:
+            continue  # It leads to another user's toolkit.
+        except OSError:
             shutil.rmtree(home, ignore_errors=True)

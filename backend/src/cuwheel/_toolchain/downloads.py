@@ -16,6 +16,7 @@ from cuwheel._console.credentials import without_credentials
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.folders import folders_matching, is_writable
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
+from cuwheel._toolchain.whole_installs import install_whole
 
 RECORD = "cuwheel-download.json"
 _FORMAT = 1
@@ -29,28 +30,24 @@ def kept_download(
 ) -> Path:
     """Return the folder of this name. Unless it is whole and right, ``fill`` makes it first."""
     places = download_places()
-    for place in places:
-        if _description(place / name) and is_right(place / name):
-            return place / name
-    import fcntl  # Windows has none, and can still list what is kept.
+    if not is_writable(places[-1]):
+        places.append(folder_for_this_run())
 
-    folder = (places[-1] if is_writable(places[-1]) else folder_for_this_run()) / name
-    locks = folder.with_name(".locks")
-    locks.mkdir(parents=True, exist_ok=True)
-    with (locks / name).open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if _description(folder) and is_right(folder):
-            return folder
-        (folder / RECORD).unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)  # A wrong one, or what a killed run left.
-        try:
-            fill(folder)
-            record = {"format": _FORMAT, "description": without_credentials(description)}
-            (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-    return folder
+    def find() -> Path | None:
+        for place in places:
+            if _description(place / name) and is_right(place / name):
+                return place / name
+        return None
+
+    def fill_and_record(folder: Path) -> Path:
+        fill(folder)
+        record = {"format": _FORMAT, "description": without_credentials(description)}
+        (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        return folder
+
+    # Pythons and virtual environments hold their own path, so each folder is made in its place.
+    home = places[-1]
+    return install_whole(find, fill_and_record, draft=home / name, lock=home / ".locks" / name)
 
 
 def download_places() -> list[Path]:

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._settings.configuration import Configuration
 from cuwheel._toolchain.probe import ask
+from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
 
 _FOLDER = "nvcc-trials-v1"
@@ -23,11 +23,12 @@ _MACHINE_TROUBLE = re.compile(
 )
 
 
-def accepts(nvcc: Path, programs: Sequence[Path], flags: Sequence[str], host_compiler: str) -> bool:
-    """Whether nvcc compiles with these flags. ``programs`` are the files that decide it."""
-    identity = [*map(_identity, programs), _identity(Path(host_compiler)), *flags]
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    return _answer(key, nvcc, tuple(flags), host_compiler)
+def accepts(toolkit: Toolkit, flags: Sequence[str], host_compiler: str, cache: Path | None) -> bool:
+    """Whether nvcc compiles with these flags. The answer is noted in ``cache``, if there is one."""
+    programs = [*toolkit.programs, Path(host_compiler)]
+    identities = [_identity(program) for program in programs]
+    key = hashlib.sha256(repr([*identities, *flags]).encode()).hexdigest()
+    return _answer(key, toolkit.nvcc, tuple(flags), host_compiler, cache)
 
 
 def _identity(program: Path) -> tuple[object, ...]:
@@ -39,17 +40,18 @@ def _identity(program: Path) -> tuple[object, ...]:
 
 
 @functools.cache
-def _answer(key: str, nvcc: Path, flags: tuple[str, ...], host_compiler: str) -> bool:
-    settings = Configuration().settings()
-    note = settings.cache_home / _FOLDER / key
-    if settings.cache:
+def _answer(
+    key: str, nvcc: Path, flags: tuple[str, ...], host_compiler: str, cache: Path | None
+) -> bool:
+    note = cache / _FOLDER / key if cache else None
+    if note:
         # A note that is empty or cut short is no answer, so it needs no atomic write.
         with contextlib.suppress(OSError, KeyError):
             return _ANSWERS[note.read_bytes()]
     accepted = _try(nvcc, flags, host_compiler)
     if accepted is None:
         return True  # The real compile then shows what is wrong with this machine.
-    if settings.cache:
+    if note:
         with contextlib.suppress(OSError):
             note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             note.write_bytes(b"yes" if accepted else b"no")

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import MappingProxyType
 
 from cuwheel._console.messages import say
@@ -52,7 +53,10 @@ class Toolchain:
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
     is_release: bool = False
     """Whether the binaries are for other people's machines, and may tell nothing of this one."""
+    cache: Path | None = field(default=None, compare=False)
+    """The folder in which nvcc's trials are remembered; None with ``cache = false``."""
     _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)
+    _accepted: dict[tuple[str, ...], bool] = field(default_factory=dict, compare=False, init=False)
 
     @property
     def package_major(self) -> int:
@@ -75,6 +79,19 @@ class Toolchain:
         """Find the compiler that nvcc's ``-ccbin`` names. Each is asked about itself once."""
         compiler = host.named_compiler([name], "c++", "nvcc's -ccbin")
         return self._named_hosts.setdefault(name, compiler)
+
+    def nvcc_accepts(self, flags: Sequence[str], host_compiler: str) -> bool:
+        """Whether nvcc and its inner programs take these flags, by a trial that is remembered.
+
+        The flags are part of the question, so ask with a fixed value, not with each file's name.
+        """
+        from cuwheel._toolchain.nvcc_trials import accepts
+
+        question = (host_compiler, *flags)
+        if question not in self._accepted:
+            toolkit = self.require_toolkit()
+            self._accepted[question] = accepts(toolkit, flags, host_compiler, self.cache)
+        return self._accepted[question]
 
     def flags_in(self, variable: str) -> list[str]:
         """Return the flags in a variable such as ``CXXFLAGS``."""
@@ -128,4 +145,5 @@ def find_toolchain(
         debug=settings.debug,
         shared_runtime=settings.cuda_runtime == "shared",
         compiler_prefix=settings.launcher,
+        cache=settings.cache_in_use,
     )

@@ -3,8 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -40,7 +39,6 @@ class Toolkit:
     machine: str
     import_path: tuple[str, ...]
     """Where NVIDIA's PyPI packages are looked for."""
-    _accepted: dict[tuple[str, ...], bool] = field(default_factory=dict, compare=False, init=False)
 
     @property
     def major(self) -> int:
@@ -70,15 +68,24 @@ class Toolkit:
     @cached_property
     def pypi_parts(self) -> list[Path]:
         """NVIDIA's PyPI packages of this major in the build environment; they fill any gaps."""
-        folders = [
-            folder
-            for entry in self.import_path
-            for folder in folders_matching(Path(entry, "nvidia"), "*")
-            if folder.resolve() != self.root
-        ]
+        parts = []
+        for entry in self.import_path:
+            for folder in folders_matching(Path(entry, "nvidia"), "*"):
+                if self._is_of_this_major(folder.name) and folder.resolve() != self.root:
+                    parts.append(folder)
+        return parts
+
+    def _is_of_this_major(self, folder_name: str) -> bool:
+        """CUDA 12 has a folder for each part; later majors share one, such as ``cu13``."""
         if self.major == 12:
-            return [each for each in folders if not re.fullmatch(r"cu(?!12)\d+", each.name)]
-        return [folder for folder in folders if folder.name in (f"cu{self.major}", *_OWN_FOLDERS)]
+            return not re.fullmatch(r"cu(?!12)\d+", folder_name)
+        return folder_name in (f"cu{self.major}", *_OWN_FOLDERS)
+
+    @property
+    def include_dirs(self) -> list[Path]:
+        """The folders of its own headers, and of those of its PyPI parts."""
+        parts = [part / "include" for part in self.pypi_parts]
+        return [self.include_dir, *parts]
 
     @cached_property
     def library_dirs(self) -> list[Path]:
@@ -87,34 +94,25 @@ class Toolkit:
         folders = [target / "lib64", target / "lib", target / f"lib/{self.machine}-linux-gnu"]
         folders += [part / "lib" for part in self.pypi_parts]
         folders += [folder / "nvvm/lib64" for folder in (self.root, *self.pypi_parts)]
-        folders += [folder / "stubs" for folder in folders]
-        return list(dict.fromkeys(folder.resolve() for folder in folders if os.path.isdir(folder)))
+        stubs = [folder / "stubs" for folder in folders]
+        present = []
+        for folder in (*folders, *stubs):
+            if os.path.isdir(folder) and folder.resolve() not in present:
+                present.append(folder.resolve())
+        return present
 
     def library(self, name: str) -> Path | None:
         """Find the file that ``-l<name>`` should mean. PyPI's have versioned names only."""
         for folder in self.library_dirs:
             for pattern in (f"lib{name}.so", f"lib{name}.so.*", f"lib{name}.a"):
-                if found := sorted(folder.glob(pattern)):
+                found = sorted(folder.glob(pattern))
+                if found:
                     return found[0]
         return None
 
     @cached_property
     def _help(self) -> str:
         return ask(self.nvcc, "--help")
-
-    def accepts(self, flags: Sequence[str], host_compiler: str) -> bool:
-        """Whether nvcc and its inner programs take these flags, by a trial that is remembered.
-
-        The flags are part of the question, so ask with a fixed value, not with each file's name.
-        """
-        from cuwheel._toolchain import nvcc_trials as trials
-
-        question = (host_compiler, *flags)
-        if question not in self._accepted:
-            self._accepted[question] = trials.accepts(
-                self.nvcc, self.programs, flags, host_compiler
-            )
-        return self._accepted[question]
 
     @cached_property
     def gpu_codes(self) -> list[str]:
@@ -132,13 +130,18 @@ class Toolkit:
             found = re.search(r"#if __GNUC__ > (\d+)", text)
             return int(found[1]) if found else None
         limits = re.findall(r"__clang_major__ >= (\d+)", text)
-        return max(map(int, limits)) - 1 if limits else None
+        if not limits:
+            return None
+        return max(int(limit) for limit in limits) - 1
 
     def check_headers(self) -> None:
         """Refuse a toolkit whose headers and nvcc are of different releases."""
         header = self.include_dir / "cuda_runtime_api.h"
         found = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header.read_bytes())
-        version = (int(found[1]) // 1000, int(found[1]) % 1000 // 10) if found else self.version
+        if not found:
+            return
+        number = int(found[1])  # 12090 is 12.9.
+        version = number // 1000, number % 1000 // 10
         if version != self.version:
             raise ToolchainError(
                 f"{self.root} mixes nvcc {self.release} with the headers of CUDA "

@@ -1,8 +1,6 @@
 """Install a toolkit from conda-forge, whole or not at all."""
 
-import fcntl
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,9 +12,11 @@ from cuwheel._toolchain.toolkit import toolkit_of
 from cuwheel._toolchain.toolkits_folder import (
     Install,
     installed_toolkits,
+    read_record,
     toolkits_dir,
     write_record,
 )
+from cuwheel._toolchain.whole_installs import install_whole
 from cuwheel.errors import ToolchainError
 
 # Not the `cuda-nvcc` package: that would bring a second gcc.
@@ -33,56 +33,50 @@ _CONDA_PACKAGES = {part.name: part.conda_package for part in PARTS}
 def install_toolkit(request: CudaRequest, parts: Iterable[str] = ()) -> Install:
     """Install a toolkit with these parts, unless it is there already."""
     wanted = {part.lower() for part in parts}
-    if unknown := sorted(wanted - _CONDA_PACKAGES.keys()):
+    unknown = wanted - _CONDA_PACKAGES.keys()
+    if unknown:
         raise ToolchainError(
-            f"no toolkit part is called {unknown[0]}", f"choose from {', '.join(_CONDA_PACKAGES)}"
+            f"no toolkit part is called {min(unknown)}", f"choose from {', '.join(_CONDA_PACKAGES)}"
         )
-    present = _installed(request)
-    if present and _has_all(present, wanted):
-        return present
     home = toolkits_dir()
-    if not is_writable(home):
+
+    def find() -> Path | None:
+        present = _installed(request)
+        if present and wanted <= set(present.parts) and (present.root / "bin/nvcc").exists():
+            return present.root
+        return None
+
+    def fill(draft: Path) -> Path:
+        present = _installed(request)
+        if present:  # More parts join that very release, which keeps those that it has.
+            release = _download(CudaRequest(*present.version), wanted | set(present.parts), draft)
+        else:
+            release = _download(request, wanted, draft)
+        return home / release
+
+    if not find() and not is_writable(home):
         parts_text = f" with {', '.join(sorted(wanted))}" if wanted else ""
         raise ToolchainError(
             f"CUDA {request}{parts_text} is not in {home}, which is read-only",
             "install it as that folder's owner, or set CUWHEEL_TOOLKITS_DIR to another",
         )
-    home.mkdir(parents=True, exist_ok=True)
-    with (home / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        present = _installed(request)  # Another process may have been installing it.
-        if present:
-            if _has_all(present, wanted):
-                return present
-            request, wanted = CudaRequest(*present.version), wanted | set(present.parts)
-        scratch = home / ".partial"
-        shutil.rmtree(scratch, ignore_errors=True)  # What a killed run left.
-        try:
-            release = _download(request, sorted(wanted), scratch)
-            toolkit = toolkit_of(scratch / "prefix/bin/nvcc", "")
-            write_record(scratch / "prefix", release, sorted(wanted))
-            if (home / release).exists():
-                (home / release).rename(scratch / "replaced")
-            (scratch / "prefix").rename(home / release)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-    return Install(home / release, toolkit.version, tuple(sorted(wanted)))
+    return read_record(install_whole(find, fill, draft=home / ".partial", lock=home / ".lock"))
 
 
 def _installed(request: CudaRequest) -> Install | None:
-    return next((each for each in installed_toolkits() if request.accepts(each.version)), None)
+    for install in installed_toolkits():
+        if request.accepts(install.version):
+            return install
+    return None
 
 
-def _has_all(install: Install, parts: set[str]) -> bool:
-    return parts <= set(install.parts) and (install.root / "bin/nvcc").exists()
-
-
-def _download(request: CudaRequest, parts: list[str], scratch: Path) -> str:
-    """Install the packages into ``scratch/prefix``, and return the CUDA release."""
+def _download(request: CudaRequest, parts: set[str], draft: Path) -> str:
+    """Make ``draft`` a whole toolkit, and return its CUDA release."""
     platform = SUBDIRS.get(os.uname().machine)
-    specs = [f"cuda-version={request}", *(name.format(platform=platform) for name in _COMPILER)]
-    specs += [_CONDA_PACKAGES[part] for part in parts]
-    scratch.mkdir()
-    prefix = scratch / "prefix"
-    versions = install_packages(f"CUDA {request}", specs, prefix, final_folder=scratch.parent)
+    specs = [f"cuda-version={request}"]
+    specs += [name.format(platform=platform) for name in _COMPILER]
+    specs += [_CONDA_PACKAGES[part] for part in sorted(parts)]
+    versions = install_packages(f"CUDA {request}", specs, draft, final_folder=draft.parent)
+    toolkit_of(draft / "bin/nvcc", "")  # This raises if its nvcc does not run.
+    write_record(draft, versions["cuda-version"], sorted(parts))
     return versions["cuda-version"]

@@ -26,8 +26,13 @@ class Install(NamedTuple):
 
 def toolkits_dir() -> Path:
     """Return the folder that toolkits are installed in."""
+    return chosen_toolkits_dir() or user_cache_dir() / "toolkits"
+
+
+def chosen_toolkits_dir() -> Path | None:
+    """Return the folder that ``CUWHEEL_TOOLKITS_DIR`` names, if it is set."""
     chosen = os.environ.get("CUWHEEL_TOOLKITS_DIR", "").strip()
-    return Path(os.path.expanduser(chosen)).absolute() if chosen else user_cache_dir() / "toolkits"
+    return Path(os.path.expanduser(chosen)).absolute() if chosen else None
 
 
 def installed_toolkits() -> list[Install]:
@@ -35,13 +40,19 @@ def installed_toolkits() -> list[Install]:
     installs = []
     for root in folders_matching(toolkits_dir(), "[0-9]*"):
         try:
-            record = json.loads((root / _RECORD).read_bytes())
-            if record["format"] == _FORMAT:
-                major, minor = map(int, record["cuda"].split("."))
-                installs.append(Install(root, (major, minor), tuple(record["parts"])))
+            installs.append(read_record(root))
         except (OSError, ValueError, KeyError, TypeError):
             continue  # Not whole, so not installed; installing it again replaces it.
     return sorted(installs, key=lambda install: install.version, reverse=True)
+
+
+def read_record(root: Path) -> Install:
+    """Describe the whole toolkit in a folder."""
+    record = json.loads((root / _RECORD).read_bytes())
+    if record["format"] != _FORMAT:
+        raise ValueError(f"{root / _RECORD} has another format")
+    major, minor = record["cuda"].split(".")
+    return Install(root, (int(major), int(minor)), tuple(record["parts"]))
 
 
 def write_record(root: Path, release: str, parts: list[str]) -> None:

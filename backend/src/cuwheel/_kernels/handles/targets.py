@@ -101,7 +101,7 @@ def signature_target(
     arch_list = "__CUDA_ARCH_LIST__=" + ",".join(f"{code}0" for code in sorted(codes))
     flags: tuple[str, ...] = _FOR_SIGNATURES
     host = nvcc_host_compiler(toolchain, options)
-    if toolchain.require_toolkit().accepts(_COPY_PARAMETERS, host.path):
+    if toolchain.nvcc_accepts(_COPY_PARAMETERS, host.path):
         flags += _COPY_PARAMETERS
     return Target(
         name=f"{name}/signatures",

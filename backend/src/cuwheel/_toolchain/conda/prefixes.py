@@ -44,9 +44,11 @@ def install_packages(
     channel = configured_channel()
     say(f"cuwheel: looking up {what} on conda-forge")
     try:
+        # Inside the prefix, what a killed run leaves goes with that.
+        prefix.mkdir(parents=True, exist_ok=True)
         # A download that was given up may still be writing there.
         with tempfile.TemporaryDirectory(
-            prefix=".packages-", dir=prefix.parent, ignore_cleanup_errors=True
+            prefix=".packages-", dir=prefix, ignore_cleanup_errors=True
         ) as packages:
             work = _install(what, channel, specs, prefix, machine, final_folder, Path(packages))
             return asyncio.run(work)
@@ -89,7 +91,7 @@ async def _install(
         prefix,
         cache_dir=packages / "unpacked",
         platform=subdir,
-        alternative_target_prefix=final_folder and final_folder / versions["cuda-version"],
+        alternative_target_prefix=final_folder / versions["cuda-version"] if final_folder else None,
         execute_link_scripts=False,
         reporter=_Progress(len(records)),  # type: ignore[arg-type]
     )
@@ -121,16 +123,17 @@ def _virtual_packages(is_foreign: bool) -> list[Any]:
     """Describe the system that the packages will run on."""
     import rattler
 
+    packages: list[Any] = []
     if is_foreign:
-        return [
-            rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-            )
-            for name, version in _OLDEST_SYSTEM.items()
-        ]
-    # Leave out the driver's version: a toolkit may be newer than this machine's driver.
-    found = rattler.VirtualPackage.detect()
-    return [each for each in found if each.into_generic().name.normalized != "__cuda"]
+        for name, version in _OLDEST_SYSTEM.items():
+            facts = rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            packages.append(rattler.GenericVirtualPackage(*facts))
+        return packages
+    for package in rattler.VirtualPackage.detect():
+        # Leave out the driver's version: a toolkit may be newer than this machine's driver.
+        if package.into_generic().name.normalized != "__cuda":
+            packages.append(package)
+    return packages
 
 
 class _Progress:
