@@ -29,12 +29,8 @@ def activate(
     extras: dict[int, tuple[str, list[str]]],
 ) -> None:
     is_reload = "__cuda_major__" in namespace
-    # A reload keeps the choice, and so do the distribution's other packages and modules.
-    for known in [namespace, *(getattr(sys.modules.get(x), "__dict__", {}) for x in siblings)]:
-        major, reason = known.get("__cuda_major__"), known.get("__cuda_reason__")
-        if isinstance(major, int) and major in gpu_code:
-            break
-    else:
+    major, reason = earlier_choice(namespace, siblings, list(gpu_code))
+    if not major:
         selector = {
             "name": name,
             "siblings": siblings,
@@ -48,7 +44,7 @@ def activate(
             "links_torch": links_torch,
         }
         major, reason = agree(selector)
-    report = {"__cuda_major__": major, "__cuda_reason__": reason}
+    report: dict[str, object] = {"__cuda_major__": major, "__cuda_reason__": reason}
     namespace.update(report)
     note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."
     if major not in folders:
@@ -86,21 +82,7 @@ def activate(
     if "__cached__" in namespace:
         namespace["__cached__"] = spec.cached
     try:
-        if not isinstance(spec.loader, machinery.ExtensionFileLoader):
-            exec(spec.loader.get_code(spec.name), namespace)  # type: ignore[union-attr]
-        elif is_reload:
-            namespace.pop("__cached__", None)
-            spec.loader.exec_module(sys.modules[spec.name])
-        else:
-            from importlib.util import module_from_spec
-
-            # A single-phase module's init function must not find this one in its place.
-            sys.modules.pop(spec.name, None)
-            module = sys.modules[spec.name] = module_from_spec(spec)
-            vars(module).update(report)
-            spec.loader.exec_module(module)
-            # A thread that has waited for this import may be handed the selector's module.
-            namespace.update(vars(module))
+        run_build(spec, namespace, report, is_reload)
     except OSError as error:  # From ctypes.
         name_the_extra(error, nvidia_libraries, extra)
         raise
@@ -110,8 +92,48 @@ def activate(
             error.add_note(note + recipe)
         raise
     # A lazy package puts another module in its own place.
-    if isinstance(successor := sys.modules.get(spec.name), type(sys)):
+    successor = sys.modules.get(spec.name)
+    if isinstance(successor, type(sys)):
         vars(successor).update(report)
+
+
+def earlier_choice(
+    namespace: dict[str, object], siblings: list[str], majors: list[int]
+) -> tuple[int, str]:
+    """A reload keeps the choice, and so do the distribution's other modules. 0 if there is none."""
+    namespaces = [namespace]
+    for name in siblings:
+        namespaces.append(getattr(sys.modules.get(name), "__dict__", {}))
+    for known in namespaces:
+        major = known.get("__cuda_major__")
+        if isinstance(major, int) and major in majors:
+            return major, str(known.get("__cuda_reason__"))
+    return 0, ""
+
+
+def run_build(
+    spec: machinery.ModuleSpec,
+    namespace: dict[str, object],
+    report: dict[str, object],
+    is_reload: bool,
+) -> None:
+    """Run the code that the spec now points at. An extension gets a new module, and `report`."""
+    if not isinstance(spec.loader, machinery.ExtensionFileLoader):
+        exec(spec.loader.get_code(spec.name), namespace)  # type: ignore[union-attr]
+    elif is_reload:
+        namespace.pop("__cached__", None)
+        spec.loader.exec_module(sys.modules[spec.name])
+    else:
+        from importlib.util import module_from_spec
+
+        # A single-phase module's init function must not find this one in its place.
+        sys.modules.pop(spec.name, None)
+        module = module_from_spec(spec)
+        sys.modules[spec.name] = module
+        vars(module).update(report)
+        spec.loader.exec_module(module)
+        # A thread that has waited for this import may be handed the selector's module.
+        namespace.update(vars(module))
 
 
 def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
@@ -119,7 +141,10 @@ def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
 
     Python's own search finds them, so a build may also lie in a zip or in a frozen program.
     """
-    parent, alias = os.path.split(folder) if is_package else (folder, spec.name)
+    if is_package:
+        parent, alias = os.path.split(folder)
+    else:
+        parent, alias = folder, spec.name
     if alias == spec.name.rpartition(".")[2]:
         alias = spec.name
     found = machinery.PathFinder.find_spec(alias, [parent])
@@ -134,7 +159,12 @@ def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
             member = getattr(loader, attribute)
             if not callable(member):
                 return member
-            return lambda *values: member(*(alias if x == spec.name else x for x in values))
+
+            def with_alias(*values: object) -> object:
+                renamed = [alias if value == spec.name else value for value in values]
+                return member(*renamed)
+
+            return with_alias
 
     on_disk = (
         machinery.SourceFileLoader,
@@ -147,6 +177,7 @@ def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
         spec.loader = type(loader)(spec.name, found.origin)
     else:
         spec.loader = RenamingLoader()  # type: ignore[assignment]
-    spec.origin, spec.cached = found.origin, None
+    spec.origin = found.origin
+    spec.cached = None
     spec.submodule_search_locations = [folder] if is_package else None
     return True

@@ -4,25 +4,21 @@ import os
 import sys
 from importlib import machinery
 
+from cuwheel._merge.selector_parts.frozen import file_loaders
 from cuwheel._merge.selector_parts.machine import names_in
+from cuwheel._merge.selector_parts.relatives import is_build_name
 
 
 def is_merges_own(name: str) -> bool:
     """Whether a name in a merged package's folder is one that the merge has put there."""
-    is_build = name.startswith("cu") and name[2:].isdecimal()
-    return is_build or name.partition(".")[0] in ("__init__", "_version", "__pycache__")
+    return is_build_name(name) or name.partition(".")[0] in ("__init__", "_version", "__pycache__")
 
 
 def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
     """Add the selector's own folder to the package's path, if others have put anything there."""
     if all(is_merges_own(name) for name in names_in(here)):
         return
-    files = machinery.FileFinder(
-        here,
-        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
-        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-    )
+    files = machinery.FileFinder(here, *file_loaders())
 
     class WithoutBuilds:
         """Searches that folder. Through cu12 in it, every class would exist a second time."""
@@ -36,8 +32,11 @@ def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
         def iter_modules(self, prefix: str = "") -> list[tuple[str, bool]]:
             import pkgutil
 
-            found = vars(pkgutil)["iter_importer_modules"](files)
-            return [(prefix + name, nested) for name, nested in found if not is_merges_own(name)]
+            modules = []
+            for name, is_package in vars(pkgutil)["iter_importer_modules"](files):
+                if not is_merges_own(name):
+                    modules.append((prefix + name, is_package))
+            return modules
 
     class Subpackages:
         """Gives each of the build's subpackages its namesake in that folder too."""
@@ -46,7 +45,9 @@ def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
             if not name.startswith(f"{package}."):
                 return None
             namesake = os.path.join(here, *name.removeprefix(f"{package}.").split("."))
-            spec = machinery.PathFinder.find_spec(name, path) if os.path.isdir(namesake) else None
+            if not os.path.isdir(namesake):
+                return None
+            spec = machinery.PathFinder.find_spec(name, path)
             folders = spec.submodule_search_locations if spec else None
             if not isinstance(folders, list) or namesake in folders:
                 return None

@@ -2,27 +2,27 @@
 
 import os
 
+from cuwheel._merge.selector_parts import Facts
 from cuwheel._merge.selector_parts.gpus import release, worse_builds
 from cuwheel._merge.selector_parts.machine import (
     driver_version,
     gpu_capabilities,
     installed_libraries,
-    installed_versions,
     torch_cuda,
+    version_of,
 )
 
 
 def choose(
-    variable: str,
-    frozen_versions: dict[str, str],
-    gpu_code: dict[int, tuple[int, list[str], int]],
-    versioned: list[str],
-    needs: dict[int, list[str]],
-    links_torch: bool,
-    may_guess: bool,
+    selector: "Facts", majors: list[int], installed: dict[str, str], may_guess: bool
 ) -> tuple[int, str]:
-    """Without `may_guess`, the major is 0 unless the variable or what is installed decides."""
-    valid = {str(major): major for major in gpu_code}
+    """What a merged distribution would choose among these majors, were it alone, and why.
+
+    `installed` is the result of `info_folders`. Without `may_guess`, the major is 0 unless the
+    variable or what is installed decides.
+    """
+    valid = {str(major): major for major in majors}
+    variable = selector["variable"]
     override = os.environ.get(variable, "").strip()
     if override:
         major = valid.get(override.lower().removeprefix("cu"))
@@ -32,45 +32,82 @@ def choose(
             )
         return major, f"{variable} is {override}"
 
-    cuda = torch_cuda() if links_torch else ""
-    if major := valid.get(cuda.partition(".")[0]):
-        return major, f"the installed PyTorch is built for CUDA {cuda}"
-
-    versions = frozen_versions | installed_versions() if versioned or any(needs.values()) else {}
-    for name in versioned:
-        major = valid.get(versions.get(name, "").partition(".")[0])
+    if selector["links_torch"]:
+        cuda = torch_cuda()
+        major = valid.get(cuda.partition(".")[0])
         if major:
-            return major, f"{name.replace('_', '-')} {versions[name]} is installed"
+            return major, f"the installed PyTorch is built for CUDA {cuda}"
 
-    in_environment, anywhere = set(versions), set(versions)
-    if sonames := {name for names in needs.values() for name in names if ".so" in name}:
-        libraries = installed_libraries(sonames)
-        in_environment, anywhere = in_environment | libraries[0], anywhere | libraries[1]
-    found = {major: [name for name in needs[major] if name in anywhere] for major in needs}
-    near = {major: [name for name in needs[major] if name in in_environment] for major in needs}
-    shares = {m: len(found[m]) / len(needs[m]) if needs[m] else 1 for m in needs}
-    ranking = sorted(needs, key=lambda m: (shares[m], bool(near[m]), m), reverse=True)
+    frozen_versions = selector.get("frozen_versions", {})
+    for name in selector["versioned"]:
+        if name in installed:
+            version = version_of(installed[name])
+        else:
+            version = frozen_versions.get(name, "")
+        major = valid.get(version.partition(".")[0])
+        if major:
+            return major, f"{name.replace('_', '-')} {version} is installed"
+
+    return choose_by_needs(selector, majors, {*installed, *frozen_versions}, may_guess)
+
+
+def choose_by_needs(
+    selector: "Facts", majors: list[int], distributions: set[str], may_guess: bool
+) -> tuple[int, str]:
+    """The build with the largest share of its needs met. The driver decides a tie."""
+    needs = {major: selector["needs"][major] for major in majors}
+    in_environment, anywhere = installed_needs(needs, distributions)
+    found = {}
+    near = {}
+    shares = {}
+    for major, names in needs.items():
+        found[major] = [name for name in names if name in anywhere]
+        near[major] = [name for name in names if name in in_environment]
+        shares[major] = len(found[major]) / len(names) if names else 1
+
+    def rank(major: int) -> tuple[float, bool, int]:
+        return shares[major], bool(near[major]), major
+
+    ranking = sorted(majors, key=rank, reverse=True)
     best = ranking[0]
-    candidates = [major for major in ranking if shares[major] == shares[best] or not found[best]]
-    if len(candidates) == 1:
-        return best, f"{found[best][0]} is installed"
+    candidates = ranking
+    if found[best]:
+        candidates = [major for major in ranking if shares[major] == shares[best]]
+        if len(candidates) == 1:
+            return best, f"{found[best][0]} is installed"
     if not may_guess:
         return 0, ""
 
+    gpu_code = {major: selector["gpu_code"][major] for major in majors}
     chosen, passed_over, default_reason = first_that_runs(candidates, gpu_code)
     # The reason is why each build has lost that is newer, or that would otherwise have won.
     reasons = []
     for major in ranking:
-        if major <= chosen and major not in ranking[: ranking.index(chosen)]:
+        if major <= chosen and rank(major) <= rank(chosen):
             continue
         if major in passed_over:
             reasons.append(passed_over[major])
         elif shares[major] < shares[chosen]:
-            absent = next(name for name in needs[major] if name not in anywhere)
-            reasons.append(f"{absent} is not installed, and the CUDA {major} build needs it")
+            absent = [name for name in needs[major] if name not in anywhere]
+            reasons.append(f"{absent[0]} is not installed, and the CUDA {major} build needs it")
         else:
             reasons.append(f"{near[chosen][0]} is installed in this environment")
     return chosen, "; ".join(dict.fromkeys(reasons)) or default_reason
+
+
+def installed_needs(
+    needs: dict[int, list[str]], distributions: set[str]
+) -> tuple[set[str], set[str]]:
+    """The distributions and needed libraries in Python's environment, and those anywhere."""
+    sonames = set()
+    for names in needs.values():
+        for name in names:
+            if ".so" in name:
+                sonames.add(name)
+    if not sonames:
+        return distributions, distributions
+    in_environment, anywhere = installed_libraries(sonames)
+    return distributions | in_environment, distributions | anywhere
 
 
 def first_that_runs(
@@ -81,8 +118,13 @@ def first_that_runs(
     if not driver:
         return candidates[0], {}, "no CUDA driver was found"
     supports = f"the driver supports CUDA {release(driver)}"
-    passed_over = {major: supports for major in candidates if major > driver // 1000}
-    codes = {major: gpu_code[major] for major in candidates if major not in passed_over}
+    passed_over = {}
+    codes = {}
+    for major in candidates:
+        if major > driver // 1000:
+            passed_over[major] = supports
+        else:
+            codes[major] = gpu_code[major]
     if not codes:
         supports += ", which is too old for every build"
         if min(gpu_code) <= driver // 1000:
@@ -90,4 +132,5 @@ def first_that_runs(
         return min(candidates), dict.fromkeys(candidates, supports), supports
     if len(codes) > 1:
         passed_over.update(worse_builds(codes, gpu_capabilities(), driver))
-    return next(major for major in codes if major not in passed_over), passed_over, supports
+    remaining = [major for major in codes if major not in passed_over]
+    return remaining[0], passed_over, supports

@@ -5,12 +5,23 @@ import sys
 from importlib import machinery
 
 
+def file_loaders() -> list[tuple[type, list[str]]]:
+    """The loaders that Python's own finder of files has, each with its endings."""
+    return [
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    ]
+
+
 def load_own_libraries(here: str, libraries: list[str]) -> None:
     """Load a build's libraries by path where another build's would be found in their place.
 
     PyInstaller links one library of each name into the folder that it puts on LD_LIBRARY_PATH.
     """
-    for library in libraries if hasattr(sys, "_MEIPASS") else []:
+    if not hasattr(sys, "_MEIPASS"):
+        return
+    for library in libraries:
         path = os.path.normpath(os.path.join(here, library))
         link = os.path.join(vars(sys)["_MEIPASS"], os.path.basename(path))
         if os.path.exists(path) and os.path.exists(link) and not os.path.samefile(path, link):
@@ -28,11 +39,7 @@ def search_files_below(folder: str, start: str) -> None:
 
     Nuitka's would claim them, but what it has compiled can only run as demo.cu12.x, not demo.x.
     """
-    find_files = machinery.FileFinder.path_hook(
-        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
-        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-    )
+    find_files = machinery.FileFinder.path_hook(*file_loaders())
 
     def path_hook(path: str) -> object:
         if path != start and not (path + os.sep).startswith(folder + os.sep):

@@ -10,9 +10,14 @@ def is_jetson(gpu: int) -> bool:
     return gpu in (53, 62, 72, 87, 101, 110)
 
 
+def number_of(arch: str) -> int:
+    """90 for sm_90a."""
+    return int(arch.partition("_")[2].rstrip("af"))
+
+
 def covers(arch: str, gpu: int) -> bool:
     """Whether code for an arch such as sm_90a or compute_120 is meant for a GPU."""
-    number = int(arch.partition("_")[2].rstrip("af"))
+    number = number_of(arch)
     in_family = number // 10 == gpu // 10 and number <= gpu
     if arch.endswith("a"):
         return number == gpu
@@ -28,7 +33,8 @@ def obstacle(code: tuple[int, list[str], int], gpu: int, driver: int) -> str:
     `code` is its toolkit's oldest GPU, its archs if they are known, and its PTX's CUDA version.
     """
     oldest, archs, ptx_version = code
-    oldest = min((int(arch.partition("_")[2].rstrip("af")) for arch in archs), default=oldest)
+    if archs:
+        oldest = min(number_of(arch) for arch in archs)
     fitting = [arch for arch in archs if covers(arch, gpu)]
     if is_jetson(gpu) and ptx_version < 13000:
         # Before CUDA 13 Jetson had its own toolkit, of which only machine code for it is a sign.
@@ -50,21 +56,26 @@ def worse_builds(
     codes: dict[int, tuple[int, list[str], int]], gpus: list[int], driver: int
 ) -> dict[int, str]:
     """The builds that run on fewer of the GPUs than another does, each with the reason."""
-
-    def served(major: int) -> tuple[list[int], list[int]]:
+    with_code = {}
+    supported = {}
+    scores = {}
+    for major, code in codes.items():
+        with_code[major] = [gpu for gpu in gpus if not obstacle(code, gpu, driver)]
         # Without code of its own for a GPU, a build may still use it through NVIDIA's libraries.
-        code = codes[major]
-        return [x for x in gpus if not obstacle(code, x, driver)], [x for x in gpus if x >= code[0]]
-
-    scores = {major: list(map(len, served(major))) for major in codes}
+        supported[major] = [gpu for gpu in gpus if gpu >= code[0]]
+        scores[major] = (len(with_code[major]), len(supported[major]))
     best = max(codes, key=lambda major: (scores[major], major))
     worse = {}
     for major, code in codes.items():
-        if scores[major] < scores[best]:
-            level = 0 if scores[major][0] < scores[best][0] else 1
-            gpu = min(set(served(best)[level]) - set(served(major)[level]))
-            fault = f"needs {code[0] / 10}" if level else obstacle(code, gpu, driver)
-            worse[major] = (
-                f"a GPU has compute capability {gpu / 10}, and the CUDA {major} build {fault}"
-            )
+        if scores[major] == scores[best]:
+            continue
+        if len(with_code[major]) < len(with_code[best]):
+            gpu = min(set(with_code[best]) - set(with_code[major]))
+            fault = obstacle(code, gpu, driver)
+        else:
+            gpu = min(set(supported[best]) - set(supported[major]))
+            fault = f"needs {code[0] / 10}"
+        worse[major] = (
+            f"a GPU has compute capability {gpu / 10}, and the CUDA {major} build {fault}"
+        )
     return worse

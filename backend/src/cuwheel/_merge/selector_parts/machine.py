@@ -4,6 +4,20 @@ import os
 import sys
 
 
+def lines_of(path: str, is_header: bool = False) -> list[str]:
+    """A file's lines, or those of its header, which ends at an empty one."""
+    lines = []
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            for line in file:
+                if is_header and line == "\n":
+                    break
+                lines.append(line.strip())
+    except OSError:
+        pass
+    return lines
+
+
 def names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder or ".")
@@ -11,33 +25,45 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def installed_versions() -> dict[str, str]:
-    """Read from folder names, as importlib.metadata alone takes longer than all of this."""
-    versions: dict[str, str] = {}
-    for folder in sys.path:
-        for entry in names_in(folder):
+def info_folders() -> dict[str, str]:
+    """The .dist-info folder of each installed distribution.
+
+    Names and versions are read from these, as importlib.metadata takes longer than all of this.
+    """
+    folders: dict[str, str] = {}
+    for site in sys.path:
+        prefix = os.path.join(site, "")
+        for entry in names_in(site):
             if entry.endswith(".dist-info"):
-                name, _, version = entry.removesuffix(".dist-info").partition("-")
-                versions.setdefault(name.lower(), version)
-    return versions
+                name = entry.partition("-")[0].lower().replace(".", "_")
+                folders.setdefault(name, prefix + entry)
+    return folders
+
+
+def version_of(info: str) -> str:
+    """12.9.1 for a folder cuda_bindings-12.9.1.dist-info."""
+    return os.path.basename(info).removesuffix(".dist-info").partition("-")[2]
 
 
 def torch_cuda() -> str:
     """12.8 if the installed PyTorch is built for that CUDA. Importing it would take seconds."""
-    import importlib.util
-    import re
-
-    if imported := sys.modules.get("torch.version"):
+    imported = sys.modules.get("torch.version")
+    if imported:
         return getattr(imported, "cuda", None) or ""
+
+    import importlib.util
+
     try:
         origin = getattr(importlib.util.find_spec("torch"), "origin", None)
-        if not origin:
-            return ""
-        with open(os.path.join(os.path.dirname(origin), "version.py"), "rb") as file:
-            found = re.search(rb"(?m)^cuda\b[^=\n]*= *.(\d+\.\d+)", file.read())
-    except (ImportError, OSError, ValueError):
+    except (ImportError, ValueError):
         return ""
-    return found[1].decode() if found else ""
+    if not origin:
+        return ""
+    for line in lines_of(os.path.join(os.path.dirname(origin), "version.py")):
+        target, _, value = line.partition("=")  # As in: cuda: Optional[str] = '12.8'
+        if target.partition(":")[0].strip() == "cuda" and value.strip().startswith(("'", '"')):
+            return ".".join(value.split()[0].strip("'\"").split(".")[:2])
+    return ""
 
 
 def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
@@ -47,17 +73,25 @@ def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
     """
 
     def present_in(folders: list[str]) -> set[str]:
-        return {x for x in sonames for folder in folders if os.access(f"{folder}/{x}", os.F_OK)}
+        present = set()
+        for name in sonames:
+            if any(os.access(f"{folder}/{name}", os.F_OK) for folder in folders):
+                present.add(name)
+        return present
 
     folders = [f"{sys.prefix}/lib", sys.prefix]  # A frozen program keeps its own in the second.
-    for root in (os.path.join(folder, "nvidia") for folder in sys.path):
-        folders += [f"{root}/{part}/lib" for part in names_in(root)]
+    for site in sys.path:
+        root = os.path.join(site, "nvidia")
+        for part in names_in(root):
+            folders.append(f"{root}/{part}/lib")
         folders.append(f"{root}/cuda_nvcc/nvvm/lib64")
     in_environment = present_in(folders)
 
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    for toolkit in filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))):
-        folders += [f"{toolkit}/lib64", f"{toolkit}/lib", f"{toolkit}/nvvm/lib64"]
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        toolkit = os.environ.get(variable)
+        if toolkit:
+            folders += [f"{toolkit}/lib64", f"{toolkit}/lib", f"{toolkit}/nvvm/lib64"]
     try:
         with open("/etc/ld.so.cache", "rb") as file:
             loader_cache = file.read()
@@ -89,21 +123,26 @@ def gpu_capabilities() -> list[int]:
     """75 for each GPU of compute capability 7.5, lowest first. NVML answers without cuInit."""
     import ctypes
 
-    count, major, minor, device = ctypes.c_uint(), ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    count = ctypes.c_uint()
+    device = ctypes.c_void_p()
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
+    capabilities = []
     try:
         nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
         if nvml.nvmlInit_v2():
             return []
         try:
             nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-            capabilities = [
-                10 * major.value + minor.value
-                for index in range(count.value)
-                if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
-                and not nvml.nvmlDeviceGetCudaComputeCapability(
+            for index in range(count.value):
+                # NVML's functions return 0 for success.
+                if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device)):
+                    continue
+                if nvml.nvmlDeviceGetCudaComputeCapability(
                     device, ctypes.byref(major), ctypes.byref(minor)
-                )
-            ]
+                ):
+                    continue
+                capabilities.append(10 * major.value + minor.value)
         finally:
             nvml.nvmlShutdown()
     except (OSError, AttributeError):

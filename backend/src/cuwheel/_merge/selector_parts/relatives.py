@@ -5,41 +5,18 @@ a ``selector``: the arguments that its selector gives to ``activate``.
 """
 
 import os
-import sys
 
 from cuwheel._merge.selector_parts import Facts
-from cuwheel._merge.selector_parts.machine import names_in
+from cuwheel._merge.selector_parts.machine import lines_of
 
 
-def lines_of(path: str, is_header: bool = False) -> list[str]:
-    """A file's lines, or those of its header, which ends at an empty one."""
-    lines = []
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            for line in file:
-                if is_header and line == "\n":
-                    break
-                lines.append(line.strip())
-    except OSError:
-        pass
-    return lines
-
-
-def info_folders() -> dict[str, str]:
-    """The .dist-info folder of each installed distribution."""
-    folders: dict[str, str] = {}
-    for site in sys.path:
-        for entry in names_in(site):
-            if entry.endswith(".dist-info"):
-                name = entry.partition("-")[0].lower().replace(".", "_")
-                folders.setdefault(name, os.path.join(site, entry))
-    return folders
+def is_build_name(name: str) -> bool:
+    """Whether an extra or a folder is named for a major, as cu12 is."""
+    return name.startswith("cu") and name[2:].isdecimal()
 
 
 def recorded_majors(info: str) -> list[int]:
     """The majors in cuwheel's build record. Importing json would take longer than all of this."""
-    if not os.access(f"{info}/cuwheel.json", os.F_OK):
-        return []
     record = "".join(lines_of(f"{info}/cuwheel.json"))
     majors = []
     for rest in record.split('"cuda":')[1:]:
@@ -51,24 +28,39 @@ def recorded_majors(info: str) -> list[int]:
 
 def required_by(info: str) -> list[str]:
     """The distributions that one requires, plainly or in an extra such as cu12."""
-    import re
-
+    # Importing re would take longer than all of this.
     names = []
     for line in lines_of(f"{info}/METADATA", is_header=True):
-        requirement = re.match(r"Requires-Dist: *([\w.-]+)", line)
-        extra = re.search(r"""extra *== *["']([^"']*)""", line)
-        if requirement and (not extra or re.fullmatch(r"cu\d+", extra[1])):
-            names.append(re.sub(r"[-_.]+", "_", requirement[1]).lower())
+        if not line.startswith("Requires-Dist:"):
+            continue
+        requirement, _, marker = line.removeprefix("Requires-Dist:").partition(";")
+        _, has_extra, rest = marker.replace(" ", "").replace("'", '"').partition('extra=="')
+        if not has_extra or is_build_name(rest.partition('"')[0]):
+            names.append(name_in(requirement))
     return names
+
+
+def name_in(requirement: str) -> str:
+    """cuda_core for ``CUDA.Core[cu12] >= 1``."""
+    name = ""
+    for character in requirement.strip().lower():
+        if character.isalnum():
+            name += character
+        elif character not in "-_.":
+            break
+        elif not name.endswith("_"):
+            name += "_"
+    return name
 
 
 def selector_arguments(path: str) -> "Facts":
     """Read a selector, which may be of an earlier release. Any other file has no arguments."""
-    import ast
-
     header = lines_of(path, is_header=True)
     if not header or not header[0].startswith("# Written by cuwheel merge."):
         return {}
+
+    import ast
+
     arguments = {}
     for line in reversed(lines_of(path)):
         name, equals, value = line.partition("=")
@@ -87,29 +79,40 @@ def described(info: str, majors: list[int]) -> "Facts":
     """Describe an installed distribution by its files."""
     modules = []
     selector: Facts = {}
-    builds = {f"cu{major}" for major in majors} if len(majors) > 1 else set()
+    is_merged = len(majors) > 1
+    builds = {f"cu{major}" for major in majors}
     for row in lines_of(f"{info}/RECORD"):
         path = row.partition(",")[0]
+        if not path.endswith((".py", ".so", ".pyd")):
+            continue
         parts = path.partition(".")[0].removesuffix("/__init__").split("/")
-        if path.endswith((".py", ".so", ".pyd")) and not builds.intersection(parts):
-            modules.append(".".join(parts))
-            if builds and path.endswith(".py"):
-                selector = selector_arguments(os.path.join(os.path.dirname(info), path))
-                if selector:
-                    modules = [modules[-1], *selector["siblings"]]
-                    break
+        if is_merged and builds.intersection(parts):
+            continue
+        module = ".".join(parts)
+        modules.append(module)
+        if is_merged and path.endswith(".py"):
+            selector = selector_arguments(os.path.join(os.path.dirname(info), path))
+            if selector:
+                modules = [module, *selector["siblings"]]
+                break
     return {"majors": majors, "modules": modules, "selector": selector}
 
 
-def find_relatives(own: str, imported: "dict[str, Facts]") -> "dict[str, Facts]":
+def find_relatives(
+    own: str, imported: "dict[str, Facts]", installed: dict[str, str]
+) -> "dict[str, Facts]":
     """Describe the CUDA distributions that requirements tie to this one, and itself.
 
     `imported` has those whose selectors have run, for a frozen program has no .dist-info. Each
     result's `needed` holds all that it requires, also through others.
     """
-    folders = info_folders()
-    majors = {name: recorded_majors(info) for name, info in folders.items() if name not in imported}
-    names = [*imported, *(name for name in majors if majors[name])]
+    majors = {}
+    for name, info in installed.items():
+        if name not in imported and os.access(f"{info}/cuwheel.json", os.F_OK):
+            recorded = recorded_majors(info)
+            if recorded:
+                majors[name] = recorded
+    names = [*imported, *majors]
     if len(names) == 1:
         return {}
 
@@ -119,8 +122,10 @@ def find_relatives(own: str, imported: "dict[str, Facts]") -> "dict[str, Facts]"
         reached = [start]
         for name in reached:  # It grows.
             if name not in requires:
-                requires[name] = required_by(folders[name]) if name in folders else []
-            reached += [other for other in requires[name] if other not in reached]
+                requires[name] = required_by(installed[name]) if name in installed else []
+            for other in requires[name]:
+                if other not in reached:
+                    reached.append(other)
         needed[start] = set(reached).intersection(names)
 
     family = [own]
@@ -128,8 +133,10 @@ def find_relatives(own: str, imported: "dict[str, Facts]") -> "dict[str, Facts]"
         for name in names:
             if name not in family and (name in needed[member] or member in needed[name]):
                 family.append(name)
+    if len(family) == 1:
+        return {}
     relatives = {}
     for name in family:
-        facts = imported.get(name) or described(folders[name], majors[name])
+        facts = imported.get(name) or described(installed[name], majors[name])
         relatives[name] = {**facts, "needed": needed[name]}
-    return relatives if len(family) > 1 else {}
+    return relatives
