@@ -47,15 +47,20 @@ def run(args: argparse.Namespace) -> int:
             all_ok = False
         else:
             print_text(_format_json(path, report) if args.json else format_report(path, report))
-            all_ok &= report.ok
+            if not report.ok:
+                all_ok = False
     return 0 if all_ok else 1
 
 
 def wheel_paths(text: str) -> list[Path]:
     """Expand ``~`` and ``*``, which no shell on Windows does, nor any shell in ``12=~/*.whl``."""
     path = Path(os.path.expanduser(text))
-    found = [] if path.exists() else sorted(glob.glob(str(path)))
-    return list(map(Path, found)) or [path]
+    if path.exists():
+        return [path]
+    matches = sorted(glob.glob(str(path)))
+    if not matches:
+        return [path]  # Opening it gives the error.
+    return [Path(match) for match in matches]
 
 
 def print_text(text: str) -> None:

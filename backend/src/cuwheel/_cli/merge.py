@@ -1,6 +1,7 @@
 """``cuwheel merge``: merge wheels that were built for different CUDA majors."""
 
 import argparse
+import itertools
 import re
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Merge the wheels, and print the merged wheel's path."""
-    inputs = [each for found in args.wheels for each in found]
+    inputs = list(itertools.chain.from_iterable(args.wheels))
     merged = merge_wheels(inputs, args.output_dir, name=args.name, packages=args.package)
     print_summary(merged)
     print_text(str(merged.path))
@@ -60,7 +61,8 @@ def print_summary(merged: MergeResult) -> None:
         subject = f"the extra {extra} differs" if extra else "the requirements differ"
         say(f"cuwheel: {subject} between majors, so users install {choices}")
     rows = {f"CUDA {major}": path for major, path in merged.inputs.items()}
-    for label, path in (rows | {"merged": merged.path}).items():
+    rows["merged"] = merged.path
+    for label, path in rows.items():
         say(f"{label:<8}{format_size(path.stat().st_size):>11}  {path}")
 
 
@@ -69,8 +71,8 @@ def _inputs(text: str) -> list[InputPath]:
     match = re.fullmatch(r"(?:cu)?([1-9][0-9]?)(?:\.[0-9]+)?=(.+)", text, re.IGNORECASE)
     if not match or Path(text).exists():
         return [InputPath(path) for path in wheel_paths(text)]
-    path, *others = found = wheel_paths(match[2])
-    if others:
-        listing = ", ".join(map(str, found))
+    found = wheel_paths(match[2])
+    if len(found) > 1:
+        listing = ", ".join(str(path) for path in found)
         raise argparse.ArgumentTypeError(f"{text} matches several wheels: {listing}")
-    return [InputPath(path, int(match[1]))]
+    return [InputPath(found[0], int(match[1]))]

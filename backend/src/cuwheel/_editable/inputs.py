@@ -21,6 +21,7 @@ from cuwheel._project.project import Project
 from cuwheel._project.sdist_files import SdistFiles
 from cuwheel._scan import source_rule
 from cuwheel._settings.globs import alternatives
+from cuwheel._wheelfile.binaries.elf import ELF_MAGIC
 
 if TYPE_CHECKING:
     from cuwheel._build.build import Build
@@ -29,7 +30,8 @@ _CODE_ENDINGS = (
     *source_rule.SOURCE_SUFFIXES,
     *source_rule.CYTHON_TEMPLATES,
     *shipping.INTERFACE_SUFFIXES,
-    *(".pyx", ".fuse.py"),
+    ".pyx",
+    ".fuse.py",
 )
 _LISTED_ENDINGS = (*_CODE_ENDINGS, "__init__.py")
 _ANY_ENDING = ("",)
@@ -60,9 +62,13 @@ class Inputs:
             else:
                 self.add_absent(name)
         self.add_files(project.module_files)
-        self.add_files(file for file in project.package_files if file.name.endswith(_CODE_ENDINGS))
-        folders = {*project.packages.values(), *(file.parent for file in project.module_files)}
-        folders.update(file.parent for file in project.package_files)
+        folders = set(project.packages.values())
+        for file in project.module_files:
+            folders.add(file.parent)
+        for file in project.package_files:
+            folders.add(file.parent)
+            if file.name.endswith(_CODE_ENDINGS):
+                self.add_files([file])
         if project.layout.top_level != Path():  # The root has folders of every kind.
             folders.add(project.layout.top_level)
         for folder in folders:
@@ -72,7 +78,9 @@ class Inputs:
             for parent, _, _ in os.walk(project.root / folder / source_rule.SOURCES_FOLDER):
                 self._list(parent, _LISTED_ENDINGS)
         for options in project.all_options():
-            self._named_folders += tuple(filter(os.path.isabs, options.include_dirs))
+            for include_dir in options.include_dirs:
+                if os.path.isabs(include_dir):
+                    self._named_folders += (include_dir,)
             for pattern in options.sources:
                 self._list_for_glob(pattern)
 
@@ -88,10 +96,16 @@ class Inputs:
         """Add what one step of the engine has read, and what it has looked for in vain."""
         if outcome.answers is None:
             self.are_steps_watched = False
-            self.add_files(filter(None, (_real(name, stage) for name in outcome.files_read)))
+            for name in outcome.files_read:
+                path = _real(name, stage)
+                if path:
+                    self.add_files([path])
             return
         for name, content in outcome.answers["file"].items():
-            if content not in (FOLDER, MISSING) and (path := _real(name, stage)):
+            if content in (FOLDER, MISSING):
+                continue
+            path = _real(name, stage)
+            if path:
                 self._add_digest(self._path(path), content.removesuffix("x"))
         for name, leaves in outcome.answers["absent"].items():
             # The system's folders are searched for programs, which may come and go.
@@ -124,8 +138,11 @@ class Inputs:
         self._add_own_reads(own)
         watched = state.Watched()
         for path, digest in sorted(self._digests.items()):
-            signature, is_own = state.signature_of(path), self._is_own(path)
-            if path in self._outputs or (not is_own and (not signature or _is_of_a_tool(path))):
+            if path in self._outputs:
+                continue
+            signature = state.signature_of(path)
+            is_own = self._is_own(path)
+            if not is_own and (not signature or _is_of_a_tool(path)):
                 continue
             if digest is None:
                 is_harmless = path in own.written or path in own.unharmed
@@ -135,7 +152,8 @@ class Inputs:
             if signature and state.is_settled(signature, self._start):
                 watched.signatures[path] = signature
         for path in sorted(self._outputs):
-            if signature := state.signature_of(path):
+            signature = state.signature_of(path)
+            if signature:
                 watched.files[path] = (state.digest_of(path), True)
                 watched.signatures[path] = signature  # Only builds write it, and by renaming.
                 watched.outputs.append(path)
@@ -149,11 +167,12 @@ class Inputs:
             is_derived = "__pycache__" in path or PACKAGE_PREFIX in path  # Python starts the hook.
             if os.path.isfile(path) and not is_scratch and not is_derived:
                 self.add_files([path])
-        for path in filter(self._is_own, own.absent):
-            if "__pycache__" not in path and not os.path.exists(path):
+        for path in own.absent:
+            if self._is_own(path) and "__pycache__" not in path and not os.path.exists(path):
                 self.add_absent(path)
-        for folder in filter(self._is_own, own.listed):
-            self._listings[folder] = (_ANY_ENDING, set(state.listing_of(folder, _ANY_ENDING)))
+        for folder in own.listed:
+            if self._is_own(folder):
+                self._listings[folder] = (_ANY_ENDING, set(state.listing_of(folder, _ANY_ENDING)))
 
     def _add_folders_to(self, watched: state.Watched) -> None:
         made = self._outputs | {os.path.dirname(path) for path in self._outputs}
@@ -208,7 +227,8 @@ class Inputs:
         if not Path(path).is_relative_to(self._root):
             return False
         parts = Path(path).relative_to(self._root).parts
-        return is_project_file(Path(*(name for name in parts if name != "..")))
+        names = [name for name in parts if name != ".."]
+        return is_project_file(Path(*names))
 
 
 def _real(name: str, stage: Stage) -> str | None:
@@ -228,4 +248,4 @@ def _is_of_a_tool(path: str) -> bool:
     if ".so" not in os.path.basename(path) and not os.access(path, os.X_OK):
         return False
     with open(path, "rb") as stream:
-        return stream.read(4) == b"\x7fELF" and not path.endswith(".o")
+        return stream.read(len(ELF_MAGIC)) == ELF_MAGIC and not path.endswith(".o")

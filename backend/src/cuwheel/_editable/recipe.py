@@ -12,6 +12,7 @@ from cuwheel._editable.installed.state import Recipe
 from cuwheel._engine.store import digest_of
 from cuwheel._project.project import Project
 from cuwheel._toolchain.whole_installs import make_once
+from cuwheel._wheelfile.record import installed_files
 
 # The folders of pip's, PDM's and build's environments, of uv's, and of any made by `tempfile`.
 _TEMPORARY = re.compile(r".*build-env-.*|builds-v\d+|tmp\w{8}")
@@ -37,18 +38,34 @@ def make_recipe(
     scripts: Iterable[str],
 ) -> Recipe:
     """Describe the running build. ``scripts`` are the project's Python files that it has run."""
-    sites = [entry for entry in dict.fromkeys(sys.path) if entry.endswith("-packages")]
-    temporary = [site for site in sites if _is_temporary(site, project.root)]
+    temporary = []
+    lasting = []
+    for entry in dict.fromkeys(sys.path):
+        if not entry.endswith("-packages"):
+            continue
+        if _is_temporary(entry, project.root):
+            temporary.append(entry)
+        else:
+            lasting.append(entry)
     kept = _keep_all(temporary, project.settings.cache_home)
     variables = _variables(environment, scripts)
     # The build's own packages and programs come before those of the importing environment.
     programs = [str(Path(site).with_name("bin")) for site in kept]
-    for name, first in (("PYTHONPATH", kept), ("PATH", programs)):
-        entries = (variables[name] or "").split(os.pathsep)
-        lasting = [each for each in entries if each and not _is_temporary(each, project.root)]
-        variables[name] = os.pathsep.join(dict.fromkeys([*first, *lasting])) or None
-    sites = [*kept, *(site for site in sites if site not in temporary)]
+    variables["PYTHONPATH"] = _search_path(kept, variables["PYTHONPATH"], project.root)
+    variables["PATH"] = _search_path(programs, variables["PATH"], project.root)
+    sites = [*kept, *lasting]
     return Recipe(str(project.root), _imports(project), dict(config_settings), variables, sites)
+
+
+def _search_path(first: list[str], value: str | None, root: Path) -> str | None:
+    """Return a variable such as PATH with `first` at its start, and no temporary folder in it."""
+    entries = list(first)
+    for entry in (value or "").split(os.pathsep):
+        if entry and not _is_temporary(entry, root):
+            entries.append(entry)
+    if not entries:
+        return None
+    return os.pathsep.join(dict.fromkeys(entries))
 
 
 def _imports(project: Project) -> dict[str, str]:
@@ -76,7 +93,8 @@ def _variables(environment: Mapping[str, str], scripts: Iterable[str]) -> dict[s
             variables[name] = given
     # A script's own variables, such as WITH_CUDA=1. Switches, flags and paths are no secrets.
     for script in scripts:
-        for name in map(os.fsdecode, _QUOTED_NAME.findall(Path(script).read_bytes())):
+        for quoted in _QUOTED_NAME.findall(Path(script).read_bytes()):
+            name = os.fsdecode(quoted)
             value = environment.get(name)
             if _SECRET_NAME.search(name):
                 continue
@@ -116,11 +134,12 @@ def _keep_all(sites: list[str], cache_home: Path) -> list[str]:
 
 def _keep(site: Path, home: Path) -> Path:
     """Keep one folder of packages with its programs. Equal ones share a copy."""
-    facts = [sys.implementation.cache_tag.encode()]
-    for record in sorted(site.glob("*.dist-info/RECORD")):
-        # Programs hold the temporary folder's name.
-        facts += (line for line in record.read_bytes().splitlines() if not line.startswith(b".."))
-    kept = home / digest_of(b"\n".join(facts))[:16]
+    facts = [sys.implementation.cache_tag]
+    for dist_info in sorted(site.glob("*.dist-info")):
+        for path, row in installed_files(dist_info).items():
+            if not path.startswith(".."):  # Programs hold the temporary folder's name.
+                facts.append(f"{path},{row.hash},{row.size}")
+    kept = home / digest_of("\n".join(facts).encode())[:16]
 
     def fill(draft: Path) -> None:
         _copy_packages(site, draft / "site-packages")

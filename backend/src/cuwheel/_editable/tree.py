@@ -75,8 +75,11 @@ def _folders(project: Project) -> list[Path]:
         for parent, inner, _ in os.walk(package):
             inner[:] = [name for name in inner if name.isidentifier() and name != "__pycache__"]
             folders.update(Path(parent, name) for name in inner)
-    folders.update(filter(is_generated_package, project.layout.top_level.glob("*/")))
-    return sorted(filter(Path.is_dir, folders), reverse=True)
+    for folder in project.layout.top_level.glob("*/"):
+        if is_generated_package(folder):
+            folders.add(folder)
+    existing = [folder for folder in folders if folder.is_dir()]
+    return sorted(existing, reverse=True)  # Inner ones first, as a folder may be deleted.
 
 
 def _refuse_hiding_packages(project: Project) -> None:

@@ -2,20 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._merge.check_modules import (
-    hiding_selectors,
-    missing_modules,
-    missing_selectors,
-    unmerged_modules,
-)
 from cuwheel._merge.packages import (
     init_files,
+    is_surely_extension,
+    module_name,
     module_selectors,
     outermost,
     parents,
@@ -87,29 +83,19 @@ def check_wheel(
     inits = init_files(sizes)
     for package, folders in packages.items():
         builds = [folders.get(major, f"cu{major}") for major in majors]
-        # A build that starts with ".." lies in the main package, with the vendored libraries.
-        build_folders = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
-        entries = _top_level(package, sizes)
-        for name, entry in entries.items():
-            if name in build_folders:
-                report.builds.append(entry)
-            elif name not in _TOP_FILES and not _is_allowed(entry.path, allow):
-                report.stray.append(entry)
-        report.missing += (f"{package}/{name}" for name in _TOP_FILES if name not in entries)
-        for build in builds:
-            folder = posixpath.normpath(f"{package}/{build}")
-            is_there = any(name.startswith(f"{folder}/") for name in sizes)
-            if folder not in inits and not (is_there and is_builds_package(package)):
-                report.missing.append(f"{folder}/__init__.py" if is_there else f"{folder}/")
+        _check_top_level(report, package, builds, sizes, allow)
+        report.missing += _missing_builds(package, builds, inits, sizes)
     report.missing += _builds_without_code(report.builds, sizes)
-    report.missing += missing_modules(modules, sizes)
-    homes = [name for name, folders in packages.items() if _is_home(name, folders)]
-    for home in homes:
-        report.missing += missing_selectors(home, majors, [*modules, *packages], sizes)
-    for name in hiding_selectors(modules, sizes):
-        if not _is_allowed(name, allow):
-            report.stray.append(TopLevelEntry(name, sizes[name], 1))
-    report.other_major += unmerged_modules(scan.binaries, majors, packages, inits)
+    report.missing += _missing_modules(modules, sizes)
+    for package, folders in packages.items():
+        if _is_home(package, folders):
+            report.missing += _missing_selectors(package, majors, [*modules, *packages], sizes)
+    for name, size in sizes.items():
+        # Python would import such an extension module in place of the selector.
+        hides_selector = module_name(name) in modules and not name.endswith(".py")
+        if hides_selector and not _is_allowed(name, allow):
+            report.stray.append(TopLevelEntry(name, size, 1))
+    report.other_major += _unmerged_modules(scan.binaries, majors, {*packages, *inits})
     for tree in report.builds:
         report.other_major += _misfits_in(tree.path, scan.binaries)
     return report
@@ -145,21 +131,105 @@ def _format_entry(entry: TopLevelEntry) -> str:
     return text
 
 
+def _check_top_level(
+    report: CheckReport,
+    package: str,
+    builds: Sequence[str],
+    sizes: Mapping[str, int],
+    allow: Collection[str],
+) -> None:
+    """Sort what lies directly in a package into the report's builds and stray entries."""
+    # A build that starts with ".." lies in the main package, with the vendored libraries.
+    build_folders = {f"{build.partition('/')[0]}/" for build in builds} - {"../"}
+    entries = _top_level(package, sizes)
+    for name, entry in entries.items():
+        if name in build_folders:
+            report.builds.append(entry)
+        elif name not in _TOP_FILES and not _is_allowed(entry.path, allow):
+            report.stray.append(entry)
+    for name in _TOP_FILES:
+        if name not in entries:
+            report.missing.append(f"{package}/{name}")
+
+
+def _missing_builds(
+    package: str, builds: Sequence[str], inits: Collection[str], paths: Collection[str]
+) -> Iterator[str]:
+    """Yield each build's folder that the wheel lacks, or the ``__init__.py`` that it lacks."""
+    for build in builds:
+        folder = posixpath.normpath(f"{package}/{build}")
+        if folder in inits:
+            continue
+        if not any(path.startswith(f"{folder}/") for path in paths):
+            yield f"{folder}/"
+        elif not is_builds_package(package):
+            yield f"{folder}/__init__.py"
+
+
+def _missing_modules(
+    modules: Mapping[str, Mapping[int, str]], paths: Iterable[str]
+) -> Iterator[str]:
+    """Describe each build that a module's selector names, and that the wheel lacks."""
+    present = {module_name(path) for path in paths}
+    for module, folders in modules.items():
+        parent, name = posixpath.split(module)
+        for folder in folders.values():
+            build = posixpath.normpath(posixpath.join(parent, folder, name))
+            if build not in present:
+                yield f"the module {build}, which {module}.py loads"
+
+
+def _missing_selectors(
+    home: str, majors: Iterable[int], selected: Collection[str], paths: Collection[str]
+) -> list[str]:
+    """Describe each package and extension module in a home's trees that no import can reach."""
+    inside = set()
+    for major in majors:
+        tree = f"{home}/cu{major}/"
+        for path in paths:
+            if path.startswith(tree):
+                inside.add(path.removeprefix(tree))
+    packages = init_files(inside)
+    wanted = {package: f"{package}/__init__.py" for package in outermost(packages)}
+    for path in inside:
+        module = module_name(path)
+        if module and is_surely_extension(path) and packages.keys().isdisjoint(parents(path)):
+            wanted.setdefault(module, f"{module}.py")
+    return sorted(f"the selector {file}" for name, file in wanted.items() if name not in selected)
+
+
+def _unmerged_modules(
+    binaries: Mapping[str, Binary], majors: Iterable[int], packages: set[str]
+) -> list[str]:
+    """Describe each extension module outside the packages that does not suit every major."""
+    loose = {}
+    for path, binary in binaries.items():
+        if is_surely_extension(path) and packages.isdisjoint(parents(path)):
+            loose[path] = binary
+    by_file = {}
+    for major in majors:
+        for misfit in find_misfits(loose, major):
+            by_file[misfit.name] = str(misfit)
+    return list(by_file.values())
+
+
 def _is_home(package: str, folders: Mapping[int, str]) -> bool:
     """Return whether a package's trees are whole, with such folders as ``cu12/demo/``."""
-    nested = (folder for folder in folders.values() if not folder.startswith("../"))
-    return is_builds_package(package) or any("/" in folder for folder in nested)
+    if is_builds_package(package):
+        return True
+    return any("/" in folder and not folder.startswith("../") for folder in folders.values())
 
 
 def _misfits_in(tree: str, binaries: Mapping[str, Binary]) -> list[str]:
     """Describe each binary below a folder such as ``demo/cu12/`` that is of another major."""
     major = folder_major(tree.split("/")[-2])
-    inside = {
-        name.removeprefix(tree): binary
-        for name, binary in binaries.items()
-        if name.startswith(tree)
-    }
-    return [f"{tree}{misfit}" for misfit in find_misfits(inside, major)] if major else []
+    if major is None:
+        return []
+    inside = {}
+    for name, binary in binaries.items():
+        if name.startswith(tree):
+            inside[name.removeprefix(tree)] = binary
+    return [f"{tree}{misfit}" for misfit in find_misfits(inside, major)]
 
 
 def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
@@ -172,9 +242,10 @@ def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
             parent, name = posixpath.split(folder)
             if parent and folder_major(name):
                 with_builds.add(parent)
-    with_builds.update(
-        filter(is_builds_package, (x.partition("/")[0] for x in wheel.archive.members))
-    )
+    for path in wheel.archive.members:
+        top = path.partition("/")[0]
+        if is_builds_package(top):
+            with_builds.add(top)
     found = outermost(with_builds | set(ours)) or outermost(packages)
     return {package: ours.get(package, {}) for package in found}
 
@@ -194,8 +265,11 @@ def _top_level(package: str, sizes: Mapping[str, int]) -> dict[str, TopLevelEntr
 def _is_allowed(path: str, patterns: Iterable[str]) -> bool:
     """Return whether a pattern matches the whole path or its last part."""
     path = path.rstrip("/")
-    spellings = (path, posixpath.basename(path))
-    return any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in patterns)
+    for pattern in patterns:
+        bare = pattern.rstrip("/")
+        if fnmatchcase(path, bare) or fnmatchcase(posixpath.basename(path), bare):
+            return True
+    return False
 
 
 def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]) -> list[str]:
@@ -203,7 +277,7 @@ def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]
     by_major: dict[str, list[TopLevelEntry]] = {}
     for folder in builds:
         by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
-    binaries = list(filter(_COMPILED.search, paths))
+    binaries = [path for path in paths if _COMPILED.search(path)]
     compiled = set()
     for major, folders in by_major.items():
         prefixes = tuple(folder.path for folder in folders)

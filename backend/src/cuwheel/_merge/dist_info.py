@@ -34,7 +34,8 @@ def merge_dist_info(
     metadata = merge_metadata(originals, name, version, groups, licences)
     files["METADATA"] = spool.pack([metadata.encode()])
     files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
-    files[build_record.FILE_NAME] = spool.pack([build_record.dump([w.build for w in wheels])])
+    builds = [wheel.build for wheel in wheels]
+    files[build_record.FILE_NAME] = spool.pack([build_record.dump(builds)])
     return files
 
 
@@ -49,8 +50,12 @@ def merge_metadata(
 
     def values(key: str) -> list[str]:
         """Return a field's distinct values in all builds, the newest build's first."""
-        every = (value.strip() for build in reversed(builds) for value in build.get_all(key, []))
-        return list(dict.fromkeys(every))
+        distinct = []
+        for build in reversed(builds):
+            for value in build.get_all(key, []):
+                if value.strip() not in distinct:
+                    distinct.append(value.strip())
+        return distinct
 
     expressions = values("License-Expression")
     if len(expressions) > 1:
@@ -62,13 +67,19 @@ def merge_metadata(
         "Version": [str(version)],
         "Requires-Python": _common_pythons(values("Requires-Python")),
         "License-Expression": expressions,
-        **{key: values(key) for key in _UNION_FIELDS},
     }
+    for key in _UNION_FIELDS:
+        combined[key] = values(key)
     if combined["License-File"]:
         combined["License-File"] += licences
     replaced = {key.lower() for key in (*combined, "Requires-Dist", "Provides-Extra")}
-    headers = [(key, value) for key, texts in combined.items() for value in texts]
-    headers += [(key, value) for key, value in builds[-1].items() if key.lower() not in replaced]
+    headers = []
+    for key, texts in combined.items():
+        for value in texts:
+            headers.append((key, value))
+    for key, value in builds[-1].items():
+        if key.lower() not in replaced:
+            headers.append((key, value))
     description = builds[-1].get_payload()
     text = _format_headers([*headers, *format_requirements(groups)])
     return f"{text}\n{description}" if description else text
@@ -89,8 +100,10 @@ def _common_pythons(specifiers: list[str]) -> list[str]:
 
 def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
     """Return the text of the merged WHEEL file."""
-    purelib = [wheel.original.wheel_file.get("Root-Is-Purelib", "") for wheel in wheels]
-    all_pure = all(value.strip().lower() == "true" for value in purelib)
+    all_pure = True
+    for wheel in wheels:
+        if wheel.original.wheel_file.get("Root-Is-Purelib", "").strip().lower() != "true":
+            all_pure = False
     headers = [
         ("Wheel-Version", "1.0"),
         ("Generator", f"cuwheel ({__version__})"),
@@ -98,7 +111,8 @@ def _wheel_file(wheels: Sequence[InputWheel], tags: Tags) -> str:
     ]
     if tags.build:
         headers.append(("Build", tags.build))
-    headers += [("Tag", tag) for tag in tags.expanded()]
+    for tag in tags.expanded():
+        headers.append(("Tag", tag))
     return _format_headers(headers)
 
 
@@ -134,7 +148,8 @@ def _check_entry_points(wheels: Sequence[InputWheel]) -> None:
     """Refuse wheels whose entry points differ, as only one set can be installed."""
     newest = _entry_points(wheels[-1])
     for wheel in wheels[:-1]:
-        if differing := _entry_points(wheel) ^ newest:
+        differing = _entry_points(wheel) ^ newest
+        if differing:
             raise WheelError(
                 f"entry_points.txt differs between {wheel.path} and {wheels[-1].path}: "
                 f"{', '.join(sorted(differing))}",

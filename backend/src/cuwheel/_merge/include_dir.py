@@ -16,7 +16,10 @@ def include_dir(name: str, major: int, cache: Path) -> Path:
     """
     package, folder = _find_package(name)
     if not folder.is_dir():  # It is a module's file, and its build lies in a whole tree.
-        return module_build_folder(folder, major).joinpath(*[".."] * (len(package) - 1)).resolve()
+        tree = module_build_folder(folder, major).resolve()
+        for _ in package[1:]:  # Up through the namespaces that the module lies in.
+            tree = tree.parent
+        return tree
     build = build_folder(folder, major)
     if build.parts[-len(package) :] == package:
         # The build's path already ends in the package's name, so it needs no link.
@@ -35,10 +38,14 @@ def _find_package(name: str) -> tuple[tuple[str, ...], Path]:
     It imports nothing.
     """
     parts = tuple(name.split("."))
-    spec = importlib.util.find_spec(parts[0]) if all(map(str.isidentifier, parts)) else None
-    if spec and spec.has_location and spec.submodule_search_locations is None:
+    spec = None
+    if all(part.isidentifier() for part in parts):
+        spec = importlib.util.find_spec(parts[0])
+    tops = []
+    if spec and spec.submodule_search_locations is not None:
+        tops = list(spec.submodule_search_locations)
+    elif spec and spec.has_location:
         return parts[:1], Path(spec.origin or "")
-    tops = (spec and spec.submodule_search_locations) or []
     for depth in range(1, len(parts) + 1):
         for top in tops:
             folder = Path(top, *parts[1:depth]).absolute()

@@ -66,6 +66,14 @@ class InputWheel:
         return self.original.archive.read(self.site_files[path].member.name)
 
 
+def all_site_paths(wheels: Sequence[InputWheel]) -> set[str]:
+    """Return every path in site-packages that any of the wheels installs."""
+    paths: set[str] = set()
+    for wheel in wheels:
+        paths.update(wheel.site_files)
+    return paths
+
+
 @contextmanager
 def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
     """Open two or more plain wheels of different majors, and yield them by major, oldest first."""
@@ -73,7 +81,8 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
         wheels: dict[int, Wheel] = {}
         for path, stated in inputs:
             wheel = stack.enter_context(open_wheel(path))
-            if majors := merged_majors(wheel):
+            majors = merged_majors(wheel)
+            if majors:
                 raise WheelError(
                     f"{path} is already merged: it holds builds for CUDA {list_majors(majors)}",
                     "give the plain wheel of each major",
@@ -98,10 +107,10 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
 def verify_inputs(wheels: dict[int, Wheel]) -> list[InputWheel]:
     """Check every wheel against its RECORD, and return them as input wheels in the same order."""
     scans = scan_wheels(list(wheels.values()))
-    return [
-        _input_wheel(major, wheel, scan)
-        for (major, wheel), scan in zip(wheels.items(), scans, strict=True)
-    ]
+    verified = []
+    for major, scan in zip(wheels, scans, strict=True):
+        verified.append(_input_wheel(major, wheels[major], scan))
+    return verified
 
 
 def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.input_wheels import InputWheel, all_site_paths
 from cuwheel._merge.loose_files import LooseFiles
 from cuwheel._merge.majors import folder_spelling
 from cuwheel._merge.packages import (
@@ -42,10 +42,18 @@ class MergedLayout:
         A build normally becomes ``pkg/cu12/``. With a `home` it becomes ``pkg/cu12/pkg/``, beside
         such files as ``pkg/cu12/pkg.libs/``, so that every path between them still holds.
         """
-        package = next((x for x in (path, *parents(path)) if x in self.packages), None)
+        package = self._package_of(path)
         if self.home and (package or path in self.loose):
             return posixpath.normpath(f"{self.home}/cu{major}/{path}")
-        return f"{package}/cu{major}{path.removeprefix(package)}" if package else None
+        if package:
+            return f"{package}/cu{major}{path.removeprefix(package)}"
+        return None
+
+    def _package_of(self, path: str) -> str | None:
+        for folder in (path, *parents(path)):
+            if folder in self.packages:
+                return folder
+        return None
 
     def build_folder(self, member: str, major: int) -> str:
         """Return a package's build, or the folder of a module's, relative to its selector."""
@@ -67,13 +75,25 @@ def choose_layout(wheels: Sequence[InputWheel], name: str, chosen: Sequence[str]
     packages = _choose_packages(wheels, stem, chosen, loose)
     if packages and not (loose.vendored or _has_paths_between(wheels, packages, loose)):
         return MergedLayout(packages)
-    # Binaries bring spare run paths for two folders deeper, and a namespace would add a third.
-    home = next((package for package in packages if "/" not in package), None)
-    if home is None:
-        home = packages[0] if packages and loose.vendored else builds_package(stem)
     folders = {posixpath.dirname(path) or "." for path in loose.binaries | loose.vendored}
-    staying = frozenset(filter(loose.can_stay, loose.paths))
-    return MergedLayout(packages, loose.modules, home, loose.paths | folders, staying)
+    return MergedLayout(
+        packages=packages,
+        modules=loose.modules,
+        home=_choose_home(packages, stem, loose),
+        loose=frozenset(loose.paths | folders),
+        staying=frozenset(path for path in loose.paths if loose.can_stay(path)),
+    )
+
+
+def _choose_home(packages: Sequence[str], stem: str, loose: LooseFiles) -> str:
+    """Return the package that is to hold each major's whole tree."""
+    # Binaries bring spare run paths for two folders deeper, and a namespace would add a third.
+    for package in packages:
+        if "/" not in package:
+            return package
+    if packages and loose.vendored:
+        return packages[0]
+    return builds_package(stem)
 
 
 def _has_paths_between(
@@ -82,11 +102,10 @@ def _has_paths_between(
     """Return whether a relative path may lead to a binary from outside of its package."""
     if loose.binaries or loose.modules:
         return True
-    return len(packages) > 1 and any(
-        is_shared_object(path) and not is_surely_extension(path)
-        for wheel in wheels
-        for path in wheel.site_files
-    )
+    if len(packages) < 2:
+        return False
+    paths = all_site_paths(wheels)
+    return any(is_shared_object(path) and not is_surely_extension(path) for path in paths)
 
 
 def _choose_packages(
@@ -97,7 +116,10 @@ def _choose_packages(
         named = {package.strip("/").replace(".", "/") for package in chosen}
         packages = outermost(named.difference(loose.modules))
     else:
-        packages = outermost({package for wheel in wheels for package in _own_packages(wheel)})
+        found = set()
+        for wheel in wheels:
+            found.update(_own_packages(wheel))
+        packages = outermost(found)
         for package in packages:
             _check_unambiguous(wheels[-1], package, stem)
     if not packages and all(len(majors) < len(wheels) for majors in loose.modules.values()):
@@ -109,7 +131,14 @@ def _choose_packages(
         )
     for wheel in wheels:
         _check_present(wheel, packages)
-    return tuple(sorted(packages, key=lambda package: package.replace("/", "_").lower() != stem))
+    main = [package for package in packages if _is_named_after(package, stem)]
+    others = [package for package in packages if package not in main]
+    return (*main, *others)
+
+
+def _is_named_after(package: str, stem: str) -> bool:
+    """Return whether a package has the distribution's name, as ``cuda/core`` has ``cuda_core``."""
+    return package.replace("/", "_").lower() == stem
 
 
 def _own_packages(wheel: InputWheel) -> list[str]:
@@ -151,7 +180,7 @@ def _check_unambiguous(wheel: InputWheel, package: str, stem: str) -> None:
     for inner in init_files(wheel.site_files):
         if (
             package in parents(inner)
-            and inner.replace("/", "_").lower() == stem
+            and _is_named_after(inner, stem)
             and _has_only_init(wheel, package)
         ):
             raise WheelError(
@@ -171,7 +200,7 @@ def _check_present(wheel: InputWheel, packages: Sequence[str]) -> None:
             fault = f"{package}/ has no __init__.py, so it is a namespace that others may share"
         else:
             fault = f"it has no package {dotted(package)}"
-        names = ", ".join(map(dotted, outermost(present))) or "none"
+        names = ", ".join(dotted(each) for each in outermost(present)) or "none"
         raise WheelError(
             f"{wheel.path}: {fault}",
             f"every input must hold each package that is merged; this one holds: {names}",

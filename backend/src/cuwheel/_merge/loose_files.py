@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.input_wheels import InputWheel, all_site_paths
 from cuwheel._merge.packages import (
     init_files,
     is_shared_object,
@@ -21,14 +21,17 @@ class LooseFiles:
 
     def __init__(self, wheels: Sequence[InputWheel]) -> None:
         self._wheels = wheels
-        every = {path for wheel in wheels for path in wheel.site_files}
+        every = all_site_paths(wheels)
         self._packages = set(init_files(every))
-        self._has_binaries = any(map(is_shared_object, every))
-        self.paths = frozenset(filter(self._is_loose, every))
-        self.vendored = frozenset(path for path in self.paths if _top(path).endswith(".libs"))
+        self._has_binaries = any(is_shared_object(path) for path in every)
+        self.paths: set[str] = set()
+        self.vendored: set[str] = set()
         """What auditwheel and delvewheel put beside the packages."""
-        self.binaries = frozenset(filter(self._is_binary, self.paths))
-        self.differing = frozenset(path for path in self.paths if not self._is_equal(path))
+        self.binaries: set[str] = set()
+        self.differing: set[str] = set()
+        for path in every:
+            if self._is_loose(path):
+                self._add(path)
         self.modules = self._modules_to_select()
         """The modules that must follow the choice of major, each with the majors that have it."""
         alike = self.paths - self.differing - self.vendored
@@ -40,7 +43,18 @@ class LooseFiles:
             return False
         wheel = self._wheels[-1]
         linkage = wheel.linkage(wheel.site_files[path])
-        return not linkage or self._moved_names.isdisjoint(map(posixpath.basename, linkage.needed))
+        if linkage is None:
+            return True
+        return self._moved_names.isdisjoint(posixpath.basename(name) for name in linkage.needed)
+
+    def _add(self, path: str) -> None:
+        self.paths.add(path)
+        if _top(path).endswith(".libs"):
+            self.vendored.add(path)
+        if self._is_binary(path):
+            self.binaries.add(path)
+        if not self._is_equal(path):
+            self.differing.add(path)
 
     def _is_loose(self, path: str) -> bool:
         # Python and type checkers read these where they lie, before any build is chosen.
@@ -51,8 +65,9 @@ class LooseFiles:
         return [wheel for wheel in self._wheels if path in wheel.site_files]
 
     def _is_binary(self, path: str) -> bool:
-        linked = (wheel.linkage(wheel.site_files[path]) for wheel in self._holders(path))
-        return is_shared_object(path) or any(linked)
+        if is_shared_object(path):
+            return True
+        return any(wheel.linkage(wheel.site_files[path]) for wheel in self._holders(path))
 
     def _is_equal(self, path: str) -> bool:
         hashes = [wheel.site_files[path].hash for wheel in self._holders(path)]

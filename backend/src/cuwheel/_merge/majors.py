@@ -18,8 +18,11 @@ _IN_FILE_NAME = re.compile(rf"[-_.]{_CUDA_SUFFIX}(?=\.whl$)", re.IGNORECASE)
 
 def find_major(wheel: Wheel, stated: int | None) -> int:
     """Return the wheel's CUDA major, on which `stated` and all other evidence must agree."""
-    evidence = [(stated, "the command line")] if stated else []
-    evidence += [(build.major, "its build record") for build in wheel.recorded_builds()]
+    evidence = []
+    if stated:
+        evidence.append((stated, "the command line"))
+    for build in wheel.recorded_builds():
+        evidence.append((build.major, "its build record"))
     local_label = wheel.path.name.lower().partition("+")[2].partition("-")[0]
     for pattern, text, source in (
         (_IN_NAME, f"-{wheel.path.name}", "its file name"),
@@ -27,7 +30,8 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
         (_IN_LABEL, wheel.version.local or "", f"its version, {wheel.version},"),
         (_IN_LABEL, local_label, "the version in its file name"),
     ):
-        evidence += [(int(major), source) for major in pattern.findall(text)]
+        for digits in pattern.findall(text):
+            evidence.append((int(digits), source))
     if not evidence:
         raise WheelError(
             f"{wheel.path}: nothing says which CUDA major it was built for",

@@ -23,13 +23,19 @@ def conditions_by_extra(marker: Marker | None) -> dict[str, Marker | None]:
     if marker is None:
         return {"": None}
     tokens = _TOKEN.findall(str(marker))
-    extras = [extra for token in tokens if (extra := _tested_extra(token))]
-    conditions = {extra: _parse_or(deque(tokens), extra) for extra in ["", *extras]}
-    return {
-        extra: Marker(condition) if isinstance(condition, str) else None
-        for extra, condition in conditions.items()
-        if condition
-    }
+    extras = [""]
+    for token in tokens:
+        tested = _tested_extra(token)
+        if tested:
+            extras.append(tested)
+    conditions: dict[str, Marker | None] = {}
+    for extra in extras:
+        condition = _parse_or(deque(tokens), extra)
+        if isinstance(condition, str):
+            conditions[extra] = Marker(condition)
+        elif condition:
+            conditions[extra] = None
+    return conditions
 
 
 def with_extra(condition: Marker | None, extra: str) -> Marker | None:
@@ -41,7 +47,8 @@ def with_extra(condition: Marker | None, extra: str) -> Marker | None:
 
 def _tested_extra(token: str) -> str | None:
     """Return the extra that a comparison tests for, or None if it tests something else."""
-    if match := _ON_EXTRA.fullmatch(token):
+    match = _ON_EXTRA.fullmatch(token)
+    if match:
         return canonicalize_name(match[1] or match[2] or "")
     if token.startswith("extra ") or token.endswith(" extra"):
         raise ValueError("an extra can be tested only with ==")

@@ -10,10 +10,10 @@ from packaging.version import Version
 
 from cuwheel._merge.check import CheckReport, check_wheel, format_report
 from cuwheel._merge.dist_info import merge_dist_info
+from cuwheel._merge.freezing import pyinstaller_hooks
 from cuwheel._merge.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._merge.layout import MergedLayout, choose_layout
 from cuwheel._merge.majors import folder_spelling, name_without_cuda, version_without_cuda
-from cuwheel._merge.pyinstaller_hooks import hook_files
 from cuwheel._merge.requirements import merge_requirements, rename_self_references
 from cuwheel._merge.run_paths import check_shared_binaries, relocate
 from cuwheel._merge.selector import selector_sources
@@ -53,15 +53,16 @@ def merge_wheels(
         version = _merged_version(originals)
         tags = merge_tags(originals)
         stem = f"{folder_spelling(name)}-{version}"
+        dist_info = f"{stem}.dist-info"
         output = folder / f"{stem}-{tags}.whl"
         _check_output(output, originals)
 
         wheels = verify_inputs(by_major)
         layout = choose_layout(wheels, name, packages)
-        groups = {
-            wheel.major: rename_self_references(wheel.requirements, wheel.original.name, name)
-            for wheel in wheels
-        }
+        groups = {}
+        for wheel in wheels:
+            old_name = wheel.original.name
+            groups[wheel.major] = rename_self_references(wheel.requirements, old_name, name)
         requirements = merge_requirements(groups, name)
         files = _shared_files(wheels, layout, f"{stem}.data")
 
@@ -71,16 +72,15 @@ def merge_wheels(
             modified = max(wheel.dist_info_files["METADATA"].member.modified for wheel in wheels)
             spool = Spool(Path(scratch), modified, compress=False)
             info = merge_dist_info(wheels, name, version, tags, requirements.groups, spool)
-            files.update((f"{stem}.dist-info/{path}", file) for path, file in info.items())
-            for wheel in wheels:
-                for path in wheel.site_files:
-                    if new_path := layout.new_path(path, wheel.major):
-                        files[new_path] = relocate(wheel, path, layout, spool)
+            for path, file in info.items():
+                files[f"{dist_info}/{path}"] = file
+            files.update(_moved_files(wheels, layout, spool))
             selectors = selector_sources(wheels, layout, name, requirements.groups)
             files.update(_generated_files(wheels, layout, selectors, version, spool))
-            hooks = hook_files(wheels, layout, folder_spelling(name), f"{stem}.dist-info")
-            files.update((path, spool.pack([text.encode()])) for path, text in hooks.items())
-            write_wheel(output, files, f"{stem}.dist-info", spool)
+            hooks = pyinstaller_hooks(wheels, layout, folder_spelling(name), dist_info)
+            for path, text in hooks.items():
+                files[path] = spool.pack([text.encode()])
+            write_wheel(output, files, dist_info, spool)
     input_paths = {wheel.major: wheel.path for wheel in wheels}
     return MergeResult(output, name, input_paths, split_extras=requirements.split)
 
@@ -103,6 +103,19 @@ def merge_and_check(
         hint = "see that each build holds the whole package" if report.missing else ""
         raise WheelError(format_report(output_dir / merged.path.name, report), hint)
     return merged, report
+
+
+def _moved_files(
+    wheels: Sequence[InputWheel], layout: MergedLayout, spool: Spool
+) -> dict[str, Packed]:
+    """Return the builds' files by their new places, such as ``demo/cu12/core.py``."""
+    files = {}
+    for wheel in wheels:
+        for path in wheel.site_files:
+            new_path = layout.new_path(path, wheel.major)
+            if new_path:
+                files[new_path] = relocate(wheel, path, layout, spool)
+    return files
 
 
 def _generated_files(
@@ -130,9 +143,10 @@ def _generated_files(
 def _merged_name(wheels: Sequence[Wheel], name: str | None) -> str:
     """Return `name` if it is given and valid, or else the name that the wheels share."""
     if name is None:
-        if len({canonicalize_name(wheel.name) for wheel in wheels}) > 1:
+        names = [wheel.name for wheel in wheels]
+        if len({canonicalize_name(each) for each in names}) > 1:
             raise WheelError(
-                f"the distributions have different names: {', '.join(w.name for w in wheels)}",
+                f"the distributions have different names: {', '.join(names)}",
                 f"name the merged one, as in --name {name_without_cuda(wheels[-1].name)}",
             )
         return wheels[-1].name
@@ -173,26 +187,30 @@ def _shared_files(
     wheels: Sequence[InputWheel], layout: MergedLayout, data_folder: str
 ) -> dict[str, Packed]:
     """Return the files outside the merged packages, which must be the same in every input."""
-
-    def outside(wheel: InputWheel) -> dict[str, Packed]:
-        check_shared_binaries(wheel, layout)
-        files = {
-            path: file
-            for path, file in wheel.site_files.items()
-            if path in layout.staying or not layout.new_path(path, wheel.major)
-        }
-        return files | {f"{data_folder}/{path}": file for path, file in wheel.data_files.items()}
-
     *older, newest = wheels
-    shared = outside(newest)
+    shared = _files_outside(newest, layout, data_folder)
     for wheel in older:
-        if faults := _differences(outside(wheel), wheel.major, shared, newest.major):
+        own = _files_outside(wheel, layout, data_folder)
+        faults = _differences(own, wheel.major, shared, newest.major)
+        if faults:
             raise WheelError(
                 format_faults("files outside the package must be the same in every input:", faults),
                 "move them into a package (a folder with an __init__.py, named by --package if "
                 "you use that), where each major keeps its own",
             )
     return shared
+
+
+def _files_outside(wheel: InputWheel, layout: MergedLayout, data_folder: str) -> dict[str, Packed]:
+    """Return the files of one input that keep their places."""
+    check_shared_binaries(wheel, layout)
+    files = {}
+    for path, file in wheel.site_files.items():
+        if path in layout.staying or not layout.new_path(path, wheel.major):
+            files[path] = file
+    for path, file in wheel.data_files.items():
+        files[f"{data_folder}/{path}"] = file
+    return files
 
 
 def _differences(
@@ -214,6 +232,7 @@ def _version_file(
 ) -> Packed:
     """Return the inputs' own ``_version.py`` if they agree on one, or else a new one."""
     files = [wheel.site_files.get(f"{package}/_version.py") for wheel in wheels]
-    if files[-1] and all(file and file.hash == files[-1].hash for file in files):
-        return files[-1]
+    newest = files[-1]
+    if newest and all(file and file.hash == newest.hash for file in files):
+        return newest
     return spool.pack([f'__version__ = "{version}"\n'.encode()])

@@ -18,10 +18,18 @@ def module_name(path: str) -> str | None:
     """
     folder, slash, name = path.rpartition("/")
     extension = _EXTENSION.fullmatch(name)
-    if not (extension or name.endswith(".py")):
+    if extension:
+        stem = extension[1]
+    elif name.endswith(".py"):
+        stem = name.removesuffix(".py")
+    else:
         return None
-    module = folder + slash + (extension[1] if extension else name.removesuffix(".py"))
-    return module if all(part.isidentifier() for part in module.split("/")) else None
+    module = folder + slash + stem
+    return module if _is_importable(module) else None
+
+
+def _is_importable(path: str) -> bool:
+    return all(part.isidentifier() for part in path.split("/"))
 
 
 def is_shared_object(path: str) -> bool:
@@ -37,13 +45,16 @@ def is_surely_extension(path: str) -> bool:
 
 def parents(path: str) -> Iterator[str]:
     """Yield the folders above a path, nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
+    folder = path.rpartition("/")[0]
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
 
 
 def outermost(folders: Collection[str]) -> list[str]:
     """Return, sorted, the folders that lie in none of the others."""
-    return sorted(x for x in folders if not any(parent in folders for parent in parents(x)))
+    every = set(folders)
+    return sorted(folder for folder in folders if every.isdisjoint(parents(folder)))
 
 
 def init_files(paths: Iterable[str]) -> dict[str, str]:
@@ -51,7 +62,7 @@ def init_files(paths: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
-        if not is_init(name) or not all(part.isidentifier() for part in folder.split("/")):
+        if not is_init(name) or not _is_importable(folder):
             continue
         # Python takes a compiled __init__ before the source.
         if name != "__init__.py" or folder not in found:
@@ -63,7 +74,8 @@ def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
     """Return the packages that cuwheel has merged, each with its builds' relative folders."""
     found = {}
     for folder, name in init_files(wheel.archive.members).items():
-        if builds := _builds_in_header(wheel, f"{folder}/{name}"):
+        builds = _builds_in_header(wheel, f"{folder}/{name}")
+        if builds:
             found[folder] = builds
     return found
 
@@ -71,12 +83,13 @@ def selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
 def module_selectors(wheel: Wheel) -> dict[str, dict[int, str]]:
     """Return the merged modules outside packages, each with its builds' relative folders."""
     packages = init_files(wheel.archive.members)
-    return {
-        path.removesuffix(".py"): builds
-        for path in wheel.archive.members
-        if path.endswith(".py") and packages.keys().isdisjoint(parents(path))
-        if (builds := _builds_in_header(wheel, path))
-    }
+    found = {}
+    for path in wheel.archive.members:
+        if path.endswith(".py") and packages.keys().isdisjoint(parents(path)):
+            builds = _builds_in_header(wheel, path)
+            if builds:
+                found[path.removesuffix(".py")] = builds
+    return found
 
 
 def _builds_in_header(wheel: Wheel, path: str) -> dict[int, str]:
@@ -96,4 +109,7 @@ def merged_majors(wheel: Wheel) -> set[int]:
         major = folder_major(name)
         if major and parent in majors_in:
             majors_in[parent].add(major)
-    return next((majors for majors in majors_in.values() if len(majors) > 1), set())
+    for majors in majors_in.values():
+        if len(majors) > 1:
+            return majors
+    return set()

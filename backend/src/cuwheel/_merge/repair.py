@@ -21,8 +21,8 @@ def repair_wheel(
 ) -> Path:
     """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's."""
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
-    left_out = (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude)
-    command += (f"--exclude={name}" for name in left_out)
+    for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude):
+        command.append(f"--exclude={name}")
     result = subprocess.run(
         [*command, *options, str(wheel.absolute())],
         env=os.environ | {"PATH": tool_search_path()},

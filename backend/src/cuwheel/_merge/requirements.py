@@ -57,7 +57,8 @@ def format_requirements(groups: ByExtra) -> list[tuple[str, str]]:
     for extra, requirements in groups.items():
         if extra:
             headers.append(("Provides-Extra", extra))
-        for requirement in map(copy.copy, dict.fromkeys(requirements)):
+        for original in dict.fromkeys(requirements):
+            requirement = copy.copy(original)
             requirement.marker = with_extra(requirement.marker, extra)
             headers.append(("Requires-Dist", str(requirement)))
     return headers
@@ -70,44 +71,49 @@ def extra_for_major(extra: str, major: int) -> str:
 
 def rename_self_references(groups: ByExtra, old_name: str, name: str) -> ByExtra:
     """Point requirements such as ``old-cu12[all]==1.0+cu12`` at the merged distribution."""
-
-    def rename(requirement: Requirement) -> Requirement:
-        if canonicalize_name(requirement.name) == canonicalize_name(old_name):
-            requirement = copy.copy(requirement)
-            requirement.name, requirement.specifier = name, SpecifierSet()
-        return requirement
-
-    return {extra: list(map(rename, requirements)) for extra, requirements in groups.items()}
+    renamed: ByExtra = {}
+    for extra, requirements in groups.items():
+        renamed[extra] = []
+        for requirement in requirements:
+            if canonicalize_name(requirement.name) == canonicalize_name(old_name):
+                requirement = copy.copy(requirement)
+                requirement.name = name
+                requirement.specifier = SpecifierSet()
+            renamed[extra].append(requirement)
+    return renamed
 
 
 def merge_requirements(builds: Mapping[int, ByExtra], name: str) -> MergedRequirements:
     """Keep what all builds require, and split each extra that differs into one for each major."""
-    extras = list(dict.fromkeys(extra for groups in builds.values() for extra in groups))
     # An extra that is named for a major already is that build's business alone.
     owners = {}
-    for extra in extras:
-        match = _FOR_ONE_MAJOR.fullmatch(extra)
-        if match and int(match[1]) in builds:
-            owners[extra] = int(match[1])
-    common = [extra for extra in extras if extra not in owners]
+    common = []
+    for groups in builds.values():
+        for extra in groups:
+            match = _FOR_ONE_MAJOR.fullmatch(extra)
+            if match and int(match[1]) in builds:
+                owners[extra] = int(match[1])
+            elif extra not in common:
+                common.append(extra)
 
     # An extra that includes a split extra differs too, so go on until nothing changes.
     split: list[str] = []
     while True:
         own = {major: _redirect_split_extras(split, major, builds[major], name) for major in builds}
         shared = {extra: _common_requirements(own.values(), extra) for extra in common}
-        differing = [
-            extra
-            for extra in common
-            if any(set(groups.get(extra, [])) != set(shared[extra]) for groups in own.values())
-        ]
+        differing = []
+        for extra in common:
+            if any(set(groups.get(extra, [])) != set(shared[extra]) for groups in own.values()):
+                differing.append(extra)
         if differing == split:
             break
         split = differing
 
     # Drop a split extra that is left empty, so that installers warn those who still ask for it.
-    dropped = {extra for extra in split if extra and not shared[extra]}
-    merged = {extra: shared[extra] for extra in common if extra not in dropped}
+    merged = {}
+    for extra in common:
+        if extra == "" or shared[extra] or extra not in split:
+            merged[extra] = shared[extra]
     always = set(shared[""])
     for major, groups in own.items():
         # Each of a major's extras also brings the plain requirements that only this major has.
@@ -131,12 +137,20 @@ def _common_requirements(builds: Iterable[ByExtra], extra: str) -> list[Requirem
 
 def _redirect_split_extras(split: list[str], major: int, groups: ByExtra, name: str) -> ByExtra:
     """Return the groups with ``name[x]`` turned into ``name[x-cu12]`` wherever x is split."""
+    redirected: ByExtra = {}
+    for extra, requirements in groups.items():
+        redirected[extra] = []
+        for requirement in requirements:
+            if requirement.name == name:
+                requirement = copy.copy(requirement)
+                requirement.extras = _extras_for_major(requirement.extras, split, major)
+            redirected[extra].append(requirement)
+    return redirected
 
-    def redirect(requirement: Requirement) -> Requirement:
-        if requirement.name == name:
-            requirement = copy.copy(requirement)
-            extras = map(canonicalize_name, requirement.extras)
-            requirement.extras = {extra_for_major(x, major) if x in split else x for x in extras}
-        return requirement
 
-    return {extra: list(map(redirect, requirements)) for extra, requirements in groups.items()}
+def _extras_for_major(extras: Iterable[str], split: list[str], major: int) -> set[str]:
+    renamed: set[str] = set()
+    for spelling in extras:
+        extra = canonicalize_name(spelling)
+        renamed.add(extra_for_major(extra, major) if extra in split else extra)
+    return renamed

@@ -40,7 +40,7 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
                 "link it by the library's soname, with a run path",
             )
     entries = _without_spare_entries(old_folder, linkage.run_path)
-    reached = set(map(leads_to, linkage.run_path))
+    reached = {leads_to(entry) for entry in linkage.run_path}
     broken = [entry for entry in entries if leads_to(repointed(entry)) not in reached]
     if not broken:
         return file
@@ -51,7 +51,7 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
             "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
             f"run path {repointed(broken[0])} as well",
         )
-    patched = linkage._replace(run_path=tuple(map(repointed, entries)))
+    patched = linkage._replace(run_path=tuple(repointed(entry) for entry in entries))
     return with_run_path(wheel.original.archive, file.member, patched, spool)
 
 

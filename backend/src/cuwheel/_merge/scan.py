@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import operator
 import os
 import sys
 import threading
@@ -61,7 +60,8 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
     # side by side, where groupby finds them.
     all_jobs.sort(key=lambda job: (-job.member.packed_size, job.row.hash))
     # Builds have many files in common. Comparing two packed copies is cheaper than unpacking one.
-    queue = iter([tuple(jobs) for _, jobs in itertools.groupby(all_jobs, _fingerprint)])
+    groups = [tuple(jobs) for _, jobs in itertools.groupby(all_jobs, _fingerprint)]
+    queue = iter(groups)  # All threads take from this one iterator.
     stop = threading.Event()
 
     def work() -> None:
@@ -79,7 +79,8 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
     threads = min(cores, _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
-            for worker in [pool.submit(work) for _ in range(threads)]:
+            workers = [pool.submit(work) for _ in range(threads)]
+            for worker in workers:
                 worker.result()
         finally:
             stop.set()
@@ -103,9 +104,9 @@ def _list_jobs(wheel: Wheel, scan: WheelScan) -> Iterator[_ScanJob]:
             scan.faults.append(f"{name} has no sha256 or stronger hash in RECORD")
         else:
             yield _ScanJob(archive, member, row, scan)
-    scan.faults += (
-        f"{name} is in RECORD, but not in the wheel" for name in rows if not name.endswith("/")
-    )
+    for name in rows:
+        if not name.endswith("/"):
+            scan.faults.append(f"{name} is in RECORD, but not in the wheel")
 
 
 def _fingerprint(job: _ScanJob) -> object:
@@ -120,12 +121,18 @@ def _scan_duplicates(jobs: Sequence[_ScanJob], advance: ProgressCallback) -> Non
     content = _unpack(first, advance)
     _record_result(first, content)
     for job in others:
-        first_chunks = first.archive.packed_chunks(first.member)
-        if all(map(operator.eq, first_chunks, job.archive.packed_chunks(job.member))):
+        if _have_equal_bytes(first, job):
             advance(job.member.size)
             _record_result(job, content)
         else:
             _record_result(job, _unpack(job, advance))
+
+
+def _have_equal_bytes(one: _ScanJob, other: _ScanJob) -> bool:
+    """Compare the compressed bytes of two entries that have the same size."""
+    ours = one.archive.packed_chunks(one.member)
+    theirs = other.archive.packed_chunks(other.member)
+    return all(our == their for our, their in zip(ours, theirs, strict=True))
 
 
 def _unpack(job: _ScanJob, advance: ProgressCallback) -> _Unpacked:

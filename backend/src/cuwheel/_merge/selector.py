@@ -22,8 +22,15 @@ from cuwheel._merge.selector_facts import (
 from cuwheel._wheelfile.merged_package import selector_header
 
 _PARTS = (
-    *("machine", "gpus", "choice", "relatives", "agreement"),
-    *("frozen", "add_ons", "missing", "activation"),
+    "machine",
+    "gpus",
+    "choice",
+    "relatives",
+    "agreement",
+    "frozen",
+    "add_ons",
+    "missing",
+    "activation",
 )
 _IMPORT_OF_A_PART = re.compile(r"^from cuwheel\S+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
@@ -73,11 +80,14 @@ def selector_sources(
         folders = {major: layout.build_folder(member, major) for major in majors}
         path = f"{member}/__init__.py" if is_package else f"{member}.py"
         here = posixpath.dirname(path)
+        libraries = {}
+        for wheel in wheels:
+            libraries[wheel.major] = freezing.contested_libraries(wheel, layout, here)
         arguments = {
             "name": dotted(member),
             "is_package": is_package,
             "folders": folders,
-            "libraries": {x.major: freezing.contested_libraries(x, layout, here) for x in wheels},
+            "libraries": libraries,
             "nuitka_options": freezing.nuitka_options(layout),
             "siblings": [dotted(other) for other in members if other != member],
             "variable": variable,
@@ -103,7 +113,9 @@ def _body() -> str:
         file = Path(__file__).with_name("selector_parts") / f"{part}.py"
         without_docstring = file.read_text(encoding="utf-8").split('"""', 2)[2]
         start, keyword, rest = without_docstring.partition("\ndef ")
-        imports.update(filter(None, _IMPORT_OF_A_PART.sub("", start).splitlines()))
+        for line in _IMPORT_OF_A_PART.sub("", start).splitlines():
+            if line:
+                imports.add(line)
         definitions.append((keyword + rest).replace("\n\n\n", "\n\n"))
     code = "".join(definitions).rstrip()
     used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}

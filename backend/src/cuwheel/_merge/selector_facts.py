@@ -20,7 +20,7 @@ def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
         "gpu_code": {wheel.major: _gpu_code(wheel) for wheel in wheels},
         "versioned": _versioned_distributions(wheels),
         "needs": _distinctive_needs(wheels),
-        "links_torch": any(name in LIBRARY_FILES for wheel in wheels for name in _loaded(wheel)),
+        "links_torch": any(_loaded(wheel).intersection(LIBRARY_FILES) for wheel in wheels),
     }
 
 
@@ -40,24 +40,37 @@ def facts_of_requirements(
 
 def distributions_that_count(wheels: Sequence[InputWheel]) -> set[str]:
     """Return the distributions that bear on the choice if they are installed."""
-    needs = {name for names in _distinctive_needs(wheels).values() for name in names}
-    return {name for name in needs if ".so" not in name}.union(_versioned_distributions(wheels))
+    distributions = set(_versioned_distributions(wheels))
+    for names in _distinctive_needs(wheels).values():
+        for name in names:
+            if ".so" not in name:
+                distributions.add(name)
+    return distributions
 
 
 def _gpu_code(wheel: InputWheel) -> tuple[int, list[str], int]:
     """Return the toolkit's oldest GPU, the build's archs, and the driver that its PTX needs."""
-    own = [
-        binary
-        for binary in wheel.binaries.values()
-        if not (binary.linkage and nvidia_library(binary.linkage.soname))
-    ]
-    found = {arch for binary in own for arch in binary.archs}
-    # A static library may bring more archs than the project's own code has.
-    archs = found.intersection(wheel.build.archs) or found or filter(_is_arch, wheel.build.archs)
+    found: set[str] = set()
+    ptx_version = 0
+    for binary in wheel.binaries.values():
+        is_nvidias = binary.linkage and nvidia_library(binary.linkage.soname)
+        if not is_nvidias:
+            found.update(binary.archs)
+            ptx_version = max(ptx_version, binary.ptx_version)
+    if found:
+        # A static library may bring more archs than the project's own code has.
+        archs = found.intersection(wheel.build.archs) or found
+    else:
+        archs = {name for name in wheel.build.archs if _is_arch(name)}
+    return oldest_gpu(wheel.major), sorted(archs), ptx_version or _recorded_version(wheel)
+
+
+def _recorded_version(wheel: InputWheel) -> int:
+    """Return 12090 for a build of CUDA 12.9, and 12000 if only its major is known."""
     minor = wheel.build.cuda.partition(".")[2].partition(".")[0]
-    recorded = 1000 * wheel.major + (10 * int(minor) if minor.isdecimal() else 0)
-    ptx_version = max((binary.ptx_version for binary in own), default=0) or recorded
-    return oldest_gpu(wheel.major), sorted(archs), ptx_version
+    if minor.isdecimal():
+        return 1000 * wheel.major + 10 * int(minor)
+    return 1000 * wheel.major
 
 
 def _is_arch(name: str) -> bool:
@@ -70,19 +83,24 @@ def _required(wheel: InputWheel) -> set[str]:
 
     Projects such as cuda-core list them in a cuNN extra.
     """
-    return {
-        folder_spelling(requirement.name)
-        for extra, requirements in wheel.requirements.items()
-        if extra in ("", f"cu{wheel.major}")
-        for requirement in requirements
-    }
+    names = set()
+    for extra in ("", f"cu{wheel.major}"):
+        for requirement in wheel.requirements.get(extra, []):
+            names.add(folder_spelling(requirement.name))
+    return names
 
 
 def _versioned_distributions(wheels: Sequence[InputWheel]) -> list[str]:
     """Return the distributions whose installed version tells the selector the CUDA major."""
-    required = set().union(*map(_required, wheels))
-    names = list(_BINDINGS) if required.intersection(_BINDINGS) else []
-    return [*names, _TOOLKIT] if _TOOLKIT in required else names
+    required: set[str] = set()
+    for wheel in wheels:
+        required |= _required(wheel)
+    names: list[str] = []
+    if required.intersection(_BINDINGS):
+        names += _BINDINGS
+    if _TOOLKIT in required:
+        names.append(_TOOLKIT)
+    return names
 
 
 def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
@@ -94,22 +112,24 @@ def _distinctive_needs(wheels: Sequence[InputWheel]) -> dict[int, list[str]]:
 
 def _libraries(wheel: InputWheel) -> set[str]:
     """Return the NVIDIA libraries that the wheel's binaries load and that it does not ship."""
-    return set(filter(is_nvidia_library, _loaded(wheel)))
+    return {name for name in _loaded(wheel) if is_nvidia_library(name)}
 
 
 def _loaded(wheel: InputWheel) -> set[str]:
     """Return the libraries that the wheel's binaries load from elsewhere."""
     shipped = {path.rpartition("/")[2] for path in wheel.site_files}
-    linkages = filter(None, (binary.linkage for binary in wheel.binaries.values()))
-    needed = {name for linkage in linkages for name in linkage.needed}
+    needed: set[str] = set()
+    for binary in wheel.binaries.values():
+        if binary.linkage:
+            needed.update(binary.linkage.needed)
     return needed - shipped
 
 
 def _cuda_distributions(wheel: InputWheel) -> set[str]:
     """Return the required distributions that are NVIDIA's or are named for a CUDA major."""
     itself = folder_spelling(wheel.original.name)
-    return {
-        name
-        for name in _required(wheel) - {itself}
-        if name.startswith("nvidia_") or name_without_cuda(name) != name
-    }
+    names = set()
+    for name in _required(wheel) - {itself}:
+        if name.startswith("nvidia_") or name_without_cuda(name) != name:
+            names.add(name)
+    return names

@@ -4,7 +4,7 @@ import ast
 import warnings
 from collections.abc import Sequence
 
-from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.input_wheels import InputWheel, all_site_paths
 from cuwheel._wheelfile.output import Packed, Spool
 
 _SELECTOR_ATTRIBUTES = b"\n__cuda_major__: int\n__cuda_reason__: str\n"
@@ -30,7 +30,7 @@ def stub_files(package: str, wheels: Sequence[InputWheel], spool: Spool) -> dict
     top, slash, below = package.partition("/")
     folder = f"{top}-stubs{slash}{below}"
     prefix = f"{package}/"
-    paths = [path for wheel in wheels for path in wheel.site_files]
+    paths = all_site_paths(wheels)
     typed = any(path.startswith(prefix) and path.endswith("/py.typed") for path in paths)
     if not typed or any(path.startswith(f"{folder}/") for path in paths):
         return {}

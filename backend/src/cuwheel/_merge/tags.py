@@ -30,11 +30,12 @@ class Tags(NamedTuple):
     platform: str
 
     def __str__(self) -> str:
-        return "-".join(filter(None, self))
+        tags = f"{self.python}-{self.abi}-{self.platform}"
+        return f"{self.build}-{tags}" if self.build else tags
 
     def expanded(self) -> list[str]:
         """Return every single ``python-abi-platform`` tag, as the WHEEL file lists them."""
-        return sorted(map(str, parse_tag(f"{self.python}-{self.abi}-{self.platform}")))
+        return sorted(str(tag) for tag in parse_tag(f"{self.python}-{self.abi}-{self.platform}"))
 
 
 def read_tags(wheel: Wheel) -> Tags:
@@ -42,19 +43,12 @@ def read_tags(wheel: Wheel) -> Tags:
 
     The file name comes first because installers go by it.
     """
-    tags: frozenset[Tag]
     try:
         _, _, build_parts, tags = parse_wheel_filename(file_name_without_cuda(wheel.path.name))
-        build = "".join(map(str, build_parts))
+        build = "".join(str(part) for part in build_parts)
     except (InvalidWheelFilename, ValueError):
         build = ""
-        lines = [line.strip() for line in wheel.wheel_file.get_all("Tag", [])]
-        if not lines or not all(_TAG.fullmatch(line) for line in lines):
-            raise WheelError(
-                f"{wheel.path}: neither its file name nor its WHEEL file gives valid tags",
-                GET_IT_AGAIN,
-            ) from None
-        tags = frozenset().union(*map(parse_tag, lines))
+        tags = _tags_in_wheel_file(wheel)
     return Tags(
         build=build,
         python=".".join(sorted({tag.interpreter for tag in tags})),
@@ -63,13 +57,30 @@ def read_tags(wheel: Wheel) -> Tags:
     )
 
 
+def _tags_in_wheel_file(wheel: Wheel) -> frozenset[Tag]:
+    lines = [line.strip() for line in wheel.wheel_file.get_all("Tag", [])]
+    if not lines or not all(_TAG.fullmatch(line) for line in lines):
+        raise WheelError(
+            f"{wheel.path}: neither its file name nor its WHEEL file gives valid tags",
+            GET_IT_AGAIN,
+        ) from None
+    tags: frozenset[Tag] = frozenset()
+    for line in lines:
+        tags |= parse_tag(line)
+    return tags
+
+
 def merge_tags(wheels: Sequence[Wheel]) -> Tags:
     """Return the tags of the wheel that needs the newest C library.
 
     The wheels must be for the same Python and the same kind of machine.
     """
-    all_tags = [read_tags(wheel) for wheel in wheels]
-    listing = "".join(f"\n  {tags}  {w.path}" for w, tags in zip(wheels, all_tags, strict=True))
+    all_tags = []
+    listing = ""
+    for wheel in wheels:
+        own = read_tags(wheel)
+        all_tags.append(own)
+        listing += f"\n  {own}  {wheel.path}"
     if len({(tags.python, tags.abi) for tags in all_tags}) > 1:
         raise WheelError(
             f"the wheels are for different Pythons:{listing}", "merge once for each Python"
@@ -102,7 +113,8 @@ def _parse_platforms(platforms: str) -> _Platforms:
     libc_versions = []
     for platform in platforms.split("."):
         family, separator, rest = platform.partition("_")
-        if match := _WITH_LIBC.fullmatch(_LEGACY_ALIASES.get(family, family) + separator + rest):
+        match = _WITH_LIBC.fullmatch(_LEGACY_ALIASES.get(family, family) + separator + rest)
+        if match:
             family, major, minor, machine = match.groups()
             machines.add(f"{family}_{machine}")
             libc_versions.append((int(major), int(minor)))

@@ -45,10 +45,10 @@ def parse(data: bytes, origin: str) -> list[CudaBuild]:
                 f"format {_FORMAT}",
                 "upgrade cuwheel",
             )
-        builds = [
-            CudaBuild(build["cuda"], tuple(build["archs"]), tuple(build["shared_libraries"]))
-            for build in record["builds"]
-        ]
+        builds = []
+        for build in record["builds"]:
+            archs = tuple(build["archs"])
+            builds.append(CudaBuild(build["cuda"], archs, tuple(build["shared_libraries"])))
         return sorted(builds, key=lambda build: build.major)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise WheelError(f"{origin}: {FILE_NAME} is damaged ({error})", "build it again") from None

@@ -7,7 +7,9 @@ _MAX_LISTED = 10
 
 def format_faults(heading: str, faults: Sequence[object]) -> str:
     """Return a heading with the first few faults indented below it, and a count of the rest."""
-    lines = [heading, *map(str, faults[:_MAX_LISTED])]
+    lines = [heading]
+    for fault in faults[:_MAX_LISTED]:
+        lines.append(str(fault))
     if len(faults) > _MAX_LISTED:
         lines.append(f"and {len(faults) - _MAX_LISTED} more")
     return "\n  ".join(lines)

@@ -50,7 +50,7 @@ def is_init(file_name: str) -> bool:
 
 def list_majors(majors: Iterable[int]) -> str:
     """Return the majors in words, such as ``11, 12 and 13``."""
-    *others, last = map(str, sorted(majors))
+    *others, last = [str(major) for major in sorted(majors)]
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -92,7 +92,8 @@ def _builds(package_dir: Path) -> dict[int, Path]:
     init = package_dir / "__init__.py"
     if not init.is_file():
         return {}
-    if ours := _builds_of_selector(init):
+    ours = _builds_of_selector(init)
+    if ours:
         return ours
     # Merged by another tool, as cuda-core is. A lone cuNN is an ordinary subpackage.
     builds = {}

@@ -62,7 +62,8 @@ class Spool:
                 size += len(chunk)
                 crc = zlib.crc32(chunk, crc)
                 file.write(deflater.compress(chunk) if compress else chunk)
-            file.write(deflater.flush() if compress else b"")
+            if compress:
+                file.write(deflater.flush())
             packed_size = file.tell()
         method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         member = ZipEntry(
@@ -85,7 +86,8 @@ def file_chunks(path: Path) -> Iterator[bytes]:
 def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: Spool) -> None:
     """Write the files and their RECORD. The spool must be on the file system of `path`."""
     # The format asks for .dist-info at the end, where a range request finds it.
-    entries = sorted(files.items(), key=lambda item: (item[0].startswith(dist_info), item[0]))
+    names = sorted(files, key=lambda name: (name.startswith(dist_info), name))
+    entries = [(name, files[name]) for name in names]
     record_name = f"{dist_info}/RECORD"
     rows = ((name, file.hash, file.member.size) for name, file in entries)
     entries.append((record_name, spool.pack([format_record(rows, record_name)])))

@@ -86,10 +86,12 @@ class Archive:
 
         Its size and checksum are verified only if the iterator runs to its end.
         """
-        packed = self.packed_chunks(member)
+        content = self.packed_chunks(member)
+        if member.method == zipfile.ZIP_DEFLATED:
+            content = _inflate(content)
         size = crc = 0
         try:
-            for chunk in _inflate(packed) if member.method == zipfile.ZIP_DEFLATED else packed:
+            for chunk in content:
                 size += len(chunk)
                 if size > member.size:
                     break
@@ -97,7 +99,7 @@ class Archive:
                 yield chunk
         except zlib.error as error:
             raise self._damaged(f"{member.name} does not unpack ({error})") from None
-        if (size, crc) != (member.size, member.crc):
+        if size != member.size or crc != member.crc:
             raise self._damaged(f"{member.name} lacks the size or checksum that the zip states")
 
     def read(self, name: str) -> bytes:
@@ -147,7 +149,8 @@ class Archive:
     def _add(self, entry: zipfile.ZipInfo) -> None:
         """Check a directory entry, and add it to `members` unless it is a folder."""
         name = entry.orig_filename
-        if fault := _name_fault(name):
+        fault = _name_fault(name)
+        if fault:
             raise self._damaged(f"the member name {name!r} {fault}")
         if name.endswith("/"):
             return
@@ -215,7 +218,10 @@ def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
     """Decompress a raw deflate stream, in pieces of bounded size."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     for data in packed:
-        while not inflater.eof and (chunk := inflater.decompress(data, 2 * _CHUNK)):
+        while not inflater.eof:
+            chunk = inflater.decompress(data, 2 * _CHUNK)
+            if not chunk:
+                break
             yield chunk
             data = inflater.unconsumed_tail
     if not inflater.eof:

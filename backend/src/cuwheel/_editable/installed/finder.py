@@ -49,7 +49,9 @@ class Rebuilder:
     def _origin(self, name: str, path: Sequence[str] | None) -> str | None:
         """Return the file that the import would load now."""
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
+            if not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path)
             if spec is not None:
                 return spec.origin
         return None

@@ -34,8 +34,9 @@ with open("pyproject.toml", "rb") as stream:
 sys.path[:0] = [os.path.abspath(each) for each in table.get("backend-path", ())]
 module, _, inner = table.get("build-backend", "cuwheel.backend").partition(":")
 backend = importlib.import_module(module)
-for name in filter(None, inner.split(".")):
-    backend = getattr(backend, name)
+if inner:
+    for name in inner.split("."):
+        backend = getattr(backend, name)
 backend.build_editable(folder, ast.literal_eval(settings))
 """
 
@@ -55,7 +56,8 @@ def rebuild(recipe: state.Recipe, name: str) -> None:
     if not is_recent or signatures != _Failure.signatures:
         _Failure.message = _rebuild_once(recipe, name)
     if _Failure.message:
-        _Failure.signatures, _Failure.last_raised = signatures, time.monotonic()
+        _Failure.signatures = signatures
+        _Failure.last_raised = time.monotonic()
         raise ImportError(_Failure.message, name=name)
 
 

@@ -78,7 +78,8 @@ class Watched:
         for path, folder in self.folders.items():
             signature = signature_of(path)
             if signature is None or signature != self.signatures.get(path):
-                if change := _change_in(path, folder):
+                change = _change_in(path, folder)
+                if change:
                     return change
                 self._trust(path, signature)
         return ""
@@ -136,7 +137,9 @@ def _change_in(path: str, folder: WatchedFolder) -> str:
             return f"{os.path.join(path, min(now - listed))} is new"
         if listed - now:
             return f"{os.path.join(path, min(listed - now))} is gone"
-    for name in absent if os.path.isdir(path) else ():
+    if not os.path.isdir(path):
+        return ""
+    for name in absent:
         if os.path.exists(os.path.join(path, name)):
             return f"{os.path.join(path, name)} is new"
     return ""

@@ -29,6 +29,15 @@ class Linkage(NamedTuple):
     soname: str
 
 
+class _Segment(NamedTuple):
+    """A program header. `offset` and `size` are those in the file."""
+
+    kind: int
+    offset: int
+    address: int
+    size: int
+
+
 def read_linkage(read_at: ReadAt) -> Linkage | None:
     """Return a binary's linkage, or None if it is no dynamic, 64-bit, little-endian ELF file.
 
@@ -39,8 +48,7 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
         return None
     try:
         return _read_dynamic_segment(read_at, header)
-    except (struct.error, StopIteration):
-        # An object file, a cubin or debug symbols: nothing that the loader would link.
+    except struct.error:  # A table is cut short.
         return None
 
 
@@ -59,44 +67,65 @@ def loaded_size(head: bytes) -> int:
         segments = _read_segments(lambda offset, length: head[offset : offset + length], head)
     except struct.error:
         return 0
-    return max((start + size for kind, start, _, size in segments if kind == _PT_LOAD), default=0)
+    end = 0
+    for segment in segments:
+        if segment.kind == _PT_LOAD:
+            end = max(end, segment.offset + segment.size)
+    return end
 
 
-def _read_segments(read_at: ReadAt, header: bytes) -> list[tuple[int, int, int, int]]:
-    """Return each segment's kind, offset, address and size in the file."""
+def _read_segments(read_at: ReadAt, header: bytes) -> list[_Segment]:
     # e_phoff and e_phnum; then p_type, p_offset, p_vaddr and p_filesz of each 56-byte Elf64_Phdr.
     table, count = struct.unpack_from("<32xQ16xH", header)
-    return list(struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count)))
+    rows = struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count))
+    return [_Segment(*row) for row in rows]
 
 
-def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage:
-    """Parse the dynamic segment. Raise StopIteration if it or its string table is missing."""
+def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage | None:
     segments = _read_segments(read_at, header)
-    start, size = next((start, size) for kind, start, _, size in segments if kind == _PT_DYNAMIC)
-    entries = []
-    dynamic_segment = read_at(start, min(size, _LONGEST_DYNAMIC_SEGMENT))
-    for tag, value in struct.iter_unpack("<qQ", dynamic_segment):
-        if tag == _DT_NULL:
-            break
-        entries.append((tag, value))
-    # DT_STRTAB holds a memory address. The segment that is loaded there gives the file offset.
-    strings_address = next(value for tag, value in entries if tag == _DT_STRTAB)
-    strings = next(
-        start + strings_address - address
-        for kind, start, address, size in segments
-        if kind == _PT_LOAD and address <= strings_address < address + size
-    )
+    entries = _dynamic_entries(read_at, segments)
+    strings = _string_table(entries, segments)
+    if strings is None:
+        # An object file, a cubin or debug symbols: nothing that the loader would link.
+        return None
     texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
     # In the file's order, because going back in a compressed stream means starting again.
     for offset, tag in sorted((value, tag) for tag, value in entries if tag in texts):
         texts[tag].append(_read_string(read_at, strings + offset))
-    run_path = texts[_DT_RUNPATH] or texts[_DT_RPATH]
+    # The loader ignores a DT_RPATH where there is a DT_RUNPATH.
+    run_path = ":".join(texts[_DT_RUNPATH] or texts[_DT_RPATH])
     return Linkage(
         needed=tuple(texts[_DT_NEEDED]),
-        run_path=tuple(entry for text in run_path for entry in text.split(":") if entry),
+        run_path=tuple(entry for entry in run_path.split(":") if entry),
         inherited=not texts[_DT_RUNPATH],
         soname="".join(texts[_DT_SONAME]),
     )
+
+
+def _dynamic_entries(read_at: ReadAt, segments: list[_Segment]) -> list[tuple[int, int]]:
+    """Return the tags and values of the dynamic segment; none if there is no such segment."""
+    dynamic = [segment for segment in segments if segment.kind == _PT_DYNAMIC]
+    if not dynamic:
+        return []
+    data = read_at(dynamic[0].offset, min(dynamic[0].size, _LONGEST_DYNAMIC_SEGMENT))
+    entries = []
+    for tag, value in struct.iter_unpack("<qQ", data):
+        if tag == _DT_NULL:
+            break
+        entries.append((tag, value))
+    return entries
+
+
+def _string_table(entries: list[tuple[int, int]], segments: list[_Segment]) -> int | None:
+    """Return where the dynamic segment's strings start in the file."""
+    # DT_STRTAB holds a memory address. The segment that is loaded there gives the file offset.
+    address = dict(entries).get(_DT_STRTAB)
+    if address is None:
+        return None
+    for segment in segments:
+        if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
+            return segment.offset + address - segment.address
+    return None
 
 
 def _read_string(read_at: ReadAt, offset: int) -> str:

@@ -61,20 +61,22 @@ def read_image(header: bytes) -> FatbinEntry | None:
     if format_ != _IMAGE_FORMAT or header_size < _IMAGE_HEADER.size:
         return None
     size = header_size + code_size
-    code = str(number) + "".join(letter for bit, letter in _ARCH_LETTERS.items() if flags & bit)
+    code = str(number)
+    for bit, letter in _ARCH_LETTERS.items():
+        if flags & bit:
+            code += letter
+    mark = None
     if kind == _PTX:
         major = _MAJOR_OF_PTX_ISA.get(version)
-        mark = Mark(MarkOrigin.GPU_CODE, major, major, f"holds PTX of ISA {version}.{minor}")
-        return FatbinEntry(
-            size, f"compute_{code}", mark if major else None, _cuda_of(version, minor)
-        )
+        if major:
+            mark = Mark(MarkOrigin.GPU_CODE, major, major, f"holds PTX of ISA {version}.{minor}")
+        return FatbinEntry(size, f"compute_{code}", mark, _cuda_of(version, minor))
     if kind == _CUBIN:
         attribute = _first_attribute(header[:header_size], attributes_at)
         bounds = _cubin_majors(minor, number, attribute)
-        fact = f"holds machine code for sm_{code}"
-        return FatbinEntry(
-            size, f"sm_{code}", Mark(MarkOrigin.GPU_CODE, *bounds, fact) if bounds else None
-        )
+        if bounds:
+            mark = Mark(MarkOrigin.GPU_CODE, *bounds, f"holds machine code for sm_{code}")
+        return FatbinEntry(size, f"sm_{code}", mark)
     return FatbinEntry(size, "", None)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.mark import Mark
 
-_KNOWN_MAJORS = (11, 12, 13)
+_KNOWN_MAJORS: tuple[int, ...] = (11, 12, 13)
 
 
 class Misfit(NamedTuple):
@@ -27,25 +27,44 @@ def find_misfits(binaries: Mapping[str, Binary], major: int) -> list[Misfit]:
     A package may ship a file for each major and choose among them itself, as ``libx_cu12.so``
     and ``libx_cu13.so``. The others are no misfits then, unless this major's files load them.
     """
-    misfits = {}
+    fitting = []
+    loaded: set[str] = set()
+    candidates = []
     for name, binary in sorted(binaries.items()):
-        if mark := next((mark for mark in binary.marks if not mark.fits(major)), None):
-            misfits[name] = Misfit(name, mark)
-    fitting = {name: binary for name, binary in binaries.items() if name not in misfits}
-    loaded = {name for each in fitting.values() if each.linkage for name in each.linkage.needed}
+        mark = _first_mark_against(binary, major)
+        if mark:
+            candidates.append(Misfit(name, mark))
+            continue
+        fitting.append(name)
+        if binary.linkage:
+            loaded.update(binary.linkage.needed)
 
-    def is_alternative(name: str) -> bool:
-        twins = _twins(name, binaries[name], fitting, major)
-        own_names = {posixpath.basename(name)} - set(map(posixpath.basename, twins))
-        return bool(twins) and loaded.isdisjoint(own_names)
+    misfits = []
+    for misfit in candidates:
+        twins = _twins(misfit.name, binaries[misfit.name], fitting, major)
+        file_name = posixpath.basename(misfit.name)
+        # A twin of the same name, in another folder, is the one that is loaded by that name.
+        has_namesake = any(posixpath.basename(twin) == file_name for twin in twins)
+        if not twins or (file_name in loaded and not has_namesake):
+            misfits.append(misfit)
+    return misfits
 
-    return [misfit for name, misfit in misfits.items() if not is_alternative(name)]
+
+def _first_mark_against(binary: Binary, major: int) -> Mark | None:
+    for mark in binary.marks:
+        if not mark.fits(major):
+            return mark
+    return None
 
 
 def possible_majors(binaries: Mapping[str, Binary]) -> list[int]:
     """List the majors that are known to cuwheel or named by a mark, oldest first."""
-    named = {mark.oldest for binary in binaries.values() for mark in binary.marks if mark.oldest}
-    return sorted({*_KNOWN_MAJORS, *named})
+    majors = set(_KNOWN_MAJORS)
+    for binary in binaries.values():
+        for mark in binary.marks:
+            if mark.oldest:
+                majors.add(mark.oldest)
+    return sorted(majors)
 
 
 def fitting_majors(binaries: Mapping[str, Binary]) -> list[int]:
@@ -55,12 +74,12 @@ def fitting_majors(binaries: Mapping[str, Binary]) -> list[int]:
 
 def _twins(name: str, binary: Binary, others: Collection[str], major: int) -> list[str]:
     """List the files whose paths have `major` where this one's has the major that it is of."""
-    patterns = {
-        _without_version(name, own)
-        for own in possible_majors({name: binary})
-        if all(mark.fits(own) for mark in binary.marks)
-    }
-    return [other for other in others if _without_version(other, major) in patterns - {name}]
+    patterns = set()
+    for own in possible_majors({name: binary}):
+        if _first_mark_against(binary, own) is None:
+            patterns.add(_without_version(name, own))
+    patterns.discard(name)  # A path with no major in it has no twins.
+    return [other for other in others if _without_version(other, major) in patterns]
 
 
 def _without_version(path: str, major: int) -> str:

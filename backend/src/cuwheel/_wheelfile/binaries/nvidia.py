@@ -3,15 +3,13 @@
 from fnmatch import fnmatchcase
 
 DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*")
-TOOLKIT_LIBRARIES = tuple(
-    f"lib{stem}.so*"
-    for stem in (
-        *("cudart", "nvrtc*", "nvJitLink", "nvfatbin", "nvvm", "cupti", "nvToolsExt", "nvtx3*"),
-        *("cublas*", "nvblas", "cufft*", "curand", "cusolver*", "cusparse*", "cufile*"),
-        *("npp*", "nvjpeg*", "cudnn*", "cudss*", "cutensor*", "nccl", "nvshmem*", "nvcomp*"),
-        *("nvinfer*", "nvonnxparser", "nvimgcodec", "custatevec", "cudensitymat", "cudla"),
-    )
-)
+_TOOLKIT_STEMS = """
+    cudart nvrtc* nvJitLink nvfatbin nvvm cupti nvToolsExt nvtx3*
+    cublas* nvblas cufft* curand cusolver* cusparse* cufile*
+    npp* nvjpeg* cudnn* cudss* cutensor* nccl nvshmem* nvcomp*
+    nvinfer* nvonnxparser nvimgcodec custatevec cudensitymat cudla
+"""
+TOOLKIT_LIBRARIES = tuple(f"lib{stem}.so*" for stem in _TOOLKIT_STEMS.split())
 
 # From each major on, the lowest compute capability that nvcc has code for, times ten.
 _OLDEST_GPU_SINCE = {0: 0, 11: 35, 12: 50, 13: 75}

@@ -65,7 +65,8 @@ class Search:
         """Search up to the next fatbin's first image, or to `end`, and return that position."""
         for found in _positions(data, gpu_code.FATBIN_MAGIC, start, end):
             first_image = found + gpu_code.FATBIN_HEADER.size
-            if size := gpu_code.fatbin_size(data[found:first_image]):
+            size = gpu_code.fatbin_size(data[found:first_image])
+            if size:
                 self._left_in_fatbin = size
                 self._read_between_fatbins(data, start, found)
                 return first_image
@@ -81,7 +82,8 @@ class Search:
             if data.find(text, start, end + len(text) - 1) >= 0:
                 self.texts.add(text)
         for found in _positions(data, static_libraries.VERSION_CODE, start, end):
-            if version := static_libraries.stated_version(data[found : found + _OVERLAP]):
+            version = static_libraries.stated_version(data[found : found + _OVERLAP])
+            if version:
                 self.versions.add(version)
 
     def _note(self, mark: Mark | None) -> None:
@@ -91,6 +93,8 @@ class Search:
 
 def _positions(data: bytes, text: bytes, start: int, end: int) -> Iterator[int]:
     """Yield each place from `start` up to `end` where the text begins."""
-    while (found := data.find(text, start, end + len(text) - 1)) >= 0:
+    limit = end + len(text) - 1
+    found = data.find(text, start, limit)
+    while found >= 0:
         yield found
-        start = found + 1
+        found = data.find(text, found + 1, limit)

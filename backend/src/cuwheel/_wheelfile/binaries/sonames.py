@@ -30,10 +30,12 @@ def nvidia_library(soname: str) -> str | None:
 
 def soname_marks(linkage: Linkage) -> Iterator[Mark]:
     """Yield the marks in a binary's own soname, and in those of the libraries that it loads."""
-    if bounds := _majors_of(linkage.soname):
+    bounds = _majors_of(linkage.soname)
+    if bounds:
         yield Mark(MarkOrigin.LIBRARY, *bounds, f"is {linkage.soname}")
     for needed in linkage.needed:
-        if bounds := _majors_of(needed):
+        bounds = _majors_of(needed)
+        if bounds:
             yield Mark(MarkOrigin.LIBRARY, *bounds, f"loads {needed}", nvidia_library(needed) or "")
 
 
