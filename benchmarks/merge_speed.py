@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._merge.scan import scan_wheels
+from cuwheel._merge.verification import scan_wheels
 from cuwheel._wheelfile.output import Packed, Spool, write_wheel
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel._wheelfile.zip_reader import Archive, ZipEntry

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from cuwheel._merge.dist_info import merge_metadata
-from cuwheel._merge.requirements import (
+from cuwheel._merge.merged_requirements import (
     merge_requirements,
     read_requirements,
     rename_self_references,

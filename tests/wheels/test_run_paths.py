@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cuwheel._merge import run_paths
+from cuwheel._merge import relocation
 from cuwheel._merge.repair import repair_wheel
 from cuwheel._wheelfile import patchelf
 from cuwheel._wheelfile.merged_package import build_folder
@@ -50,7 +50,7 @@ def install_beside_nvidia(merged, folder):
 
 @pytest.fixture
 def no_patchelf(monkeypatch):
-    monkeypatch.setattr(run_paths, "find_patchelf", lambda: None)
+    monkeypatch.setattr(relocation, "find_patchelf", lambda: None)
 
 
 def test_what_auditwheel_vendored_loads_from_the_right_major(tmp_path, monkeypatch, no_patchelf):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._merge import run_paths
+from cuwheel._merge import relocation
 from cuwheel._merge.repair import repair_wheel
 from support.needs import need_module
 from wheels.factory import (
@@ -77,7 +77,7 @@ print(__import__("adder").runs, [x for x in sys.modules if "adder" in x or "demo
 
 @pytest.fixture(autouse=True)
 def _no_patchelf(monkeypatch):
-    monkeypatch.setattr(run_paths, "find_patchelf", lambda: None)
+    monkeypatch.setattr(relocation, "find_patchelf", lambda: None)
 
 
 def merged_site(folder, inputs):

@@ -9,7 +9,7 @@ from cuwheel._cli.check import print_text, wheel_paths
 from cuwheel._console.messages import say
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import MergeResult, merge_wheels
-from cuwheel._merge.requirements import extra_for_major
+from cuwheel._merge.merged_requirements import extra_for_major
 from cuwheel._wheelfile.sizes import format_size
 
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._merge.packages import (
+from cuwheel._merge.package_paths import (
     init_files,
     is_surely_extension,
     module_name,
@@ -17,7 +17,7 @@ from cuwheel._merge.packages import (
     parents,
     selectors,
 )
-from cuwheel._merge.scan import scan_wheels
+from cuwheel._merge.verification import scan_wheels
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits
 from cuwheel._wheelfile.merged_package import folder_major, is_builds_package, list_majors

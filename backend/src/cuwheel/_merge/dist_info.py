@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cuwheel import __version__
 from cuwheel._merge.input_wheels import InputWheel
-from cuwheel._merge.requirements import ByExtra, format_requirements
+from cuwheel._merge.merged_requirements import ByExtra, format_requirements
 from cuwheel._merge.tags import Tags
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.output import Packed, Spool

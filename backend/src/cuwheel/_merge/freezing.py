@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Collection, Iterator, Sequence
 
 from cuwheel._merge.input_wheels import InputWheel, all_site_paths
-from cuwheel._merge.layout import MergedLayout, dotted
-from cuwheel._merge.packages import module_name, parents
+from cuwheel._merge.merged_layout import MergedLayout, dotted
+from cuwheel._merge.package_paths import module_name, parents
 
 _READ_VERSION = """
 try:

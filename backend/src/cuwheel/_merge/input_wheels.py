@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._merge.majors import find_major
-from cuwheel._merge.packages import merged_majors
-from cuwheel._merge.requirements import ByExtra, read_requirements
-from cuwheel._merge.scan import WheelScan, scan_wheels
+from cuwheel._merge.input_majors import find_major
+from cuwheel._merge.merged_requirements import ByExtra, read_requirements
+from cuwheel._merge.package_paths import merged_majors
+from cuwheel._merge.verification import WheelScan, scan_wheels
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits, fitting_majors

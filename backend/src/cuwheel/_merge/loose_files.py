@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from cuwheel._merge.input_wheels import InputWheel, all_site_paths
-from cuwheel._merge.packages import (
+from cuwheel._merge.package_paths import (
     init_files,
     is_shared_object,
     is_surely_extension,

@@ -11,11 +11,11 @@ from packaging.version import Version
 from cuwheel._merge.check import CheckReport, check_wheel, format_report
 from cuwheel._merge.dist_info import merge_dist_info
 from cuwheel._merge.freezing import pyinstaller_hooks
+from cuwheel._merge.input_majors import folder_spelling, name_without_cuda, version_without_cuda
 from cuwheel._merge.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
-from cuwheel._merge.layout import MergedLayout, choose_layout
-from cuwheel._merge.majors import folder_spelling, name_without_cuda, version_without_cuda
-from cuwheel._merge.requirements import merge_requirements, rename_self_references
-from cuwheel._merge.run_paths import check_shared_binaries, relocate
+from cuwheel._merge.merged_layout import MergedLayout, choose_layout
+from cuwheel._merge.merged_requirements import merge_requirements, rename_self_references
+from cuwheel._merge.relocation import check_shared_binaries, relocate
 from cuwheel._merge.selector import selector_sources
 from cuwheel._merge.stubs import module_stub, stub_files
 from cuwheel._merge.tags import merge_tags

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._merge import freezing
+from cuwheel._merge.input_majors import folder_spelling
 from cuwheel._merge.input_wheels import InputWheel
-from cuwheel._merge.layout import MergedLayout, dotted
-from cuwheel._merge.majors import folder_spelling
-from cuwheel._merge.requirements import ByExtra
+from cuwheel._merge.merged_layout import MergedLayout, dotted
+from cuwheel._merge.merged_requirements import ByExtra
 from cuwheel._merge.selector_facts import (
     distributions_that_count,
     facts_for_choice,

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from cuwheel._merge.input_majors import folder_spelling, name_without_cuda
 from cuwheel._merge.input_wheels import InputWheel
-from cuwheel._merge.majors import folder_spelling, name_without_cuda
-from cuwheel._merge.requirements import ByExtra, extra_for_major
+from cuwheel._merge.merged_requirements import ByExtra, extra_for_major
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheelfile.binaries.sonames import nvidia_library

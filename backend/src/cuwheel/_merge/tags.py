@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from cuwheel._merge.majors import file_name_without_cuda
+from cuwheel._merge.input_majors import file_name_without_cuda
 from cuwheel._wheelfile.wheel import Wheel
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN
 from cuwheel.errors import WheelError

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from cuwheel._merge.input_majors import folder_spelling
 from cuwheel._merge.input_wheels import InputWheel, all_site_paths
 from cuwheel._merge.loose_files import LooseFiles
-from cuwheel._merge.majors import folder_spelling
-from cuwheel._merge.packages import (
+from cuwheel._merge.package_paths import (
     init_files,
     is_shared_object,
     is_surely_extension,

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from cuwheel._merge.input_wheels import InputWheel
-from cuwheel._merge.layout import MergedLayout
+from cuwheel._merge.merged_layout import MergedLayout
 from cuwheel._wheelfile.output import Packed, Spool
 from cuwheel._wheelfile.patchelf import find_patchelf, with_run_path
 from cuwheel.errors import WheelError
