@@ -58,7 +58,7 @@ def test_threads_change_neither_the_object_nor_what_it_is_known_to_depend_on(
     for jobs in ("1", "4"):
         monkeypatch.setenv("CUWHEEL_CACHE_DIR", str(tmp_path / jobs))
         with planned(project, cuda=major, rdc=rdc, archs="75,80+PTX", jobs=jobs) as build:
-            build.run()
+            build.engine.run_together(build.plans)
     alone, threaded = kept
     assert flags == [None, "--threads=2"]
     assert threaded.facts["answers"] == alone.facts["answers"]

@@ -115,7 +115,7 @@ def oracle(tmp_path, monkeypatch):
 
 def build(project, **settings):
     with planned(project, **settings) as planned_build:
-        planned_build.run()
+        planned_build.engine.run_together(planned_build.plans)
 
 
 def odd_host_project(project):

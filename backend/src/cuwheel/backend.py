@@ -7,7 +7,6 @@ from pathlib import Path as _Path
 from cuwheel._console.exits import errors_as_messages as _errors_as_messages
 from cuwheel._project.modules import extension_sources
 from cuwheel._settings.configuration import ConfigSettings as _ConfigSettings
-from cuwheel._setuptools import handover as _handover
 from cuwheel._setuptools.hooks import Setuptools as _Setuptools
 from cuwheel._toolchain.toolchain import builds_on_linux as _builds_on_linux
 
@@ -49,7 +48,7 @@ def get_requires_for_build_sdist(config_settings: _ConfigSettings | None = None)
     """List the requirements that a ``setup.py`` adds. An sdist needs no compiler."""
     with _hook(config_settings) as setuptools:
         project, theirs = setuptools.read_project()
-        _handover.hand_over(project)
+        setuptools.hand_over(project)
         return theirs
 
 
@@ -82,11 +81,10 @@ def build_wheel(
 ) -> str:
     """Write the wheel, and return its name."""
     with _hook(config_settings) as setuptools:
-        if not _builds_on_linux():
-            return setuptools.build("build_wheel", wheel_directory, metadata_directory)
-        if _handover.is_handing_over():
+        # A release adds the modules by itself, and on other systems setuptools compiles them.
+        if setuptools.is_for_release or not _builds_on_linux():
             name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
-            _handover.hand_over(setuptools.project)
+            setuptools.hand_over(setuptools.project)
             return name
         from cuwheel._setuptools import wheel
 

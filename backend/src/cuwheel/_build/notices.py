@@ -3,17 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from cuwheel._build.targets import ProjectTargets
 from cuwheel._engine.stage import WORK_DIR
 from cuwheel._planner.device_code import joint_archs
 from cuwheel._planner.nvcc import ARCH_FLAG
 from cuwheel._planner.target import Target
+from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.values import CpuBuild
 from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.parts import nvjitlink_requirement
 from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._build.targets import ProjectTargets
 
 _COMPRESS_MODE = re.compile(r"-compress-mode[= ,](\w+)")
 # These write zstd. The others write LZ4, which every driver of CUDA 12 reads.
@@ -21,19 +23,31 @@ _NEWER_COMPRESSION = ("size", "balance")
 _NVJITLINK_INFO = re.compile(r"nvidia_nvjitlink(?:_cu12)?-([0-9]+)\.([0-9]+)\..*")
 
 
+class DriverNeed(NamedTuple):
+    """The oldest driver that a build runs on, and the flag that is the cause."""
+
+    version: int
+    flag: str
+
+
 def built_archs(toolchain: Toolchain, targets: Sequence[Target]) -> Archs:
     """Return the archs that any of the targets has code for."""
-    return joint_archs(toolchain, (each for target in targets for each in target.device_options))
+    options: list[BuildOptions] = []
+    for target in targets:
+        options += target.device_options
+    return joint_archs(toolchain, options)
 
 
 def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
     """Say why a build is for the CPU alone, and what it leaves out; nothing for any other."""
     if not built.is_cpu_build:
         return ""
-    is_forced = built.settings.cpu_build is CpuBuild.ALWAYS
-    why = 'cuda = "none"' if is_forced else reason or "no CUDA toolkit was found"
-    if not is_forced and not builds_on_linux() and built.left_out:
+    if built.settings.cpu_build is CpuBuild.ALWAYS:
+        why = 'cuda = "none"'
+    elif not builds_on_linux() and built.left_out:
         why = "cuwheel runs nvcc on Linux only"
+    else:
+        why = reason or "no CUDA toolkit was found"
     lines = "".join(f"\ncuwheel:   left out {line}" for line in built.left_out)
     return f"cuwheel: this is a CPU build, since {why}{lines}"
 
@@ -41,26 +55,51 @@ def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
 def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
     """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
     toolkit = toolchain.require_toolkit()
-    if (archs := built_archs(toolchain, targets)).names:
+    archs = built_archs(toolchain, targets)
+    if archs.names:
         yield from _archs_in_variables(toolchain)
         yield from _gpu_limits(archs)
         if toolkit.excludes_jetson:
             yield "it is for Arm servers and has no code for Jetson, which needs CUDA 13"
-        if toolkit.major == 12:
-            yield from _driver_limits(toolchain, targets)
+    need = driver_need(toolchain, targets)
+    if need:
+        yield (
+            f"with {need.flag} it needs driver {need.version} or newer, where CUDA 12 itself "
+            "needs 525"
+        )
     if any("nvJitLink" in target.options.libraries for target in targets):
         yield from _nvjitlink_limits(toolkit)
 
 
+def driver_need(toolchain: Toolchain, targets: Sequence[Target]) -> DriverNeed | None:
+    """Return the driver that a build's flags call for, if that is newer than its toolkit's."""
+    toolkit = toolchain.toolkit
+    if not toolkit or toolkit.major != 12 or not built_archs(toolchain, targets).names:
+        return None
+    for target in targets:
+        flags = list(toolchain.flags_in("NVCC_PREPEND_FLAGS"))
+        for options in target.device_options:
+            flags += options.nvcc_flags
+        flags += toolchain.flags_in("NVCC_APPEND_FLAGS")
+        modes = _COMPRESS_MODE.findall(" ".join(flags))
+        if modes and modes[-1] in _NEWER_COMPRESSION:
+            return DriverNeed(550, f"--compress-mode={modes[-1]}")
+    return None
+
+
 def unshipped_libraries(root: Path, targets: Sequence[Target]) -> Iterator[str]:
     """Yield a warning for each prebuilt library of the tree that an import would not find."""
-    found: dict[Path, None] = {}
-    for options in (target.options for target in targets):
-        if not any("rpath" in flag for flag in options.link_flags):
-            folders = [Path(f) for f in options.library_dirs if not f.startswith(("/", WORK_DIR))]
-            files = (folder / f"lib{name}.so" for name in options.libraries for folder in folders)
-            found.update((file, None) for file in files if (root / file).is_file())
-    for file in found:
+    found = []
+    for target in targets:
+        options = target.options
+        if any("rpath" in flag for flag in options.link_flags):
+            continue
+        for name in options.libraries:
+            for folder in options.library_dirs:
+                file = Path(folder, f"lib{name}.so")
+                if not folder.startswith(("/", WORK_DIR)) and (root / file).is_file():
+                    found.append(file)
+    for file in dict.fromkeys(found):
         yield (
             f"the wheel needs {file}, and no run path leads there; let `cuwheel release` or "
             "--repair copy it in, or ship it and add -Wl,-rpath,$ORIGIN/... to `link-flags`"
@@ -88,24 +127,6 @@ def _gpus_of(code: str) -> str:
     number = code.rstrip("af")
     capability = f"{number[:-1]}.{number[-1]}"
     return capability if code.endswith("a") else f"{capability} to {number[:-1]}.x"
-
-
-def _driver_limits(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
-    before, after = map(toolchain.flags_in, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
-    for target in targets:
-        modes = _COMPRESS_MODE.findall(" ".join([*before, *_nvcc_flags(target), *after]))
-        if modes and modes[-1] in _NEWER_COMPRESSION:
-            yield (
-                f"with --compress-mode={modes[-1]} it needs driver 550 or newer, where CUDA 12 "
-                "itself needs 525"
-            )
-            return
-
-
-def _nvcc_flags(target: Target) -> Iterator[str]:
-    """Yield nvcc's flags for each of a target's sources."""
-    for options in target.device_options:
-        yield from options.nvcc_flags
 
 
 def _nvjitlink_limits(toolkit: Toolkit) -> Iterator[str]:

@@ -1,11 +1,10 @@
-"""Add the built files and the build record to the wheel that setuptools made without them.
+"""Compress the built files for a wheel, and date them.
 
 Compressing the binaries would be a quarter of a build that compiles nothing, so that is cached too.
 """
 
 import hashlib
 import os
-import tempfile
 import time
 import zipfile
 import zlib
@@ -15,12 +14,9 @@ from pathlib import Path
 
 from cuwheel._engine.jobs import default_jobs
 from cuwheel._engine.store import Store
-from cuwheel._wheelfile import build_record
-from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
-from cuwheel._wheelfile.record import format_hash, read_record
-from cuwheel._wheelfile.zip_reader import Archive, Timestamp, ZipEntry
-from cuwheel._build.build import Build
-from cuwheel._build.finished_binaries import check_binaries, inspect_members
+from cuwheel._wheelfile.output import Packed, file_chunks
+from cuwheel._wheelfile.record import format_hash
+from cuwheel._wheelfile.zip_reader import Timestamp, ZipEntry
 from cuwheel.errors import ProjectError
 
 _EARLIEST_ZIP_TIME = 315532800
@@ -37,36 +33,12 @@ def source_date() -> int | None:
     return int(text) if text else None
 
 
-def pack_wheel(base: Path, built: Mapping[str, Path], build: Build, destination: Path) -> None:
-    """Write setuptools' wheel ``base`` again, with the built files and the build record."""
-    store = build.engine.store
-    date = time.gmtime(max(source_date() or 0, _EARLIEST_ZIP_TIME))[:6]
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        base.open("rb") as stream,
-        tempfile.TemporaryDirectory(prefix=".tmp-", dir=destination.parent) as folder,
-    ):
-        archive, spool = Archive(base, stream), Spool(Path(folder), date)
-        theirs = inspect_members(archive, skipped=built)
-        record = check_binaries(build.project, build.record, build.binaries, theirs)
-        record_name = max(name for name in archive.members if _is_record(name))
-        rows, dist_info = read_record(archive, record_name), record_name.partition("/")[0]
-        files = {
-            name: Packed(member._replace(modified=date), rows[name].hash, archive)
-            for name, member in archive.members.items()
-            if name != record_name
-        }
-        files |= _Deflated(store, date).pack_all(built)
-        files[f"{dist_info}/{build_record.FILE_NAME}"] = spool.pack([build_record.dump(record)])
-        write_wheel(destination, files, dist_info, spool)
-    store.keep_within_limit()
+def wheel_date() -> Timestamp:
+    """Return the date that every file in a wheel gets."""
+    return time.gmtime(max(source_date() or 0, _EARLIEST_ZIP_TIME))[:6]
 
 
-def _is_record(name: str) -> bool:
-    return name.endswith(".dist-info/RECORD") and name.count("/") == 1
-
-
-class _Deflated:
+class DeflatedFiles:
     """Compresses built files through the cache. The bytes wait beside each, in the stage."""
 
     def __init__(self, store: Store, date: Timestamp) -> None:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from cuwheel._build.cpu_build import select_for_cpu
+from cuwheel._build.other_systems.toolchain import find_headers, refuse_device_code
 from cuwheel._console.messages import say, warn
-from cuwheel._settings.configuration import read_pyproject
+from cuwheel._project.project import Project
 from cuwheel._settings.model import CPU, Settings
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain import discovery
@@ -12,16 +14,13 @@ from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._torch.matching_toolkit import require_toolkit_because
-from cuwheel._build.cpu_build import select_for_cpu
 from cuwheel._torch.choice import (
     cuda_request,
     torch_build_requirements,
     torch_modules,
     torch_to_follow,
 )
-from cuwheel._build.other_systems.toolchain import find_headers, refuse_device_code
-from cuwheel._project.project import Project
+from cuwheel._torch.matching_toolkit import require_toolkit_because
 from cuwheel._torch.requirement import is_torch
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
@@ -40,7 +39,7 @@ def asks_for_cuda(project: Project) -> bool:
 
 def uses_torch(project: Project) -> bool:
     """Whether the project has a PyTorch module, or requires PyTorch to build or to run."""
-    pyproject = read_pyproject(project.root)
+    pyproject = project.configuration.pyproject
     to_build = pyproject.get("build-system", {}).get("requires", ())
     to_run = pyproject.get("project", {}).get("dependencies", ())
     return bool(torch_modules(project)) or any(is_torch(str(line)) for line in (*to_build, *to_run))

@@ -13,13 +13,14 @@ from cuwheel._cli.project_options import (
     add_project_arguments,
     config_settings,
     project_folder,
+    refuse_cuda_setting,
     require_package,
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
 from cuwheel._console.messages import relay, say
-from cuwheel._merge.check import CheckReport, check_wheel, format_report
+from cuwheel._merge.check import format_report
 from cuwheel._merge.input_wheels import InputPath
-from cuwheel._merge.merge import MergeResult, merge_wheels
+from cuwheel._merge.merge import merge_and_check
 from cuwheel._merge.repair import repair_wheel
 from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._release.package_index import pip_variables
@@ -29,7 +30,7 @@ from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._torch.choice import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
-from cuwheel.errors import CompileError, ProjectError, WheelError
+from cuwheel.errors import CompileError, ProjectError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +85,9 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
         inputs = [_build_wheel(request, args, scratch) for request in args.cuda]
-        merged, report = merge_and_check(inputs, scratch, args)
+        merged, report = merge_and_check(
+            inputs, scratch, output_dir=args.output_dir, name=args.name, packages=args.package
+        )
         output = args.output_dir / merged.path.name
         merged.path.replace(output)
     set_aside_superseded(output)
@@ -92,18 +95,6 @@ def run(args: argparse.Namespace) -> int:
     say(format_report(output, report))
     print(output)
     return 0
-
-
-def merge_and_check(
-    inputs: list[InputPath], folder: Path, args: argparse.Namespace
-) -> tuple[MergeResult, CheckReport]:
-    """Merge the majors' wheels into a folder, and refuse a result that fails the check."""
-    merged = merge_wheels(inputs, folder, name=args.name, packages=args.package)
-    report = check_wheel(merged.path)
-    if not report.ok:
-        hint = "see that each build holds the whole package" if report.missing else ""
-        raise WheelError(format_report(args.output_dir / merged.path.name, report), hint)
-    return merged, report
 
 
 def _requests(text: str) -> list[CudaRequest]:
@@ -130,12 +121,6 @@ def _check_arguments(args: argparse.Namespace) -> None:
         require_package("auditwheel", "repair")
 
 
-def refuse_cuda_setting(args: argparse.Namespace) -> None:
-    """Refuse ``-C cuda=...``, since the command sets that for each build."""
-    if any(text.partition("=")[0].strip().lower() == "cuda" for text in args.config_setting):
-        raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")
-
-
 def _install_missing(requests: list[CudaRequest]) -> None:
     """Install each requested toolkit that cannot be found."""
     for request in requests:
@@ -150,13 +135,15 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     say(f"cuwheel: building for CUDA {request}")
     folder = scratch / f"cu{request.major}"
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
-    command += (f"--config-setting={text}" for text in (*args.config_setting, f"cuda={request}"))
-    command += ["--no-isolation"] if args.no_isolation else []
     torch = installed_torch()
+    own_torch = f"{FOR_EVERY_MAJOR}={torch.folder if torch else os.devnull}"
+    for setting in (*args.config_setting, f"cuda={request}", own_torch):
+        command.append(f"--config-setting={setting}")
+    if args.no_isolation:
+        command.append("--no-isolation")
     variables = dict(os.environ)
     if not args.no_isolation and importlib.util.find_spec("pip"):
         variables = pip_variables()
-    variables[FOR_EVERY_MAJOR] = str(torch.folder if torch else os.devnull)
     # Standard output is kept for the merged wheel's path.
     if relay([*command, args.project.absolute()], variables):
         raise CompileError(f"the CUDA {request} build failed; the cause is above")

@@ -38,3 +38,10 @@ def require_package(module: str, extra: str) -> None:
         raise ToolchainError(
             f"this command needs the package {module}", f"install cuwheel with its `{extra}` extra"
         )
+
+
+def refuse_cuda_setting(args: argparse.Namespace) -> None:
+    """Refuse ``-C cuda=...``, for a command that sets that for each build."""
+    for key in config_settings(args):
+        if key.strip().lower() == "cuda":
+            raise ProjectError("-C cuda=... would give every build the same toolkit", "use --cuda")

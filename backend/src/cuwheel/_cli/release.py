@@ -5,15 +5,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from cuwheel._cli.build import merge_and_check, refuse_cuda_setting
 from cuwheel._cli.project_options import (
     add_project_arguments,
     config_settings,
     project_folder,
+    refuse_cuda_setting,
     require_package,
 )
 from cuwheel._console.messages import warn
-from cuwheel._merge.input_wheels import InputPath
 from cuwheel._release.children import leaving_no_children
 from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
@@ -57,8 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output-dir", type=Path, default="dist", metavar="DIR", help="(default: dist)"
     )
-    # The wheels keep the sdist's name, and all their packages are merged.
-    parser.set_defaults(name=None, package=[])
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,7 +63,11 @@ def run(args: argparse.Namespace) -> int:
     require_linux()
     root = project_folder(args)
     refuse_cuda_setting(args)
-    options = {name: ",".join(vars(args)[name]) for name in _OPTIONS if vars(args)[name]}
+    options = {}
+    for name in _OPTIONS:
+        given = getattr(args, name)
+        if given:
+            options[name] = ",".join(given)
     settings = release_settings(read_pyproject(root), options)
     if args.output_dir.exists() and not args.output_dir.is_dir():
         raise ProjectError(f"{args.output_dir} is a file", "give -o a folder")
@@ -74,12 +75,8 @@ def run(args: argparse.Namespace) -> int:
         require_package(package, "release")
     from cuwheel._release.release import Release, ReleaseRequest
 
-    def merge(wheels: dict[int, Path], folder: Path) -> Path:
-        inputs = [InputPath(path, major) for major, path in wheels.items()]
-        return merge_and_check(inputs, folder, args)[0].path
-
     request = ReleaseRequest(
-        root, settings, config_settings(args), merge, not args.no_test, args.output_dir
+        root, settings, config_settings(args), not args.no_test, args.output_dir
     )
     with (
         # A hook's Python warnings are raised again in this process, for each Python and major.

@@ -1,97 +1,86 @@
-"""Compile all the cells of a release in one run of the engine."""
+"""A cell of a release, as an order for the ending that every build has."""
 
 import contextlib
-import re
-import time
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from cuwheel._bindings.binding import Module
 from cuwheel._build.build import Build
-from cuwheel._build.finished_binaries import inspect_paths
-from cuwheel._build.notices import build_notices
-from cuwheel._build.packing import pack_wheel
-from cuwheel._console.messages import say
+from cuwheel._build.ending import Order
+from cuwheel._build.notices import build_notices, driver_need
 from cuwheel._engine.runner import Runner
-from cuwheel._engine.stage import open_stage
-from cuwheel._engine.step import Outcomes, Report, Step
-from cuwheel._project.project import Project
-from cuwheel._project.strays import refuse_empty_wheel
+from cuwheel._engine.stage import Stage
+from cuwheel._engine.step import Outcomes, Plan, Report, Step
+from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.target import Target
 from cuwheel._release import refusals
 from cuwheel._release.logs import Log
-from cuwheel._release.matrix import Cell
+from cuwheel._release.matrix import Cell, name_for_platform
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
-from cuwheel._wheelfile.wheel import open_wheel
+from cuwheel._wheelfile.rewrite import Draft
 
 
-@dataclass
-class CellBuild:
+@dataclass(kw_only=True)
+class CellBuild(Order):
     """One cell on its way from setuptools' wheel to a whole one."""
 
     cell: Cell
-    project: Project
-    toolchain: Toolchain
-    base_wheel: Path
-    wheel: Path
-    """Where the whole wheel goes."""
     log: Log
+    native_cc: str
+    """A compiler for this machine, whichever the cell is for."""
     torch: TorchChoice | None = None
     oldest_driver: int = 0
     """Set once it is planned, if its flags ask for a newer driver than its toolkit does."""
     modules: Sequence[Module] = ()
     """Set once it is planned: the modules and shared libraries that it builds."""
 
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Work in the cell's copy of the tree, and name the cell and its log in an error."""
+        with self.log.naming_errors(), contextlib.chdir(self.project.root):
+            yield
 
-def compile_together(cells: Sequence[CellBuild], native_cc: str) -> None:
-    """Write each cell's wheel. They share one budget of jobs, and the steps that are equal."""
-    started = time.monotonic()
-    with contextlib.ExitStack() as stages:
-        builds: list[Build] = []
-        notices: dict[str, None] = {}
-        for each in cells:
-            with each.log.naming_errors(), contextlib.chdir(each.project.root):
-                stage = stages.enter_context(open_stage(each.project.root))
-                build = Build(each.project, each.toolchain, stage)
-                _check_flags(build)
-            builds.append(build)
-            each.modules = build.modules
-            if "left out" in build.cpu_notice:
-                notices[build.cpu_notice] = None
-            # A cross compiler cannot build the library that watches this machine's programs.
-            foreign = (each.toolchain.cc.found, each.toolchain.cxx.found)
-            for plan in build.plans:
-                plan.c_compilers = [*(x for x in plan.c_compilers if x not in foreign), native_cc]
-                plan.steps = {name: _logged(step, each.log) for name, step in plan.steps.items()}
-            limits = build_notices(each.toolchain, build.targets) if each.toolchain.toolkit else ()
-            for notice in limits:
-                notices[f"cuwheel: CUDA {each.cell.major}: {notice}"] = None
-                if driver := re.search(r"needs driver (\d+)", notice):
-                    each.oldest_driver = int(driver[1])
-        for notice in notices:
-            say(notice)
-        outcomes = builds[0].engine.run_together([plan for build in builds for plan in build.plans])
-        in_order = iter(outcomes)
-        for each, build in zip(cells, builds, strict=True):
-            with each.log.naming_errors(), contextlib.chdir(each.project.root):
-                _pack(each, build, [next(in_order) for _ in build.plans])
-    cached = [outcome.cached for own in outcomes for outcome in own.values()]
-    seconds = time.monotonic() - started
-    say(f"cuwheel: {cached.count(False)} steps run, {sum(cached)} cached, in {seconds:.1f} s")
+    def plan(self, stage: Stage) -> Build:
+        """Plan the build, and refuse flags that would tie it to this machine."""
+        build = Build(self.project, self.toolchain, stage, planner=self._plan_targets)
+        refusals.check_planned_flags(build)
+        self.modules = build.modules
+        need = driver_need(self.toolchain, build.targets)
+        if need:
+            self.oldest_driver = need.version
+        return build
 
+    def announcements(self, build: Build) -> list[str]:
+        """Return only what limits the wheel. The table at the end says the rest."""
+        lines = [build.cpu_notice] if build.left_out else []
+        if self.toolchain.toolkit:
+            for notice in build_notices(self.toolchain, build.targets):
+                lines.append(f"cuwheel: CUDA {self.cell.major}: {notice}")
+        return lines
 
-def _check_flags(build: Build) -> None:
-    """Check the final flags, with those that sources and the script's variables add."""
-    # A link gets its command only once its objects are built.
-    refusals.check_flags(build.toolchain.flags_in("LDFLAGS"), build.project.root)
-    for target in build.targets:
-        refusals.check_flags(target.options.link_flags, build.plan.stage.folder)
-    for plan in build.plans:
-        for step in plan.steps.values():
-            if step.tool != "cython":
-                refusals.check_flags(step.command, plan.stage.folder)
+    def wheel_name(self, base_name: str) -> str:
+        """Name the cell's machine, where setuptools has named this one."""
+        if base_name.endswith("-any.whl"):
+            return base_name
+        return name_for_platform(base_name, f"linux_{self.cell.variant.machine}")
+
+    def amend(self, draft: Draft, name: str) -> None:
+        """State the cell's machine, and require no PyTorch that the wheel does not hold."""
+        if not name.endswith("-any.whl"):
+            draft.set_tags(name)
+        if self.torch and self.torch.narrowing:
+            path = f"{draft.dist_info}/METADATA"
+            text = narrowed_metadata(draft.archive.read_text(path), self.torch.narrowing)
+            draft.add(path, text.encode())
+
+    def _plan_targets(self, targets: list[Target], toolchain: Toolchain, stage: Stage) -> Plan:
+        plan = plan_targets(targets, toolchain, stage)
+        steps = [_logged(step, self.log) for step in plan.steps.values()]
+        # A cross compiler cannot build the library that watches this machine's programs.
+        foreign = (toolchain.cc.found, toolchain.cxx.found)
+        compilers = [path for path in plan.c_compilers if path not in foreign]
+        return Plan(stage, steps, plan.environment, [*compilers, self.native_cc])
 
 
 def _logged(step: Step, log: Log) -> Step:
@@ -111,19 +100,3 @@ def _logged(step: Step, log: Log) -> Step:
             return _logged(step.refine(outcomes), log)
 
     return replace(step, perform=perform, refine=refine if step.refine else None)
-
-
-def _pack(cell: CellBuild, build: Build, outcomes: Sequence[Outcomes]) -> None:
-    files = build.finish(*outcomes)
-    if not files:
-        with zipfile.ZipFile(cell.base_wheel) as archive:
-            refuse_empty_wheel(build.project, archive.namelist())
-    build.binaries = inspect_paths(files)
-    if cell.torch and cell.torch.narrowing:
-        with open_wheel(cell.base_wheel) as base:
-            path = f"{base.dist_info}/METADATA"
-            text = narrowed_metadata(base.archive.read_text(path), cell.torch.narrowing)
-        stage = build.plan.stage
-        files[path] = Path(stage.path(stage.write("METADATA", text.encode())))
-    pack_wheel(cell.base_wheel, files, build, cell.wheel)
-    refusals.check_for_local_paths(cell.wheel, cell.project.root)

@@ -17,6 +17,7 @@ from cuwheel._console.messages import say
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
+from cuwheel._settings.configuration import read_pyproject
 from cuwheel._setuptools import handover
 from cuwheel._torch.requirement import is_torch
 from cuwheel.errors import CuwheelError, ProjectError
@@ -51,11 +52,13 @@ class Frontend:
         self._tree = tree
         self._python = python
         self._label = label
-        self._config_settings = config_settings
+        self._given_settings = config_settings
         self._log = log
         self._folder = Path(tempfile.mkdtemp(prefix="hooks-", dir=scratch))
         (self._folder / "library").mkdir()
         (self._folder / "library/cuwheel").symlink_to(Path(cuwheel.__file__).parent)
+        self._facts = self._folder / "facts.json"
+        self._config_settings = {**config_settings, handover.SETTING: str(self._facts)}
         self._requirements: set[str] = set()
         self._environment = Path()
         self._warned: set[str] = set()
@@ -65,12 +68,11 @@ class Frontend:
         with _as_project_errors():
             _refuse_credentials(self._declared_requirements())
             self._require(self._declared_requirements())
-            self._require(self._builder().get_requires_for_build("sdist", self._config_settings))
+            self._require(self._requirements_of_sdist())
             learned = self._take_over()
             file = self._builder().build("sdist", self._folder, self._config_settings)
         for warning in sorted(self._warned):
-            if "`limited-api`" not in warning:  # That speaks of the running Python alone.
-                say(warning)
+            say(warning)
         return HookResult(Path(file), self._environment, learned)
 
     def build_base_wheel(self) -> HookResult:
@@ -81,13 +83,26 @@ class Frontend:
             file = self._builder().build("wheel", self._folder, self._config_settings)
         return HookResult(Path(file), self._environment, self._take_over())
 
+    def _requirements_of_sdist(self) -> set[str]:
+        """Call the first hook, which shows whether the backend is cuwheel at all."""
+        try:
+            return self._builder().get_requires_for_build("sdist", self._config_settings)
+        except (build.BuildBackendException, CuwheelError):
+            backend = read_pyproject(self._tree).get("build-system", {}).get("build-backend")
+            if backend == "cuwheel.backend":
+                raise
+        # Some backends refuse a setting that they do not know. Any other fault shows again here.
+        self._builder().get_requires_for_build("sdist", self._given_settings)
+        raise handover.other_backend_error()
+
     def _declared_requirements(self) -> set[str]:
         """Return ``[build-system] requires``, without PyTorch where only its headers are needed."""
         declared = build.ProjectBuilder(self._tree).build_system_requires
-        files = filter(Path.exists, (self._tree / "pyproject.toml", self._tree / "setup.cfg"))
-        settings = b"\n".join(map(Path.read_bytes, files))
-        if (self._tree / "setup.py").exists() or _MAY_USE_TORCH.search(settings):
+        if (self._tree / "setup.py").exists():
             return declared
+        for file in (self._tree / "pyproject.toml", self._tree / "setup.cfg"):
+            if file.exists() and _MAY_USE_TORCH.search(file.read_bytes()):
+                return declared
         return {text for text in declared if not is_torch(text)}
 
     def _require(self, requirements: Iterable[str]) -> None:
@@ -125,13 +140,12 @@ class Frontend:
             **(extra_environ or {}),
             "PATH": search_path(self._environment / "bin", *self.program_dirs),
             "PYTHONPATH": str(self._folder / "library"),
-            handover.VARIABLE: str(self._folder / "handover"),
         }
         output = self._log.run("the build backend", cmd, variables, cwd)
         self._warned.update(x for x in output.splitlines() if x.startswith("cuwheel: warning:"))
 
     def _take_over(self) -> handover.Handover:
-        layout, variables = handover.take_over(self._folder / "handover")
+        layout, variables = handover.take_over(self._facts)
         variables.pop("PATH", None)
         return handover.Handover(layout, variables)
 
@@ -153,6 +167,7 @@ def _as_project_errors() -> Iterator[None]:
     try:
         yield
     except (build.BuildException, build.BuildBackendException) as error:
-        if isinstance(cause := getattr(error, "exception", None), CuwheelError):
+        cause = getattr(error, "exception", None)
+        if isinstance(cause, CuwheelError):
             raise cause from None
         raise ProjectError(str(error), "check [build-system] in pyproject.toml") from None

@@ -12,6 +12,8 @@ from cuwheel._console.credentials import without_credentials
 from cuwheel.errors import CuwheelError
 
 _LINES_SHOWN = 20
+_NAMED = ".named"
+"""This file says that an error has named one of the logs beside it."""
 
 
 class Log:
@@ -66,6 +68,7 @@ class Log:
             yield
         except CuwheelError as error:
             self.write(f"cuwheel: error: {error}")
+            self.path.with_name(_NAMED).touch()
             message = f"{self.name}: {error.message}\nlog: {self.path}"
             raise type(error)(message, error.hint) from None
 
@@ -77,8 +80,8 @@ def log_folder() -> Iterator[Path]:
     is_named = False
     try:
         yield folder
-    except CuwheelError as error:
-        is_named = str(folder) in error.message
+    except CuwheelError:
+        is_named = (folder / _NAMED).exists()
         raise
     finally:
         if not is_named:

@@ -111,3 +111,8 @@ def choose_variants(
                 ends = tuple(dict.fromkeys((served[0], served[-1])))
                 variants.append(Variant(python, machine, limited_api, ends))
     return variants
+
+
+def name_for_platform(wheel_name: str, platform: str) -> str:
+    """Return a wheel's file name with another platform tag, such as ``linux_aarch64``."""
+    return f"{wheel_name.rpartition('-')[0]}-{platform}.whl"

@@ -6,24 +6,28 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._build.finished_binaries import inspect_members
+from cuwheel._build.build import Build
+from cuwheel._build.finished_binaries import Binaries
 from cuwheel._project.includes import is_inside
 from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
+from cuwheel._wheelfile.binaries.elf import HEADER_SIZE, elf_machine
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel.errors import ProjectError
 
-_ELF_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}
 _X86_FLAG = re.compile(r"-m(?:arch=(?:x86|core|haswell|skylake|znver)|s?sse|avx|fma|f16c|bmi|64$)")
 _NATIVELY = "leave aarch64 out here, and release for it on an Arm machine"
 
 
 def check_project(project: Project, majors: Sequence[int], machines: Sequence[str]) -> None:
     """Refuse a project by its settings and its layout."""
-    foreign = next(filter(is_foreign, machines), None)
+    foreign = None
+    for machine in machines:
+        if is_foreign(machine):
+            foreign = machine
     if foreign and project.layout.extensions:
         raise ProjectError(
             f"setuptools itself compiles {min(project.layout.extensions)}, so the project cannot "
@@ -41,12 +45,7 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
             "name the archs, such as -C archs=80,90, or leave them unset to cover every GPU",
         )
     for options in project.all_options():
-        for flag in (
-            *options.cxx_flags,
-            *options.c_flags,
-            *options.nvcc_flags,
-            *options.link_flags,
-        ):
+        for flag in options.cxx_flags + options.c_flags + options.nvcc_flags + options.link_flags:
             check_flags([flag], project.root)
             if foreign and _X86_FLAG.search(flag):
                 raise ProjectError(
@@ -62,13 +61,28 @@ def check_flags(words: Sequence[str], folder: Path) -> None:
         raise ProjectError(fault, "remove it")
 
 
-def check_for_local_paths(wheel: Path, tree: Path) -> None:
+def check_planned_flags(build: Build) -> None:
+    """Check the final flags, with those that sources and the script's variables add."""
+    # A link gets its command only once its objects are built.
+    check_flags(build.toolchain.flags_in("LDFLAGS"), build.project.root)
+    for target in build.targets:
+        check_flags(target.options.link_flags, build.plan.stage.folder)
+    for plan in build.plans:
+        for step in plan.steps.values():
+            if step.tool != "cython":
+                check_flags(step.command, plan.stage.folder)
+
+
+def check_for_local_paths(wheel: Path, binaries: Binaries, tree: Path) -> None:
     """Refuse a binary into which the project's own code has put one of the release's folders."""
-    folders = [toolkits_dir(), user_cache_dir(), tree.parent]
-    names = {os.fsencode(f"{name}/") for each in folders for name in (each, each.resolve())}
+    names = set()
+    for folder in (toolkits_dir(), user_cache_dir(), tree.parent):
+        names.add(os.fsencode(f"{folder}/"))
+        names.add(os.fsencode(f"{folder.resolve()}/"))
     with open_wheel(wheel) as opened:
-        for member, binary in inspect_members(opened.archive, skipped=()).items():
-            content = opened.archive.read(member)
+        archive = opened.archive
+        for member, binary in binaries.items():
+            content = b"".join(archive.chunks(archive.members[member]))
             if binary.linkage:  # The repair takes absolute folders out of the run path.
                 for entry in binary.linkage.run_path:
                     if entry.startswith("/"):
@@ -97,14 +111,18 @@ def _check_paths(project: Project) -> None:
 
 def _check_prebuilt_libraries(project: Project, machine: str) -> None:
     """Refuse a shared library that ``library-dirs`` has for another machine alone."""
-    tables = list(project.all_options())
-    folders = {folder for options in tables for folder in options.library_dirs}
-    for name in sorted({name for options in tables for name in options.libraries}):
-        files = [Path(folder, f"lib{name}.so") for folder in sorted(folders)]
+    folders: set[str] = set()
+    libraries: set[str] = set()
+    for options in project.all_options():
+        folders.update(options.library_dirs)
+        libraries.update(options.libraries)
+    for name in sorted(libraries):
         found = {}
-        for file in (each for each in files if (project.root / each).is_file()):
-            with (project.root / file).open("rb") as stream:
-                found[_ELF_MACHINES.get(stream.read(20)[18:])] = file
+        for folder in sorted(folders):
+            file = Path(folder, f"lib{name}.so")
+            if (project.root / file).is_file():
+                with (project.root / file).open("rb") as stream:
+                    found[elf_machine(stream.read(HEADER_SIZE))] = file
         if found and machine not in found and None not in found:
             other, file = found.popitem()
             raise ProjectError(
@@ -119,9 +137,7 @@ def check_base_wheel(wheel: Path, machine: str) -> None:
         found: dict[str | None, str] = {}
         for name in archive.namelist():
             with archive.open(name) as file:
-                head = file.read(20)
-            if head.startswith(b"\x7fELF"):
-                found.setdefault(_ELF_MACHINES.get(head[18:]), name)
+                found.setdefault(elf_machine(file.read(HEADER_SIZE)), name)
     others = found.keys() - {None, machine}
     if others and machine not in found:  # With binaries for both, it chooses by itself.
         other = others.pop()

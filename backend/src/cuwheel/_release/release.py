@@ -5,17 +5,21 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from itertools import product, starmap
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
+from cuwheel._build.ending import carried_out
 from cuwheel._build.packing import source_date
 from cuwheel._console.messages import say, warn
 from cuwheel._engine.jobs import default_jobs
+from cuwheel._merge.input_wheels import InputPath
+from cuwheel._merge.merge import merge_and_check
 from cuwheel._project.project import Project
 from cuwheel._release import refusals
 from cuwheel._release.children import stop_children
-from cuwheel._release.compiling import CellBuild, compile_together
+from cuwheel._release.compiling import CellBuild
 from cuwheel._release.frontend import Frontend, HookResult
 from cuwheel._release.logs import Log
 from cuwheel._release.majors import default_cuda, linked_parts
@@ -42,9 +46,6 @@ from cuwheel._torch.release.tested_with import Tried, describe_trials
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-Merger = Callable[[dict[int, Path], Path], Path]
-"""Given each major's wheel and a folder, returns the merged and checked wheel."""
-
 
 @dataclass(frozen=True)
 class ReleaseRequest:
@@ -53,7 +54,6 @@ class ReleaseRequest:
     root: Path
     settings: ReleaseSettings
     config_settings: SettingTexts
-    merge: Merger
     test: bool
     output_dir: Path
 
@@ -70,8 +70,9 @@ class Release:
         common = configuration.settings()
         self._jobs = common.jobs or default_jobs()
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
-        self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
-        self._cache_dir = self._cache_dir if common.cache else scratch / "cache"
+        self._cache_dir = scratch / "cache"
+        if common.cache:
+            self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
 
         say("cuwheel: building the sdist")
         self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
@@ -92,21 +93,24 @@ class Release:
         cuda = f"for CUDA {releases}" if releases else "without CUDA"
         say(f"cuwheel: releasing {', '.join(map(str, variants))} {cuda}")
         builds = self._prepare_cells()
-        compile_together(builds, self._tools.native_gcc.program("gcc"))
+        packed: dict[Cell, Path] = {}
+        with carried_out(builds) as results:
+            for build, result in zip(builds, results, strict=True):
+                assert result.wheel is not None
+                packed[build.cell] = result.wheel
 
         say("cuwheel: repairing, merging and checking")
-        repaired = dict(self._each(self._repair, builds))
+        repaired = dict(self._each(partial(self._repair, packed), builds))
         wheels: dict[Variant, Path] = {}
-        for variant, wheel in self._each(lambda each: self._merge(each, repaired), variants):
+        for variant, wheel in self._each(partial(self._merge, repaired), variants):
             # Where nothing is compiled, every Python gives the same wheel.
             if not any(wheel.name == other.name for other in wheels.values()):
                 wheels[variant] = wheel
         files = [self._source.sdist, *wheels.values()]
-        with (log := self._log("twine")).naming_errors():
-            log.run(
-                "`twine check`",
-                [sys.executable, "-P", "-m", "twine", "--no-color", "check", *files],
-            )
+        log = self._log("twine")
+        twine = [sys.executable, "-P", "-m", "twine", "--no-color", "check"]
+        with log.naming_errors():
+            log.run("`twine check`", [*twine, *files])
         tested = self._test(wheels, builds)
 
         sdist, *delivered = deliver(files, request.output_dir)
@@ -114,38 +118,56 @@ class Release:
             warn(warning)
         rows = []
         for variant, path in zip(wheels, delivered, strict=True):
-            drivers = {b.cell.major: b.oldest_driver for b in builds if b.cell.variant == variant}
+            drivers = {}
+            for build in builds:
+                if build.cell.variant == variant:
+                    drivers[build.cell.major] = build.oldest_driver
             torch = str(self._torch.choices.get(variant) or "")
             rows.append(ReleasedWheel(path, tested[variant], drivers, torch))
         return format_table(sdist, rows, request.settings.manylinux)
 
     def _prepare_cells(self) -> list[CellBuild]:
         """Run the hooks once for each Python and major, and give each cell its toolchain."""
-        tools = self._tools
         # In this order, two that wait for one build environment do not start together.
-        pairs = [(python, major) for major in self._majors for python in tools.pythons]
-        results = dict(self._each(lambda pair: (pair, self._run_hooks(*pair)), pairs))
+        pairs = list(product(self._majors, self._tools.pythons))
+        results = dict(zip(pairs, self._each(self._run_hooks, pairs), strict=True))
         builds = []
-        for cell in starmap(Cell, product(self._variants, self._majors)):
-            tree, hooks = results[cell.variant.python, cell.major]
-            with (log := self._log(str(cell))).naming_errors():
-                refusals.check_base_wheel(hooks.file, cell.variant.machine)
-                configuration = ReleaseConfiguration(
-                    tree,
-                    self._config_settings(cell.major),
-                    limited_api=cell.variant.limited_api,
-                    cache=True,
-                    cache_dir=str(self._cache_dir),
-                )
-                project = Project(tree, configuration, hooks.handover.layout)
-                toolchain = tools.toolchain(cell, project, hooks, log)
-                toolchain = self._torch.added_to(toolchain, cell.variant)
-            wheel = self._scratch / str(cell) / hooks.file.name
-            torch = self._torch.choices.get(cell.variant)
-            builds.append(CellBuild(cell, project, toolchain, hooks.file, wheel, log, torch))
+        for variant in self._variants:
+            for major in self._majors:
+                tree, hooks = results[major, variant.python]
+                builds.append(self._cell_build(Cell(variant, major), tree, hooks))
         return builds
 
-    def _run_hooks(self, python: PythonVersion, major: int) -> tuple[Path, HookResult]:
+    def _cell_build(self, cell: Cell, tree: Path, hooks: HookResult) -> CellBuild:
+        log = self._log(str(cell))
+        with log.naming_errors():
+            refusals.check_base_wheel(hooks.file, cell.variant.machine)
+            configuration = ReleaseConfiguration(
+                tree,
+                self._config_settings(cell.major),
+                limited_api=cell.variant.limited_api,
+                cache=True,
+                cache_dir=str(self._cache_dir),
+            )
+            project = Project(tree, configuration, hooks.handover.layout)
+            toolchain = self._tools.toolchain(cell, project, hooks, log)
+            toolchain = self._torch.added_to(toolchain, cell.variant)
+        base_wheel: Future[Path] = Future()
+        base_wheel.set_result(hooks.file)
+        return CellBuild(
+            project=project,
+            toolchain=toolchain,
+            base_wheel=base_wheel,
+            folder=self._scratch / str(cell),
+            cell=cell,
+            log=log,
+            native_cc=self._tools.native_gcc.program("gcc"),
+            torch=self._torch.choices.get(cell.variant),
+        )
+
+    def _run_hooks(self, pair: tuple[int, PythonVersion]) -> tuple[Path, HookResult]:
+        """Build the base wheel for a major and a Python, in a fresh copy of the tree."""
+        major, python = pair
         tools, log = self._tools, self._log(f"{python.abi}-{major_name(major)}")
         tree, settings = self._source.unpack(self._scratch), for_hooks(self._config_settings(major))
         frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
@@ -162,17 +184,20 @@ class Release:
         cuda = {"cuda": [toolkit.release if toolkit else "none"]}
         return {**self._request.config_settings, **self._torch.config_settings, **cuda}
 
-    def _repair(self, build: CellBuild) -> tuple[Cell, Path]:
-        settings, gcc = self._request.settings, self._tools.gccs[build.cell.variant.machine]
+    def _repair(self, packed: dict[Cell, Path], build: CellBuild) -> tuple[Cell, Path]:
+        cell, settings = build.cell, self._request.settings
+        gcc = self._tools.gccs[cell.variant.machine]
         with build.log.naming_errors():
-            return build.cell, make_manylinux(build, gcc, settings.manylinux, settings.exclude)
+            return cell, make_manylinux(packed[cell], build.project, gcc, settings)
 
-    def _merge(self, variant: Variant, repaired: dict[Cell, Path]) -> tuple[Variant, Path]:
-        inputs = {cell.major: path for cell, path in repaired.items() if cell.variant == variant}
+    def _merge(self, repaired: dict[Cell, Path], variant: Variant) -> tuple[Variant, Path]:
+        inputs = [InputPath(repaired[Cell(variant, major)], major) for major in self._majors]
         if len(inputs) == 1:
-            return variant, inputs.popitem()[1]
+            return variant, inputs[0].path
+        folder = self._scratch / str(variant)
         with self._log(str(variant)).naming_errors():
-            return variant, self._request.merge(inputs, self._scratch / str(variant))
+            merged, _ = merge_and_check(inputs, folder, output_dir=self._request.output_dir)
+        return variant, merged.path
 
     def _test(self, wheels: dict[Variant, Path], builds: Sequence[CellBuild]) -> dict[Variant, str]:
         """Test the wheels that can be, and say of each how it was tested."""
@@ -190,22 +215,30 @@ class Release:
 
         testable = [build for build in builds if obstacles.get(build.cell.variant) == ""]
         # A project's tests may share a GPU, a port or their own folder.
-        trials = self._each(test, testable, 1 if request.settings.test_command else None)
-        done = "imports, test-command" if request.settings.test_command else "imports"
+        jobs = 1 if request.settings.test_command else None
+        trials: dict[Variant, list[Tried]] = {variant: [] for variant in wheels}
+        for build, tried in zip(testable, self._each(test, testable, jobs), strict=True):
+            trials[build.cell.variant] += tried
+
         tested = {}
-        for variant, why in obstacles.items():
-            tested[variant] = (
-                f"no: {why}" if why else done + " (qemu)" * is_foreign(variant.machine)
-            )
-            if (torch := self._torch.choices.get(variant)) and not why:
-                pairs = zip(testable, trials, strict=True)
-                own = [
-                    each for build, some in pairs if build.cell.variant == variant for each in some
-                ]
-                tested[variant] = describe_trials(tested[variant], torch, own)
-                if not any(each.ran for each in own):
-                    warn(f"{variant} was not tested: {tested[variant].removeprefix('no: ')}")
+        for variant, obstacle in obstacles.items():
+            if obstacle:
+                tested[variant] = f"no: {obstacle}"
+            else:
+                tested[variant] = self._describe_tests(variant, trials[variant])
         return tested
+
+    def _describe_tests(self, variant: Variant, trials: list[Tried]) -> str:
+        done = "imports, test-command" if self._request.settings.test_command else "imports"
+        if is_foreign(variant.machine):
+            done += " (qemu)"
+        torch = self._torch.choices.get(variant)
+        if not torch:
+            return done
+        described = describe_trials(done, torch, trials)
+        if not any(trial.ran for trial in trials):
+            warn(f"{variant} was not tested: {described.removeprefix('no: ')}")
+        return described
 
     def _log(self, name: str) -> Log:
         return Log(self._logs, name)
@@ -217,7 +250,8 @@ class Release:
         pool = ThreadPoolExecutor(jobs or self._jobs)
         futures: list[Future[_R]] = []
         try:
-            futures += (pool.submit(work, item) for item in items)
+            for item in items:
+                futures.append(pool.submit(work, item))
             wait(futures, return_when=FIRST_EXCEPTION)
             pool.shutdown(wait=False, cancel_futures=True)
             wait([future for future in futures if not future.cancelled()])

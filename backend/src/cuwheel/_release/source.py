@@ -73,9 +73,8 @@ class ReleaseConfiguration(Configuration):
         super().__init__(read_pyproject(root), config_settings)
         self._decided = decided
 
-    def settings(self, major: int | None = None) -> Settings:
-        """Return the settings for a CUDA major, or those common to all."""
-        return replace(super().settings(major), **self._decided)  # type: ignore[arg-type]
+    def _resolve(self, major: int | None) -> Settings:
+        return replace(super()._resolve(major), **self._decided)  # type: ignore[arg-type]
 
     @property
     def limited_api(self) -> tuple[int, int] | None:

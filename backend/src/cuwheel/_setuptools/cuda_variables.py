@@ -12,7 +12,7 @@ from pathlib import Path
 from cuwheel._console.messages import say, warn
 from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CudaRequest
-from cuwheel._setuptools.handover import is_handing_over
+from cuwheel._setuptools.session import Session
 from cuwheel._toolchain import cuda_home, discovery
 from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._toolchain.toolkit import Toolkit
@@ -36,14 +36,15 @@ _NVCC_WORD = re.compile(r"(?<!\S)(?:\S*/)?nvcc(?!\S)")
 
 
 @contextmanager
-def cuda_variables(settings: Settings, hook: str, scratch: Path) -> Iterator[None]:
+def cuda_variables(session: Session, hook: str) -> Iterator[None]:
     """Set the variables for the length of one of setuptools' hooks."""
+    settings, scratch = session.configuration.settings(), session.scratch
     toolkit = _toolkit(settings.cuda, builds=hook in ("build_wheel", "build_editable"))
     if toolkit is None:
         yield
         return
     home = _home(toolkit, settings, hook == "build_editable", scratch)
-    wrapper = shutil.which(NVCC_WRAPPER) if is_handing_over() else None
+    wrapper = shutil.which(NVCC_WRAPPER) if session.is_for_release else None
     if wrapper:
         home = _wrapped_home(home, wrapper, scratch / "wrapped-cuda")
     ours = _variables(home)

@@ -15,7 +15,7 @@ from cuwheel._settings.configuration import (
     setuptools_settings,
 )
 from cuwheel._settings.values import CpuBuild
-from cuwheel._setuptools import late_files
+from cuwheel._setuptools import handover, late_files
 from cuwheel._setuptools.own_code import has_script, may_write_sources
 from cuwheel._setuptools.session import ConfigurationRead, Session
 from cuwheel.errors import ProjectError
@@ -36,6 +36,13 @@ class Setuptools:
         self.pyproject = read_pyproject(Path.cwd())
         self.configuration = Configuration(self.pyproject, config_settings)
         self.their_settings = setuptools_settings(config_settings)
+        self.is_for_release = handover.SETTING in self.configuration.private
+        """Whether ``cuwheel release`` is the caller, which compiles the modules by itself."""
+
+    def hand_over(self, project: Project) -> None:
+        """Describe the project to the release that has called this hook, if one has."""
+        if self.is_for_release:
+            handover.hand_over(project.layout, Path(self.configuration.private[handover.SETTING]))
 
     def call(self, hook: str, *arguments: str, read_only: bool = False) -> Any:
         """Call one of setuptools' hooks, and return its result."""
@@ -95,12 +102,13 @@ class Setuptools:
         with ExitStack() as stack:
             session = stack.enter_context(attached(self.configuration, self.pyproject, read_only))
             session.inputs = self.inputs
+            session.is_for_release = self.is_for_release
             if has_script(self.pyproject):
                 from cuwheel._setuptools.cuda_variables import cuda_variables
 
                 settings = self.configuration.settings()
                 if settings.cpu_build is not CpuBuild.ALWAYS:
-                    stack.enter_context(cuda_variables(settings, hook, session.scratch))
+                    stack.enter_context(cuda_variables(session, hook))
                 if hook in ("build_wheel", "build_editable"):
                     stack.enter_context(_cython_forced())
                 if hook == "build_sdist":

@@ -76,13 +76,14 @@ class BuildInPlace(Command):
     @contextmanager
     def _built(self, project: Project) -> Iterator[dict[str, Path]]:
         if builds_on_linux():
-            from cuwheel._build.build import open_build
+            from cuwheel._build.build import local_toolchain
+            from cuwheel._build.ending import Order, carried_out
 
-            with open_build(project, editable=True) as build:
-                files = build.run()
+            order = Order(project=project, toolchain=local_toolchain(project))
+            with carried_out([order]) as (result,):
                 if self.session.inputs:
-                    self.session.inputs.add_build(build)
-                yield files
+                    self.session.inputs.add_build(result.build)
+                yield result.files
         else:
             from cuwheel._setuptools.build_ext import built_by_setuptools
 

@@ -54,8 +54,12 @@ class Sdist(_Base):
         files = set(filter(is_inside, files | (wanted.files - withheld.keys())))
         files.discard(Path(sdist_record.FILE_NAME))
         # A wheel that is built from the sdist never sees the files that these are about.
-        for warning in (*project_warnings(project), *_gaps(wanted, read, files)):
-            warn(warning)
+        warnings = [*project_warnings(project), *_gaps(wanted, read, files)]
+        # These speak of the running Python alone, and a release builds with others.
+        passed_over = set(session.configuration.notices) if session.is_for_release else set()
+        for warning in warnings:
+            if warning not in passed_over:
+                warn(warning)
         if pruned:
             warn(
                 f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist "

@@ -30,6 +30,7 @@ class Session:
     read_only: bool
     may_write_sources: bool
     script_reads: ScriptReads = field(default_factory=ScriptReads)
+    is_for_release: bool = False
     inputs: "Inputs | None" = None
     """Gathers what the build depends on, for an editable install that rebuilds."""
     project: Project = field(init=False)

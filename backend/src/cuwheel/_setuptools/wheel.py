@@ -1,41 +1,83 @@
 """Build a wheel: setuptools packs its Python files and metadata, and the engine its modules."""
 
+import multiprocessing
 import tempfile
-import zipfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from cuwheel._build.build import Build, open_build
-from cuwheel._build.packing import pack_wheel, source_date
-from cuwheel._project.strays import refuse_empty_wheel
-from cuwheel._setuptools.forked import can_fork, forked_call
+from cuwheel._build.build import local_toolchain
+from cuwheel._build.ending import Order, carried_out
+from cuwheel._build.packing import source_date
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import may_write_sources
+from cuwheel.errors import CuwheelError
 
 
 def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | None) -> str:
     """Write the project's wheel into a folder, and return its name."""
     source_date()  # Checked here, before setuptools and the compilers trip over a bad one.
-    with tempfile.TemporaryDirectory(prefix="cuwheel-") as scratch:
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
 
-        def run_setuptools() -> str:
-            return setuptools.build("build_wheel", scratch, metadata_directory)
+        def build_base_wheel() -> Path:
+            return Path(scratch, setuptools.build("build_wheel", scratch, metadata_directory))
 
-        if may_write_sources(setuptools.pyproject) or not can_fork():
-            name = run_setuptools()
-            with open_build(setuptools.project) as build:
-                _finish(Path(scratch, name), build.run(), build, folder)
-            return name
-        project, _ = setuptools.read_project()
-        with forked_call(run_setuptools) as call, open_build(project) as build:
-            build.engine.abort_if_failed(call)
-            built = build.run()
-            name = call.result()
-            _finish(Path(scratch, name), built, build, folder)
-        return name
+        if may_write_sources(setuptools.pyproject) or not _can_fork():
+            base_wheel: Future[Path] = Future()
+            base_wheel.set_result(build_base_wheel())
+            project = setuptools.project
+        else:
+            # Beside the steps, setuptools adds little to a build that compiles nothing.
+            project, _ = setuptools.read_project()
+            base_wheel = cleanup.enter_context(_forked_call(build_base_wheel))
+
+        toolchain = local_toolchain(project)
+        order = Order(project=project, toolchain=toolchain, base_wheel=base_wheel, folder=folder)
+        with carried_out([order]):
+            return base_wheel.result().name
 
 
-def _finish(base: Path, built: dict[str, Path], build: Build, folder: Path) -> None:
-    if not built:
-        with zipfile.ZipFile(base) as archive:
-            refuse_empty_wheel(build.project, archive.namelist())
-    pack_wheel(base, built, build, folder / base.name)
+def _can_fork() -> bool:
+    """Whether this process may fork: it has no other thread, and is no worker of a process pool."""
+    return threading.active_count() == 1 and not multiprocessing.current_process().daemon
+
+
+@contextmanager
+def _forked_call(function: Callable[[], Path]) -> Iterator[Future[Path]]:
+    """Start the call in a forked process, and end that with the block if it still runs."""
+    context = multiprocessing.get_context("fork")
+    receiving, sending = context.Pipe(duplex=False)
+    future: Future[Path] = Future()
+
+    def answer() -> None:
+        try:
+            sending.send((function(), None))
+        except (CuwheelError, OSError, SystemExit, KeyboardInterrupt) as error:
+            sending.send((None, error))
+        except Exception:
+            sending.send((None, RuntimeError(traceback.format_exc())))
+
+    def receive() -> None:
+        try:
+            result, error = receiving.recv()
+        except EOFError:
+            result, error = None, CuwheelError("setuptools was killed")
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+    process = context.Process(target=answer)
+    process.start()
+    sending.close()
+    threading.Thread(target=receive, daemon=True).start()
+    try:
+        yield future
+    finally:
+        if not future.done():
+            process.terminate()
+        process.join()

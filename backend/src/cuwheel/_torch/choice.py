@@ -1,6 +1,5 @@
 """Choose the PyTorch releases that a project is built against."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from packaging.specifiers import SpecifierSet
 from cuwheel._bindings.binding import Module
 from cuwheel._console.messages import say
 from cuwheel._project.project import Project
-from cuwheel._settings.configuration import read_pyproject
 from cuwheel._settings.values import CudaRequest, TorchRelease
 from cuwheel._toolchain.python import running_python
 from cuwheel._toolchain.toolchain import Toolchain
@@ -20,8 +18,8 @@ from cuwheel._torch.outside_isolation import torch_outside_isolation, version_lo
 from cuwheel._torch.requirement import allowed_releases, allowed_versions, allows
 from cuwheel.errors import ProjectError, ToolchainError
 
-FOR_EVERY_MAJOR = "_CUWHEEL_TORCH"
-"""``cuwheel build`` names its own PyTorch in this, whose headers then serve each major."""
+FOR_EVERY_MAJOR = "--cuwheel-torch"
+"""In this config setting ``cuwheel build`` names its own PyTorch, which then serves each major."""
 
 
 def torch_modules(project: Project) -> list[Module]:
@@ -29,17 +27,18 @@ def torch_modules(project: Project) -> list[Module]:
     return [module for module in project.modules if module.binding is Torch]
 
 
-def installed_torch() -> PyTorch | None:
+def installed_torch(project: Project | None = None) -> PyTorch | None:
     """Find the PyTorch of the build's environment, or else of the one that started the build."""
-    given = [Path(os.environ[FOR_EVERY_MAJOR])] if FOR_EVERY_MAJOR in os.environ else []
-    found = first_torch([*running_python().package_folders("torch"), *given])
-    return found or torch_outside_isolation()
+    folders = list(running_python().package_folders("torch"))
+    if project and FOR_EVERY_MAJOR in project.configuration.private:
+        folders.append(Path(project.configuration.private[FOR_EVERY_MAJOR]))
+    return first_torch(folders) or torch_outside_isolation()
 
 
 def torch_to_follow(project: Project) -> PyTorch | None:
     """Return the PyTorch beside which the wheel must run, where the build is for just that one."""
-    is_for_others = project.settings.torch or FOR_EVERY_MAJOR in os.environ
-    return installed_torch() if torch_modules(project) and not is_for_others else None
+    is_for_others = project.settings.torch or FOR_EVERY_MAJOR in project.configuration.private
+    return installed_torch(project) if torch_modules(project) and not is_for_others else None
 
 
 def cuda_request(project: Project) -> CudaRequest | None:
@@ -53,16 +52,16 @@ def cuda_request(project: Project) -> CudaRequest | None:
 
 def torch_build_requirements(project: Project) -> list[str]:
     """Ask the frontend for PyTorch, if the build has no other way to its headers."""
-    if not torch_modules(project) or project.settings.torch or installed_torch():
+    if not torch_modules(project) or project.settings.torch or installed_torch(project):
         return []
     if locked := version_locked_by_uv():
         return [f"torch=={locked}"]
-    return [f"torch{declared_versions(project.root)}"]
+    return [f"torch{declared_versions(project)}"]
 
 
-def declared_versions(root: Path) -> SpecifierSet:
+def declared_versions(project: Project) -> SpecifierSet:
     """Return the versions of PyTorch that ``[project] dependencies`` allows."""
-    lines = read_pyproject(root).get("project", {}).get("dependencies", ())
+    lines = project.configuration.pyproject.get("project", {}).get("dependencies", ())
     return allowed_versions(map(str, lines)) or SpecifierSet()
 
 
@@ -70,7 +69,7 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
     """Add the installed PyTorch, or the releases that the ``torch`` setting names."""
     if not (modules := torch_modules(project)):
         return toolchain
-    allowed, installed = declared_versions(project.root), installed_torch()
+    allowed, installed = declared_versions(project), installed_torch(project)
     if releases := project.settings.torch:
         torches = [_headers(each, installed, toolchain.machine, allowed) for each in releases]
     elif installed:

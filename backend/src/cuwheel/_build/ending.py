@@ -1,0 +1,155 @@
+"""The one ending of every build: plan, run, check, pack.
+
+A plain build and an editable install give it one order. A release gives it one for each Python,
+machine and CUDA major, which then share one budget of jobs and the steps that are equal.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from cuwheel._build.build import Build
+from cuwheel._build.finished_binaries import (
+    Binaries,
+    binaries_in_tree,
+    check_binaries,
+    inspect_members,
+    inspect_paths,
+)
+from cuwheel._build.packing import DeflatedFiles, wheel_date
+from cuwheel._console.messages import say
+from cuwheel._engine.stage import Stage, open_stage
+from cuwheel._engine.step import Outcome
+from cuwheel._project.project import Project
+from cuwheel._project.strays import refuse_empty_wheel
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._wheelfile import build_record
+from cuwheel._wheelfile.build_record import CudaBuild
+from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
+
+
+@dataclass(kw_only=True)
+class Order:
+    """A project to build with one toolchain. A release overrides the methods for its cells."""
+
+    project: Project
+    toolchain: Toolchain
+    base_wheel: Future[Path] | None = None
+    """The wheel that setuptools makes, with no built file. An editable install has none."""
+    folder: Path = Path()
+    """Where the whole wheel goes."""
+
+    def at_work(self) -> AbstractContextManager[None]:
+        """Return the context of all that is done for this order alone."""
+        return nullcontext()
+
+    def plan(self, stage: Stage) -> Build:
+        """Plan the build."""
+        return Build(self.project, self.toolchain, stage, editable=self.base_wheel is None)
+
+    def announcements(self, build: Build) -> list[str]:
+        """Return what the user is told before the steps run."""
+        return build.announcements()
+
+    def wheel_name(self, base_name: str) -> str:
+        """Return the whole wheel's file name."""
+        return base_name
+
+    def amend(self, draft: Draft, name: str) -> None:
+        """Change the metadata of the wheel that is about to be written under that name."""
+
+
+@dataclass
+class Result:
+    """What has become of an order."""
+
+    order: Order
+    build: Build
+    files: dict[str, Path]
+    """Each built file, by its path in the wheel."""
+    binaries: Binaries
+    """What those of them hold that are compiled code."""
+    wheel: Path | None = None
+
+
+@contextmanager
+def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
+    """Plan, run, check and pack. The wheels stay, and the loose files last for the block."""
+    with ExitStack() as stages:
+        builds = []
+        announcements = []
+        for order in orders:
+            with order.at_work():
+                build = order.plan(stages.enter_context(open_stage(order.project.root)))
+            builds.append(build)
+            announcements += order.announcements(build)
+        for line in dict.fromkeys(announcements):
+            say(line)
+
+        results = _run(orders, builds)
+
+        for result in results:
+            order = result.order
+            with order.at_work():
+                if order.base_wheel is None:
+                    _check(result, binaries_in_tree(order.project))
+                else:
+                    result.wheel = _check_and_pack(result, order.base_wheel.result())
+        yield results
+
+
+def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
+    """Run all the plans together, and collect what they have made."""
+    started = time.monotonic()
+    engine = builds[0].engine
+    plans = []
+    for order, build in zip(orders, builds, strict=True):
+        plans += build.plans
+        if order.base_wheel:
+            engine.abort_if_failed(order.base_wheel)
+    outcomes = engine.run_together(plans)
+
+    results = []
+    in_order = iter(outcomes)
+    for order, build in zip(orders, builds, strict=True):
+        with order.at_work():
+            files = build.finish(*islice(in_order, len(build.plans)))
+            # Read now, while setuptools may still be at work in its own process.
+            results.append(Result(order, build, files, inspect_paths(files)))
+
+    steps: list[Outcome] = []
+    for of_plan in outcomes:
+        steps += of_plan.values()
+    cached = sum(step.cached for step in steps)
+    seconds = time.monotonic() - started
+    say(f"cuwheel: {len(steps) - cached} steps run, {cached} cached, in {seconds:.1f} s")
+    return results
+
+
+def _check(result: Result, others: Binaries) -> list[CudaBuild]:
+    """Check all the compiled code that users get, and return the entries of the build record."""
+    build = result.build
+    return check_binaries(build.project, build.record, result.binaries, others)
+
+
+def _check_and_pack(result: Result, base_wheel: Path) -> Path:
+    """Write setuptools' wheel again, with the built files and the build record."""
+    order, store = result.order, result.build.engine.store
+    wheel = order.folder / order.wheel_name(base_wheel.name)
+    date = wheel_date()
+    with rewrite_wheel(base_wheel, wheel, date=date) as draft:
+        draft.files |= DeflatedFiles(store, date).pack_all(result.files)
+        order.amend(draft, wheel.name)
+
+        # The draft is whole. A check that every wheel must pass goes here.
+        if not result.files:
+            refuse_empty_wheel(order.project, draft.files)
+        record = _check(result, inspect_members(draft.archive, skipped=result.files))
+
+        draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
+    store.keep_within_limit()
+    return wheel
