@@ -111,6 +111,19 @@ def test_a_compiled_call_follows_the_module(device, gate):
     torch.testing.assert_close(torch.compile(both, backend="eager")(x, fused), both(x, gate))
 
 
+def test_a_compiled_call_follows_a_numpy_array_or_says_that_it_cannot(device):
+    import torch
+
+    scaler, x = Scaler(), torch.ones(2, device=device)
+    fused = cuwheel.fuse(scaler)
+    with pytest.raises(Exception, match="reads a NumPy array from an attribute"):
+        torch.compile(lambda x: fused(x) + 1, fullgraph=True, backend="eager")(x)
+    compiled = torch.compile(lambda x: fused(x) + 2, backend="eager")
+    for entry in (1, 7):
+        scaler.table.fill(entry)
+        torch.testing.assert_close(compiled(x), scaler(x) + 2)
+
+
 def test_a_copy_of_a_model_follows_its_own_modules(device, gate):
     import torch
 

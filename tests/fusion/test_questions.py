@@ -38,6 +38,19 @@ def is_float(value, test=isinstance):
     return test(value, float)
 
 
+STACK = []
+
+
+def pop_stack():
+    return STACK.pop()
+
+
+class Stack:
+    @property
+    def top(self):
+        return STACK.pop()
+
+
 def function_of(body, **names):
     """Return the function of (x, s) with this body. As at a prompt, it has no file."""
     namespace = {**globals(), "numbers": numbers, "np": np, "ops": ops, **names}
@@ -121,6 +134,17 @@ def test_a_question_in_torchs_words_is_refused(condition):
         "pair = Pair(x.dtype, 1)\nreturn x * s if pair.first is np.float16 else x",
         "get = lambda: s\nreturn x * s if isinstance(get(), float) else x",
         "rest = iter((s, x))\nreturn x * s if isinstance(next(rest), float) else x",
+        "args = [s]\nreturn x * s if isinstance(args.pop(), float) else x",
+        "args = {'a': {'b': [[s]]}}\nreturn x * s if type(args['a']['b'][0][0]) is float else x",
+        "args = {'a': [s]}\nreturn x * s if type(args['a'].pop()) is float else x",
+        "pop = [s].pop\nreturn x * s if pop() is True else x",
+        "args = [s]\nreturn x * s if is_number(args.pop()) else x",
+        "args = [s]\nreturn x * s if args.pop().__class__ == float else x",
+        "args = [s]\nmatch args.pop():\n  case float():\n    return x * s\nreturn x + s",
+        "get = functools.partial(lambda v: v, s)\nreturn x if hasattr(get(), 'shape') else x * s",
+        "STACK.append(s)\nreturn x * s if isinstance(pop_stack(), float) else x",
+        "STACK.append(s)\nreturn x * s if isinstance(Stack().top, float) else x",
+        "import queue\nq = queue.Queue()\nq.put(s)\nreturn x if isinstance(q.get(), int) else -x",
         "match s:\n  case float():\n    return x * s\nreturn x + s",
         "match s:\n  case None:\n    return x\n  case True:\n    return -x\nreturn x + s",
         "match x, s:\n  case _, numbers.Real():\n    return x * s\nreturn x + s",
@@ -152,6 +176,9 @@ def test_a_statement_that_asks_or_hides_a_refusal_is_refused(body):
         "return x * s if SETTINGS.fast is True else x",
         "return x * s if isinstance(SETTINGS.scale, float) and type(UNSET) is object else x",
         "return x if isinstance(x, tuple | list) else x * s",
+        "modes = [2.0]\nreturn x * s if isinstance(modes.pop(), float) else x",
+        "STACK.append(2.0)\nreturn x * s if isinstance(pop_stack(), float) else x",
+        "args = [s]\nreturn x if args.pop() is None else x * s",
         "pair = Pair(x, s)\nreturn pair.first * s if isinstance(pair, Pair) else x",
         "return x * s if isinstance(x, ops.Value) else x",
         "return getattr(ops, 'mul', None)(x, s)",

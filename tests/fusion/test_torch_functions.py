@@ -161,11 +161,25 @@ def test_work_on_numbers_stays_on_the_host(torch):
     assert "= sqrt(x0);" in cuwheel.fuse(lambda x: torch.pow(x, 0.5)).source("float32")
 
 
-def test_an_added_operation_is_a_method():
+def test_an_added_operation_is_a_method_unless_torch_has_one_of_that_name(torch):
+    def plain(x, y):
+        return x.lerp(y, 0.5).double()
+
+    expected = cuwheel.fuse(plain).graph
     with own_operations():
-        mine = ops.register("lerp", "{0} - {1}")
-        graph = cuwheel.fuse(lambda x, y: x.lerp(y)).graph
-    assert [node.op for node in graph.nodes] == [mine]
+        for name in ("lerp", "double", "lgamma"):
+            ops.register(name, "{0} + 1")
+        mine = ops.register("softsign", "{0} - 1")
+        assert [node.op for node in cuwheel.fuse(lambda x: x.softsign()).graph.nodes] == [mine]
+        assert cuwheel.fuse(plain).graph == expected
+        with pytest.raises(FusionError, match="torch's method") as caught:
+            cuwheel.fuse(lambda x: x.lgamma()).source("float32")
+    assert "ops.lgamma(x)" in caught.value.hint
+
+
+def test_it_is_known_which_functions_are_methods_too(torch):
+    for name in torch_functions.FORMULAS:
+        assert torch_functions.is_method(name) == hasattr(torch.Tensor, name), name
 
 
 def test_modules_and_built_in_functions_fuse_by_themselves(machine, torch):

@@ -51,11 +51,7 @@ class Fused:
             from cuwheel._kernels.fusion.compiling import prepare
 
             prepare(self._key)
-            # By reading the attributes, the compiler learns to compile again when one changes.
-            if self._trace is not None and not self._trace.snapshot.values_hold():
-                raise RuntimeError(
-                    f"{self._definition.name}() reads an attribute that the compiled code has set"
-                )
+            self._show_attributes_to_compiler()
             return self._function.call(arguments, out)
         # Nearly always nothing is being traced, and the arguments need not be searched.
         if not being_traced or Value not in map(type, arguments):
@@ -168,6 +164,22 @@ class Fused:
         if self._trace is not None and self._trace.snapshot:
             return self._call_current_function
         return function.launch if function.under_autocast is None else function.call
+
+    def _show_attributes_to_compiler(self) -> None:
+        """Read them, so that ``torch.compile`` compiles again when one changes.
+
+        After an error here it makes a plain call, or with ``fullgraph=True`` reports the error.
+        """
+        if self._trace is None:
+            return
+        name = self._definition.name
+        if self._trace.snapshot.arrays:
+            raise RuntimeError(
+                f"{name}() reads a NumPy array from an attribute, whose changes torch.compile "
+                "cannot see; keep its tolist() there, or compile without fullgraph=True"
+            )
+        if not self._trace.snapshot.values_hold():
+            raise RuntimeError(f"{name}() reads an attribute that the compiled code has set")
 
     def _call_current_function(self, arguments: tuple[Any, ...], out: Any) -> Any:
         return self._current_function().call(arguments, out)

@@ -9,8 +9,8 @@ import functools
 import gc
 import inspect
 from collections import deque
-from collections.abc import Iterator, Sequence
-from types import CodeType, FrameType
+from collections.abc import Sequence
+from types import CodeType, FrameType, FunctionType, ModuleType
 
 from cuwheel._kernels.fusion.symbolic import StandIn
 
@@ -19,6 +19,8 @@ ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_ENDS_OF_EXPRESSIONS = ("STORE_", "RETURN_VALUE", "POP_TOP")
+_NO_HOLDERS = (ModuleType, type, FrameType)
 
 
 class Listing:
@@ -38,6 +40,11 @@ class Listing:
         while offset not in self._index_at:
             offset -= 1
         return self._instructions[self._index_at[offset]]
+
+    def is_operand(self, instruction: dis.Instruction) -> bool:
+        """Whether its result is used at once, and is not stored, returned or dropped."""
+        following = self._instructions[self._index_at[instruction.offset] + 1]
+        return not following.opname.startswith(_ENDS_OF_EXPRESSIONS)
 
     def operands_of(self, outer: dis.Instruction) -> list[dis.Instruction]:
         """Return the earlier instructions of the expression that ``outer`` ends."""
@@ -97,7 +104,9 @@ def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> lis
         count = len(found)
         if each.opname.startswith(LOCAL_LOADS):
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-            found += (variables[name] for name in names if name in variables)
+            for name in names:
+                if name in variables:
+                    found.append(variables[name])
         elif each.opname in _GLOBAL_LOADS:
             found.append(frame.f_globals.get(each.argval, frame.f_builtins.get(each.argval)))
         elif each.opname in CONSTANT_LOADS:
@@ -106,23 +115,22 @@ def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> lis
     return found
 
 
-def holds_stand_in(given: object, depth: int = 2) -> bool:
-    """Whether it is a stand-in, or has one among its items, attributes or variables."""
-    if isinstance(given, StandIn):
-        return True
-    if depth == 0 or inspect.ismodule(given) or inspect.isclass(given):
-        return False
-    if isinstance(given, tuple | list):
-        parts = list(given)
-    elif isinstance(given, dict):
-        parts = list(given.values())
-    elif inspect.isfunction(given):
-        parts = gc.get_referents(*(given.__closure__ or ()))
-    elif isinstance(given, Iterator | deque):  # Looking must not use an iterator up.
-        parts = gc.get_referents(given)
-    else:
-        parts = list(getattr(given, "__dict__", {}).values())
-    return any(holds_stand_in(each, depth - 1) for each in parts)
+def holds_stand_in(*objects: object) -> bool:
+    """Whether one is a stand-in, or leads to one through items, attributes or closures."""
+    pending = deque(objects)  # The nearest come first, and nearly always one of them is it.
+    seen: dict[int, object] = {}
+    while pending:
+        each = pending.popleft()
+        if issubclass(type(each), StandIn):
+            return True
+        if id(each) in seen or not gc.is_tracked(each) or issubclass(type(each), _NO_HOLDERS):
+            continue
+        seen[id(each)] = each
+        if type(each) is FunctionType:  # Not its globals, which lead to the whole program.
+            pending += (each.__closure__, each.__defaults__, each.__kwdefaults__)
+        else:
+            pending += gc.get_referents(each)  # It runs no code, and uses no iterator up.
+    return False
 
 
 def _attribute_or_owner(owner: object, name: str) -> object:

@@ -30,20 +30,25 @@ _CASTS = {
 
 
 def find_method(value: Value, name: str) -> Callable[..., Value]:
-    """Return the method of that name, bound to a value."""
-    is_built_in = name in registry and registry[name] is vars(ops).get(name)
+    """Return the method of that name, bound to a value. One that torch has means the same here."""
     if name == "where":
         return partial(_call, name, _where, value)
-    if is_built_in and torch_functions.is_known(name):
-        return partial(torch_functions.trace, name, value)
-    if name in registry and name != "to":
-        return partial(registry[name], value)
     if name in _CASTS:
         return partial(_call, name, lambda input: _to(input, _CASTS[name]), value)
     if name in _CONVERSIONS:
         return partial(_call, name, _CONVERSIONS[name], value)
+    is_added = name in registry and registry[name] is not vars(ops).get(name)
+    if is_added and not torch_functions.is_method(name):
+        return partial(registry[name], value)
     if torch_functions.is_known(name):
         return partial(torch_functions.trace, name, value)
+    if is_added:
+        raise FusionError(
+            f"x.{name}() is torch's method, which cannot be traced",
+            f"for the operation that you added, write ops.{name}(x)",
+        )
+    if name in registry:
+        return partial(registry[name], value)
     raise not_elementwise(name)
 
 

@@ -41,19 +41,32 @@ class Questions:
     def __init__(self, frame: FrameType) -> None:
         self._listing = listing_of(frame.f_code)
         self._catches_arithmetic = not _ARITHMETIC_ERRORS.isdisjoint(frame.f_code.co_names)
-        self._loads_by_line: dict[int, dict[int, dis.Instruction]] = {}
+        self._sources_by_line: dict[int, dict[int, dis.Instruction]] = {}
+        """The loads and calls that have run, by line and offset. The latest line comes last."""
+        self._gave_stand_in: set[int] = set()
+        """The offsets of the calls whose last result may have been a stand-in."""
 
     def refusal(self, frame: FrameType) -> FusionError | None:
         """Return the error for the instruction that is about to run, if it cannot be traced."""
         instruction = self._listing.at(frame.f_lasti)
+        self._gave_stand_in.discard(instruction.offset)
         if instruction.opname.startswith(LOCAL_LOADS):
-            loads = self._loads_by_line.pop(frame.f_lineno, {})  # The latest line comes last.
-            self._loads_by_line[frame.f_lineno] = loads | {instruction.offset: instruction}
+            self._note_source(frame, instruction)
             return None
         question = self._question(frame, instruction)
-        if question is None:
-            return None
-        return FusionError(f"a fused function cannot {question} ({place_of(frame)})", _HINT)
+        if question is not None:
+            return FusionError(f"a fused function cannot {question} ({place_of(frame)})", _HINT)
+        # Look before the call runs: after args.pop(), no variable leads to the stand-in.
+        is_inner_call = instruction.opname in CALLS and self._listing.is_operand(instruction)
+        if is_inner_call and self._has_stand_in(frame, self._listing.operands_of(instruction)):
+            self.note_stand_in_result(frame)
+        return None
+
+    def note_stand_in_result(self, frame: FrameType) -> None:
+        """Note that the instruction at which the frame stands may give a stand-in."""
+        instruction = self._listing.at(frame.f_lasti)
+        self._gave_stand_in.add(instruction.offset)
+        self._note_source(frame, instruction)
 
     def is_caused_by_stand_in(self, frame: FrameType, error: BaseException) -> bool:
         """Whether the real arguments might not have raised the error that the frame now sees."""
@@ -65,6 +78,11 @@ class Questions:
         if not isinstance(error, TypeError | AttributeError | ValueError | RuntimeError):
             return False
         return self._has_stand_in(frame, self._listing.operands_of(instruction))
+
+    def _note_source(self, frame: FrameType, instruction: dis.Instruction) -> None:
+        sources = self._sources_by_line.pop(frame.f_lineno, {})
+        sources[instruction.offset] = instruction
+        self._sources_by_line[frame.f_lineno] = sources
 
     def _question(self, frame: FrameType, instruction: dis.Instruction) -> str | None:
         name = instruction.opname
@@ -93,13 +111,21 @@ class Questions:
                 continue
             if each is getattr and call.arg == 2:  # With no default, it raises.
                 continue
-            objects = objects_in(frame, operands)
-            given = [one for one in objects if one is not each and not holds_stand_in(one)]
-            if each is isinstance and given and all(map(_fits_no_argument, given)):
+            if each is isinstance and self._has_only_harmless_classes(frame, operands):
                 continue
-            if any(map(holds_stand_in, objects)):
+            if self._has_stand_in(frame, operands):
                 return f"test an argument with {getattr(each, '__name__', '')}()"
         return None
+
+    def _has_only_harmless_classes(
+        self, frame: FrameType, operands: Sequence[dis.Instruction]
+    ) -> bool:
+        """Whether an ``isinstance`` asks only for classes such as tuple, which no argument has."""
+        classes = []
+        for each in objects_in(frame, operands):
+            if each is not isinstance and not holds_stand_in(each):
+                classes.append(each)
+        return bool(classes) and _fits_no_argument(tuple(classes))
 
     def _question_of_identity(self, frame: FrameType, test: dis.Instruction) -> str | None:
         operands = self._listing.operands_of(test)
@@ -110,20 +136,23 @@ class Questions:
             is_none = objects[-1] is None and operands[-1].opname in CONSTANT_LOADS
             if is_none or type(objects[-1]) is object:  # No argument is None or a sentinel.
                 return None
-        is_pattern = len(objects) == 1 and isinstance(objects[0], bool)
-        if any(map(holds_stand_in, objects)) or (is_pattern and self._matches_stand_in(frame)):
+        is_pattern = len(objects) == 1 and isinstance(objects[0], bool)  # as in `case True:`
+        if self._has_stand_in(frame, operands) or (is_pattern and self._matches_stand_in(frame)):
             return "test an argument or its dtype with `is`"
         return None
 
     def _matches_stand_in(self, frame: FrameType) -> bool:
         """Whether a ``case`` may test a stand-in. Its subject was loaded on an earlier line."""
-        for line, loads in reversed(self._loads_by_line.items()):
+        for line, sources in reversed(self._sources_by_line.items()):
             if line < frame.f_lineno:
-                return self._has_stand_in(frame, list(loads.values()))
+                return self._has_stand_in(frame, list(sources.values()))
         return False
 
     def _has_stand_in(self, frame: FrameType, instructions: Sequence[dis.Instruction]) -> bool:
-        return any(map(holds_stand_in, objects_in(frame, instructions)))
+        for each in instructions:
+            if each.offset in self._gave_stand_in:
+                return True
+        return holds_stand_in(*objects_in(frame, instructions))
 
 
 def place_of(frame: FrameType) -> str:
@@ -143,7 +172,7 @@ def _fits_no_argument(kinds: object) -> bool:
     if isinstance(kinds, types.UnionType):
         kinds = typing.get_args(kinds)
     if isinstance(kinds, tuple):
-        return all(map(_fits_no_argument, kinds))
+        return all(_fits_no_argument(each) for each in kinds)
     if not isinstance(kinds, type):
         return False
     return issubclass(kinds, _NEVER_ARGUMENTS) or dataclasses.is_dataclass(kinds)

@@ -1,6 +1,7 @@
 """Trace the elementwise functions of torch, each with torch's meaning. It never imports torch."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,13 @@ def trace_function(function: Any, arguments: Sequence[Any], keywords: Mapping[st
 def is_known(name: str) -> bool:
     """Whether there is a formula for this name, which may be that of an in-place form."""
     return name in FORMULAS or name.removesuffix("_") in FORMULAS
+
+
+def is_method(name: str) -> bool:
+    """Whether tensors have a method of this name. Only torch knows those that have no formula."""
+    if is_known(name):
+        return name.removesuffix("_") not in _NO_METHODS
+    return "torch" in sys.modules and hasattr(sys.modules["torch"].Tensor, name)
 
 
 def trace(name: str, /, *arguments: Any, **keywords: Any) -> Value:
@@ -194,6 +202,12 @@ _SAME = (
 _AUTOCAST = (
     "acos", "asin", "cosh", "exp", "expm1", "log", "log10", "log1p", "log2", "pow", "reciprocal",
     "rsqrt", "sinh", "softplus", "square", "tan",
+)
+_NO_METHODS = (
+    "celu", "elu", "entr", "expit", "full_like", "gelu", "hardsigmoid", "hardswish", "hardtanh",
+    "leaky_relu", "log_sigmoid", "logsigmoid", "mish", "ndtr", "ones_like", "relu6", "rsub", "selu",
+    "silu", "softplus", "softshrink", "softsign", "tanhshrink", "threshold", "xlog1py",
+    "zeros_like",
 )
 _ALIASES = {
     "absolute": "abs", "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh",

@@ -10,6 +10,7 @@ from typing import Any
 
 from cuwheel._kernels.fusion.attributes import AttributeReads
 from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.instructions import holds_stand_in
 from cuwheel._kernels.fusion.questions import Questions, place_of
 
 _Hook = Callable[[FrameType, str, Any], Any]
@@ -31,6 +32,7 @@ class _Watcher:
         """The error to raise if the function ends well, although a stand-in made a step fail."""
         self.generators: set[FrameType] = set()
         """They may go on after the trace, and must not ask for instructions then."""
+        self._running: dict[FrameType, Questions] = {}
         self._last_error: BaseException | None = None
         self._is_importing = False
 
@@ -53,29 +55,42 @@ class _Watcher:
                 return None
         else:
             self.reads.note_function(frame)
-        hook = frame.f_trace = self._hook_for(Questions(frame))
+        self._running[frame] = Questions(frame)
+        frame.f_trace = self._on_event
         frame.f_trace_opcodes = True
         if frame.f_code.co_flags & inspect.CO_GENERATOR:
             self.generators.add(frame)
-        return hook
+        return self._on_event
 
     def _on_import_event(self, _frame: FrameType, event: str, _argument: object) -> _Hook:
         if event == "return":
             self._is_importing = False
         return self._on_import_event
 
-    def _hook_for(self, questions: Questions) -> _Hook:
-        def hook(frame: FrameType, event: str, argument: Any) -> _Hook:
-            # An error is kept for the end, since the function could catch one that is raised here.
-            if event == "opcode" and self.refusal is None:
-                self.refusal = questions.refusal(frame)
-            elif event == "exception" and argument[1] is not self._last_error:
-                error = self._last_error = argument[1]
-                if self.caught is None and questions.is_caused_by_stand_in(frame, error):
-                    self.caught = _caught_error(error, frame)
-            return hook
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> _Hook:
+        questions = self._running.get(frame)
+        if questions is None:  # A generator keeps its hook, also if an import resumes it.
+            return self._on_event
+        # An error is kept for the end, since the function could catch one that is raised here.
+        if event == "opcode" and self.refusal is None:
+            self.refusal = questions.refusal(frame)
+        elif event == "exception" and argument[1] is not self._last_error:
+            error = self._last_error = argument[1]
+            if self.caught is None and questions.is_caused_by_stand_in(frame, error):
+                self.caught = _caught_error(error, frame)
+        elif event == "return":
+            del self._running[frame]
+            if holds_stand_in(argument):
+                self._tell_caller(frame)
+        return self._on_event
 
-        return hook
+    def _tell_caller(self, frame: FrameType) -> None:
+        """Tell the nearest watched caller that it gets a stand-in, as from a property."""
+        caller = frame.f_back
+        while caller is not None and caller not in self._running:
+            caller = caller.f_back
+        if caller is not None:
+            self._running[caller].note_stand_in_result(caller)
 
 
 @contextmanager
