@@ -1,7 +1,6 @@
 """A toolkit that builds for Arm on x86-64: this machine's nvcc, with PyPI's Arm libraries."""
 
 import importlib.metadata
-import re
 import shutil
 import sys
 from collections.abc import Collection
@@ -17,6 +16,7 @@ from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._toolchain.probe import ask
 from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel.errors import ToolchainError
 
 # nvcc looks under one of these names when its host compiler is for Arm.
 _TARGET, _OTHER_NAME = "targets/sbsa-linux", "targets/aarch64-linux"
@@ -27,7 +27,7 @@ _SETUP = 2
 
 def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log: Log) -> Toolkit:
     """Return the Arm twin of a toolkit, with those of NVIDIA's libraries that a project links."""
-    extras = sorted({"cudart", *(part.name for part in parts if part.on_pypi)})
+    extras = sorted({part.name for part in parts if part.on_pypi} | {"cudart"})
     # What the project itself requires of NVIDIA wins over the toolkit's own choice.
     own = _nvidia_libraries_in(native.import_path)
     requirements = pypi_requirements(extras, native.release)
@@ -39,10 +39,10 @@ def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log:
 
     def fill(root: Path) -> None:
         say(f"cuwheel: installing {description}")
-        for number, wanted in enumerate(filter(None, (requirements, own))):
-            install_into(
-                root / f"pypi{number}", Path(sys.executable), gcc.machine, _GLIBC, wanted, log
-            )
+        python = Path(sys.executable)
+        install_into(root / "pypi0", python, gcc.machine, _GLIBC, requirements, log)
+        if own:
+            install_into(root / "pypi1", python, gcc.machine, _GLIBC, own, log)
         clear_dates(root)
         _lay_out(root, native)
         if links_driver:
@@ -62,11 +62,33 @@ def arm_toolkit(native: Toolkit, gcc: PortableGcc, parts: Collection[Part], log:
 
 def _nvidia_libraries_in(import_path: Collection[str]) -> list[str]:
     """Pin each package of the build environment that has files under ``nvidia/``."""
-    return sorted(
-        f"{each.name}=={each.version}"
-        for each in importlib.metadata.distributions(path=list(import_path))
-        if each.name.startswith("nvidia") and any(f.parts[0] == "nvidia" for f in each.files or ())
-    )
+    pins = []
+    for package in importlib.metadata.distributions(path=list(import_path)):
+        if not package.name.startswith("nvidia"):
+            continue
+        if any(file.parts[0] == "nvidia" for file in package.files or ()):
+            pins.append(f"{package.name}=={package.version}")
+    return sorted(pins)
+
+
+def _driver_functions(native: Toolkit) -> list[str]:
+    """List the functions of this machine's stub of the driver, such as ``cuInit``."""
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import SymbolTableSection
+
+    stub = native.library("cuda")
+    if stub is None:
+        hint = f"run `cuwheel toolkit install {native.release} --with driver`"
+        raise ToolchainError(f"{native.root} has no libcuda.so to link against", hint)
+    names = set()
+    with stub.open("rb") as stream:
+        symbols = ELFFile(stream).get_section_by_name(".dynsym")
+        assert isinstance(symbols, SymbolTableSection)
+        for symbol in symbols.iter_symbols():
+            is_function = symbol["st_info"]["type"] == "STT_FUNC"
+            if is_function and symbol["st_shndx"] != "SHN_UNDEF" and symbol.name.startswith("cu"):
+                names.add(symbol.name)
+    return sorted(names)
 
 
 def _lay_out(root: Path, native: Toolkit) -> None:
@@ -87,7 +109,9 @@ def _lay_out(root: Path, native: Toolkit) -> None:
     (target / "lib/stubs").mkdir(parents=True)
     (root / _OTHER_NAME).symlink_to(target.name)
     for folder in root.glob("pypi0/nvidia/*/include"):
-        for header in filter(Path.is_file, folder.rglob("*")):
+        for header in folder.rglob("*"):
+            if not header.is_file():
+                continue
             place = target / "include" / header.relative_to(folder)
             place.unlink(missing_ok=True)  # It is a hard link, so it must not be written to.
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -96,8 +120,7 @@ def _lay_out(root: Path, native: Toolkit) -> None:
 
 def _write_driver_stub(stub: Path, native: Toolkit, gcc: PortableGcc) -> None:
     """Build a library with the driver's function names, since PyPI has none to link against."""
-    listing = ask(gcc.program("readelf"), "--dyn-syms", "--wide", str(native.library("cuda")))
-    names = sorted(set(re.findall(r" FUNC .* \d+ (cu\w+)$", listing, re.M)))
+    names = _driver_functions(native)
     source = stub.with_suffix(".c")
     source.write_text("".join(f"int {name}(void) {{ return 34; }}\n" for name in names))
     ask(gcc.program("gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", stub)

@@ -1,35 +1,55 @@
-"""``import_modules.py DISTRIBUTION MAJOR NAME...``, run as a script beside an installed wheel."""
+"""``import_modules.py MARK DISTRIBUTION MAJOR NAME...``, a script beside an installed wheel.
+
+It makes the file MARK if a module cannot be tested, for want of a PyTorch with CUDA.
+"""
 
 import ctypes
 import importlib
 import importlib.metadata
 import re
 import sys
+from pathlib import Path
 
 
-def main(distribution: str, major: str, *names: str) -> None:
+def main(mark: str, distribution: str, major: str, *names: str) -> None:
     """Import the modules, and load the major's shared libraries, whose names are like libx.so."""
     libraries = {name for name in names if re.fullmatch(r"lib[^.]+\.so", name)}
     for name in names:
-        if name not in libraries:
-            try:
-                importlib.import_module(name)
-            except ImportError as error:
-                if "needs a PyTorch with CUDA" not in str(error):
-                    raise
-                return print("cannot be tested:", error)
-            print("imported", name)
-    for name, module in list(sys.modules.items()):
-        if any(f"{each}.".startswith(f"{name}.") for each in names):
-            chosen = vars(module).get("__cuda_major__", int(major))
-            if chosen != int(major):
-                sys.exit(f"{name} chose its CUDA {chosen} build, not that for CUDA {major}")
+        if name in libraries:
+            continue
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            if not _needs_cuda_torch(error):
+                raise
+            print("cannot be tested:", error)
+            Path(mark).touch()
+            return
+        print("imported", name)
+    _check_chosen_major(names, int(major))
+    another_major = re.compile(rf"cu(?!{major}$)\d\d")
     for file in importlib.metadata.files(distribution) or ():
-        is_another_majors = any(re.fullmatch(rf"cu(?!{major}$)\d\d", part) for part in file.parts)
-        if file.name in libraries and not is_another_majors:
+        if file.name in libraries and not any(another_major.fullmatch(x) for x in file.parts):
             ctypes.CDLL(str(file.locate()))
             print("loaded", file)
-    return None
+
+
+def _needs_cuda_torch(error: BaseException | None) -> bool:
+    """Whether the PyTorch loader has said so. A package may have wrapped its error in another."""
+    while error is not None:
+        if getattr(error, "needs_cuda_torch", False):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _check_chosen_major(names: tuple[str, ...], major: int) -> None:
+    """Exit if one of these modules, or a package around it, has loaded another major's build."""
+    for name, module in list(sys.modules.items()):
+        if any(f"{each}.".startswith(f"{name}.") for each in names):
+            chosen = vars(module).get("__cuda_major__", major)
+            if chosen != major:
+                sys.exit(f"{name} chose its CUDA {chosen} build, not that for CUDA {major}")
 
 
 if __name__ == "__main__":

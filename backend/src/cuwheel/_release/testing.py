@@ -69,7 +69,8 @@ class Tester:
             for torch in self._torches(build, python):
                 with tempfile.TemporaryDirectory(prefix="test-", dir=self.scratch) as folder:
                     ran = self._test(wheel, build, gcc, python, torch, Path(folder))
-                trials += [Tried(torch, build.cell.major, ran)] if torch else []
+                if torch:
+                    trials.append(Tried(torch, build.cell.major, ran))
         return trials
 
     def _torches(self, build: CellBuild, python: PythonVersion) -> Sequence[PyTorch | None]:
@@ -100,7 +101,8 @@ class Tester:
         if torch:
             (site_packages(prefix, python) / "torch.pth").write_text(f"{torch.folder.parent}\n")
             needed = {each for each in needed if not is_torch(each)}
-            needed |= {placeholder_requirement(torch)} if needed else set()
+            if needed:
+                needed.add(placeholder_requirement(torch))
         if needed:
             glibc = self.settings.manylinux
             kept = package_folder(
@@ -115,18 +117,22 @@ class Tester:
             f"{folder_spelling(name).upper()}_CUDA_MAJOR": str(major or ""),
         }
         if library_dirs:
-            variables["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, library_dirs))
-        importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, name, str(major)]
-        what = f"importing it in Python {python}" + (f" with {torch}" if torch else "")
-        output = log.run(
-            what, [*importing, *_things_to_load(build)], variables, folder, _IMPORT_HINT
-        )
-        if "cannot be tested:" in output:
+            variables["LD_LIBRARY_PATH"] = _joined(library_dirs)
+        untested = folder / "needs-cuda-torch"
+        importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, untested]
+        importing += [name, str(major), *_things_to_load(build)]
+        what = f"importing it in Python {python}"
+        if torch:
+            what += f" with {torch}"
+        output = log.run(what, importing, variables, folder, _IMPORT_HINT)
+        if untested.exists():
             return False
-        if found := _GIL_WARNING.search(output):
+        found = _GIL_WARNING.search(output)
+        if found:
             cause = "it does not declare that it can run without"
             warn(f"{build.cell}: {found[1]} turns the GIL back on, since {cause}")
-        if words := self.settings.test_command:
+        words = self.settings.test_command
+        if words:
             command = [word.replace("{project}", str(self.root)) for word in words]
             log.run(f"`test-command` in Python {python}", command, variables, folder)
         return True
@@ -137,7 +143,8 @@ class Tester:
         """List what the wheel needs with a major's extra, and what its tests need."""
         markers = markers_of(python, machine)
         for_tests = [*self.settings.test_requires]
-        for_tests += ["pytest"] if "pytest" in " ".join(self.settings.test_command).split() else []
+        if "pytest" in " ".join(self.settings.test_command).split():
+            for_tests.append("pytest")
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
 
 
@@ -147,13 +154,16 @@ def _things_to_load(build: CellBuild) -> Iterator[str]:
     for module in build.modules:
         if module.binding is not SharedLibrary:
             yield module.name
-        else:
-            yield from filter(None, (module.package, Path(library_path(module.name)).name))
+            continue
+        if module.package:
+            yield module.package
+        yield Path(library_path(module.name)).name
 
 
 def _put_before_the_tree(build: CellBuild, site: Path) -> None:
     """Have the compiled packages come from the wheel, though pytest may add the tree's folder."""
-    names = [*(each.name for each in build.project.compiled), *build.project.layout.extensions]
+    names = [each.name for each in build.project.compiled]
+    names += build.project.layout.extensions
     tops = sorted({name.partition(".")[0] for name in names})
     shutil.copy(_IMPORTS.with_name("wheel_first.py"), site / "_cuwheel_wheel_first.py")
     (site / "cuwheel.pth").write_text(f"import _cuwheel_wheel_first as m; m.install({tops!a})\n")
@@ -161,6 +171,10 @@ def _put_before_the_tree(build: CellBuild, site: Path) -> None:
 
 def _qemu(machine: str) -> str | None:
     return shutil.which(f"qemu-{machine}") or shutil.which(f"qemu-{machine}-static")
+
+
+def _joined(folders: Sequence[Path]) -> str:
+    return os.pathsep.join(str(folder) for folder in folders)
 
 
 def _make_environment(
@@ -180,7 +194,7 @@ def _make_environment(
     folders = (*library_dirs, gcc.runtime_dir, gcc.sysroot / "lib64", real.parents[1] / "lib")
     # With -0 it takes itself for this script, and so finds the environment and can start itself.
     command = [str(_qemu(gcc.machine)), "-L", str(gcc.sysroot), "-0", str(own), str(real)]
-    search = shlex.quote(os.pathsep.join(map(str, folders)))
+    search = shlex.quote(_joined(folders))
     own.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={search} exec {shlex.join(command)} "$@"\n')
     own.chmod(0o755)
 
@@ -189,11 +203,14 @@ def _add_packages(packages: Path, prefix: Path, python: PythonVersion) -> None:
     """Put kept packages into an environment itself, where a module's run path expects them."""
     site = site_packages(prefix, python)
     shutil.copytree(packages, site, copy_function=link_or_copy, dirs_exist_ok=True)
-    for program in filter(Path.is_file, site.glob("bin/*")):
+    for program in site.glob("bin/*"):
+        if not program.is_file():
+            continue
         content = program.read_bytes()
         # pip names the Python that installed it: in one line, or in three for an awkward path.
         start = re.match(rb"#!/bin/sh\n'''exec'.*\n' '''\n|#!.*python.*\n", content)
-        content = b"#!/usr/bin/env python\n" + content[start.end() :] if start else content
+        if start:
+            content = b"#!/usr/bin/env python\n" + content[start.end() :]
         (prefix / "bin" / program.name).write_bytes(content)
         (prefix / "bin" / program.name).chmod(0o755)
 
@@ -215,8 +232,9 @@ def _driver_stand_in(build: CellBuild, folder: Path) -> list[Path]:
     """Return a folder with the toolkit's stub, if a module links a driver that is not here."""
     toolkit = build.toolchain.toolkit
     stub = toolkit.library("cuda") if toolkit else None
-    linked = part_with_library("cuda") in linked_parts(build.project)
-    if not (stub and linked) or (not is_foreign(build.toolchain.machine) and _has_driver()):
+    if not stub or part_with_library("cuda") not in linked_parts(build.project):
+        return []
+    if not is_foreign(build.toolchain.machine) and _has_driver():
         return []
     (folder / "driver").mkdir()
     (folder / "driver/libcuda.so.1").symlink_to(stub)
