@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     """Install or list toolkits."""
     if args.action == "list":
         lines = [_describe(install) for install in installed_toolkits()]
-        lines += (f"{description}: {folder}" for description, folder in kept_downloads())
+        for description, folder in kept_downloads():
+            lines.append(f"{description}: {folder}")
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
     if args.version is None and (args.parts or args.torch is None):
@@ -74,10 +75,11 @@ def fetch_torch_headers(
         torch = fetch_torch(release, machine, SpecifierSet())
         fetch_symbols(torch, machine, with_cuda=True)
         yield f"Headers of {torch}: {torch.folder.parent}"
-    found = map(find_toolkit, requests or [values.CudaRequest(12), values.CudaRequest(13)])
-    for toolkit in filter(lacks_included_parts, filter(None, found)):
-        folder = fetch_included_parts(toolkit.release, machine)
-        yield f"Headers of cuBLAS, cuSOLVER and cuSPARSE {toolkit.release}: {folder}"
+    for request in requests or [values.CudaRequest(12), values.CudaRequest(13)]:
+        toolkit = find_toolkit(request)
+        if toolkit and lacks_included_parts(toolkit):
+            folder = fetch_included_parts(toolkit.release, machine)
+            yield f"Headers of cuBLAS, cuSOLVER and cuSPARSE {toolkit.release}: {folder}"
 
 
 def _parsed(parse: Callable[[object], _T], text: str) -> _T:

@@ -32,10 +32,14 @@ def note_credentials(address: str) -> None:
     name, _, password = user.partition(":")
     found = [password or name, *re.split(r"[/?#@]", password), *_CONDA_TOKEN.findall(address)]
     path = address.partition("?")[0]
-    found += filter(_PATH_TOKEN.fullmatch, [name, *path.split("/")[3:]])
-    for secret in (*found, *map(unquote, found)):
-        if len(secret) >= _SHORTEST_SECRET:
-            _secrets.add(secret)
+    folders = path.split("/")[3:]  # What follows the scheme and the host.
+    for word in (name, *folders):
+        if _PATH_TOKEN.fullmatch(word):
+            found.append(word)
+    for secret in found:
+        for spelling in (secret, unquote(secret)):
+            if len(spelling) >= _SHORTEST_SECRET:
+                _secrets.add(spelling)
 
 
 def split_user(address: str) -> tuple[str, str]:

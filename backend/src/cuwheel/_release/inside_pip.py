@@ -73,19 +73,20 @@ class Pip:
         links: list[Link] = []
         for name in names:
             found = self._finder._link_collector.collect_sources(name, self._links_on)
-            for source in filter(None, (*found.find_links, *found.index_urls)):
+            for source in (*found.find_links, *found.index_urls):
+                if source is None:
+                    continue
                 if source.link and not self._session.is_secure_origin(source.link):
                     raise OSError(f"{source.link.url} is neither HTTPS nor a `trusted-host`")
-                links += (*source.file_links(), *source.page_candidates())
-        return [
-            {
-                "name": link.filename,
-                "url": link.url_without_fragment,
-                "digest": f"{link.hash_name}={link.hash}" if link.hash else "",
-            }
-            for link in links
-            if not link.is_yanked
-        ]
+                links += source.file_links()
+                links += source.page_candidates()
+        files = []
+        for link in links:
+            if not link.is_yanked:
+                digest = f"{link.hash_name}={link.hash}" if link.hash else ""
+                url = link.url_without_fragment
+                files.append({"name": link.filename, "url": url, "digest": digest})
+        return files
 
     def extract(self, url: str, digest: str, pattern: str, folder: str) -> None:
         """Write the files of a wheel that match, and start again if the download breaks off."""
@@ -110,7 +111,8 @@ class Pip:
             return
         if page.is_file:
             content = self._finder._link_collector.fetch_response(page)
-            yield from parse_links(content) if content else ()
+            if content:
+                yield from parse_links(content)
             return
         response = self._session.get(page.url_without_fragment, headers=_ACCEPT)
         if self._says_absent(response, page):
@@ -167,8 +169,11 @@ class Pip:
 
 def _cause(error: BaseException) -> str:
     """Return an error's text. Some of pip's own have theirs in two attributes."""
-    parts = [getattr(error, name, None) for name in ("message", "context")]
-    return ": ".join(str(part) for part in parts if part) or str(error) or type(error).__name__
+    parts = []
+    for name in ("message", "context"):
+        if getattr(error, name, None):
+            parts.append(str(getattr(error, name)))
+    return ": ".join(parts) or str(error) or type(error).__name__
 
 
 @functools.cache

@@ -1,11 +1,10 @@
 """Put finished files into the output folder, for ``cuwheel release`` and ``cuwheel build``."""
 
 import filecmp
-import itertools
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import (
@@ -27,8 +26,9 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     delivered = [folder / file.name for file in files]
-    if in_the_way := next(filter(Path.is_dir, delivered), None):
-        raise IsADirectoryError(f"{in_the_way} is a folder")
+    for path in delivered:
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder")
     with tempfile.TemporaryDirectory(prefix=".cuwheel-release-", dir=folder) as drafts:
         for file in files:
             shutil.copyfile(file, Path(drafts, file.name))
@@ -41,12 +41,10 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
     name, version = _name_and_version(delivered[0])
-
-    def is_of_another_version(other: Path) -> bool:
+    for other in sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")]):
         other_name, other_version = _name_and_version(other)
-        return other_name == name and other_version != version and other not in delivered
-
-    _set_aside(folder, is_of_another_version)
+        if other_name == name and other_version != version and other not in delivered:
+            _move_to_previous(other)
     for wheel in delivered:
         if wheel.suffix == ".whl":
             set_aside_superseded(wheel)
@@ -61,23 +59,21 @@ def set_aside_superseded(wheel: Path) -> None:
 
     Wheels for other projects, Pythons and machines stay.
     """
-    _set_aside(wheel.parent, lambda other: other != wheel and _identity(other) == _identity(wheel))
-
-
-def _set_aside(folder: Path, is_outdated: Callable[[Path], bool]) -> None:
-    for file in filter(is_outdated, sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")])):
-        _move_to_previous(file)
+    for other in sorted(wheel.parent.glob("*.whl")):
+        if other != wheel and _identity(other) == _identity(wheel):
+            _move_to_previous(other)
 
 
 def _move_to_previous(file: Path) -> None:
     """Move a file to ``previous/``, or to a numbered folder there if another has its name."""
     previous = file.parent / "previous"
-    for place in itertools.chain([previous], (previous / str(n) for n in itertools.count(2))):
-        if not (place / file.name).exists() or filecmp.cmp(file, place / file.name, shallow=False):
-            place.mkdir(parents=True, exist_ok=True)
-            file.replace(place / file.name)
-            say(f"cuwheel: moved the earlier {file.name} to {place}")
-            return
+    place, number = previous, 1
+    while (place / file.name).exists() and not filecmp.cmp(file, place / file.name, shallow=False):
+        number += 1
+        place = previous / str(number)
+    place.mkdir(parents=True, exist_ok=True)
+    file.replace(place / file.name)
+    say(f"cuwheel: moved the earlier {file.name} to {place}")
 
 
 def _name_and_version(file: Path) -> tuple[object, object]:
@@ -94,4 +90,8 @@ def _identity(wheel: Path) -> object:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return None
-    return name, {(t.interpreter, t.abi, *map(t.platform.endswith, _MACHINES)) for t in tags}
+    targets = set()
+    for tag in tags:
+        machines = tuple(machine for machine in _MACHINES if tag.platform.endswith(machine))
+        targets.add((tag.interpreter, tag.abi, machines))
+    return name, targets

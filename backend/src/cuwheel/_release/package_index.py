@@ -23,12 +23,12 @@ from cuwheel.errors import ToolchainError
 
 _TRY_AGAIN = "check pip's index settings and the network, then run the command again"
 # These say what else to install, where to put it or what to print, which a release decides.
-_NOT_PASSED_ON = (
-    *("requirement", "editable", "group", "no-deps", "no-dependencies", "dry-run", "report"),
-    *("user", "target", "prefix", "root", "python", "require-virtualenv", "require-venv"),
-    *("platform", "python-version", "implementation", "abi", "config-file"),
-    *("quiet", "verbose", "log", "log-file", "local-log"),
-)
+_NOT_PASSED_ON = """
+    requirement editable group no-deps no-dependencies dry-run report
+    user target prefix root python require-virtualenv require-venv
+    platform python-version implementation abi config-file
+    quiet verbose log log-file local-log
+"""
 _one_at_a_time = threading.Lock()
 
 
@@ -70,7 +70,9 @@ def pip_variables() -> dict[str, str]:
     pip looks for one ``pip.conf`` in the environment that it installs into.
     """
     settings = pip_settings()
-    options = {key: text for key, text in settings.options.items() if key not in _NOT_PASSED_ON}
+    options = dict(settings.options)
+    for key in _NOT_PASSED_ON.split():
+        options.pop(key, None)
     if "constraint" in options:  # Its files may name indexes, and a build may not be given them.
         options |= _index_options(settings)
     variables = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}

@@ -69,8 +69,10 @@ def install_into(
     options = [f"--target={folder}"]
     if is_foreign(machine):
         minors = range(int(glibc.partition(".")[2]), _OLDEST_ARM_GLIBC - 1, -1)
-        platforms = [*(f"manylinux_2_{minor}" for minor in minors), "manylinux2014"]
-        options += ["--only-binary=:all:", *(f"--platform={each}_{machine}" for each in platforms)]
+        options.append("--only-binary=:all:")
+        for minor in minors:
+            options.append(f"--platform=manylinux_2_{minor}_{machine}")
+        options.append(f"--platform=manylinux2014_{machine}")
     _pip_install(python, options, requirements, pip_variables(), log)
     _check_and_clean(folder)
 
@@ -89,7 +91,8 @@ def requirements_for(
     """List what the distribution ``name`` needs with some extras, where these markers hold."""
     needed, pending = set(), ["", *extras]
     for extra in pending:  # The list grows where an extra names others.
-        for requirement in map(parse_requirement, declared):
+        for text in declared:
+            requirement = parse_requirement(text)
             if requirement.marker and not requirement.marker.evaluate(markers | {"extra": extra}):
                 continue
             requirement.marker = None
@@ -119,11 +122,13 @@ def _digest(target: str, wanted: Sequence[str], constraints: Sequence[str]) -> s
     """Return a word that changes with all that decides what pip installs, but for new uploads."""
     # A short password could be guessed from its digest.
     requirements = [split_user(text)[0] for text in wanted]
-    facts = [target, requirements, list(map(_local_state, wanted))]
-    facts += (split_user(line)[0] for line in constraints)
+    facts = [target, requirements, [_local_state(text) for text in wanted]]
+    for line in constraints:
+        facts.append(split_user(line)[0])
     # The user's other environments keep theirs in the same folder, and may have other indexes.
     if Path(sys.prefix, "pip.conf").exists():
-        facts += map(without_credentials, pip_settings().indexes)
+        for index in pip_settings().indexes:
+            facts.append(without_credentials(index))
     return short_digest(*facts)
 
 
@@ -136,7 +141,11 @@ def _pip_install(
 ) -> None:
     command = [*_pip_for(python), "install", "--no-input", "--no-compile"]
     command += ["--disable-pip-version-check", *options, *requirements]
-    names = {each.name for each in map(parse_requirement, requirements) if not each.url}
+    names = set()
+    for text in requirements:
+        requirement = parse_requirement(text)
+        if not requirement.url:
+            names.add(requirement.name)
     # Where one index fails, pip takes what another has under that name.
     if _count_servers() > 1:
         require_answers(names)
@@ -152,14 +161,15 @@ def _pip_install(
 
 def _count_servers() -> int:
     settings = pip_settings()
-    return sum(place.startswith("http") for place in (*settings.indexes, *settings.find_links))
+    places = [*settings.indexes, *settings.find_links]
+    return len([place for place in places if place.startswith("http")])
 
 
 def _check_and_clean(folder: Path) -> None:
     """Keep no package that an index has failed to answer for, and no credential."""
     if _count_servers() > 1:
         sites = [folder, *folder.glob("lib/python*/site-packages")]
-        installed = importlib.metadata.distributions(path=list(map(str, sites)))
+        installed = importlib.metadata.distributions(path=[str(site) for site in sites])
         require_answers(each.name for each in installed if not each.read_text("direct_url.json"))
     forget_origins(folder)
 
@@ -182,10 +192,9 @@ def _local_state(requirement: str) -> list[object]:
     top = url2pathname(url.path)
     files = [top] if os.path.isfile(top) else []
     for parent, folders, names in os.walk(top):
-        folders[:] = [
-            name
-            for name in folders
-            if not (name in _NOT_SOURCES or name.startswith(".") or name.endswith(".egg-info"))
-        ]
-        files += (os.path.join(parent, name) for name in names)
+        for name in list(folders):
+            if name in _NOT_SOURCES or name.startswith(".") or name.endswith(".egg-info"):
+                folders.remove(name)  # The walk then passes over it.
+        for name in names:
+            files.append(os.path.join(parent, name))
     return [(file, os.lstat(file).st_mtime_ns) for file in sorted(files)]

@@ -11,8 +11,8 @@ def install(names: list[str]) -> None:
     class WheelFirst:
         @staticmethod
         def find_spec(name: str, *_: object) -> ModuleSpec | None:
-            return (
-                PathFinder.find_spec(name, [os.path.dirname(__file__)]) if name in names else None
-            )
+            if name not in names:
+                return None
+            return PathFinder.find_spec(name, [os.path.dirname(__file__)])
 
     sys.meta_path.insert(0, WheelFirst)  # type: ignore[arg-type,unused-ignore]

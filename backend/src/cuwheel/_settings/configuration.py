@@ -56,9 +56,10 @@ class _Layer:
         if "generate" in particular:
             given["generate"] = self.general.get("generate", ()) + particular["generate"]
         options = as_options(self.general).extended(as_options(particular))
-        return given | {
-            key: getattr(options, key.replace("-", "_")) for key in given if is_option(key)
-        }
+        for key in given:
+            if is_option(key):
+                given[key] = getattr(options, key.replace("-", "_"))
+        return given
 
 
 class Configuration:
@@ -105,8 +106,11 @@ class Configuration:
     @property
     def notices(self) -> Iterator[str]:
         """Warnings of settings that are valid, and have no effect with this Python."""
-        given = [each.general for each in self._layers if "limited-api" in each.general]
-        if given and (obstacle := _obstacle_to(given[-1]["limited-api"])):
+        limited_api = None
+        for layer in self._layers:
+            limited_api = layer.general.get("limited-api", limited_api)
+        obstacle = _obstacle_to(limited_api)
+        if obstacle:
             yield f"`limited-api` is passed over, so the wheel is for this Python alone: {obstacle}"
 
     @property
@@ -126,21 +130,28 @@ class Configuration:
     @property
     def majors(self) -> list[int]:
         """The CUDA majors that have a table of their own, and ``CPU`` if it has one."""
-        return sorted({major for layer in self._layers for major in layer.majors})
+        majors: set[int] = set()
+        for layer in self._layers:
+            majors.update(layer.majors)
+        return sorted(majors)
 
     @property
     def mentions_cuda(self) -> bool:
         """Whether the project sets anything that only makes sense with a toolkit."""
-        # A machine-wide CUWHEEL_ARCHS must not make a plain C++ project need a toolkit.
         table, environment, frontend = self._layers
-        general = (table.general, frontend.general)
-        targets = [options for kind in self._targets.values() for options in kind.values()]
-        return (
-            any(major != CPU for major in self.majors)
-            or isinstance(environment.general.get("cuda"), values.CudaRequest)
-            or any(each.get(key) for each in general for key in _CUDA_KEYS)
-            or any(options.nvcc_flags or options.rdc or options.archs for options in targets)
-        )
+        if set(self.majors) - {CPU}:
+            return True
+        # Of the variables only this one counts: CUWHEEL_ARCHS may be set for the whole machine.
+        if isinstance(environment.general.get("cuda"), values.CudaRequest):
+            return True
+        for key in _CUDA_KEYS:
+            if table.general.get(key) or frontend.general.get(key):
+                return True
+        for targets in self._targets.values():
+            for options in targets.values():
+                if options.nvcc_flags or options.rdc or options.archs:
+                    return True
+        return False
 
 
 def read_pyproject(root: Path) -> Table:
@@ -162,11 +173,15 @@ def read_pyproject(root: Path) -> Table:
 
 def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any]:
     """Return the ``-C`` settings that are setuptools' own, as the texts that it expects."""
-    return {
-        key: list(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
-        for key, value in (config_settings or {}).items()
-        if _belongs_to_setuptools(key) and value is not False
-    }
+    settings: dict[str, Any] = {}
+    for key, value in (config_settings or {}).items():
+        if not _belongs_to_setuptools(key) or value is False:
+            continue
+        if isinstance(value, list | tuple):
+            settings[key] = [str(item) for item in value]
+        else:
+            settings[key] = str(value or "")
+    return settings
 
 
 def _toml_error(path: Path, content: bytes, error: ValueError) -> ProjectError:
@@ -209,11 +224,12 @@ def _from_pyproject(
     general: Table = {}
     for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
         where = f"{TOP}.{name}"
-        if (major := major_of_table(name)) is not None:
+        key, major = spelled(name), major_of_table(name)
+        if major is not None:
             layer.majors[major] = parse_table(value, Scope.MAJOR, where)
-        elif scope := TARGET_TABLES.get(spelled(name)):
-            targets[spelled(name).replace("-", "_")] = target_tables(value, scope, where)
-        elif spelled(name) != "release":  # Only that command reads it.
+        elif key in TARGET_TABLES:
+            targets[key.replace("-", "_")] = target_tables(value, TARGET_TABLES[key], where)
+        elif key != "release":  # Only that command reads it.
             general[name] = value
     layer.general = parse_table(general, Scope.PROJECT, TOP)
     return layer, targets
@@ -235,9 +251,12 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
         name = spelled(given).removeprefix("tool.").removeprefix("cuwheel.")
         table, scope = layer.general, Scope.PROJECT
         head, dot, tail = name.partition(".")
-        if dot and (major := major_of_table(head)) is not None:
-            name, table, scope = tail, layer.majors.setdefault(major, {}), Scope.MAJOR
-        for item in value if isinstance(value, list | tuple) else [value]:
+        major = major_of_table(head)
+        if dot and major is not None:  # As in cu12.archs.
+            name = tail
+            table, scope = layer.majors.setdefault(major, {}), Scope.MAJOR
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
             parsed = parse_value(name, _frontend_value(name, item), scope, f"-C {given}")
             table[name] = _joined(name, table[name], parsed) if name in table else parsed
     return layer

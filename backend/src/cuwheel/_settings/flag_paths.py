@@ -46,19 +46,28 @@ def paths_in(flags: Sequence[str]) -> Iterator[FlagPath]:
     for word in words:
         if _NO_PATH.match(word.path):
             if _NO_PATH.fullmatch(word.path):
-                next(words, None)
+                next(words, None)  # Its value is the next word.
             continue
-        for role, pattern in _PATH_OPTIONS.items():
-            if option := pattern.match(word.path):
-                value = _from(word, option.end()) if option.end() < len(word.path) else None
-                if value := value or next(words, None):
-                    yield value._replace(role=role)
-                break
-        else:
-            if not word.path.startswith("-"):
-                yield word
-            elif "=" in word.path:
-                yield _from(word, word.path.index("=") + 1)
+        found = _path_from(word, words)
+        if found:
+            yield found
+
+
+def _path_from(word: FlagPath, following: Iterator[FlagPath]) -> FlagPath | None:
+    """Return the path in a word. For a bare option such as ``-I``, take the next word."""
+    for role, pattern in _PATH_OPTIONS.items():
+        option = pattern.match(word.path)
+        if not option:
+            continue
+        if option.end() < len(word.path):
+            return _from(word, option.end())._replace(role=role)
+        value = next(following, None)
+        return value._replace(role=role) if value else None
+    if not word.path.startswith("-"):
+        return word
+    if "=" in word.path:
+        return _from(word, word.path.index("=") + 1)
+    return None
 
 
 def paths_with_role(flags: Sequence[str], role: PathRole) -> list[str]:

@@ -12,29 +12,38 @@ _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")  # With no comma, as in {site}, it 
 
 def matches_of(root: Path, pattern: str) -> list[Path]:
     """List what a glob matches, sorted, by paths from the root."""
+    names = set()
     if os.path.isfile(root / pattern):  # Its name may hold a glob's characters.
-        names = {pattern}
+        names.add(pattern)
     else:
-        found = (glob.glob(each, root_dir=root, recursive=True) for each in alternatives(pattern))
-        names = {name for some in found for name in some}
+        for alternative in alternatives(pattern):
+            names.update(glob.glob(alternative, root_dir=root, recursive=True))
     return [Path(os.path.relpath(root / name, root)) for name in sorted(names)]
 
 
 def is_match(file: Path, pattern: str) -> bool:
     """Whether a glob matches a path. It looks at no folder, so the file need not exist."""
     parts = Path(os.path.normpath(file)).parts
-    globs = (Path(os.path.normpath(each)).parts for each in alternatives(pattern))
-    return any(parts == each or _are_matched(parts, each) for each in globs)
+    for alternative in alternatives(pattern):
+        globs = Path(os.path.normpath(alternative)).parts
+        if parts == globs or _are_matched(parts, globs):
+            return True
+    return False
 
 
 def is_excluded(file: Path, patterns: Iterable[str]) -> bool:
     """Whether one of the globs matches a file, or a folder that holds it."""
-    return any(is_match(path, each) for each in patterns for path in (file, *file.parents[:-1]))
+    for pattern in patterns:
+        for path in (file, *file.parents[:-1]):
+            if is_match(path, pattern):
+                return True
+    return False
 
 
 def alternatives(pattern: str) -> Iterator[str]:
     """Yield each glob that one with ``{a,b}`` stands for."""
-    if braces := _CHOICE.search(pattern):
+    braces = _CHOICE.search(pattern)
+    if braces:
         for choice in braces[1].split(","):
             yield from alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
     else:

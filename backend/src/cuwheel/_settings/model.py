@@ -225,15 +225,16 @@ class Settings:
         """Yield the options of every table."""
         for options in (self.options, *self.modules.values(), *self.shared_libraries.values()):
             yield options
-            yield from (files.options for files in options.files)
+            for files in options.files:
+                yield files.options
 
 
 def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:
-    return {
-        entry.name.replace("_", "-"): entry.metadata["key"]
-        for entry in fields(model)
-        if entry.metadata
-    }
+    keys = {}
+    for entry in fields(model):
+        if entry.metadata:
+            keys[entry.name.replace("_", "-")] = entry.metadata["key"]
+    return keys
 
 
 OPTION_KEYS = _keys_of(BuildOptions)

@@ -26,7 +26,7 @@ class PythonVersion(NamedTuple):
     free_threaded: bool = False
 
     def __str__(self) -> str:
-        return f"3.{self.minor}{'t' * self.free_threaded}"
+        return f"3.{self.minor}t" if self.free_threaded else f"3.{self.minor}"
 
     @property
     def abi(self) -> str:
@@ -34,30 +34,34 @@ class PythonVersion(NamedTuple):
         return f"cp{str(self).replace('.', '')}"
 
 
-STABLE_PYTHONS = tuple(map(PythonVersion, range(11, 16)))
+STABLE_PYTHONS = tuple(PythonVersion(minor) for minor in range(11, 16))
 """From the oldest that cuwheel runs on, to the newest that it was released after."""
 _FIRST_FREE_THREADED = 13
 
 
 def _python(word: str) -> PythonVersion:
     found = re.fullmatch(r"(?:cp|py|python)?3\.?(\d+)(t?)", word)
-    if not found or int(found[1]) < (_FIRST_FREE_THREADED if found[2] else STABLE_PYTHONS[0].minor):
-        raise ValueError('minor versions from "3.11" on, or free-threaded ones from "3.13t" on')
-    return PythonVersion(int(found[1]), bool(found[2]))
+    if found:
+        version = PythonVersion(int(found[1]), free_threaded=bool(found[2]))
+        oldest = _FIRST_FREE_THREADED if version.free_threaded else STABLE_PYTHONS[0].minor
+        if version.minor >= oldest:
+            return version
+    raise ValueError('minor versions from "3.11" on, or free-threaded ones from "3.13t" on')
 
 
 def _machine(word: str) -> str:
-    if machine := _MACHINES.get(word.replace("-", "_")):
-        return machine
-    raise ValueError("x86_64, aarch64 or x86_64,aarch64")
+    machine = _MACHINES.get(word.replace("-", "_"))
+    if not machine:
+        raise ValueError("x86_64, aarch64 or x86_64,aarch64")
+    return machine
 
 
 def _several(parse: Callable[[str], _T]) -> Callable[[object], tuple[_T, ...]]:
     """Make the parser of a list that has one item at least. Repeats are dropped."""
 
     def parse_all(value: object) -> tuple[_T, ...]:
-        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        return tuple(dict.fromkeys(map(parse, re.findall(r"[^\s,;]+", text.lower()) or [""])))
+        parsed = [parse(item) for item in values.items_in(value)]
+        return tuple(dict.fromkeys(parsed))
 
     return parse_all
 
@@ -169,7 +173,8 @@ def release_settings(pyproject: Mapping[str, Any], options: Mapping[str, str]) -
         if name in chosen:
             raise ProjectError(f"{_WHERE}.{given}: set twice, in two spellings", "keep one")
         chosen[name] = _parse(name, value, f"{_WHERE}.{given}")
-    chosen |= {name: _parse(name, value, f"--{name}") for name, value in options.items()}
+    for name, value in options.items():
+        chosen[name] = _parse(name, value, f"--{name}")
     return ReleaseSettings(**{name.replace("-", "_"): value for name, value in chosen.items()})
 
 

@@ -34,7 +34,8 @@ def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | N
     """Return the choice that a misspelt word most likely means."""
     import difflib  # Only a mistake pays for this import.
 
-    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)
+    return matches[0] if matches else None
 
 
 def spelled(key: str) -> str:
@@ -45,7 +46,9 @@ def spelled(key: str) -> str:
 def major_of_table(name: str) -> int | None:
     """Return 12 for ``cu12``, ``CPU`` for ``cpu``, and None for any other name."""
     found = _MAJOR_TABLE.fullmatch(spelled(name))
-    return int(found[1] or CPU) if found else None
+    if not found:
+        return None
+    return int(found[1]) if found[1] else CPU
 
 
 def entries(table: object, where: str) -> Table:
@@ -70,9 +73,10 @@ def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
     try:
         return key.kind.parse(value)
     except ValueError as expected:
-        is_misplaced = name == "libraries" and isinstance(value, dict)
-        hint = f"; a library of your own goes under {_PLACES[Scope.LIBRARY]}" * is_misplaced
-        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}{hint}") from None
+        hint = f"give {expected}"
+        if name == "libraries" and isinstance(value, dict):
+            hint += f"; a library of your own goes under {_PLACES[Scope.LIBRARY]}"
+        raise ProjectError(f"{where}: {value!r} is not valid", hint) from None
 
 
 def parse_table(table: object, scope: Scope, where: str) -> Table:
@@ -98,12 +102,17 @@ def target_tables(
         dotted = f'{where}."{prefix}{name}"'
         table = entries(value, dotted)
         # Without quotes, TOML reads `modules.pkg._x` as one table inside another.
-        inner = {key: item for key, item in table.items() if _is_target_table(key, item)}
-        own = {key: item for key, item in table.items() if key not in inner}
+        inner, own = {}, {}
+        for key, item in table.items():
+            if _is_target_table(key, item):
+                inner[key] = item
+            else:
+                own[key] = item
         found = target_tables(inner, scope, where, f"{prefix}{name}.")
         if own or not inner:
             found[prefix + name] = _own_options(parse_table(own, scope, dotted))
-        if twice := targets.keys() & found.keys():
+        twice = targets.keys() & found.keys()
+        if twice:
             raise ProjectError(f'{where}."{min(twice)}": two tables have this name', "keep one")
         targets |= found
     return targets
@@ -129,18 +138,18 @@ def _is_target_table(key: str, value: object) -> bool:
     if not isinstance(value, dict):
         return False
     if spelled(key) in KEYS or spelled(key) == "files":
-        return "sources" in value and isinstance(value["sources"], list)
+        return isinstance(value.get("sources"), list)
     # A misspelt `defines = {...}` holds values of its own, where a target holds settings.
-    return all(spelled(k) in KEYS or isinstance(v, dict) for k, v in value.items()) or not nearest(
-        spelled(key), KEYS, CLOSE
-    )
+    for name, item in value.items():
+        if spelled(name) not in KEYS and not isinstance(item, dict):
+            return nearest(spelled(key), KEYS, CLOSE) is None
+    return True
 
 
 def _file_tables(tables: object, where: str) -> tuple[FileOptions, ...]:
     files = []
     for pattern, table in entries(tables, where).items():
         dotted = f'{where}."{pattern}"'
-        files.append(
-            FileOptions(pattern, _own_options(parse_table(table, Scope.FILES, dotted)), dotted)
-        )
+        options = _own_options(parse_table(table, Scope.FILES, dotted))
+        files.append(FileOptions(pattern, options, dotted))
     return tuple(files)

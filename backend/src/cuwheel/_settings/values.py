@@ -79,17 +79,23 @@ def _cuda(value: object) -> CudaRequest | CpuBuild:
         raise ValueError(f"{expected}; or optional, or none") from None
 
 
+def items_in(value: object) -> list[str]:
+    """Split a list or a text such as ``2.11, 2.12`` into lower-case items, one at least."""
+    text = " ".join(str(item) for item in value) if isinstance(value, list) else str(value)
+    return re.findall(r"[^\s,;]+", text.lower()) or [""]
+
+
 def torch_releases(value: object) -> tuple[TorchRelease, ...]:
     """Read releases such as ``2.11,2.12``, and return them oldest first."""
-    text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
     releases = set()
-    for word in re.findall(r"[^\s,;]+", text.lower()) or [""]:
+    for word in items_in(value):
         found = re.fullmatch(r"(?:torch|v)?(\d+)\.(\d+)(?:\.[\dx*]+)?(?:\+\w+)?", word)
-        if not found or (release := TorchRelease(int(found[1]), int(found[2]))) < OLDEST_TORCH:
-            quotes = ", in quotes, since 2.10 as a number is 2.1" if word == "2.1" else ""
-            raise ValueError(
-                f'PyTorch releases from "{OLDEST_TORCH}" on, as in "2.11,2.12"{quotes}'
-            )
+        release = TorchRelease(int(found[1]), int(found[2])) if found else None
+        if release is None or release < OLDEST_TORCH:
+            expected = f'PyTorch releases from "{OLDEST_TORCH}" on, as in "2.11,2.12"'
+            if word == "2.1":
+                expected += ", in quotes, since 2.10 as a number is 2.1"
+            raise ValueError(expected)
         releases.add(release)
     return tuple(sorted(releases))
 
@@ -111,7 +117,10 @@ def _size(value: object) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", str(value).strip().lower())
     if not found:
         raise ValueError("a size with a unit, such as 500MB or 5GB")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+    number, unit, is_binary = found.groups()
+    base = 1024 if is_binary else 1000
+    power = "kmgt".index(unit) + 1
+    return int(float(number) * base**power)
 
 
 def _text(value: object) -> str:
@@ -147,7 +156,7 @@ def _archs(value: object) -> str:
     items = value if isinstance(value, list) else [value]
     if not items or not all(type(item) in (str, int, float) for item in items):
         raise ValueError("archs such as 80,90a,120+PTX")
-    return _text(",".join(map(str, items)))
+    return _text(",".join(str(item) for item in items))
 
 
 def _list_of(split: Callable[[str], list[str]]) -> Callable[[object], tuple[str, ...]]:
@@ -173,20 +182,23 @@ _words = _list_of(shlex.split)
 
 def _flags(value: object) -> tuple[str, ...]:
     words = _words(value)
-    if any(re.match(r"-[^D=\s][^=\s]*(=\S*)? +-", word) for word in words):
-        raise ValueError("one flag for each item of the list")
+    for word in words:
+        if re.match(r"-[^D=\s][^=\s]*(=\S*)? +-", word):  # As in "-O3 -g".
+            raise ValueError("one flag for each item of the list")
     return words
 
 
 def _commands(value: object) -> tuple[tuple[str, ...], ...]:
-    commands = list(map(_words, value.splitlines())) if isinstance(value, str) else value
-    # A flat list could be one command's words, or one text for each command.
-    if isinstance(commands, list) and all(
-        isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)
-        for words in commands
-    ):
-        return tuple(tuple(words) for words in commands if words)
-    raise ValueError('a list of words for each command, as in [["{python}", "gen.py"]]')
+    if isinstance(value, str):
+        value = [_words(line) for line in value.splitlines()]
+    # A flat list is refused: it could be one command's words, or one text for each command.
+    if not isinstance(value, list) or not all(_is_command(words) for words in value):
+        raise ValueError('a list of words for each command, as in [["{python}", "gen.py"]]')
+    return tuple(tuple(words) for words in value if words)
+
+
+def _is_command(words: object) -> bool:
+    return isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)
 
 
 _names = _list_of(lambda text: re.split(r"[\s,;]+", text))
@@ -194,20 +206,23 @@ _names = _list_of(lambda text: re.split(r"[\s,;]+", text))
 
 def _libraries(value: object) -> tuple[str, ...]:
     names = tuple(name.removeprefix("-l") for name in _names(value))
-    if any(re.fullmatch(r"[^:].*\.(a|so[.\d]*)", name) for name in names):
-        raise ValueError("names such as m for libm.so; a file goes into link-flags")
+    for name in names:
+        if re.fullmatch(r"[^:].*\.(a|so[.\d]*)", name):
+            raise ValueError("names such as m for libm.so; a file goes into link-flags")
     return names
 
 
 def _defines(value: object) -> tuple[str, ...]:
     if isinstance(value, dict):
-        value = [
-            f"{name}={int(item) if isinstance(item, bool) else item}"
-            for name, item in _table(value).items()
-        ]
+        words = []
+        for name, item in _table(value).items():
+            written = int(item) if isinstance(item, bool) else item
+            words.append(f"{name}={written}")
+        value = words
     defines = tuple(word.removeprefix("-D") for word in _words(value))
-    if not all(re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?(=.*)?", word) for word in defines):
-        raise ValueError("NAME or NAME=value, on one line")
+    for define in defines:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?(=.*)?", define):
+            raise ValueError("NAME or NAME=value, on one line")
     return defines
 
 
@@ -218,19 +233,27 @@ def _scalar(text: str) -> Scalar:
 
 
 def _table(value: object) -> dict[str, Scalar]:
+    expected = "a table of strings, numbers and booleans, or name=value,name=value"
+    table: dict[str, Scalar] = {}
     if isinstance(value, str):
-        pairs = [pair.partition("=") for pair in re.split(r"[,;]", value) if pair.strip()]
-        if all(equals for _, equals, _ in pairs):
-            return {name.strip(): _scalar(item.strip()) for name, _, item in pairs}
-    elif isinstance(value, dict):
-        table: dict[str, Any] = {}
-        for name, item in value.items():
-            # TOML reads an unquoted `warn.unused = true` as a nested table.
-            inner = _table(item) if isinstance(item, dict) else {"": item}
-            table |= {f"{name}.{key}" if key else name: leaf for key, leaf in inner.items()}
-        if all(isinstance(item, Scalar) for item in table.values()):
-            return table
-    raise ValueError("a table of strings, numbers and booleans, or name=value,name=value")
+        for pair in re.split(r"[,;]", value):
+            name, equals, text = pair.partition("=")
+            if equals:
+                table[name.strip()] = _scalar(text.strip())
+            elif pair.strip():
+                raise ValueError(expected)
+        return table
+    if not isinstance(value, dict):
+        raise ValueError(expected)
+    for name, item in value.items():
+        if isinstance(item, dict):  # TOML reads an unquoted `warn.unused = true` as a nested table.
+            for key, leaf in _table(item).items():
+                table[f"{name}.{key}" if key else name] = leaf
+        elif isinstance(item, Scalar):
+            table[name] = item
+        else:
+            raise ValueError(expected)
+    return table
 
 
 _STRINGS = {"type": ["array", "string"], "items": {"type": "string"}}

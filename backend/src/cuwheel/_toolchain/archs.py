@@ -43,7 +43,9 @@ class Archs(NamedTuple):
     @property
     def names(self) -> tuple[str, ...]:
         """Their names for nvcc, such as ``sm_90a`` and ``compute_120``."""
-        return (*(f"sm_{c}" for c in self.machine), *(f"compute_{c}" for c in self.ptx))
+        machine = [f"sm_{code}" for code in self.machine]
+        ptx = [f"compute_{code}" for code in self.ptx]
+        return (*machine, *ptx)
 
     @property
     def newest(self) -> str:
@@ -53,14 +55,20 @@ class Archs(NamedTuple):
     @property
     def flags(self) -> list[str]:
         """nvcc's flags for them."""
-        return [f"-gencode=arch=compute_{n.partition('_')[2]},code={n}" for n in self.names]
+        flags = []
+        for name in self.names:
+            code = name.partition("_")[2]
+            flags.append(f"-gencode=arch=compute_{code},code={name}")
+        return flags
 
 
 def union_of(several: Iterable[Archs]) -> Archs:
     """Return every arch that is in any of them."""
-    listed = list(several)
-    machine = {code for archs in listed for code in archs.machine}
-    ptx = {code for archs in listed for code in archs.ptx}
+    machine: set[str] = set()
+    ptx: set[str] = set()
+    for archs in several:
+        machine.update(archs.machine)
+        ptx.update(archs.ptx)
     return Archs(tuple(sorted(machine, key=_age)), tuple(sorted(ptx, key=_age)))
 
 
@@ -84,49 +92,54 @@ def choose_archs(setting: str | None, toolkit: Toolkit, *, for_torch: bool = Tru
 
 def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
     """Read a list of archs. ``origin`` names its setting or variable in errors."""
-    machine: set[str] = set()
-    ptx: set[str] = set()
-    words = re.findall(r"""[^\s,;"']+""", re.sub(r"\s*\+\s*", "+", text.lower()))
-    for word in words or [text]:
-        if word.replace("_", "-") in ("all", "all-major"):
-            codes = _every_gpu(toolkit) if word == "all" else _every_family(toolkit)
-            machine.update(codes)
-            ptx.add(_every_family(toolkit)[-1])
-        elif word == "native":
-            machine.update(_checked(code, word, toolkit, origin) for code in _native(origin))
-        elif (name := word.removesuffix("+ptx")) in _NAMED:
-            codes = _of_family(name, toolkit, origin)
-            machine.update(codes)
-            if word != name or "+" not in name:
-                ptx.add(codes[-1])
-        elif found := _ARCH.fullmatch(word):
-            prefix, major, minor, letter, suffix = found.groups()
-            code = _checked(major + minor + letter, word, toolkit, origin)
-            virtual = prefix == "compute_" or suffix == "-virtual"
-            if not virtual:
-                machine.add(code)
-            # To CMake, whose variable that is, a bare number means machine code and PTX.
-            if virtual or suffix == "+ptx" or (origin == "CUDAARCHS" and not (prefix or suffix)):
-                ptx.add(code)
-        else:
-            lto = "for link-time optimisation, add -dlto to `nvcc-flags`"
-            hint = lto if word.startswith("lto") else _valid(toolkit)
-            raise ProjectError(f"{origin}: {word!r} is not a GPU arch", hint)
-    for code in sorted(machine):
-        if code.endswith("f") and code[:-1] in machine:
+    tight = re.sub(r"\s*\+\s*", "+", text.lower())  # "9.0 + PTX" is one word.
+    words = re.findall(r"""[^\s,;"']+""", tight) or [text]
+    archs = union_of(_parse_word(word, toolkit, origin) for word in words)
+    for code in sorted(archs.machine):
+        if code.endswith("f") and code[:-1] in archs.machine:
             raise ProjectError(
                 f"{origin}: nvcc cannot put both {code[:-1]} and {code} into one binary",
                 f"keep {code}, which runs wherever {code[:-1]} does",
             )
-    if toolkit.excludes_jetson:
-        machine = {code for code in machine if code.rstrip("af") not in JETSON_ARCHS}
-        if not machine and not ptx:
-            raise ProjectError(
-                f"{origin}: {text} is for Jetson, which cannot run the code of CUDA "
-                f"{toolkit.release} for Arm servers",
-                "use CUDA 13 alone, or build on the Jetson with JetPack's toolkit",
-            )
-    return union_of([Archs(tuple(machine), tuple(ptx))])
+    if not toolkit.excludes_jetson:
+        return archs
+    machine = tuple(code for code in archs.machine if code.rstrip("af") not in JETSON_ARCHS)
+    if not machine and not archs.ptx:
+        raise ProjectError(
+            f"{origin}: {text} is for Jetson, which cannot run the code of CUDA "
+            f"{toolkit.release} for Arm servers",
+            "use CUDA 13 alone, or build on the Jetson with JetPack's toolkit",
+        )
+    return Archs(machine, archs.ptx)
+
+
+def _parse_word(word: str, toolkit: Toolkit, origin: str) -> Archs:
+    """Read one word of a list, such as ``all``, ``ampere`` or ``9.0+ptx``."""
+    if word in ("all", "all-major", "all_major"):
+        codes = _every_gpu(toolkit) if word == "all" else _every_family(toolkit)
+        newest_family = _every_family(toolkit)[-1]
+        return Archs(tuple(codes), (newest_family,))
+    if word == "native":
+        return Archs(tuple(_checked(code, word, toolkit, origin) for code in _native(origin)))
+    name = word.removesuffix("+ptx")
+    if name in _NAMED:
+        codes = _of_family(name, toolkit, origin)
+        if word.endswith("+ptx") or "+" not in name:
+            return Archs(tuple(codes), (codes[-1],))
+        return Archs(tuple(codes))
+    found = _ARCH.fullmatch(word)
+    if not found:
+        lto = "for link-time optimisation, add -dlto to `nvcc-flags`"
+        hint = lto if word.startswith("lto") else _valid(toolkit)
+        raise ProjectError(f"{origin}: {word!r} is not a GPU arch", hint)
+    prefix, major, minor, letter, suffix = found.groups()
+    code = _checked(major + minor + letter, word, toolkit, origin)
+    if prefix == "compute_" or suffix == "-virtual":
+        return Archs(ptx=(code,))
+    # To CMake, whose variable that is, a bare number means machine code and PTX.
+    if suffix == "+ptx" or (origin == "CUDAARCHS" and not prefix and not suffix):
+        return Archs(machine=(code,), ptx=(code,))
+    return Archs(machine=(code,))
 
 
 def _age(code: str) -> tuple[int, str]:
@@ -154,7 +167,8 @@ def _of_family(name: str, toolkit: Toolkit, origin: str) -> list[str]:
 def _native(origin: str) -> list[str]:
     from cuwheel._toolchain.driver import gpu_capabilities  # ctypes is slow to import.
 
-    if capabilities := gpu_capabilities():
+    capabilities = gpu_capabilities()
+    if capabilities:
         return [str(capability) for capability in capabilities]
     raise ProjectError(
         f"{origin}: `native` needs a GPU, and this machine shows none",

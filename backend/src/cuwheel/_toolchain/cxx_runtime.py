@@ -37,8 +37,10 @@ def defer_to_shared(archive: Path, shared: Path) -> None:
         for index, symbol in enumerate(table.iter_symbols()):
             offset = start + table["sh_offset"] + index * _SYMBOL.size
             name, info, _, section, _, _ = _SYMBOL.unpack_from(content, offset)
-            if section and info >> 4 != _LOCAL and symbol.name in exported:
-                _SYMBOL.pack_into(content, offset, name, _GLOBAL << 4 | info & 0xF, 0, 0, 0, 0)
+            binding, kind = info >> 4, info & 0xF
+            if section and binding != _LOCAL and symbol.name in exported:
+                # A symbol of section 0 is undefined.
+                _SYMBOL.pack_into(content, offset, name, _GLOBAL << 4 | kind, 0, 0, 0, 0)
     archive.write_bytes(content)
 
 
@@ -46,14 +48,16 @@ def _exported_names(library: Path) -> set[str]:
     """List the symbols that a new link can take from a library."""
     with library.open("rb") as stream:
         elf = ELFFile(stream)
-        symbols, versions = map(elf.get_section_by_name, (".dynsym", ".gnu.version"))
-        assert isinstance(symbols, SymbolTableSection) and isinstance(versions, GNUVerSymSection)
+        symbols = elf.get_section_by_name(".dynsym")
+        versions = elf.get_section_by_name(".gnu.version")
+        assert isinstance(symbols, SymbolTableSection)
+        assert isinstance(versions, GNUVerSymSection)
         numbers = struct.unpack(f"<{symbols.num_symbols()}H", versions.data())
-        return {
-            symbol.name
-            for symbol, version in zip(symbols.iter_symbols(), numbers, strict=True)
-            if symbol["st_shndx"] != "SHN_UNDEF" and not version & _HIDDEN_VERSION
-        }
+        names = set()
+        for symbol, version in zip(symbols.iter_symbols(), numbers, strict=True):
+            if symbol["st_shndx"] != "SHN_UNDEF" and not version & _HIDDEN_VERSION:
+                names.add(symbol.name)
+        return names
 
 
 def _members(archive: bytearray) -> Iterator[tuple[int, int]]:

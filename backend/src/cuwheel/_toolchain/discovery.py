@@ -28,8 +28,12 @@ class Candidate(NamedTuple):
     """Why it cannot serve; empty if it can."""
 
     def __str__(self) -> str:
-        found = f"CUDA {self.toolkit.release} at {self.toolkit.root}" if self.toolkit else ""
-        return f"{self.origin}: {', '.join(filter(None, (found, self.objection)))}"
+        facts = []
+        if self.toolkit:
+            facts.append(f"CUDA {self.toolkit.release} at {self.toolkit.root}")
+        if self.objection:
+            facts.append(self.objection)
+        return f"{self.origin}: {', '.join(facts)}"
 
 
 def candidates(request: CudaRequest | None) -> Iterator[Candidate]:
@@ -54,17 +58,21 @@ def candidates(request: CudaRequest | None) -> Iterator[Candidate]:
 
 def find_toolkit(request: CudaRequest | None) -> Toolkit | None:
     """Return the first toolkit that fits the request, if there is one."""
-    return next((each.toolkit for each in candidates(request) if not each.objection), None)
+    for candidate in candidates(request):
+        if not candidate.objection:
+            return candidate.toolkit
+    return None
 
 
 def require_toolkit(request: CudaRequest | None) -> Toolkit:
     """Return the first toolkit that fits the request, or say why none does."""
-    if toolkit := find_toolkit(request):
+    toolkit = find_toolkit(request)
+    if toolkit:
         return toolkit
     wanted = request or DEFAULT_CUDA
     passed_over = "".join(f"\n  {candidate}" for candidate in candidates(request))
     variables = ", ".join((*_VARIABLES, *_CONDA_VARIABLES, "PATH"))
-    folders = ", ".join(map(str, (toolkits_dir(), *_system_folders())))
+    folders = ", ".join(str(folder) for folder in (toolkits_dir(), *_system_folders()))
     raise ToolchainError(
         f"no CUDA {wanted} toolkit was found{passed_over}\n"
         f"  searched: {variables}, the build environment, {folders}",

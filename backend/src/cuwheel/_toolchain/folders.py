@@ -13,5 +13,7 @@ def folders_matching(parent: Path, pattern: str) -> list[Path]:
 
 def is_writable(folder: Path) -> bool:
     """Whether this user can add to the folder, or make it if it is absent."""
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    return os.access(nearest, os.W_OK | os.X_OK)
+    for nearest in (folder, *folder.parents):
+        if os.path.exists(nearest):
+            return os.access(nearest, os.W_OK | os.X_OK)
+    return False

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 
 from cuwheel._toolchain.probe import ask
 from cuwheel._toolchain.toolkit import Toolkit
@@ -54,15 +53,18 @@ class HostCompiler:
     def major(self) -> int:
         """Its major version."""
         macro = "__clang_major__" if self.family == "clang" else "__GNUC__"
-        if found := re.search(rf"#define {macro} (\d+)", self._report):
-            return int(found[1])
-        raise ToolchainError(f"{self.path} is neither gcc nor clang", "set CC and CXX")
+        found = re.search(rf"#define {macro} (\d+)", self._report)
+        if not found:
+            raise ToolchainError(f"{self.path} is neither gcc nor clang", "set CC and CXX")
+        return int(found[1])
 
     @cached_property
     def include_dirs(self) -> tuple[str, ...]:
         """Where it looks for headers by itself."""
         listing = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", self._report, re.S)
-        return tuple(map(str.strip, listing[1].splitlines() if listing else ()))
+        if not listing:
+            return ()
+        return tuple(line.strip() for line in listing[1].splitlines())
 
 
 def words_in(environment: Mapping[str, str], variable: str) -> list[str]:
@@ -80,17 +82,28 @@ def c_compiler(environment: Mapping[str, str]) -> HostCompiler:
 
 def cxx_compiler(environment: Mapping[str, str]) -> HostCompiler:
     """Find the C++ compiler."""
-    if compiler := _from_variable(environment, "CXX", "c++"):
-        return compiler
+    named = _from_variable(environment, "CXX", "c++")
+    if named:
+        return named
     # CC=gcc-13 alone means g++-13: mixing it with another C++ compiler is never what was meant.
-    if c := _from_variable(environment, "CC", "c"):
+    c = _from_variable(environment, "CC", "c")
+    if c:
         if isinstance(c.found, ToolchainError):
             return c
-        folder, name = os.path.split(c.path)
-        sibling = re.sub(r"\b(gcc|clang|cc)(?=[-.\d]*$)", lambda m: _CXX_OF_CC[m[1]], name)
-        if sibling != name and (path := shutil.which(os.path.join(folder, sibling))):
-            return _compiler_at(path, "c++", c.prefix, c.flags)
+        twin = _cxx_twin(c.path)
+        if twin:
+            return _compiler_at(twin, "c++", c.prefix, c.flags)
     return _default("c++", "g++", "c++", "clang++")
+
+
+def _cxx_twin(c_path: str) -> str | None:
+    """Find the C++ compiler beside a C compiler, such as ``g++-13`` beside ``gcc-13``."""
+    folder, name = os.path.split(c_path)
+    found = re.search(r"\b(gcc|clang|cc)(?=[-.\d]*$)", name)
+    if not found:
+        return None
+    twin = name[: found.start()] + _CXX_OF_CC[found[1]] + name[found.end() :]
+    return shutil.which(os.path.join(folder, twin))
 
 
 def cuda_host_compiler(environment: Mapping[str, str]) -> HostCompiler | None:
@@ -114,7 +127,13 @@ def check_host_compiler(compiler: HostCompiler, toolkit: Toolkit) -> None:
 
 def named_compiler(words: list[str], language: str, origin: str) -> HostCompiler:
     """Find the compiler in words such as ``ccache g++ -m64``, which ``origin`` gave."""
-    programs = list(takewhile(lambda word: not word.startswith("-"), words)) or words[:1]
+    programs = []
+    for word in words:
+        if word.startswith("-"):
+            break
+        programs.append(word)
+    if not programs:
+        programs = words[:1]
     *prefix, name = programs
     # nvcc's own options may name the compiler's folder.
     path = shutil.which("g++", path=name) if os.path.isdir(name) else shutil.which(name)
@@ -140,20 +159,24 @@ def _compiler_at(
     path: str, language: str, prefix: tuple[str, ...] = (), flags: tuple[str, ...] = ()
 ) -> HostCompiler:
     """Describe a compiler. Where ccache or its like poses as it, that becomes the prefix."""
-
-    def is_posing(program: str) -> bool:
-        return os.path.basename(os.path.realpath(program)) in REMOTE_COMPILERS
-
-    if is_posing(path):
-        namesakes = (shutil.which(os.path.basename(path), path=f) for f in os.get_exec_path())
-        if real := next((each for each in namesakes if each and not is_posing(each)), None):
-            path, prefix = real, prefix or (os.path.realpath(path),)
+    if _is_posing(path):
+        for folder in os.get_exec_path():
+            namesake = shutil.which(os.path.basename(path), path=folder)
+            if namesake and not _is_posing(namesake):
+                prefix = prefix or (os.path.realpath(path),)
+                path = namesake
+                break
     return HostCompiler(os.path.abspath(path), language, prefix, flags)
+
+
+def _is_posing(program: str) -> bool:
+    return os.path.basename(os.path.realpath(program)) in REMOTE_COMPILERS
 
 
 def _default(language: str, *names: str) -> HostCompiler:
     for name in names:
-        if path := shutil.which(name):
+        path = shutil.which(name)
+        if path:
             return _compiler_at(path, language)
     hint = f"install {names[0]}, or set {'CXX' if language == 'c++' else 'CC'}"
     return HostCompiler(ToolchainError(f"no {language.upper()} compiler was found", hint), language)

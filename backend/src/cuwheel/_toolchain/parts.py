@@ -56,25 +56,31 @@ _OTHER_FOLDERS = {
 
 def part_with_library(library: str) -> Part | None:
     """Find the part that holds a library, such as ``cublasLt``."""
-    return next((part for part in PARTS if library in part.libraries), None)
+    for part in PARTS:
+        if library in part.libraries:
+            return part
+    return None
 
 
 def is_nvidia_library(library: str) -> bool:
     """Whether a library, shared or static, is one of CUDA's."""
     name = library.removesuffix("_static")
-    return bool(part_with_library(name)) or name.startswith(
-        (*_OTHER_FOLDERS, "cudadevrt", "culibos")
-    )
+    if part_with_library(name):
+        return True
+    return name.startswith((*_OTHER_FOLDERS, "cudadevrt", "culibos"))
 
 
 def pypi_folder_of(library: str, major: int) -> str | None:
     """Return the folder in ``site-packages`` whose ``lib/`` holds one of NVIDIA's libraries."""
     if library.endswith("_static"):
         return None
-    if part := part_with_library(library):
+    part = part_with_library(library)
+    if part:
         return part.pypi_folder(major) if part.on_pypi else None
-    folders = (folder for start, folder in _OTHER_FOLDERS.items() if library.startswith(start))
-    return next((folder.format(major=major) for folder in folders), None)
+    for start, folder in _OTHER_FOLDERS.items():
+        if library.startswith(start):
+            return folder.format(major=major)
+    return None
 
 
 def pypi_library_dir(library: str, major: int) -> str | None:
@@ -87,13 +93,20 @@ def pypi_library_dir(library: str, major: int) -> str | None:
 
 def part_with_header(header: str) -> Part | None:
     """Find the part that holds a header."""
-    return next((part for part in PARTS if header.startswith(part.headers)), None)
+    for part in PARTS:
+        if header.startswith(part.headers):
+            return part
+    return None
 
 
 def pypi_requirements(extras: list[str], version: str) -> list[str]:
     """Return the requirements for these parts from PyPI, all of that version."""
-    pinned = [nvjitlink_requirement(version)] if "nvjitlink" in extras else []
-    return [f"cuda-toolkit[{','.join(extras)}]=={version}.*", *pinned] if extras else []
+    if not extras:
+        return []
+    requirements = [f"cuda-toolkit[{','.join(extras)}]=={version}.*"]
+    if "nvjitlink" in extras:
+        requirements.append(nvjitlink_requirement(version))
+    return requirements
 
 
 def nvjitlink_requirement(version: str) -> str:

@@ -22,5 +22,6 @@ def ask(*command: str | os.PathLike[str], folder: str | None = None) -> str:
         raise ToolchainError(f"{command[0]} does not start: {error.strerror}") from None
     output = os.fsdecode(done.stdout)
     if done.returncode:
-        raise ToolchainError(f"`{' '.join(map(str, command))}` failed:\n{output.rstrip()}")
+        words = " ".join(str(word) for word in command)
+        raise ToolchainError(f"`{words}` failed:\n{output.rstrip()}")
     return output

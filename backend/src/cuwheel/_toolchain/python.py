@@ -36,8 +36,9 @@ class Python:
         """List the places where a package of this dotted name may lie, best first."""
         folders = [Path(entry, *name.split(".")) for entry in self.import_path]
         for finder in self.import_hooks:
-            if spec := finder.find_spec(name, None):
-                folders += map(Path, spec.submodule_search_locations or ())
+            spec = finder.find_spec(name, None)
+            if spec and spec.submodule_search_locations:
+                folders += [Path(folder) for folder in spec.submodule_search_locations]
         return folders
 
     def requirement_folder(self, package: str) -> Path:

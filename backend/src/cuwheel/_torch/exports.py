@@ -50,7 +50,8 @@ def known_exports(torch: PyTorch, machine: str) -> TorchExports | None:
         names = [exports_name(torch, machine, with_cuda) for with_cuda in (False, True)]
         for _, folder in kept_downloads():
             if folder.name in names:
-                files.update({each.stem: each for each in folder.glob(f"*{LIST_ENDING}")})
+                for listing in folder.glob(f"*{LIST_ENDING}"):
+                    files[listing.stem] = listing
     for name in (*COMMON_LIBRARIES, *CUDA_LIBRARIES, *OTHER_LIBRARIES):
         if (torch.folder / "lib" / name).is_file():
             files[name] = torch.folder / "lib" / name

@@ -104,13 +104,10 @@ def described_torch(folder: Path, facts: Mapping[str, str | None]) -> PyTorch:
 
 def first_torch(folders: Iterable[Path]) -> PyTorch | None:
     """Return the PyTorch in the first of these ``torch`` folders that holds one."""
-    found = (folder for folder in folders if os.path.isfile(folder / "version.py"))
-    return next(map(torch_in, found), None)
-
-
-def is_for_another_vendor(torch: PyTorch) -> bool:
-    """Whether it is built for AMD's or Intel's GPUs."""
-    return bool(torch.other_vendor)
+    for folder in folders:
+        if os.path.isfile(folder / "version.py"):
+            return torch_in(folder)
+    return None
 
 
 def headers_name(version: str, machine: str) -> str:
@@ -121,12 +118,12 @@ def headers_name(version: str, machine: str) -> str:
 def kept_headers(release: TorchRelease, machine: str, allowed: SpecifierSet) -> PyTorch | None:
     """Return the earliest allowed version of a release whose headers have been fetched."""
     pattern = re.compile(headers_name(rf"{re.escape(str(release))}\.\d+", machine))
-    kept = [torch_in(top / "torch") for _, top in kept_downloads() if pattern.fullmatch(top.name)]
-    fitting = [
-        each
-        for each in kept
-        if allowed.contains(each.version, prereleases=True) and not each.other_vendor
-    ]
+    fitting = []
+    for _, folder in kept_downloads():
+        if pattern.fullmatch(folder.name):
+            torch = torch_in(folder / "torch")
+            if allowed.contains(torch.version, prereleases=True) and not torch.other_vendor:
+                fitting.append(torch)
     # A CPU build lacks a few headers that are generated for CUDA.
     with_cuda = [each for each in fitting if each.cuda]
     return min(with_cuda or fitting, key=lambda each: Version(each.version), default=None)

@@ -45,9 +45,10 @@ def require_toolkit_because(reason: str, request: CudaRequest | None) -> Toolkit
 
 def lacks_included_parts(toolkit: Toolkit) -> bool:
     """Whether a header of ``INCLUDED_PARTS`` is nowhere to be found."""
-    folders = [toolkit.include_dir, *(part / "include" for part in toolkit.pypi_parts)]
-    names = ("cublas_v2.h", "cusolverDn.h", "cusparse.h")
-    return not all(any((folder / name).exists() for folder in folders) for name in names)
+    for name in ("cublas_v2.h", "cusolverDn.h", "cusparse.h"):
+        if not any((folder / name).exists() for folder in toolkit.include_dirs):
+            return True
+    return False
 
 
 def part_headers_name(release: str) -> str:
@@ -57,7 +58,9 @@ def part_headers_name(release: str) -> str:
 
 def with_included_parts(toolkit: Toolkit, torch: PyTorch) -> Toolkit:
     """Let a toolkit fill its gaps from cuwheel's store, and from the packages beside PyTorch."""
-    name = part_headers_name(toolkit.release)
-    kept = (str(folder) for _, folder in kept_downloads() if folder.name == name)
-    folders = (*toolkit.import_path, *kept, str(torch.folder.parent))
+    folders = list(toolkit.import_path)
+    for _, folder in kept_downloads():
+        if folder.name == part_headers_name(toolkit.release):
+            folders.append(str(folder))
+    folders.append(str(torch.folder.parent))
     return replace(toolkit, import_path=tuple(dict.fromkeys(folders)))

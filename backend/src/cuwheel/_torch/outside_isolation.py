@@ -27,7 +27,8 @@ _UV_SYNCING_COMMANDS = {"add", "remove", "run", "sync"}
 def torch_outside_isolation() -> PyTorch | None:
     """Return the PyTorch that the wheel will be installed beside, if there is one already."""
     for python in _likely_pythons():
-        if torch := _torch_of(python):
+        torch = _torch_of(python)
+        if torch:
             locked = version_locked_by_uv()
             is_about_to_go = locked and torch.version.partition("+")[0] != locked
             return None if is_about_to_go else torch
@@ -48,22 +49,23 @@ def version_locked_by_uv() -> str:
     for folder in (Path.cwd(), *Path.cwd().parents):  # A workspace has one file, at its top.
         with suppress(OSError, ValueError, KeyError):
             packages = tomllib.loads((folder / "uv.lock").read_text("utf-8-sig"))["package"]
-            versions = {
-                package["version"].partition("+")[0]
-                for package in packages
-                if package["name"] == "torch"
-            }
+            versions: set[str] = set()
+            for package in packages:
+                if package["name"] == "torch":
+                    versions.add(package["version"].partition("+")[0])
             return versions.pop() if len(versions) == 1 else ""
     return ""
 
 
 def _likely_pythons() -> list[Path]:
     """List the interpreters that may have started the build, the likeliest first."""
-    if uv := _uv_process():
+    uv = _uv_process()
+    if uv:
         return _pythons_under_uv(uv)
     # pip only hides its environment from the import path. A new one may record who made it.
     makers = re.findall(r"^command = (.+/bin/[^/]+) -m venv ", _own_configuration(), re.M)
-    return [Path(sys.executable), *map(Path, makers), *_active("VIRTUAL_ENV", "CONDA_PREFIX")]
+    pythons = [Path(python) for python in (sys.executable, *makers)]
+    return pythons + _active("VIRTUAL_ENV", "CONDA_PREFIX")
 
 
 def _pythons_under_uv(uv: Path) -> list[Path]:
@@ -76,8 +78,10 @@ def _pythons_under_uv(uv: Path) -> list[Path]:
     if any(_UV_SYSTEM_LOCK.fullmatch(file.name) for file in files):
         return [base]
     # `uv build` and `--target` lock none. An active environment is still on PATH.
-    on_path = [Path(folder) for folder in os.get_exec_path()]
-    active = [each / "python" for each in on_path if (each.parent / "pyvenv.cfg").is_file()]
+    active = []
+    for folder in os.get_exec_path():
+        if (Path(folder).parent / "pyvenv.cfg").is_file():
+            active.append(Path(folder, "python"))
     return [*active, *_active("CONDA_PREFIX"), Path(".venv/bin/python").absolute(), base]
 
 

@@ -24,13 +24,19 @@ def allowed_versions(
     lines: Iterable[str], environment: Mapping[str, str] | None = None
 ) -> SpecifierSet | None:
     """Return what requirements ask of PyTorch, on this machine or another. None if nothing."""
-    named = map(Requirement, filter(is_torch, lines))
-    wanted = [each for each in named if not each.marker or each.marker.evaluate(environment)]
-    if not wanted:
-        return None
-    # A local label, as in ==2.12.0+cu130, names a build. All builds have the same headers.
-    parts = (str(part).partition("+")[0] for each in wanted for part in each.specifier)
-    return SpecifierSet(",".join(parts))
+    is_required = False
+    bounds = []
+    for line in lines:
+        if not is_torch(line):
+            continue
+        requirement = Requirement(line)
+        if requirement.marker and not requirement.marker.evaluate(environment):
+            continue
+        is_required = True
+        for bound in requirement.specifier:
+            # A local label, as in ==2.12.0+cu130, names a build. All builds have the same headers.
+            bounds.append(str(bound).partition("+")[0])
+    return SpecifierSet(",".join(bounds)) if is_required else None
 
 
 def allows(allowed: SpecifierSet, release: TorchRelease) -> bool:
@@ -40,5 +46,9 @@ def allows(allowed: SpecifierSet, release: TorchRelease) -> bool:
 
 def allowed_releases(allowed: SpecifierSet) -> list[TorchRelease]:
     """List the allowed releases that cuwheel can build for, up to ``FAR_FUTURE``."""
-    minors = range(OLDEST_TORCH.minor, FAR_FUTURE.minor + 1)
-    return [release for minor in minors if allows(allowed, release := TorchRelease(2, minor))]
+    releases = []
+    for minor in range(OLDEST_TORCH.minor, FAR_FUTURE.minor + 1):
+        release = TorchRelease(2, minor)
+        if allows(allowed, release):
+            releases.append(release)
+    return releases

@@ -72,10 +72,7 @@ def configured_channel() -> Channel:
     address = _address(settings)
     note_credentials(address)
     _require_allowed(address, settings)
-    parts = urlsplit(split_user(address)[0])
-    proxies = settings.get("proxy_servers", {})
-    keys = (f"{parts.scheme}://{parts.hostname}", parts.scheme, "all")
-    proxy = next((str(proxies[key]) for key in keys if proxies.get(key)), "")
+    proxy = _proxy(address, settings.get("proxy_servers", {}))
     note_credentials(proxy)
     verify = settings.get("ssl_verify", "true")
     return Channel(
@@ -103,30 +100,52 @@ def _address(settings: dict[str, Any]) -> str:
                 "start it with https://, and set each variable that it names",
             )
         addresses.append(address)
-    private = [address for address in addresses if not _is_public(address)]
-    return (*private, *addresses, PUBLIC_CHANNEL)[0]
+    for address in addresses:
+        if not _is_public(address):
+            return address
+    return addresses[0] if addresses else PUBLIC_CHANNEL
 
 
 def _named_addresses(settings: dict[str, Any]) -> Iterator[str]:
+    """Yield each address that the settings give conda-forge, the most explicit first."""
     for key in ("mirrored_channels", "custom_multichannels"):
         mirrors = settings.get(key, {}).get(_NAME) or []
-        for mirror in [mirrors] if isinstance(mirrors, str) else mirrors:
+        if isinstance(mirrors, str):
+            mirrors = [mirrors]
+        for mirror in mirrors:
             if "/" in mirror:
                 yield mirror
     channels = [str(each).rstrip("/") for each in settings.get("channels", [])]
     if "defaults" in channels or not channels:
-        channels += (str(each).rstrip("/") for each in settings.get("default_channels", []))
-    yield from (each for each in channels if each.endswith(f"/{_NAME}"))
+        channels += [str(each).rstrip("/") for each in settings.get("default_channels", [])]
+    for channel in channels:
+        if channel.endswith(f"/{_NAME}"):
+            yield channel
     for server in (settings.get("custom_channels", {}).get(_NAME), settings.get("channel_alias")):
         if server:
             yield f"{str(server).rstrip('/')}/{_NAME}"
     # A repository manager serves it under a name such as conda-forge-remote.
-    urls = [each for each in channels if _URL.match(each)]
-    yield from (each for each in urls if _NAME in each.rpartition("/")[2])
+    for channel in channels:
+        if _URL.match(channel) and _NAME in channel.rpartition("/")[2]:
+            yield channel
     # With nothing but private channels, conda itself would never ask the public server.
     listed = [each for each in settings.get("channels", []) if each != "nodefaults"]
     if listed and all(_URL.match(str(each)) and not _is_public(each) for each in listed):
         yield listed[0]
+
+
+def _proxy(address: str, proxies: dict[str, Any]) -> str:
+    """Return the proxy for the address's host, or else for its scheme, or else for all."""
+    parts = urlsplit(split_user(address)[0])
+    for key in (f"{parts.scheme}://{parts.hostname}", parts.scheme, "all"):
+        if proxies.get(key):
+            return str(proxies[key])
+    return ""
+
+
+def _bare_channels(channels: list[Any]) -> set[str]:
+    """Return the channels without credentials and without a last slash."""
+    return {split_user(str(each))[0].rstrip("/") for each in channels}
 
 
 def _is_public(address: str) -> bool:
@@ -138,10 +157,8 @@ def _require_allowed(address: str, settings: dict[str, Any]) -> None:
     if settings.get("offline", "").lower() in _YES and not address.startswith("file:"):
         raise ToolchainError("conda is set to be `offline`", "set CONDA_OFFLINE=false for this run")
     names = {_NAME, split_user(address)[0]}
-    denied, allowed = (
-        {split_user(str(each))[0].rstrip("/") for each in settings.get(key, [])}
-        for key in ("denylist_channels", "allowlist_channels")
-    )
+    denied = _bare_channels(settings.get("denylist_channels", []))
+    allowed = _bare_channels(settings.get("allowlist_channels", []))
     if names & denied or (allowed and not names & allowed):
         raise ToolchainError(
             f"conda's `denylist_channels` or `allowlist_channels` forbids {address}",
@@ -182,7 +199,9 @@ def _merged_settings() -> dict[str, Any]:
     """Merge as conda does: later sources win, and lists and tables add up."""
     merged: dict[str, Any] = {}
     final: set[str] = set()
-    for settings, marked_final in (*map(_read, _files()), (_from_variables(), set[str]())):
+    sources = [_read(file) for file in _files()]
+    sources.append((_from_variables(), set()))
+    for settings, marked_final in sources:
         for key in settings.keys() - final:
             value = _expanded(settings[key])
             if isinstance(value, list):
@@ -196,28 +215,42 @@ def _merged_settings() -> dict[str, Any]:
 
 def _files() -> Iterator[Path]:
     """Yield the files in conda's search path, with mamba's among them."""
-    conda = os.environ.get("CONDA_EXE") or shutil.which("conda")
-    root = os.environ.get("CONDA_ROOT") or (conda and Path(conda).resolve().parent.parent)
-    config_home = os.environ.get("XDG_CONFIG_HOME")
-    folders = ["/etc/conda", "/var/lib/conda", root, os.environ.get("MAMBA_ROOT_PREFIX")]
-    folders += [config_home and f"{config_home}/conda", "~/.config/conda", "~/.conda"]
-    folders += [config_home and f"{config_home}/mamba", "~/.config/mamba", "~/.mamba"]
     places = []
-    for folder in filter(None, folders):
+    for folder in _settings_folders():
         places += _places_in(folder)
     places += ["~/.condarc", "~/.mambarc"]
     if os.environ.get("CONDA_PREFIX"):
         places += _places_in(os.environ["CONDA_PREFIX"])
-    places += filter(None, map(os.environ.get, ("CONDARC", "MAMBARC")))
-    for place in dict.fromkeys(map(os.path.expanduser, places)):
+    for variable in ("CONDARC", "MAMBARC"):
+        if os.environ.get(variable):
+            places.append(os.environ[variable])
+    for place in dict.fromkeys(os.path.expanduser(place) for place in places):
         if os.path.isfile(place):
             yield Path(place)
         elif os.path.isdir(place):
-            files = sorted(Path(place).glob("*"))
-            yield from (file for file in files if file.suffix in (".yml", ".yaml"))
+            for file in sorted(Path(place).glob("*")):
+                if file.suffix in (".yml", ".yaml"):
+                    yield file
 
 
-def _places_in(folder: str | Path) -> list[str]:
+def _settings_folders() -> list[str]:
+    """List the system's, the installation's and the user's folders, the weakest first."""
+    folders = ["/etc/conda", "/var/lib/conda"]
+    conda = os.environ.get("CONDA_EXE") or shutil.which("conda")
+    if os.environ.get("CONDA_ROOT"):
+        folders.append(os.environ["CONDA_ROOT"])
+    elif conda:
+        folders.append(str(Path(conda).resolve().parent.parent))
+    if os.environ.get("MAMBA_ROOT_PREFIX"):
+        folders.append(os.environ["MAMBA_ROOT_PREFIX"])
+    for tool in ("conda", "mamba"):
+        if os.environ.get("XDG_CONFIG_HOME"):
+            folders.append(f"{os.environ['XDG_CONFIG_HOME']}/{tool}")
+        folders += [f"~/.config/{tool}", f"~/.{tool}"]
+    return folders
+
+
+def _places_in(folder: str) -> list[str]:
     names = (".condarc", "condarc", "condarc.d", ".mambarc", "mambarc", "mambarc.d")
     return [os.path.join(folder, name) for name in names]
 

@@ -1,7 +1,7 @@
 """Reach a mirror through OpenSSL, as conda does, where py-rattler's own TLS cannot.
 
-That has no client certificates, and refuses the self-signed one that ``openssl req -x509`` makes.
-It is still tried first, since it fetches a far smaller index.
+py-rattler has no client certificates, and refuses the self-signed one that ``openssl req -x509``
+makes. It is still tried first, since it fetches a far smaller index.
 """
 
 from collections.abc import Sequence

@@ -73,7 +73,7 @@ class Transfers:
             record.url = file.as_uri()
 
         remote = [record for record in records if not record.url.startswith("file:")]
-        await asyncio.gather(*map(fetch, remote))
+        await asyncio.gather(*[fetch(record) for record in remote])
 
     def _new_gateway(self) -> rattler.Gateway:
         return rattler.Gateway.from_config(self._config, self._index_folder, self._client)
@@ -136,7 +136,8 @@ def _size(place: Path) -> int:
     total = 0
     for path in (place, *place.rglob("*")):
         with contextlib.suppress(FileNotFoundError):
-            total += path.stat().st_size if path.is_file() else 0
+            if path.is_file():
+                total += path.stat().st_size
     return total
 
 

@@ -20,7 +20,6 @@ from cuwheel._toolchain.file_dates import clear_dates
 from cuwheel._torch.installation import (
     PyTorch,
     headers_name,
-    is_for_another_vendor,
     kept_headers,
     torch_in,
 )
@@ -62,12 +61,16 @@ def fetch_torch(release: TorchRelease, machine: str, allowed: SpecifierSet) -> P
     # An index has each version for several Pythons, all with the same headers.
     by_version = {each.version: each for each in wheels}
     for version in sorted(by_version, key=_preference):
-        if not (kept and _is_cpu_build(version)):
-            with contextlib.suppress(_OtherVendor):
-                return _fetch_headers(by_version[version], machine, _newest_python(wheels))
+        if kept and _is_cpu_build(version):
+            continue  # It is no better than what is kept.
+        with contextlib.suppress(_OtherVendor):
+            return _fetch_headers(by_version[version], machine, _newest_python(wheels))
     if kept:
         return kept
-    offered = ", ".join(str(x) for x in offered_releases(machine)[-8:] if x != release or allowed)
+    newest = offered_releases(machine)[-8:]
+    if release in newest and not allowed:
+        newest.remove(release)  # The index has it only for another vendor's GPUs.
+    offered = ", ".join(str(each) for each in newest)
     within = f" within torch{allowed}" if allowed else ""
     raise NotOnTheIndex(
         f"the index has no PyTorch {release} for {machine}{within}, built for CUDA or the CPU",
@@ -81,7 +84,10 @@ def torch_wheel(torch: PyTorch, machine: str) -> IndexWheel:
     wheels = [each for each in _torch_wheels(machine) if each.version.release == source.release]
     if not wheels:
         raise NotOnTheIndex(f"the index has no {torch} for {machine}", "check pip's index settings")
-    return min(wheels, key=lambda each: (each.version != source, _preference(each.version)))
+    for wheel in wheels:
+        if wheel.version == source:
+            return wheel
+    return min(wheels, key=lambda wheel: _preference(wheel.version))
 
 
 def has_build_for(torch: PyTorch, python_minor: int, machine: str) -> bool:
@@ -110,14 +116,14 @@ def _fetch_headers(wheel: IndexWheel, machine: str, newest_python: int) -> PyTor
     def is_right(folder: Path) -> bool:
         torch = torch_in(folder / "torch")
         is_worse = _is_cpu_build(_taken_from(torch)) and not _is_cpu_build(wheel.version)
-        return not (is_worse or is_for_another_vendor(torch))
+        return not is_worse and not torch.other_vendor
 
     def fill(folder: Path) -> None:
         say(f"cuwheel: fetching the headers of PyTorch {version} for {machine}")
         extract(wheel, r"^torch/(include/|version\.py$)", folder)
         if not (folder / "torch/version.py").exists() or not (folder / "torch/include").exists():
             raise ToolchainError(f"{wheel.name} holds no headers of PyTorch")
-        if is_for_another_vendor(torch_in(folder / "torch")):  # Its name need not say so.
+        if torch_in(folder / "torch").other_vendor:  # Its name need not say so.
             raise _OtherVendor
         (folder / _WHEEL_VERSION).write_text(f"{wheel.version}\n")
         (folder / _NEWEST_PYTHON).write_text(f"{newest_python}\n")

@@ -44,7 +44,8 @@ def fetch_symbols(torch: PyTorch, machine: str, with_cuda: bool) -> None:
         say(f"cuwheel: reading the libraries of {torch} for {machine}, to list their symbols")
         unpacked = folder / "unpacked"
         unpacked.mkdir(parents=True)
-        extract(wheel, rf"^torch/lib/({'|'.join(map(re.escape, libraries))})$", unpacked)
+        choice = "|".join(re.escape(library) for library in libraries)
+        extract(wheel, rf"^torch/lib/({choice})$", unpacked)
         for library in unpacked.glob("torch/lib/*"):
             lines = "".join(f"{symbol}\n" for symbol in defined_in(library))
             (folder / f"{library.name}{LIST_ENDING}").write_text(lines, "utf-8")

@@ -46,7 +46,9 @@ def torches_to_test_with(
     asked = settings.test_torch
     if asked is None:
         asked = tuple(offered_releases(machine)) if choice.is_stable else choice.releases
-    for release in filter(choice.serves, asked):
+    for release in asked:
+        if not choice.serves(release):
+            continue
         wanted = [f"torch{choice.allowed & f'=={release}.*'}"]
         executable = conda_python(python)
         folder = package_folder(executable, str(python), machine, settings.manylinux, wanted, log)
@@ -85,22 +87,26 @@ def placeholder_requirement(torch: PyTorch) -> str:
 
 def describe_trials(done: str, choice: TorchChoice, trials: Sequence[Tried]) -> str:
     """Say which combinations of PyTorch and CUDA a wheel was tested with, and which it was not."""
-    ran: dict[str, dict[str, None]] = {}
-    for torch, major, _ in sorted(
-        (x for x in trials if x.ran), key=lambda x: (x.torch.release, x.major)
-    ):
-        ran.setdefault(torch.version, {})[major_name(major)] = None
+    if not trials:
+        return "no: no PyTorch for it is here; see --test-torch"
+    ran = [trial for trial in trials if trial.ran]
     if not ran:
-        why = (
-            f"it needs CUDA, which {trials[0].torch} lacks"
-            if trials
-            else "no PyTorch for it is here"
-        )
-        return f"no: {why}; see --test-torch"
-    combinations = ", ".join(f"{version} ({' '.join(majors)})" for version, majors in ran.items())
-    tested = {each.torch.release for each in trials if each.ran}
-    others = [] if choice.is_stable else [str(x) for x in choice.releases if x not in tested]
-    return f"{done} under {combinations}" + (f"; not {', '.join(others)}" if others else "")
+        return f"no: it needs CUDA, which {trials[0].torch} lacks; see --test-torch"
+    majors_by_version: dict[str, list[str]] = {}
+    for trial in sorted(ran, key=lambda trial: (trial.torch.release, trial.major)):
+        majors = majors_by_version.setdefault(trial.torch.version, [])
+        if major_name(trial.major) not in majors:
+            majors.append(major_name(trial.major))
+    combinations = []
+    for version, majors in majors_by_version.items():
+        combinations.append(f"{version} ({' '.join(majors)})")
+    text = f"{done} under {', '.join(combinations)}"
+    if not choice.is_stable:
+        tested = {trial.torch.release for trial in ran}
+        others = [str(release) for release in choice.releases if release not in tested]
+        if others:
+            text += f"; not {', '.join(others)}"
+    return text
 
 
 def _link_with_requirements(torch: PyTorch, folder: Path) -> None:
@@ -109,12 +115,17 @@ def _link_with_requirements(torch: PyTorch, folder: Path) -> None:
     names = ["torch"]
     extras: dict[str, set[str]] = {}
     for name in names:  # The list grows on the way.
-        for installed in list(importlib.metadata.distributions(name=name))[:1]:
-            for top in {file.parts[0] for file in installed.files or ()} - {"..", "__pycache__"}:
-                if not (folder / top).is_symlink():
-                    (folder / top).symlink_to(str(installed.locate_file(top)))
-            texts = requirements_for(name, installed.requires or [], extras.get(name, ()), {})
-            for requirement in map(parse_requirement, texts):
-                if (other := canonicalize_name(requirement.name)) not in names:
-                    names.append(other)
-                    extras[other] = requirement.extras
+        try:
+            installed = importlib.metadata.distribution(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        tops = {file.parts[0] for file in installed.files or ()}
+        for top in tops - {"..", "__pycache__"}:
+            if not (folder / top).is_symlink():
+                (folder / top).symlink_to(str(installed.locate_file(top)))
+        for text in requirements_for(name, installed.requires or [], extras.get(name, ()), {}):
+            requirement = parse_requirement(text)
+            other = canonicalize_name(requirement.name)
+            if other not in names:
+                names.append(other)
+                extras[other] = requirement.extras
