@@ -36,7 +36,10 @@ class Snapshot:
 
     def holds(self) -> bool:
         """Whether all is as it was."""
-        return all(len(own) == size for own, size in self.sizes) and self.values_hold()
+        for own, size in self.sizes:
+            if len(own) != size:
+                return False
+        return self.values_hold()
 
     def values_hold(self) -> bool:
         """Whether each value is as it was. ``torch.compile`` reads this, and guards on them."""
@@ -63,9 +66,13 @@ class AttributeReads:
         """Note a function of the user's, which may read from any object that it can reach."""
         code = frame.f_code
         self._names.update(code.co_names)
-        self._texts.update(each for each in code.co_consts if isinstance(each, str))
-        named = [frame.f_globals.get(name) for name in code.co_names]
-        for each in (*frame.f_locals.values(), *named):
+        for constant in code.co_consts:
+            if isinstance(constant, str):
+                self._texts.add(constant)
+        reachable = list(frame.f_locals.values())
+        for name in code.co_names:
+            reachable.append(frame.f_globals.get(name))
+        for each in reachable:
             if _is_module(each):
                 self._note_owner(each)
 
@@ -126,28 +133,35 @@ class AttributeReads:
 
     def _add_attributes(self, owner: object, snapshot: Snapshot, seen: set[int]) -> None:
         own = getattr(owner, "__dict__", {})
-        names = self._names | self._names_in_torch.get(id(owner), set())
-        present = set(own)
-        if _is_module(owner):
-            for table in _MODULE_TABLES:
-                present.update(own.get(table, ()))
-        for name in names:
-            if _is_data_of_class(owner, name):
-                present.add(name)
-        read = names & present
-        if not _READ_ANY.isdisjoint(self._names):
-            read |= {name for name in own if name not in _MODULE_TABLES}
-            read |= set(own.get("_modules", ()))
-            for text in self._texts:
-                is_absent = inspect.getattr_static(owner, text, _ABSENT) is _ABSENT
-                if text.isidentifier() and (is_absent or _is_data_of_class(owner, text)):
-                    read.add(text)
         snapshot.sizes.append((own, len(own)))
-        for name in sorted(read):
+        for name in sorted(self._names_read_from(owner)):
             value = getattr(owner, name, _ABSENT)
             if hasattr(type(value), "__dlpack__") and not hasattr(value, "__array_interface__"):
                 raise tensor_error(type(owner).__name__, name)
             snapshot.attributes.append((owner, name, self._copy(value, snapshot, seen)))
+
+    def _names_read_from(self, owner: object) -> set[str]:
+        """Return the attributes of an object that the traced code may have read."""
+        own = getattr(owner, "__dict__", {})
+        present = set(own)
+        if _is_module(owner):
+            for table in _MODULE_TABLES:
+                present.update(own.get(table, ()))
+        read = set()
+        for name in self._names | self._names_in_torch.get(id(owner), set()):
+            if name in present or _is_data_of_class(owner, name):
+                read.add(name)
+        if _READ_ANY.isdisjoint(self._names):
+            return read
+
+        # As in getattr(self, "scale", 1), any attribute may be meant, and any text may name one.
+        read |= set(own).difference(_MODULE_TABLES)
+        read |= set(own.get("_modules", ()))
+        for text in self._texts:
+            is_absent = inspect.getattr_static(owner, text, _ABSENT) is _ABSENT
+            if text.isidentifier() and (is_absent or _is_data_of_class(owner, text)):
+                read.add(text)
+        return read
 
 
 def owners_of(fused: object) -> Iterator[object]:

@@ -15,7 +15,7 @@ def under_autocast(graph: Graph) -> Graph | None:
 
     Halves compute in float32 anyway, so only the dtypes of these operations' results change.
     """
-    taken = {*graph.inputs, *(node.name for node in graph.nodes)}
+    taken = set(graph.inputs) | {node.name for node in graph.nodes}
     nodes = []
     for node in graph.nodes:
         if node.op not in (float32_under_autocast, ops.pow, ops.div):

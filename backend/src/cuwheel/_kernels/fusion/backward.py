@@ -9,7 +9,7 @@ from cuwheel._kernels.fusion import builtin_operations as ops
 from cuwheel._kernels.fusion.definition import MAX_OPERANDS, tracing
 from cuwheel._kernels.fusion.derivatives import operand_gradients
 from cuwheel._kernels.fusion.dtypes import kind_of, promote
-from cuwheel._kernels.fusion.graph import Graph, Node, Operand
+from cuwheel._kernels.fusion.graph import Graph, Node, Operand, used_names
 from cuwheel._kernels.fusion.promotion import Argument, TypedGraph
 from cuwheel._kernels.fusion.symbolic import Value, casts, detach, unrecorded
 from cuwheel._kernels.fusion.tracing import record, replayed_values
@@ -29,6 +29,25 @@ class Term(NamedTuple):
     """Its index among the backward graph's outputs."""
     outputs: tuple[int, ...]
     """The forward outputs whose gradients it is made from."""
+
+
+class _Part(NamedTuple):
+    """What the gradient of one output gives to one argument."""
+
+    output: int
+    arrays: frozenset[str]
+    """The arrays that the output is computed from."""
+    argument: int
+    value: Value | None
+    """None stands for zeros."""
+
+
+class _Sum(NamedTuple):
+    """What several outputs of one shape give to one argument. It becomes a ``Term``."""
+
+    argument: int
+    outputs: tuple[int, ...]
+    value: Value
 
 
 class Backward(NamedTuple):
@@ -59,72 +78,86 @@ class _Derivation:
         self._graph = graph.simplified()
         self._arguments = arguments
         self._positions = {name: index for index, name in enumerate(graph.inputs)}
-        self._wanted = [
-            index
-            for index, each in enumerate(arguments)
-            if index in wanted and each.is_array and kind_of(each.dtype) == "float"
-        ]
-        self._inputs: dict[tuple[str, int], tuple[Value, Argument]] = {}
+        self._wanted = set()
+        for position, argument in enumerate(arguments):
+            if position in wanted and argument.is_array and kind_of(argument.dtype) == "float":
+                self._wanted.add(position)
+        # The backward's inputs, by their entries in ``Backward.sources``.
+        self._input_values: dict[tuple[str, int], Value] = {}
+        self._input_arguments: dict[tuple[str, int], Argument] = {}
         self._obstacles: dict[int, str] = {}
-        self._arrays: dict[int, frozenset[str]] = {}  # of each output
+        self._arrays_of_output: dict[int, frozenset[str]] = {}
 
     def backward(self) -> Backward:
         """Sweep from each output, and put the terms together."""
         # Outputs of the same arrays have the same shape, so the kernel can add their parts.
-        parts: dict[tuple[int, frozenset[str]], dict[int, Value | None]] = defaultdict(dict)
-        for output, arrays, position, part in self._parts():
-            parts[position, arrays][output], self._arrays[output] = part, arrays
-        reached = {output for each in parts.values() for output in each}
-        differentiable = tuple(index in reached for index in range(len(self._graph.outputs)))
-        sums = [
-            (position, tuple(sorted(each)), self._sum(each))
-            for (position, _), each in sorted(parts.items(), key=lambda item: item[0][0])
-            if position not in self._obstacles
-        ]
+        alike: dict[tuple[int, frozenset[str]], list[_Part]] = defaultdict(list)
+        for part in self._parts():
+            alike[part.argument, part.arrays].append(part)
+            self._arrays_of_output[part.output] = part.arrays
+        outputs = range(len(self._graph.outputs))
+        differentiable = tuple(output in self._arrays_of_output for output in outputs)
+
+        sums = []
+        for parts in sorted(alike.values(), key=lambda parts: parts[0].argument):
+            if parts[0].argument not in self._obstacles:
+                sums.append(self._sum(parts))
         if sums:
             backward = self._recorded(sums, differentiable)
             count = len(backward.sources) + len({term.result for term in backward.terms})
             if count <= MAX_OPERANDS:
                 return backward
-            reason = (
-                f"its backward has {count} parameters and results: "
-                f"split the function in two, since the most is {MAX_OPERANDS}"
-            )
-            self._obstacles.update((position, reason) for position, _, _ in sums)
+            for each in sums:
+                self._obstacles[each.argument] = (
+                    f"its backward has {count} parameters and results: "
+                    f"split the function in two, since the most is {MAX_OPERANDS}"
+                )
         return Backward(None, (), (), (), differentiable, self._obstacles)
 
     def _input(self, kind: str, index: int, argument: Argument) -> Value:
-        return self._inputs.setdefault((kind, index), (Value(), argument))[0]
+        """Return an input of the backward, which is made on first use."""
+        if (kind, index) not in self._input_values:
+            self._input_values[kind, index] = Value()
+            self._input_arguments[kind, index] = argument
+        return self._input_values[kind, index]
 
-    def _parts(self) -> Iterator[tuple[int, frozenset[str], int, Value | None]]:
-        """Yield each output, its arrays, an argument that reaches it, and what it gives that one.
-
-        None stands for zeros.
-        """
+    def _parts(self) -> Iterator[_Part]:
+        """Yield a part for each output and each wanted argument that reaches it."""
         given = dict(zip(self._graph.inputs, self._arguments, strict=True))
         for group in self._graph.groups():
             typed = TypedGraph(group, given, keeps_marks=True)
-            inputs = [self._input("argument", self._positions[n], given[n]) for n in group.inputs]
+            inputs = []
+            for name in group.inputs:
+                inputs.append(self._input("argument", self._positions[name], given[name]))
             values = replayed_values(typed.graph, inputs)
             reach = self._reach(typed)
-            renamed = dict(zip(group.outputs, typed.graph.outputs, strict=True))
-            for index, name in enumerate(map(renamed.get, self._graph.outputs)):
-                if name is not None and reach[name]:
-                    dtype = typed.concrete(typed.dtypes[name])
-                    gradients = {name: self._input("gradient", index, Argument(dtype))}
-                    self._sweep(typed, values, reach, gradients)
-                    for position in reach[name]:
-                        part = gradients.get(self._graph.inputs[position])
-                        yield index, typed.arrays[name], position, part
+            typed_names = dict(zip(group.outputs, typed.graph.outputs, strict=True))
+            for output, untyped_name in enumerate(self._graph.outputs):
+                if untyped_name not in typed_names:  # It is another group's.
+                    continue
+                name = typed_names[untyped_name]
+                if not reach[name]:
+                    continue
+                dtype = typed.concrete(typed.dtypes[name])
+                gradients = {name: self._input("gradient", output, Argument(dtype))}
+                self._sweep(typed, values, reach, gradients)
+                for position in reach[name]:
+                    value = gradients.get(self._graph.inputs[position])
+                    yield _Part(output, typed.arrays[name], position, value)
 
     def _reach(self, typed: TypedGraph) -> dict[str, set[int]]:
         """Return the wanted arguments that reach each value through floats alone."""
-        reach = {n: {self._positions[n]}.intersection(self._wanted) for n in typed.graph.inputs}
+        reach = {}
+        for name in typed.graph.inputs:
+            reach[name] = {self._positions[name]} & self._wanted
         for node in typed.graph.nodes:
-            passes = kind_of(typed.dtypes[node.name]) == "float" and node.op is not detach
+            reach[node.name] = set()
+            if kind_of(typed.dtypes[node.name]) != "float" or node.op is detach:
+                continue
             # A Function's own backward may give a gradient where its forward has none.
             sources = typed.arrays[node.name] if node.op is unrecorded else node.reads
-            reach[node.name] = {each for name in sources if passes for each in reach[name]}
+            for name in sources:
+                reach[node.name] |= reach[name]
         return reach
 
     def _sweep(
@@ -157,41 +190,57 @@ class _Derivation:
                         part = ops.to_float64(part) if is_double else ops.to_float32(part)
                     gradients[name] = gradients[name] + part if name in gradients else part
 
-    def _sum(self, parts: Mapping[int, Value | None]) -> Value:
+    def _sum(self, parts: Sequence[_Part]) -> _Sum:
         """Add what several outputs give to one argument."""
-        nonzero = {output: part for output, part in parts.items() if part is not None}
-        if not nonzero:  # The zeros take their shape from a gradient.
-            return ops.where(False, self._inputs["gradient", min(parts)][0], 0)
-        if len(parts) > 1:  # The zeros that stand for an absent gradient could meet an infinity.
-            for output, part in nonzero.items():
-                present = self._input("present", output, Argument("bool", is_array=False))
-                nonzero[output] = ops.where(present, part, 0)
-        return functools.reduce(ops.add, nonzero.values())
+        outputs = tuple(sorted(part.output for part in parts))
+        addends = []
+        for part in parts:
+            if part.value is None:
+                continue
+            if len(parts) == 1:
+                addends.append(part.value)
+            else:  # The zeros that stand for an absent gradient could meet an infinity.
+                present = self._input("present", part.output, Argument("bool", is_array=False))
+                addends.append(ops.where(present, part.value, 0))
+        if addends:
+            total = functools.reduce(ops.add, addends)
+        else:  # The zeros take their shape from a gradient.
+            total = ops.where(False, self._input_values["gradient", outputs[0]], 0)
+        return _Sum(parts[0].argument, outputs, total)
 
-    def _recorded(
-        self, sums: Sequence[tuple[int, tuple[int, ...], Value]], differentiable: tuple[bool, ...]
-    ) -> Backward:
-        """Make the graph of these (argument, outputs, value), each in the dtype that it needs."""
-        sources = {f"{kind}{index}": (kind, index) for kind, index in sorted(self._inputs)}
-        inputs = {name: self._inputs[source][0] for name, source in sources.items()}
-        arguments = {name: self._inputs[source][1] for name, source in sources.items()}
-        uncast = record("backward", inputs, [value for _, _, value in sums])
+    def _dtype_of(self, total: _Sum) -> str:
+        """Return the dtype in which the backward stores a sum."""
+        dtypes = [self._arguments[total.argument].dtype]
+        # If the argument was broadcast, PyTorch sums the result, and rounds only after that.
+        if len(self._arrays_of_output[total.outputs[0]]) > 1:
+            for output in total.outputs:
+                dtypes.append(self._input_arguments["gradient", output].dtype)
+        return promote(dtypes)
+
+    def _recorded(self, sums: Sequence[_Sum], differentiable: tuple[bool, ...]) -> Backward:
+        """Make the graph of these sums, each in the dtype that it needs."""
+        sources, inputs, arguments = {}, {}, {}
+        for kind, index in sorted(self._input_values):
+            name = f"{kind}{index}"
+            sources[name] = kind, index
+            inputs[name] = self._input_values[kind, index]
+            arguments[name] = self._input_arguments[kind, index]
+
+        uncast = record("backward", inputs, [total.value for total in sums])
         dtypes = TypedGraph(uncast, arguments).dtypes
         results = []
-        for (position, made_from, value), name in zip(sums, uncast.outputs, strict=True):
-            dtype = self._arguments[position].dtype
-            if len(self._arrays[made_from[0]]) > 1:  # It may be summed, and is rounded after that.
-                dtype = promote([dtype, *(self._inputs["gradient", i][1].dtype for i in made_from)])
-            results.append(value if dtypes[name] == dtype else casts[dtype](value))
+        for total, name in zip(sums, uncast.outputs, strict=True):
+            dtype = self._dtype_of(total)
+            results.append(total.value if dtypes[name] == dtype else casts[dtype](total.value))
+
         # Typing resolves any cast_like, whose second operand is then not read.
         whole = TypedGraph(record("backward", inputs, results), arguments, keeps_marks=True).graph
         outputs = list(dict.fromkeys(whole.outputs))
-        read = {*outputs, *(name for node in whole.nodes for name in node.reads)}
-        names = [name for name in whole.inputs if name in read]
-        terms = [
-            Term(position, outputs.index(name), made_from)
-            for (position, made_from, _), name in zip(sums, whole.outputs, strict=True)
-        ]
+        terms = []
+        for total, name in zip(sums, whole.outputs, strict=True):
+            terms.append(Term(total.argument, outputs.index(name), total.outputs))
+        used = used_names(whole)
+        names = [name for name in whole.inputs if name in used]
         return Backward(
             Graph(names, whole.nodes, outputs),
             tuple(arguments[name] for name in names),

@@ -8,7 +8,6 @@ from typing import Any as _Any
 from cuwheel._kernels.fusion import registration as _registration
 from cuwheel._kernels.fusion import symbolic as _symbolic
 from cuwheel._kernels.fusion.codegen import device_code as _device_code
-from cuwheel._kernels.fusion.dtypes import SMALL_INTEGERS as _SMALL_INTEGERS
 from cuwheel._kernels.fusion.dtypes import integer_range as _integer_range
 from cuwheel._kernels.fusion.symbolic import Operation
 
@@ -120,16 +119,30 @@ ceil = _rounding("ceil", "ceil")
 trunc = _rounding("trunc", "trunc")
 round = _rounding("round", "rint")
 
-sqrt, rsqrt, cbrt = map(_math_function, ("sqrt", "rsqrt", "cbrt"))
-exp, exp2, expm1 = map(_math_function, ("exp", "exp2", "expm1"))
-log, log2, log10, log1p = map(_math_function, ("log", "log2", "log10", "log1p"))
+sqrt = _math_function("sqrt")
+rsqrt = _math_function("rsqrt")
+cbrt = _math_function("cbrt")
+exp = _math_function("exp")
+exp2 = _math_function("exp2")
+expm1 = _math_function("expm1")
+log = _math_function("log")
+log2 = _math_function("log2")
+log10 = _math_function("log10")
+log1p = _math_function("log1p")
 sin = _register("sin", "cw::sine({0})", definitions=_CIRCULAR)
 cos = _register("cos", "cw::cosine({0})", definitions=_CIRCULAR)
 tan = _register("tan", "cw::tangent({0})", definitions=_CIRCULAR)
-asin, acos, atan = map(_math_function, ("asin", "acos", "atan"))
-sinh, cosh, tanh = map(_math_function, ("sinh", "cosh", "tanh"))
-asinh, acosh, atanh = map(_math_function, ("asinh", "acosh", "atanh"))
-erf, erfc = map(_math_function, ("erf", "erfc"))
+asin = _math_function("asin")
+acos = _math_function("acos")
+atan = _math_function("atan")
+sinh = _math_function("sinh")
+cosh = _math_function("cosh")
+tanh = _math_function("tanh")
+asinh = _math_function("asinh")
+acosh = _math_function("acosh")
+atanh = _math_function("atanh")
+erf = _math_function("erf")
+erfc = _math_function("erfc")
 atan2 = _math_function("atan2", "{0}, {1}")
 hypot = _math_function("hypot", "{0}, {1}")
 copysign = _math_function("copysign", "{0}, {1}")
@@ -156,8 +169,20 @@ to_bfloat16 = _register("to_bfloat16", "__bfloat162float(__{T}2bfloat16({0}))", 
 to_float32 = _any_kind("to_float32", "static_cast<float>({0})", result="float32")
 to_float64 = _any_kind("to_float64", "static_cast<double>({0})", result="float64")
 # Like any later addition, these are no names of this module, so programs may still register theirs.
-_CASTS = [to_bool, *map(_to_small_integer, _SMALL_INTEGERS), to_int32, to_int64]
-_CASTS += [to_float16, to_bfloat16, to_float32, to_float64]
-_symbolic.casts.update((str(each.result), each) for each in _CASTS)
+_to_uint8 = _to_small_integer("uint8")
+_to_int8 = _to_small_integer("int8")
+_to_int16 = _to_small_integer("int16")
+_symbolic.casts.update(
+    bool=to_bool,
+    uint8=_to_uint8,
+    int8=_to_int8,
+    int16=_to_int16,
+    int32=to_int32,
+    int64=to_int64,
+    float16=to_float16,
+    bfloat16=to_bfloat16,
+    float32=to_float32,
+    float64=to_float64,
+)
 # It becomes one of the casts above as soon as the dtypes are known.
 cast_like = _symbolic.registry["cast_like"] = Operation("cast_like", 2, {})

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from cuwheel._console.messages import warn
 from cuwheel._kernels.fusion import methods  # noqa: F401 (gives values their methods)
 from cuwheel._kernels.fusion.attributes import AttributeReads, Snapshot
-from cuwheel._kernels.fusion.callables import plain_function
 from cuwheel._kernels.fusion.errors import FusionError
-from cuwheel._kernels.fusion.graph import Graph
-from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_for, parameters_of
+from cuwheel._kernels.fusion.graph import Graph, used_names
+from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_for
 from cuwheel._kernels.fusion.promotion import Argument
+from cuwheel._kernels.fusion.signatures import parameters_of, plain_function
 from cuwheel._kernels.fusion.symbolic import Operation, Value
 from cuwheel._kernels.fusion.tracing import gradients_on, record
 from cuwheel._kernels.fusion.watching import watched
@@ -55,7 +55,7 @@ class Definition:
         self._trace: Trace | None = None
         if isinstance(body, Graph):
             self.name = "graph"
-            self.parameters = tuple(map(FusedParameter, body.inputs))
+            self.parameters = tuple(FusedParameter(name) for name in body.inputs)
         elif isinstance(body, Operation):
             self.name = body.name
             self.parameters = tuple(FusedParameter(f"x{index}") for index in range(body.arity))
@@ -78,10 +78,15 @@ class Definition:
         """Return the arguments that each entry of a ``dtypes=`` stands for, without repeats."""
         if dtypes is None:
             return []
-        listed = dtypes.split(",") if isinstance(dtypes, str) else dtypes
-        entries = listed if isinstance(listed, list | tuple) else [listed]
-        variants = [arguments_for(self.name, self.parameters, entry) for entry in entries]
-        return list(dict.fromkeys(variants))
+        if isinstance(dtypes, str):
+            dtypes = dtypes.split(",")
+        entries = dtypes if isinstance(dtypes, list | tuple) else [dtypes]
+        variants = []
+        for entry in entries:
+            arguments = arguments_for(self.name, self.parameters, entry)
+            if arguments not in variants:
+                variants.append(arguments)
+        return variants
 
     @property
     def graph(self) -> Graph:
@@ -114,21 +119,27 @@ class Definition:
 
     def _run(self, function: Callable[..., object]) -> Trace:
         """Call the function on symbolic values."""
-        values = {each.name: Value() for each in self.parameters}
-        positional = [values[each.name] for each in self.parameters if not each.keyword_only]
-        keywords = {each.name: values[each.name] for each in self.parameters if each.keyword_only}
+        values, positional, keywords = {}, [], {}
+        for parameter in self.parameters:
+            value = values[parameter.name] = Value()
+            if parameter.keyword_only:
+                keywords[parameter.name] = value
+            else:
+                positional.append(value)
         reads = AttributeReads(self._given)
         with tracing(), watched(reads):
             returned = function(*positional, **keywords)
-        is_tuple = isinstance(returned, tuple | list)
-        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if isinstance(returned, tuple | list):
+            results, result_count = list(returned), len(returned)
+        else:
+            results, result_count = [returned], None
         graph = record(self.name, values, with_parameters_checked(values, results))
-        return Trace(graph, len(results) if is_tuple else None, reads.snapshot())
+        return Trace(graph, result_count, reads.snapshot())
 
 
 def _warn_of_unused(function: str, graph: Graph) -> None:
     """Warn of each parameter that no result depends on."""
-    used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
+    used = used_names(graph)
     for name in graph.inputs:
         if name not in used and not name.startswith("_") and name != "inplace":
             warn(f"no result of {function}() depends on {name!r}; call it _{name} if that is meant")

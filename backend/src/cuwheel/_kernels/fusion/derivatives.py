@@ -28,8 +28,10 @@ def operand_gradients(
         return [None] * op.arity
     # The user's function may call methods, which a constant does not have.
     traced = [copy(each) if isinstance(each, Value) else ops.mul(each, 1.0) for each in operands]
-    partials = registered_partials(op, traced)
-    return [None if each is None else gradient * each for each in partials]
+    gradients = []
+    for partial in registered_partials(op, traced):
+        gradients.append(None if partial is None else gradient * partial)
+    return gradients
 
 
 def registered_partials(op: Operation, operands: Sequence[Value]) -> Sequence[Any]:
@@ -57,7 +59,13 @@ def _power(g: Value, r: Value, x: Any, y: Any) -> tuple[Any, Any]:
     roots = {0.5: ops.sqrt, -0.5: ops.rsqrt, -1: ops.reciprocal}
     if y in roots:
         return _RULES[roots[y]](g, r, x), 0
-    return {0: 0, 1: g, 2: g * (2 * x)}.get(y, g * (y * x ** (y - 1))), 0
+    if y == 0:
+        return 0, 0
+    if y == 1:
+        return g, 0
+    if y == 2:
+        return g * (2 * x), 0
+    return g * (y * x ** (y - 1)), 0
 
 
 def _greater(g: Value, x: Any, y: Any) -> tuple[Value, Value]:
@@ -67,8 +75,10 @@ def _greater(g: Value, x: Any, y: Any) -> tuple[Value, Value]:
 
 
 def _clip(g: Value, _: Value, x: Any, low: Any, high: Any) -> tuple[Value, ...]:
-    chosen = (x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low)
-    return tuple(where(each, g, 0) for each in chosen)
+    gives_x = (x >= low) & (x <= high)
+    gives_low = (x < low) & (low < high)
+    gives_high = (x > high) | (high < low)
+    return where(gives_x, g, 0), where(gives_low, g, 0), where(gives_high, g, 0)
 
 
 def _atan2(g: Value, _: Value, y: Any, x: Any) -> tuple[Value, Value]:

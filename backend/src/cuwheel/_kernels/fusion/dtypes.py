@@ -40,14 +40,15 @@ SMALL_INTEGERS = ("uint8", "int8", "int16")
 KINDS = ("bool", "int", "float")
 
 _RANKING = (
-    *("bool", "int", *SMALL_INTEGERS, "int32", "int64"),
-    *("float", *HALVES, "float32", "float64"),
-)
+    "bool", "int", *SMALL_INTEGERS, "int32", "int64", "float", *HALVES, "float32", "float64",
+)  # fmt: skip
 
 
 def kind_of(dtype: str) -> str:
     """Return "bool", "int" or "float" for a dtype."""
-    return next(kind for kind in KINDS if kind in dtype)
+    if dtype == "bool":
+        return "bool"
+    return "int" if "int" in dtype else "float"
 
 
 def promote(dtypes: Iterable[str]) -> str:
@@ -62,7 +63,7 @@ def promote(dtypes: Iterable[str]) -> str:
 
 def integer_range(dtype: str) -> range:
     """Return the numbers that an integer dtype holds."""
-    count = 1 << 8 * SIZES[dtype]
+    count = 2 ** (8 * SIZES[dtype])
     return range(count) if dtype == "uint8" else range(-count // 2, count // 2)
 
 

@@ -46,8 +46,9 @@ def checked_call(
 
 
 def _largest_of(value: Argument) -> float | bool:
-    # An integer or a bool is never infinite, and False changes the dtype of neither.
-    return kind_of(value.dtype) == "float" and _LARGEST.get(value.dtype, _LARGEST["float32"])
+    if kind_of(value.dtype) != "float":
+        return False  # An integer or a bool is never infinite, and False widens neither.
+    return _LARGEST.get(value.dtype, _LARGEST["float32"])
 
 
 def _float_to_round(value: Argument) -> str:
@@ -66,8 +67,10 @@ def clamp(x: Any, low: Any, high: Any) -> Value:
     """Clip, where either bound may be None."""
     if low is None and high is None:
         raise FusionError("a clip needs a lower or an upper bound")
-    if low is None or high is None:
-        return at_most(x, high) if low is None else at_least(x, low)
+    if low is None:
+        return at_most(x, high)
+    if high is None:
+        return at_least(x, low)
     return ops.clip(x, low, high)
 
 

@@ -37,14 +37,16 @@ class Fused:
         self._functions: dict[object, Any] = {}
         # A call with this many arguments and no keyword but `out` needs no binding.
         parameters = self._definition.parameters
-        is_plain = not any(each.keyword_only or each.name == "out" for each in parameters)
-        self._plain_count = len(parameters) if is_plain else -1
+        self._plain_count: int | None = len(parameters)
+        if any(each.keyword_only or each.name == "out" for each in parameters):
+            self._plain_count = None
 
     def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         if keywords or len(arguments) != self._plain_count:
             definition = self._definition
             if definition.out_keyword != "out":
-                keywords |= {} if out is None else {"out": out}
+                if out is not None:  # It is the argument for a parameter of that name.
+                    keywords["out"] = out
                 out = keywords.pop(definition.out_keyword, None)
             arguments = bind(definition.name, definition.parameters, arguments, keywords)
         if is_compiling():

@@ -26,7 +26,7 @@ class Node:
         found = op if isinstance(op, Operation) else find_operation(op)
         given = tuple(_operand(name, each) for each in _as_tuple(operands))
         found.check_count(len(given))
-        vars(self).update(name=name, op=found, operands=given)
+        vars(self).update(name=name, op=found, operands=given)  # A frozen class refuses `=`.
 
     @property
     def reads(self) -> list[str]:
@@ -61,19 +61,25 @@ class Graph:
 
     def simplified(self) -> "Graph":
         """Return a graph of the same inputs and results, without repeated or unused work."""
-        first_name: dict[object, str] = {}  # of each computation
-        same = {name: name for name in self.inputs}  # each name's first equal
+        name_of_computation: dict[object, str] = {}
+        first_equal: dict[str, str] = {name: name for name in self.inputs}
         nodes = []
         for node in self.nodes:
-            operands = [same[each] if isinstance(each, str) else each for each in node.operands]
-            # By their spelling, since 0.0 == -0.0 and 1 == 1.0 == True.
-            spelled = [hex(each) if type(each) is int else repr(each) for each in operands]
+            operands, spelled = [], []
+            for operand in node.operands:
+                if isinstance(operand, str):
+                    operand = first_equal[operand]
+                operands.append(operand)
+                # By their spelling, since 0.0 == -0.0 and 1 == 1.0 == True.
+                spelled.append(hex(operand) if type(operand) is int else repr(operand))
             if node.op.commutative:
                 spelled.sort()
-            same[node.name] = first_name.setdefault((node.op, *spelled), node.name)
-            if same[node.name] == node.name:
+            computation = (node.op, *spelled)
+            if computation not in name_of_computation:
+                name_of_computation[computation] = node.name
                 nodes.append(Node(node.name, node.op, operands))
-        outputs = [same[name] for name in self.outputs]
+            first_equal[node.name] = name_of_computation[computation]
+        outputs = [first_equal[name] for name in self.outputs]
         live = _live_names(nodes, outputs)
         return Graph(self.inputs, [node for node in nodes if node.name in live], outputs)
 
@@ -82,23 +88,45 @@ class Graph:
         graph = self.simplified()
         parts: list[set[str]] = []
         for output in graph.outputs:
-            needed = _live_names(graph.nodes, [output])
-            touched = [part for part in parts if part & needed]
-            position = parts.index(touched[0]) if touched else len(parts)
-            parts = [part for part in parts if part not in touched]
-            parts.insert(position, needed.union(*touched))
-        return [
-            Graph(
-                [name for name in graph.inputs if name in part],
-                [node for node in graph.nodes if node.name in part],
-                [name for name in graph.outputs if name in part],
-            )
-            for part in parts
-        ]
+            parts = _with_part(parts, _live_names(graph.nodes, [output]))
+        groups = []
+        for part in parts:
+            inputs = [name for name in graph.inputs if name in part]
+            nodes = [node for node in graph.nodes if node.name in part]
+            outputs = [name for name in graph.outputs if name in part]
+            groups.append(Graph(inputs, nodes, outputs))
+        return groups
 
     def __str__(self) -> str:
-        body = [*map(str, self.nodes), f"return {', '.join(self.outputs)}"]
-        return "\n    ".join([f"graph({', '.join(self.inputs)}):", *body])
+        lines = [f"graph({', '.join(self.inputs)}):"]
+        for node in self.nodes:
+            lines.append(f"    {node}")
+        lines.append(f"    return {', '.join(self.outputs)}")
+        return "\n".join(lines)
+
+
+def used_names(graph: Graph) -> set[str]:
+    """Return the names that are an output, or an operand of some node."""
+    names = set(graph.outputs)
+    for node in graph.nodes:
+        names.update(node.reads)
+    return names
+
+
+def _with_part(parts: list[set[str]], new: set[str]) -> list[set[str]]:
+    """Add a set of names to disjoint ones. Those that it meets join it, where the first was."""
+    joined = set(new)
+    result: list[set[str]] = []
+    for part in parts:
+        if part.isdisjoint(new):
+            result.append(part)
+            continue
+        joined |= part
+        if joined not in result:
+            result.append(joined)
+    if joined not in result:
+        result.append(joined)
+    return result
 
 
 def _live_names(nodes: "tuple[Node, ...] | list[Node]", outputs: Iterable[str]) -> set[str]:

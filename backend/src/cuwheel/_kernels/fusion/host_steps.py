@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cuwheel._kernels.fusion.graph import Graph, Node
+from cuwheel._kernels.fusion.graph import Graph, Node, used_names
 from cuwheel._kernels.fusion.literals import literal
 from cuwheel._kernels.fusion.promotion import TypedGraph
 
@@ -25,23 +25,24 @@ def host_part(typed: TypedGraph) -> Graph | None:
     """Return the graph that the host computes, whose outputs the kernel takes as numbers."""
     graph = typed.graph
     known = {name for name in graph.inputs if not typed.arrays[name]}
-    nodes = []
+    host_nodes, kernel_nodes, reals = [], [], []
     for node in graph.nodes:
-        is_possible = node.op.name in _OPERATIONS.get(typed.common[node.name], ())
-        if is_possible and known.issuperset(node.reads):
+        dtype = typed.common[node.name]
+        is_on_host = node.op.name in _OPERATIONS.get(dtype, ()) and known.issuperset(node.reads)
+        if is_on_host:
             known.add(node.name)
-            nodes.append(node)
-    # Integers that meet an array are exact in the kernel, so it computes them again.
-    real = {node.name for node in nodes if typed.common[node.name] == "float"}
-    rest = Graph(
-        [*graph.inputs, *real], [n for n in graph.nodes if n.name not in real], graph.outputs
-    )
-    rest = rest.simplified()
-    wanted = {*rest.outputs, *(name for node in rest.nodes for name in node.reads)} & real
-    if not wanted:
+            host_nodes.append(node)
+        if is_on_host and dtype == "float":
+            reals.append(node.name)
+        else:  # Integers that meet an array are exact in the kernel, so it computes them again.
+            kernel_nodes.append(node)
+    kernel = Graph([*graph.inputs, *reals], kernel_nodes, graph.outputs).simplified()
+    used = used_names(kernel)
+    wanted = [name for name in reals if name in used]
+    if not wanted or len(wanted) > _MAX_VALUES:
         return None
-    part = Graph(graph.inputs, nodes, [n.name for n in nodes if n.name in wanted]).simplified()
-    return part if len(wanted) <= _MAX_VALUES and len(part.nodes) <= _MAX_NODES else None
+    part = Graph(graph.inputs, host_nodes, wanted).simplified()
+    return part if len(part.nodes) <= _MAX_NODES else None
 
 
 def encoded(
@@ -56,8 +57,10 @@ def encoded(
 
     def add_step(name: str, *operands: int) -> int:
         # All three operands are read, so those that a step lacks name the first place.
-        fields = [_CODES.index(name), *operands]
-        words.append(sum(field << 16 * index for index, field in enumerate(fields)))
+        word = _CODES.index(name)
+        for index, operand in enumerate(operands, start=1):
+            word |= operand << (16 * index)
+        words.append(word)
         return len(words) - 1
 
     for node in nodes:

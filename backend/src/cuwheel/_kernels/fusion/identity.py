@@ -31,10 +31,13 @@ def _description(graph: Graph, derived: list[Operation]) -> object:
     nodes = []
     for node in graph.nodes:
         op = node.op
-        if op.derivative is not None and op not in derived:
-            derived.append(op)
-        # An unlisted copy of a built-in operation has another derivative.
-        rule = derived.index(op) if op in derived else op is registry.get(op.name)
+        if op.derivative is None:
+            # An unlisted copy of a built-in operation has another derivative.
+            rule: int | bool = op is registry.get(op.name)
+        else:
+            if op not in derived:
+                derived.append(op)
+            rule = derived.index(op)
         # A huge integer has no repr.
         operands = [hex(each) if type(each) is int else each for each in node.operands]
         nodes.append(
@@ -45,10 +48,11 @@ def _description(graph: Graph, derived: list[Operation]) -> object:
 
 def _derivative_description(operation: Operation, derived: list[Operation]) -> object:
     inputs = {f"x{index}": Value() for index in range(operation.arity)}
+    operands = [copy(value) for value in inputs.values()]
     partials = []
     try:
         with tracing():
-            for partial in registered_partials(operation, list(map(copy, inputs.values()))):
+            for partial in registered_partials(operation, operands):
                 if isinstance(partial, Value):
                     partial = _description(record(operation.name, inputs, [partial]), derived)
                 partials.append(partial)

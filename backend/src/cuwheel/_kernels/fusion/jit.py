@@ -9,12 +9,11 @@ from typing import Any
 
 from cuwheel._engine.stage import open_stage
 from cuwheel._kernels.fusion.autocast import under_autocast
-from cuwheel._kernels.fusion.backward import derive
+from cuwheel._kernels.fusion.backward import Backward, derive
 from cuwheel._kernels.fusion.definition import Definition, Trace
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.identity import identity_of
-from cuwheel._kernels.fusion.parameters import FusedParameter
-from cuwheel._kernels.fusion.promotion import Argument
+from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_of_call
 from cuwheel._kernels.fusion.targets import fused_runtime
 from cuwheel._kernels.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel._kernels.fusion.writes import assigned_parameters
@@ -39,10 +38,11 @@ def runtime() -> ModuleType:
 
 def function(definition: Definition, trace: Trace) -> Any:
     """Return the run time's ``Function``, which compiles for new dtypes."""
-    described = definition.parameters, definition.out_keyword, trace.result_count
-    made = _function(definition.name, trace.graph, *described)
-    if widened := under_autocast(trace.graph):
-        made.under_autocast = _function(definition.name, widened, *described)
+    name, parameters, out = definition.name, definition.parameters, definition.out_keyword
+    made = _function(name, trace.graph, parameters, out, trace.result_count)
+    widened = under_autocast(trace.graph)
+    if widened is not None:
+        made.under_autocast = _function(name, widened, parameters, out, trace.result_count)
     return made
 
 
@@ -53,32 +53,40 @@ def _function(
     out: str,
     result_count: int | None,
 ) -> Any:
-    def arguments(dtypes: Sequence[object]) -> list[Argument]:
-        return list(map(FusedParameter.argument, parameters, dtypes))
-
     def choose(dtypes: Sequence[object]) -> Any:
         unit = TranslationUnit()
-        variant = unit.add(name, graph, arguments(dtypes))
+        variant = unit.add(name, graph, arguments_of_call(parameters, dtypes))
         return compiled(name, unit, variant)
 
     def backward(dtypes: Sequence[object], wanted: Sequence[int]) -> Any:
-        derived, made = derive(graph, arguments(dtypes), wanted), None
-        if derived.graph:
-            # A number keeps the type that the forward's annotation gave it.
-            kinds = (None if each.is_array else each.dtype for each in derived.arguments)
-            own = list(map(FusedParameter, derived.graph.inputs, kinds))
-            count = len(derived.graph.outputs)
-            made = _function(f"{name}_backward", derived.graph, own, "out", count)
-        return runtime().fused.Backward(made, *derived[2:])
+        return _backward(name, derive(graph, arguments_of_call(parameters, dtypes), wanted))
 
     identity = identity_of(graph, [each.annotated_kind for each in parameters])
-    described = name, graph.inputs, out, result_count, identity, assigned_parameters(graph)
-    return runtime().fused.Function(*described, choose, backward)
+    assigned = assigned_parameters(graph)
+    return runtime().fused.Function(
+        name, graph.inputs, out, result_count, identity, assigned, choose, backward
+    )
+
+
+def _backward(name: str, derived: Backward) -> Any:
+    """Return the run time's ``Backward``, whose function compiles for new dtypes too."""
+    made, graph = None, derived.graph
+    if graph is not None:
+        parameters = []
+        for parameter, argument in zip(graph.inputs, derived.arguments, strict=True):
+            # A number keeps the type that the forward's annotation gave it.
+            kind = None if argument.is_array else argument.dtype
+            parameters.append(FusedParameter(parameter, kind))
+        made = _function(f"{name}_backward", graph, parameters, "out", len(graph.outputs))
+    return runtime().fused.Backward(
+        made, derived.sources, derived.terms, derived.differentiable, derived.obstacles
+    )
 
 
 def compiled(name: str, unit: TranslationUnit, variant: TypedVariant) -> Any:
     """Compile a variant's kernels, and return it in the form that the run time takes."""
-    return runtime().fused.variant(_kernels(name, unit.source, tuple(unit.kernels)), *variant)
+    kernels = _kernels(name, unit.source, tuple(unit.kernels))
+    return runtime().fused.variant(kernels, variant.results, variant.groups)
 
 
 @functools.cache

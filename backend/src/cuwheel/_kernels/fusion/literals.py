@@ -46,8 +46,11 @@ def _real(number: Number, dtype: str) -> str:
         return f"double({name})" if dtype == "float64" else name
     if dtype == "float64":
         return repr(value)
-    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-    return f"{next(each for each in shorter if _to_float32(each) == value)!r}f"
+    for digits in range(1, 10):  # Nine digits tell any two float32 apart.
+        shorter = float(f"{value:.{digits}g}")
+        if _to_float32(shorter) == value:
+            break
+    return f"{shorter!r}f"
 
 
 def _to_float32(value: float) -> float:

@@ -1,16 +1,20 @@
 """Turn a ``_<stem>.fuse.py`` into the CUDA and the Python of its module."""
 
+import inspect
+import math
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cuwheel._kernels.fusion import wrappers
 from cuwheel._kernels.fusion.autocast import under_autocast_for
+from cuwheel._kernels.fusion.definition import Definition
+from cuwheel._kernels.fusion.dtypes import Number
 from cuwheel._kernels.fusion.fuse import Fused
 from cuwheel._kernels.fusion.registration import own_operations
 from cuwheel._kernels.fusion.tables import function_table
 from cuwheel._kernels.fusion.variant import TranslationUnit
+from cuwheel._kernels.handles import naming
 from cuwheel.errors import CuwheelError, ProjectError
 
 _HEADER = '''\
@@ -54,8 +58,10 @@ def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
         yield
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
-        place = f"{file}{lines[-1] if lines else ''}"
+        place = str(file)
+        for frame in frames:
+            if frame.filename == str(file):
+                place = f"{file}:{frame.lineno}"
         if isinstance(error, CuwheelError):
             raise ProjectError(f"{place}: {subject}{error.message}", error.hint) from error
         hint = (
@@ -71,9 +77,10 @@ def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:
     """Run the file, and return its fused functions that declare dtypes, by name."""
     namespace: dict[str, object] = {"__name__": "__fuse__", "__file__": str(path)}
     exec(compile(path.read_bytes(), str(shown), "exec", dont_inherit=True), namespace)
-    fused = {name: each for name, each in namespace.items() if isinstance(each, Fused)}
     to_compile = {}
-    for name, function in fused.items():
+    for name, function in namespace.items():
+        if not isinstance(function, Fused):
+            continue
         if function.__cuwheel_definition__.declared_variants:
             to_compile[name] = function
         elif not name.startswith("_"):
@@ -94,26 +101,61 @@ def _function_text(name: str, function: Fused, unit: TranslationUnit) -> str:
     out = definition.out_keyword
     graph, count, _ = definition.trace
     variants = definition.declared_variants
-    names = wrappers.python_names(definition.parameters, ("_calls", out))
+    names = _python_names(definition)
 
-    table = function_table(name, graph, tuple(names), out, count, variants, unit)
+    table = function_table(name, graph, names, out, count, variants, unit)
     lines = [f"_calls[{name!r}] = {table}"]
-    if widened := under_autocast_for(graph, variants):
-        table = function_table(name, widened, tuple(names), out, count, variants, unit)
+    widened = under_autocast_for(graph, variants)
+    if widened is not None:
+        table = function_table(name, widened, names, out, count, variants, unit)
         lines.append(f"_calls[{name!r}].under_autocast = {table}")
     lines += ["", ""]
 
-    declared = wrappers.declarations(definition.parameters, names, variants, "_Array")
-    if "*" not in declared:
-        declared.append("*")
-    declared.append(f"{out}: _typing.Any = None")
     returned = "_typing.Any"
     call = f"_calls[{name!r}].call(({', '.join(names)},), {out})"
     if count is not None:
         returned = f"tuple[{', '.join(['_typing.Any'] * count)}]"
         call += "  # type: ignore"
-    lines.append(f"def {name}({', '.join(declared)}) -> {returned}:")
-    lines += wrappers.docstring(vars(function).get("__doc__"))  # its own, not the class's
+    lines.append(f"def {name}({_declarations(definition, names)}) -> {returned}:")
+    docstring = vars(function).get("__doc__")  # its own, not the class's
+    if docstring:
+        lines.append(f"    {inspect.cleandoc(docstring)!r}")
     lines.append(f"    return {call}")
-    operator = f"{name}.torch_operator = _calls[{name!r}].torch_operator  # type: ignore"
-    return "\n".join([*lines, "", "", operator])
+    lines += ["", ""]
+    lines.append(f"{name}.torch_operator = _calls[{name!r}].torch_operator  # type: ignore")
+    return "\n".join(lines)
+
+
+def _python_names(definition: Definition) -> tuple[str, ...]:
+    """Return a distinct identifier for each parameter. A graph's inputs may be called anything."""
+    wanted = []
+    for parameter in definition.parameters:
+        name = naming.identifier(parameter.name)
+        wanted.append(name if name.isidentifier() else f"x{name}")
+    return tuple(naming.distinct(wanted, ("_calls", definition.out_keyword)))
+
+
+def _declarations(definition: Definition, names: Sequence[str]) -> str:
+    """Return what stands between a ``def``'s brackets: the typed parameters, and then ``out``."""
+    declared: list[str] = []
+    for index, parameter in enumerate(definition.parameters):
+        if parameter.keyword_only and "*" not in declared:
+            declared.append("*")
+        types = []
+        for variant in definition.declared_variants:
+            kind = "_Array" if variant[index].is_array else variant[index].dtype
+            if kind not in types:
+                types.append(kind)
+        default = "" if parameter.default is None else f" = {_number_literal(parameter.default)}"
+        declared.append(f"{names[index]}: {' | '.join(types)}{default}")
+    if "*" not in declared:
+        declared.append("*")
+    declared.append(f"{definition.out_keyword}: _typing.Any = None")
+    return ", ".join(declared)
+
+
+def _number_literal(number: Number) -> str:
+    # Not float("inf"): the module may have a function called float.
+    if isinstance(number, float) and math.isnan(number):
+        return "1e999 - 1e999"
+    return repr(number).replace("inf", "1e999")

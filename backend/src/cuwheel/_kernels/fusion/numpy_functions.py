@@ -84,35 +84,41 @@ def _promoted(name: str, formula: Callable[..., Value], *operands: Any) -> Value
 @functools.cache
 def _conversions(name: str, count: int) -> tuple[Conversion, Conversion]:
     """Return the conversions of an operand and of the result. Each also takes all operands."""
-
-    def choose(is_result: bool, own: Argument, *operands: Argument) -> str:
-        # Numbers stay numbers, and NumPy has no bfloat16 to ask about.
-        if not own.is_array or any(each.dtype == "bfloat16" for each in operands):
-            return own.dtype
-        numpy = sys.modules["numpy"]
-        numbers = {"bool": True, "int": 1, "float": 1.0}
-        samples = [
-            numbers[each.dtype]
-            if not each.is_array and each.dtype in numbers
-            else numpy.ones(1, each.dtype)
-            for each in operands
-        ]
-        try:
-            with numpy.errstate(all="ignore"):
-                result = getattr(numpy, name)(*samples).dtype.name
-        except TypeError:
-            dtypes = " and ".join(each.dtype for each in operands)
-            raise FusionError(f"NumPy's {name} does not take {dtypes}", "cast first") from None
-        return str(result if is_result or result != "bool" else numpy.result_type(*samples))
-
+    for_operand = functools.partial(_dtype_in_numpy, name, is_result=False)
+    for_result = functools.partial(_dtype_in_numpy, name, is_result=True)
     return (
-        Conversion(f"{name}_operand", count + 1, {}, choose=functools.partial(choose, False)),
-        Conversion(f"{name}_dtype", count + 1, {}, choose=functools.partial(choose, True)),
+        Conversion(f"{name}_operand", count + 1, {}, choose=for_operand),
+        Conversion(f"{name}_dtype", count + 1, {}, choose=for_result),
     )
 
 
+def _dtype_in_numpy(name: str, own: Argument, *operands: Argument, is_result: bool) -> str:
+    """Return the dtype of a result or an operand, by calling NumPy's function on samples."""
+    # Numbers stay numbers, and NumPy has no bfloat16 to ask about.
+    if not own.is_array or any(each.dtype == "bfloat16" for each in operands):
+        return own.dtype
+    numpy = sys.modules["numpy"]
+    numbers = {"bool": True, "int": 1, "float": 1.0}
+    samples = []
+    for operand in operands:
+        if not operand.is_array and operand.dtype in numbers:
+            samples.append(numbers[operand.dtype])
+        else:
+            samples.append(numpy.ones(1, operand.dtype))
+    try:
+        with numpy.errstate(all="ignore"):
+            result: str = getattr(numpy, name)(*samples).dtype.name
+    except TypeError:
+        dtypes = " and ".join(each.dtype for each in operands)
+        raise FusionError(f"NumPy's {name} does not take {dtypes}", "cast first") from None
+    if result == "bool" and not is_result:  # A comparison's operands meet in their own dtype.
+        return str(numpy.result_type(*samples))
+    return result
+
+
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    low = min if a_min is None else a_min
+    high = max if a_max is None else a_max
     if low is not None and high is not None:
         return _promoted("clip", ops.clip, a, low, high)
     if low is not None:

@@ -1,13 +1,24 @@
 """A fused function's parameters: how calls bind to them, and how dtypes are given for them."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cuwheel._kernels.fusion.dtypes import KINDS, Number, as_number, dtype_name, kind_of
+from cuwheel._kernels.fusion.dtypes import KINDS, Number, dtype_name, kind_of
 from cuwheel._kernels.fusion.errors import FusionError
-from cuwheel._kernels.fusion.held import Held, is_held, without_held
 from cuwheel._kernels.fusion.promotion import Argument
+
+
+class Held(NamedTuple):
+    """The parameters that only Python can read, such as ``inplace`` and ``approximate="none"``.
+
+    A function is traced once, so each is held at its default, and is no parameter of the kernel.
+    """
+
+    defaults: tuple[tuple[str, object], ...]
+    positional: tuple[str, ...]
+    """All that the function takes by position, held or not."""
+    start: int
+    """How many of those come before any that is held."""
 
 
 class FusedParameter(NamedTuple):
@@ -31,9 +42,8 @@ class FusedParameter(NamedTuple):
 
         The annotation may widen a number's type.
         """
-        if not any(given is kind for kind in (bool, int, float)):
+        if type(given) is not type or given not in (bool, int, float):
             return Argument(dtype_name(given))
-        assert isinstance(given, type)
         wider = max(given.__name__, self.annotated_kind or "bool", key=KINDS.index)
         return Argument(wider, is_array=False)
 
@@ -46,45 +56,6 @@ class FusedParameter(NamedTuple):
         return Argument(self.annotated_kind or type(self.default).__name__, is_array=False)
 
 
-def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedParameter, ...]:
-    """Return a function's parameters, and refuse those that a kernel cannot take."""
-    try:
-        signature = inspect.signature(function).parameters.values()
-    except ValueError:
-        raise FusionError(
-            f"{name}() does not tell its parameters", "call it from a function of your own"
-        ) from None
-    found, defaults = [], {}
-    for each in signature:
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            raise FusionError(f"{name}() takes {each}", "give each parameter a name of its own")
-        default = as_number(each.default)
-        if default is None and isinstance(getattr(each.default, "shape", None), tuple):
-            raise FusionError(
-                f"{name}() has an array as the default of {each.name!r}",
-                "give a number as the default, or none",
-            )
-        if is_held(each, function):
-            defaults[each.name] = each.default
-            continue
-        written = getattr(each.annotation, "__name__", each.annotation)
-        kind = written if written in KINDS else None
-        # After a held parameter, a position would mean another one than it does in Python.
-        keyword_only = each.kind is each.KEYWORD_ONLY or bool(defaults)
-        found.append(FusedParameter(each.name, kind, default, keyword_only))
-    if found and defaults:
-        positional = tuple(each.name for each in signature if each.kind is not each.KEYWORD_ONLY)
-        plain = sum(not each.keyword_only for each in found)
-        found[0] = found[0]._replace(held=Held(tuple(defaults.items()), positional, plain))
-    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-    if found and found[0].name in ("self", "cls") and owner and not owner.endswith("<locals>"):
-        raise FusionError(
-            f"{name}() is a method, but a fused function takes only arrays and numbers",
-            f"make it a @staticmethod or a function, and pass in what it reads of {found[0].name}",
-        )
-    return tuple(found)
-
-
 def bind(
     name: str,
     parameters: Sequence[FusedParameter],
@@ -92,22 +63,62 @@ def bind(
     keywords: dict[str, Any],
 ) -> tuple[Any, ...]:
     """Return one value for each parameter. It is several times quicker than ``inspect``."""
-    if parameters and (held := parameters[0].held) is not None:
-        given = without_held(name, held, given, keywords)
+    if parameters and parameters[0].held is not None:
+        given = _without_held(name, parameters[0].held, given, keywords)
     count = len(given)
-    if count > len(parameters) or (count and parameters[count - 1].keyword_only):
-        most = sum(not each.keyword_only for each in parameters)
+    if count > len(parameters) or (count > 0 and parameters[count - 1].keyword_only):
+        most = len([each for each in parameters if not each.keyword_only])
         noun = "argument" if most == 1 else "arguments"
         raise TypeError(f"{name}() takes {most} positional {noun}, not {count}")
-    rest = [keywords.pop(each.name, each.default) for each in parameters[count:]]
-    for keyword in keywords:
+    values, missing = list(given), None
+    for parameter in parameters[count:]:
+        value = keywords.pop(parameter.name, parameter.default)
+        values.append(value)
+        if value is None and missing is None:
+            missing = parameter.name
+    if keywords:
+        keyword = next(iter(keywords))
         known = any(each.name == keyword for each in parameters)
         problem = "was given twice" if known else "is no parameter"
         raise TypeError(f"{name}(): {keyword!r} {problem}")
-    for parameter, value in zip(parameters[count:], rest, strict=True):
-        if value is None:
-            raise TypeError(f"{name}(): {parameter.name!r} is missing")
-    return (*given, *rest)
+    if missing is not None:
+        raise TypeError(f"{name}(): {missing!r} is missing")
+    return tuple(values)
+
+
+def _without_held(
+    name: str, held: Held, given: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Check and drop a call's held arguments. Those after one move to ``keywords``."""
+    if len(given) > len(held.positional):
+        most = len(held.positional)
+        raise TypeError(f"{name}() takes at most {most} by position, not {len(given)}")
+    for index in range(held.start, len(given)):
+        if held.positional[index] in keywords:
+            raise TypeError(f"{name}(): {held.positional[index]!r} was given twice")
+        keywords[held.positional[index]] = given[index]
+    for parameter, default in held.defaults:
+        value = keywords.pop(parameter, default)
+        if value is not default and (type(value) is not type(default) or value != default):
+            if parameter == "inplace":
+                remedy = "pass out= to write to an array"
+            else:
+                remedy = f"for another, fuse functools.partial({name}, {parameter}=...)"
+            raise TypeError(
+                f"{name}(): {parameter!r} can only be {default!r}, "
+                f"with which the function is traced; {remedy}"
+            )
+    return given[: held.start]
+
+
+def arguments_of_call(
+    parameters: Sequence[FusedParameter], dtypes: Sequence[object]
+) -> tuple[Argument, ...]:
+    """Return each parameter's argument, given a dtype or a number's type for each."""
+    arguments = []
+    for parameter, dtype in zip(parameters, dtypes, strict=True):
+        arguments.append(parameter.argument(dtype))
+    return tuple(arguments)
 
 
 def arguments_for(
@@ -120,7 +131,7 @@ def arguments_for(
     if not isinstance(dtypes, tuple | list):
         arguments = tuple(each.argument_among(dtype_name(dtypes)) for each in parameters)
     elif len(dtypes) == len(parameters):
-        arguments = tuple(map(FusedParameter.argument, parameters, dtypes))
+        arguments = arguments_of_call(parameters, dtypes)
     else:
         raise FusionError(
             f"{name}({', '.join(each.name for each in parameters)}) needs a dtype for each "

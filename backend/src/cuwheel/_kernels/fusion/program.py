@@ -47,20 +47,32 @@ class Program(NamedTuple):
     definitions: tuple[str, ...]
 
     @property
+    def arrays(self) -> list[Input]:
+        """The inputs that are arrays."""
+        return [each for each in self.inputs if each.is_array]
+
+    @property
+    def numbers(self) -> list[Input]:
+        """The other inputs."""
+        return [each for each in self.inputs if not each.is_array]
+
+    @property
     def lanes(self) -> int:
         """Elements for each thread: 16 bytes of every input, within 32 bytes of any array."""
-        read = [each.dtype for each in self.inputs if each.is_array]
-        widest = max(SIZES[dtype] for dtype in [*read, *(each.dtype for each in self.outputs)])
-        narrowest = min((SIZES[dtype] for dtype in read if dtype != "bool"), default=widest)
-        return min(16 // narrowest, 32 // widest)
+        widest = max(self._element_sizes())
+        read = [SIZES[each.dtype] for each in self.arrays if each.dtype != "bool"]
+        return min(16 // min(read, default=widest), 32 // widest)
 
     @property
     def is_light(self) -> bool:
         """Whether it is likely to fit 32 registers: three packs, and few values of 32 bits."""
-        written = [SIZES[each.dtype] for each in self.outputs]
-        read = [SIZES[each.dtype] for each in self.inputs if each.is_array]
-        is_narrow = max(read + written) < 8
-        return is_narrow and sum(read + written) * self.lanes <= 48 and len(self.statements) <= 10
+        sizes = self._element_sizes()
+        return max(sizes) < 8 and sum(sizes) * self.lanes <= 48 and len(self.statements) <= 10
+
+    def _element_sizes(self) -> list[int]:
+        """Return the bytes of one element of each array that it reads or writes."""
+        arrays: list[Input | Output] = [*self.arrays, *self.outputs]
+        return [SIZES[each.dtype] for each in arrays]
 
 
 def lower(typed: TypedGraph, from_host: Sequence[str]) -> Program:
@@ -94,20 +106,22 @@ class _Lowering:
     def program(self) -> Program:
         """Write a statement for each node, and return the whole program."""
         graph, typed = self._graph, self._typed
-        used = [name for name in graph.inputs if self._uses[name]]
-        inputs = tuple(self._input(name, f"x{index}") for index, name in enumerate(used))
-        statements = [self._statement(node, f"v{index}") for index, node in enumerate(graph.nodes)]
-        outputs = tuple(
-            Output(
-                name,
-                self._variables[name][0],
-                typed.concrete(typed.dtypes[name]),
-                typed.arrays[name],
-            )
-            for name in graph.outputs
-        )
-        definitions = dict.fromkeys(text for node in graph.nodes for text in node.op.definitions)
-        return Program(inputs, tuple(statements), outputs, tuple(definitions))
+        inputs: list[Input] = []
+        for name in graph.inputs:
+            if self._uses[name]:
+                inputs.append(self._input(name, f"x{len(inputs)}"))
+        statements, definitions = [], []
+        for index, node in enumerate(graph.nodes):
+            statements.append(self._statement(node, f"v{index}"))
+            for definition in node.op.definitions:
+                if definition not in definitions:
+                    definitions.append(definition)
+        outputs = []
+        for name in graph.outputs:
+            variable, _ = self._variables[name]
+            dtype = typed.concrete(typed.dtypes[name])
+            outputs.append(Output(name, variable, dtype, typed.arrays[name]))
+        return Program(tuple(inputs), tuple(statements), tuple(outputs), tuple(definitions))
 
     def _computed_as(self, node: Node) -> str:
         """Return the dtype that a node's operands are converted to."""
@@ -120,15 +134,17 @@ class _Lowering:
         return register_dtype(self._typed.concrete(common))
 
     def _operand_dtypes(self, node: Node) -> list[str]:
-        conditions = ["bool"] if node.op.name == "where" else []
-        return conditions + [self._computed_as(node)] * (len(node.operands) - len(conditions))
+        dtypes = [self._computed_as(node)] * len(node.operands)
+        if node.op.name == "where":
+            dtypes[0] = "bool"
+        return dtypes
 
     def _input(self, name: str, variable: str) -> Input:
         """Choose the dtype in which a value is passed, and give it its variable."""
         dtype, uses = self._typed.dtypes[name], self._uses[name]
         integers = sorted(use for use in uses if kind_of(use) == "int")
         if dtype == "int" and integers:
-            dtype = min(integers, key=SIZES.__getitem__)  # Then the call checks its range.
+            dtype = min(integers, key=lambda each: SIZES[each])  # Then the call checks its range.
         elif dtype == "int" and "bool" not in uses:
             dtype = "float"  # Then 2 and 0.5 take the same kernel.
         if dtype == "float" and "float64" in uses:
@@ -141,12 +157,13 @@ class _Lowering:
         """Return the C++ declaration that computes a node into ``variable``."""
         dtypes, op = self._operand_dtypes(node), node.op
         computed_as = dtypes[-1]
+        half = self._comparison_half(node)
         words = {}  # for the placeholders
         for index, operand in enumerate(node.operands):
-            words[str(index)] = self._operand_text(operand, dtypes[index])
-        if half := self._comparison_half(node):
-            rounding = casts[half].expressions["float"]
-            words = {key: rounding.format(word, T="float") for key, word in words.items()}
+            word = self._operand_text(operand, dtypes[index])
+            if half is not None:
+                word = casts[half].expressions["float"].format(word, T="float")
+            words[str(index)] = word
         words["T"] = CUDA_TYPES[_widened(computed_as)]
         if op.name == "pow" and kind_of(computed_as) == "float" and node.operands[1] in _ROOTS:
             op = registry[_ROOTS[float(node.operands[1])]]
@@ -165,9 +182,13 @@ class _Lowering:
 
         That makes a float16 0.1 equal the number 0.1.
         """
+        if node.op.name not in _COMPARISONS:
+            return None
         dtypes = [self._typed.dtype_of(each) for each in node.operands]
-        if node.op.name in _COMPARISONS and any(each in ("int", "float") for each in dtypes):
-            return next((each for each in dtypes if each in HALVES), None)
+        if "int" in dtypes or "float" in dtypes:
+            for dtype in dtypes:
+                if dtype in HALVES:
+                    return dtype
         return None
 
     def _operand_text(self, operand: Operand, dtype: str) -> str:

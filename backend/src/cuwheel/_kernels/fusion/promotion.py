@@ -32,19 +32,24 @@ class TypedGraph:
     def __init__(
         self, group: Graph, arguments: Mapping[str, Argument], keeps_marks: bool = False
     ) -> None:
-        self.dtypes = {name: arguments[name].dtype for name in group.inputs}
+        self.dtypes: dict[str, str] = {}
         self.common: dict[str, str] = {}
         """The dtype in which each node's operands meet."""
-        self.arrays = {name: frozenset([name] * arguments[name].is_array) for name in group.inputs}
+        self.arrays: dict[str, frozenset[str]] = {}
         """The array arguments that each value is computed from."""
-        self._keeps_marks = keeps_marks
         self.integer_powers: list[Node] = []
         """Powers of Python's integers that stay integers, so their exponents cannot be negative."""
+        self._keeps_marks = keeps_marks
         self._powers_are_real = False
-        named = {*self.dtypes.values(), *(node.op.result for node in group.nodes)}
-        default_float = "float64" if "float64" in named else "float32"
+        for name in group.inputs:
+            self.dtypes[name] = arguments[name].dtype
+            self.arrays[name] = frozenset([name]) if arguments[name].is_array else frozenset()
+
+        has_double_cast = any(node.op.result == "float64" for node in group.nodes)
+        has_double = has_double_cast or "float64" in self.dtypes.values()
+        default_float = "float64" if has_double else "float32"
         self.graph = self._resolved(group, default_float)
-        if default_float == "float32" and "float64" in self.dtypes.values():  # by a conversion
+        if not has_double and "float64" in self.dtypes.values():  # A conversion has chosen it.
             default_float = "float64"
             self.graph = self._resolved(group, default_float)
         if self.integer_powers:
@@ -78,8 +83,13 @@ class TypedGraph:
 
     def _visible_dtypes(self) -> list[str]:
         """Return the dtypes that arrays are computed in, and those of the results."""
-        common = [self.common[node.name] for node in self.graph.nodes if self.arrays[node.name]]
-        return common + [self.dtypes[name] for name in self.graph.outputs]
+        dtypes = []
+        for node in self.graph.nodes:
+            if self.arrays[node.name]:
+                dtypes.append(self.common[node.name])
+        for name in self.graph.outputs:
+            dtypes.append(self.dtypes[name])
+        return dtypes
 
     def _resolved(self, group: Graph, default_float: str) -> Graph:
         """Type each node, and return the graph without those that change nothing."""
@@ -95,7 +105,8 @@ class TypedGraph:
             if isinstance(found, Node):
                 nodes.append(self._typed(found))
             else:
-                same[node.name], self.dtypes[node.name] = found, self.dtype_of(found)
+                same[node.name] = found
+                self.dtypes[node.name] = self.dtype_of(found)
         outputs = [str(same.get(name, name)) for name in group.outputs]
         # A value that only lent its dtype to a cast is not needed any more.
         return Graph(group.inputs, nodes, outputs).simplified()
@@ -104,10 +115,10 @@ class TypedGraph:
         """Return the node that has CUDA for this one, or the operand that it comes to."""
         first = node.operands[0]
         if isinstance(node.op, Conversion):
-            given = [
-                Argument(self.dtype_of(each), isinstance(each, str) and bool(self.arrays[each]))
-                for each in node.operands
-            ]
+            given = []
+            for operand in node.operands:
+                is_array = isinstance(operand, str) and bool(self.arrays[operand])
+                given.append(Argument(self.dtype_of(operand), is_array))
             chosen = node.op.choose(*given)
             if not isinstance(chosen, str):
                 return chosen
@@ -122,7 +133,9 @@ class TypedGraph:
         """Record what is known of a node, and return it."""
         dtypes = [self.dtype_of(each) for each in node.operands]
         promoted = promote(dtypes[1:] if node.op.name == "where" else dtypes)
-        self.arrays[node.name] = frozenset().union(*(self.arrays[name] for name in node.reads))
+        self.arrays[node.name] = frozenset()
+        for name in node.reads:
+            self.arrays[node.name] |= self.arrays[name]
         if not self.arrays[node.name]:
             promoted = self._dtype_in_python(node, promoted)
         self.common[node.name] = _supported_dtype(node.op, promoted)

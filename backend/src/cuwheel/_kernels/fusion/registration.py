@@ -38,8 +38,10 @@ def add_operation(
         )
     by_kind = {"bool": boolean, "int": integer, "float": cuda}
     expressions = {kind: text for kind, text in by_kind.items() if text}
-    placeholders = PLACEHOLDER.findall(" ".join(expressions.values()))
-    used = {int(each) for each in placeholders if each != "T"}
+    used = set()
+    for placeholder in PLACEHOLDER.findall(" ".join(expressions.values())):
+        if placeholder != "T":
+            used.add(int(placeholder))
     if not used or len(used) != max(used) + 1:
         raise FusionError(
             f"the CUDA of {name}() must use each of its operands, numbered from {{0}}",

@@ -66,7 +66,7 @@ class Operation:
                 _KEYWORD_HINTS.get(self.name, "give its operands by position"),
             )
         self.check_count(len(operands))
-        result = Value(self, tuple(_as_operand(each, f"{self.name}()") for each in operands))
+        result = Value(self, tuple(_as_operand(each, self.name) for each in operands))
         return Value(unrecorded, (result,)) if gradients_are_off() else result
 
     def check_count(self, count: int) -> None:
@@ -87,7 +87,8 @@ unrecorded = Mark("unrecorded", 1, detach.expressions)
 
 def gradients_are_off() -> bool:
     """Whether the program has imported torch, and turned its gradients off."""
-    return not getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
+    torch: Any = sys.modules.get("torch")
+    return hasattr(torch, "is_grad_enabled") and not torch.is_grad_enabled()
 
 
 class StandIn:
@@ -149,24 +150,27 @@ def latest(value: "Value") -> "Value":
     return value if value._latest is None else value._latest
 
 
-def _as_operand(given: object, user: str) -> "Value | Number":
-    """Return a traced value or a Python number. ``user`` names the operation in the error."""
+def _as_operand(given: object, function: str) -> "Value | Number":
+    """Return a traced value or a Python number. ``function`` is named in the error."""
     if isinstance(given, Value):
         return latest(given)
-    if (number := as_number(given)) is not None:
-        return number
-    raise not_an_operand(given, user)
+    number = as_number(given)
+    if number is None:
+        raise not_an_operand(given, function)
+    return number
 
 
-def not_an_operand(given: object, user: str) -> FusionError:
+def not_an_operand(given: object, function: str) -> FusionError:
     """Return the error for an operand that is neither traced nor a number."""
-    hint = (
-        _ONE_BOUND_HINT if given is None and user == "clip()" else "give a bool, an int or a float"
-    )
     if hasattr(given, "shape") and not isinstance(given, numbers.Number):
         hint = "pass every array in as a parameter of a @cuwheel.fuse function"
+    elif given is None and function == "clip":
+        hint = _ONE_BOUND_HINT
+    else:
+        hint = "give a bool, an int or a float"
     return FusionError(
-        f"{user} takes real numbers and the values of a fused function, not {type(given).__name__}",
+        f"{function}() takes real numbers and the values of a fused function, "
+        f"not {type(given).__name__}",
         hint,
     )
 
@@ -260,15 +264,18 @@ class Value(StandIn):
     __ixor__ = _assignment("bitwise_xor", "^=")
     __ilshift__ = _assignment("left_shift", "<<=")
     __irshift__ = _assignment("right_shift", ">>=")
-    __lt__, __le__, __gt__, __ge__ = (
-        _operator("lt"),
-        _operator("le"),
-        _operator("gt"),
-        _operator("ge"),
-    )
-    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
-    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
-    __round__, __floor__, __ceil__ = _operator("round"), _operator("floor"), _operator("ceil")
+    __lt__ = _operator("lt")
+    __le__ = _operator("le")
+    __gt__ = _operator("gt")
+    __ge__ = _operator("ge")
+    __eq__ = _operator("eq")  # type: ignore[assignment]
+    __ne__ = _operator("ne")  # type: ignore[assignment]
+    __neg__ = _operator("neg")
+    __abs__ = _operator("abs")
+    __invert__ = _operator("bitwise_not")
+    __round__ = _operator("round")
+    __floor__ = _operator("floor")
+    __ceil__ = _operator("ceil")
     astype = cast
 
     def to(value, dtype: Any = None, *more: Any, **keywords: Any) -> "Value":

@@ -24,35 +24,58 @@ def function_table(
     """Return the call of ``_fused.built``, and add the kernels and their backwards to ``unit``."""
     entries = []
     for arguments in variants:
-        # Not the types' plain names: a function may be called int.
-        kinds = (repr(a.dtype) if a.is_array else f"_fused.NUMBER[{a.dtype!r}]" for a in arguments)
         typed = unit.add(name, graph, arguments)
-        results, groups = (list(map(tuple, each)) for each in typed)
-        backward = (
-            first_order_only(graph) if is_backward else _backward(name, graph, arguments, unit)
-        )
+        # Plain tuples, since the built module does not have these classes.
+        results = [tuple(result) for result in typed.results]
+        groups = [tuple(group) for group in typed.groups]
+        if is_backward:
+            backward = first_order_only(graph)
+        else:
+            backward = _backward(name, graph, arguments, unit)
         items = f"_fused.variant(KERNELS, {results}, {groups}),\n_fused.Backward({backward}),"
-        entries.append(f"({', '.join(kinds)},): (\n{_indented(items)}\n),")
+        entries.append(f"{_key(arguments)}: (\n{_indented(items)}\n),")
     identity = identity_of(graph, variants)
-    described = name, parameters, out, result_count, identity, assigned_parameters(graph)
+    assigned = assigned_parameters(graph)
     table = _indented("\n".join(entries))
-    return f"_fused.built({', '.join(map(repr, described))}, {{\n{table}\n}})"
+    return (
+        f"_fused.built({name!r}, {parameters}, {out!r}, {result_count}, {identity!r}, {assigned}, "
+        f"{{\n{table}\n}})"
+    )
+
+
+def _key(arguments: Sequence[Argument]) -> str:
+    """Return a variant's key in the table, such as ``('float32', _fused.NUMBER['int'],)``."""
+    kinds = []
+    for argument in arguments:
+        if argument.is_array:
+            kinds.append(repr(argument.dtype))
+        else:  # Not the type's plain name: a function may be called int.
+            kinds.append(f"_fused.NUMBER[{argument.dtype!r}]")
+    return f"({', '.join(kinds)},)"
 
 
 def _backward(name: str, graph: Graph, arguments: Sequence[Argument], unit: TranslationUnit) -> str:
     """Return the fields of a ``_fused.Backward`` that gives every float array's gradient."""
-    backward, function = derive(graph, arguments, range(len(arguments))), "None"
-    if own := backward.graph:
-        described = own.inputs, "out", len(own.outputs), [backward.arguments]
-        function = function_table(f"{name}_backward", own, *described, unit, is_backward=True)
+    backward = derive(graph, arguments, range(len(arguments)))
+    function = "None"
+    if backward.graph is not None:
+        function = function_table(
+            f"{name}_backward",
+            backward.graph,
+            backward.graph.inputs,
+            "out",
+            len(backward.graph.outputs),
+            [backward.arguments],
+            unit,
+            is_backward=True,
+        )
     return f"{function}, {backward_fields(backward)}"
 
 
 def backward_fields(backward: Backward) -> str:
     """Return the fields of a ``_fused.Backward`` that follow its function."""
-    terms = tuple(map(tuple, backward.terms))
-    fields = backward.sources, terms, backward.differentiable, dict(backward.obstacles)
-    return ", ".join(map(repr, fields))
+    terms = tuple(tuple(term) for term in backward.terms)
+    return f"{backward.sources}, {terms}, {backward.differentiable}, {dict(backward.obstacles)}"
 
 
 def first_order_only(backward: Graph) -> str:

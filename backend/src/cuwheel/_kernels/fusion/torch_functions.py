@@ -43,7 +43,7 @@ def trace_function(function: Any, arguments: Sequence[Any], keywords: Mapping[st
     """Trace a call that torch hands over, since a traced value is among its arguments."""
     for each in (*arguments, *keywords.values()):
         if not isinstance(each, StandIn) and hasattr(each, "__torch_function__"):
-            raise not_an_operand(each, f"{function.__name__}()")
+            raise not_an_operand(each, function.__name__)
     name = name_in_torch(function)
     if name in _REFUSED:
         reason, hint = _REFUSED[name]
@@ -81,8 +81,9 @@ def trace(name: str, /, *arguments: Any, **keywords: Any) -> Value:
 
 def _dtype_in_torch(value: Argument) -> str:
     """Return the dtype of a result. One that no array's dtype decides is torch's default."""
-    defaults = {"int": "int64", "float": "float32"} if value.is_array else {}
-    return defaults.get(value.dtype, value.dtype)
+    if not value.is_array:
+        return value.dtype
+    return {"int": "int64", "float": "float32"}.get(value.dtype, value.dtype)
 
 
 _settled = Conversion("torch_dtype", 1, {}, choose=_dtype_in_torch)

@@ -2,12 +2,12 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from cuwheel._kernels.fusion.errors import FusionError
-from cuwheel._kernels.fusion.graph import Graph, Node
+from cuwheel._kernels.fusion.graph import Graph, Node, Operand
 from cuwheel._kernels.fusion.symbolic import Value, gradients_are_off, latest
 from cuwheel._kernels.fusion.writes import copy
 
@@ -15,22 +15,25 @@ from cuwheel._kernels.fusion.writes import copy
 @contextmanager
 def gradients_on() -> Iterator[None]:
     """Keep the caller's ``torch.no_grad()`` out of a trace, which serves all later calls too."""
-    with sys.modules["torch"].enable_grad() if gradients_are_off() else nullcontext():
+    if gradients_are_off():
+        with sys.modules["torch"].enable_grad():
+            yield
+    else:
         yield
 
 
 def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]) -> Graph:
     """Return the graph of ``results``. Whatever they do not depend on is never seen."""
-    outputs = [latest(each) for each in results if isinstance(each, Value)]
-    if len(outputs) != len(results):
-        stray = next(each for each in results if not isinstance(each, Value))
-        raise FusionError(
-            f"{function}() returns {type(stray).__name__}",
-            "return a value computed from the parameters, or a tuple of such values",
-        )
+    outputs = []
+    for result in results:
+        if not isinstance(result, Value):
+            raise FusionError(
+                f"{function}() returns {type(result).__name__}",
+                "return a value computed from the parameters, or a tuple of such values",
+            )
+        outputs.append(latest(result))
     names = {id(value): name for name, value in inputs.items()}
-    numbered = (f"v{number}" for number in itertools.count())
-    fresh = (name for name in numbered if name not in inputs)
+    fresh_names = _names_other_than(inputs)
     nodes = []
     pending = outputs[::-1]  # No recursion: an unrolled loop makes a very long chain.
     while pending:
@@ -41,14 +44,28 @@ def record(function: str, inputs: Mapping[str, Value], results: Sequence[object]
             raise FusionError(
                 f"{function}() uses a parameter of another fused function", "pass it in instead"
             )
-        unnamed = [v for v in value.operands if isinstance(v, Value) and id(v) not in names]
-        if unnamed:
-            pending += [value, *reversed(unnamed)]
-            continue
-        names[id(value)] = next(fresh)
-        operands = [names[id(v)] if isinstance(v, Value) else v for v in value.operands]
-        nodes.append(Node(names[id(value)], value.op, operands))
+        operands: list[Operand] = []
+        unnamed = []
+        for operand in value.operands:
+            if not isinstance(operand, Value):
+                operands.append(operand)
+            elif id(operand) in names:
+                operands.append(names[id(operand)])
+            else:
+                unnamed.append(operand)
+        if unnamed:  # Come back to this value once they have their nodes.
+            pending.append(value)
+            pending.extend(reversed(unnamed))
+        else:
+            names[id(value)] = next(fresh_names)
+            nodes.append(Node(names[id(value)], value.op, operands))
     return Graph(inputs, nodes, [names[id(value)] for value in outputs])
+
+
+def _names_other_than(taken: Container[str]) -> Iterator[str]:
+    for number in itertools.count():
+        if f"v{number}" not in taken:
+            yield f"v{number}"
 
 
 def replay(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:

@@ -53,33 +53,46 @@ class TranslationUnit:
     def add(self, name: str, graph: Graph, arguments: Sequence[Argument]) -> TypedVariant:
         """Add the kernels that compute a graph for these arguments, and return how to call them."""
         given = dict(zip(graph.inputs, arguments, strict=True))
-        position = {parameter: index for index, parameter in enumerate(graph.inputs)}
-        places = defaultdict(list)  # A value may be returned more than once.
+        positions = {parameter: index for index, parameter in enumerate(graph.inputs)}
+        result_indexes = defaultdict(list)  # A value may be returned more than once.
         for index, output in enumerate(graph.simplified().outputs):
-            places[output].append(index)
-        results, groups = {}, []
+            result_indexes[output].append(index)
+
+        results, calls = {}, []
         for group in graph.groups():
             typed = TypedGraph(group, given)
             on_host = host_part(typed)
             program = lower(typed, on_host.outputs if on_host else ())
-            steps, step_places = encoded(on_host.nodes if on_host else (), position)
-            sources_of = {name: ~place for name, place in step_places.items()} | position
-            written = tuple(places[output].pop(0) for output in group.outputs)
-            for index, each in zip(written, program.outputs, strict=True):
-                sources = tuple(sorted(position[array] for array in each.arrays))
-                results[index] = ResultArray(each.dtype, sources)
-            read = tuple(position[each.name] for each in program.inputs if each.is_array)
-            numbers = tuple((sources_of[n.name], n.dtype) for n in program.inputs if not n.is_array)
-            symbol = self._symbol(name, program)
-            groups.append(KernelCall(symbol, program.lanes, read, written, numbers, tuple(steps)))
-        return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(groups))
+            steps, places = encoded(on_host.nodes if on_host else (), positions)
+            written = []
+            for output, stored in zip(group.outputs, program.outputs, strict=True):
+                index = result_indexes[output].pop(0)
+                written.append(index)
+                sources = sorted(positions[array] for array in stored.arrays)
+                results[index] = ResultArray(stored.dtype, tuple(sources))
+            numbers = []
+            for number in program.numbers:
+                if number.name in positions:
+                    numbers.append((positions[number.name], number.dtype))
+                else:
+                    numbers.append((~places[number.name], number.dtype))
+            call = KernelCall(
+                symbol=self._symbol(name, program),
+                lanes=program.lanes,
+                arrays=tuple(positions[array.name] for array in program.arrays),
+                results=tuple(written),
+                numbers=tuple(numbers),
+                host_steps=tuple(steps),
+            )
+            calls.append(call)
+        return TypedVariant(tuple(results[index] for index in sorted(results)), tuple(calls))
 
     def _symbol(self, name: str, program: Program) -> str:
         """Store a program, unless it is there already, and return its kernel's symbol.
 
         The symbol shows in profilers, so it tells the function and its dtypes.
         """
-        dtypes = dict.fromkeys(each.dtype for each in program.inputs if each.is_array)
+        dtypes = dict.fromkeys(array.dtype for array in program.arrays)
         stem = "_".join(["fused", *re.findall("[A-Za-z0-9]+", name), *dtypes])
         symbol, number = stem, 1
         while self.kernels.setdefault(symbol, program) != program:

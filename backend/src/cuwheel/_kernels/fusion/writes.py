@@ -24,15 +24,22 @@ def copy(value: Any) -> Any:
 
 def sharing(value: Value, source: Value) -> Value:
     """Note that in torch ``value`` may have the memory of ``source``, and return it."""
-    value._sharing = source._sharing = source._sharing or [source]
+    value._sharing = _group_of(source)
     value._sharing.append(value)
     return value
 
 
+def _group_of(value: Value) -> list[Value]:
+    """Return the values that may share this one's memory. They all hold that same list."""
+    if value._sharing is None:
+        value._sharing = [value]
+    return value._sharing
+
+
 def overwrite(name: str, target: Value, result: Value) -> Value:
     """Have ``target`` hold ``result`` from now on, and return it. ``name`` is the operation's."""
-    reached = target._sharing or [target]
-    if any(map(_is_parameter, reached)):
+    reached = _group_of(target)
+    if any(_is_parameter(each) for each in reached):
         raise FusionError(
             f"{name}() in place may write to a parameter, which a fused function cannot do",
             "use the form that returns a new value, or inplace=False; a call's out= writes",
@@ -55,10 +62,11 @@ def assign(symbol: str, target: Value, result: Value) -> Value:
     """
     written = latest(target)
     assigned = Value(_assigned, (result, written))
-    group = target._sharing = target._sharing or [target]
+    group = _group_of(target)
     for each in group:
         if _is_parameter(each):
-            each._writers = each._writers or []
+            if each._writers is None:
+                each._writers = []
             each._writers.append((symbol, written))
         elif not isinstance(each._latest, FusionError):
             each._latest = Value(_unchanged_by(symbol), (latest(each), written))
@@ -83,8 +91,12 @@ def with_parameters_checked(parameters: Mapping[str, Value], results: Sequence[A
 
 def assigned_parameters(graph: Graph) -> tuple[int, ...]:
     """Return the positions of the parameters that an assignment may write to."""
-    names = {node.operands[1] for node in graph.nodes if isinstance(node.op, _ParameterCheck)}
-    return tuple(index for index, name in enumerate(graph.inputs) if name in names)
+    positions = set()
+    for node in graph.nodes:
+        # Once inlined in another function, a parameter may be a computed value or a number.
+        if isinstance(node.op, _ParameterCheck) and node.operands[1] in graph.inputs:
+            positions.add(graph.inputs.index(node.operands[1]))
+    return tuple(sorted(positions))
 
 
 class _ParameterCheck(Conversion):

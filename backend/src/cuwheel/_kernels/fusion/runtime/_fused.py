@@ -15,9 +15,9 @@ Arguments: TypeAlias = tuple[str | type, ...]
 _Ints: TypeAlias = tuple[int, ...]
 
 _DTYPES = (
-    *("float16", "bfloat16", "float32", "float64"),
-    *("uint8", "int8", "int16", "int32", "int64", "bool"),
-)
+    "float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool",
+)  # fmt: skip
+_WIDENINGS = ((bool, int), (bool, float), (int, float))
 _NUMBERS = {0xFF00 | code: kind for kind, code in _libraries.NUMBER_CODES.items()}
 NUMBER = {kind.__name__: kind for kind in _NUMBERS.values()}
 _LIBRARIES = _libraries.Libraries()
@@ -79,23 +79,16 @@ def variant(
 ) -> Variant:
     """Return a ``Variant``, given names for kernels and dtypes, and positions for bits."""
     codes = _arrays.DTYPES
-    return Variant(
-        tuple(
-            Result(codes[dtype], dtype, sum(1 << i for i in read), tuple(read))
-            for dtype, read in results
-        ),
-        tuple(
-            Group(
-                kernels[name],
-                lanes,
-                read,
-                written,
-                tuple((position, codes[dtype]) for position, dtype in numbers),
-                struct.pack(f"{len(steps)}Q", *steps),
-            )
-            for name, lanes, read, written, numbers, steps in groups
-        ),
-    )
+    coded_results = []
+    for dtype, positions in results:
+        bits = sum(1 << position for position in positions)
+        coded_results.append(Result(codes[dtype], dtype, bits, tuple(positions)))
+    coded_groups = []
+    for symbol, lanes, read, written, numbers, steps in groups:
+        coded_numbers = tuple((position, codes[dtype]) for position, dtype in numbers)
+        host_steps = struct.pack(f"{len(steps)}Q", *steps)
+        coded_groups.append(Group(kernels[symbol], lanes, read, written, coded_numbers, host_steps))
+    return Variant(tuple(coded_results), tuple(coded_groups))
 
 
 class _Variants(dict[bytes, Variant]):
@@ -105,8 +98,10 @@ class _Variants(dict[bytes, Variant]):
         self._choose = choose
 
     def __missing__(self, key: bytes) -> Variant:
-        given = tuple(_NUMBERS.get(c) or _arrays.dtype_name(c) for c in memoryview(key).cast("H"))
-        return self.setdefault(key, self._choose(given))
+        given = []
+        for code in memoryview(key).cast("H"):
+            given.append(_NUMBERS[code] if code in _NUMBERS else _arrays.dtype_name(code))
+        return self.setdefault(key, self._choose(tuple(given)))
 
 
 class Function:
@@ -131,13 +126,22 @@ class Function:
         self.assigned = assigned
         self.under_autocast: Function | None = None
         self.returns_tuple = result_count is not None
-        self.result_names = tuple(f"{out}[{i}]" for i in range(result_count or 0)) or (out,)
-        self._choose, self.backward = functools.cache(choose), functools.cache(derive)
+        self.result_names: tuple[str, ...] = (out,)
+        if result_count is not None:
+            self.result_names = tuple(f"{out}[{index}]" for index in range(result_count))
+        self._choose = functools.cache(choose)
+        self.backward = functools.cache(derive)
         self.recorder: Callable[..., Any] | None = None
         self.key: str = new_key(self)
-        names = name, parameters, self.result_names
-        variants = _Variants(self.variant)
-        table = _Table(*names, self.returns_tuple, variants, _LIBRARIES, self._call_with_torch)
+        table = _Table(
+            name=name,
+            parameters=parameters,
+            results=self.result_names,
+            returns_tuple=self.returns_tuple,
+            variants=_Variants(self.variant),
+            libraries=_LIBRARIES,
+            with_torch=self._call_with_torch,
+        )
         self.launch: Callable[..., Any] = functools.partial(vars(_launcher)["call_fused"], table)
 
     def call(self, arguments: tuple[Any, ...], out: Any) -> Any:
@@ -187,22 +191,35 @@ def built(
 ) -> Function:
     """Return a function that has only the variants that were compiled with it."""
 
-    def spell(arguments: Arguments) -> str:
-        kinds = (a if isinstance(a, str) else f"Python {a.__name__}" for a in arguments)
-        return f"({', '.join(f'{p}: {kind}' for p, kind in zip(parameters, kinds, strict=True))})"
-
-    def choose(given: Arguments) -> tuple[Variant, Backward]:
-        for declared in (given, *variants):
-            if declared in variants and all(map(_stands_for, given, declared)):
+    def find(given: Arguments) -> tuple[Variant, Backward]:
+        if given in variants:
+            return variants[given]
+        for declared in variants:
+            if _fits(given, declared):
                 return variants[declared]
+        known = " and ".join(_spelled(parameters, declared) for declared in variants)
         raise TypeError(
-            f"{name}() was not built for {spell(given)}, only for "
-            f"{' and '.join(map(spell, variants))}. Add to its dtypes=[...] and build again; "
+            f"{name}() was not built for {_spelled(parameters, given)}, only for {known}. "
+            "Add to its dtypes=[...] and build again; "
             "a parameter that takes a number is annotated, as in 'scale: float'"
         )
 
-    described = name, parameters, out, result_count, identity, assigned
-    return Function(*described, lambda given: choose(given)[0], lambda given, _: choose(given)[1])
+    def choose(given: Arguments) -> Variant:
+        return find(given)[0]
+
+    def derive(given: Arguments, _wanted: _Ints) -> Backward:
+        return find(given)[1]  # A built backward has the gradients of all float arrays.
+
+    return Function(name, parameters, out, result_count, identity, assigned, choose, derive)
+
+
+def _spelled(parameters: Sequence[str], arguments: Arguments) -> str:
+    """Return a text such as "(x: float32, scale: Python float)"."""
+    parts = []
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        kind = argument if isinstance(argument, str) else f"Python {argument.__name__}"
+        parts.append(f"{parameter}: {kind}")
+    return f"({', '.join(parts)})"
 
 
 def _is_under_autocast(arguments: tuple[Any, ...]) -> bool:
@@ -212,6 +229,9 @@ def _is_under_autocast(arguments: tuple[Any, ...]) -> bool:
     return any(isinstance(each, torch.Tensor) for each in arguments)
 
 
-def _stands_for(given: str | type, declared: str | type) -> bool:
-    """Return whether an argument fits a declared one. A number may widen."""
-    return given == declared or (given, declared) in ((bool, int), (bool, float), (int, float))
+def _fits(given: Arguments, declared: Arguments) -> bool:
+    """Return whether each argument fits the declared one. A number may widen."""
+    for kind, wanted in zip(given, declared, strict=True):
+        if kind != wanted and (kind, wanted) not in _WIDENINGS:
+            return False
+    return True
