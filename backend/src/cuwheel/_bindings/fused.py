@@ -20,8 +20,8 @@ class FusedFunctions(Binding):
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Run the file, and return a kernel module of the CUDA generated from its functions."""
         # Not at the top: every build reads this table, and most have no fused function.
+        from cuwheel._kernels.fusion.launcher_targets import fused_module
         from cuwheel._kernels.fusion.module_text import fused_module_text
-        from cuwheel._kernels.fusion.targets import fused_module
 
         if module.sources:
             raise ProjectError(

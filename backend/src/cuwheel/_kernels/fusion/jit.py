@@ -13,8 +13,8 @@ from cuwheel._kernels.fusion.backward import Backward, derive
 from cuwheel._kernels.fusion.definition import Definition, Trace
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.identity import identity_of
+from cuwheel._kernels.fusion.launcher_targets import fused_runtime
 from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_of_call
-from cuwheel._kernels.fusion.targets import fused_runtime
 from cuwheel._kernels.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel._kernels.fusion.writes import assigned_parameters
 from cuwheel._kernels.importing import build, import_built
