@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._kernels.core import current_settings
 from cuwheel._kernels.request import make_request
 from cuwheel.errors import CompileError, ProjectError
 from support.needs import need_program
@@ -154,10 +155,19 @@ def test_mistakes(load, tmp_path, monkeypatch, path, options, message):
         ("#include <torch/extension.h>\nusing namespace at; Tensor f();", True),
         ('// was at::Tensor\n/* torch::Tensor */ char* s = "at::Tensor";', False),
         ("mat::Tensor f();", False),
+        ("#if 0\n#include <ATen/ATen.h>\n#endif", False),
+        ('char* s = R"(\n#include <torch/extension.h>\n)";', False),
+        ("\ufeff#include /* all of it */ <torch/extension.h>\r\n", True),
     ],
 )
 def test_which_source_is_for_torch(source, expected):
-    assert make_request(source=source, archs="80").uses_torch == expected
+    assert make_request(current_settings(), source=source).uses_torch == expected
+
+
+def test_an_include_in_a_comment_does_not_ask_for_pytorch(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    module = load(source="/*\n#include <torch/extension.h>\n*/\n__global__ void k() {}")
+    assert list(module.KERNELS) == ["k"]
 
 
 GPUS = """
@@ -190,9 +200,10 @@ def test_the_default_arch_is_found_without_starting_the_driver(tmp_path, gpus, e
     subprocess.run(command, input=GPUS, text=True, check=True)
     (tmp_path / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     script = """
-from cuwheel._kernels.request import make_request, ProjectError
+from cuwheel._kernels.core import current_settings, local_toolchain
+from cuwheel.errors import ProjectError
 try:
-    print(*make_request(source="").find_toolchain().archs.machine)
+    print(*local_toolchain(current_settings()).archs.machine)
 except ProjectError as error:
     print(error)
 """

@@ -6,8 +6,8 @@ import pytest
 
 import cuwheel
 from cuwheel._cli.main import main
+from cuwheel._kernels.core import current_settings, local_toolchain
 from cuwheel._kernels.pytorch.installation import installation
-from cuwheel._kernels.request import make_request
 from cuwheel.errors import CuwheelError
 from support.projects import run
 from support.standin import compile_driver
@@ -21,16 +21,16 @@ def cu126(torch, monkeypatch, cuda12, cuda13):
     monkeypatch.setattr(torch.version, "cuda", "12.6")
 
 
-def test_the_toolkit_is_of_pytorchs_major(cu126):
-    assert (
-        make_request(source=SOURCE, archs="75").find_toolchain(installation()).toolkit.major == 12
-    )
+def test_the_toolkit_is_of_pytorchs_major(cu126, monkeypatch):
+    monkeypatch.setenv("CUWHEEL_ARCHS", "75")
+    assert local_toolchain(current_settings(), installation()).toolkit.major == 12
 
 
 def test_each_tool_refuses_another_major(cu126, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("CUWHEEL_CUDA", "13")
     (tmp_path / "abs").mkdir()
-    (file := tmp_path / "abs/abs_implementation_v1.cu").write_text(SOURCE)
+    file = tmp_path / "abs/abs_implementation_v1.cu"
+    file.write_text(SOURCE)
     with pytest.raises(CuwheelError, match=MISMATCH):
         cuwheel.load(file, archs="75")
     with pytest.raises(CuwheelError, match=MISMATCH):
@@ -43,10 +43,10 @@ def test_each_tool_refuses_another_major(cu126, monkeypatch, tmp_path, capsys):
 
 def test_without_pytorch_the_toolkit_is_one_that_the_driver_can_run(tmp_path, cuda12, cuda13):
     compile_driver(tmp_path / "libcuda.so.1")
-    variables = {"LD_LIBRARY_PATH": tmp_path, "STANDIN_DRIVER_VERSION": 12080}
+    variables = {"CUWHEEL_ARCHS": 75, "LD_LIBRARY_PATH": tmp_path, "STANDIN_DRIVER_VERSION": 12080}
     code = (
-        "from cuwheel._kernels.request import make_request\n"
-        "print(make_request(source='', archs='75').find_toolchain().toolkit.major)"
+        "from cuwheel._kernels.core import current_settings, local_toolchain\n"
+        "print(local_toolchain(current_settings()).toolkit.major)"
     )
     assert run(sys.executable, "-c", code, env=variables).stdout == "12\n"
     refused = run(sys.executable, "-c", code, env=variables | {"CUWHEEL_CUDA": 13}, status=1)

@@ -1,4 +1,4 @@
-"""Build targets at run time, and import them from a folder that lasts as long as the process."""
+"""Import a target that was built at run time, from a folder that lasts as long as the process."""
 
 import atexit
 import hashlib
@@ -8,26 +8,12 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._engine.stage import Stage
-from cuwheel._engine.step import Outcomes
-from cuwheel._planner.configured_engine import engine_for
-from cuwheel._planner.planner import plan_targets
-from cuwheel._planner.target import Target
-from cuwheel._settings.model import Settings
-from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._kernels.core import Stage, Target
 
 _lock = threading.Lock()
-
-
-def build(
-    targets: Sequence[Target], toolchain: Toolchain, stage: Stage, settings: Settings
-) -> Outcomes:
-    """Build targets into the stage, showing only the compilers' warnings."""
-    return engine_for(settings).run(plan_targets(targets, toolchain, stage), quiet=True)
 
 
 def import_built(target: Target, stage: Stage) -> ModuleType:

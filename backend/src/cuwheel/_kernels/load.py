@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from cuwheel._engine.stage import open_stage
+from cuwheel._kernels.core import build, current_settings, local_toolchain, open_stage
 from cuwheel._kernels.handles.targets import kernel_module
-from cuwheel._kernels.importing import build, import_built
+from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.pytorch.cpp_sources import CppGiven, with_cpp_sources
 from cuwheel._kernels.pytorch.forms import Form, in_its_form
 from cuwheel._kernels.request import ArchsGiven, Request, StrPath, make_request
@@ -32,6 +32,7 @@ def load(
     call into other files. Results are cached by content, so an edit always gives new code.
     """
     request = make_request(
+        current_settings(),
         path,
         source,
         archs=archs,
@@ -55,7 +56,8 @@ def _load(form: Form, request: Request) -> ModuleType:
         module = load_extension(request)
         refuse_tracers(module)
         return module
-    toolchain, settings = request.find_toolchain(), request.settings
+    settings = request.settings
+    toolchain = local_toolchain(settings)
     with open_stage() as stage:
         sources = request.sources_in(stage)
         target = kernel_module(toolchain, stage, "loaded", sources, settings.options)

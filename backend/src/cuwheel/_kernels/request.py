@@ -2,37 +2,28 @@
 
 import os
 import re
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cuwheel._engine.stage import Stage
-from cuwheel._engine.store import digest_of
-from cuwheel._kernels.local_gpus import local_capabilities
-from cuwheel._kernels.local_toolkit import toolkit_to_run_here
-from cuwheel._scan import source_rule
-from cuwheel._settings import values
-from cuwheel._settings.configuration import Configuration
-from cuwheel._settings.flag_paths import with_paths_replaced
-from cuwheel._settings.model import BuildOptions, Settings
-from cuwheel._toolchain.archs import choose_archs
-from cuwheel._toolchain.discovery import require_toolkit
-from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
-from cuwheel._torch.installation import PyTorch
-from cuwheel._torch.matching_toolkit import with_included_parts
-from cuwheel.errors import CuwheelError, ProjectError
+from cuwheel._kernels.core import (
+    TENSOR_TYPE,
+    BuildOptions,
+    Settings,
+    Stage,
+    cpp,
+    digest_of,
+    parse_argument,
+    source_rule,
+    with_absolute_paths,
+)
+from cuwheel.errors import ProjectError
 
 StrPath = str | os.PathLike[str]
 ArchsGiven = str | int | float | Sequence[str | int | float] | None
 
-_LOCAL = "native"
 _LINE_INFO = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
-_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_TORCH_HEADER = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"](?:torch|ATen)/', re.MULTILINE)
-_TORCH_TENSOR = re.compile(rb"\b(?:at|torch)\s*::\s*Tensor\b")
 
 
 class Request(NamedTuple):
@@ -43,17 +34,6 @@ class Request(NamedTuple):
     settings: Settings
     cpp_files: tuple[Path, ...] = ()
     """Host code that is compiled with them, and that names the functions to bind."""
-
-    def find_toolchain(self, torch: PyTorch | None = None, to_run_here: bool = True) -> Toolchain:
-        """Find this machine's tools, for the archs that were asked for or else for its GPUs."""
-        settings = self.settings
-        asked = settings.cuda
-        toolkit = toolkit_to_run_here(asked, torch) if to_run_here else require_toolkit(asked)
-        toolkit = with_included_parts(toolkit, torch) if torch else toolkit
-        toolchain = find_toolchain(settings, toolkit, device_code=False)
-        _probe_side_by_side(toolchain, gpus=settings.archs == _LOCAL)
-        archs = choose_archs(_local() if settings.archs == _LOCAL else settings.archs, toolkit)
-        return replace(toolchain, archs=archs, torch=torch)
 
     def sources_in(self, stage: Stage) -> list[str]:
         """Return the sources' names, having written any text into the stage."""
@@ -67,14 +47,12 @@ class Request(NamedTuple):
     @property
     def uses_torch(self) -> bool:
         """Whether the text mentions PyTorch, since then it may not compile without its headers."""
-        texts = [file.read_bytes() for file in self.files] or [(self.text or "").encode()]
-        return any(
-            _TORCH_HEADER.search(text) or _TORCH_TENSOR.search(_COMMENT_OR_STRING.sub(b" ", text))
-            for text in texts
-        )
+        texts = [cpp.read(file) for file in self.files] or [self.text or ""]
+        return any(_needs_torch(text) for text in texts)
 
 
 def make_request(
+    settings: Settings,
     path: StrPath | None = None,
     source: str | None = None,
     *,
@@ -87,7 +65,7 @@ def make_request(
 ) -> Request:
     """Check the arguments of ``load``, and find the sources that they mean.
 
-    The arguments add to the ``CUWHEEL_*`` variables. Paths start at the current folder.
+    The arguments add to the settings. Paths start at the current folder.
     """
     if (path is None) == (source is None):
         raise ProjectError("load() takes a path or source=, and only one of them")
@@ -104,23 +82,27 @@ def make_request(
     for folder in folders:
         if not os.path.isdir(folder):
             raise ProjectError(f"include_dirs names {folder}, which is no folder")
-    settings = Configuration().settings()
     given = BuildOptions(
         include_dirs=tuple(str(Path(each)) for each in (*own_dirs, *folders)),
-        package_dirs=tuple(map(str, own_dirs)),
-        defines=_parse("defines", values.DEFINES, defines),
-        nvcc_flags=_parse("nvcc_flags", values.WORDS, nvcc_flags),
+        package_dirs=tuple(str(folder) for folder in own_dirs),
+        defines=parse_argument("defines", defines),
+        nvcc_flags=parse_argument("nvcc_flags", nvcc_flags),
         rdc=rdc,
         keeps_asserts=keeps_asserts,
     )
-    options = settings.options.extended(given)
-    options = replace(
-        options,
-        include_dirs=tuple(map(os.path.abspath, options.include_dirs)),
-        nvcc_flags=tuple(with_paths_replaced(options.nvcc_flags, _absolute)),
-    )
-    chosen = settings.archs if archs is None else _parse("archs", values.ARCHS, archs)
-    return Request(files, source, replace(settings, archs=chosen or _LOCAL, options=options))
+    settings = replace(settings, options=with_absolute_paths(settings.options.extended(given)))
+    if archs is not None:
+        settings = replace(settings, archs=parse_argument("archs", archs))
+    return Request(files, source, settings)
+
+
+def _needs_torch(text: str) -> bool:
+    """Return whether a source includes PyTorch's tensors or names them, outside its comments."""
+    if "torch" not in text and "ATen" not in text and "Tensor" not in text:
+        return False  # Most sources are told without being read as C++.
+    if any(name.startswith(("torch/", "ATen/")) for name in cpp.included_names(text)):
+        return True
+    return TENSOR_TYPE.search(cpp.bare_code(text)) is not None
 
 
 def _lasting_source(content: bytes, cache_home: Path) -> str:
@@ -134,48 +116,6 @@ def _lasting_source(content: bytes, cache_home: Path) -> str:
         os.utime(partial, (0, 0))  # nvcc copies the date into the binary.
         partial.replace(file)
     return str(file)
-
-
-def _probe_side_by_side(toolchain: Toolchain, gpus: bool) -> None:
-    """Have the compilers and the GPUs describe themselves, all at once.
-
-    A cached load is mostly waiting for these answers.
-    """
-
-    def run(probe: Callable[[], object]) -> None:
-        # The answers are kept. A failure is met again, and reported, where the answer is needed.
-        with suppress(CuwheelError):
-            probe()
-
-    cc, cxx, toolkit = toolchain.cc, toolchain.cxx, toolchain.require_toolkit()
-    probes: list[Callable[[], object]] = [
-        *([local_capabilities] if gpus else []),
-        lambda: cc.family,
-        lambda: cxx.family,
-        lambda: toolkit.gpu_codes,
-    ]
-    threads = [threading.Thread(target=run, args=(probe,)) for probe in probes]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-
-
-def _parse(name: str, kind: values.ValueType, value: object) -> Any:
-    plain = list(value) if isinstance(value, tuple) else value
-    try:
-        return kind.parse(dict(plain) if isinstance(plain, Mapping) else plain)
-    except ValueError as expected:
-        raise ProjectError(f"{name}={value!r} is not valid", f"give {expected}") from None
-
-
-def _local() -> str:
-    if capabilities := local_capabilities():
-        return ",".join(map(str, capabilities))
-    raise ProjectError(
-        "there is no GPU here to compile for",
-        'name the archs, as in archs="90" or CUWHEEL_ARCHS=90',
-    )
 
 
 def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
@@ -198,8 +138,3 @@ def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     others = (file for file in source_rule.sources_of(place) if file.suffix == ".cu")
     beside = (place.parent / name for name in ("", source_rule.SOURCES_FOLDER, "_include"))
     return (place, *others), (*beside, source_rule.sources_folder_of(place))
-
-
-def _absolute(path: str) -> str:
-    """Anchor a path in a flag, since steps do not run in the current folder."""
-    return os.path.abspath(path) if os.path.exists(path) else path

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from cuwheel._console.messages import warn
+from cuwheel._kernels.core import warn
 from cuwheel._kernels.fusion import methods  # noqa: F401 (gives values their methods)
 from cuwheel._kernels.fusion.attributes import AttributeReads, Snapshot
 from cuwheel._kernels.fusion.errors import FusionError

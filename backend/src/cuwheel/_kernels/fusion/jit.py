@@ -7,7 +7,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cuwheel._engine.stage import open_stage
+from cuwheel._kernels.core import (
+    Kind,
+    SourceFile,
+    Target,
+    build,
+    current_settings,
+    launcher_toolchain,
+    local_toolchain,
+    open_stage,
+)
 from cuwheel._kernels.fusion.autocast import under_autocast
 from cuwheel._kernels.fusion.backward import Backward, derive
 from cuwheel._kernels.fusion.definition import Definition, Trace
@@ -17,19 +26,15 @@ from cuwheel._kernels.fusion.launcher_targets import fused_runtime
 from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_of_call
 from cuwheel._kernels.fusion.variant import TranslationUnit, TypedVariant
 from cuwheel._kernels.fusion.writes import assigned_parameters
-from cuwheel._kernels.importing import build, import_built
+from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.request import make_request
-from cuwheel._planner.target import Kind, SourceFile, Target
-from cuwheel._settings.configuration import Configuration
-from cuwheel._toolchain.discovery import require_toolkit
-from cuwheel._toolchain.toolchain import find_toolchain
 
 
 @functools.cache
 def runtime() -> ModuleType:
     """Return the module with the launcher and no kernel. It is what tells a call's dtypes."""
-    settings = Configuration().settings()
-    toolchain = find_toolchain(settings, require_toolkit(settings.cuda), device_code=False)
+    settings = current_settings()
+    toolchain = launcher_toolchain(settings)
     with open_stage() as stage:
         target = fused_runtime(toolchain, stage)
         build([target], toolchain, stage, settings)
@@ -92,8 +97,9 @@ def compiled(name: str, unit: TranslationUnit, variant: TypedVariant) -> Any:
 @functools.cache
 def _kernels(name: str, source: str, symbols: Sequence[str]) -> dict[str, object]:
     # The parameters are known, so this takes one of the two compilations that ``load`` needs.
-    request = make_request(source=source)
-    toolchain, options = request.find_toolchain(), replace(request.settings.options, rdc=False)
+    request = make_request(current_settings(), source=source)
+    toolchain = local_toolchain(request.settings)
+    options = replace(request.settings.options, rdc=False)
     with open_stage() as stage:
         file = SourceFile(request.sources_in(stage)[0], f"{name}()")
         target = Target("fused", Kind.FATBIN, f"{file.name}.fatbin", (file,), options)

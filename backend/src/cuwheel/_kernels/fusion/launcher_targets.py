@@ -3,11 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._engine.stage import Stage
+from cuwheel._kernels.core import BuildOptions, Stage, Target, Toolchain
 from cuwheel._kernels.handles.targets import kernel_module, kernel_runtime
-from cuwheel._planner.target import Target
-from cuwheel._settings.model import BuildOptions
-from cuwheel._toolchain.toolchain import Toolchain
 
 _HERE = Path(__file__).parent
 _EXTRA_C = (_HERE / "launcher" / "fused.c",)

@@ -7,7 +7,8 @@ and passes over whatever a macro could make device code.
 import re
 from collections.abc import Iterator
 
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
+from cuwheel._kernels.core import cpp
+
 _PUNCTUATION = re.compile(r"[{};]")
 _OPEN_SCOPE = re.compile(r'\s*(?:(?:inline\s+)?namespace\s+[\w:]+|extern\s*"C")\s*')
 _FUNCTION = re.compile(r"([^=(]*[\s*&])([\w:]+)\s*\(.*\)[^()=]*", re.S)
@@ -18,7 +19,7 @@ _NOT_FOR_OTHERS = re.compile(r"\b(?:static|inline|constexpr|template|[A-Z][A-Z\d
 def host_functions_in(code: str) -> list[str]:
     """List their names. ``code`` has no comments or literals."""
     names = []
-    for head, body in _definitions(_DIRECTIVE.sub("", code)):
+    for head, body in _definitions(cpp.without_directives(code)):
         function = _FUNCTION.fullmatch(head)
         if not function or _DEVICE_CODE.search(head) or function[2] == "main":
             continue

@@ -10,7 +10,7 @@ from typing import Any
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
-from cuwheel._engine.stage import WORK_DIR
+from cuwheel._kernels.core import WORK_DIR
 from cuwheel._kernels.handles import ptx
 from cuwheel._kernels.handles.dwarf_types import (
     TypeReader,

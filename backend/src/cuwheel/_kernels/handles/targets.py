@@ -9,16 +9,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._engine.runner import Runner
-from cuwheel._engine.stage import WORK_DIR, Stage
-from cuwheel._engine.step import Report, Step
+from cuwheel._kernels.core import (
+    LTO_FLAGS,
+    WORK_DIR,
+    BuildOptions,
+    Kind,
+    Report,
+    Runner,
+    SourceFile,
+    Stage,
+    Step,
+    Target,
+    Toolchain,
+    has_lto,
+    joint_archs,
+    nvcc_host_compiler,
+    python_options,
+)
 from cuwheel._kernels.generator_code import generator_code
-from cuwheel._planner.device_code import LTO_FLAGS, archs_of, has_lto, joint_archs
-from cuwheel._planner.nvcc import nvcc_host_compiler
-from cuwheel._planner.target import Kind, SourceFile, Target
-from cuwheel._planner.tools import python_options
-from cuwheel._settings.model import BuildOptions
-from cuwheel._toolchain.toolchain import Toolchain
 
 _HERE = Path(__file__).parent
 
@@ -96,7 +104,7 @@ def signature_target(
 ) -> Target:
     """Return the debug PTX of a source, which ``reader.read_signatures`` takes."""
     # Thrust and CUB put the list of archs into their namespaces' names, and so into symbols.
-    archs = archs_of(toolchain, options)
+    archs = joint_archs(toolchain, [options])
     codes = {int(code.rstrip("af")) for code in (*archs.machine, *archs.ptx)}
     arch_list = "__CUDA_ARCH_LIST__=" + ",".join(f"{code}0" for code in sorted(codes))
     flags: tuple[str, ...] = _FOR_SIGNATURES

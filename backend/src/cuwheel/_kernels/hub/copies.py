@@ -7,19 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._kernels.core import HALF_DEFINES, cpp, quoted_names
 from cuwheel._kernels.handles.naming import distinct
 from cuwheel._kernels.hub.inspection import Inspection
 from cuwheel._kernels.pytorch import headers
 from cuwheel._kernels.pytorch.forms import Form, own_code
-from cuwheel._torch.options import HALF_DEFINES
 from cuwheel.errors import ProjectError
 
 # The builder pastes these paths into CMake unquoted.
 _UNSAFE = re.compile(r"[^\w./+-]", re.ASCII)
-# The builder compiles for Python's limited API, under which pybind11 does not build.
-_PYBIND_HEADER = re.compile(rb'(#[ \t]*include[ \t]*[<"]torch/)extension(\.h[>"])')
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
-_NAME_IN_MACRO = re.compile(r'#[ \t]*define\b[^"<\n]*["<]([^">\n]+)')
 
 
 class Copies(NamedTuple):
@@ -75,7 +71,10 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
         if ending := endings.get(str(path)) if path else "".join(endings.values()):
             content += f"\n{ending}".encode()
         files[f"{stem}.{'cu' if cuda else 'cpp'}"] = content
-    copies = {name: _PYBIND_HEADER.sub(rb"\1all\2", files[name]) for name in sorted(files)}
+    copies = {}
+    for name in sorted(files):
+        # The builder compiles for Python's limited API, under which pybind11 does not build.
+        copies[name] = cpp.with_include_renamed(files[name], "torch/extension.h", "torch/all.h")
     return Copies(copies, list(dict.fromkeys(map(placed, searched))))
 
 
@@ -107,20 +106,21 @@ class _Layout:
 
 def _included_names(found: Inspection, files: Sequence[Path], text: str | None) -> list[str]:
     """Return what the sources and macros may include, and raise if one has an absolute path."""
-    texts = {str(file): file.read_text("utf-8-sig", "replace") for file in files}
+    texts = {str(file): cpp.read(file) for file in files}
     texts["the source"] = text or ""
     names = []
     for origin, code in texts.items():
-        for name in _INCLUDE.findall(code):
+        for name in cpp.included_names(code):
             if os.path.isabs(name):
                 raise ProjectError(
                     f"{origin} includes {name}, which the kernel builder will not have",
                     "name the header without its folder, and give the folder with -I",
                 )
             names.append(name)
-        names += _NAME_IN_MACRO.findall(code)
+        for _, replacement in cpp.macros_in(cpp.without_comments(code)):
+            names += quoted_names(replacement)
     for define in found.request.settings.options.defines:
-        names += _NAME_IN_MACRO.findall(f"#define {define}")
+        names += quoted_names(define)
     return names
 
 

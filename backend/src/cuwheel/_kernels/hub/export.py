@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cuwheel._console.messages import warn
-from cuwheel._engine.stage import open_stage
-from cuwheel._kernels import importing
+from cuwheel._kernels import core
+from cuwheel._kernels.core import Settings, current_settings, open_stage, warn, with_default_archs
 from cuwheel._kernels.hub.copies import copy_sources
 from cuwheel._kernels.hub.flags import with_flags_sorted
 from cuwheel._kernels.hub.inspection import inspect_sources
@@ -21,8 +20,6 @@ from cuwheel._kernels.hub.variant import build_variant, kernel_objects
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.forms import Form, in_its_form
 from cuwheel._kernels.request import ArchsGiven, Request, StrPath, make_request
-from cuwheel._settings.configuration import Configuration
-from cuwheel._toolchain.archs import choose_archs
 from cuwheel.errors import ProjectError
 
 # Signatures are the same for every arch, so one will do, with every common instruction.
@@ -46,8 +43,9 @@ def export_project(
     if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
         hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
         raise ProjectError(f"{target} exists", hint)
-    archs = archs or Configuration().settings().archs
-    request = _request(source, archs or _ARCH_TO_READ, target / identity.sources_folder)
+    settings = current_settings()
+    archs = archs or settings.archs
+    request = _request(settings, source, archs or _ARCH_TO_READ, target / identity.sources_folder)
     subject = str(source.path or (source.origin[0] if source.origin else "the source"))
     found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
     options, toolchain = request.settings.options, found.toolchain
@@ -64,7 +62,7 @@ def export_project(
 
     variant, stable_abi = None, found.binding.stable_abi
     if build and not archs:
-        toolchain = replace(toolchain, archs=choose_archs(None, toolchain.require_toolkit()))
+        toolchain = with_default_archs(toolchain)
     with open_stage() as stage:
         kernels = kernel_objects(toolchain, stage, copies, found)
         if build:
@@ -74,7 +72,7 @@ def export_project(
             files |= {f"build/{variant}/{name}": content for name, content in built.items()}
         elif found.form is not Form.HOST_FUNCTIONS:
             # The copies now name each kernel in C++, which no compiler has seen yet.
-            importing.build([kernels], toolchain, stage, request.settings)
+            core.build([kernels], toolchain, stage, request.settings)
     _write(target, files, variant)
     copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
     if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
@@ -82,13 +80,16 @@ def export_project(
     return target
 
 
-def _request(source: Source, archs: ArchsGiven, earlier_copies: Path) -> Request:
+def _request(
+    settings: Settings, source: Source, archs: ArchsGiven, earlier_copies: Path
+) -> Request:
     """Turn the source into a request, without the copies that an earlier export left."""
     text = source.text
     if source.origin:
         file, line = source.origin
         text = f"#line {line} {json.dumps(str(file), ensure_ascii=False)}\n{text}"
     request = make_request(
+        settings,
         source.path,
         text,
         archs=archs,

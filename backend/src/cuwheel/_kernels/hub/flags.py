@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cuwheel._settings.flag_paths import paths_in
-from cuwheel._settings.model import BuildOptions
+from cuwheel._kernels.core import BuildOptions, paths_in
 from cuwheel.errors import ProjectError
 
 _OPTION = re.compile(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from string import Template
 
-from cuwheel._console.messages import warn
+from cuwheel._kernels.core import warn
 from cuwheel._kernels.handles.naming import parameter_names
 from cuwheel._kernels.hub.names import schema_names
 from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, alias_for

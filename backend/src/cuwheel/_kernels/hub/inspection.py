@@ -5,20 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._console.messages import warn
-from cuwheel._engine.stage import Stage, open_stage
-from cuwheel._engine.step import Outcomes
+from cuwheel._kernels.core import (
+    BuildOptions,
+    Outcomes,
+    SourceFile,
+    Stage,
+    Target,
+    Toolchain,
+    build,
+    header_walk,
+    local_toolchain,
+    nvcc_host_compiler,
+    open_stage,
+    warn,
+)
 from cuwheel._kernels.generator_code import require_pyelftools
 from cuwheel._kernels.handles.targets import signature_target
 from cuwheel._kernels.hub.host_binding import host_binding
 from cuwheel._kernels.hub.kernel_binding import kernel_binding
 from cuwheel._kernels.hub.schema import STABLE_DEFINE, Registration
-from cuwheel._kernels.importing import build
 from cuwheel._kernels.pytorch.binding_marks import chosen_by
 from cuwheel._kernels.pytorch.bound_module import host_code_in
 from cuwheel._kernels.pytorch.forms import Form, own_code
 from cuwheel._kernels.pytorch.functions import no_function_error
-from cuwheel._kernels.pytorch.headers import is_stable, texts_with_headers
+from cuwheel._kernels.pytorch.headers import is_stable
 from cuwheel._kernels.pytorch.installation import installation
 from cuwheel._kernels.pytorch.targets import (
     debug_library,
@@ -28,10 +38,6 @@ from cuwheel._kernels.pytorch.targets import (
     unique_name,
 )
 from cuwheel._kernels.request import Request
-from cuwheel._planner.nvcc import nvcc_host_compiler
-from cuwheel._planner.target import SourceFile, Target
-from cuwheel._settings.model import BuildOptions
-from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import CompileError
 
 # The builder passes these to every kernel.
@@ -51,7 +57,7 @@ class Inspection(NamedTuple):
 def inspect_sources(form: Form, request: Request, subject: str, to_build: bool) -> Inspection:
     """Compile the sources in one form."""
     torch = installation() if to_build or form is not Form.KERNELS else None
-    toolchain = request.find_toolchain(torch, to_run_here=to_build)
+    toolchain = local_toolchain(request.settings, torch, to_run_here=to_build)
     options, code = request.settings.options, own_code(request)
     # Sources that name a release of their own may need a later one than the project would claim.
     has_target = "TORCH_TARGET_VERSION" in " ".join((code, *options.defines, *options.nvcc_flags))
@@ -134,7 +140,7 @@ def _own_headers(
     read = (name for outcome in outcomes.values() for name in outcome.files_read)
     files = {Path(os.path.normpath(name)) for name in read if os.path.isabs(name)} - sources
     for source in sources:
-        files |= texts_with_headers(source, folders).keys() - {source}
+        files |= header_walk.texts_with_headers([source], folders).keys() - {source}
     system = nvcc_host_compiler(toolchain, options).include_dirs
     foreign = [Path(os.path.normpath(folder)) for folder in system]
     foreign += [toolchain.require_toolkit().root, stage.folder]

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from string import Template
 
+from cuwheel._kernels.core import Archs
 from cuwheel._kernels.hub.copies import Copies
 from cuwheel._kernels.hub.names import Identity
 from cuwheel._kernels.hub.package import package_files
 from cuwheel._kernels.hub.schema import STABLE_ABI, Registration
-from cuwheel._toolchain.archs import Archs
 
 VERSION = 1
 _EDITION = 6

@@ -8,25 +8,32 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from cuwheel._engine.stage import WORK_DIR, Stage
-from cuwheel._engine.store import digest_of
+from cuwheel._kernels.core import (
+    WORK_DIR,
+    BuildOptions,
+    Kind,
+    PyTorch,
+    Settings,
+    SourceFile,
+    Stage,
+    Target,
+    Toolchain,
+    build,
+    digest_of,
+    linked_with_torch,
+    steps_of,
+    torch_options,
+)
 from cuwheel._kernels.hub.copies import Copies
 from cuwheel._kernels.hub.inspection import BUILDER_OPTIONS, Inspection
 from cuwheel._kernels.hub.names import Identity
 from cuwheel._kernels.hub.project import VERSION, capabilities
 from cuwheel._kernels.hub.schema import STABLE_ABI, STABLE_DEFINE
-from cuwheel._kernels.importing import build
 from cuwheel._kernels.pytorch.forms import Form
 from cuwheel._kernels.pytorch.installation import (
     CUDA_ONLY_PREFIXES,
 )
 from cuwheel._kernels.pytorch.targets import torch_objects, torch_sources
-from cuwheel._planner.planner import plan_targets
-from cuwheel._planner.target import Kind, SourceFile, Target
-from cuwheel._settings.model import BuildOptions, Settings
-from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._torch.installation import PyTorch
-from cuwheel._torch.options import linked_with_torch, torch_options
 
 _PROJECT = f"{WORK_DIR}/export"
 
@@ -104,7 +111,7 @@ def build_variant(
     """Build the exported project, and return the variant's name and its files."""
     variant = _variant_name(toolchain, stable_abi)
     # Two builds with one id could not be loaded into one process.
-    steps = plan_targets([kernels], toolchain, stage).steps.values()
+    steps = steps_of(kernels, toolchain, stage)
     tools = toolchain.require_toolkit().release, toolchain.require_torch()[1:]
     recipe = variant, sorted(project.items()), [step.command for step in steps], tools
     unique = f"_{identity.package}_cuda_{digest_of(repr(recipe).encode())[:12]}"

@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from cuwheel._kernels.core import cpp
 from cuwheel._kernels.pytorch.functions import HostCode, HostFunction
-from cuwheel._kernels.pytorch.headers import without_comments
 
 _LITERAL = r'"((?:\\.|[^"\\\n])*)"'
 # Adjacent literals, and what follows them in their statement.
@@ -29,7 +29,7 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
     words = set(re.findall(r"\w+", text))
     functions = [each for each in code.functions if each.name in words]
     followers: dict[str, set[str]] = defaultdict(set)
-    text = without_comments(text).replace("\\\n", "")
+    text = cpp.without_comments(text)
     for found in _STRING.finditer(text):
         string = "".join(re.findall(_LITERAL, found["text"]))
         followers[string].update(re.findall(r"\w+", found["rest"]))

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._engine.runner import Runner
-from cuwheel._engine.stage import Stage
-from cuwheel._engine.step import Report, Step
+from cuwheel._kernels.core import (
+    BuildOptions,
+    Kind,
+    Rank,
+    Report,
+    Runner,
+    SourceFile,
+    Stage,
+    Step,
+    Target,
+    Toolchain,
+    python_options,
+    torch_options,
+)
 from cuwheel._kernels.generator_code import generator_code, require_pyelftools
 from cuwheel._kernels.pytorch.binding import absent_functions, python_binding
 from cuwheel._kernels.pytorch.binding_marks import chosen_by
 from cuwheel._kernels.pytorch.functions import HostCode
 from cuwheel._kernels.pytorch.targets import EXTENSION, debug_library, torch_objects
-from cuwheel._planner.target import Kind, Rank, SourceFile, Target
-from cuwheel._planner.tools import python_options
-from cuwheel._settings.model import BuildOptions
-from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._torch.options import torch_options
 
 _NATIVE = Path(__file__).with_name("native")
 

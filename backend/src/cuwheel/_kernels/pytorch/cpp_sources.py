@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuwheel._kernels.core import source_rule
 from cuwheel._kernels.request import Request, StrPath
-from cuwheel._scan import source_rule
 from cuwheel.errors import ProjectError
 
 CppGiven = bool | StrPath | Sequence[StrPath]

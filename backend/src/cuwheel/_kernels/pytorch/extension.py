@@ -5,9 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._engine.stage import WORK_DIR, Stage, open_stage
+from cuwheel._kernels.core import (
+    WORK_DIR,
+    Kind,
+    Stage,
+    Target,
+    Toolchain,
+    build,
+    linked_with_torch,
+    local_toolchain,
+    open_stage,
+)
 from cuwheel._kernels.handles.targets import kernel_module
-from cuwheel._kernels.importing import build, import_built
+from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.pytorch.bound_module import with_generated_binding
 from cuwheel._kernels.pytorch.forms import own_code
 from cuwheel._kernels.pytorch.installation import import_torch, installation
@@ -18,9 +28,6 @@ from cuwheel._kernels.pytorch.targets import (
     unique_name,
 )
 from cuwheel._kernels.request import Request
-from cuwheel._planner.target import Kind, Target
-from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._torch.options import linked_with_torch
 from cuwheel.errors import CompileError
 
 _INIT = f'''\
@@ -38,7 +45,7 @@ globals().update(
 
 def load_extension(request: Request) -> ModuleType:
     """Build and import the module of a request's host functions."""
-    toolchain = request.find_toolchain(installation())
+    toolchain = local_toolchain(request.settings, installation())
     with open_stage() as stage:
         target = extension_target(toolchain, stage, request)
         build([target], toolchain, stage, request.settings)
@@ -47,7 +54,7 @@ def load_extension(request: Request) -> ModuleType:
 
 def load_kernels(request: Request) -> ModuleType:
     """Build and import the handles of kernels that need PyTorch's headers."""
-    toolchain = request.find_toolchain(installation())
+    toolchain = local_toolchain(request.settings, installation())
     with open_stage() as stage:
         options = kernel_options(toolchain, stage, request.settings.options, own_code(request))
         target = kernel_module(toolchain, stage, "loaded", request.sources_in(stage), options)

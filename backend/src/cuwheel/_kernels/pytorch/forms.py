@@ -6,12 +6,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import TypeVar
 
+from cuwheel._kernels.core import HALF_DEFINES, BuildOptions, LateCompileError, cpp, header_walk
 from cuwheel._kernels.pytorch import headers
 from cuwheel._kernels.pytorch.functions import NoHostFunctionError
 from cuwheel._kernels.request import Request
-from cuwheel._planner.compile import is_past_parsing
-from cuwheel._settings.model import BuildOptions
-from cuwheel._torch.options import HALF_DEFINES
 from cuwheel.errors import CompileError
 
 _Result = TypeVar("_Result")
@@ -41,10 +39,12 @@ def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _
         # What else names PyTorch may stand under an #if, and then it need not be installed.
         try:
             return make(Form.KERNELS, request)
-        except CompileError as error:
+        except LateCompileError:
+            raise  # No other header would cure it.
+        except CompileError:
             code = own_code(request)
             names_torch = _TORCH_NAME.search(code) or headers.torch_includes(code)
-            if not names_torch or is_past_parsing(error):
+            if not names_torch:
                 raise
     code = own_code(request._replace(cpp_files=()))
     options = _implied_options(request, code).extended(request.settings.options)
@@ -75,12 +75,15 @@ def _implied_options(request: Request, code: str) -> BuildOptions:
     """Return the macros that the sources take for granted: a Hub kernel's are its builder's."""
     folders = request.settings.options.include_dirs
     if any(headers.needs_builder(file, folders) for file in request.cpp_files):
-        defines, flags = headers.BUILDER_DEFINES, tuple(f"-U{name}" for name in HALF_DEFINES)
+        defines = headers.BUILDER_DEFINES
+        flags = tuple(f"-U{name}" for name in HALF_DEFINES)
     else:
         # Or the stable headers would not declare the stream functions.
-        defines, flags = ("USE_CUDA",) if headers.is_stable(code) else (), ()
-    absent = (name for name in defines if not re.search(rf"#\s*define\s+{name}\b", code))
-    return BuildOptions(defines=tuple(absent), nvcc_flags=flags)
+        defines = ("USE_CUDA",) if headers.is_stable(code) else ()
+        flags = ()
+    defined = {name for name, _ in cpp.macros_in(code)}
+    absent = tuple(name for name in defines if name not in defined)
+    return BuildOptions(defines=absent, nvcc_flags=flags)
 
 
 def own_code(request: Request) -> str:
@@ -88,7 +91,6 @@ def own_code(request: Request) -> str:
     options = request.settings.options
     texts = [] if request.text is None else [request.text]
     starts = [*request.files, *request.cpp_files]
-    starts += headers.named_in(request.text or "", options.include_dirs)
-    for file in starts:
-        texts += headers.texts_with_headers(file, options.include_dirs).values()
-    return "\n".join(map(headers.without_comments, dict.fromkeys(texts)))
+    starts += header_walk.headers_named_in(request.text or "", options.include_dirs)
+    texts += header_walk.texts_with_headers(starts, options.include_dirs).values()
+    return "\n".join(cpp.without_comments(text) for text in texts)

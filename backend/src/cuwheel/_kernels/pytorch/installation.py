@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 from types import ModuleType
 
-from cuwheel._torch.installation import PyTorch, described_torch
+from cuwheel._kernels.core import PyTorch, described_torch
 from cuwheel.errors import ToolchainError
 
 # How the symbols start that a CPU build declares in its headers, but does not define.

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal, NamedTuple
 
-from cuwheel._console.messages import warn
+from cuwheel._kernels.core import current_settings, warn
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.dispatching import Implementation, positional, register
 from cuwheel._kernels.pytorch.installation import import_torch
@@ -127,10 +127,12 @@ def _load(
 ) -> dict[str, Implementation]:
     """Compile or run each folder's file, and return its function or add to ``failures``."""
     requests = {}
+    settings = None  # Only a .cu needs them.
     for folder, (_, file) in entries.items():
         try:
             if file.suffix == ".cu":
-                request = make_request(file, archs=archs, keeps_asserts=True)
+                settings = settings or current_settings()
+                request = make_request(settings, file, archs=archs, keeps_asserts=True)
                 requests[folder] = with_cpp_sources(request, bool(load_cpp_source))
         except ProjectError as error:
             failures[folder] = error

@@ -4,15 +4,24 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._engine.stage import WORK_DIR, Stage
-from cuwheel._engine.store import digest_of
+from cuwheel._kernels.core import (
+    WORK_DIR,
+    BuildOptions,
+    Fallback,
+    Kind,
+    SourceFile,
+    Stage,
+    Target,
+    Toolchain,
+    cpp,
+    digest_of,
+    header_walk,
+    is_device_code,
+    nvcc_host_compiler,
+    python_options,
+    torch_options,
+)
 from cuwheel._kernels.pytorch import headers
-from cuwheel._planner.nvcc import nvcc_host_compiler
-from cuwheel._planner.target import Fallback, Kind, SourceFile, Target, is_device_code
-from cuwheel._planner.tools import python_options
-from cuwheel._settings.model import BuildOptions
-from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._torch.options import torch_options
 
 EXTENSION = "_extension"
 
@@ -90,7 +99,8 @@ def _readable(toolchain: Toolchain, stage: Stage, source: SourceFile) -> SourceF
     implicit = first.extended(options)
 
     folders = [Path(stage.path(folder)) for folder in given.include_dirs]
-    text = "\n".join(headers.texts_with_headers(Path(stage.path(source.name)), folders).values())
+    texts = header_walk.texts_with_headers([Path(stage.path(source.name))], folders)
+    text = "\n".join(cpp.without_comments(each) for each in texts.values())
     if "Tensor" in text and headers.mentions_torch(text) and not headers.includes_tensor(text):
         return source._replace(options=implicit)
     notice = f"trying {source.subject} with load_inline's implicit headers; its own gave"
