@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._kernels.hub.source import read_source
+from cuwheel._kernels.hub.given_source import read_source
 from support.needs import need_nvcc
 from support.projects import run
 

@@ -7,7 +7,7 @@ import pytest
 import cuwheel
 from cuwheel._cli.main import main
 from cuwheel._kernels.core import current_settings, local_toolchain
-from cuwheel._kernels.pytorch.installation import installation
+from cuwheel._kernels.pytorch.imported_torch import installation
 from cuwheel.errors import CuwheelError
 from support.projects import run
 from support.standin import compile_driver

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
+from cuwheel._kernels.pytorch.aten_operators import AtenOperator
 from cuwheel._kernels.pytorch.dispatching import register
-from cuwheel._kernels.pytorch.operators import AtenOperator
 from support.needs import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]

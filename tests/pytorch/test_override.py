@@ -195,8 +195,8 @@ def test_compiled_code_gets_the_schemas_arguments(tmp_path, archs, torch, x):
 
 
 def test_a_function_that_does_not_fit_the_schema_is_refused(torch):
+    from cuwheel._kernels.pytorch.aten_operators import find_operator
     from cuwheel._kernels.pytorch.dispatching import positional
-    from cuwheel._kernels.pytorch.operators import find_operator
 
     operator = find_operator("sum.dim_IntList")
     for function in (lambda x: 0, lambda a, b, c, d, e: 0):

@@ -27,8 +27,8 @@ class Kernels(Binding):
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return a folder with the GPU code, the launcher and generated Python."""
         # Not at the top: every build reads this table, and most have no kernel module.
-        from cuwheel._kernels.handles.host_functions import host_functions_in
-        from cuwheel._kernels.handles.targets import kernel_module
+        from cuwheel._kernels.handles.kernel_module import kernel_module
+        from cuwheel._kernels.handles.unused_host_code import host_functions_in
 
         toolchain, stage = self.build.toolchain, self.build.stage
         for source in module.files:

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from cuwheel._kernels.hub.export import export_project
-from cuwheel._kernels.hub.source import read_python, read_source
+from cuwheel._kernels.hub.given_source import read_python, read_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

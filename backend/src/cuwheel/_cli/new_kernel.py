@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Write the starter file, and print its path."""
     # Not at the top, so that --help needs no PyTorch.
-    from cuwheel._kernels.pytorch.operators import find_operator
+    from cuwheel._kernels.pytorch.aten_operators import find_operator
     from cuwheel._kernels.pytorch.starter import starter
 
     operator = find_operator(args.operator)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 from cuwheel._kernels.core import build, current_settings, local_toolchain, open_stage
-from cuwheel._kernels.handles.targets import kernel_module
+from cuwheel._kernels.handles.kernel_module import kernel_module
 from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.pytorch.cpp_sources import CppGiven, with_cpp_sources
 from cuwheel._kernels.pytorch.forms import Form, in_its_form

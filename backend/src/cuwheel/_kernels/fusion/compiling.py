@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from cuwheel._kernels.handles.runtime._torch_hooks import BY_KEY
+from cuwheel._kernels.runtime._torch_hooks import BY_KEY
 
 _torch: Any = importlib.import_module("torch")
 

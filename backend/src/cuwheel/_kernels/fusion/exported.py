@@ -12,7 +12,7 @@ from cuwheel._kernels.fusion.promotion import Argument
 from cuwheel._kernels.fusion.tables import backward_fields, first_order_only
 from cuwheel._kernels.fusion.torch_source import cpp_name, torch_source
 from cuwheel._kernels.fusion.variant import TranslationUnit
-from cuwheel._kernels.hub.source import Source
+from cuwheel._kernels.hub.given_source import Source
 
 _Functions = dict[str, tuple[Graph, Sequence[Sequence[Argument]]]]
 

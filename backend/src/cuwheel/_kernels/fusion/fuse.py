@@ -17,7 +17,7 @@ from cuwheel._kernels.fusion.symbolic import Operation, Value
 from cuwheel._kernels.fusion.tracing import replay
 from cuwheel._kernels.fusion.variant import TranslationUnit
 from cuwheel._kernels.fusion.watching import current_reads
-from cuwheel._kernels.handles.runtime._torch_hooks import is_compiling, new_key
+from cuwheel._kernels.runtime._torch_hooks import is_compiling, new_key
 
 
 class Fused:

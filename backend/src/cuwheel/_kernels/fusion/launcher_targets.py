@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._kernels.core import BuildOptions, Stage, Target, Toolchain
-from cuwheel._kernels.handles.targets import kernel_module, kernel_runtime
+from cuwheel._kernels.handles.kernel_module import kernel_module, kernel_runtime
 
 _HERE = Path(__file__).parent
 _EXTRA_C = (_HERE / "launcher" / "fused.c",)

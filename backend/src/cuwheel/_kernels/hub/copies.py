@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cuwheel._kernels.core import HALF_DEFINES, cpp, quoted_names
 from cuwheel._kernels.handles.naming import distinct
 from cuwheel._kernels.hub.inspection import Inspection
-from cuwheel._kernels.pytorch import headers
+from cuwheel._kernels.pytorch import includes
 from cuwheel._kernels.pytorch.forms import Form, own_code
 from cuwheel.errors import ProjectError
 
@@ -59,10 +59,10 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
         content = path.read_bytes() if path else (text or "").encode()
         cuda = path not in request.cpp_files
         defines = [*(_half_defines(found) if cuda else ()), *options.defines]
-        if path and not cuda and headers.needs_builder(path, options.include_dirs):
+        if path and not cuda and includes.needs_builder(path, options.include_dirs):
             # The export registers the functions itself. This copy is found before the builder's.
-            beside = f"{placed(path.parent)}/{headers.REGISTRATION.name}"
-            files[beside] = headers.REGISTRATION.read_bytes()
+            beside = f"{placed(path.parent)}/{includes.REGISTRATION.name}"
+            files[beside] = includes.REGISTRATION.read_bytes()
         code = f"{in_headers}\n{content.decode('latin-1')}"
         preamble = _preamble(_undefined(found, code), defines, _prelude(found, code, cuda))
         content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
@@ -167,15 +167,15 @@ def _prelude(found: Inspection, text: str, cuda: bool) -> str:
         return ""
     code = own_code(found.request)
     if found.form is Form.KERNELS_WITH_TORCH:
-        return headers.kernel_prelude(code)
-    needs_all = headers.mentions_torch(text) and not headers.is_stable(code)
-    return headers.full_prelude(cuda=cuda) if needs_all else ""
+        return includes.kernel_prelude(code)
+    needs_all = includes.mentions_torch(text) and not includes.is_stable(code)
+    return includes.full_prelude(cuda=cuda) if needs_all else ""
 
 
 def _undefined(found: Inspection, code: str) -> list[str]:
     """Return the builder's macros that the code may test, less those that a flag gives it."""
     flags = " ".join(found.request.settings.options.nvcc_flags)
-    return [name for name in headers.BUILDER_DEFINES if name in code and name not in flags]
+    return [name for name in includes.BUILDER_DEFINES if name in code and name not in flags]
 
 
 def _preamble(undefined: Sequence[str], defines: Sequence[str], prelude: str) -> str:

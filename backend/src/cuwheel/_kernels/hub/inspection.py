@@ -20,7 +20,7 @@ from cuwheel._kernels.core import (
     warn,
 )
 from cuwheel._kernels.generator_code import require_pyelftools
-from cuwheel._kernels.handles.targets import signature_target
+from cuwheel._kernels.handles.kernel_module import signature_target
 from cuwheel._kernels.hub.host_binding import host_binding
 from cuwheel._kernels.hub.kernel_binding import kernel_binding
 from cuwheel._kernels.hub.schema import STABLE_DEFINE, Registration
@@ -28,9 +28,9 @@ from cuwheel._kernels.pytorch.binding_marks import chosen_by
 from cuwheel._kernels.pytorch.bound_module import host_code_in
 from cuwheel._kernels.pytorch.forms import Form, own_code
 from cuwheel._kernels.pytorch.functions import no_function_error
-from cuwheel._kernels.pytorch.headers import is_stable
-from cuwheel._kernels.pytorch.installation import installation
-from cuwheel._kernels.pytorch.targets import (
+from cuwheel._kernels.pytorch.imported_torch import installation
+from cuwheel._kernels.pytorch.includes import is_stable
+from cuwheel._kernels.pytorch.torch_objects import (
     debug_library,
     kernel_options,
     torch_objects,

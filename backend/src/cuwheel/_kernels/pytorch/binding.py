@@ -15,8 +15,8 @@ from cuwheel._kernels.pytorch.host_types import SUPPORTED
 from cuwheel._kernels.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
 
-OFFSET_WRITES = Path(__file__).with_name("offset_writes.py")
-_OPERATOR_CODE = Path(__file__).with_name("operator_code.py")
+OFFSET_WRITES = Path(__file__).parents[1] / "runtime/_torch_guards.py"
+_OPERATOR_CODE = Path(__file__).parents[1] / "runtime/_torch_host.py"
 
 
 def declarations(functions: Iterable[HostFunction]) -> str:

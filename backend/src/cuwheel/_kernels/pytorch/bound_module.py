@@ -23,7 +23,7 @@ from cuwheel._kernels.generator_code import generator_code, require_pyelftools
 from cuwheel._kernels.pytorch.binding import absent_functions, python_binding
 from cuwheel._kernels.pytorch.binding_marks import chosen_by
 from cuwheel._kernels.pytorch.functions import HostCode
-from cuwheel._kernels.pytorch.targets import EXTENSION, debug_library, torch_objects
+from cuwheel._kernels.pytorch.torch_objects import EXTENSION, debug_library, torch_objects
 
 _NATIVE = Path(__file__).with_name("native")
 
@@ -71,7 +71,7 @@ def host_code_in(stage: Stage, library: Target) -> HostCode:
     """Read the host functions of a debug library that has been built."""
     require_pyelftools()
     # Only a miss pays for this import.
-    from cuwheel._kernels.pytorch.reader import read_host_code
+    from cuwheel._kernels.pytorch.host_reader import read_host_code
 
     return read_host_code(stage.path(library.output), stage.path(library.symbols))
 

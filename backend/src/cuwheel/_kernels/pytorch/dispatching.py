@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from cuwheel._kernels.pytorch.installation import import_torch
-from cuwheel._kernels.pytorch.operators import AtenOperator
+from cuwheel._kernels.pytorch.aten_operators import AtenOperator
+from cuwheel._kernels.pytorch.imported_torch import import_torch
 from cuwheel.errors import ProjectError
 
 Implementation = Callable[..., Any]

@@ -16,12 +16,12 @@ from cuwheel._kernels.core import (
     local_toolchain,
     open_stage,
 )
-from cuwheel._kernels.handles.targets import kernel_module
+from cuwheel._kernels.handles.kernel_module import kernel_module
 from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.pytorch.bound_module import with_generated_binding
 from cuwheel._kernels.pytorch.forms import own_code
-from cuwheel._kernels.pytorch.installation import import_torch, installation
-from cuwheel._kernels.pytorch.targets import (
+from cuwheel._kernels.pytorch.imported_torch import import_torch, installation
+from cuwheel._kernels.pytorch.torch_objects import (
     EXTENSION,
     kernel_options,
     torch_sources,

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from cuwheel._kernels.core import HALF_DEFINES, BuildOptions, LateCompileError, cpp, header_walk
-from cuwheel._kernels.pytorch import headers
+from cuwheel._kernels.pytorch import includes
 from cuwheel._kernels.pytorch.functions import NoHostFunctionError
 from cuwheel._kernels.request import Request
 from cuwheel.errors import CompileError
@@ -43,7 +43,7 @@ def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _
             raise  # No other header would cure it.
         except CompileError:
             code = own_code(request)
-            names_torch = _TORCH_NAME.search(code) or headers.torch_includes(code)
+            names_torch = _TORCH_NAME.search(code) or includes.torch_includes(code)
             if not names_torch:
                 raise
     code = own_code(request._replace(cpp_files=()))
@@ -74,12 +74,12 @@ def _with_torch(request: Request, code: str, make: Callable[[Form, Request], _Re
 def _implied_options(request: Request, code: str) -> BuildOptions:
     """Return the macros that the sources take for granted: a Hub kernel's are its builder's."""
     folders = request.settings.options.include_dirs
-    if any(headers.needs_builder(file, folders) for file in request.cpp_files):
-        defines = headers.BUILDER_DEFINES
+    if any(includes.needs_builder(file, folders) for file in request.cpp_files):
+        defines = includes.BUILDER_DEFINES
         flags = tuple(f"-U{name}" for name in HALF_DEFINES)
     else:
         # Or the stable headers would not declare the stream functions.
-        defines = ("USE_CUDA",) if headers.is_stable(code) else ()
+        defines = ("USE_CUDA",) if includes.is_stable(code) else ()
         flags = ()
     defined = {name for name, _ in cpp.macros_in(code)}
     absent = tuple(name for name in defines if name not in defined)

@@ -11,10 +11,10 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 from cuwheel._kernels.core import current_settings, warn
+from cuwheel._kernels.pytorch.aten_operators import AtenOperator, find_operator
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.dispatching import Implementation, positional, register
-from cuwheel._kernels.pytorch.installation import import_torch
-from cuwheel._kernels.pytorch.operators import AtenOperator, find_operator
+from cuwheel._kernels.pytorch.imported_torch import import_torch
 from cuwheel._kernels.pytorch.together import load_together
 from cuwheel._kernels.request import ArchsGiven, StrPath, make_request
 from cuwheel.errors import CompileError, CuwheelError, ProjectError

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from cuwheel._kernels.handles.runtime._torch_hooks import is_compiling, is_tracing
-from cuwheel._kernels.pytorch.installation import import_torch
+from cuwheel._kernels.pytorch.imported_torch import import_torch
+from cuwheel._kernels.runtime._torch_hooks import is_compiling, is_tracing
 
 
 def refuse_tracers(module: ModuleType) -> None:

@@ -6,8 +6,8 @@ from string import Template
 from typing import Any
 
 from cuwheel._kernels.handles import naming
-from cuwheel._kernels.pytorch.installation import installation
-from cuwheel._kernels.pytorch.operators import AtenOperator
+from cuwheel._kernels.pytorch.aten_operators import AtenOperator
+from cuwheel._kernels.pytorch.imported_torch import installation
 
 # A schema's type, as the function takes it and as at::_ops wants it.
 _PARAMETERS = {

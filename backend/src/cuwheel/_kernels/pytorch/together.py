@@ -5,7 +5,7 @@ from types import ModuleType
 
 from cuwheel._kernels.core import build, local_toolchain, open_stage, steps_of
 from cuwheel._kernels.pytorch.extension import extension_target, import_extension
-from cuwheel._kernels.pytorch.installation import installation
+from cuwheel._kernels.pytorch.imported_torch import installation
 from cuwheel._kernels.request import Request
 from cuwheel.errors import CompileError, CuwheelError
 

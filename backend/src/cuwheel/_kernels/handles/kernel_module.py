@@ -93,7 +93,7 @@ def kernel_runtime(
     """Return what a module holds whatever its kernels: the launcher and the Python around it."""
     launcher = _launcher(toolchain, stage, extra_c)
     outputs = [launcher.output]
-    for file in sorted((_HERE / "runtime").glob("_[a-z]*.py*")):
+    for file in sorted((_HERE.parent / "runtime").glob("_[a-z]*.py*")):
         outputs.append(stage.write(f"kernel-runtime/{file.name}", file.read_bytes()))
     files = {f"{folder}/{os.path.basename(output)}": output for output in outputs}
     return Target(folder, Kind.FOLDER, needs=(launcher,), files=files)

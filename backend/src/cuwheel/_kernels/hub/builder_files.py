@@ -7,7 +7,7 @@ from string import Template
 from cuwheel._kernels.core import Archs
 from cuwheel._kernels.hub.copies import Copies
 from cuwheel._kernels.hub.names import Identity
-from cuwheel._kernels.hub.package import package_files
+from cuwheel._kernels.hub.python_package import package_files
 from cuwheel._kernels.hub.schema import STABLE_ABI, Registration
 
 VERSION = 1

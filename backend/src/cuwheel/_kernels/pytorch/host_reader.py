@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 from cuwheel._kernels.handles.dwarf_types import name_of
 from cuwheel._kernels.pytorch.functions import HostCode, HostFunction
 from cuwheel._kernels.pytorch.host_types import parse
-from cuwheel._kernels.pytorch.installation import CUDA_ONLY_PREFIXES
+from cuwheel._kernels.pytorch.imported_torch import CUDA_ONLY_PREFIXES
 
 _SUFFIXES = {
     "DW_TAG_const_type": " const",

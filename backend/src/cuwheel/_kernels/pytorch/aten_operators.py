@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Any, NamedTuple
 
-from cuwheel._kernels.pytorch.installation import import_torch
+from cuwheel._kernels.pytorch.imported_torch import import_torch
 from cuwheel.errors import ProjectError
 
 

@@ -24,16 +24,16 @@ from cuwheel._kernels.core import (
     steps_of,
     torch_options,
 )
+from cuwheel._kernels.hub.builder_files import VERSION, capabilities
 from cuwheel._kernels.hub.copies import Copies
 from cuwheel._kernels.hub.inspection import BUILDER_OPTIONS, Inspection
 from cuwheel._kernels.hub.names import Identity
-from cuwheel._kernels.hub.project import VERSION, capabilities
 from cuwheel._kernels.hub.schema import STABLE_ABI, STABLE_DEFINE
 from cuwheel._kernels.pytorch.forms import Form
-from cuwheel._kernels.pytorch.installation import (
+from cuwheel._kernels.pytorch.imported_torch import (
     CUDA_ONLY_PREFIXES,
 )
-from cuwheel._kernels.pytorch.targets import torch_objects, torch_sources
+from cuwheel._kernels.pytorch.torch_objects import torch_objects, torch_sources
 
 _PROJECT = f"{WORK_DIR}/export"
 

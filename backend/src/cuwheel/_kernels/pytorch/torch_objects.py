@@ -21,7 +21,7 @@ from cuwheel._kernels.core import (
     python_options,
     torch_options,
 )
-from cuwheel._kernels.pytorch import headers
+from cuwheel._kernels.pytorch import includes
 
 EXTENSION = "_extension"
 
@@ -39,10 +39,10 @@ def torch_sources(
     sources = []
     for name in names:
         own = BuildOptions()
-        if not name.endswith(".cu") and headers.needs_builder(
+        if not name.endswith(".cu") and includes.needs_builder(
             Path(stage.path(name)), given.include_dirs
         ):
-            header = stage.write("torch-builder/registration.h", headers.REGISTRATION.read_bytes())
+            header = stage.write("torch-builder/registration.h", includes.REGISTRATION.read_bytes())
             own = BuildOptions(include_dirs=(os.path.dirname(header),), defines=("CUDA_KERNEL",))
         sources.append(SourceFile(name, options=options.extended(own)))
     return tuple(sources)
@@ -53,7 +53,7 @@ def kernel_options(
 ) -> BuildOptions:
     """Return the options for bare kernels whose ``code`` needs PyTorch's headers."""
     options = _with_torch(toolchain, stage, given)
-    if prelude := headers.kernel_prelude(code):
+    if prelude := includes.kernel_prelude(code):
         included = ("-include", stage.write("torch-implicit/kernels.h", prelude.encode()))
         return BuildOptions(nvcc_flags=included).extended(options)
     return options
@@ -93,7 +93,7 @@ def _readable(toolchain: Toolchain, stage: Stage, source: SourceFile) -> SourceF
     is_stable = any(each.startswith("TORCH_TARGET_VERSION=") for each in given.defines)
     if source.name.endswith(".c") or is_stable:
         return source._replace(options=options)
-    prelude = headers.full_prelude(cuda=cuda).encode()
+    prelude = includes.full_prelude(cuda=cuda).encode()
     included = ("-include", stage.write(f"torch-implicit/{'cuda' if cuda else 'host'}.h", prelude))
     first = BuildOptions(nvcc_flags=included) if cuda else BuildOptions(cxx_flags=included)
     implicit = first.extended(options)
@@ -101,7 +101,7 @@ def _readable(toolchain: Toolchain, stage: Stage, source: SourceFile) -> SourceF
     folders = [Path(stage.path(folder)) for folder in given.include_dirs]
     texts = header_walk.texts_with_headers([Path(stage.path(source.name))], folders)
     text = "\n".join(cpp.without_comments(each) for each in texts.values())
-    if "Tensor" in text and headers.mentions_torch(text) and not headers.includes_tensor(text):
+    if "Tensor" in text and includes.mentions_torch(text) and not includes.includes_tensor(text):
         return source._replace(options=implicit)
     notice = f"trying {source.subject} with load_inline's implicit headers; its own gave"
     return source._replace(options=options, fallback=Fallback(implicit, notice))
