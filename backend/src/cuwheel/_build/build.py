@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuwheel._build.leftovers import refuse_leftovers, refuse_leftovers_read
-from cuwheel._build.linking import linked_targets
 from cuwheel._build.notices import (
     build_notices,
     built_archs,
@@ -22,7 +21,7 @@ from cuwheel._build.requirements import (
     why_no_toolkit_is_wanted,
 )
 from cuwheel._build.run_paths import shared_libraries
-from cuwheel._build.targets import ProjectTargets
+from cuwheel._build.targets import ProjectTargets, linked_targets
 from cuwheel._console.messages import say, warn
 from cuwheel._engine.stage import Stage, open_stage
 from cuwheel._engine.step import Outcomes, Plan

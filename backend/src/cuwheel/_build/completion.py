@@ -5,27 +5,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cuwheel._console.messages import say
-from cuwheel._engine.stage import Stage
-from cuwheel._settings.globs import is_excluded, is_match
-from cuwheel._settings.model import BuildOptions, FileOptions, Settings
-from cuwheel._settings.tables import TOP
-from cuwheel._settings.values import CpuBuild
-from cuwheel._toolchain.archs import parse_archs
-from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._bindings.binding import Module
-from cuwheel._build.generators import generated
 from cuwheel._bindings.placeholders import (
     GENERATED_DIR,
     Placeholders,
     as_written,
     has_placeholder,
 )
+from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel._build.generators import generated
+from cuwheel._console.messages import say
+from cuwheel._engine.stage import Stage
 from cuwheel._project import causes
 from cuwheel._project.choose_binding import no_binding_error, with_binding
 from cuwheel._project.project import Project
 from cuwheel._project.source_patterns import exclusions, is_source, matches_in
-from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel._settings.globs import is_excluded, is_match
+from cuwheel._settings.model import BuildOptions, FileOptions, Settings
+from cuwheel._settings.tables import TOP
+from cuwheel._settings.values import CpuBuild
+from cuwheel._toolchain.archs import parse_archs
+from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
 
 
@@ -83,7 +83,9 @@ class _Completion:
 
     def check_file_tables(self, tables: Sequence[FileOptions], modules: Sequence[Module]) -> None:
         """Refuse a table of files that applies to no source of these modules."""
-        sources = {file for module in modules for file in module.files}
+        sources: set[Path] = set()
+        for module in modules:
+            sources.update(module.files)
         for table in tables:
             if not self._matched_by(table, sources):
                 shown = causes.listing(sorted(map(as_written, sources)))
@@ -113,10 +115,10 @@ class _Completion:
                 files.append(file)
                 continue
             found = [f for f in self._matches(file.as_posix(), key) if is_source(f, file.name)]
-            if kept := [each for each in found if not is_excluded(each, excluded)]:
-                files += kept
-            else:
+            kept = [each for each in found if not is_excluded(each, excluded)]
+            if not kept:
                 raise ProjectError(f"{key}: {file} matches no source", self._held_by(file))
+            files += kept
         file, *others = dict.fromkeys(files)
         module = replace(module, file=file, sources=tuple(others))
         if module.binding is SharedLibrary or module.by_rule:
@@ -127,6 +129,8 @@ class _Completion:
         return bound
 
     def _held_by(self, pattern: Path) -> str:
-        top = Path(*pattern.parts[: 2 if pattern.parts[0] == "{site}" else 1])
+        """Say what the folder of a pattern's placeholder holds, such as ``{site}/numpy``."""
+        depth = 2 if pattern.parts[0] == "{site}" else 1
+        top = Path(*pattern.parts[:depth])
         held = [as_written(file) for file in self._matches(f"{top.as_posix()}/*", "")]
         return f"what is there is {causes.listing(held)}" if held else f"{top} is empty"

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cuwheel._planner.target import is_device_code
-from cuwheel._settings.model import BuildOptions, Settings
-from cuwheel._toolchain.parts import is_nvidia_library
 from cuwheel._bindings.binding import Module
 from cuwheel._bindings.placeholders import as_written, has_placeholder
+from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel._planner.target import is_device_code
 from cuwheel._project import causes
 from cuwheel._project.project import Project
-from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel._settings.model import BuildOptions, Settings
+from cuwheel._toolchain.parts import is_nvidia_library
 from cuwheel.errors import ProjectError
 
 
@@ -40,17 +40,21 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
     for module in project.compiled:
         options = settings.options.extended(module.table)
         device_code = [file for file in module.files if is_device_code(file.name, options)]
-        lacking = list(filter(is_absent, _own_libraries(project, module)))
+        lacking = [name for name in _own_libraries(project, module) if is_absent(name)]
         if module.table.without_cuda == "host-only":
             host_part = _host_part(module, device_code)
             kept.append(replace(host_part, table=without_absent(module.table)))
-            if dropped := [*map(as_written, device_code), *lacking]:
+            dropped = [as_written(file) for file in device_code] + lacking
+            if dropped:
                 left_out.append(f"of {module.name}: {causes.listing(dropped)}")
-        elif why := _why_skipped(module, device_code, lacking):
-            left_out.append(f"{module.name}: {why}")
-            absent_libraries.update([module.name] if module.binding is SharedLibrary else [])
-        else:
+            continue
+        why = _why_skipped(module, device_code, lacking)
+        if not why:
             kept.append(module)
+            continue
+        left_out.append(f"{module.name}: {why}")
+        if module.binding is SharedLibrary:
+            absent_libraries.add(module.name)
     # What the whole project links is for those of its modules that use it.
     return CpuSelection(kept, replace(settings, options=without_absent(settings.options)), left_out)
 

@@ -9,17 +9,22 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from cuwheel._project.packages import files_by_package
+from cuwheel._project.project import Project
 from cuwheel._scan.source_rule import EDITABLE_MARK, SOURCES_FOLDER
 from cuwheel._toolchain.parts import part_with_library, remedy_for
+from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
+from cuwheel._wheelfile.binaries.misfits import (
+    Misfit,
+    find_misfits,
+    fitting_majors,
+    possible_majors,
+)
+from cuwheel._wheelfile.binaries.sonames import nvidia_library
 from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.faults import format_faults
 from cuwheel._wheelfile.output import file_chunks
 from cuwheel._wheelfile.zip_reader import Archive
-from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
-from cuwheel._wheelfile.binaries.misfits import Misfit, find_misfits, fitting_majors, possible_majors
-from cuwheel._wheelfile.binaries.sonames import nvidia_library
-from cuwheel._project.packages import files_by_package
-from cuwheel._project.project import Project
 from cuwheel.errors import ProjectError
 
 Binaries = Mapping[str, Binary]
@@ -29,7 +34,8 @@ def inspect_paths(files: Mapping[str, Path]) -> Binaries:
     """Describe those of the files that are compiled code, under the same names."""
     binaries = {}
     for name, path in files.items():
-        if binary := inspect_file(file_chunks(path), partial(file_chunks, path)):
+        binary = inspect_file(file_chunks(path), partial(file_chunks, path))
+        if binary:
             binaries[name] = binary
     return binaries
 
@@ -38,8 +44,10 @@ def inspect_members(archive: Archive, skipped: Collection[str]) -> Binaries:
     """Describe the compiled code in setuptools' wheel."""
     binaries = {}
     for name, member in archive.members.items():
-        chunks = partial(archive.chunks, member)
-        if name not in skipped and (binary := inspect_file(chunks(), chunks)):
+        if name in skipped:
+            continue
+        binary = inspect_file(archive.chunks(member), partial(archive.chunks, member))
+        if binary:
             binaries[name] = binary
     return binaries
 
@@ -47,18 +55,16 @@ def inspect_members(archive: Archive, skipped: Collection[str]) -> Binaries:
 def binaries_in_tree(project: Project) -> Binaries:
     """Describe the compiled code that an editable install can load, apart from cuwheel's own."""
     # Listed anew, since setup.py has put its extensions there by now.
-    listed = files_by_package(project.root, project.packages).values()
-    paths = {str(file): project.root / file for files in listed for file in files}
-    loadable = {
-        name: path
-        for name, path in paths.items()
-        if _is_loadable(Path(name)) and os.access(path, os.R_OK)
-    }
-    return {
-        name: binary
-        for name, binary in inspect_paths(loadable).items()
-        if not (binary.linkage and binary.linkage.soname.startswith(EDITABLE_MARK))
-    }
+    loadable = {}
+    for files in files_by_package(project.root, project.packages).values():
+        for file in files:
+            if _is_loadable(file) and os.access(project.root / file, os.R_OK):
+                loadable[str(file)] = project.root / file
+    binaries = {}
+    for name, binary in inspect_paths(loadable).items():
+        if not (binary.linkage and binary.linkage.soname.startswith(EDITABLE_MARK)):
+            binaries[name] = binary
+    return binaries
 
 
 def check_binaries(
@@ -74,13 +80,15 @@ def check_binaries(
         major = own_record[0].major
     elif request:
         major = request.major
-    elif len(fitting := fitting_majors(binaries)) > 1:
-        return []
-    elif fitting:
-        major = fitting[0]
     else:
-        raise _mixture(binaries)
-    if misfits := find_misfits(binaries, major):
+        fitting = fitting_majors(binaries)
+        if not fitting:
+            raise _mixture(binaries)
+        if len(fitting) > 1:
+            return []
+        major = fitting[0]
+    misfits = find_misfits(binaries, major)
+    if misfits:
         release = own_record[0].cuda if own_record else str(request)
         raise ProjectError(
             format_faults(f"this is a CUDA {major} build, but", misfits),
@@ -100,14 +108,26 @@ def _is_loadable(file: Path) -> bool:
 
 def _found_build(major: int, binaries: Binaries) -> CudaBuild:
     """Describe a build by what its binaries of that major hold."""
-    own = [each for each in binaries.values() if all(mark.fits(major) for mark in each.marks)]
-    releases = {binary.runtime for binary in own if binary.runtime}
-    archs = {arch for binary in own for arch in binary.archs}
-    needed = {name for binary in own if binary.linkage for name in binary.linkage.needed}
+    releases = set()
+    archs: set[str] = set()
+    needed: set[str] = set()
+    for binary in binaries.values():
+        if not all(mark.fits(major) for mark in binary.marks):
+            continue
+        archs.update(binary.archs)
+        if binary.runtime:
+            releases.add(binary.runtime)
+        if binary.linkage:
+            needed.update(binary.linkage.needed)
+    libraries = set()
+    for soname in needed:
+        library = nvidia_library(soname)
+        if library:
+            libraries.add(library)
     return CudaBuild(
         cuda=releases.pop() if len(releases) == 1 else str(major),
         archs=tuple(sorted(archs, key=_arch_order)),
-        shared_libraries=tuple(sorted(set(filter(None, map(nvidia_library, needed))))),
+        shared_libraries=tuple(sorted(libraries)),
     )
 
 
@@ -127,8 +147,9 @@ def _completed(build: CudaBuild, ours: Binaries, theirs: Binaries) -> CudaBuild:
 
 def _mixture(binaries: Binaries) -> ProjectError:
     """Return the error for binaries that agree on no major, in a build that names none."""
-    majors = possible_majors(binaries)[-2:]
-    misfits = dict.fromkeys(each for major in majors for each in find_misfits(binaries, major))
+    misfits: dict[Misfit, None] = {}
+    for major in possible_majors(binaries)[-2:]:
+        misfits |= dict.fromkeys(find_misfits(binaries, major))
     return ProjectError(
         format_faults("these binaries are of different CUDA majors:", list(misfits)),
         "build them all with one toolkit; with `cuda` set, the error names those of another",
@@ -137,13 +158,16 @@ def _mixture(binaries: Binaries) -> ProjectError:
 
 def _remedy(project: Project, misfit: Misfit, is_ours: bool, release: str) -> str:
     major = release.partition(".")[0]
-    if is_ours and (library := misfit.mark.library):
-        part = part_with_library(library)
-        return (
+    library = misfit.mark.library
+    if is_ours and library:
+        remedy = (
             f"the linker found another major's {library}: take its folder out of `library-dirs`, "
             "`link-flags`, LDFLAGS and LIBRARY_PATH"
-            + (f"; to get CUDA {major}'s, {remedy_for(part, release)}" if part else "")
         )
+        part = part_with_library(library)
+        if part:
+            remedy += f"; to get CUDA {major}'s, {remedy_for(part, release)}"
+        return remedy
     if is_ours:
         return (
             f"a prebuilt library or object brought it in: build that with CUDA {major}, and name "

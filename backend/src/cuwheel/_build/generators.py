@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cuwheel._toolchain.file_dates import clear_dates
+from cuwheel._bindings.placeholders import GENERATED, with_site_folders
 from cuwheel._settings.tables import TOP
+from cuwheel._toolchain.file_dates import clear_dates
 from cuwheel._toolchain.python import Python
 from cuwheel._toolchain.toolchain import MACHINE_VARIABLE
-from cuwheel._bindings.placeholders import GENERATED, with_site_folders
 from cuwheel.errors import ProjectError
 
 PYTHON = "{python}"
@@ -44,9 +44,10 @@ def generated(
             word = word.replace(PYTHON, python.with_packages or python.executable)
             return with_site_folders(word, python, major, _KEY)
 
-        outputs = [
-            _run(list(map(filled, each)), " ".join(each), root, variables) for each in commands
-        ]
+        outputs = []
+        for command in commands:
+            words = [filled(word) for word in command]
+            outputs.append(_run(words, " ".join(command), root, variables))
         clear_dates(Path(folder))
         yield folder, "".join(outputs).rstrip()
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuwheel._bindings.placeholders import GENERATED, GENERATED_DIR
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._engine.step import Outcomes
-from cuwheel._settings.globs import is_excluded
 from cuwheel._planner.target import Target
-from cuwheel._scan.source_rule import CYTHON_TEMPLATES, is_cython_output
-from cuwheel._bindings.placeholders import GENERATED, GENERATED_DIR
 from cuwheel._project.project import Project
+from cuwheel._scan.source_rule import CYTHON_TEMPLATES, is_cython_output
+from cuwheel._settings.globs import is_excluded
 from cuwheel.errors import ProjectError
 
 
@@ -39,7 +39,10 @@ def refuse_leftovers_read(
     project: Project, targets: Sequence[Target], stage: Stage, outcomes: Outcomes
 ) -> None:
     """Refuse those that the steps have read. A header beside its includer wins over any other."""
-    of_cython = {str(f) for f in project.package_files if f.suffix == ".h" and is_cython_output(f)}
+    of_cython = set()
+    for file in project.package_files:
+        if file.suffix == ".h" and is_cython_output(file):
+            of_cython.add(str(file))
     twins = _twins_of_generated(targets, stage)
     if not of_cython and not twins:
         return
@@ -47,9 +50,10 @@ def refuse_leftovers_read(
         # Cython lists no files, but was seen to read them.
         seen = outcome.answers["file"] if outcome.answers else ()
         read = set(map(os.path.normpath, (*outcome.files_read, *seen)))
-        for name in sorted(of_cython.intersection(outcome.files_read)):
+        included = of_cython.intersection(outcome.files_read)
+        if included:
             raise ProjectError(
-                f"{name} is Cython's output from another build, and was included",
+                f"{min(included)} is Cython's output from another build, and was included",
                 "delete it; the build writes a fresh one",
             )
         for twin in sorted(twins.keys() & read):
@@ -69,7 +73,9 @@ def _twins_of_generated(targets: Sequence[Target], stage: Stage) -> dict[str, Pa
         folders.update(os.path.dirname(source.name) for source in target.sources)
     own_folders = [folder for folder in folders if not folder.startswith(WORK_DIR)]
     twins = {}
-    for output in filter(Path.is_file, generated.rglob("*")):
+    for output in generated.rglob("*"):
+        if not output.is_file():
+            continue
         name = output.relative_to(generated)
         for folder in own_folders:
             twin = os.path.normpath(os.path.join(folder, name))

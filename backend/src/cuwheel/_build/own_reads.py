@@ -11,12 +11,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from cuwheel._planner.configured_engine import engine_for
 from cuwheel._engine.files import recorder_signature
 from cuwheel._engine.recorder.children import watching_children
 from cuwheel._engine.recorder.library import LOG_VARIABLE, RecorderLibrary
 from cuwheel._engine.recorder.log import read_notes, why_unwatched
 from cuwheel._engine.stage import Stage, open_stage
+from cuwheel._planner.configured_engine import engine_for
 from cuwheel._settings.model import Settings
 
 _CUWHEEL = os.path.join(Path(__file__).parents[1], "")
@@ -28,7 +28,7 @@ _PASSED_OVER = ("git", "ldconfig")
 
 
 class OwnReads:
-    """The paths that this code was seen to use. All are absolute."""
+    """The paths that this code was seen to use. All but ``opened`` are absolute."""
 
     def __init__(self) -> None:
         self.files: set[str] = set()
@@ -37,6 +37,8 @@ class OwnReads:
         self.unharmed: set[str] = set()
         """Those that may have changed during the build, and were still read as they are now."""
         self.written: set[str] = set()
+        self.opened: set[str] = set()
+        """All that this process has opened to read, whichever code asked, and as that named it."""
         self.blind_spot = ""
         self._programs: set[str] = set()
         self._log = ""
@@ -44,21 +46,49 @@ class OwnReads:
 
     @contextlib.contextmanager
     def watching(self, settings: Settings) -> Iterator[None]:
-        """Watch this process by Python's audit events, and its children by the recorder."""
+        """Watch this process, and by the recorder its children too."""
+        with self._recording(settings), self.watching_this_process():
+            yield
+
+    @contextlib.contextmanager
+    def watching_this_process(self) -> Iterator[None]:
+        """Watch by Python's audit events, until the block ends or ``stop`` is called."""
         sys.addaudithook(self._on_event)  # It cannot be removed again, only silenced.
-        with self._recording(settings):
-            self._is_watching = True
-            try:
-                yield
-            finally:
-                self._is_watching = False
+        self._is_watching = True
+        try:
+            yield
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """Watch this process no longer."""
+        self._is_watching = False
+
+    def opened_near(self, root: Path) -> set[Path]:
+        """Return the opened files in and near a project, from its root, without any tool's."""
+        # A project in a larger repository reads from the folders just above it.
+        near = root.parent if len(root.parents) > 2 else root
+        installed = [Path(sys.prefix), Path(sys.base_prefix), Path(_CUWHEEL)]
+        installed = [folder for folder in installed if folder not in root.parents]
+        files = set()
+        for name in self.opened:
+            path = Path(os.path.normpath(root / _source_of(name)))
+            if not path.is_relative_to(near) and ".." not in Path(name).parts:
+                continue
+            if any(path.is_relative_to(folder) for folder in installed):
+                continue
+            relative = Path(os.path.relpath(path, root))
+            if path.is_file() and not any(_belongs_to_a_tool(part) for part in relative.parts):
+                files.add(relative)
+        return files
 
     @contextlib.contextmanager
     def _recording(self, settings: Settings) -> Iterator[None]:
         if sys.platform != "linux":
             yield
             return
-        compilers = [path for path in map(shutil.which, ("gcc", "cc", "clang")) if path]
+        found = [shutil.which(name) for name in ("gcc", "cc", "clang")]
+        compilers = [path for path in found if path]
         recorder = RecorderLibrary(engine_for(settings).store, compilers)
         with contextlib.closing(recorder), open_stage() as stage:
             self._log = stage.path(stage.write("log", b""))
@@ -72,7 +102,8 @@ class OwnReads:
             if note.program not in _PASSED_OVER and os.path.basename(note.name) not in _PASSED_OVER:
                 notes.append(note)
         for program in sorted(self._programs):
-            self.blind_spot = self.blind_spot or why_unwatched(notes, program, stage) or ""
+            if not self.blind_spot:
+                self.blind_spot = why_unwatched(notes, program, stage) or ""
         for note in notes:
             if not os.path.isabs(note.name):
                 continue
@@ -92,7 +123,7 @@ class OwnReads:
         if not self._is_watching:
             return
         if event == "open" and not isinstance(arguments[0], int):
-            self._on_open(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+            self._on_open(os.fsdecode(arguments[0]), arguments[2])
         elif event == "os.rename":
             self.written.add(os.path.abspath(os.fsdecode(arguments[1])))
         elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
@@ -102,12 +133,13 @@ class OwnReads:
             program, _, folder, variables = arguments
             self._on_start(os.fsdecode(program or ""), folder, variables or os.environ)
 
-    def _on_open(self, path: str, flags: int) -> None:
+    def _on_open(self, name: str, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self.written.add(path)
-        elif _is_own_code(_caller()):
-            with contextlib.suppress(ValueError):
-                path = source_from_cache(path)
+            self.written.add(os.path.abspath(name))
+            return
+        self.opened.add(name)
+        if _is_own_code(_caller()):
+            path = _source_of(os.path.abspath(name))
             if os.path.isfile(path):
                 self.files.add(path)
             elif not os.path.exists(path):
@@ -120,7 +152,8 @@ class OwnReads:
         if self._log and variables.get(LOG_VARIABLE) == self._log:
             if os.sep in program:
                 program = os.path.abspath(os.path.join(os.fsdecode(folder or "."), program))
-            if found := shutil.which(program, path=variables.get("PATH")):
+            found = shutil.which(program, path=variables.get("PATH"))
+            if found:
                 self._programs.add(found)
         elif _is_own_code(_caller()):
             self.blind_spot = f"{program or 'a program'} cannot be watched"
@@ -132,6 +165,19 @@ def is_project_file(path: Path) -> bool:
         if name.startswith(".") or name.endswith("-packages") or name == "__pycache__":
             return False
     return True
+
+
+def _belongs_to_a_tool(name: str) -> bool:
+    is_hidden = name.startswith(".") and name != ".."
+    return is_hidden or name.endswith(("-packages", ".dist-info", ".egg-info"))
+
+
+def _source_of(path: str) -> str:
+    """Return the source of a file of bytecode, and any other file as it is."""
+    try:
+        return source_from_cache(path)
+    except ValueError:
+        return path
 
 
 def _caller() -> str:

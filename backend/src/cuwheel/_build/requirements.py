@@ -104,9 +104,8 @@ def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
         toolkit, request = find_headers(project), project.settings.cuda
         # The requirements of the major that is asked for may bring its headers.
         chosen = toolkit or request
-        of_major = list(
-            project.configuration.settings(chosen.major if chosen else CPU).build_requires
-        )
+        major = chosen.major if chosen else CPU
+        of_major = list(project.configuration.settings(major).build_requires)
     elif _has_no_toolkit(project):
         settings = project.configuration.settings(CPU)
         of_major = list(settings.build_requires)
@@ -140,8 +139,11 @@ def _cuda_requirements(project: Project) -> list[str]:
     request = request or discovery.DEFAULT_CUDA
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)
     linked = _linked_parts(settings)
-    lacking = {part for name, part in linked.items() if not (toolkit and toolkit.library(name))}
-    extras = sorted(part.name for part in lacking if part.on_pypi)
+    lacking = set()
+    for library, part in linked.items():
+        if part.on_pypi and not (toolkit and toolkit.library(library)):
+            lacking.add(part.name)
+    extras = sorted(lacking)
     if toolkit is None:
         if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
             return list(settings.build_requires)
@@ -156,9 +158,13 @@ def _cuda_requirements(project: Project) -> list[str]:
 
 def _linked_parts(settings: Settings) -> dict[str, Part]:
     """Return the part of each of NVIDIA's libraries that the project links."""
-    libraries = {name for options in settings.all_options() for name in options.libraries}
-    libraries -= settings.shared_libraries.keys()
-    return {name: part for name in libraries if (part := part_with_library(name))}
+    parts = {}
+    for options in settings.all_options():
+        for name in options.libraries:
+            part = part_with_library(name)
+            if part and name not in settings.shared_libraries:
+                parts[name] = part
+    return parts
 
 
 def _project_name(requirement: str) -> str:

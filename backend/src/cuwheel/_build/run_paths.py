@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from cuwheel._bindings.binding import BINARIES_DIR, BuildContext
+from cuwheel._bindings.placeholders import SITE_DIR
 from cuwheel._planner.link import shares_runtime, toolkit_libraries
 from cuwheel._planner.target import Kind, Target
+from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.parts import pypi_library_dir
 from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._bindings.binding import BINARIES_DIR, BuildContext
-from cuwheel._bindings.placeholders import SITE_DIR
-from cuwheel._project.project import Project
 
 # A merge moves a build one folder down, or two where it has vendored libraries.
 _MERGE_DEPTHS = (0, 1, 2)
@@ -34,10 +34,12 @@ def with_run_paths(target: Target, project: Project, build: BuildContext) -> Tar
         folders += _editable_run_paths(build.toolchain, target, project.root)
         folders += (str(real) for real, _ in in_packages)
     else:
-        in_site = [*_pypi_folders(build.toolchain, target), *(name for _, name in in_packages)]
+        in_site = _pypi_folders(build.toolchain, target) + [name for _, name in in_packages]
         depth = _wheel_path(target).count("/")
-        ways_up = ("../" * (depth + deeper) for deeper in _MERGE_DEPTHS)
-        folders += (f"$ORIGIN/{up}{folder}" for up in ways_up for folder in in_site)
+        for deeper in _MERGE_DEPTHS:
+            up = "../" * (depth + deeper)
+            for folder in in_site:
+                folders.append(f"$ORIGIN/{up}{folder}")
     if not folders:
         return target
     options = _INHERITED_RUN_PATH.extended(target.options)
@@ -71,10 +73,10 @@ def _package_folders(target: Target, build: BuildContext) -> Iterator[tuple[Path
         if name.startswith(SITE_DIR):
             real = Path(build.stage.path(name)).resolve()
             inside = [real.relative_to(site) for site in sites if real.is_relative_to(site)]
-            yield (
-                real,
-                str(min(inside, key=lambda path: len(path.parts), default=name.split("/", 2)[2])),
-            )
+            if inside:  # Where one site lies in another, the inner one counts.
+                yield real, str(min(inside, key=lambda path: len(path.parts)))
+            else:
+                yield real, name.split("/", 2)[2]
 
 
 def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
@@ -88,7 +90,8 @@ def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
         path = in_toolkit.get(name)
         if path and path.suffix == ".a":
             continue
-        if folder := pypi_library_dir(name, toolchain.toolkit.major):
+        folder = pypi_library_dir(name, toolchain.toolkit.major)
+        if folder:
             folders[folder] = None
         elif path and path.match("nvidia/*/lib/*"):
             folders[f"nvidia/{path.parents[1].name}/lib"] = None
@@ -129,8 +132,13 @@ def _linked_names(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
     """List the libraries in ``libraries``, those that flags name, and a shared runtime."""
     options = target.options
     flags = (*toolchain.flags_in("LDFLAGS"), *options.link_flags)
-    names = [*options.libraries, *(flag[2:] for flag in flags if flag.startswith("-l"))]
-    return (*names, "cudart") if shares_runtime(toolchain, options) else tuple(names)
+    names = list(options.libraries)
+    for flag in flags:
+        if flag.startswith("-l"):
+            names.append(flag.removeprefix("-l"))
+    if shares_runtime(toolchain, options):
+        names.append("cudart")
+    return tuple(names)
 
 
 def _in_toolkit(toolchain: Toolchain, target: Target) -> dict[str, Path]:

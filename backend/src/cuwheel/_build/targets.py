@@ -1,20 +1,26 @@
-"""Turn a project's modules and shared libraries into targets, each by its binding."""
+"""Turn a project's modules and shared libraries into targets, and link them with one another."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cuwheel._engine.stage import Stage
-from cuwheel._planner.target import Target
-from cuwheel._settings.model import CPU, BuildOptions
-from cuwheel._settings.values import CpuBuild
-from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._bindings.binding import BuildContext, Module
+from cuwheel._bindings.shared_library import SharedLibrary, with_short_name
+from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
+from cuwheel._build import run_paths
 from cuwheel._build.completion import completed
 from cuwheel._build.cpu_build import select_for_cpu
+from cuwheel._engine.stage import Stage
+from cuwheel._planner.target import Kind, Target
 from cuwheel._project.project import Project
-from cuwheel._bindings.shared_library import SharedLibrary
-from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
+from cuwheel._scan.source_rule import EDITABLE_MARK
+from cuwheel._settings.model import BuildOptions
+from cuwheel._settings.values import CpuBuild
+from cuwheel._toolchain.parts import is_nvidia_library
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._torch.extension import Torch
+
+_SHARED_RUNTIME = BuildOptions(libraries=("cudart",))
 
 
 class ProjectTargets:
@@ -41,18 +47,25 @@ class ProjectTargets:
 
 
 def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
-    rows = {row: row(build) for row in {module.binding for module in modules}}
-    # Any source may include a generated header, such as that of a `cdef api` declaration.
-    offered = (rows[module.binding].source_with_headers(module) for module in modules)
-    header_sources = tuple(filter(None, offered))
+    """Have each module's binding make its target."""
+    bindings = {}
+    header_sources = []
+    for module in modules:
+        if module.binding not in bindings:
+            bindings[module.binding] = module.binding(build)
+        # Any source may include a generated header, such as that of a `cdef api` declaration.
+        source = bindings[module.binding].source_with_headers(module)
+        if source:
+            header_sources.append(source)
+    header_dirs = [os.path.dirname(source) for source in header_sources]
     macros = ("CUWHEEL_WITH_CUDA",) if build.toolchain.toolkit else ()
     targets = []
     for module in modules:
-        folders = (*map(os.path.dirname, header_sources), *map(str, module.include_dirs))
+        folders = (*header_dirs, *map(str, module.include_dirs))
         options = BuildOptions(include_dirs=folders, package_dirs=folders, defines=macros)
         options = options.extended(_common_options(module, build)).extended(module.table)
         options = options.extended(BuildOptions(include_dirs=(PACKAGES_DIR,)))
-        targets.append(rows[module.binding].target(module, options, header_sources))
+        targets.append(bindings[module.binding].target(module, options, tuple(header_sources)))
     return targets
 
 
@@ -62,3 +75,78 @@ def _common_options(module: Module, build: BuildContext) -> BuildOptions:
     if module.binding is not SharedLibrary:
         return common
     return replace(common, libraries=tuple(name for name in common.libraries if name not in own))
+
+
+def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
+    """Return the targets as the planner takes them, with their libraries and run paths."""
+    build = unlinked.context
+    libraries: dict[str, Target] = {}
+    others = []
+    sharing = _libraries_on_torchs_runtime(build)
+    for module, target in zip(unlinked.modules, unlinked.targets, strict=True):
+        if module.name in sharing:
+            target = replace(target, options=target.options.extended(_SHARED_RUNTIME))
+        if target.kind is not Kind.FOLDER:
+            target = _with_libraries(target, libraries, unlinked)
+            target = run_paths.with_run_paths(target, project, build)
+        if target.kind is Kind.SHARED_LIBRARY:
+            libraries[module.name] = target
+        elif target.kind is Kind.EXTENSION and build.editable:
+            others.append(_marked(target))
+        else:
+            others.append(target)
+    loaded: set[str] = set()
+    for target in (*libraries.values(), *others):
+        loaded.update(part.name for part in target.links)
+    named: list[Target] = []
+    for library in libraries.values():
+        named += with_short_name(library, library.name in loaded, build.editable)
+    return named + others
+
+
+def _libraries_on_torchs_runtime(build: BuildContext) -> set[str]:
+    """Name the libraries with CUDA code whose errors a module may hand to PyTorch's check.
+
+    Each static runtime has a last error of its own, which that check would neither see nor clear.
+    """
+    locate, settings = build.stage.path, build.settings
+    names: set[str] = set()
+    if not build.toolchain.toolkit:
+        return names
+    for module in build.modules:
+        if module.binding is not Torch or not Torch.use_in(module, locate, settings).calls_cuda:
+            continue
+        for library in build.libraries_of(module):
+            included = library.code(locate, settings).included_names()
+            if library.needs_nvcc(settings) or any("cuda" in name for name in included):
+                names.add(library.name)
+    return names
+
+
+def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectTargets) -> Target:
+    """Link the project's libraries that a target names, and those that they link."""
+    direct = [built[name] for name in target.options.libraries if name in built]
+    links = {library.name: library for library in direct}
+    for library in direct:
+        for part in library.links:
+            if part.kind is Kind.SHARED_LIBRARY:
+                links[part.name] = part
+    rest = []
+    for name in target.options.libraries:
+        is_absent = unlinked.is_cpu_build and is_nvidia_library(name)  # A .pxd may bring one in.
+        if name not in unlinked.settings.shared_libraries and not is_absent:
+            rest.append(name)
+    options = replace(target.options, libraries=tuple(rest))
+    return replace(target, options=options, links=(*target.links, *links.values()))
+
+
+def _marked(target: Target) -> Target:
+    """Mark an editable install's binary, and leave out its generated headers."""
+    soname = BuildOptions(link_flags=(f"-Wl,-soname,{EDITABLE_MARK}{target.name}",))
+    # A module that is built as a package needs all that is in it.
+    package = target.name.replace(".", "/")
+    is_package = f"{package}/__init__.py" in target.files
+    files = {
+        path: name for path, name in target.files.items() if is_package or name == target.output
+    }
+    return replace(target, options=target.options.extended(soname), files=files)

@@ -78,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
     if args.install_toolkits:
         _install_missing(args.cuda)
         configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
-        if releases := configuration.settings().torch:
+        releases = configuration.settings().torch
+        if releases:
             for line in fetch_torch_headers(releases, args.cuda):
                 say(f"cuwheel: {line}")
     args.output_dir.mkdir(parents=True, exist_ok=True)

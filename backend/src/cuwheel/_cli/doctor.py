@@ -41,9 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Report on this machine, and compile a trial kernel."""
     configuration = Configuration(read_pyproject(args.project), config_settings(args))
-    request = configuration.settings().cuda
+    common = configuration.settings()
+    request = common.cuda
     print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
-    print(f"jobs: {configuration.settings().jobs or default_jobs()}")
+    print(f"jobs: {common.jobs or default_jobs()}")
     _show_driver()
     limit = None if request else driver_limit()
     if limit:
@@ -57,12 +58,13 @@ def run(args: argparse.Namespace) -> int:
     chosen = discovery.find_toolkit(request)
     print("toolkits, in the order of the search:")
     for candidate in discovery.candidates(request):
-        print(f"  {'*' if chosen and candidate.toolkit == chosen else '-'} {candidate}")
+        mark = "*" if chosen and candidate.toolkit == chosen else "-"
+        print(f"  {mark} {candidate}")
     compiler = host.cxx_compiler(os.environ)
     print(f"C++ compiler: {compiler.path}, {compiler.family} {compiler.major}")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         raise ToolchainError("Python's headers are missing", "install python3-dev or its like")
-    choice = configuration.settings().cpu_build
+    choice = common.cpu_build
     if choice is CpuBuild.ALWAYS or (choice is CpuBuild.WITH_NO_TOOLKIT and not chosen):
         print(f'in use: no toolkit; with cuda = "{choice.value}" this is a CPU build')
         return 0
@@ -74,7 +76,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_driver() -> None:
-    if version := driver.driver_version():
+    version = driver.driver_version()
+    if version:
         gpus = ", ".join(f"sm_{each}" for each in driver.gpu_capabilities()) or "none"
         print(f"driver: serves CUDA {version[0]}.{version[1]}; GPUs: {gpus}")
     else:
@@ -87,7 +90,8 @@ def _show_toolkit(toolkit: Toolkit) -> None:
     print(f"its libraries: {', '.join(present)}")
     for warning in discovery.variable_warnings(toolkit):
         print(f"warning: {warning.partition(';')[0]}")
-    if (served := driver.driver_version()) and served[0] < toolkit.major:
+    served = driver.driver_version()
+    if served and served[0] < toolkit.major:
         print(f"warning: this driver cannot run CUDA {toolkit.major} code; update it")
 
 

@@ -27,7 +27,8 @@ def run(args: argparse.Namespace) -> int:
 
     operator = find_operator(args.operator)
     folder = args.output / operator.folder
-    if existing := sorted(folder.glob("*_implementation*")):
+    existing = sorted(folder.glob("*_implementation*"))
+    if existing:
         raise ProjectError(f"{existing[0]} exists", "edit it, or choose another folder with -o")
     ending, text = starter(operator)
     file = folder / f"{operator.folder}_implementation_v1{ending}"

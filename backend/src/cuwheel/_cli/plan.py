@@ -4,14 +4,15 @@ import argparse
 import contextlib
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cuwheel._bindings.placeholders import as_written
 from cuwheel._build.build import Build, open_build
-from cuwheel._build.compile_commands import compile_commands
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
 from cuwheel._console.messages import say
+from cuwheel._engine.stage import WORK_DIR
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import has_script
 
@@ -41,39 +42,56 @@ def run(args: argparse.Namespace) -> int:
                 say(build.cpu_notice)
             if args.compile_commands:
                 path = Path("compile_commands.json")
-                path.write_text(json.dumps(list(compile_commands(build)), indent=2) + "\n")
+                path.write_text(json.dumps(list(_compile_commands(build)), indent=2) + "\n")
                 say(f"cuwheel: wrote {path.absolute()}")
     print(json.dumps(plan, indent=2) if args.json else _as_text(plan))
     return 0
 
 
 def _plan(build: Build) -> dict[str, Any]:
+    modules = []
+    for module in build.modules:
+        sources = [as_written(file) for file in module.files]
+        modules.append({"name": module.name, "binding": module.binding.name, "sources": sources})
     steps = []
     for plan in build.plans:
         reasons = {step.name: why for step, why in build.engine.explain(plan)}
-        steps += [
-            {"step": step.title, "cached": reasons[name] is None, "reason": reasons[name]}
-            for name, step in plan.steps.items()
-        ]
+        for name, step in plan.steps.items():
+            reason = reasons[name]
+            steps.append({"step": step.title, "cached": reason is None, "reason": reason})
+    record = build.record
     return {
-        "cuda": next((each.cuda for each in build.record), None),
-        "archs": [arch for each in build.record for arch in each.archs],
-        "modules": [
-            {
-                "name": module.name,
-                "binding": module.binding.name,
-                "sources": list(map(as_written, module.files)),
-            }
-            for module in build.modules
-        ],
+        "cuda": record[0].cuda if record else None,
+        "archs": list(record[0].archs) if record else [],
+        "modules": modules,
         "steps": steps,
     }
 
 
 def _as_text(plan: dict[str, Any]) -> str:
-    lines = [f"CUDA {plan['cuda']} {' '.join(plan['archs'])}".rstrip()] if plan["cuda"] else []
+    lines = []
+    if plan["cuda"]:
+        lines.append(" ".join(["CUDA", plan["cuda"], *plan["archs"]]))
     for module in plan["modules"]:
-        lines += [f"{module['name']} ({module['binding']})", *(f"  {s}" for s in module["sources"])]
+        lines.append(f"{module['name']} ({module['binding']})")
+        for source in module["sources"]:
+            lines.append(f"  {source}")
     stale = [step for step in plan["steps"] if not step["cached"]]
     lines.append(f"{len(stale)} of {len(plan['steps'])} steps would run")
-    return "\n".join([*lines, *(f"  {step['step']}: {step['reason']}" for step in stale)])
+    for step in stale:
+        lines.append(f"  {step['step']}: {step['reason']}")
+    return "\n".join(lines)
+
+
+def _compile_commands(build: Build) -> Iterator[dict[str, Any]]:
+    """Yield what clangd and other tools want to know of each of the project's own sources."""
+    stage = build.plan.stage
+    for step in build.plan.steps.values():
+        if step.tool not in ("cc", "c++", "nvcc") or step.inputs[0].startswith(WORK_DIR):
+            continue
+        words = map(stage.with_real_paths, step.command[:-2])  # Without `-o <object>`.
+        yield {
+            "directory": str(build.project.root),
+            "file": step.inputs[0],
+            "arguments": [word for word in words if WORK_DIR not in word],
+        }

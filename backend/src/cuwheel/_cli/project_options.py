@@ -17,7 +17,8 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
 def config_settings(args: argparse.Namespace) -> dict[str, list[str]]:
     """Return the ``-C`` arguments as a frontend passes them to the hooks."""
     settings: dict[str, list[str]] = {}
-    for key, _, value in (setting.partition("=") for setting in args.config_setting):
+    for setting in args.config_setting:
+        key, _, value = setting.partition("=")
         settings.setdefault(key, []).append(value)
     return settings
 

@@ -142,7 +142,9 @@ class Frontend:
             "PYTHONPATH": str(self._folder / "library"),
         }
         output = self._log.run("the build backend", cmd, variables, cwd)
-        self._warned.update(x for x in output.splitlines() if x.startswith("cuwheel: warning:"))
+        for line in output.splitlines():
+            if line.startswith("cuwheel: warning:"):
+                self._warned.add(line)
 
     def _take_over(self) -> handover.Handover:
         layout, variables = handover.take_over(self._facts)

@@ -57,8 +57,10 @@ class Log:
             self.write(output)
         if status:
             ending = f"was ended by signal {-status}" if status < 0 else "failed"
-            lines = "".join(f"\n  {line}" for line in output.splitlines()[-_LINES_SHOWN:])
-            raise CuwheelError(f"{what} {ending}{':' if lines else ''}{lines}", hint)
+            last_lines = output.splitlines()[-_LINES_SHOWN:]
+            if last_lines:
+                ending += ":\n  " + "\n  ".join(last_lines)
+            raise CuwheelError(f"{what} {ending}", hint)
         return output
 
     @contextmanager

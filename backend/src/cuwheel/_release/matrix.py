@@ -75,7 +75,8 @@ def choose_pythons(asked: Sequence[PythonVersion], requires_python: str) -> list
         # A bound such as >=3.11.4 allows some of 3.11, and its wheel is the same for all.
         return any(f"3.{version.minor}.{patch}" in allowed for patch in range(100))
 
-    if excluded := [version for version in asked if not is_allowed(version)]:
+    excluded = [version for version in asked if not is_allowed(version)]
+    if excluded:
         raise ProjectError(
             f"requires-python is {requires_python}, which leaves out Python {excluded[0]}",
             "change one of the two",
@@ -85,7 +86,8 @@ def choose_pythons(asked: Sequence[PythonVersion], requires_python: str) -> list
     oldest, newest = STABLE_PYTHONS[0], STABLE_PYTHONS[-1]
     if requires_python and is_allowed(PythonVersion(oldest.minor - 1)):
         say(f"cuwheel: Pythons before {oldest} get no wheel, since cuwheel does not run on them")
-    if stable := list(filter(is_allowed, STABLE_PYTHONS)):
+    stable = [version for version in STABLE_PYTHONS if is_allowed(version)]
+    if stable:
         return stable
     raise ProjectError(
         f"requires-python is {requires_python}, which allows none of {oldest} to {newest}",
@@ -97,11 +99,10 @@ def choose_variants(
     pythons: Sequence[PythonVersion], machines: Sequence[str], limited_api: tuple[int, int] | None
 ) -> list[Variant]:
     """List the wheels. One abi3 wheel serves all the Pythons that can load it."""
-    served = [
-        python
-        for python in pythons
-        if limited_api and not python.free_threaded and (3, python.minor) >= limited_api
-    ]
+    served = []
+    for python in pythons:
+        if limited_api and not python.free_threaded and (3, python.minor) >= limited_api:
+            served.append(python)
     variants = []
     for machine in machines:
         for python in pythons:

@@ -26,8 +26,13 @@ _DEFAULT_DATE = "1577836800"  # The start of 2020.
 def neutral_shell() -> Iterator[None]:
     """Unset the variables that would change a wheel, say which they were, and fix the date."""
     earlier = dict(os.environ)
-    ignored = {name: os.environ.pop(name) for name in sorted(earlier) if _IGNORED.fullmatch(name)}
-    if names := [name for name, value in ignored.items() if value.strip()]:
+    names = []
+    for name, value in sorted(earlier.items()):
+        if _IGNORED.fullmatch(name):
+            del os.environ[name]
+            if value.strip():
+                names.append(name)
+    if names:
         say(f"cuwheel: a release ignores {', '.join(names)}; use [tool.cuwheel] or -C instead")
     if not os.environ.get("SOURCE_DATE_EPOCH", "").strip():
         os.environ["SOURCE_DATE_EPOCH"] = _DEFAULT_DATE

@@ -25,7 +25,7 @@ class ReleasedWheel(NamedTuple):
 
 def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> str:
     """Return a row for each file."""
-    rows = [list(_HEADINGS), [str(sdist), format_size(sdist.stat().st_size), *[""] * 5]]
+    rows = [list(_HEADINGS), [str(sdist), format_size(sdist.stat().st_size), "", "", "", "", ""]]
     for wheel in wheels:
         with open_wheel(wheel.path) as opened:
             builds = opened.recorded_builds()
@@ -36,14 +36,19 @@ def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> st
     if not any(wheel.torch for wheel in wheels):
         for row in rows:
             del row[_HEADINGS.index("torch")]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    widths = [len(max(column, key=len)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def upload_warnings(files: Sequence[Path]) -> Iterator[str]:
     """Yield what PyPI would refuse, and ``twine check`` does not look at."""
     for file in files:
-        if (size := file.stat().st_size) > _PYPI_LIMIT:
+        size = file.stat().st_size
+        if size > _PYPI_LIMIT:
             yield (
                 f"{file.name} has {format_size(size)}, and PyPI takes 100 MB unless it has raised "
                 "the project's limit; build for fewer `archs`, or compress with nvcc's "
@@ -55,7 +60,9 @@ def upload_warnings(files: Sequence[Path]) -> Iterator[str]:
 
 def _archs(builds: Sequence[CudaBuild]) -> str:
     """List the archs that any major's build has."""
-    names = {name for build in builds for name in build.archs}
+    names: set[str] = set()
+    for build in builds:
+        names.update(build.archs)
     codes = {name.partition("_")[2] for name in names}
     words = []
     for code in sorted(codes, key=lambda code: (int(code.rstrip("af")), code)):

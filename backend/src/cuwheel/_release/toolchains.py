@@ -1,21 +1,23 @@
 """Bring the tools of a release into the user's cache, and make each cell's toolchain of them."""
 
 import os
+import shlex
+import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
 from cuwheel._project.project import Project
-from cuwheel._release import posing
+from cuwheel._release import posing, tool_wrapper
 from cuwheel._release.arm_toolkit import arm_toolkit
 from cuwheel._release.frontend import HookResult
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, Variant, is_foreign
-from cuwheel._release.script_tools import ScriptTools
 from cuwheel._release.shell import search_path, step_variables
 from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CudaRequest
+from cuwheel._setuptools.cuda_variables import NVCC_WRAPPER
 from cuwheel._toolchain.archs import JETSON_ARCHS, Archs, parse_archs
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.parts import Part
@@ -24,6 +26,7 @@ from cuwheel._toolchain.portable_python import conda_python, python_for
 from cuwheel._toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
 from cuwheel._toolchain.toolkit_download import install_toolkit
+from cuwheel.errors import ProjectError
 
 
 class ReleaseTools:
@@ -63,9 +66,7 @@ class ReleaseTools:
 
     def hook_variables(self, major: int) -> Mapping[str, str]:
         """Return the variables that point the hooks, and a kept ``setup.py``, at these tools."""
-        toolkit = self.toolkits.get(major)
-        return {
-            **({"CUDA_PATH": str(toolkit.root)} if toolkit else {}),
+        variables = {
             "CC": "gcc",
             "CXX": "g++",
             "AR": "ar",
@@ -73,6 +74,9 @@ class ReleaseTools:
             "LDSHARED": "gcc -pthread -shared",
             "LDCXXSHARED": "g++ -pthread -shared",
         }
+        if major in self.toolkits:
+            variables["CUDA_PATH"] = str(self.toolkits[major].root)
+        return variables
 
     def toolchain(self, cell: Cell, project: Project, hooks: HookResult, log: Log) -> Toolchain:
         """Return what a cell is built with."""
@@ -81,7 +85,8 @@ class ReleaseTools:
         settings = project.configuration.settings(cell.major)
         python = python_for(cell.variant.python, machine, hooks.environment)
         gcc = self.gccs[machine]
-        if toolkit := self.toolkits.get(cell.major):
+        toolkit = self.toolkits.get(cell.major)
+        if toolkit:
             toolkit = replace(toolkit, import_path=python.import_path)
             if is_foreign(machine):
                 toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
@@ -122,3 +127,32 @@ def _archs(settings: Settings, toolkit: Toolkit) -> Archs:
     if toolkit.machine == "aarch64" and not toolkit.excludes_jetson:
         default += (code for code in JETSON_ARCHS if code in toolkit.gpu_codes)
     return parse_archs(settings.archs or ",".join(default), toolkit, "archs")
+
+
+class ScriptTools:
+    """The compilers that the build script gets, in one copy of the project's tree.
+
+    Each is a small program that runs ``tool_wrapper.py``, which then starts the real one. So it
+    does not matter how the script arrives at its flags, nor whether CMake or make calls them.
+    """
+
+    def __init__(self, tree: Path, gcc: PortableGcc, python: Path, scratch: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="tools-", dir=scratch))
+        self._refusal = self.folder / "refusal"
+        # The script sees the tree by its real path.
+        places = (self._refusal, tree.resolve(), gcc.prefix)
+        start = [str(python), "-I", "-S", tool_wrapper.__file__, *map(str, places)]
+        for name in ("gcc", "g++", "cc", "c++"):
+            self._write(name, [*start, gcc.program(name)])
+        self._write(NVCC_WRAPPER, start)
+
+    def check(self) -> None:
+        """Raise what a wrapper has refused. The script may have gone on without that binary."""
+        if self._refusal.exists():
+            message = self._refusal.read_text(encoding="utf-8")
+            raise ProjectError(message, "remove it from the project's build script")
+
+    def _write(self, name: str, command: list[str]) -> None:
+        program = self.folder / name
+        program.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+        program.chmod(0o755)

@@ -16,15 +16,17 @@ from pathlib import Path
 from typing import Any
 
 from setuptools import Distribution
+from setuptools.command.bdist_wheel import bdist_wheel
 
 from cuwheel._project.project import Project
 from cuwheel._project.shipping import may_be_licence_key
 from cuwheel._settings.configuration import Configuration
-from cuwheel._setuptools.commands import add_commands
-from cuwheel._setuptools.late_files import possible_packages
+from cuwheel._setuptools.in_place import BuildInPlace
+from cuwheel._setuptools.large_files import LargeFiles
 from cuwheel._setuptools.layout_of import layout_of
 from cuwheel._setuptools.own_code import may_write_sources
-from cuwheel._setuptools.session import ConfigurationRead, Session
+from cuwheel._setuptools.package_files import PackageFiles
+from cuwheel._setuptools.session import ConfigurationRead, Session, possible_packages
 from cuwheel._setuptools.withheld import withheld_among
 from cuwheel.errors import ProjectError
 
@@ -33,17 +35,22 @@ _session: ContextVar[Session] = ContextVar("session")
 
 
 @contextmanager
-def attached(
-    configuration: Configuration, pyproject: dict[str, Any], read_only: bool
-) -> Iterator[Session]:
+def attached(hook: str, configuration: Configuration, read_only: bool) -> Iterator[Session]:
     """Plug cuwheel into setuptools for the length of one hook."""
     with tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         plug_in_info = Path(folder, "plug-in", "cuwheel_plug_in-0.dist-info")
         plug_in_info.mkdir(parents=True)
         (plug_in_info / "METADATA").write_text("Name: cuwheel-plug-in\nVersion: 0\n")
         (plug_in_info / "entry_points.txt").write_text(_ENTRY_POINTS)
-        may_write = may_write_sources(pyproject)
-        session = Session(Path.cwd(), configuration, pyproject, Path(folder), read_only, may_write)
+        session = Session(
+            hook=hook,
+            root=Path.cwd(),
+            configuration=configuration,
+            pyproject=configuration.pyproject,
+            scratch=Path(folder),
+            read_only=read_only,
+            may_write_sources=may_write_sources(configuration.pyproject),
+        )
         token, arguments = _session.set(session), sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
@@ -76,7 +83,8 @@ def plug_in(distribution: Distribution) -> None:
             raise ProjectError(
                 f"setuptools refuses this project's configuration: {error}", _remedy(error)
             ) from None
-        session.script_reads.stop()
+        if session.script_reads:
+            session.script_reads.stop()
         _leave_out_licence_keys(distribution)
         layout = layout_of(distribution, session.pyproject)
         session.project = Project(session.root, session.configuration, layout)
@@ -88,7 +96,7 @@ def plug_in(distribution: Distribution) -> None:
         if session.read_only:
             raise ConfigurationRead(session.project)
         distribution.packages = list(session.project.packages)
-        add_commands(distribution, session)
+        _add_commands(distribution, session)
 
     distribution.parse_config_files = parse_config_files  # type: ignore[method-assign]
 
@@ -117,3 +125,48 @@ def _remedy(error: Exception) -> str:
     if "Multiple top-level packages" in str(error):
         return 'under [tool.setuptools.packages.find], set include = ["yourpackage*"]'
     return ""
+
+
+def _add_commands(distribution: Distribution, session: Session) -> None:
+    """Install cuwheel's commands and default options in a distribution."""
+
+    def extend(name: str, *mixins: type, **attributes: object) -> None:
+        bases = (*mixins, distribution.get_command_class(name))
+        distribution.cmdclass[name] = type(name, bases, {"session": session, **attributes})
+
+    def default(command: str, option: str, value: object) -> None:
+        distribution.get_option_dict(command).setdefault(option, ("cuwheel", str(value)))
+
+    modules = session.project.modules
+    if session.project.compiled:
+        distribution.ext_modules = distribution.ext_modules or []
+        distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
+    # setuptools must know these names for top_level.txt, and for an editable install to find them.
+    top_level = [module.name for module in modules if not module.package]
+    if top_level:
+        theirs_too = [*(distribution.py_modules or ()), *top_level]
+        distribution.py_modules = list(dict.fromkeys(theirs_too))
+    distribution.cmdclass["build_cuwheel"] = BuildInPlace
+    extend("build_cuwheel")
+    earlier = distribution.get_command_class("build").sub_commands
+    extend("build", sub_commands=[*earlier, ("build_cuwheel", None)])
+    extend("build_py", PackageFiles)
+    if session.hook == "build_sdist":
+        from cuwheel._setuptools.sdist import Sdist
+
+        extend("sdist", Sdist)
+    theirs: type = distribution.get_command_class("bdist_wheel")
+    if issubclass(theirs, bdist_wheel):
+        bases = (LargeFiles,) if theirs is bdist_wheel else (theirs, LargeFiles)
+        distribution.cmdclass["bdist_wheel"] = type("bdist_wheel", bases, {"session": session})
+
+    # In fresh folders, nothing from an earlier build can get into an archive, and the tree
+    # may be read-only.
+    default("build", "build_base", session.scratch / "build")
+    default("egg_info", "egg_base", session.scratch)
+    default("build_ext", "force", 1)  # Nor can a file that Cython left in the tree.
+    if any(module.name == module.package for module in modules):
+        default("editable_wheel", "mode", "compat")  # Its import hook only finds __init__.py.
+    if session.project.settings.limited_api:
+        major, minor = session.project.settings.limited_api
+        default("bdist_wheel", "py_limited_api", f"cp{major}{minor}")

@@ -38,10 +38,12 @@ def built_by_setuptools(
         temporary = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
         stage = UnlinkedStage(Path(temporary), project.root, cleanup)
         built = ProjectTargets(project, toolchain_for(project), stage)
-        if notice := cpu_notice(built):
+        notice = cpu_notice(built)
+        if notice:
             say(notice)
         for module, target in zip(built.modules, built.targets, strict=True):
-            if own := built.settings.shared_libraries.keys() & set(target.options.libraries):
+            own = built.settings.shared_libraries.keys() & set(target.options.libraries)
+            if own:
                 raise ProjectError(
                     f"{module.key}: it links {min(own)}, and cuwheel links a project's own "
                     "libraries on Linux only",
@@ -51,8 +53,12 @@ def built_by_setuptools(
             for step in target.generators:
                 translate_once(step, built.context, stage.folders)
         _BuildTargets(distribution, built, stage).build_all()
-        files = (each for target in built.targets for each in _files_of(target, editable))
-        yield {path: Path(real) for path, name in files if os.path.exists(real := stage.path(name))}
+        files = {}
+        for target in built.targets:
+            for path, name in _files_of(target, editable):
+                if os.path.exists(stage.path(name)):
+                    files[path] = Path(stage.path(name))
+        yield files
 
 
 def _files_of(target: Target, editable: bool) -> Iterator[tuple[str, str]]:
@@ -101,17 +107,17 @@ class _BuildTargets(build_ext):
         """Compile a target's sources, and link them."""
         target, toolkit = self._targets[ext.name], self._toolchain.toolkit
         options = target.options
-        parts = (target, *target.links)
-        ext.extra_objects = [
-            self._object(part, source) for part in parts for source in part.sources
-        ]
+        ext.extra_objects = []
+        for part in (target, *target.links):
+            for source in part.sources:
+                ext.extra_objects.append(self._object(part, source))
         ext.language, ext.libraries = "c++", list(options.libraries)
         ext.library_dirs = list(map(self._stage.path, options.library_dirs))
         if toolkit:
             folders = (*toolkit.library_dirs, toolkit.root / "lib/x64")
-            ext.library_dirs += map(str, folders)
-            has_runtime = any(any(folder.glob("*cudart_static.*")) for folder in folders)
-            ext.libraries += ["cudart_static"] if has_runtime else []
+            ext.library_dirs += [str(folder) for folder in folders]
+            if any(list(folder.glob("*cudart_static.*")) for folder in folders):
+                ext.libraries.append("cudart_static")
         for_both = () if self._is_msvc else options.cxx_flags  # Such as -fopenmp.
         ext.extra_link_args = self._flags([*for_both, *options.link_flags])
         super().build_extension(ext)
@@ -129,14 +135,17 @@ class _BuildTargets(build_ext):
         options = (source.options or target.options).extended(
             python_options(self._toolchain, stage)
         )
-        folders = [folder for name in options.include_dirs for folder in stage.folders(name)]
+        folders: list[str] = []
+        for name in options.include_dirs:
+            folders += stage.folders(name)
         if toolkit:
-            parts = (part / "include" for part in toolkit.pypi_parts)
-            folders += map(str, (toolkit.include_dir, toolkit.include_dir / "cccl", *parts))
+            folders += [str(toolkit.include_dir), str(toolkit.include_dir / "cccl")]
+            folders += [str(part / "include") for part in toolkit.pypi_parts]
         is_c = source.name.endswith(".c")
         given = c_flags_of(options) if is_c else [f"-std={CXX_STANDARD}", *options.cxx_flags]
-        arguments = self._flags([*given, *(f"-D{define}" for define in options.defines)])
-        folders = list(filter(os.path.isdir, dict.fromkeys(folders)))
+        macros = [f"-D{define}" for define in options.defines]
+        arguments = self._flags([*given, *macros])
+        folders = [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
         key = (source.name, *folders, *arguments)
         if key not in self._objects:
             say(f"cuwheel: setuptools compiles {source.subject}")

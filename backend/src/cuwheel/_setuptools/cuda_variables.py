@@ -57,9 +57,12 @@ def cuda_variables(session: Session, hook: str) -> Iterator[None]:
         # What the script itself has set stays, and holds for the rule's modules too.
         os.environ["PATH"] = os.environ.get("PATH", os.defpath).replace(entry, "", 1)
         for name, value in earlier.items():
-            if os.environ.get(name) == ours[name]:
+            if os.environ.get(name) != ours[name]:
+                continue
+            if value is None:
                 del os.environ[name]
-                os.environ.update({} if value is None else {name: value})
+            else:
+                os.environ[name] = value
 
 
 def _toolkit(request: CudaRequest | None, builds: bool) -> Toolkit | None:
@@ -138,7 +141,8 @@ def _variables(home: Path) -> dict[str, str]:
     variables = dict.fromkeys(_HOMES, str(home))
     nvcc = str(home / "bin/nvcc")
     for name in (*_COMPILERS, *_COMPILERS_IF_SET):
-        if command := os.environ.get(name, "").strip():
+        command = os.environ.get(name, "").strip()
+        if command:
             # A launcher before it and flags after it stay.
             variables[name] = _NVCC_WORD.sub(lambda _: nvcc, command)
         elif name in _COMPILERS:

@@ -15,9 +15,15 @@ from cuwheel._settings.configuration import (
     setuptools_settings,
 )
 from cuwheel._settings.values import CpuBuild
-from cuwheel._setuptools import handover, late_files
+from cuwheel._setuptools import handover
 from cuwheel._setuptools.own_code import has_script, may_write_sources
-from cuwheel._setuptools.session import ConfigurationRead, Session
+from cuwheel._setuptools.session import (
+    ConfigurationRead,
+    Session,
+    changes_the_build,
+    possible_packages,
+    wheel_lacks_files,
+)
 from cuwheel.errors import ProjectError
 
 if TYPE_CHECKING:
@@ -64,7 +70,8 @@ class Setuptools:
     def read_project(self) -> tuple[Project, list[str]]:
         """Return the project, and the build requirements that its ``setup.py`` adds."""
         root = Path.cwd()
-        if layout := plain_src_layout(root, self.pyproject):
+        layout = plain_src_layout(root, self.pyproject)
+        if layout:
             project = Project(root, self.configuration, layout)
             if project.absent and not may_write_sources(self.pyproject):
                 project.require_complete()
@@ -89,18 +96,18 @@ class Setuptools:
             if project.compiled and not session.distribution.has_ext_modules():
                 return name, True  # It is tagged as pure Python.
             is_plain = hook == "build_wheel"
-            if is_plain and late_files.wheel_lacks_files(session.distribution, first, project):
+            if is_plain and wheel_lacks_files(session.distribution, first, project):
                 return name, True
-        if late_files.possible_packages(project) <= session.first_folders:
+        if possible_packages(project) <= session.first_folders:
             return name, False
-        return name, late_files.changes_the_build(project, self.read_project()[0])
+        return name, changes_the_build(project, self.read_project()[0])
 
     @contextmanager
     def _session(self, hook: str, read_only: bool) -> Iterator[Session]:
         from cuwheel._setuptools.attach import attached
 
         with ExitStack() as stack:
-            session = stack.enter_context(attached(self.configuration, self.pyproject, read_only))
+            session = stack.enter_context(attached(hook, self.configuration, read_only))
             session.inputs = self.inputs
             session.is_for_release = self.is_for_release
             if has_script(self.pyproject):
@@ -112,7 +119,10 @@ class Setuptools:
                 if hook in ("build_wheel", "build_editable"):
                     stack.enter_context(_cython_forced())
                 if hook == "build_sdist":
-                    stack.enter_context(session.script_reads.watching())
+                    from cuwheel._build.own_reads import OwnReads
+
+                    session.script_reads = OwnReads()
+                    stack.enter_context(session.script_reads.watching_this_process())
             yield session
 
     def _run(self, hook: str, *arguments: str, **options: str | None) -> Any:

@@ -53,7 +53,8 @@ class BuildInPlace(Command):
                 self._destinations[str(in_build)] = str(destination)
         if not self.editable_mode:
             return
-        outputs = {*map(Path, self._destinations.values()), *self._setuptools_binaries()}
+        outputs = {Path(name) for name in self._destinations.values()}
+        outputs.update(self._setuptools_binaries())
         tree.remove_leftovers(project, outputs)
         if inputs:
             for output in outputs:
@@ -98,8 +99,9 @@ class BuildInPlace(Command):
         yield from build_py.get_outputs()
         yield from map(str, Path(str(self.build_lib)).rglob("*"))
         if has_script(self.session.pyproject):
-            files = self.session.project.package_files
-            yield from (str(file) for file in files if not looks_like_source(file.name))
+            for file in self.session.project.package_files:
+                if not looks_like_source(file.name):
+                    yield str(file)
 
     def _setuptools_binaries(self) -> list[Path]:
         """List the extensions that setuptools itself has put into the tree."""

@@ -19,20 +19,21 @@ def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> ProjectLayout:
         # After cythonize() the sources name the generated file, not the .pyx.
         package, _, leaf = extension.name.rpartition(".")
         sources += [*extension.sources, str(_folder_of(package, folders) / f"{leaf}.pyx")]
-        generated = (
-            Path(each) for each in extension.sources if Path(each).suffix in (".c", ".cpp")
-        )
-        sources += [str(file.with_suffix(".pyx")) for file in generated]
+        for name in extension.sources:
+            if Path(name).suffix in (".c", ".cpp"):
+                sources.append(str(Path(name).with_suffix(".pyx")))
         options = options.extended(_options_of(extension))
     for _, library in distribution.libraries or ():
         sources += library.get("sources", ())
         headers = tuple(map(os.path.relpath, library.get("include_dirs") or ()))
         options = options.extended(BuildOptions(include_dirs=headers))
-    data_files = [
-        name
-        for entry in distribution.data_files or ()
-        for name in ([entry] if isinstance(entry, str) else entry[1])
-    ]
+    data_files = []
+    for entry in distribution.data_files or ():
+        if isinstance(entry, str):
+            data_files.append(entry)
+        else:
+            _, names = entry
+            data_files += names
     return ProjectLayout(
         packages={name: _folder_of(name, folders) for name in distribution.packages or ()},
         table=pyproject.get("tool", {}).get("setuptools", {}),
@@ -50,12 +51,11 @@ def _options_of(extension: Any) -> BuildOptions:
     """Return an extension's paths. A script works out the absolute ones on each machine."""
 
     def paths(attribute: str) -> tuple[str, ...]:
-        given = map(os.fspath, getattr(extension, attribute, None) or ())
-        return tuple(
-            os.path.relpath(name)
-            for name in given
-            if not os.path.isabs(name) or Path(name).is_relative_to(Path.cwd())
-        )
+        kept = []
+        for name in getattr(extension, attribute, None) or ():
+            if not os.path.isabs(name) or Path(name).is_relative_to(Path.cwd()):
+                kept.append(os.path.relpath(name))
+        return tuple(kept)
 
     return BuildOptions(
         include_dirs=paths("include_dirs"),
@@ -69,6 +69,7 @@ def _folder_of(package: str, folders: Mapping[str, str]) -> Path:
     """Return a package's folder, as ``package_dir`` maps it."""
     parts = package.split(".")
     for depth in range(len(parts), -1, -1):
-        if (base := folders.get(".".join(parts[:depth]))) is not None:
+        base = folders.get(".".join(parts[:depth]))
+        if base is not None:
             return Path(os.path.relpath(Path(base, *parts[depth:])))
     return Path(*parts)

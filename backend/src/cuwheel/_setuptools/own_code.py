@@ -24,18 +24,17 @@ def has_script(pyproject: Mapping[str, Any]) -> bool:
 
 def may_write_sources(pyproject: Mapping[str, Any]) -> bool:
     """Whether setuptools runs code, the user's or a plug-in's, that the steps must wait for."""
+    if has_script(pyproject) or os.path.exists("setup.cfg"):
+        return True
     tools = pyproject.get("tool", {})
-    theirs = tools.get("setuptools", {})
-    computed = [each for each in theirs.get("dynamic", {}).values() if "attr" in each]
+    for field in tools.get("setuptools", {}).get("dynamic", {}).values():
+        if "attr" in field:
+            return True  # setuptools may import the package to find the value.
     scm = tools.get("setuptools_scm", {}) | tools.get("vcs-versioning", {})
-    version_files = [scm[key] for key in ("version_file", "write_to") if key in scm]
-    return (
-        has_script(pyproject)
-        or os.path.exists("setup.cfg")
-        or bool(computed)  # setuptools may import the package to find the value.
-        or not all(str(name).endswith(".py") for name in version_files)
-        or any(map(_has_unknown_plug_in, sys.path))
-    )
+    for key in ("version_file", "write_to"):
+        if key in scm and not str(scm[key]).endswith(".py"):
+            return True
+    return any(_has_unknown_plug_in(folder) for folder in sys.path)
 
 
 def _has_unknown_plug_in(folder: str) -> bool:

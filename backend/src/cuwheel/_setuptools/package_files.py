@@ -12,7 +12,7 @@ from cuwheel._project.project import Project
 from cuwheel._scan.source_rule import SOURCES_FOLDER
 from cuwheel._setuptools.sdist_record import SdistRecord, read_sdist_record
 from cuwheel._setuptools.session import Session
-from cuwheel._setuptools.withheld import IGNORED, withheld_among
+from cuwheel._setuptools.withheld import Reason, withheld_among
 
 if TYPE_CHECKING:
     from setuptools.command.build_py import build_py as _Base
@@ -24,14 +24,15 @@ class PackageFiles(_Base):
     """Mixed into ``build_py``."""
 
     session: Session
-    _withheld: dict[Path, str]
+    _withheld: dict[Path, Reason]
     _withheld_from: Project | None = None
 
     def analyze_manifest(self) -> None:
         """Add each package's interface files to its data, and take its sources out."""
         super().analyze_manifest()
         project = self.session.look_again()
-        withheld, left_out = self._withheld_interfaces(), []
+        withheld = self._withheld_interfaces()
+        left_out = []
         for package in self.packages or ():
             listed = [Path(name) for name in self.manifest_files.get(package, ())]
             listed += self._data_of_sdist(package)
@@ -39,7 +40,7 @@ class PackageFiles(_Base):
             for file in shipping.interface_files(project, package):
                 if file in listed or file not in withheld:
                     files.append(file)
-                elif withheld[file] == IGNORED and not shipping.is_build_product(file):
+                elif withheld[file] is Reason.IGNORED and not shipping.is_build_product(file):
                     left_out.append(file)
             self.manifest_files[package] = [str(file) for file in files]
         if left_out and not self.editable_mode:
@@ -68,7 +69,7 @@ class PackageFiles(_Base):
             return False
         return bool(super().check_module(module, module_file))  # type: ignore[no-untyped-call,unused-ignore]
 
-    def _withheld_interfaces(self) -> dict[Path, str]:
+    def _withheld_interfaces(self) -> dict[Path, Reason]:
         """Return the headers and stubs that the project keeps to itself, each with the reason."""
         project = self.session.project
         if self._withheld_from is not project:

@@ -4,7 +4,7 @@ import gzip
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from cuwheel._project.warnings import project_warnings
 from cuwheel._setuptools import sdist_record
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._setuptools.session import Session
-from cuwheel._setuptools.withheld import excluded_by_manifest, withheld_among
+from cuwheel._setuptools.withheld import Reason, excluded_by_manifest, withheld_among
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
 from cuwheel._toolchain.python import running_python
 from cuwheel.errors import ProjectError
@@ -43,15 +43,20 @@ class Sdist(_Base):
         project = session.look_again()
         wanted = SdistFiles(project, session.pyproject, has_script(session.pyproject))
         data, in_wheel = self._wheel_files()
-        listed = {Path(os.path.normpath(n)) for n in self.filelist.files if not os.path.isabs(n)}
+        listed = set()
+        for name in self.filelist.files:
+            if not os.path.isabs(name):
+                listed.add(Path(os.path.normpath(name)))
         pruned = excluded_by_manifest(self.distribution, in_wheel - listed)
         in_wheel -= pruned
         files = {file for file in listed | in_wheel if not shipping.is_build_product(file)}
-        read = session.script_reads.files(session.root)
-        read.update(file for file in files if not is_inside(file))
-        withheld = withheld_among(self.distribution, set(filter(is_inside, wanted.files - files)))
+
+        read = files - _inside(files)
+        if session.script_reads:
+            read |= session.script_reads.opened_near(session.root)
+        withheld = withheld_among(self.distribution, _inside(wanted.files - files))
         self._refuse_if_needed(project, withheld)
-        files = set(filter(is_inside, files | (wanted.files - withheld.keys())))
+        files = _inside(files | (wanted.files - withheld.keys()))
         files.discard(Path(sdist_record.FILE_NAME))
         # A wheel that is built from the sdist never sees the files that these are about.
         warnings = [*project_warnings(project), *_gaps(wanted, read, files)]
@@ -81,7 +86,7 @@ class Sdist(_Base):
         os.makedirs(self.dist_dir, exist_ok=True)
         self.archive_files = [shutil.move(draft, os.path.join(self.dist_dir, draft.name))]
 
-    def _refuse_if_needed(self, project: Project, withheld: dict[Path, str]) -> None:
+    def _refuse_if_needed(self, project: Project, withheld: dict[Path, Reason]) -> None:
         """Refuse an sdist that cannot build without a file which the project keeps to itself."""
         if not withheld:
             return
@@ -108,15 +113,18 @@ class Sdist(_Base):
             if not failure:
                 continue
             own = OwnReads()
-            with own.watching(configuration.settings()):
+            with own.watching(project.settings):
                 works_in_project = not _failure_of(commands, project.root, major)
-            named = [name for command in commands for name in paths_in_command(command)]
+            names = list(own.files - own.written)
+            for command in commands:
+                names += paths_in_command(command)
             lacking = set()
-            for name in (*(own.files - own.written), *named):
+            for name in names:
                 file = Path(os.path.relpath(name))
                 if is_project_file(file) and file.is_file() and not (tree / file).exists():
                     lacking.add(file)
-            if withheld := withheld_among(self.distribution, lacking):
+            withheld = withheld_among(self.distribution, lacking)
+            if withheld:
                 raise _withheld_error("a generator", withheld)
             if works_in_project:
                 warn(
@@ -127,19 +135,24 @@ class Sdist(_Base):
     def _wheel_files(self) -> tuple[dict[str, list[str]], set[Path]]:
         """Return each package's data files, and all of the tree that goes into the wheel."""
         build_py: Any = self.get_finalized_command("build_py")
-        data = {
-            package: sorted(os.path.normpath(os.path.join(folder, name)) for name in names)
-            for package, folder, _, names in build_py.data_files
-            if names
-        }
-        names = [*build_py.get_source_files(), *(name for own in data.values() for name in own)]
-        return data, {Path(os.path.normpath(name)) for name in names}
+        data = {}
+        for package, folder, _, names in build_py.data_files:
+            if names:
+                data[package] = sorted(os.path.normpath(os.path.join(folder, n)) for n in names)
+        shipped = list(build_py.get_source_files())
+        for names in data.values():
+            shipped += names
+        return data, {Path(os.path.normpath(name)) for name in shipped}
 
     def copy_file(self, infile: Any, outfile: Any, *args: Any, **options: Any) -> Any:
         """Copy a file into the release tree."""
         # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
         options["link"] = None
         return super().copy_file(infile, outfile, *args, **options)
+
+
+def _inside(files: Iterable[Path]) -> set[Path]:
+    return {file for file in files if is_inside(file)}
 
 
 def _gaps(needed: SdistFiles, read: set[Path], files: set[Path]) -> Iterator[str]:
@@ -150,17 +163,20 @@ def _gaps(needed: SdistFiles, read: set[Path], files: set[Path]) -> Iterator[str
             f"the sdist builds only where these paths lead to the same files, since they are "
             f"absolute or leave the project: {listing(sorted(outside), most=20)}"
         )
-    held = files | {folder for file in files for folder in file.parents}
+    held = set(files)
+    for file in files:
+        held.update(file.parents)
     named = read | needed.other_folders | needed.included
-    if lacking := sorted(filter(is_inside, named - held)):
+    lacking = sorted(_inside(named - held))
+    if lacking:
         yield (
             f"the sdist may not build, since it lacks what a source, a flag or the script names: "
             f"{listing(lacking, most=20)}; list in MANIFEST.in what is needed"
         )
 
 
-def _withheld_error(reader: str, reasons: dict[Path, str]) -> ProjectError:
-    lines = "".join(f"\n  {file}: {reason}" for file, reason in sorted(reasons.items()))
+def _withheld_error(reader: str, reasons: dict[Path, Reason]) -> ProjectError:
+    lines = "".join(f"\n  {file}: {reason.value}" for file, reason in sorted(reasons.items()))
     return ProjectError(
         f"{reader} reads files that the sdist may not hold:{lines}",
         f"if they are meant to be published, end MANIFEST.in with a line for each, such as "

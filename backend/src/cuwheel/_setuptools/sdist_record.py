@@ -37,6 +37,8 @@ def write_sdist_record(tree: Path, record: SdistRecord) -> None:
     """Put the record into the folder that becomes the sdist."""
     # With forward slashes, so that one made on Windows serves everywhere.
     left_out = sorted(file.as_posix() for file in record.not_in_wheel)
-    data = {package: [Path(n).as_posix() for n in names] for package, names in record.data.items()}
+    data = {}
+    for package, names in record.data.items():
+        data[package] = [Path(name).as_posix() for name in names]
     content = {"format": 1, "data": data, "not_in_wheel": left_out}
     (tree / FILE_NAME).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
+from enum import Enum
 from pathlib import Path
 
 from setuptools import Distribution
@@ -10,20 +11,24 @@ from setuptools.command.egg_info import FileList, manifest_maker
 
 from cuwheel._project.ignored import ignored_among
 
-IGNORED = "git ignores it"
-EXCLUDED = "MANIFEST.in excludes it"
+
+class Reason(Enum):
+    """Why a file is withheld, in the words of a message."""
+
+    IGNORED = "git ignores it"
+    EXCLUDED = "MANIFEST.in excludes it"
 
 
-def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[Path, str]:
+def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[Path, Reason]:
     """Return those that git ignores or ``MANIFEST.in`` excludes, each with that reason."""
     if not files:
         return {}
-    reasons = dict.fromkeys(ignored_among(Path.cwd(), files), IGNORED)
+    reasons = dict.fromkeys(ignored_among(Path.cwd(), files), Reason.IGNORED)
     targets = {file: Path(os.path.relpath(file.resolve())) for file in files}
     excluded = excluded_by_manifest(distribution, {*files, *targets.values()})
     for file, target in targets.items():
         if file in excluded or target in excluded:
-            reasons[file] = EXCLUDED
+            reasons[file] = Reason.EXCLUDED
     return reasons
 
 

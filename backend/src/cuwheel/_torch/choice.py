@@ -44,7 +44,8 @@ def torch_to_follow(project: Project) -> PyTorch | None:
 def cuda_request(project: Project) -> CudaRequest | None:
     """Return the CUDA that the settings ask for, or else that of the PyTorch to follow."""
     asked = project.settings.cuda
-    if torch := torch_to_follow(project):
+    torch = torch_to_follow(project)
+    if torch:
         elsewhere = f"; to build for another machine's, add -C torch={torch.release}"
         return request_beside(torch.require_supported(), asked, elsewhere)
     return asked
@@ -54,7 +55,8 @@ def torch_build_requirements(project: Project) -> list[str]:
     """Ask the frontend for PyTorch, if the build has no other way to its headers."""
     if not torch_modules(project) or project.settings.torch or installed_torch(project):
         return []
-    if locked := version_locked_by_uv():
+    locked = version_locked_by_uv()
+    if locked:
         return [f"torch=={locked}"]
     return [f"torch{declared_versions(project)}"]
 
@@ -67,10 +69,12 @@ def declared_versions(project: Project) -> SpecifierSet:
 
 def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
     """Add the installed PyTorch, or the releases that the ``torch`` setting names."""
-    if not (modules := torch_modules(project)):
+    modules = torch_modules(project)
+    if not modules:
         return toolchain
     allowed, installed = declared_versions(project), installed_torch(project)
-    if releases := project.settings.torch:
+    releases = project.settings.torch
+    if releases:
         torches = [_headers(each, installed, toolchain.machine, allowed) for each in releases]
     elif installed:
         torches = [installed.require_supported()]
@@ -90,9 +94,10 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
     if len({torch.pybind11_abi for torch in torches}) > 1:
         torches = [torch._replace(among_other_pybind11s=True) for torch in torches]
     first, *later = torches
+    toolkit = toolchain.toolkit
     return replace(
         toolchain,
-        toolkit=toolchain.toolkit and with_included_parts(toolchain.toolkit, first),
+        toolkit=with_included_parts(toolkit, first) if toolkit else None,
         torch=first,
         later_torches=tuple(later),
         oldest_torch=min([first.release, *allowed_releases(allowed)]),
@@ -101,7 +106,8 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
 
 def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> None:
     """Refuse a wheel that pip would install with another PyTorch, and say if it holds only some."""
-    if outside := [torch for torch in torches if not allows(allowed, torch.release)]:
+    outside = [torch for torch in torches if not allows(allowed, torch.release)]
+    if outside:
         raise ProjectError(
             f"the project asks for torch{allowed}, so a wheel for {outside[0]} could never load",
             "widen the requirement, install a PyTorch that it allows, or name one with -C torch=",
@@ -121,7 +127,8 @@ def _headers(
     if installed and is_a_release and installed.release == release:
         return installed
     for versions in (allowed, SpecifierSet()):
-        if kept := kept_headers(release, machine, versions):
+        kept = kept_headers(release, machine, versions)
+        if kept:
             return kept
     raise ToolchainError(
         f"the headers of PyTorch {release} are not here",

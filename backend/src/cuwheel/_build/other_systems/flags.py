@@ -16,12 +16,13 @@ _ONLY_FOR_ELF = re.compile(r"-Wl,(?:--gc-sections|-soname,.*)")
 
 def for_msvc(flags: Iterable[str]) -> list[str]:
     """Return the flags that MSVC has too, in its spelling. It refuses many of the others."""
-    return [
-        found.expand(spelling)
-        for flag in flags
-        for pattern, spelling in _FOR_MSVC.items()
-        if (found := re.fullmatch(pattern, flag))
-    ]
+    kept = []
+    for flag in flags:
+        for pattern, spelling in _FOR_MSVC.items():
+            found = re.fullmatch(pattern, flag)
+            if found:
+                kept.append(found.expand(spelling))
+    return kept
 
 
 def for_unix(flags: Iterable[str]) -> list[str]:

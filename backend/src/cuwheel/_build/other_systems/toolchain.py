@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuwheel._settings.model import CPU
+from cuwheel._project.project import Project
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.python import running_python
 from cuwheel._toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._project.project import Project
 from cuwheel.errors import ToolchainError
 
 _VERSION = re.compile(rb"#define\s+CUDA_VERSION\s+(\d+)")
@@ -23,15 +22,14 @@ _VERSION = re.compile(rb"#define\s+CUDA_VERSION\s+(\d+)")
 def find_headers(project: Project) -> Toolkit | None:
     """Find a toolkit by its ``cuda.h``, unless this is a CPU build."""
     settings = project.settings
-    may_do_without = settings.cpu_build is CpuBuild.WITH_NO_TOOLKIT
-    if settings.cpu_build is CpuBuild.ALWAYS or (
-        may_do_without and project.has_device_code(settings)
-    ):
+    if settings.cpu_build is CpuBuild.ALWAYS:
         return None
-    fitting = (
-        each for each in _toolkits() if not settings.cuda or settings.cuda.accepts(each.version)
-    )
-    return next(fitting, None)
+    if settings.cpu_build is CpuBuild.WITH_NO_TOOLKIT and project.has_device_code(settings):
+        return None
+    for toolkit in _toolkits():
+        if not settings.cuda or settings.cuda.accepts(toolkit.version):
+            return toolkit
+    return None
 
 
 def toolchain_for(project: Project) -> Toolchain:
@@ -70,19 +68,18 @@ def _no_headers(request: CudaRequest) -> ToolchainError:
 
 def _toolkits() -> Iterator[Toolkit]:
     # NVIDIA's installer for Windows sets CUDA_PATH, and CUDA_PATH_V13_0 for each release.
-    names = (
-        "CUDA_PATH",
-        "CUDA_HOME",
-        *sorted(n for n in os.environ if n.startswith("CUDA_PATH_V")),
-    )
-    roots = [
-        Path(each) for name in names for each in os.environ.get(name, "").split(os.pathsep) if each
-    ]
+    of_releases = sorted(name for name in os.environ if name.startswith("CUDA_PATH_V"))
+    roots = []
+    for name in ("CUDA_PATH", "CUDA_HOME", *of_releases):
+        for folder in os.environ.get(name, "").split(os.pathsep):
+            if folder:
+                roots.append(Path(folder))
     for entry in sys.path:
         roots += (*Path(entry, "nvidia").glob("cu[0-9][0-9]"), Path(entry, "nvidia/cuda_runtime"))
     roots.append(Path(sys.prefix, "Library"))  # conda's place.
     for root in dict.fromkeys(roots):
         for header in (*root.glob("include/cuda.h"), *root.glob("targets/*/include/cuda.h")):
-            if found := _VERSION.search(header.read_bytes()):
+            found = _VERSION.search(header.read_bytes())
+            if found:
                 version = int(found[1]) // 1000, int(found[1]) % 1000 // 10
                 yield Toolkit(root, version, header.parent, "", platform.machine(), tuple(sys.path))

@@ -37,7 +37,8 @@ def project_files() -> dict[str, str]:
 def new_project(name: str, binding: str) -> dict[str, str]:
     """Return all the files of a project with one module, by their paths."""
     package = package_name(name)
-    folder, kind = f"src/{package}", binding if binding in _GENERATE_A_FOLDER else "extension"
+    folder = f"src/{package}"
+    kind = binding if binding in _GENERATE_A_FOLDER else "extension"
     words = {"NAME": name, "PACKAGE": package}
     words["MORE"] = _text("torch-project", **words) if binding == "torch" else ""
     files = project_files() | {
@@ -52,7 +53,8 @@ def new_project(name: str, binding: str) -> dict[str, str]:
     if binding == "torch":
         files[f"{folder}/_cpp/scale.cu"] = _text("torch-scale.cu", **words)
     elif kind == "extension":
-        files |= {f"{folder}/_cpp/{each}": _text(each) for each in ("scale.hpp", "scale.cu")}
+        files[f"{folder}/_cpp/scale.hpp"] = _text("scale.hpp")
+        files[f"{folder}/_cpp/scale.cu"] = _text("scale.cu")
     return files
 
 
@@ -68,14 +70,17 @@ def _text(template: str, **words: str) -> str:
 
 def _requirement(extras: str) -> str:
     """Return the requirement for cuwheel, from wherever the running one was installed."""
-    installs = metadata.distributions(name="cuwheel")
-    origin = json.loads(
-        next(filter(None, (each.read_text("direct_url.json") for each in installs)), "{}")
-    )
+    origin = {}
+    for install in metadata.distributions(name="cuwheel"):
+        text = install.read_text("direct_url.json")
+        if text:
+            origin = json.loads(text)
+            break
     if "url" not in origin:
         return f"cuwheel{extras}>={__version__}"
     url = origin["url"]
-    if vcs := origin.get("vcs_info"):
+    vcs = origin.get("vcs_info")
+    if vcs:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
     return f"cuwheel{extras} @ {url}{inside}"

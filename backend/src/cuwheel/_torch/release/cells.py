@@ -41,11 +41,14 @@ class TorchWheels:
         self._includes_cuda = any(use.includes_cuda for use in uses)
         self._calls_cuda = self._includes_cuda or any(use.calls_cuda for use in uses)
         self.choices: dict[Variant, TorchChoice] = {}
-        self.variants = [] if uses else list(variants)
+        self.variants: list[Variant] = []
         """Those that get a wheel. A Python gets none if it is newer than every release."""
         self._torches: dict[Variant, list[PyTorch]] = {}
         notices: list[str] = []
-        for variant in variants if uses else ():
+        for variant in variants:
+            if not uses:
+                self.variants.append(variant)
+                continue
             choice = choose_torch(uses, source, settings.torch or common.torch, variant)
             torches = fetch_choice(choice, variant)
             if not torches and settings.python:  # Its users may build PyTorch themselves.
@@ -87,7 +90,9 @@ class TorchWheels:
     @property
     def config_settings(self) -> dict[str, list[str]]:
         """What tells the hooks to ask for no PyTorch, and to follow none."""
-        releases = {str(each) for choice in self.choices.values() for each in choice.releases}
+        releases: set[str] = set()
+        for choice in self.choices.values():
+            releases.update(str(release) for release in choice.releases)
         return {"torch": [",".join(sorted(releases))]} if releases else {}
 
     def added_to(self, toolchain: Toolchain, variant: Variant) -> Toolchain:

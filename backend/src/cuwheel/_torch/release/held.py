@@ -61,15 +61,16 @@ def choose_torch(
 ) -> TorchChoice:
     """Return the releases that were asked for, or else all that the requirement allows."""
     markers = markers_of(variant.python, variant.machine)
-    by_extra = (
-        allowed_versions(source.requirements, markers | {"extra": extra})
-        for extra in ("", *source.extras)
-    )
-    declared = next((each for each in by_extra if each is not None), None)
+    declared = None
+    for extra in ("", *source.extras):
+        declared = allowed_versions(source.requirements, markers | {"extra": extra})
+        if declared is not None:
+            break
     allowed = SpecifierSet() if declared is None else declared
     shown = "names no `torch`" if declared is None else f"asks for torch{declared}"
     possible = allowed_releases(allowed)
-    if outside := [release for release in asked if release not in possible]:
+    outside = [release for release in asked if release not in possible]
+    if outside:
         raise ProjectError(
             f"the project {shown}, which leaves out PyTorch {outside[0]}", "change one of the two"
         )
@@ -115,9 +116,12 @@ def fetch_choice(choice: TorchChoice, variant: Variant) -> list[PyTorch]:
 def specifier_for(releases: Sequence[TorchRelease]) -> str:
     """Return the specifier that allows just these releases."""
     first, last = releases[0], releases[-1]
-    between = (TorchRelease(first.major, minor) for minor in range(first.minor, last.minor))
-    gaps = (f",!={release}.*" for release in between if release not in releases)
-    return f">={first},<{last.major}.{last.minor + 1}{''.join(gaps)}"
+    specifier = f">={first},<{last.major}.{last.minor + 1}"
+    for minor in range(first.minor, last.minor):
+        release = TorchRelease(first.major, minor)
+        if release not in releases:
+            specifier += f",!={release}.*"
+    return specifier
 
 
 def narrowed_metadata(metadata: str, narrowing: str) -> str:
@@ -135,8 +139,12 @@ def narrowed_metadata(metadata: str, narrowing: str) -> str:
 
 
 def _allows_before(allowed: SpecifierSet, floor: TorchRelease) -> bool:
-    earlier = (TorchRelease(major, minor) for major in (1, 2) for minor in range(FAR_FUTURE.minor))
-    return any(release < floor and allows(allowed, release) for release in earlier)
+    for major in (1, 2):
+        for minor in range(FAR_FUTURE.minor):
+            release = TorchRelease(major, minor)
+            if release < floor and allows(allowed, release):
+                return True
+    return False
 
 
 def _newest_offered(machine: str) -> TorchRelease:
