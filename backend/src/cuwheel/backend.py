@@ -86,9 +86,9 @@ def build_wheel(
             name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
             setuptools.hand_over(setuptools.project)
             return name
-        from cuwheel._setuptools import wheel
+        from cuwheel._setuptools import whole_wheel
 
-        return wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)
+        return whole_wheel.build_wheel(setuptools, _Path(wheel_directory), metadata_directory)
 
 
 def build_editable(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from cuwheel._build.cpu_build import select_for_cpu
-from cuwheel._build.other_systems.toolchain import find_headers, refuse_device_code
+from cuwheel._build.other_systems.without_nvcc import find_headers, refuse_device_code
 from cuwheel._console.messages import say, warn
 from cuwheel._project.project import Project
 from cuwheel._settings.model import CPU, Settings

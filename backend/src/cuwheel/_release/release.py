@@ -18,8 +18,8 @@ from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
 from cuwheel._project.project import Project
 from cuwheel._release import refusals
+from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.children import stop_children
-from cuwheel._release.compiling import CellBuild
 from cuwheel._release.frontend import Frontend, HookResult
 from cuwheel._release.logs import Log
 from cuwheel._release.majors import default_cuda, linked_parts

@@ -17,7 +17,7 @@ from installer.sources import WheelFile
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._console.messages import warn
 from cuwheel._merge.input_majors import folder_spelling
-from cuwheel._release.compiling import CellBuild
+from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for

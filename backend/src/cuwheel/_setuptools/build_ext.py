@@ -14,8 +14,8 @@ from cuwheel._bindings.cython.translator import translate_once
 from cuwheel._build.leftovers import refuse_leftovers
 from cuwheel._build.notices import cpu_notice
 from cuwheel._build.other_systems import flags
-from cuwheel._build.other_systems.toolchain import toolchain_for
 from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
+from cuwheel._build.other_systems.without_nvcc import toolchain_for
 from cuwheel._build.targets import ProjectTargets
 from cuwheel._console.messages import say, warn
 from cuwheel._planner.compile import CXX_STANDARD, c_flags_of
