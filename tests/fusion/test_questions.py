@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+import operator
 import sys
 import threading
 import types
@@ -32,6 +33,7 @@ def is_number(value):
 
 
 is_number.register(float, lambda value: True)
+is_true = functools.partial(operator.is_, True)
 
 
 def is_float(value, test=isinstance):
@@ -72,6 +74,8 @@ def function_of(body, **names):
         "any(isinstance(each, float) for each in (x, s))",
         "[each for each in (x, s) if type(each) is float]",
         "float in map(type, (x, s))",
+        "eval('isinstance(s, float)')",
+        "is_true(s)",
         "is_float(s)",
         "is_number(s)",
         "np.isscalar(s)",

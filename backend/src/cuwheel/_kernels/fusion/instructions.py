@@ -107,6 +107,8 @@ def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> lis
             for name in names:
                 if name in variables:
                     found.append(variables[name])
+        elif each.opname == "LOAD_NAME" and each.argval in variables:  # as in eval() or a class
+            found.append(variables[each.argval])
         elif each.opname in _GLOBAL_LOADS:
             found.append(frame.f_globals.get(each.argval, frame.f_builtins.get(each.argval)))
         elif each.opname in CONSTANT_LOADS:

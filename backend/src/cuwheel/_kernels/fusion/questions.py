@@ -6,6 +6,7 @@ traced code is looked at before it runs.
 
 import dataclasses
 import dis
+import functools
 import operator
 import sys
 import types
@@ -107,14 +108,14 @@ class Questions:
         for each in objects_in(frame, self._listing.outside_calls(operands)):
             if _is_mode_of_torch(each):
                 return f"branch on torch.{getattr(each, '__name__', '')}()"
-            if not any(each is asking for asking in _ASKING):
+            if not _is_asking(each):
                 continue
             if each is getattr and call.arg == 2:  # With no default, it raises.
                 continue
             if each is isinstance and self._has_only_harmless_classes(frame, operands):
                 continue
             if self._has_stand_in(frame, operands):
-                return f"test an argument with {getattr(each, '__name__', '')}()"
+                return f"test an argument with {getattr(each, '__name__', 'partial')}()"
         return None
 
     def _has_only_harmless_classes(
@@ -158,6 +159,13 @@ class Questions:
 def place_of(frame: FrameType) -> str:
     """Return the function and the line that a frame is at, for a message."""
     return f"in {frame.f_code.co_name}, {frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _is_asking(function: object) -> bool:
+    """Whether it is a built-in such as ``isinstance``, whose call no hook would see."""
+    if isinstance(function, functools.partial):
+        function = function.func
+    return any(function is asking for asking in _ASKING)
 
 
 def _is_mode_of_torch(given: object) -> bool:
