@@ -32,7 +32,9 @@ def gradients_of(machine, backward, values, seeds):
     @np.errstate(invalid="ignore")
     def fetch():
         found = {}
-        for term in (t for t in backward.terms if any(inputs["present"][i] for i in t.outputs)):
+        for term in backward.terms:
+            if not any(inputs["present"][output] for output in term.outputs):
+                continue
             part = results[term.result].get()
             part = part.sum(tuple(range(part.ndim - values[term.argument].ndim)))
             found[term.argument] = found.get(term.argument, 0) + part

@@ -6,6 +6,7 @@ When a result is read, the generated CUDA is compiled for the host and the log i
 
 import ctypes
 import functools
+import shutil
 import subprocess
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from support.standin import Driver, Exchange, on_standin
 
 DTYPES = tuple(SIZES)
 FATBIN_MAGIC = bytes.fromhex("50ed55ba")
+SHIM = Path(__file__).with_name("host_shim.h")
 UNDEFINED = "alignment,signed-integer-overflow,shift,float-cast-overflow,integer-divide-by-zero"
 
 
@@ -114,30 +116,42 @@ class Host:
 
     def _declare(self, program):
         symbol = self._symbols[program] = f"host_{len(self._symbols)}"
-        count = sum(each.is_array for each in program.inputs) + len(program.outputs)
-        numbers = [SIZES[each.dtype] for each in program.inputs if not each.is_array]
-        sizes = [76 + 8 * (12 + 4 * count), *[8] * count, *numbers]
-        self.driver.declare(symbol, sizes)
+        count = len(program.arrays) + len(program.outputs)
+        layout = [76 + 8 * (12 + 4 * count)]  # sizeof(cw::Layout<count>)
+        pointers = [8] * count
+        numbers = [SIZES[each.dtype] for each in program.numbers]
+        self.driver.declare(symbol, layout + pointers + numbers)
         return symbol
 
     def _compile(self):
-        new = {name: each for each, name in self._symbols.items() if name not in self._runners}
-        self._runners |= host_runners(cuda_source(new), list(new), self.folder)
+        new = {}
+        for program, symbol in self._symbols.items():
+            if symbol not in self._runners:
+                new[symbol] = program
+        self._runners |= host_runners(cuda_source(new), list(new), self.folder, self._shim)
+
+    @functools.cached_property
+    def _shim(self):
+        """A precompiled copy of the shim. CUDA's headers are half the work of a small kernel."""
+        shim = shutil.copy(SHIM, self.folder)
+        subprocess.run([*compiler(), "-xc++-header", shim, "-o", f"{shim}.gch"], check=True)
+        return shim
 
 
-def host_runners(cuda, symbols, folder):
-    """Compile kernels for the host, and return what ``play`` takes."""
-    runners = (
-        f'extern "C" int run_{name}(unsigned b, unsigned t, const char** a, const int* s) '
-        f"{{ return run({name}, {{b, t, a, s}}); }}\n"
-        for name in symbols
-    )
-    library = folder / f"{symbols[0]}.so"
-    command = [need_program("g++"), "-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off"]
+def compiler():
+    command = [need_program("g++"), "-std=c++17", "-fPIC", "-w", "-ffp-contract=off"]
     command += ["-fmax-errors=3", f"-fsanitize={UNDEFINED}"]
-    command += [f"-I{require_toolkit(None).include_dir}"]
-    command += ["-include", Path(__file__).with_name("host_shim.h"), "-xc++", "-", "-o", library]
-    subprocess.run(command, input=cuda + "".join(runners), text=True, check=True)
+    return [*command, f"-I{require_toolkit(None).include_dir}"]
+
+
+def host_runners(cuda, symbols, folder, shim=SHIM):
+    """Compile kernels for the host, and return what ``play`` takes."""
+    for name in symbols:
+        cuda += f'extern "C" int run_{name}(unsigned b, unsigned t, const char** a, const int* s) '
+        cuda += f"{{ return run({name}, {{b, t, a, s}}); }}\n"
+    library = folder / f"{symbols[0]}.so"
+    command = [*compiler(), "-shared", "-include", shim, "-xc++", "-", "-o", library]
+    subprocess.run(command, input=cuda, text=True, check=True)
     loaded = ctypes.CDLL(str(library))
     return {name: loaded[f"run_{name}"] for name in symbols}
 

@@ -51,8 +51,11 @@ def wrong_values(machine, functions, arrays, eager):
     """``eager(function)`` gives the expected result as a NumPy array."""
     names, fused = zip(*batches(functions), strict=True)
     results = machine.map(lambda each: launch(machine, each, arrays), fused)
-    pairs = zip(sum(names, []), sum(results, ()), strict=True)  # noqa: RUF017
-    return [line for n, found in pairs for line in differences(n, found.get(), eager(functions[n]))]
+    lines = []
+    for batch, batch_results in zip(names, results, strict=True):
+        for name, found in zip(batch, batch_results, strict=True):
+            lines += differences(name, found.get(), eager(functions[name]))
+    return lines
 
 
 def wrong_gradients(machine, functions):

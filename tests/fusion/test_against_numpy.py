@@ -9,6 +9,7 @@ import pytest
 from cuwheel import ops
 from cuwheel.ops import Graph, Node
 from fusion import reference
+from fusion.gradients import launch
 from fusion.machines import DTYPES
 
 CASTS = [f"to_{dtype}" for dtype in DTYPES]
@@ -49,17 +50,11 @@ def samples(dtype):
 
 def check(machine, cases):
     """Run each (graph, arguments), and return the share of its results that was judged."""
-
-    def call(graph, arguments):
-        placed = (machine.array(a) if isinstance(a, np.ndarray) else a for a in arguments)
-        results = machine.fuse(graph)(*placed)
-        return results if isinstance(results, tuple) else (results,)
-
-    every = machine.map(call, *zip(*cases, strict=True))
-    return [
-        reference.judge(graph, arguments, [each.get() for each in results])
-        for (graph, arguments), results in zip(cases, every, strict=True)
-    ]
+    launched = machine.map(lambda case: launch(machine, *case), cases)
+    shares = []
+    for (graph, arguments), results in zip(cases, launched, strict=True):
+        shares.append(reference.judge(graph, arguments, [each.get() for each in results]))
+    return shares
 
 
 def test_the_reference_knows_every_operation():
@@ -120,9 +115,12 @@ def random_case(seed):
         if takes(name, given) and not is_refused:
             nodes.append(Node(f"n{len(nodes)}", name, operands))
             dtypes[nodes[-1].name] = reference.result_dtype(name, given)
-    used = [i for i, name in enumerate(inputs) if any(name in node.reads for node in nodes)]
+    used = {}
+    for name, argument in zip(inputs, arguments, strict=True):
+        if any(name in node.reads for node in nodes):
+            used[name] = argument
     outputs = [node.name for node in (*rng.sample(nodes, 2), nodes[-1])]
-    return Graph([inputs[i] for i in used], nodes, outputs), [arguments[i] for i in used]
+    return Graph(list(used), nodes, outputs), list(used.values())
 
 
 @pytest.mark.parametrize("first_seed", range(0, 120, 40))

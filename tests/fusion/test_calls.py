@@ -41,14 +41,18 @@ def assert_same(found, expected):
 def random_view(rng, shape, dtype):
     """A larger array, and how to get a view of `shape` from it: offset, stepped and transposed."""
     order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.3 else range(len(shape))
-    cuts = [(rng.choice([0, 0, 0, 1, 8]), rng.choice([1, 1, 1, 1, 2, -1])) for _ in shape]
-    extents = [
-        start + shape[axis] * abs(step) for axis, (start, step) in zip(order, cuts, strict=True)
-    ]
-    index = (..., *(slice(start, None) for start, _ in cuts))
-    steps = (..., *(slice(None, None, step) for _, step in cuts))
-    back = tuple(int(axis) for axis in np.argsort(order))
-    return whole_numbers(*extents, dtype=dtype), lambda base: base[index][steps].transpose(back)
+    extents, starts, steps = [], [], []
+    for axis in order:
+        start, step = rng.choice([0, 0, 0, 1, 8]), rng.choice([1, 1, 1, 1, 2, -1])
+        extents.append(start + shape[axis] * abs(step))
+        starts.append(slice(start, None))
+        steps.append(slice(None, None, step))
+    back = tuple(np.argsort(order).tolist())
+
+    def view(base):
+        return base[(..., *starts)][(..., *steps)].transpose(back)
+
+    return whole_numbers(*extents, dtype=dtype), view
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])

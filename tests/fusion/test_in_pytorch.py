@@ -70,7 +70,8 @@ def test_results_of_several_shapes_and_one_that_is_not_used(device):
     )
     assert [each.requires_grad for each in fused(x.detach(), y)] == [True, True, False, False]
     zero = torch.zeros_like(x, requires_grad=True)  # The unused root's slope is infinite there.
-    found, expected = (gradients(lambda *a, f=f: f(*a)[0], zero, y) for f in (fused, three))
+    found = gradients(lambda x, y: fused(x, y)[0], zero, y)
+    expected = gradients(lambda x, y: three(x, y)[0], zero, y)
     assert_close(found, expected)
 
 
@@ -245,13 +246,17 @@ def test_it_compiles_whole_even_at_its_first_call(device):
     step = torch.compile(lambda p, g: update(p, g, out=p) + 1, **options)
     with torch.no_grad():
         expected = sgd(x, x[0] * 2)
-        assert_close((step(x, x[0] * 2), x), (expected + 1, expected))
+        assert_close(step(x, x[0] * 2), expected + 1)
+        assert_close(x, expected)
 
 
 def test_a_compiled_write_to_a_view_of_a_view_lands_in_its_place(device):
     fused, found = cuwheel.fuse(sgd), torch.arange(12.0, device=device)
     step = torch.compile(lambda x: fused(x[:2], 4, out=x[2:4]), fullgraph=True)
-    step(found[4:])
+    # Trying the CPU's vector units and precompiling a header would take most of the time.
+    quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    with importlib.import_module("torch._inductor.config").patch(quick):
+        step(found[4:])
     assert found.tolist() == [0, 1, 2, 3, 4, 5, 3, 4, 8, 9, 10, 11]
 
 
@@ -377,8 +382,9 @@ def test_autocast_gives_float32_where_torch_does(device):
     finally:
         torch.set_autocast_enabled("cuda", False)
     expected = *widened(x.float())[:4], *widened(x)[4:]
-    assert_close((found, found_compiled), (expected, expected))
-    assert_close(*(torch.autograd.grad(each[1].sum(), x) for each in (found, expected)))
+    assert_close(found, expected)
+    assert_close(found_compiled, expected)
+    assert_close(torch.autograd.grad(found[1].sum(), x), torch.autograd.grad(expected[1].sum(), x))
     assert {each.dtype for each in (*fused(x), *compiled(x))} == {torch.float16}
 
 

@@ -136,7 +136,8 @@ größe(None, 2.0)
 def test_only_a_change_of_the_kernels_compiles_again(built):
     project = built[0]
     assert project.write({"_act.fuse.py": ACT + "# a remark\n"}).build(archs="75").ran == []
-    project.write({"_act.fuse.py": ACT.replace("* b", "+ b")})
+    small = 'import cuwheel\nswiglu = cuwheel.fuse(lambda a, b: a > b, dtypes=["float32"])'
+    project.write({"_act.fuse.py": small})
     assert "nvcc _act.fuse.cu" in project.build(archs="75").ran
     with tarfile.open(project.sdist()) as sdist:
         assert "pkg-1.0/src/pkg/_act.fuse.py" in sdist.getnames()
