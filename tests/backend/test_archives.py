@@ -177,33 +177,59 @@ def test_the_sdist_holds_what_flags_macros_and_the_assembler_name(project):
     assert (unpacked(project).root / "inc/forced.cfg").exists()
 
 
+def sdist_warning(project, toml, files):
+    """The one warning that a project's sdist may not build."""
+    project.write({"_m.cpp": plain_module()} | files).configure(f"[tool.cuwheel]\n{toml}")
+    _, log = project.hook("build_sdist", project.output_folder())
+    (warning,) = [line for line in log.splitlines() if "warning: the sdist" in line]
+    return warning
+
+
+def test_the_sdist_warns_of_each_path_that_leaves_the_project(project):
+    toml = f"""
+        include-dirs = ['../headers', '../project/src', '{project.root}/src']
+        cu12.library-dirs = ['../libraries']
+        modules.'pkg._m'.sources = ['../sources/*.cpp', '{project.root}/a.cpp']
+        link-flags = ['-Wl,--version-script=../script/x.h']
+        cxx-flags = ['@flags']
+    """
+    files = {
+        "/a.cpp": "",
+        "/flags": "-isystem ../system",
+        "/../sources/x.cpp": "",
+        "a.h": '#include "../../../included/x.h"',
+        "b.h": 'asm(".incbin \\"../blob/x.h\\"");',
+        "_n.pyx": "# distutils: include_dirs = ../cython",
+    }
+    for folder in ("headers", "libraries", "script", "system", "included", "blob", "cython"):
+        files[f"/../{folder}/x.h"] = ""
+    warning = sdist_warning(project, toml, files)
+    for named in (
+        "../headers",
+        "../project/src",
+        f"{project.root}/src",
+        "../libraries",
+        "../sources/x.cpp",
+        f"{project.root}/a.cpp",
+        "../script/x.h",
+        "../system",
+        "../../../included/x.h (in src/pkg/a.h)",
+        "../blob/x.h",
+        "../cython",
+    ):
+        assert named in warning
+
+
 @pytest.mark.parametrize(
     ("toml", "files", "named"),
     [
-        ("include-dirs = ['../far']", {}, "../far"),
-        ("include-dirs = ['../project/src']", {}, "../project/src"),
-        ("include-dirs = ['ROOT/src']", {}, "ROOT/src"),
-        ("cu12.library-dirs = ['../far']", {}, "../far"),
-        ("modules.'pkg._m'.sources = ['../far/*.cpp']", {}, "../far/x.cpp"),
-        ("modules.'pkg._m'.sources = ['ROOT/a.cpp']", {"/a.cpp": ""}, "ROOT/a.cpp"),
-        ("link-flags = ['-Wl,--version-script=../far/x.h']", {}, "../far/x.h"),
-        ("cxx-flags = ['@flags']", {"/flags": "-isystem ../far"}, "../far"),
         ("cxx-flags = ['-Btools']", {"/tools/as": ""}, "tools"),
-        ("", {"a.h": '#include "../../../far/x.h"'}, "../../../far/x.h (in src/pkg/a.h)"),
-        ("", {"a.h": 'asm(".incbin \\"../far/x.h\\"");'}, "../far/x.h"),
-        ("", {"_n.pyx": "# distutils: include_dirs = ../far"}, "../far"),
         ("", {"/setup.py": "open('../far/x.h'); import setuptools; setuptools.setup()"}, "far/x.h"),
         ("", {"/setup.py": "open('V'); import setuptools; setuptools.setup()", "/V": ""}, ": V;"),
     ],
 )
-@pytest.mark.slow
 def test_an_sdist_that_may_not_build_gets_a_warning(project, toml, files, named):
-    project.write({"_m.cpp": plain_module(), "/../far/x.h": "", "/../far/x.cpp": ""} | files)
-    project.configure("[tool.cuwheel]\n" + toml.replace("ROOT", str(project.root)))
-    (warning,) = (
-        line for line in unpacked(project).log.splitlines() if "warning: the sdist" in line
-    )
-    assert named.replace("ROOT", str(project.root)) in warning
+    assert named in sdist_warning(project, toml, {"/../far/x.h": ""} | files)
 
 
 def test_the_sdist_holds_the_headers_of_a_setup_pys_extension(project):

@@ -30,6 +30,7 @@ def venv_with_our_tools(folder):
     ("package", "mode"), [("src/pkg", "lenient"), ("src/pkg", "strict"), ("pkg", "lenient")]
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_editable_installs(tmp_path, cuda12, cuda13, package, mode):
     library = Project(tmp_path / "library", package=package).write(LIBRARY)
     python = venv_with_our_tools(tmp_path / "venv")
@@ -62,6 +63,7 @@ def test_an_editable_install_removes_its_own_superseded_binaries_and_no_others(p
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_merged_dependency_gives_the_major_being_built(tmp_path, cuda12, cuda13):
     library = Project(tmp_path / "library").write(LIBRARY)
     halves = []
@@ -88,6 +90,7 @@ def test_a_merged_dependency_gives_the_major_being_built(tmp_path, cuda12, cuda1
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_cuda_core_from_pypi_is_such_a_dependency(project, run_folder, cuda12):
     packages = pypi_packages(
         run_folder,

@@ -16,7 +16,7 @@ print("setuptools" in sys.modules)
 @pytest.fixture(scope="module")
 def python(run_folder, tmp_path_factory):
     """The tests' own environment has plug-ins; this one has no plug-in."""
-    return make_venv(tmp_path_factory.mktemp("venv"), cuwheel_wheel(run_folder), "pybind11")
+    return make_venv(tmp_path_factory.mktemp("venv"), cuwheel_wheel(run_folder))
 
 
 @pytest.fixture
@@ -79,16 +79,17 @@ def test_every_change_to_what_setuptools_reads_reaches_the_wheel(warm):
         assert current != previous, change
         previous = current
     (warm.package / "data.txt").chmod(0o755)
-    assert previous != warm.build().wheel.read_bytes() == warm.build(cache="off").wheel.read_bytes()
+    current = warm.build().wheel.read_bytes()
+    assert current != previous
+    assert current == warm.build(cache="off").wheel.read_bytes()
 
 
 def test_a_dynamic_version_is_always_read(warm):
-    pyproject = (
-        warm.configure('[tool.setuptools.dynamic]\nversion.file = "V"').root / "pyproject.toml"
-    )
+    warm.configure('[tool.setuptools.dynamic]\nversion.file = "V"')
+    pyproject = warm.root / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))
-    names = [warm.write({"/V": version}).build().wheel.name for version in ("1.1", "1.2")]
-    assert [name.split("-")[1] for name in names] == ["1.1", "1.2"]
+    for version in ("1.1", "1.2"):
+        assert warm.write({"/V": version}).build().wheel.name.startswith(f"pkg-{version}-")
 
 
 def test_a_frontend_may_call_the_hook_from_a_process_pool(warm):

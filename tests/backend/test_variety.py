@@ -22,6 +22,7 @@ SIMPLE = {"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)}
         ("lib", "[tool.setuptools]\npackages = ['pkg']\npackage-dir = {pkg = 'lib'}", "pkg._m"),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_layouts(tmp_path, package, toml, module):
     project = Project(tmp_path / "project", package=package).configure(toml)
     cimport = f"from {module.removesuffix('._m')}.sizes cimport SIZE\ndef get():\n    return SIZE\n"
@@ -42,6 +43,7 @@ def test_a_subpackage_sees_its_parents_headers_and_an_excluded_one_is_left_alone
     assert [n for n in built.names if "tests" in n] == []
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_header_comments_in_a_file_with_a_bom_and_crlf(project):
     pyx = """\
 # distutils: language = c
@@ -69,6 +71,7 @@ cdef extern from "seven.h":
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_cimport_numpy(project):
     need_module("numpy")
     pyx = "cimport numpy as cnp\ncnp.import_array()\ndef get():\n    return cnp.NPY_INT16\n"
@@ -76,6 +79,7 @@ def test_cimport_numpy(project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_public_and_api_headers(project):
     pyx = PYX + "cdef public int forty():\n    return 40\ncdef api int two():\n    return 2\n"
     own = '#include <Python.h>\n#include "_m.h"\n' + returning("forty()")
@@ -107,6 +111,7 @@ def test_a_source_shared_by_two_modules_with_different_defines(project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_cython_env_for_each_major_and_a_misspelled_directive(project, cuda12):
     project.write({"_m.pyx": "def get():\n    return MAJOR\n"})
     project.configure("[tool.cuwheel]\ncu12.cython-env.MAJOR = 12\ncu13.cython-env.MAJOR = 13")
@@ -189,6 +194,7 @@ def test_a_path_that_nvccs_shell_would_act_on_is_refused(tmp_path, cuda13):
     assert "nvcc hands this path to a shell" in project.failure(archs="75")
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_limited_api(project):
     built = project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(4)}).build(limited_api="3.11")
     assert "-cp311-abi3-linux_" in built.wheel.name
@@ -200,6 +206,7 @@ def test_the_limited_api(project):
 
 @pytest.mark.parametrize("age", ["oldest", "newest"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_the_oldest_and_newest_tools_with_a_cache_warmed_by_others(
     project, run_folder, tmp_path, age
 ):

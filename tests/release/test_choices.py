@@ -3,16 +3,21 @@
 import os
 import runpy
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from cuwheel._project.layout import ProjectLayout
 from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.summary import upload_warnings
+from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.release_table import release_settings
+from cuwheel._setuptools.handover import hand_over, take_over
 from cuwheel._toolchain.downloads import kept_download
 from cuwheel.errors import ProjectError
-from support.projects import REPOSITORY, cuwheel
+from support.projects import REPOSITORY
+from wheels.factory import cuwheel
 
 
 def settings(table=None, **options):
@@ -53,11 +58,15 @@ def test_an_option_takes_the_place_of_the_tables_value():
         ([], "pythons = ['3.12']", "did you mean python?"),
     ],
 )
-def test_bad_options_are_refused_before_any_download(project, tmp_path, arguments, table, message):
+def test_bad_options_are_refused_before_any_download(
+    project, tmp_path, monkeypatch, arguments, table, message
+):
     project.configure(f"[tool.cuwheel.release]\n{table}")
-    variables = {"CUWHEEL_TOOLKITS_DIR": tmp_path / "tools"}
-    done = cuwheel("release", *arguments, cwd=project.root, env=variables, status=1)
-    assert message in done.stderr
+    monkeypatch.setenv("CUWHEEL_TOOLKITS_DIR", str(tmp_path / "tools"))
+    monkeypatch.chdir(project.root)
+    done = cuwheel("release", *arguments)
+    assert done.code == 1
+    assert message in done.err
     assert not (tmp_path / "tools").exists()
 
 
@@ -127,8 +136,26 @@ def test_a_file_past_pypis_limit_gets_a_warning(tmp_path):
 def test_half_a_download_is_never_used_or_listed(tmp_path, monkeypatch):
     monkeypatch.setenv("CUWHEEL_TOOLKITS_DIR", str(tmp_path))
     touch(tmp_path / "tool", "left by a killed run")
-    assert "No toolkit" in cuwheel("toolkit", "list").stdout
+    assert "No toolkit" in cuwheel("toolkit", "list").out
     folder = kept_download("tool", "A tool", lambda folder: touch(folder, "whole"))
     assert set(os.listdir(folder)) == {"whole", "cuwheel-download.json"}
     assert kept_download("tool", "A tool", pytest.fail) == folder
-    assert cuwheel("toolkit", "list").stdout == f"A tool: {folder}\n"
+    assert cuwheel("toolkit", "list").out == f"A tool: {folder}\n"
+
+
+def test_a_layout_arrives_as_the_hook_has_handed_it_over(tmp_path):
+    layout = ProjectLayout(
+        packages={"pkg": Path("src/größer \udcff")},
+        table={"packages": {"find": {"where": ["src"]}}},
+        package_data={"": ["*.bin"]},
+        excluded_data={"pkg": ["private.bin"]},
+        data_files={Path("share/a.txt")},
+        extensions={"pkg._theirs"},
+        built_elsewhere={Path("theirs.cpp")},
+        their_options=BuildOptions(
+            include_dirs=("inc",), library_dirs=("lib",), libraries=("z",), link_flags=("a.o",)
+        ),
+        top_level=Path("src"),
+    )
+    hand_over(layout, tmp_path / "facts.json")
+    assert take_over(tmp_path / "facts.json").layout == layout

@@ -168,7 +168,7 @@ def test_a_path_that_a_generator_writes_is_refused(project):
     assert f"holds the path {toolkits_dir()}/" in release(project, status=1)
 
 
-def test_cython_and_generators_see_arm(tmp_path):
+def test_cython_and_generators_see_arm_and_without_qemu_the_wheel_is_untested(tmp_path):
     generator = """
         import os, platform, subprocess, sys, sysconfig
         uname = subprocess.check_output(["uname", "-m"], text=True).strip()
@@ -194,7 +194,12 @@ def test_cython_and_generators_see_arm(tmp_path):
     project = Project(tmp_path / "project")
     project.write({"_m.pyx": module, "machine.pxi": branches, "/gen.py": generator})
     project.configure('[tool.cuwheel]\ngenerate = [["{python}", "gen.py", "{generated}"]]')
-    release(project, "--machine", "aarch64")
+    programs = tmp_path / "programs"
+    programs.mkdir()
+    (programs / "uname").symlink_to(shutil.which("uname"))
+    command = ("release", "--python", "3.12", "--machine", "aarch64", "-C", "cxx-flags=-O0")
+    table = cuwheel(*command, cwd=project.root, env={"PATH": programs}).stdout
+    assert table.endswith("  no: qemu-aarch64 is not installed\n")
     binary = binary_of(project)
     assert b"aarch64 aarch64 aarch64 linux-aarch64" in binary
     assert b"for Arm, and from nowhere" in binary

@@ -1,5 +1,6 @@
 """Whole releases of small projects. Their tools are kept beside the user's toolkits."""
 
+import json
 import os
 import re
 import shutil
@@ -12,9 +13,13 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._release.refusals import check_project
+from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.release_table import PythonVersion
 from cuwheel._toolchain.portable_gcc import portable_gcc
 from cuwheel._toolchain.portable_python import conda_python
+from cuwheel.errors import ProjectError
+from support.in_process import as_the_build_sees
 from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, Built, Project, cuwheel, plain_module, returning, run
 from support.standin import compile_driver
@@ -50,10 +55,21 @@ def release(project, *arguments, env=None, status=0):
     return done
 
 
+def refusal_for_both_machines(project, **settings):
+    """What the settings and the layout are refused with, without the time that an sdist takes."""
+    seen = as_the_build_sees(project, Configuration(read_pyproject(project.root), settings))
+    with pytest.raises(ProjectError) as refusal:
+        check_project(seen, [12, 13], ["x86_64", "aarch64"])
+    return refusal.value.message
+
+
 def rows(done):
     """The table, by each wheel's tags: archs, glibc, driver and how it was tested."""
-    cells = (re.split(" {2,}", line) for line in done.stdout.splitlines()[2:])
-    return {row[0].removeprefix("dist/pkg-1.0-").removesuffix(".whl"): row[2:] for row in cells}
+    table = {}
+    for line in done.stdout.splitlines()[2:]:
+        file, _size, *facts = re.split(" {2,}", line)
+        table[file.removeprefix("dist/pkg-1.0-").removesuffix(".whl")] = facts
+    return table
 
 
 def delivered(project):
@@ -88,7 +104,8 @@ def cuda_project(root):
 def first(tmp_path_factory):
     """A release for two Pythons and two machines, from a shell with no compiler and bad habits."""
     folder = tmp_path_factory.mktemp("first")
-    (programs := folder / "programs").mkdir()
+    programs = folder / "programs"
+    programs.mkdir()
     (programs / "qemu-aarch64").symlink_to(shutil.which("qemu-aarch64"))
     for name in ("rm", "sh"):
         (programs / name).symlink_to(shutil.which(name))
@@ -120,10 +137,8 @@ def test_it_warns_of_a_module_that_needs_the_gil(first):
 
 def test_only_arm_gets_jetsons_archs(first):
     table = rows(first[1])
-    intel, arm = (
-        set(table[f"cp312-cp312-manylinux_2_28_{machine}"][0].split(","))
-        for machine in ("x86_64", "aarch64")
-    )
+    intel = set(table["cp312-cp312-manylinux_2_28_x86_64"][0].split(","))
+    arm = set(table["cp312-cp312-manylinux_2_28_aarch64"][0].split(","))
     assert {"50", "75", "80", "120+PTX"} <= intel
     assert arm - intel == {"87"}  # CUDA 13 alone has them, and there 110 is a family of its own.
 
@@ -236,7 +251,10 @@ def launch(number):
         _ops.fill[1, 1](array, number)
 
 threads = [threading.Thread(target=launch, args=(number,)) for number in range(8)]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
 log = open("driver.log").read()
 assert log.count("cuLibraryLoadData") == 1
 for number in range(8):
@@ -253,7 +271,7 @@ archs = "80+PTX"
 limited-api = "3.12"
 cython-directives = {freethreading_compatible = true}
 """
-    checked_by(project, THREADS, settings)
+    checked_by(project, THREADS, settings + 'cxx-flags = ["-O0"]')
     driver = compile_driver(tmp_path / "libcuda.so.1")
     done = release(project, "--python", "3.12,3.14t", env={"DRIVER": driver})
     row = ["80+PTX", "2.28", "525", "imports, test-command"]
@@ -268,6 +286,7 @@ SHAPES = """[tool.cuwheel]
 cuda = "optional"
 archs = "80+PTX"
 generate = [["{python}", "gen.py", "{generated}"]]
+nvcc-flags = ["--compress-mode=size"]  # This needs a later driver.
 
 [tool.cuwheel.shared-libraries."pkg.core"]
 sources = ["csrc/core.cu"]
@@ -303,7 +322,7 @@ def test_modules_by_name_libraries_and_generated_sources_with_optional_cuda(proj
     """
     checked_by(project, code, SHAPES)
     done = release(project, *ONE, *BOTH)
-    assert [row[:3] for row in rows(done).values()] == [["80+PTX", "2.28", "525"]] * 2
+    assert [row[:3] for row in rows(done).values()] == [["80+PTX", "2.28", "550"]] * 2
     done = release(project, *ONE, "--cuda", "none")
     assert "left out Solver" in done.stderr
     assert [row[0] for row in rows(done).values()] == ["none"]
@@ -315,11 +334,6 @@ def test_a_shared_library_that_does_not_load_stops_the_release(project, tmp_path
     project.write({"/core.cpp": failing})
     error = release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
     assert "importing it in Python 3.12 failed" in error
-
-
-def test_a_project_with_nothing_to_compile_gets_one_wheel(project):
-    done = release(project.write({"__init__.py": "x = 1"}), "--python", "3.12,3.14t")
-    assert rows(done) == {"py3-none-any": ["none", "any", "none", "imports"]}
 
 
 def test_a_failure_names_its_cell_and_log_and_keeps_the_compiles(project, tmp_path):
@@ -344,41 +358,139 @@ def test_a_failure_names_its_cell_and_log_and_keeps_the_compiles(project, tmp_pa
 
 
 def test_a_module_that_does_not_import_stops_the_release(project, tmp_path):
-    project.write({"_m.pyx": "import undeclared"})
+    importing = 'return PyImport_ImportModule("undeclared") ? PyModule_Create(&definition) : 0'
+    source = plain_module().replace("return PyModule_Create(&definition)", importing)
+    project.write({"_m.cpp": source + returning(1)})
     error = release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
     assert "No module named 'undeclared'" in error
     assert "belongs in `dependencies`" in error
     assert delivered(project) == {}
 
 
-def test_without_qemu_an_arm_wheel_is_reported_as_untested(project, tmp_path):
-    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
-    done = release(project, *ONE, "--machine", "aarch64", env={"PATH": tmp_path})
-    assert [row[3] for row in rows(done).values()] == ["no: qemu-aarch64 is not installed"]
+SETUP_PY = """
+    import os
+    from setuptools import Extension, setup
+    os.environ["CPATH"] = os.path.abspath("more")
+    setup(ext_modules=[Extension("pkg._theirs", ["theirs.cpp"])])
+"""
+WRAPPER = """
+    import cuwheel.backend
+    from cuwheel.backend import *
+
+    def build_wheel(*arguments, **options):
+        with open("src/pkg/stamp.py", "w") as stamp:
+            stamp.write("by = 'the wrapper'")
+        return cuwheel.backend.build_wheel(*arguments, **options)
+"""
+OWN_CODE_CHECK = """
+    import json, os, pathlib
+    from pkg import _m, _seven, _theirs, stamp
+    token = os.environ["TOKEN"].encode()
+    files = filter(os.path.isfile, pathlib.Path(os.environ["TMPDIR"]).rglob("*"))
+    seen = {
+        "prebuilt": _m.get(), "by CPATH": _seven.get(), "theirs": _theirs.get(), "stamp": stamp.by,
+        "with the token": [str(file) for file in files if token in file.read_bytes()],
+    }
+    pathlib.Path(__file__ + ".json").write_text(json.dumps(seen))
+"""
+PREBUILT = '[tool.cuwheel.modules."pkg._m"]\nlibraries = ["outer"]\nlibrary-dirs = ["lib"]'
 
 
-def test_a_setup_py_that_compiles_is_released_for_this_machine_alone(project):
-    script = "from setuptools import *\nsetup(ext_modules=[Extension('pkg._m', ['m.cpp'])])"
-    project.write({"/setup.py": script, "/m.cpp": plain_module() + returning(5)})
-    checked_by(project, "import pkg._m\nassert pkg._m.get() == 5")
+def with_prebuilt_libraries(project):
+    project.write({"_m.cpp": plain_module(), "/lib/a.c": returning(3, "inner")})
+    project.write({"/lib/b.cpp": 'extern "C" int inner();\n' + returning("inner()")})
+    gcc = ("gcc", "-shared", "-fPIC", "-nostdlib")
+    run(*gcc, "a.c", "-o", "libinner.so.2", "-Wl,-soname,libinner.so.2", cwd=project.root / "lib")
+    run(*gcc, "b.cpp", "-o", "libouter.so", "libinner.so.2", cwd=project.root / "lib")
+    return project.configure(PREBUILT)
+
+
+def set_backend(project, lines):
+    pyproject = project.root / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace('build-backend = "cuwheel.backend"', lines))
+
+
+@pytest.fixture(scope="module")
+def own_code(tmp_path_factory):
+    """A release with a wrapper, a setup.py and prebuilt libraries, and what its test saw."""
+    folder = tmp_path_factory.mktemp("own-code")
+    project = with_prebuilt_libraries(Project(folder / "project"))
+    project.write(
+        {
+            "/setup.py": SETUP_PY,
+            "/wrapper.py": WRAPPER,
+            "/theirs.cpp": plain_module("_theirs") + returning(5),
+            "_seven.cpp": plain_module("_seven") + "#include <seven.h>",
+            "/more/seven.h": returning(7),
+            "/MANIFEST.in": "graft more\ngraft lib\ninclude wrapper.py",
+        }
+    )
+    checked_by(project, OWN_CODE_CHECK, PREBUILT)
+    set_backend(project, 'build-backend = "wrapper"\nbackend-path = ["."]')
+    (folder / "temporary").mkdir()
+    done = release(project, *ONE, env={"TMPDIR": folder / "temporary", "TOKEN": "made-up-secret"})
+    return project, done, json.loads((project.root / "check.py.json").read_text())
+
+
+def test_a_setup_py_that_compiles_is_released_for_this_machine_alone(own_code):
+    project, done, seen = own_code
+    assert list(rows(done)) == ["cp312-cp312-manylinux_2_28_x86_64"]
+    assert seen["theirs"] == 5
     error = release(project, *ONE, *BOTH, status=1).stderr
-    assert "setuptools itself compiles pkg._m, so the project cannot be cross-built" in error
+    assert "setuptools itself compiles pkg._theirs, so the project cannot be cross-built" in error
     assert "releasing" not in error
-    assert list(rows(release(project, *ONE))) == ["cp312-cp312-manylinux_2_28_x86_64"]
+
+
+def test_a_prebuilt_library_comes_with_those_that_it_needs(own_code):
+    _, _, seen = own_code
+    assert seen["prebuilt"] == 3
+
+
+def test_only_the_variables_that_setup_py_sets_are_written_down(own_code):
+    _, _, seen = own_code
+    assert seen["by CPATH"] == 7
+    assert seen["with the token"] == []
+
+
+def test_it_goes_through_the_projects_own_backend(own_code):
+    _, _, seen = own_code
+    assert seen["stamp"] == "the wrapper"
+
+
+STRICT_BACKEND = """
+    def get_requires_for_build_sdist(config_settings=None):
+        if config_settings:
+            raise SystemExit("unknown settings")
+        return []
+"""
+
+
+@pytest.mark.parametrize("backend", ["setuptools.build_meta", "strict"])
+def test_another_backend_is_refused(project, tmp_path, backend):
+    project.write({"/strict.py": STRICT_BACKEND})
+    path = 'backend-path = ["."]' if backend == "strict" else ""
+    set_backend(project, f'build-backend = "{backend}"\n{path}')
+    error = release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
+    assert "the project's build backend is not cuwheel" in error
 
 
 @pytest.mark.parametrize(
-    ("setting", "message"),
+    ("settings", "message"),
     [
-        ("archs=native", "this machine's GPU"),
-        ("cxx-flags=-march=native", "this machine's processor"),
-        ("cxx-flags=-mavx2", "-mavx2 is for x86-64"),
+        ({"archs": "native"}, "this machine's GPU"),
+        ({"cxx-flags": "-march=native"}, "this machine's processor"),
+        ({"cxx-flags": "-mavx2"}, "-mavx2 is for x86-64"),
     ],
 )
-def test_settings_that_suit_one_machine_are_refused(project, setting, message):
+def test_settings_that_suit_one_machine_are_refused(project, settings, message):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
-    error = release(project, *BOTH, "-C", setting, status=1).stderr
-    assert message in error
+    assert message in refusal_for_both_machines(project, **settings)
+
+
+def test_a_setting_of_the_command_is_refused_before_any_build(project):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    error = release(project, *BOTH, "-C", "archs=native", status=1).stderr
+    assert "this machine's GPU" in error
     assert "releasing" not in error
 
 
@@ -391,17 +503,11 @@ def test_the_tests_get_the_wheel_and_not_a_flat_trees_old_binary(tmp_path):
     assert "assert 1 == 2" in release(project, *ONE, env={"TMPDIR": tmp_path}, status=1).stderr
 
 
-def test_a_prebuilt_library_comes_with_those_that_it_needs(project):
-    project.write({"_m.cpp": plain_module(), "/lib/a.c": returning(7, "inner")})
-    project.write({"/lib/b.cpp": 'extern "C" int inner();\n' + returning("inner()")})
-    gcc = ("gcc", "-shared", "-fPIC", "-nostdlib")
-    run(*gcc, "a.c", "-o", "libinner.so.2", "-Wl,-soname,libinner.so.2", cwd=project.root / "lib")
-    run(*gcc, "b.cpp", "-o", "libouter.so", "libinner.so.2", cwd=project.root / "lib")
-    project.configure('[tool.cuwheel]\nlibraries = ["outer"]\nlibrary-dirs = ["lib"]')
-    assert "lib/libouter.so is for x86_64" in release(project, *ONE, *BOTH, status=1).stderr
-    outside = release(project, *ONE, "-C", "library-dirs=../project/lib", status=1).stderr
+def test_a_prebuilt_library_must_suit_the_machine_and_lie_in_the_project(project):
+    with_prebuilt_libraries(project)
+    assert "lib/libouter.so is for x86_64" in refusal_for_both_machines(project)
+    outside = refusal_for_both_machines(project, library_dirs="../project/lib")
     assert "a release is built from the sdist" in outside
-    assert [row[3] for row in rows(release(project, *ONE)).values()] == ["imports"]
 
 
 def test_a_cpu_release_that_leaves_every_module_out(project):
@@ -427,34 +533,25 @@ def is_running(number):
         return False
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, None])
-def test_no_program_outlives_a_release(project, stop):
+def test_nothing_to_compile_gives_one_wheel_and_no_program_outlives_the_release(project):
+    checked_by(project.write({"__init__.py": "x = 1"}), LINGERING)
+    done = release(project, "--python", "3.12,3.14t", env={"SECONDS_TO_STAY": "0"})
+    assert rows(done) == {"py3-none-any": ["none", "any", "none", "imports, test-command"]}
+    assert delivered(project)
+    for number in (project.root / "check.py.numbers").read_text().split():
+        assert not is_running(number)
+
+
+def test_no_program_outlives_a_release_that_is_stopped(project):
     checked_by(project.write({"__init__.py": "x = 1"}), LINGERING)
     command = [sys.executable, "-m", "cuwheel", "release", *ONE]
-    variables = os.environ | {"SECONDS_TO_STAY": "600" if stop else "0"}
+    variables = os.environ | {"SECONDS_TO_STAY": "600"}
     numbers = project.root / "check.py.numbers"
     with subprocess.Popen(command, cwd=project.root, env=variables) as process:
         while process.poll() is None and not numbers.exists():
             time.sleep(0.1)
-        if stop:
-            process.send_signal(stop)
-    assert process.returncode == (130 if stop else 0)
-    assert not any(map(is_running, numbers.read_text().split()))
-    assert bool(delivered(project)) == (stop is None)
-
-
-def test_only_the_variables_that_setup_py_sets_are_written_down(project, tmp_path):
-    script = (
-        "import os, setuptools\nos.environ['CPATH'] = os.path.abspath('more')\nsetuptools.setup()"
-    )
-    project.write({"_m.cpp": plain_module() + "#include <seven.h>", "/setup.py": script})
-    project.write({"/more/seven.h": returning(7), "/MANIFEST.in": "graft more"})
-    code = """
-        import os, pathlib, pkg._m
-        assert pkg._m.get() == 7
-        for file in filter(os.path.isfile, pathlib.Path(os.environ["TMPDIR"]).rglob("*")):
-            assert os.environ["TOKEN"].encode() not in file.read_bytes(), file
-    """
-    (tmp_path / "temporary").mkdir()
-    variables = {"TMPDIR": tmp_path / "temporary", "TOKEN": "made-up-secret"}
-    release(checked_by(project, code), *ONE, env=variables)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 130
+    assert not delivered(project)
+    for number in numbers.read_text().split():
+        assert not is_running(number)

@@ -51,7 +51,7 @@ def test_build_repair_merge_and_check(tmp_path, project, cuda12, cuda13):
     need_module("auditwheel")
     library = shared_library(tmp_path / "lib/libanswer.so", "int answer() { return 40; }")
     settings = ["-Clibraries=answer", "-C", f"library-dirs={library.parent}", "-Cdefines=EXTRA=2"]
-    settings += ["-Ccuda-runtime=shared", "--install-toolkits"]
+    settings += ["-Ccuda-runtime=shared", "-Ccxx-flags=-O0", "--install-toolkits"]
     earlier, unrelated = f"demo-0.9-{TAG}.whl", f"other-1.0-{TAG}.whl"
     dist = project / "dist"
     dist.mkdir()
