@@ -1,1 +1,1 @@
-"""Build a whole project: from its modules to steps, and from steps to the wheel's files."""
+"""Build a whole project. ``ending.py`` reads from top to bottom: plan, run, check, pack."""

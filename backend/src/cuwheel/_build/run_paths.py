@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,8 +48,12 @@ def with_run_paths(target: Target, project: Project, build: BuildContext) -> Tar
 
 def shared_libraries(toolchain: Toolchain, target: Target) -> dict[str, Path]:
     """Find NVIDIA's libraries that a target loads at import, by their names."""
-    libraries = _in_toolkit(toolchain, target).items()
-    return {name: path for name, path in libraries if _is_loaded_from_there(name, path)}
+    loaded = {}
+    for name, path in _in_toolkit(toolchain, target).items():
+        # The driver supplies libcuda, and whatever else the toolkit has only a stub of.
+        if name != "cuda" and path.parent.name != "stubs" and path.suffix != ".a":
+            loaded[name] = path
+    return loaded
 
 
 def _wheel_path(target: Target) -> str:
@@ -58,7 +62,8 @@ def _wheel_path(target: Target) -> str:
 
 def _to_own_libraries(target: Target, project: Project, editable: bool) -> Iterator[str]:
     # An editable install may load from the tree, or from links that lie as in a wheel.
-    for place in (project.place_in_tree, Path) if editable else (Path,):
+    places: list[Callable[[str], Path]] = [project.place_in_tree, Path] if editable else [Path]
+    for place in places:
         start = place(_wheel_path(target)).parent
         for library in target.links:
             if library.kind is Kind.SHARED_LIBRARY and library.files:
@@ -105,8 +110,8 @@ def _beside_torch(toolchain: Toolchain, target: Target) -> list[str]:
     """
     if toolchain.torch is None:
         return []
-    folders = (toolchain.torch.folder.parent / name for name in _pypi_folders(toolchain, target))
-    return [str(folder) for folder in folders if folder.is_dir()]
+    site = toolchain.torch.folder.parent
+    return [str(site / name) for name in _pypi_folders(toolchain, target) if (site / name).is_dir()]
 
 
 def _editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tuple[str, ...]:
@@ -143,11 +148,6 @@ def _linked_names(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
 
 def _in_toolkit(toolchain: Toolchain, target: Target) -> dict[str, Path]:
     return toolkit_libraries(toolchain, BuildOptions(libraries=_linked_names(toolchain, target)))
-
-
-def _is_loaded_from_there(name: str, path: Path) -> bool:
-    # The driver supplies libcuda, and whatever else the toolkit has only a stub of.
-    return name != "cuda" and path.parent.name != "stubs" and path.suffix != ".a"
 
 
 def _keep(library: Path, copy: Path) -> None:

@@ -77,7 +77,9 @@ class Release:
         say("cuwheel: building the sdist")
         self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
         project = Project(root, configuration, self._source.layout)
-        cuda = default_cuda(project, self._source.sdist) if settings.cuda is None else settings.cuda
+        cuda = settings.cuda
+        if cuda is None:
+            cuda = default_cuda(project, self._source.sdist)
         self._majors = [each.major for each in cuda] or [CPU]
         refusals.check_project(project, self._majors, machines)
         pythons = choose_pythons(settings.python, self._source.requires_python)
@@ -168,8 +170,10 @@ class Release:
     def _run_hooks(self, pair: tuple[int, PythonVersion]) -> tuple[Path, HookResult]:
         """Build the base wheel for a major and a Python, in a fresh copy of the tree."""
         major, python = pair
-        tools, log = self._tools, self._log(f"{python.abi}-{major_name(major)}")
-        tree, settings = self._source.unpack(self._scratch), for_hooks(self._config_settings(major))
+        tools = self._tools
+        log = self._log(f"{python.abi}-{major_name(major)}")
+        tree = self._source.unpack(self._scratch)
+        settings = for_hooks(self._config_settings(major))
         frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
         frontend.variables |= tools.hook_variables(major)
         frontend.program_dirs += tools.hook_programs(tree, self._scratch)
@@ -213,7 +217,10 @@ class Release:
             with build.log.naming_errors():
                 return tester.test(wheels[variant], build, self._tools.gccs[variant.machine])
 
-        testable = [build for build in builds if obstacles.get(build.cell.variant) == ""]
+        testable = []
+        for build in builds:
+            if build.cell.variant in wheels and not obstacles[build.cell.variant]:
+                testable.append(build)
         # A project's tests may share a GPU, a port or their own folder.
         jobs = 1 if request.settings.test_command else None
         trials: dict[Variant, list[Tried]] = {variant: [] for variant in wheels}

@@ -67,7 +67,9 @@ def _files_of(target: Target, editable: bool) -> Iterator[tuple[str, str]]:
             yield target.name, name
         elif name == target.output or not editable:
             # On Windows the limited API has no ending of its own.
-            yield path.replace(".abi3.so", ".pyd") if os.name == "nt" else path, name
+            if os.name == "nt":
+                path = path.replace(".abi3.so", ".pyd")
+            yield path, name
 
 
 class _BuildTargets(build_ext):

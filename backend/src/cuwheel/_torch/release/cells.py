@@ -7,6 +7,7 @@ from cuwheel._project.project import Project
 from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
 from cuwheel._settings.release_table import ReleaseSettings
+from cuwheel._settings.values import TorchRelease
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.choice import torch_modules, with_torches
 from cuwheel._torch.extension import Torch
@@ -28,10 +29,9 @@ class TorchWheels:
         settings: ReleaseSettings,
         variants: Sequence[Variant],
     ) -> None:
-        common = project.settings
-        uses = [
-            Torch.use_in(each, project.root.joinpath, common) for each in torch_modules(project)
-        ]
+        uses = []
+        for module in torch_modules(project):
+            uses.append(Torch.use_in(module, project.root.joinpath, project.settings))
         if not uses and (settings.torch or settings.test_torch != ()):
             raise ProjectError(
                 "PyTorch releases were named, but no module is a PyTorch extension",
@@ -44,34 +44,25 @@ class TorchWheels:
         self.variants: list[Variant] = []
         """Those that get a wheel. A Python gets none if it is newer than every release."""
         self._torches: dict[Variant, list[PyTorch]] = {}
-        notices: list[str] = []
+        if not uses:
+            self.variants += variants
+            return
+        notices = []
         for variant in variants:
-            if not uses:
-                self.variants.append(variant)
-                continue
-            choice = choose_torch(uses, source, settings.torch or common.torch, variant)
+            choice = choose_torch(uses, source, settings.torch or project.settings.torch, variant)
             torches = fetch_choice(choice, variant)
             if not torches and settings.python:  # Its users may build PyTorch themselves.
-                torches = [fetch_torch(x, variant.machine, choice.allowed) for x in choice.releases]
-            held = tuple(each.release for each in torches)
-            lacking = ", ".join(str(each) for each in choice.releases if each not in held)
-            if lacking:
-                result = "it gets no wheel"
-                if held:
-                    result = f"its wheel requires torch{choice.holding(held).narrowing}"
-                notices.append(
-                    f"PyTorch {lacking} has no build for Python {variant.python}, so {result}"
-                )
-            elif choice.narrowing:
-                notices.append(
-                    f"the wheels require torch{choice.narrowing}, which is all they hold"
-                )
+                for release in choice.releases:
+                    torches.append(fetch_torch(release, variant.machine, choice.allowed))
+            held = tuple(torch.release for torch in torches)
+            notices.append(_notice(choice, held, variant))
             if held:
                 self.variants.append(variant)
                 self.choices[variant] = choice.holding(held)
                 self._torches[variant] = torches
         for notice in dict.fromkeys(notices):
-            say(f"cuwheel: {notice}")
+            if notice:
+                say(f"cuwheel: {notice}")
         if not self.variants:
             raise ProjectError("no Python is left", "allow a later PyTorch, or an earlier Python")
         for release in settings.test_torch or ():
@@ -103,3 +94,16 @@ class TorchWheels:
         if toolkit and self._includes_cuda and lacks_included_parts(toolkit):
             fetch_included_parts(toolkit.release, variant.machine)
         return with_torches(toolchain, self._torches[variant], self.choices[variant].allowed)
+
+
+def _notice(choice: TorchChoice, held: tuple[TorchRelease, ...], variant: Variant) -> str:
+    """Say how a wheel that holds these releases requires less than the project, if it does."""
+    lacking = ", ".join(str(release) for release in choice.releases if release not in held)
+    cause = f"PyTorch {lacking} has no build for Python {variant.python}"
+    if not held:
+        return f"{cause}, so it gets no wheel"
+    if lacking:
+        return f"{cause}, so its wheel requires torch{choice.holding(held).narrowing}"
+    if choice.narrowing:
+        return f"the wheels require torch{choice.narrowing}, which is all they hold"
+    return ""
