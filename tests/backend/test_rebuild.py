@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -24,7 +25,8 @@ class Installed:
     def __init__(self, project, env=None, **settings):
         self.project, self.site = project, project.output_folder()
         name, self.log = project.hook("build_editable", self.site, settings=settings, env=env)
-        run(sys.executable, "-m", "zipfile", "-e", self.site / name, self.site)
+        with zipfile.ZipFile(self.site / name) as archive:
+            archive.extractall(self.site)
 
     def run(self, code=GET, status=0, **env):
         start = f"import site; site.addsitedir({str(self.site)!r})\n"

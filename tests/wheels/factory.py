@@ -3,12 +3,14 @@
 import base64
 import contextlib
 import csv
+import functools
 import hashlib
 import io
 import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from email.parser import HeaderParser
 from pathlib import Path
@@ -45,14 +47,14 @@ def make_wheel(folder, files, *, name="demo", version="1.0", tag=TAG, headers=()
         "{info}/METADATA": "\n".join(metadata),
         "{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
     }
-    members = {
-        path.format(info=f"{stem}.dist-info", data=f"{stem}.data"): (
-            content.encode() if isinstance(content, str) else content
-        )
-        for path, content in (defaults | files).items()
-        if content is not None
-    }
-    rows = [record_row(*item, options.get("algorithm", "sha256")) for item in members.items()]
+    members = {}
+    for template, content in (defaults | files).items():
+        if content is None:
+            continue
+        member = template.format(info=f"{stem}.dist-info", data=f"{stem}.data")
+        members[member] = content.encode() if isinstance(content, str) else content
+    algorithm = options.get("algorithm", "sha256")
+    rows = [record_row(member, data, algorithm) for member, data in members.items()]
     record = io.StringIO()
     csv.writer(record).writerows([*rows, [f"{stem}.dist-info/RECORD", "", ""]])
     members.setdefault(f"{stem}.dist-info/RECORD", record.getvalue().encode())
@@ -178,6 +180,24 @@ def shared_library(path, source, *flags):
 def extension(path, value, *flags):
     """Return an extension module, named by its file, whose `value` is a C expression."""
     name = path.parent.name if path.name.startswith("__init__") else path.name.partition(".")[0]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(suffix=".o") as compiled:
+        Path(compiled.name).write_bytes(_extension_object(name, value))
+        run(
+            need_program("gcc"),
+            "-shared",
+            f"-Wl,-soname,{path.name}",
+            "-o",
+            path,
+            compiled.name,
+            *flags,
+        )
+    return Executable(path.read_bytes())
+
+
+@functools.cache
+def _extension_object(name, value):
+    """Compile a module once in a process: reading Python.h takes longer than linking."""
     source = f"""
         #include <Python.h>
         int answer(void);
@@ -186,7 +206,12 @@ def extension(path, value, *flags):
         static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}", .m_slots = slots}};
         PyMODINIT_FUNC PyInit_{name}(void) {{ return PyModuleDef_Init(&module); }}
     """
-    return Executable(shared_library(path, source, *flags).read_bytes())
+    with tempfile.TemporaryDirectory() as folder:
+        command = [need_program("gcc"), "-c", "-fPIC", f"-I{sysconfig.get_path('include')}"]
+        subprocess.run(
+            [*command, "-xc", "-", "-om.o"], input=source, text=True, cwd=folder, check=True
+        )
+        return Path(folder, "m.o").read_bytes()
 
 
 def download(requirement, folder, *more_options):

@@ -72,7 +72,8 @@ def test_build(tmp_path):
     printed = shell(blocks("merging.md", "sh")[0], tmp_path)
     assert list(tmp_path.glob("dist/*.whl")) == [tmp_path / printed.strip()]
     site = install(tmp_path / printed.strip(), tmp_path)
-    assert [python(site, "import demo._x", DEMO_CUDA_MAJOR=x) for x in (12, 13)] == ["12", "13"]
+    assert python(site, "import demo._x", DEMO_CUDA_MAJOR=12) == "12"
+    assert python(site, "import demo._x", DEMO_CUDA_MAJOR=13) == "13"
 
 
 def test_the_selector(tmp_path, merged):

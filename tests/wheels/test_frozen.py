@@ -45,11 +45,13 @@ def pure(package, major):
 def test_imports_from_a_zip(tmp_path, tool_differs):
     def files(major):
         others = {"only_for_12.py": "", "only_for_13.py": "", "demo/lambda.py": ""}
-        return pure("demo", major) | others | {"tool.py": f"X = {major * tool_differs}"}
+        tool = f"X = {major}" if tool_differs else "X = 0"
+        return pure("demo", major) | others | {"tool.py": tool}
 
     inputs = make_inputs(tmp_path, files)
     merged = merge(tmp_path, *inputs)
-    for major, plain in (each.split("=", 1) for each in inputs):
+    for argument in inputs:
+        major, plain = argument.split("=", 1)
         printed = python(merged, IN_A_ZIP, DEMO_CUDA_MAJOR=major)
         assert printed == python(plain, IN_A_ZIP)
         assert printed.startswith(f"{major} demo.sub.deep")

@@ -128,6 +128,7 @@ def test_what_cannot_be_kept_for_each_major(tmp_path, extra, cause):
 
 
 def with_everything(major):
+    line_ends = {12: "", 13: "\r\n"}
     return basic(major) | {
         "demo/bin/helper": Executable(b"#!/bin/sh\n"),
         'demo/grüße, "x".txt': "",
@@ -136,7 +137,7 @@ def with_everything(major):
         "{data}/scripts/tool": Executable(b"#!/bin/sh\necho tool\n"),
         "{data}/headers/demo.h": "",
         "{data}/data/share/demo.txt": "",
-        "{info}/entry_points.txt": "[console_scripts]\ndemo = demo:main" + "\r\n" * (major - 12),
+        "{info}/entry_points.txt": "[console_scripts]\ndemo = demo:main" + line_ends[major],
         "{info}/licenses/LICENSE": "MIT",
         "{info}/licenses/NOTICE": f"with CUDA {major}",
         "{info}/sboms/auditwheel.cdx.json": f'{{"cuda": {major}}}',

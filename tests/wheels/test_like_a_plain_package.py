@@ -2,6 +2,7 @@
 
 import json
 import sys
+import venv
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -44,13 +45,19 @@ class Environment:
     def __init__(self, folder, wheel, package):
         self.folder, self.package, self.wheel = folder, package, wheel
         self.python = folder / "bin/python"
-        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        venv.create(folder, symlinks=True)
         (self.site,) = folder.glob("lib/*/site-packages")
 
     def manage(self, tool, *arguments):
         need_module(tool)
         if tool == "pip":
-            return run(sys.executable, "-m", "pip", "--python", self.python, *arguments)
+            # With --python, pip would start twice.
+            tools = self.folder / "tools"
+            if not tools.exists():
+                tools.mkdir()
+                (tools / "pip").symlink_to(Path(find_spec("pip").origin).parent)
+            command = [self.python, "-m", "pip", "--disable-pip-version-check"]
+            return run(*command, *arguments, PYTHONPATH=tools)
         return run(sys.executable, "-m", "uv", "pip", *arguments, "-n", "-p", self.python)
 
     def run(self, *command, major=12):
@@ -234,6 +241,7 @@ def test_uninstalling_leaves_nothing(wheels, tmp_path, tool):
     package, *paths = wheels
     # pip leaves the empty folder of any namespace behind.
     tolerated = {"acme", "acme-stubs"} if tool == "pip" else set()
+    options = ["--yes"] if tool == "pip" else []
     for number, path in enumerate(paths):
         environment = Environment(tmp_path / str(number), path, package)
         environment.manage(tool, "install", "--no-index", path)
@@ -241,5 +249,5 @@ def test_uninstalling_leaves_nothing(wheels, tmp_path, tool):
             environment.show(
                 "import importlib; importlib.import_module(NAME + '.sub')", major=major
             )
-        environment.manage(tool, "uninstall", *["--yes"] * (tool == "pip"), "demo")
+        environment.manage(tool, "uninstall", *options, "demo")
         assert {each.name for each in environment.site.rglob("*")} <= tolerated

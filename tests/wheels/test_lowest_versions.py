@@ -23,8 +23,10 @@ def declared():
     texts = [*pyproject["build-system"]["requires"], *pyproject["project"]["dependencies"]]
     for extra in pyproject["project"]["optional-dependencies"].values():
         texts += extra
-    texts += [text for row in bindings.all_bindings() for text in row.requires]
-    return [each for each in map(Requirement, texts) if each.name not in ("cuwheel", "torch")]
+    for row in bindings.all_bindings():
+        texts += row.requires
+    requirements = [Requirement(text) for text in texts]
+    return [each for each in requirements if each.name not in ("cuwheel", "torch")]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,6 @@ def test_each_is_installed_at_its_own_lower_bound(python):
         assert Version(installed[requirement.name.lower()]).release[: len(release)] == release
 
 
-@pytest.mark.slow
 def test_build_repair_merge_and_check(python, run_folder, tmp_path, cuda12, cuda13):
     project = shutil.copytree(checkout(run_folder), tmp_path / "mypkg")
     uv("pip", "install", "--python", python, "wheel")  # mypkg asks for it itself.

@@ -107,6 +107,24 @@ def test_unrelated_distributions_choose_by_themselves(tmp_path):
     assert python(site, f"import app, lib; {BOTH}", APP_CUDA_MAJOR=12, LIB_CUDA_MAJOR=13) == "12 13"
 
 
+@pytest.mark.parametrize(
+    ("requirement", "counts"),
+    [
+        ("My.-Lib[all]>=1", True),
+        ("my_lib (>=1)", True),
+        ("my-lib ; python_version > '3' and extra=='cu12'", True),
+        ('my-lib; extra == "test"', False),
+        ("my-library", False),
+    ],
+)
+def test_a_dependents_requirement_in_any_spelling(tmp_path, requirement, counts):
+    add_plain(tmp_path, "app", 11, requirement)
+    inputs = make_inputs(tmp_path, majors=(11, 12), name="my-lib")
+    site = install(merge(tmp_path, *inputs), tmp_path)
+    code = "import demo, sys; print(demo.__cuda_reason__); assert 're' not in sys.modules"
+    assert python(site, code).startswith("app needs CUDA 11") == counts
+
+
 def test_they_agree_with_no_metadata_as_in_a_frozen_program(tmp_path):
     add_merged(tmp_path, "app", "lib")
     site = add_merged(tmp_path, "lib")

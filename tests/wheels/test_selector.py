@@ -79,7 +79,8 @@ def test_a_bad_override_names_the_valid_values(site, value):
 
 
 def test_a_builds_own_import_error_is_not_hidden(tmp_path):
-    site = installed(tmp_path, lambda x: {"demo/__init__.py": "import absent" * (x == 13)})
+    inits = {12: "", 13: "import absent"}
+    site = installed(tmp_path, lambda major: {"demo/__init__.py": inits[major]})
     message = failure(site, DEMO_CUDA_MAJOR=13)
     assert 'cu13/__init__.py", line 1' in message
     assert "ModuleNotFoundError: No module named 'absent'" in message
@@ -95,8 +96,9 @@ def test_a_package_that_replaces_itself_still_reports_its_major(tmp_path):
 
 def test_three_majors(tmp_path, choice):
     site = installed(tmp_path, majors=(11, 12, 14))
-    chosen = [choice(site, *x)[:2] for x in ((14000, "90"), (13000, "90"), (12000, "37"))]
-    assert chosen == ["14", "12", "11"]
+    assert choice(site, 14000, "90").startswith("14 ")
+    assert choice(site, 13000, "90").startswith("12 ")
+    assert choice(site, 12000, "37").startswith("11 ")
 
 
 def test_the_recorded_archs_raise_a_builds_floor(tmp_path, choice):
@@ -106,7 +108,9 @@ def test_the_recorded_archs_raise_a_builds_floor(tmp_path, choice):
         return basic(major) | {"{info}/cuwheel.json": record}
 
     site = installed(tmp_path, files)
-    assert [choice(site, gpus=gpu)[:2] for gpu in ("90", "86", "70")] == ["13", "12", "12"]
+    assert choice(site, gpus="90").startswith("13 ")
+    assert choice(site, gpus="86").startswith("12 ")
+    assert choice(site, gpus="70").startswith("12 ")
 
 
 def with_archs(folder, old, new, release="13.5"):
@@ -203,9 +207,10 @@ def test_installed_distributions_count_where_the_builds_need_them(
 
 
 def test_a_build_that_needs_nothing_wins_unless_the_driver_cannot_run_it(tmp_path, choice):
-    site = installed(tmp_path, headers=lambda x: ["Requires-Dist: rmm-cu12"] * (x == 12))
-    assert [choice(site, driver)[:2] for driver in (13000, 12090)] == ["13", "12"]
-    site = installed(tmp_path / "b", headers=lambda x: ["Requires-Dist: rmm-cu13"] * (x == 13))
+    site = installed(tmp_path, headers={12: ["Requires-Dist: rmm-cu12"], 13: []}.get)
+    assert choice(site, 13000).startswith("13 ")
+    assert choice(site, 12090).startswith("12 ")
+    site = installed(tmp_path / "b", headers={12: [], 13: ["Requires-Dist: rmm-cu13"]}.get)
     absent = "12 rmm_cu13 is not installed, and the CUDA 13 build needs it"
     assert choice(site) == choice(site, 0) == absent
     assert choice(site, 12090) == "12 the driver supports CUDA 12.9"
@@ -225,6 +230,8 @@ def test_pytorchs_major_counts_where_a_binary_links_it(tmp_path, choice):
     assert choice(linking) == "12 the installed PyTorch is built for CUDA 12.8"
     assert choice(linking, DEMO_CUDA_MAJOR=13).startswith("13 ")
     assert choice(other).startswith("13 the driver")
+    (linking / "torch/version.py").write_text('cuda_x = "13.0"\r\ncuda="12.8.1"  # Built here.\r\n')
+    assert choice(linking) == "12 the installed PyTorch is built for CUDA 12.8"
     for cuda in ("None", "'11.8'"):
         (linking / "torch/version.py").write_text(f"cuda = {cuda}\nhip = '12.1'\n")
         assert choice(linking).startswith("13 the driver")

@@ -173,7 +173,8 @@ def test_all_share_one_library_and_one_choice(tmp_path, library):
 def test_a_library_in_another_package(tmp_path, space):
     def files(major):
         core = shared_library(tmp_path / "libcore.so", CORE, f"-DMAJOR={major}")
-        ahead = [f"$ORIGIN/{'../' * (up + bool(space))}nvidia/lib" for up in (1, 2, 3)]
+        depths = (2, 3, 4) if space else (1, 2, 3)
+        ahead = [f"$ORIGIN/{'../' * up}nvidia/lib" for up in depths]
         run_path = f"-Wl,-rpath,{':'.join(['$ORIGIN/../demo', *ahead])}"
         return {
             f"{space}demo/__init__.py": "",

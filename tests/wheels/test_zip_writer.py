@@ -23,9 +23,8 @@ files = st.tuples(st.binary(max_size=300), st.booleans(), st.booleans(), dates)
 
 def add(writer, name, data, deflated=True, executable=False, date=DATE):
     packed = zlib.compress(data, wbits=-15) if deflated else data
-    member = ZipEntry(
-        "", len(data), len(packed), zlib.crc32(data), 8 * deflated, executable, date, 0
-    )
+    method = zipfile.ZIP_DEFLATED if deflated else zipfile.ZIP_STORED
+    member = ZipEntry("", len(data), len(packed), zlib.crc32(data), method, executable, date, 0)
     writer.add(name, member, [packed[:7], packed[7:]])
 
 
