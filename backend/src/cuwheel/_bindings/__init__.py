@@ -1,8 +1,9 @@
-"""The binding table. Each subclass of ``Binding`` in this package is one row."""
+"""The binding table. Each subclass of ``Binding`` is one row, so a new one is one file here."""
 
 import functools
 import importlib
 import pkgutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cuwheel._bindings.binding import Binding
@@ -17,11 +18,14 @@ def all_bindings() -> list[type[Binding]]:
         importlib.import_module(f"{__name__}.{module.name}")
     # PyTorch's row lies with the rest of PyTorch's support.
     importlib.import_module("cuwheel._torch.extension")
-    rows = Binding.__subclasses__()
-    for row in rows:  # The list grows on the way, so that a row may extend another.
-        rows += row.__subclasses__()
-    own = [row for row in rows if row.__module__.startswith("cuwheel.") and row.is_row]
-    return sorted(own, key=lambda row: (-row.precedence, row.name))
+    return sorted(_rows_below(Binding), key=lambda row: (-row.precedence, row.name))
+
+
+def _rows_below(base: type[Binding]) -> Iterator[type[Binding]]:
+    for row in base.__subclasses__():
+        if row.__module__.startswith("cuwheel.") and row.is_row:
+            yield row
+        yield from _rows_below(row)  # A row may extend another.
 
 
 def binding_of(file: Path) -> type[Binding] | None:
@@ -35,7 +39,10 @@ def binding_of(file: Path) -> type[Binding] | None:
 
 def translator_of(file: Path) -> type[Binding] | None:
     """Return the row in whose own language a file is written, whatever its name."""
-    return next((row for row in all_bindings() if row.translates(file)), None)
+    for row in all_bindings():
+        if row.translates(file):
+            return row
+    return None
 
 
 def binding_seen_in(code: SourceCode) -> tuple[type[Binding], Path] | None:
@@ -46,7 +53,7 @@ def binding_seen_in(code: SourceCode) -> tuple[type[Binding], Path] | None:
                 return row, file
     names = code.included_names()
     for row in all_bindings():
-        if row.header and any(map(row.header.match, names)):
+        if _has_header_of(row, names):
             return row, code.files[0]
     return None
 
@@ -55,7 +62,11 @@ def always_binds(code: SourceCode) -> bool:
     """Whether the sources use a row's macro or header whatever is defined."""
     text = code.unconditional_text()
     names = cpp.names_included_in(text)
-    return any(
-        (row.macro and row.macro.search(text)) or (row.header and any(map(row.header.match, names)))
-        for row in all_bindings()
-    )
+    for row in all_bindings():
+        if (row.macro and row.macro.search(text)) or _has_header_of(row, names):
+            return True
+    return False
+
+
+def _has_header_of(row: type[Binding], included: Iterable[str]) -> bool:
+    return row.header is not None and any(row.header.match(name) for name in included)

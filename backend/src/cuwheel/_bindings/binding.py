@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -58,16 +58,20 @@ class Module:
         """The dotted name of the package that holds it; empty at the top level."""
         return self.path.rpartition("/")[0].replace("/", ".")
 
+    def options_with(self, settings: Settings) -> BuildOptions:
+        """Return the project's options, with those of its own table on top."""
+        return settings.options.extended(self.table)
+
     def needs_nvcc(self, settings: Settings) -> bool:
         """Whether it has device code."""
-        options = settings.options.extended(self.table)
+        options = self.options_with(settings)
         is_compiled = (is_device_code(file.name, options) for file in self.files)
         return self.binding.always_cuda or any(is_compiled)
 
     def code(self, locate: Locate, settings: Settings) -> SourceCode:
         """Return its sources to be read, with the folders in which they find headers."""
-        given = settings.options.extended(self.table).include_dirs
-        return SourceCode(locate, self.files, [*self.include_dirs, *map(Path, given)])
+        given = [Path(folder) for folder in self.options_with(settings).include_dirs]
+        return SourceCode(locate, self.files, [*self.include_dirs, *given])
 
     def shown(self, file: Path) -> str:
         """Return a file's path from the top package's folder, which is short and still unique."""
@@ -90,10 +94,11 @@ class BuildContext(NamedTuple):
         """List the project's shared libraries that a module links, itself or through others."""
         own = self.settings.shared_libraries
         unreached = {each.name: each for each in self.modules if each.name in own}
-        names = list(self.settings.options.extended(module.table).libraries)
+        names = list(module.options_with(self.settings).libraries)
         reached = []
         while names:
-            if library := unreached.pop(names.pop(), None):
+            library = unreached.pop(names.pop(), None)
+            if library is not None:
                 reached.append(library)
                 names += library.table.libraries
         return reached
@@ -150,6 +155,13 @@ class Binding:
         """Read the options that a module's own file sets, more sources among them."""
         return BuildOptions()
 
+    @classmethod
+    def warnings(
+        cls, modules: Sequence[Module], root: Path, package_files: Collection[Path]
+    ) -> Iterable[str]:
+        """Warn of code in the project's packages that uses this row's modules wrongly."""
+        return ()
+
     def options(self, module: Module) -> BuildOptions:
         """Return the include folders, flags, extra sources and link inputs that it adds."""
         return BuildOptions()
@@ -167,7 +179,8 @@ class Binding:
         options = options.extended(self.python_api())
         sources = self.source_files(module, module.files, options)
         sources[0] = sources[0]._replace(rank=Rank.LONG_COMPILE)
-        sources += map(SourceFile, map(self.build.stage.name_of, own.sources))
+        for source in own.sources:
+            sources.append(SourceFile(self.build.stage.name_of(source)))
         binary = module.path + self.binary_suffix
         output = f"{BINARIES_DIR}/{binary}"
         return Target(
@@ -189,16 +202,17 @@ class Binding:
 
     def python_api(self) -> BuildOptions:
         """Return the options that give Python's and NumPy's headers, and choose the limited API."""
-        stage, python = self.build.stage, self.build.toolchain.python
-        places = (f / "include" for top in python.package_folders("numpy") for f in _cores(top))
-        if headers := next(filter(os.path.isdir, places), None):
+        stage = self.build.stage
+        headers = _numpy_headers(self.build.toolchain)
+        if headers is not None:
             stage.mount("numpy", headers)
         else:  # A compiler asks whether each folder exists, and must always hear the same.
             os.makedirs(stage.path(f"{WORK_DIR}/numpy"), exist_ok=True)
         options = python_options(self.build.toolchain, stage)
         options = options.extended(BuildOptions(include_dirs=(f"{WORK_DIR}/numpy",)))
-        if limited := self.build.settings.limited_api:
-            define = "Py_LIMITED_API=0x{:02X}{:02X}0000".format(*limited)
+        if self.build.settings.limited_api:
+            major, minor = self.build.settings.limited_api
+            define = f"Py_LIMITED_API=0x{major:02X}{minor:02X}0000"
             return options.extended(BuildOptions(defines=(define,)))
         return options
 
@@ -206,16 +220,17 @@ class Binding:
         self, module: Module, files: Sequence[Path], options: BuildOptions
     ) -> list[SourceFile]:
         """Return some of a module's files as the planner takes them, each with its own options."""
-        return [
-            SourceFile(
-                self.build.stage.name_of(file),
-                module.shown(file),
-                options.extended(own) if (own := module.file_options.get(file)) else None,
-            )
-            for file in files
-        ]
+        sources = []
+        for file in files:
+            own = module.file_options.get(file)
+            special = options.extended(own) if own else None
+            sources.append(SourceFile(self.build.stage.name_of(file), module.shown(file), special))
+        return sources
 
 
-def _cores(numpy: Path) -> tuple[Path, Path]:
-    """Return the folder of NumPy's headers from version 2 on, and the one before."""
-    return numpy / "_core", numpy / "core"
+def _numpy_headers(toolchain: Toolchain) -> Path | None:
+    for numpy in toolchain.python.package_folders("numpy"):
+        for core in ("_core", "core"):  # From version 2 on, and before.
+            if os.path.isdir(numpy / core / "include"):
+                return numpy / core / "include"
+    return None

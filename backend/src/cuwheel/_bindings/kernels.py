@@ -6,7 +6,7 @@ from cuwheel._bindings.binding import Binding, Module
 from cuwheel._bindings.placeholders import as_written
 from cuwheel._console.messages import warn
 from cuwheel._planner.target import Target
-from cuwheel._scan.sources import read_code
+from cuwheel._scan import cpp
 from cuwheel._settings.model import BuildOptions
 from cuwheel.errors import ProjectError
 
@@ -37,7 +37,9 @@ class Kernels(Binding):
                     f"{source} is host code, which the kernel module {module.name} cannot call",
                     f"rename it to .cu if it holds kernels; otherwise {_TO_CALL_HOST_CODE}",
                 )
-            if names := host_functions_in(read_code(Path(stage.path(stage.name_of(source))))):
+            text = cpp.read(Path(stage.path(stage.name_of(source))))
+            names = host_functions_in(cpp.bare_code(text))
+            if names:
                 warn(
                     f"{as_written(source)}: nothing can call the host code of the kernel module "
                     f"{module.name} ({', '.join(names)}); {_TO_CALL_HOST_CODE}"

@@ -50,13 +50,14 @@ class Nanobind(Binding):
 
     def _runtime(self, module: Module, given: BuildOptions) -> Target:
         folder = self._folder()
-        defines = () if self.build.toolchain.debug else ("NB_COMPACT_ASSERTIONS",)
+        defines = [] if self.build.toolchain.debug else ["NB_COMPACT_ASSERTIONS"]
+        defines += [define for define in given.defines if _CHANGES_THE_ABI.match(define)]
         flags = [
             flag for flag in given.cxx_flags if _CHANGES_THE_ABI.match(flag.removeprefix("-D"))
         ]
         options = BuildOptions(
             include_dirs=(f"{folder}/include", f"{folder}/ext/robin_map/include"),
-            defines=(*defines, *filter(_CHANGES_THE_ABI.match, given.defines)),
+            defines=tuple(defines),
             cxx_flags=("-fvisibility=hidden", *_RUNTIME_FLAGS, *flags),
         )
         source = f"{folder}/src/nb_combined.cpp"

@@ -70,7 +70,9 @@ class Placeholders:
         known = self._places.setdefault(top, [])
         if place not in known:
             known.append(place)
-        return self._stage.mount(f"site{known.index(place) or ''}/{top}", place)
+        number = known.index(place)
+        folder = f"site{number}" if number else "site"
+        return self._stage.mount(f"{folder}/{top}", place)
 
 
 def with_site_folders(word: str, python: Python, major: int, where: str) -> str:
@@ -88,7 +90,8 @@ def site_folder(python: Python, major: int, top: str | None, rest: str, where: s
             f"name what it must hold, as in {SITE}/cutlass_library/source/include",
         )
     places = [Path(entry, top).absolute() for entry in python.import_path]
-    places += python.package_folders(top) if top.isidentifier() else []
+    if top.isidentifier():
+        places += python.package_folders(top)
     places = [build_folder(each, major) for each in places if os.path.exists(each)]
     if not places:
         raise ProjectError(
@@ -96,4 +99,7 @@ def site_folder(python: Python, major: int, top: str | None, rest: str, where: s
             "add its package to [build-system] requires, and without isolation install it",
         )
     # A namespace such as nvidia/ may be spread over several folders.
-    return next((each for each in places if os.path.exists(f"{each}{rest}")), places[0])
+    for place in places:
+        if os.path.exists(f"{place}{rest}"):
+            return place
+    return places[0]

@@ -3,12 +3,13 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile.merged_package import build_folder
+from cuwheel._wheelfile.record import installed_files
 from cuwheel.errors import WheelError
 
 PACKAGES_DIR = f"{WORK_DIR}/packages"
@@ -47,12 +48,11 @@ class StagedPackages:
             if prefix in self.own and any((self.root / self.own[prefix]).glob("__init__.py*")):
                 break
             places = self._python.package_folders(prefix)
-            if package := next(filter(_is_regular_package, places), None):
+            package = _regular_package_among(places)
+            if package is not None:
                 self._mount(prefix, build_folder(package, self._major))
                 break
-            loose = (Path(f"{place}.pxd") for place in places)
-            if pxd := next(filter(os.path.isfile, loose), None):
-                self._stage.mount(f"packages/{'/'.join(parts[:depth])}.pxd", pxd)
+            self._mount_loose_pxd(prefix, places)
         self._searched.add(name)
 
     def header_dirs(self, name: str) -> Iterator[str]:
@@ -60,8 +60,17 @@ class StagedPackages:
         for top in self._mounted.values():
             if name.startswith(f"{top}/"):
                 yield top
-                inner = (f"{top}/{folder}" for folder in _HEADER_FOLDERS)
-                yield from (each for each in inner if os.path.isdir(self._stage.path(each)))
+                for folder in _HEADER_FOLDERS:
+                    if os.path.isdir(self._stage.path(f"{top}/{folder}")):
+                        yield f"{top}/{folder}"
+
+    def _mount_loose_pxd(self, name: str, places: Iterable[Path]) -> None:
+        """Link a ``.pxd`` that lies in a namespace, or in no package at all."""
+        for place in places:
+            pxd = Path(f"{place}.pxd")
+            if os.path.isfile(pxd):
+                self._stage.mount(f"packages/{name.replace('.', '/')}.pxd", pxd)
+                return
 
     def _own_roots(self) -> list[str]:
         roots: dict[str, None] = {}
@@ -84,10 +93,7 @@ class StagedPackages:
         for entry in self._python.import_path:
             # Unlike pathlib's, this glob passes over a folder that may not be entered.
             for record in glob.glob("*.dist-info/cuwheel.json", root_dir=entry or "."):
-                listing = Path(entry, record).with_name("RECORD")
-                text = listing.read_text(encoding="utf-8") if listing.exists() else ""
-                for line in text.splitlines():
-                    path = line.partition(",")[0]
+                for path in installed_files(Path(entry, record).parent):
                     if (
                         "/__init__." in path
                         and "/__pycache__/" not in path
@@ -96,5 +102,8 @@ class StagedPackages:
                         yield os.path.dirname(path).replace("/", ".")
 
 
-def _is_regular_package(folder: Path) -> bool:
-    return bool(glob.glob("__init__.*", root_dir=folder))
+def _regular_package_among(folders: Iterable[Path]) -> Path | None:
+    for folder in folders:
+        if glob.glob("__init__.*", root_dir=folder):
+            return folder
+    return None

@@ -27,13 +27,15 @@ def why_no_module(
         return "setuptools builds it too; give it its options there, or delete that extension"
     if name in layout.packages:
         return "that is a package, and a table is for one module"
-    if same := next((each for each in modules if each.lower() == name.lower()), None):
-        return f"did you mean {same}? Case matters"
+    for other in modules:
+        if other.lower() == name.lower():
+            return f"did you mean {other}? Case matters"
     folder = layout.packages.get(package) or _folder_named(root, package)
-    for file in _files_named_like(root, folder, leaf):
-        if cause := _why_file_is_no_module(root, layout, file, modules):
-            return cause
-    if meant := name_meant(name, modules):
+    file = _file_named_like(root, folder, leaf)
+    if file is not None:
+        return _why_file_is_no_module(root, layout, file, modules)
+    meant = name_meant(name, modules)
+    if meant:
         return f"did you mean {meant}?"
     if not package:
         return f"no package holds a {leaf}, and a module at the top level needs `sources`"
@@ -57,11 +59,14 @@ def name_meant(given: str, modules: Iterable[str]) -> str | None:
 
 def why_no_package(root: Path, layout: ProjectLayout, package: str) -> str:
     """Say why a dotted name is none of the packages."""
-    if folder := _folder_named(root, package):
+    folder = _folder_named(root, package)
+    if folder is not None:
         return f"{folder}/ is not one of the packages: {why_not_a_package(root, layout, folder)}"
-    if guess := nearest(package, layout.packages, 0.8):
+    guess = nearest(package, layout.packages, 0.8)
+    if guess:
         return f"did you mean {guess}?"
-    return f"the packages are {listing(_tops(layout)) or 'none'}"
+    tops = [name for name in layout.packages if name.rpartition(".")[0] not in layout.packages]
+    return f"the packages are {listing(sorted(tops)) or 'none'}"
 
 
 def why_no_source(root: Path, pattern: str, matches: Sequence[Path], module_file: Path) -> str:
@@ -77,17 +82,18 @@ def why_no_source(root: Path, pattern: str, matches: Sequence[Path], module_file
         if glob.glob(pattern, root_dir=root / folder, recursive=True):
             return f"paths start at the project's root: write {os.path.normpath(folder / pattern)}"
     if "[" not in pattern:
-        any_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in pattern)
-        if found := sorted(glob.glob(any_case, root_dir=root, recursive=True)):
-            return f"case matters, and there is {found[0]}"
+        found = glob.glob(_in_any_case(pattern), root_dir=root, recursive=True)
+        if found:
+            return f"case matters, and there is {min(found)}"
     return ""
 
 
 def why_not_a_package(root: Path, layout: ProjectLayout, folder: Path) -> str:
     """Say why setuptools has not taken a folder of Python code as a package."""
     given = layout.table.get("packages")
-    if odd := next((part for part in folder.parts if "." in part), None):
-        return f"a package's name cannot hold a dot, as {odd} does"
+    for part in folder.parts:
+        if "." in part:
+            return f"a package's name cannot hold a dot, as {part} does"
     if isinstance(given, list):
         return "`packages` under [tool.setuptools] does not list it"
     if isinstance(given, dict):
@@ -99,7 +105,8 @@ def why_not_a_package(root: Path, layout: ProjectLayout, folder: Path) -> str:
             return f"`packages` in {script} leaves it out{detail}"
     if "py-modules" in layout.table:
         return "with `py-modules` and no `packages`, setuptools looks for no package"
-    if folders := layout.table.get("package-dir"):
+    folders = layout.table.get("package-dir")
+    if folders:
         return f"`package-dir` has setuptools look only in {listing(folders.values())}"
     remedy = f'under {_FIND}, set include = ["{folder.parts[0]}*"]'
     if (root / "src").is_dir() and folder.parts[0] != "src":
@@ -129,9 +136,17 @@ def why_not_named_as_module(file: Path, content: bytes) -> str:
 
 def listing(items: Iterable[object], most: int = 5) -> str:
     """Join the first few items, and count the rest."""
-    names = list(map(str, items))
+    names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def _in_any_case(pattern: str) -> str:
+    """Return ``[aA].[cC]`` for ``a.c``."""
+    result = ""
+    for letter in pattern:
+        result += f"[{letter.lower()}{letter.upper()}]" if letter.isalpha() else letter
+    return result
 
 
 def _rule_endings() -> set[str]:
@@ -159,9 +174,10 @@ def _why_file_is_no_module(
 
 def _why_not_found(root: Path, find: Mapping[str, Sequence[str]], folder: Path) -> str:
     places = [Path(place) for place in find.get("where", ["."])]
-    place = next((each for each in places if folder.is_relative_to(each)), None)
-    if place is None:
+    around = [place for place in places if folder.is_relative_to(place)]
+    if not around:
         return f"`where` under {_FIND} has setuptools look only in {listing(places)}"
+    place = around[0]
     parts = folder.relative_to(place).parts
     name = ".".join(parts)
     if not any(fnmatch.fnmatchcase(name, each) for each in find.get("include", ["*"])):
@@ -177,29 +193,22 @@ def _why_not_found(root: Path, find: Mapping[str, Sequence[str]], folder: Path) 
 
 def _folder_named(root: Path, package: str) -> Path | None:
     """Find the folder of a package that setuptools has not found, at the top or one level down."""
-    if not package or not all(map(str.isidentifier, package.split("."))):
+    if not all(part.isidentifier() for part in package.split(".")):
         return None
     path = package.replace(".", "/")
     for pattern in (f"{path}/", f"src/{path}/", f"*/{path}/"):
-        found = sorted(glob.glob(pattern, root_dir=root))
-        if found := [name for name in found if not name.startswith("build/")]:
-            return Path(found[0])
+        for name in sorted(glob.glob(pattern, root_dir=root)):
+            if not name.startswith("build/"):
+                return Path(name)
     return None
 
 
-def _files_named_like(root: Path, folder: Path | None, leaf: str) -> list[Path]:
-    """List the sources in a folder that have this name, but for case and underscores."""
+def _file_named_like(root: Path, folder: Path | None, leaf: str) -> Path | None:
+    """Find a source in a folder that has this name, but for case and underscores."""
     if folder is None or not (root / folder).is_dir():
-        return []
-    return [
-        folder / name
-        for name in sorted(os.listdir(root / folder))
-        if name.partition(".")[0].strip("_").lower() == leaf.strip("_").lower()
-        and source_rule.looks_like_source(name)
-    ]
-
-
-def _tops(layout: ProjectLayout) -> list[str]:
-    return sorted(
-        name for name in layout.packages if name.rpartition(".")[0] not in layout.packages
-    )
+        return None
+    for name in sorted(os.listdir(root / folder)):
+        is_alike = name.partition(".")[0].strip("_").lower() == leaf.strip("_").lower()
+        if is_alike and source_rule.looks_like_source(name):
+            return folder / name
+    return None

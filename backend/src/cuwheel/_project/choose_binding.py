@@ -30,7 +30,7 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
         )
     if chosen:
         return replace(module, binding=chosen)
-    code, options = module.code(locate, settings), settings.options.extended(module.table)
+    code, options = module.code(locate, settings), module.options_with(settings)
     for row in all_bindings():
         if row.claims(module, code, options):
             return replace(module, binding=row)
@@ -38,14 +38,17 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
     # A file of kernels may keep a binding under an #if, for another kind of build.
     if module.by_rule and is_all_cuda and not always_binds(code):
         return replace(module, binding=Kernels)
-    if seen := binding_seen_in(code):
+    seen = binding_seen_in(code)
+    if seen is not None:
         row, file = seen
         if row is CApi and module.by_rule and not is_all_cuda and not code.mentions(_ENTRY_POINT):
             return module  # A header that is not the project's may bring pybind11 in.
-        return replace(module if module.by_rule else _defined_in(module, file), binding=row)
+        if not module.by_rule:
+            module = _defined_in(module, file)
+        return replace(module, binding=row)
     if module.by_rule:
         return module
-    if any(map(has_placeholder, module.files)):
+    if any(has_placeholder(file) for file in module.files):
         return replace(module, binding=CApi)  # Until the build has those files to look at.
     if is_all_cuda and any("__global__" in code.text(file) for file in code.files):
         return replace(module, binding=Kernels)
@@ -54,11 +57,12 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
 
 def no_binding_error(module: Module, guess: str | None = None) -> ProjectError:
     """Return the error for a table whose sources define no module. ``guess`` is a likelier name."""
+    message = f"{module.key}: no such module, and its sources define none"
+    if guess:
+        return ProjectError(message, f"did you mean {guess}?")
     return ProjectError(
-        f"{module.key}: no such module, and its sources define none",
-        f"did you mean {guess}?"
-        if guess
-        else "list its .pyx, or the file with PYBIND11_MODULE, NB_MODULE or PyInit_; set `binding` "
+        message,
+        "list its .pyx, or the file with PYBIND11_MODULE, NB_MODULE or PyInit_; set `binding` "
         "if a macro hides that; a library for ctypes goes under [tool.cuwheel.shared-libraries]",
     )
 
@@ -78,12 +82,13 @@ def _row_named(module: Module) -> type[Binding]:
 def _translated(module: Module, files: list[Path], chosen: type[Binding] | None) -> Module:
     """Return the module of a file in a binding's own language."""
     own = module.file if module.by_rule else files[0]
-    if other := next((file for file in files if file != own), None):
-        raise ProjectError(
-            f"{module.key}.sources: {as_written(own)} and {as_written(other)} would both be the "
-            f"module {module.name}",
-            "give each a table of its own",
-        )
+    for other in files:
+        if other != own:
+            raise ProjectError(
+                f"{module.key}.sources: {as_written(own)} and {as_written(other)} would both be "
+                f"the module {module.name}",
+                "give each a table of its own",
+            )
     row = translator_of(own) or module.binding
     if chosen not in (None, row):
         raise ProjectError(

@@ -28,7 +28,10 @@ def ignored_among(root: Path, files: Iterable[Path]) -> set[Path]:
     ignored = _ask_git(root, {pyproject, *meant})
     if ignored is None or pyproject in ignored:
         ignored = {path for path in meant if _by_ignore_files(root, path)}
-    return {file for path in ignored for file in meant[path]}
+    found: set[Path] = set()
+    for path in ignored:
+        found.update(meant[path])
+    return found
 
 
 def _paths_behind(root: Path, file: Path) -> set[Path]:
@@ -51,7 +54,9 @@ def _ask_git(root: Path, paths: set[Path]) -> set[Path] | None:
     by_repository = defaultdict(list)
     for path in paths:
         by_repository[_repository_of(path.parent)].append(path)
-    variables = {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+    variables = dict(os.environ)
+    for variable in _GIT_PLACES:
+        variables.pop(variable, None)
     ignored: set[Path] = set()
     for repository, asked in by_repository.items():
         if repository is None:
@@ -59,7 +64,7 @@ def _ask_git(root: Path, paths: set[Path]) -> set[Path] | None:
         try:
             done = subprocess.run(
                 ["git", "check-ignore", "--stdin", "-z"],
-                input=b"\0".join(map(os.fsencode, asked)),
+                input=b"\0".join(os.fsencode(path) for path in asked),
                 cwd=repository,
                 env=variables,
                 capture_output=True,
@@ -69,7 +74,9 @@ def _ask_git(root: Path, paths: set[Path]) -> set[Path] | None:
             return None
         if done.returncode > 1:  # As for a checkout of another user's, in a container.
             return None
-        ignored.update(Path(os.fsdecode(name)) for name in done.stdout.split(b"\0") if name)
+        for name in done.stdout.split(b"\0"):
+            if name:
+                ignored.add(Path(os.fsdecode(name)))
     return ignored
 
 
@@ -95,7 +102,8 @@ def _by_ignore_files(root: Path, path: Path) -> bool:
         return False
     parts = path.relative_to(root).parts
     for end in range(1, len(parts) + 1):
-        is_ignored, is_folder = False, end < len(parts) or path.is_dir()
+        is_ignored = False
+        is_folder = end < len(parts) or path.is_dir()
         for start in range(end):
             name = "/".join(parts[start:end])
             for rule in _rules_in(root.joinpath(*parts[:start])):
@@ -116,10 +124,11 @@ def _rules_in(folder: Path) -> list[_Rule]:
         glob = text.removeprefix("!").removesuffix("/")
         if not glob or text.startswith("#"):
             continue
-        expression = "".join(map(_as_expression, _TOKEN.findall(glob.removeprefix("/"))))
-        anywhere = "" if "/" in glob else "(?:.*/)?"
+        expression = "" if "/" in glob else "(?:.*/)?"  # With no slash, it holds at any depth.
+        for token in _TOKEN.findall(glob.removeprefix("/")):
+            expression += _as_expression(token)
         try:
-            pattern = re.compile(anywhere + expression, re.S)
+            pattern = re.compile(expression, re.S)
         except re.error:
             continue  # A range such as [z-a], which matches nothing.
         rules.append(_Rule(pattern, not text.startswith("!"), text.endswith("/")))

@@ -7,29 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cuwheel._project.project import Project
-from cuwheel._scan import cpp
+from cuwheel._scan import named_files
 from cuwheel._scan.cython import read_cython_source
-from cuwheel._scan.source_rule import CYTHON_TEMPLATES, HEADER_SUFFIXES, SOURCE_SUFFIXES
+from cuwheel._scan.header_walk import walk
+from cuwheel._scan.source_rule import HEADER_SUFFIXES, SOURCE_SUFFIXES
 from cuwheel._settings.flag_paths import PathRole, paths_with_role
 
-# In C, Cython and assembly. Inside a string, the quotes have a backslash.
-_INCLUDE = re.compile(
-    r"""(?:include(?:_next)?|extern[ \t]+from|\#[ \t]*import)[ \t(]*\\?["'<]+([^"'>\\\n\0]+)"""
-)
-_CERTAIN_INCLUDE = re.compile(
-    r"""(?:^[ \t]*\#?[ \t]*include|\bextern[ \t]+from)[ \t]*["'<]([^"'>\\\n\0]+)""", re.M
-)
-_EMBEDDING_LINE = re.compile(r"(?:incbin|INCBIN|INCTXT|\#[ \t]*embed)(.*)")
-_QUOTED = re.compile(r"""(?=["<]([^"<>\\\n\0]+)\\?[">])""")
-_BY_MACRO = re.compile(r"\#[ \t]*(?:include|embed)[ \t]+([A-Za-z_].*)")
-_DEFINE = re.compile(r"\#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)")
-_FILE_WORD = re.compile(r"""(?<=["<])[\w./+-]+|[\w/+-]*(?:\.+[\w/+-]+)+""")
-_PYTHON_COMMENT = re.compile(r"^[ \t]*#(?!include).*", re.M)
-_CYTHON_ENDINGS = (".pyx", ".pxd", ".pxi", ".py", *CYTHON_TEMPLATES)
+_MACRO_FLAG = re.compile(r"(?:-D|--define-macro=?)\n?(\w+)(.*)")
 _CODE_ENDINGS = (*HEADER_SUFFIXES, *SOURCE_SUFFIXES, ".def")
-_SIGNS = ("#", "inc", "INC", "extern")  # A table of numbers has none, and is passed over quickly.
 _SETTINGS = Path("pyproject.toml")
-_PIECE = 2**20
 
 _Text = tuple[str, Path]
 """Some words, and the file that holds them."""
@@ -50,42 +36,48 @@ class Includes:
         self.outside: dict[str, Path] = {}
         """Each included name that leaves the project, and a file that uses it."""
         self._macros: dict[str, list[_Text]] = defaultdict(list)
+        self._defined_by_flags = {"__cplusplus"}
         self._computed: list[_Text] = []
         """What follows each ``#include`` that names its file through macros."""
         self._computed_names: set[str] = set()
         self._pasted_endings: set[str] = set()
         self._scanned: set[Path] = set()
         self._on_search_path: dict[str, list[Path]] = {}
-        folders = [folder for module in project.compiled for folder in module.include_dirs]
+        self._search_path: list[Path] = []
+        self._offered: set[Path] = set()
+        """The folders that were offered for the search path, be they the project's or not."""
+        for module in project.compiled:
+            for folder in module.include_dirs:
+                self.search(folder)
         for options in project.all_options():
             flags = (*options.cxx_flags, *options.c_flags, *options.nvcc_flags)
-            folders += map(Path, paths_with_role(flags, PathRole.HEADER_FOLDER))
-            folders += map(Path, options.include_dirs)
-            self.note_flags([*(f"-D{define}" for define in options.defines), *flags])
-        self._search_path = [f for f in dict.fromkeys(folders) if self._is_own_folder(f)]
+            for name in (*paths_with_role(flags, PathRole.HEADER_FOLDER), *options.include_dirs):
+                self.search(Path(name))
+            defines = [f"-D{define}" for define in options.defines]
+            self.note_flags([*defines, *flags])
 
     def search(self, folder: Path) -> None:
         """Put one more folder on the include path."""
-        if folder not in self._search_path and self._is_own_folder(folder):
+        if folder in self._offered:
+            return
+        self._offered.add(folder)
+        if is_inside(folder) and os.path.isdir(self._root / folder):
             self._search_path.append(folder)
             self._on_search_path.clear()
 
     def note_flags(self, flags: Iterable[str]) -> None:
         """Remember the macros that flags define."""
-        for name, value in re.findall(r"(?:-D|--define-macro=?)\n?(\w+)(.*)", "\n".join(flags)):
+        for name, value in _MACRO_FLAG.findall("\n".join(flags)):
             self._macros[name].append((value, _SETTINGS))
+            self._defined_by_flags.add(name)
 
     def follow(self, files: Iterable[Path]) -> None:
         """Add these files of code, and all that they lead to."""
-        pending = list(files)
-        while pending:
-            file = pending.pop()
-            if file not in self._scanned:
-                self._scanned.add(file)
-                self.files.add(file)
-                pending += self._named_in(file)
-            if not pending and self._computed:
-                pending += self._named_by_macros() - self._scanned
+        starts = list(files)
+        while starts:
+            self.files.update(walk(starts, self._named_in))
+            # Only now are all the macros known that those files define.
+            starts = sorted(self._named_by_macros() - self._scanned) if self._computed else []
 
     def may_be_computed(self, file: Path) -> bool:
         """Whether macros could put this file's name together for an ``#include``."""
@@ -110,38 +102,39 @@ class Includes:
         return found[:1] if self._certain else found
 
     def _named_in(self, file: Path) -> Iterator[Path]:
-        is_cython = file.name.endswith(_CYTHON_ENDINGS)
-        for piece in _pieces(self._root / file):
-            if not any(word in piece for word in _SIGNS):
-                continue
-            code = _PYTHON_COMMENT.sub("", piece) if is_cython else cpp.without_comments(piece)
-            for name, value in _DEFINE.findall(piece if is_cython else code):
+        """Yield the files of code that a file names, and note the rest. Each is read once."""
+        if file in self._scanned:
+            return
+        self._scanned.add(file)
+        defined = self._defined_by_flags if self._certain else None
+        for named in named_files.named_in_file(self._root / file, defined):
+            for name, value in named.macros:
                 self._macros[name].append((value, file))
-            if self._certain:
-                code = cpp.unconditional_lines(code, self._defined_by_flags())
-            for name in (_CERTAIN_INCLUDE if self._certain else _INCLUDE).findall(code):
-                yield from self.find(name, file, from_root=".include" in code)
-            for line in _EMBEDDING_LINE.findall(code):
-                names = _QUOTED.findall(line)
-                embedded = [path for name in names for path in self.find(name, file, True)]
-                self.files.update(embedded)
-                if not embedded:
-                    self._computed.append((line, file))
-            for line in _BY_MACRO.findall(code):
+            for name in named.included:
+                yield from self.find(name, file, from_root=named.has_assembler_include)
+            for line in named.embeddings:
+                self._add_embedded(line, file)
+            for line in named.computed:
                 self._computed.append((line, file))
-                self._pasted_endings.update(re.findall(r"\.\w+(?=\s*\))", line))
-        if is_cython:
-            for name in read_cython_source(self._root / file).cimports:
-                path = name.lstrip(".").replace(".", "/")
-                for pxd in (f"{path}.pxd", f"{path}/__init__.pxd") if path else ():
-                    yield from self.find(pxd, file, from_root=True)
+                self._pasted_endings.update(named_files.pasted_endings(line))
+        if named_files.is_cython(file.name):
+            yield from self._cimported_by(file)
 
-    def _defined_by_flags(self) -> set[str]:
-        names = {"__cplusplus"}
-        for name, values in self._macros.items():
-            if values[0][1] == _SETTINGS:
-                names.add(name)
-        return names
+    def _add_embedded(self, line: str, user: Path) -> None:
+        """Take the data that a line embeds. It is no code, so it leads nowhere."""
+        embedded = []
+        for name in named_files.quoted_names(line):
+            embedded += self.find(name, user, from_root=True)
+        self.files.update(embedded)
+        if not embedded:
+            self._computed.append((line, user))
+
+    def _cimported_by(self, file: Path) -> Iterator[Path]:
+        for name in read_cython_source(self._root / file).cimports:
+            path = name.lstrip(".").replace(".", "/")
+            if path:
+                yield from self.find(f"{path}.pxd", file, from_root=True)
+                yield from self.find(f"{path}/__init__.pxd", file, from_root=True)
 
     def _named_by_macros(self) -> set[Path]:
         """Return the files that the macros of computed includes name, through any others."""
@@ -155,15 +148,17 @@ class Includes:
         if not self._certain:
             # A macro's own name may be pasted together, as Boost's are. Those lead only to code.
             for values in self._macros.values():
-                words += (each for each in _file_words(values) if each[0].endswith(_CODE_ENDINGS))
-        self._computed_names.update(os.path.basename(word) for word, _ in words)
-        return {path for word, origin in set(words) for path in self.find(word, origin, True)}
+                for word, origin in _file_words(values):
+                    if word.endswith(_CODE_ENDINGS):
+                        words.append((word, origin))
+        files: set[Path] = set()
+        for word, origin in set(words):
+            self._computed_names.add(os.path.basename(word))
+            files.update(self.find(word, origin, from_root=True))
+        return files
 
     def _existing(self, name: str, folders: Iterable[Path]) -> list[Path]:
         return [f / name for f in folders if os.path.isfile(os.path.join(self._root, f, name))]
-
-    def _is_own_folder(self, folder: Path) -> bool:
-        return is_inside(folder) and os.path.isdir(self._root / folder)
 
     def _is_same(self, first: Path, second: Path) -> bool:
         return (self._root / first).resolve() == (self._root / second).resolve()
@@ -178,14 +173,6 @@ def _file_words(texts: Iterable[_Text]) -> list[_Text]:
     """List the words that could name a file."""
     words = []
     for text, origin in texts:
-        for word in _FILE_WORD.findall(text):
-            if "." in word or not word.startswith("/"):  # Not /bin/sh.
-                words.append((word, origin))
+        for word in named_files.file_words(text):
+            words.append((word, origin))
     return words
-
-
-def _pieces(file: Path) -> Iterator[str]:
-    """Yield a file's text in pieces that end with a line, since it may be a huge table."""
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-        while piece := stream.read(_PIECE):
-            yield piece + stream.readline(_PIECE)

@@ -52,8 +52,9 @@ def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> ProjectLayout 
     if (
         "project" not in pyproject
         or not (root / "src").is_dir()
-        or any((root / name).exists() for name in ("setup.py", "setup.cfg"))
-        or any(key in table for key in ("py-modules", "ext-modules", "data-files"))
+        or (root / "setup.py").exists()
+        or (root / "setup.cfg").exists()
+        or not {"py-modules", "ext-modules", "data-files"}.isdisjoint(table)
         or table.get("package-dir", {"": "src"}) != {"": "src"}
         or table.get("packages") not in (None, {"find": {"where": ["src"]}})
         or not (_are_patterns(data) and _are_patterns(excluded))
@@ -69,12 +70,14 @@ def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> ProjectLayout 
 
 
 def _patterns_for(package: str, patterns: Patterns) -> list[str]:
-    return [pattern for key in ("", "*", package) for pattern in patterns.get(key, ())]
+    return [*patterns.get("", ()), *patterns.get("*", ()), *patterns.get(package, ())]
 
 
 def _are_patterns(table: object) -> bool:
     """Whether a table is well formed. If it is not, setuptools gets to say why."""
-    return isinstance(table, dict) and all(
-        isinstance(items, list) and all(isinstance(item, str) for item in items)
-        for items in table.values()
-    )
+    if not isinstance(table, dict):
+        return False
+    for items in table.values():
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            return False
+    return True

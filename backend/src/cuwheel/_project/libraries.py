@@ -7,7 +7,7 @@ from cuwheel._bindings import translator_of
 from cuwheel._bindings.binding import Module
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._project.layout import ProjectLayout
-from cuwheel._project.places import include_dirs_of, missing_package
+from cuwheel._project.modules import include_dirs_of, missing_package
 from cuwheel._project.source_patterns import listed_sources
 from cuwheel._settings.model import Settings
 from cuwheel._settings.tables import TOP, nearest
@@ -33,12 +33,16 @@ def find_libraries(
             raise ProjectError(f"{key}.sources: all of them are excluded")
         if not sources:
             continue
-        if other := next(filter(translator_of, sources), None):
-            raise ProjectError(f"{key}.sources: {other} makes a module", "put it under `modules`")
+        for source in sources:
+            if translator_of(source):
+                raise ProjectError(
+                    f"{key}.sources: {source} makes a module", "put it under `modules`"
+                )
         file, *others = dict.fromkeys(sources)
         folders = include_dirs_of(package, layout.packages, None)
         library = Module(name, SharedLibrary, file, tuple(others), folders, key, table, False)
-        if error := missing_package(root, layout, library):
+        error = missing_package(root, layout, library)
+        if error:
             absent.append(error)
         else:
             libraries.append(library)
@@ -48,9 +52,13 @@ def find_libraries(
 def check_library_names(settings: Settings, layout: ProjectLayout, modules: list[Module]) -> None:
     """Refuse a name in ``libraries`` that can only be meant as one of the project's own."""
     own = settings.shared_libraries
-    tables = {TOP: settings.options} | {module.key: module.table for module in modules}
+    if not own:
+        return
+    tables = {TOP: settings.options}
+    for module in modules:
+        tables[module.key] = module.table
     for key, table in tables.items():
-        for name in table.libraries if own else ():
+        for name in table.libraries:
             guess = nearest(name, own, _A_SLIP_APART) if "." in name else None
             if name not in own and (guess or name.rpartition(".")[0] in layout.packages):
                 raise ProjectError(
@@ -69,7 +77,9 @@ def check_library_names(settings: Settings, layout: ProjectLayout, modules: list
 
 def _in_linking_order(settings: Settings) -> list[str]:
     tables = settings.shared_libraries
-    links = {name: [n for n in tables[name].libraries if n in tables] for name in sorted(tables)}
+    links = {}
+    for name in sorted(tables):
+        links[name] = [other for other in tables[name].libraries if other in tables]
     try:
         return list(TopologicalSorter(links).static_order())
     except CycleError as error:

@@ -1,6 +1,7 @@
 """Find a project's modules: by the source rule, and by the tables that name their sources."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,10 +13,10 @@ from cuwheel._bindings.c_api import CApi
 from cuwheel._bindings.cython import Cython
 from cuwheel._bindings.kernels import Kernels
 from cuwheel._bindings.placeholders import has_placeholder
+from cuwheel._bindings.shared_library import SharedLibrary
 from cuwheel._project import causes
 from cuwheel._project.choose_binding import no_binding_error, with_binding
-from cuwheel._project.layout import ProjectLayout
-from cuwheel._project.places import include_dirs_of, missing_package
+from cuwheel._project.layout import Packages, ProjectLayout
 from cuwheel._project.source_patterns import exclusions, listed_sources
 from cuwheel._scan import source_rule
 from cuwheel._settings.globs import is_excluded
@@ -51,33 +52,65 @@ def find_modules(
     return finder.find(files), finder.absent
 
 
+def include_dirs_of(package: str, packages: Packages, rule_file: Path | None) -> tuple[Path, ...]:
+    """List the folders that the source rule puts on the include path of a package's target."""
+    folders: list[Path] = []
+    while package:
+        if package in packages:
+            folder, is_innermost = packages[package], not folders
+            folders += [folder, folder / source_rule.SOURCES_FOLDER]
+            if rule_file and is_innermost:
+                folders.append(source_rule.sources_folder_of(rule_file))
+            folders.append(folder / "_include")
+        package = package.rpartition(".")[0]
+    return tuple(folders)
+
+
+def missing_package(root: Path, layout: ProjectLayout, target: Module) -> ProjectError | None:
+    """Return the error for a target whose name leads into none of the project's packages."""
+    # A library is not imported, so it may be libmy-core.so.
+    name = re.sub(r"[\w+-]+$", "x", target.name) if target.binding is SharedLibrary else target.name
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ProjectError(
+            f"{target.key}: Python cannot import this name", "use letters, digits and _, and dots"
+        )
+    if not target.package or target.package in layout.packages:
+        return None
+    cause = causes.why_no_package(root, layout, target.package)
+    return ProjectError(f"{target.key}: there is no package {target.package}", cause)
+
+
 class _Finder:
     def __init__(self, root: Path, layout: ProjectLayout, settings: Settings) -> None:
         self._root = root
         self._layout = layout
         self._settings = settings
         self._modules: dict[str, Module] = {}
+        self._lacking_sources: set[str] = set()
+        """The names of the tables with a pattern that matches no source."""
         self.absent: list[ProjectError] = []
 
     def find(self, files: Mapping[str, list[Path]]) -> list[Module]:
         """Return the rule's modules, then the named ones."""
         tables = self._settings.modules
         candidates = list(self._by_rule(files))
-        names = sorted(tables.keys() - {module.name for module in candidates})
-        named = [module for name in names if (module := self._by_table(name))]
-        taken = self._listed_as_sources([*candidates, *named])
         counts = Counter(module.name for module in candidates)
+        named: dict[str, Module] = {}
+        for name in sorted(tables.keys() - counts.keys()):
+            of_table = self._by_table(name)
+            if of_table is not None:
+                named[name] = of_table
+        taken = self._listed_as_sources([*candidates, *named.values()])
         for module in candidates:
             is_rival = counts[module.name] > 1
             is_declared = bool(module.table.sources or module.table.binding) and not is_rival
             is_taken = module.file in taken and not is_declared
             if not is_taken and module.file not in self._layout.built_elsewhere:
                 self._add_by_rule(module)
-        for module in named:
+        for module in named.values():
             self._add_by_table(module)
-        for name in sorted(tables.keys() - self._modules.keys() - {each.name for each in named}):
-            if any(error.message.startswith(f"{_key(name)}.sources") for error in self.absent):
-                continue
+        accounted_for = self._modules.keys() | named.keys() | self._lacking_sources
+        for name in sorted(tables.keys() - accounted_for):
             cause = causes.why_no_module(self._root, self._layout, name, self._modules)
             self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
         self._add_shared_utility()
@@ -86,9 +119,12 @@ class _Finder:
     def _by_rule(self, files: Mapping[str, list[Path]]) -> Iterator[Module]:
         for package, own in files.items():
             for file in own:
-                is_in_package = file.parent == self._layout.packages[package]
-                is_wanted = is_in_package and not is_excluded(file, self._settings.exclude_sources)
-                if is_wanted and (binding := binding_of(self._root / file)):
+                if file.parent != self._layout.packages[package]:
+                    continue
+                if is_excluded(file, self._settings.exclude_sources):
+                    continue
+                binding = binding_of(self._root / file)
+                if binding is not None:
                     stem = file.name.partition(".")[0]
                     name = package if stem == "__init__" else f"{package}.{stem}"
                     listed = self._listed(name, file)
@@ -102,14 +138,14 @@ class _Finder:
         listed = self._listed(name, folder / leaf)
         plain_python = folder / f"{leaf}.py"
         is_cython = (self._settings.modules[name].binding or "").lower() == Cython.name
-        is_wanted = is_cython and not any(map(translator_of, listed))
-        if is_wanted and (self._root / plain_python).is_file():
-            listed.insert(0, plain_python)
-        if not listed:
+        translated = [file for file in listed if translator_of(file)]
+        if is_cython and not translated and (self._root / plain_python).is_file():
+            translated.append(plain_python)
+        if not translated and not listed:
             return None
-        own = next(filter(translator_of, listed), listed[0])
-        if not has_placeholder(own) and (row := translator_of(own)):
-            listed += self._named_in(own, row)
+        own = translated[0] if translated else listed[0]
+        if not has_placeholder(own):
+            listed += self._named_in(own)
         return self._module(name, CApi, [own, *listed], by_rule=False)
 
     def _listed(self, name: str, file: Path) -> list[Path]:
@@ -118,15 +154,21 @@ class _Finder:
         sources, unmatched = listed_sources(
             self._root, patterns, f"{_key(name)}.sources", file, self._settings
         )
-        self.absent += unmatched
-        row = translator_of(file)
-        return sources + self._named_in(file, row) if row else sources
+        if unmatched:
+            self.absent += unmatched
+            self._lacking_sources.add(name)
+        return sources + self._named_in(file)
 
-    def _named_in(self, file: Path, row: type[Binding]) -> list[Path]:
+    def _named_in(self, file: Path) -> list[Path]:
+        """Find the sources that a file in a binding's own language names."""
+        row = translator_of(file)
+        if row is None:
+            return []
         patterns = row.options_in(self._root / file).sources
         sources, unmatched = listed_sources(self._root, patterns, str(file), file, self._settings)
         remedy = "that is from its `# distutils: sources`; `exclude-sources` can name it"
-        self.absent += (ProjectError(each.message, each.hint or remedy) for each in unmatched)
+        for error in unmatched:
+            self.absent.append(ProjectError(error.message, error.hint or remedy))
         return sources
 
     def _module(
@@ -143,12 +185,13 @@ class _Finder:
         taken: set[Path] = set()
         for module in modules:
             listed = module.sources if module.by_rule else module.files
-            # A module for the CPU may be made of the very file of the one for the GPU.
-            taken.update(f for f in listed if not (f.suffix == ".cu" and module.table.cu_as_cpp))
+            for file in listed:
+                # A module for the CPU may be made of the very file of the one for the GPU.
+                if not (file.suffix == ".cu" and module.table.cu_as_cpp):
+                    taken.add(file)
         for name, table in self._settings.shared_libraries.items():
-            taken.update(
-                listed_sources(self._root, table.sources, name, Path(name), self._settings)[0]
-            )
+            sources, _ = listed_sources(self._root, table.sources, name, Path(name), self._settings)
+            taken.update(sources)
         return taken
 
     def _add_by_rule(self, module: Module) -> None:
@@ -157,7 +200,8 @@ class _Finder:
             raise ProjectError(
                 f"{file}: Python cannot import this name", "use letters, digits and _"
             )
-        if other := self._modules.get(module.name):
+        if module.name in self._modules:
+            other = self._modules[module.name]
             raise ProjectError(
                 f"{other.file} and {file} would both be the module {module.name}",
                 f"rename one, or move it into {source_rule.sources_folder_of(file)}/ to make it "
@@ -168,27 +212,28 @@ class _Finder:
         except ProjectError as error:
             by_rule = []
             self.absent.append(error)
-        sources = dict.fromkeys([*(p.relative_to(self._root) for p in by_rule), *module.sources])
+        by_rule = [source.relative_to(self._root) for source in by_rule]
         excluded = exclusions(module.table.sources, self._settings)
-        module = replace(module, sources=tuple(s for s in sources if not is_excluded(s, excluded)))
-        self._modules[module.name] = (
-            with_binding(module, self._root.joinpath, self._settings) or module
-        )
+        sources = []
+        for source in dict.fromkeys([*by_rule, *module.sources]):
+            if not is_excluded(source, excluded):
+                sources.append(source)
+        module = replace(module, sources=tuple(sources))
+        bound = with_binding(module, self._root.joinpath, self._settings)
+        self._modules[module.name] = bound or module
 
     def _add_by_table(self, module: Module) -> None:
         bound = with_binding(module, self._root.joinpath, self._settings)
-        by_rule = [name for name, each in self._modules.items() if each.by_rule]
         error = missing_package(self._root, self._layout, bound or module)
         # Bare kernels prove no module, so they may be the sources of one whose name is misspelt.
         if bound is None or (bound.binding is Kernels and not module.table.binding):
-            guess = causes.name_meant(module.name, by_rule) or nearest(
-                module.name, set(by_rule) - self._settings.modules.keys(), _A_SLIP_APART
-            )
-            if bound is None or guess:
-                self.absent.append(
-                    error if error and not guess else no_binding_error(module, guess)
-                )
+            guess = self._rule_module_meant(module.name)
+            if guess:
+                self.absent.append(no_binding_error(module, guess))
                 return
+        if bound is None:
+            self.absent.append(error or no_binding_error(module))
+            return
         if error:
             self.absent.append(error)
         elif bound.name in self._layout.packages and bound.package != bound.name:
@@ -199,6 +244,12 @@ class _Finder:
         else:
             self._modules[bound.name] = bound
 
+    def _rule_module_meant(self, name: str) -> str | None:
+        """Return the rule's module for which a table's name seems a slip."""
+        by_rule = [module.name for module in self._modules.values() if module.by_rule]
+        without_table = set(by_rule) - self._settings.modules.keys()
+        return causes.name_meant(name, by_rule) or nearest(name, without_table, _A_SLIP_APART)
+
     def _add_shared_utility(self) -> None:
         name, key = self._settings.cython_shared_utility, f"{TOP}.cython-shared-utility"
         if name is None or not any(each.binding is Cython for each in self._modules.values()):
@@ -207,7 +258,8 @@ class _Finder:
             raise ProjectError(f"{key}: {name} exists already", "give a new name; Cython writes it")
         # It has no source, but for this setting.
         module = Module(name, Cython, Path("pyproject.toml"), (), (), key, BuildOptions(), False)
-        if error := missing_package(self._root, self._layout, module):
+        error = missing_package(self._root, self._layout, module)
+        if error:
             raise error
         self._modules[name] = module
 

@@ -11,11 +11,11 @@ def files_by_package(root: Path, packages: Packages) -> dict[str, list[Path]]:
     """List each package's files, with those of its plain subfolders, relative to the root."""
     kept = {name: folder for name, folder in packages.items() if not _in_sources_folder(name)}
     folders = {root / folder for folder in kept.values()}
-    return {
-        name: [file.relative_to(root) for file in _own_files(root / folder, folders)]
-        for name, folder in sorted(kept.items())
-        if (root / folder).is_dir()
-    }
+    files = {}
+    for name, folder in sorted(kept.items()):
+        if (root / folder).is_dir():
+            files[name] = [file.relative_to(root) for file in _own_files(root / folder, folders)]
+    return files
 
 
 def _in_sources_folder(package: str) -> bool:

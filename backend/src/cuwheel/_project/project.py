@@ -29,11 +29,10 @@ class Project:
         self.root = root
         self.configuration = configuration
         # An editable install leaves each kernel module in the tree as a package.
-        self.packages = {
-            name: folder
-            for name, folder in layout.packages.items()
-            if not is_generated_package(root / folder)
-        }
+        self.packages: dict[str, Path] = {}
+        for name, folder in layout.packages.items():
+            if not is_generated_package(root / folder):
+                self.packages[name] = folder
         self.layout = replace(layout, packages=self.packages)
         self.files = files_by_package(root, self.packages)
         self.settings = settings = configuration.settings()
@@ -44,13 +43,23 @@ class Project:
         self.compiled = [*self.libraries, *self.modules]
         """All that it builds, each after the libraries that it links."""
         check_library_names(settings, self.layout, self.compiled)
-        files = (path for module in self.compiled for path in module.files)
-        self.module_files = {path for path in files if not has_placeholder(path)}
+        self.module_files: set[Path] = set()
+        for module in self.compiled:
+            self.module_files.update(file for file in module.files if not has_placeholder(file))
 
     @cached_property
     def package_files(self) -> set[Path]:
         """The files of all packages."""
-        return {file for own in self.files.values() for file in own}
+        files: set[Path] = set()
+        for own in self.files.values():
+            files.update(own)
+        return files
+
+    @cached_property
+    def all_settings(self) -> list[Settings]:
+        """The common settings, then those of each major that has a table of its own."""
+        majors = self.configuration.majors
+        return [self.settings, *(self.configuration.settings(major) for major in majors)]
 
     def settings_for(self, toolkit: Toolkit | None) -> Settings:
         """Return the settings of a build with a toolkit, or of one for the CPU."""
@@ -64,9 +73,11 @@ class Project:
         """Return where an editable install puts a built file."""
         parts = path_in_wheel.split("/")
         owners = {module.package for module in self.compiled}
-        depth = max((d for d in range(len(parts)) if ".".join(parts[:d]) in owners), default=0)
-        folder = self.packages[".".join(parts[:depth])] if depth else self.layout.top_level
-        return folder.joinpath(*parts[depth:])
+        for depth in reversed(range(1, len(parts))):
+            package = ".".join(parts[:depth])
+            if package in owners:
+                return self.packages[package].joinpath(*parts[depth:])
+        return self.layout.top_level.joinpath(*parts)
 
     def require_complete(self) -> None:
         """Refuse a project that names a source or a module that is not there."""
@@ -75,8 +86,8 @@ class Project:
 
     def all_options(self) -> Iterator[BuildOptions]:
         """Yield the options of every major, module, Cython file and extension of ``setup.py``."""
-        for major in (None, *self.configuration.majors):
-            yield from self.configuration.settings(major).all_options()
+        for settings in self.all_settings:
+            yield from settings.all_options()
         for file in sorted(self.package_files | self.module_files):
             if file.suffix == ".pxd" or (file in self.module_files and Cython.translates(file)):
                 yield read_cython_source(self.root / file).options

@@ -63,21 +63,22 @@ class SdistFiles:
         """What the sources and the flags lead to."""
         self.files |= sources | self.included
         if not certain:
-            for major in (None, *project.configuration.majors):
-                for command in project.configuration.settings(major).generate:
+            for settings in project.all_settings:
+                for command in settings.generate:
                     self._add_generator(command)
             self._add_nearby_code(project, sources, has_script)
             # So that a build from the sdist refuses an empty wheel, as one from the tree does.
             self.files.update(unbuilt_cuda(project))
             self.files.update(_backend_files(root, pyproject.get("build-system", {})))
         self.files = {Path(os.path.normpath(file)) for file in self.files}
-        self.outside.update(f"{name} (in {user})" for name, user in self._includes.outside.items())
+        for name, user in self._includes.outside.items():
+            self.outside.add(f"{name} (in {user})")
 
     @property
     def folders(self) -> set[Path]:
         """The folders that must exist, even if the sdist holds no file in them."""
         named = self._header_folders | self._library_folders | self._includes.folders
-        return set(filter(is_inside, named | self._package_folders))
+        return {folder for folder in named | self._package_folders if is_inside(folder)}
 
     def _accepts(self, path: str | Path) -> bool:
         """Whether the sdist can hold a path. One that it cannot is noted."""
@@ -133,10 +134,13 @@ class SdistFiles:
             if not name or not os.path.exists(self._root / name) or not self._accepts(name):
                 continue
             path = Path(os.path.normpath(name))
-            is_file = (self._root / path).is_file()
-            self.files.update([path] if is_file else [])
-            nearby = _files_in(self._root, path.parent if is_file else path)
-            self.files.update(f for f in nearby if f.suffix in (".py", *_TEMPLATE_ENDINGS))
+            folder = path
+            if (self._root / path).is_file():
+                self.files.add(path)
+                folder = path.parent
+            for file in _files_in(self._root, folder):
+                if file.suffix in (".py", *_TEMPLATE_ENDINGS):
+                    self.files.add(file)
 
     def _add_libraries(self) -> None:
         for folder in self._library_folders:
@@ -148,13 +152,13 @@ class SdistFiles:
     def _add_input(self, file: Path) -> None:
         """Take a file that a tool is given. A library, a thin archive or a script names more."""
         self.files.add(file)
-        with (self._root / file).open("rb") as stream:
-            start = stream.read(2**20)
-            linkage = read_linkage(lambda at, size: (stream.seek(at), stream.read(size))[1])
-        for name in linkage.needed if linkage else ():
-            for other in (folder / name for folder in (file.parent, *self._library_folders)):
+        for name in _libraries_needed_by(self._root / file):
+            for folder in (file.parent, *self._library_folders):
+                other = folder / name
                 if other not in self.files and is_inside(other) and (self._root / other).is_file():
                     self._add_input(other)
+        with (self._root / file).open("rb") as stream:
+            start = stream.read(2**20)
         is_thin = start.startswith(b"!<thin>")
         if b"\0" in start and not is_thin:
             return
@@ -173,6 +177,9 @@ class SdistFiles:
         for name in self._forced:
             starts.update(self._includes.find(name, Path("pyproject.toml"), from_root=True))
         self._includes.follow(starts)
+        return self._included_files()
+
+    def _included_files(self) -> set[Path]:
         return {file for file in self._includes.files if not _is_rewritten(file)}
 
     def _add_nearby_code(self, project: Project, sources: set[Path], has_script: bool) -> None:
@@ -184,14 +191,17 @@ class SdistFiles:
         nearby = {
             file for file in nearby if is_inside(file) and not shipping.is_build_product(file)
         }
-        code = {file for file in nearby if file.suffix.lower() in _HEADER_ENDINGS}
-        code.update(file for file in nearby if file.name.endswith((".pxd.in", ".pxi.in")))
-        code.update(filter(shipping.is_source, nearby & project.package_files))
+        code = set()
+        for file in nearby:
+            is_own_source = file in project.package_files and shipping.is_source(file)
+            if is_own_source or _is_header(file):
+                code.add(file)
+            if shipping.is_licence(file):
+                self.files.add(file)
         includes = self._includes
         includes.follow(code)
-        includes.follow(list(filter(includes.may_be_computed, nearby - includes.files)))
-        self.files.update(file for file in includes.files if not _is_rewritten(file))
-        self.files.update(file for file in nearby if shipping.is_licence(file))
+        includes.follow(file for file in nearby - includes.files if includes.may_be_computed(file))
+        self.files.update(self._included_files())
         if has_script:  # Its commands do not run now, and may make sources from these.
             for file in nearby:
                 if source_rule.SOURCES_FOLDER in file.parts or file.suffix in _TEMPLATE_ENDINGS:
@@ -200,11 +210,29 @@ class SdistFiles:
 
 def paths_in_command(command: Sequence[str]) -> list[str]:
     """List the words of a generator's command that may be paths, with the modules after -m."""
-    names = [word.rpartition("=")[2] if word.startswith("-") else word for word in command]
+    names = []
+    for word in command:
+        names.append(word.rpartition("=")[2] if word.startswith("-") else word)
     for flag, module in itertools.pairwise(command):
         if flag == "-m":
-            names += (module.replace(".", "/") + ending for ending in ("", ".py"))
+            path = module.replace(".", "/")
+            names += [path, f"{path}.py"]
     return names
+
+
+def _libraries_needed_by(file: Path) -> Sequence[str]:
+    with file.open("rb") as stream:
+
+        def read_at(offset: int, size: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(size)
+
+        linkage = read_linkage(read_at)
+    return linkage.needed if linkage else ()
+
+
+def _is_header(file: Path) -> bool:
+    return file.suffix.lower() in _HEADER_ENDINGS or file.name.endswith((".pxd.in", ".pxi.in"))
 
 
 def _is_library(file_name: str, linked_name: str) -> bool:
@@ -222,18 +250,23 @@ def _is_rewritten(file: Path) -> bool:
 def _files_in(root: Path, folder: Path) -> Iterator[Path]:
     if (root / folder).resolve() == root.resolve():
         # Below the root lie virtual environments and build folders.
-        return (Path(file.name) for file in root.glob("[!.]*") if file.is_file())
-    below = source_rule.files_below(root / folder)
-    return (Path(os.path.relpath(file, root)) for file in below)
+        for file in root.glob("[!.]*"):
+            if file.is_file():
+                yield Path(file.name)
+    else:
+        for file in source_rule.files_below(root / folder):
+            yield Path(os.path.relpath(file, root))
 
 
 def _with_options_files_as_response_files(flags: Sequence[str]) -> Iterator[str]:
     """Yield the flags, with nvcc's ``--options-file a,b`` written as gcc's ``@a @b``."""
     rest = iter(flags)
     for flag in rest:
-        if option := _OPTIONS_FILE.match(flag):
+        option = _OPTIONS_FILE.match(flag)
+        if option:
             names = flag[option.end() :] or next(rest, "")
-            yield from (f"@{name}" for name in names.split(","))
+            for name in names.split(","):
+                yield f"@{name}"
         else:
             yield flag
 
@@ -248,10 +281,13 @@ def _words_in(response_file: Path) -> list[str]:
 
 def _backend_files(root: Path, build_system: Mapping[str, Any]) -> Iterator[Path]:
     top = build_system.get("build-backend", "").partition(":")[0].partition(".")[0]
-    for entry in filter(is_inside, build_system.get("backend-path", ())):
+    for entry in build_system.get("backend-path", ()):
+        if not is_inside(entry):
+            continue
         folder = Path(os.path.normpath(entry))
         if folder == Path():
-            yield from (Path(file.name) for file in root.glob(f"{top}.py"))
+            if (root / f"{top}.py").exists():
+                yield Path(f"{top}.py")
             folder /= top
         if (root / folder).is_dir():
             for file in _files_in(root, folder):

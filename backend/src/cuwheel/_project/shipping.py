@@ -50,10 +50,9 @@ def is_build_product(path: Path) -> bool:
 
 def interface_files(project: Project, package: str) -> list[Path]:
     """List a package's files that type checkers and dependent builds read."""
-    return [
-        file
-        for file in project.files.get(package, ())
-        if file.suffix in INTERFACE_SUFFIXES
-        or file.name == "py.typed"
-        or ("_include" in file.parts and not file.suffix)
-    ]
+    files = []
+    for file in project.files.get(package, ()):
+        is_header_without_ending = "_include" in file.parts and not file.suffix
+        if file.suffix in INTERFACE_SUFFIXES or file.name == "py.typed" or is_header_without_ending:
+            files.append(file)
+    return files

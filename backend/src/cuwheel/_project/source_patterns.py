@@ -1,6 +1,5 @@
 """Find the files that the patterns of ``sources`` and ``files`` name."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -19,22 +18,31 @@ from cuwheel.errors import ProjectError
 def matches_in(stage: Stage, pattern: str) -> list[Path]:
     """List what a glob matches, by names in the stage, where it starts in a mounted folder."""
     parts = Path(pattern).parts
-    fixed = list(itertools.takewhile(lambda part: not re.search(r"[*?[{]", part), parts[:-1]))
+    fixed = []  # The folders before the first wildcard.
+    for part in parts[:-1]:
+        if re.search(r"[*?[{]", part):
+            break
+        fixed.append(part)
     found = matches_of(Path(stage.path("/".join(fixed))), "/".join(parts[len(fixed) :]))
     return [Path(*fixed, name) for name in found]
 
 
 def is_source(file: Path, pattern: str) -> bool:
     """Whether a match is compiled. Cython's and Python's files are, if the pattern ends so."""
-    is_asked_for = translator_of(file) is not None and any(
-        each.endswith(file.suffix) for each in alternatives(pattern)
-    )
-    return file.suffix in SOURCE_SUFFIXES or is_asked_for
+    if file.suffix in SOURCE_SUFFIXES:
+        return True
+    if translator_of(file) is None:
+        return False
+    return any(each.endswith(file.suffix) for each in alternatives(pattern))
 
 
 def exclusions(patterns: Iterable[str], settings: Settings) -> list[str]:
     """List the globs that take files out of a list of sources."""
-    return [*settings.exclude_sources, *(each[1:] for each in patterns if each.startswith("!"))]
+    globs = list(settings.exclude_sources)
+    for pattern in patterns:
+        if pattern.startswith("!"):
+            globs.append(pattern[1:])
+    return globs
 
 
 def listed_sources(
@@ -45,17 +53,14 @@ def listed_sources(
     A pattern that starts with a placeholder is returned as it is, for the build to fill in.
     """
     sources: list[Path] = []
-    unmatched, excluded = [], exclusions(patterns, settings)
+    unmatched = []
+    excluded = exclusions(patterns, settings)
+    excluded_as_written = {os.path.normpath(each) for each in excluded}
     for pattern in patterns:
-        if pattern.startswith("!") or os.path.normpath(pattern) in map(os.path.normpath, excluded):
+        if pattern.startswith("!") or os.path.normpath(pattern) in excluded_as_written:
             continue
         if has_placeholder(pattern):
-            if not all(is_source(Path(each), each) for each in alternatives(pattern)):
-                raise ProjectError(
-                    f"{origin}: {pattern} does not end like a source",
-                    f"the build must know beforehand which tools it needs; write {GENERATED}/*.cu",
-                )
-            sources += map(Path, alternatives(pattern))
+            sources += _with_placeholder(pattern, origin)
             continue
         matches = matches_of(root, pattern)
         found = [match for match in matches if is_source(match, pattern)]
@@ -66,3 +71,15 @@ def listed_sources(
             unmatched.append(ProjectError(f"{origin}: {pattern} matches no source", cause))
         sources += (file for file in found if not is_excluded(file, excluded))
     return sources, unmatched
+
+
+def _with_placeholder(pattern: str, origin: str) -> list[Path]:
+    sources = []
+    for each in alternatives(pattern):
+        if not is_source(Path(each), each):
+            raise ProjectError(
+                f"{origin}: {pattern} does not end like a source",
+                f"the build must know beforehand which tools it needs; write {GENERATED}/*.cu",
+            )
+        sources.append(Path(each))
+    return sources

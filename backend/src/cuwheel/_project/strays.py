@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -38,21 +39,18 @@ def stray_sources(project: Project) -> list[Path]:
     """List them, in the packages and outside, by their paths from the project's root."""
     root, excluded = project.root, project.settings.exclude_sources
     built = project.module_files | set(project.layout.built_elsewhere)
-    strays = [
-        file
-        for file in _candidates(project)
-        if file not in built
-        and not is_excluded(file, excluded)
-        and not source_rule.is_cython_output(root / file)
-    ]
+    strays = []
+    for file in _candidates(project):
+        is_known = file in built or is_excluded(file, excluded)
+        if not is_known and not source_rule.is_cython_output(root / file):
+            strays.append(file)
+    # Each further look costs more, and most projects need none.
     if strays:
         data = project.layout.named_as_data(root)
         strays = [file for file in strays if file not in data or not _can_be_data(file)]
     if strays:
-        includes = Includes(project)
-        headers = (f for f in project.package_files if f.suffix in source_rule.HEADER_SUFFIXES)
-        includes.follow(file for file in (*built, *headers) if (root / file).is_file())
-        strays = [file for file in strays if file not in includes.files]
+        included = _included_files(project, built)
+        strays = [file for file in strays if file not in included]
     return strays
 
 
@@ -66,7 +64,7 @@ def unbuilt_cuda(project: Project) -> list[Path]:
 def refuse_empty_wheel(project: Project, shipped: Iterable[str]) -> None:
     """Refuse a wheel that would hold nothing of the project's CUDA code, in any form."""
     unbuilt = unbuilt_cuda(project)
-    if unbuilt and not any(map(_DEVICE_CODE.fullmatch, shipped)):
+    if unbuilt and not any(_DEVICE_CODE.fullmatch(name) for name in shipped):
         raise ProjectError(
             f"the project has no module, so its wheel would hold nothing of "
             f"{causes.listing(unbuilt)}",
@@ -80,6 +78,18 @@ def is_set_aside(folder_name: str) -> bool:
     return _ASIDE.fullmatch(folder_name) is not None
 
 
+def _included_files(project: Project, built: set[Path]) -> set[Path]:
+    """Return all that the built files and the packages' headers may include."""
+    starts = []
+    for file in built | project.package_files:
+        is_code = file in built or file.suffix in source_rule.HEADER_SUFFIXES
+        if is_code and (project.root / file).is_file():
+            starts.append(file)
+    includes = Includes(project)
+    includes.follow(starts)
+    return includes.files
+
+
 def _can_be_data(file: Path) -> bool:
     is_misspelt_module = source_rule.has_module_name(file) and not file.suffix.islower()
     return source_rule.SOURCES_FOLDER not in file.parts and not is_misspelt_module
@@ -90,9 +100,21 @@ def _own_folders(project: Project) -> set[Path]:
     folders = set(project.packages.values())
     tops = {folder for folder in folders if folder.parent not in folders}
     # A wide search also takes tests/ and third_party/ for packages.
-    tops = {folder for folder in tops if not _ASIDE.fullmatch(folder.name)} or tops
-    tops.update(module.file.parent for module in project.modules if module.by_rule)
-    return {Path(), *tops, *(parent for folder in tops for parent in folder.parents)}
+    aside = {folder for folder in tops if is_set_aside(folder.name)}
+    if aside != tops:
+        tops -= aside
+    for module in project.modules:
+        if module.by_rule:
+            tops.add(module.file.parent)
+    return _with_parents(tops)
+
+
+def _with_parents(folders: set[Path]) -> set[Path]:
+    """Return the folders, with each one on the way to them from the root."""
+    found = {Path(), *folders}
+    for folder in folders:
+        found.update(folder.parents)
+    return found
 
 
 def _candidates(project: Project) -> Iterator[Path]:
@@ -103,21 +125,22 @@ def _candidates(project: Project) -> Iterator[Path]:
     def is_aside(folder: Path) -> bool:
         if folder in own or source_rule.SOURCES_FOLDER in folder.parts:
             return False
-        entries = _entries(project.root / folder, _MOST_ENTRIES)
-        return _is_aside(folder.name, (entry.name for entry in entries))
+        return is_set_aside(folder.name) or _has_sign(
+            _entries(project.root / folder, _MOST_ENTRIES)
+        )
 
     inside = (file for file in project.package_files if source_rule.looks_like_source(file.name))
     for file in sorted({*inside, *_outside_packages(project)}):
-        if not any(map(is_aside, file.parents)):
+        if not any(is_aside(folder) for folder in file.parents):
             yield file
 
 
 def _outside_packages(project: Project) -> Iterator[Path]:
     """Yield the sources in every other folder, the packages that were left out among them."""
     packages = set(project.packages.values())
-    ways = {Path(), *packages, *(parent for folder in packages for parent in folder.parents)}
-    for way in sorted(way for way in ways if ".." not in way.parts):
-        if source_rule.SOURCES_FOLDER in way.parts:
+    ways = _with_parents(packages)
+    for way in sorted(ways):
+        if ".." in way.parts or source_rule.SOURCES_FOLDER in way.parts:
             continue
         for entry in _entries(project.root / way):
             path = way / entry.name
@@ -129,22 +152,28 @@ def _outside_packages(project: Project) -> Iterator[Path]:
 
 
 def _below(root: Path, top: Path) -> Iterator[Path]:
-    folders, count = [top], 0
-    for folder in folders:  # The list grows on the way, so the nearest come first.
-        if folder.name.startswith(".") or _MADE_BY_TOOLS.fullmatch(folder.name):
+    """Yield the sources in a folder and below it, the nearest first."""
+    folders = deque([top])
+    count = 0
+    while folders and count < _MOST_ENTRIES:
+        folder = folders.popleft()
+        name = folder.name
+        if name.startswith(".") or _MADE_BY_TOOLS.fullmatch(name) or is_set_aside(name):
             continue
-        entries = [] if _ASIDE.fullmatch(folder.name) else _entries(root / folder, _MOST_ENTRIES)
-        if _is_aside(folder.name, (entry.name for entry in entries)):
+        entries = _entries(root / folder, _MOST_ENTRIES)
+        if _has_sign(entries):
             continue
-        yield from (folder / entry.name for entry in entries if _is_source(entry))
-        folders += (folder / each.name for each in entries if each.is_dir(follow_symlinks=False))
+        for entry in entries:
+            if _is_source(entry):
+                yield folder / entry.name
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append(folder / entry.name)
         count += len(entries)
-        if count >= _MOST_ENTRIES:
-            return
 
 
-def _is_aside(name: str, entries: Iterable[str]) -> bool:
-    return bool(_ASIDE.fullmatch(name)) or any(map(_SIGNS.fullmatch, entries))
+def _has_sign(entries: list[os.DirEntry[str]]) -> bool:
+    """Whether a folder's entries show that it is not part of the project."""
+    return any(_SIGNS.fullmatch(entry.name) for entry in entries)
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:

@@ -1,18 +1,17 @@
 """Warnings about what a build would otherwise pass over in silence."""
 
-import re
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuwheel._bindings import binding_of
+from cuwheel._bindings import all_bindings, binding_of
 from cuwheel._bindings.placeholders import has_placeholder
 from cuwheel._project import causes
-from cuwheel._project.cython_warnings import cython_warnings
 from cuwheel._project.project import Project
 from cuwheel._project.strays import is_set_aside, stray_sources
 from cuwheel._scan import source_rule
+from cuwheel._scan.cython import declares_python_code, read_cython_source
 from cuwheel._settings.tables import nearest
-from cuwheel._torch.extension import Torch
 
 _MOST_READ = 2**22
 
@@ -25,10 +24,11 @@ def project_warnings(project: Project) -> Iterator[str]:
         cause = f" ({error.hint})" if error.hint else ""
         yield f"{error.message}{cause}; the build fails unless setup.py or a plug-in writes it"
     yield from _stray_warnings(project)
-    yield from cython_warnings(project)
+    yield from _uncompiled_python(project)
+    yield from _pyx_warnings(project)
     yield from _hidden_packages(project)
     yield from _library_warnings(project)
-    yield from _loads_by_path(project)
+    yield from _binding_warnings(project)
     settings = project.settings
     for options in settings.all_options():
         for folder in (*options.include_dirs, *options.library_dirs):
@@ -56,24 +56,61 @@ def _hidden_packages(project: Project) -> Iterator[str]:
 def _library_warnings(project: Project) -> Iterator[str]:
     """Yield a warning for each short name of a library of the project's own."""
     settings = project.settings
-    named = {name for options in settings.all_options() for name in options.libraries}
+    named: set[str] = set()
+    for options in settings.all_options():
+        named.update(options.libraries)
     for library in settings.shared_libraries:
-        if "." in library and (leaf := library.rpartition(".")[2]) in named:
+        package, _, leaf = library.rpartition(".")
+        if package and leaf in named:
             yield f"`libraries` names {leaf}, which is the system's; yours is {library}"
 
 
-def _loads_by_path(project: Project) -> Iterator[str]:
-    """Yield a warning for Python code that seems to look for a PyTorch extension's file."""
-    names = [module.name for module in project.modules if module.binding is Torch]
-    leaves = [name.rpartition(".")[2] for name in names]
-    pattern = rf"""["'](?:{"|".join(map(re.escape, leaves))})[*.'"]|\.origin\b|\.__file__"""
-    for file in sorted(f for f in project.package_files if names and f.suffix == ".py"):
-        text = (project.root / file).read_text("utf-8", "replace")
-        if "load_library(" in text and re.search(pattern, text):
-            yield (
-                f"{file} calls load_library, but {names[0]} is a folder with a binary for each "
-                f"PyTorch release; write `import {names[0]}` instead"
-            )
+def _binding_warnings(project: Project) -> Iterator[str]:
+    """Yield what each binding has to say of the Python code that uses its modules."""
+    for row in all_bindings():
+        modules = [module for module in project.modules if module.binding is row]
+        if modules:
+            yield from row.warnings(modules, project.root, project.package_files)
+
+
+def _uncompiled_python(project: Project) -> Iterator[str]:
+    """Yield a warning for each ``.pxd`` beside a ``.py`` that nothing compiles."""
+    built = project.module_files | set(project.layout.built_elsewhere)
+    for package, files in project.files.items():
+        own = set(files)
+        for file in files:
+            if (
+                file.suffix == ".py"
+                and file.stem != "__init__"
+                and file.with_suffix(".pxd") in own
+                and built.isdisjoint((file, file.with_suffix(".pyx")))
+                and declares_python_code(project.root / file.with_suffix(".pxd"))
+            ):
+                yield (
+                    f"{file} has a .pxd, and ships uncompiled; to compile it, set binding = "
+                    f'"cython" under [tool.cuwheel.modules."{package}.{file.stem}"]'
+                )
+
+
+def _pyx_warnings(project: Project) -> Iterator[str]:
+    """Yield a warning for each Cython module that seems a fragment, or that misses its ``.pxd``."""
+    modules = {}
+    for module in project.modules:
+        if module.file.suffix == ".pyx" and not has_placeholder(module.file):
+            modules[module.file] = module
+    for file, module in modules.items():
+        for name in read_cython_source(project.root / file).includes:
+            part = modules.get(Path(os.path.normpath(file.parent / name)))
+            if part and part.by_rule:
+                yield (
+                    f"{file} includes {part.file}, which is also built as {part.name}; if that is "
+                    "no module, name it in `exclude-sources`"
+                )
+        package, _, leaf = module.name.rpartition(".")
+        pxd = file.with_suffix(".pxd")
+        expected = project.packages.get(package, file.parent) / f"{leaf}.pxd"
+        if not module.by_rule and pxd != expected and declares_python_code(project.root / pxd):
+            yield f"{pxd} is not used for {module.name}: Cython looks for {expected}"
 
 
 def _stray_warnings(project: Project) -> Iterator[str]:
@@ -119,13 +156,11 @@ def _why_not_built(project: Project, file: Path) -> str:
             return f"the folder of sources is _cpp, not {folder.name}"
     if file.parent in packages:
         with (project.root / file).open("rb") as stream:
-            if cause := causes.why_not_named_as_module(file, stream.read(_MOST_READ)):
-                return cause
-    elif folder_left_out := _package_left_out(project, file):
-        cause = causes.why_not_a_package(project.root, project.layout, folder_left_out)
-        return f"{folder_left_out}/ is not one of the packages; {cause}"
-    elif binding_of(project.root / file):
-        return "a module's own file must lie in one of the packages, or be in its table's `sources`"
+            cause = causes.why_not_named_as_module(file, stream.read(_MOST_READ))
+    else:
+        cause = _why_in_no_package(project, file)
+    if cause:
+        return cause
     if file.suffix not in source_rule.SOURCE_SUFFIXES:
         return _wrong_ending(file)
     if packages.isdisjoint(file.parents):
@@ -134,6 +169,16 @@ def _why_not_built(project: Project, file: Path) -> str:
         "a source must lie in _cpp/<stem>/ or be in a module's `sources`, a kernel module is named "
         "_<stem>.cu, and data must be in `package-data`"
     )
+
+
+def _why_in_no_package(project: Project, file: Path) -> str:
+    folder = _package_left_out(project, file)
+    if folder is not None:
+        cause = causes.why_not_a_package(project.root, project.layout, folder)
+        return f"{folder}/ is not one of the packages; {cause}"
+    if binding_of(project.root / file):
+        return "a module's own file must lie in one of the packages, or be in its table's `sources`"
+    return ""
 
 
 def _package_left_out(project: Project, file: Path) -> Path | None:
@@ -149,17 +194,20 @@ def _package_left_out(project: Project, file: Path) -> Path | None:
 
 def _unclaimed(project: Project, entry: Path) -> str:
     """Say why a file or folder in ``_cpp/`` is not compiled."""
-    siblings = (module for module in project.modules if module.by_rule)
-    siblings = (module for module in siblings if module.file.parent == entry.parents[1])
-    stems = {source_rule.stem_of(module.file): module for module in siblings}
+    stems = {}  # The modules beside that _cpp/.
+    for module in project.modules:
+        if module.by_rule and module.file.parent == entry.parents[1]:
+            stems[source_rule.stem_of(module.file)] = module
     stem = entry.name.partition(".")[0]
-    if module := stems.get(stem):
+    if stem in stems:
+        module = stems[stem]
         folder = source_rule.sources_folder_of(module.file)
         if any(folder in source.parents for source in module.sources):
             return f"{entry} is unused, because {folder}/ holds the sources of {module.name}"
         single = f"{stem}.cpp or {stem}.cu"
         return f"{entry} is unused: a single source is called {single}; move it into {folder}/"
-    if guess := nearest(stem.lstrip("_").lower(), stems, likeness=0.7):
+    guess = nearest(stem.lstrip("_").lower(), stems, likeness=0.7)
+    if guess:
         advice = f"the nearest module is {stems[guess].name}, with _cpp/{guess}{entry.suffix}"
     else:
         advice = f"its module would be _{stem}.pyx or _{stem}.cpp"

@@ -1,18 +1,16 @@
 """Which CUDA majors a project is released for, where the command does not say."""
 
-import os
-import re
 import tarfile
 from pathlib import Path
 
 from cuwheel._build.requirements import asks_for_cuda
 from cuwheel._project.project import Project
+from cuwheel._scan.named_files import named_in_text
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain.parts import Part, part_with_header, part_with_library
 
 _BOTH = (CudaRequest(12), CudaRequest(13))
 _HOST_CODE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd", ".pxi")
-_INCLUDED = re.compile(rb"""(?:include|extern[ \t]+from)[ \t]*["'<]+([\w./]+)""")
 _CUDA_HEADERS = (
     "cuda.h",
     "cuda_",
@@ -33,7 +31,9 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
     if settings.cpu_build is CpuBuild.ALWAYS:
         return ()
     is_named = asks_for_cuda(project) or settings.cpu_build is not CpuBuild.NEVER
-    return _BOTH if is_named or linked_parts(project) or _has_cuda(sdist) else ()
+    if is_named or linked_parts(project) or _has_cuda(sdist):
+        return _BOTH
+    return ()
 
 
 def linked_parts(project: Project) -> set[Part]:
@@ -41,8 +41,15 @@ def linked_parts(project: Project) -> set[Part]:
     names: set[str] = set()
     for options in project.all_options():
         names.update(options.libraries)
-        names.update(flag[2:] for flag in options.link_flags if flag.startswith("-l"))
-    return {part for name in names if (part := part_with_library(name.removesuffix("_static")))}
+        for flag in options.link_flags:
+            if flag.startswith("-l"):
+                names.add(flag.removeprefix("-l"))
+    parts = set()
+    for name in names:
+        part = part_with_library(name.removesuffix("_static"))
+        if part is not None:
+            parts.add(part)
+    return parts
 
 
 def _has_cuda(sdist: Path) -> bool:
@@ -51,8 +58,11 @@ def _has_cuda(sdist: Path) -> bool:
         for member in archive:
             if member.name.endswith((".cu", ".cuh")):
                 return True
-            if member.name.endswith(_HOST_CODE) and (stream := archive.extractfile(member)):
-                names = map(os.fsdecode, _INCLUDED.findall(stream.read()))
-                if any(name.startswith(_CUDA_HEADERS) or part_with_header(name) for name in names):
+            stream = archive.extractfile(member) if member.name.endswith(_HOST_CODE) else None
+            if stream is None:
+                continue
+            text = stream.read().decode(errors="replace")
+            for name in named_in_text(text, member.name).included:
+                if name.startswith(_CUDA_HEADERS) or part_with_header(name):
                     return True
     return False

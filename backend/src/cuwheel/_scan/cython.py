@@ -19,6 +19,8 @@ _FROM = re.compile(rf"{_LEAD}from[ \t]+([\w.]+?)[ \t]*\bcimport[ \t]*(\([^)]*|[^
 _PURE_FROM = re.compile(r"from[ \t]+cython\.cimports\.?([\w.]*)[ \t]+import[ \t]*(\([^)]*|.+)")
 _INCLUDE = re.compile(rf"""{_LEAD}include[ \t]+["']([^"'\n]+)["']""", re.M)
 _EXPORT = re.compile(r"^[ \t]*(?:cdef|cpdef|ctypedef)[ \t]+(?:public|api)\b", re.M)
+# Any other .pxd only describes a C library, and shares its name by chance.
+_DECLARES_PYTHON_CODE = re.compile(rb"^(?:cpdef|cdef(?![ \t]+(?:extern|inline)))\b", re.M)
 _HEADER_COMMENT = re.compile(r"#\s*(distutils|cython):\s*(\w+)\s*=\s*(.*)")
 
 # `# distutils:` keys: the option that each extends, and the flag that goes before each value.
@@ -37,8 +39,13 @@ _DISTUTILS_KEYS = {
 _NOT_INHERITED = ("define_macros", "extra_objects", "sources", "undef_macros")
 # Those that cuwheel gives to a file which names them.
 _CONSTANTS = (
-    *("CUDA_VERSION", "CUWHEEL_WITH_CUDA"),
-    *("UNAME_MACHINE", "UNAME_NODENAME", "UNAME_RELEASE", "UNAME_SYSNAME", "UNAME_VERSION"),
+    "CUDA_VERSION",
+    "CUWHEEL_WITH_CUDA",
+    "UNAME_MACHINE",
+    "UNAME_NODENAME",
+    "UNAME_RELEASE",
+    "UNAME_SYSNAME",
+    "UNAME_VERSION",
 )
 _NEEDLESS_KEYS = ("depends", "export_symbols", "name")
 
@@ -62,23 +69,37 @@ def read_cython_source(path: Path) -> CythonSource:
     """Read a Cython file's cimports, includes and header comments."""
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", " ")
     code = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    cimports = [name for names in _CIMPORT.findall(code) for name in _names(names)]
-    for package, names in _FROM.findall(code) + _PURE_FROM.findall(code):
-        joint = "." if package.strip(".") else ""
-        cimports += [package, *(package + joint + name for name in _names(names))]
     comments = _distutils_comments(text, path)
-    language = comments.pop("language", [None])[0]
+    language = comments.pop("language")[0].lower() if "language" in comments else None
+    inherited = {key: words for key, words in comments.items() if key not in _NOT_INHERITED}
     return CythonSource(
-        cimports=tuple(dict.fromkeys(name for name in cimports if name)),
+        cimports=_cimports(code),
         includes=tuple(_INCLUDE.findall(text)),
         exports_header=_EXPORT.search(text) is not None,
-        language=language and language.lower(),
+        language=language,
         options=_as_options(comments),
-        inherited_options=_as_options(
-            {key: words for key, words in comments.items() if key not in _NOT_INHERITED}
-        ),
+        inherited_options=_as_options(inherited),
         constants=tuple(name for name in _CONSTANTS if name in code),
     )
+
+
+def declares_python_code(pxd: Path) -> bool:
+    """Whether a ``.pxd`` exists, and declares the functions or classes of a module."""
+    return pxd.is_file() and _DECLARES_PYTHON_CODE.search(pxd.read_bytes()) is not None
+
+
+def _cimports(code: str) -> tuple[str, ...]:
+    """List the names that may be modules: ``from a cimport b`` gives ``a`` and ``a.b``."""
+    found = []
+    for names in _CIMPORT.findall(code):
+        found += _names(names)
+    for package, names in _FROM.findall(code) + _PURE_FROM.findall(code):
+        if package:
+            found.append(package)
+        joint = "." if package.strip(".") else ""
+        for name in _names(names):
+            found.append(package + joint + name)
+    return tuple(dict.fromkeys(found))
 
 
 def _names(text: str) -> list[str]:
@@ -87,10 +108,12 @@ def _names(text: str) -> list[str]:
 
 def _distutils_comments(text: str, path: Path) -> dict[str, list[str]]:
     comments = {}
-    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+    for number, indented in enumerate(text.splitlines(), start=1):
+        line = indented.strip()
         if line and not line.startswith("#"):
             break
-        if not (found := _HEADER_COMMENT.match(line)):
+        found = _HEADER_COMMENT.match(line)
+        if found is None:
             continue
         tool, key, value = found.groups()
         if key in _DISTUTILS_KEYS or key == "language":
@@ -108,7 +131,8 @@ def _words(value: str, where: str) -> list[str]:
     bracketed = value.startswith("[") and value.endswith("]")
     lexer = shlex.shlex(value[1:-1] if bracketed else value, posix=True)
     lexer.whitespace_split = True
-    lexer.whitespace += "," if bracketed else ""
+    if bracketed:
+        lexer.whitespace += ","
     try:
         return list(lexer)
     except ValueError as error:
@@ -119,5 +143,6 @@ def _as_options(comments: dict[str, list[str]]) -> BuildOptions:
     options = BuildOptions()
     for key, words in comments.items():
         name, flag = _DISTUTILS_KEYS[key]
-        options = options.extended(BuildOptions(**{name: tuple(flag + w for w in words)}))  # type: ignore[arg-type]
+        values = tuple(flag + word for word in words)
+        options = options.extended(BuildOptions(**{name: values}))  # type: ignore[arg-type]
     return options

@@ -82,19 +82,24 @@ def sources_of(module_file: Path) -> list[Path]:
     folder = sources_folder_of(module_file)
     if folder.is_dir():
         files = list(files_below(folder))
-        if sources := [file for file in files if file.suffix in SOURCE_SUFFIXES]:
+        sources = [file for file in files if file.suffix in SOURCE_SUFFIXES]
+        if sources:
             return sources
         if not any(file.suffix in HEADER_SUFFIXES for file in files):
-            endings = ", ".join(SOURCE_SUFFIXES)
-            odd = next((file for file in files if looks_like_source(file.name)), None)
             raise ProjectError(
                 f"{folder}/ holds no source and no header for {module_file.name}",
-                f"{odd.name} has none of the endings that are compiled: {endings}"
-                if odd
-                else f"add a file that ends in {endings}, or remove the folder",
+                _hint_for_folder_of(files),
             )
-    singles = (folder.with_name(folder.name + suffix) for suffix in (".cpp", ".cu"))
+    singles = (folder.with_name(f"{folder.name}.cpp"), folder.with_name(f"{folder.name}.cu"))
     return [file for file in singles if file.is_file()]
+
+
+def _hint_for_folder_of(files: list[Path]) -> str:
+    endings = ", ".join(SOURCE_SUFFIXES)
+    for file in files:
+        if looks_like_source(file.name):
+            return f"{file.name} has none of the endings that are compiled: {endings}"
+    return f"add a file that ends in {endings}, or remove the folder"
 
 
 def files_below(folder: Path, _ancestors: tuple[str, ...] = ()) -> Iterator[Path]:

@@ -27,11 +27,6 @@ class _Include(NamedTuple):
     """The project's file of that name."""
 
 
-def read_code(file: Path) -> str:
-    """Return a source's text without its comments and literals."""
-    return cpp.bare_code(cpp.read(file))
-
-
 class SourceCode:
     """A module's sources, and the project's headers that they include."""
 
@@ -44,9 +39,9 @@ class SourceCode:
         self.files = [file for file in files if self._exists(file)]
 
     def text(self, file: Path) -> str:
-        """Return one file's code."""
+        """Return one file's code, without comments and literals."""
         if file not in self._texts:
-            self._texts[file] = read_code(self._place_of(file))
+            self._texts[file] = cpp.bare_code(cpp.read(self._place_of(file)))
         return self._texts[file]
 
     @property

@@ -1,9 +1,11 @@
 """``<name>.pyx``: a module that Cython translates to C or C++."""
 
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from cuwheel._bindings.binding import Binding, BuildContext, Module
 from cuwheel._bindings.cython.cimports import CimportWalker, CythonNeeds
@@ -17,6 +19,7 @@ from cuwheel._scan.cython import read_cython_source
 from cuwheel._settings.model import BuildOptions
 
 _GENERATED = f"{WORK_DIR}/generated"
+_Value = TypeVar("_Value")
 
 
 class Cython(Binding):
@@ -67,13 +70,18 @@ class Cython(Binding):
         generated = pyx._replace(
             name=step.name, shown_as=step.subject, options=first.extended(given)
         )
-        extras = {name.removeprefix(f"{_GENERATED}/"): name for name in step.optional_outputs}
-        reports = {f"cython/{path}": extras.pop(path) for path in list(extras) if ".html" in path}
+        headers, reports = {}, {}
+        for name in step.optional_outputs:
+            path = name.removeprefix(f"{_GENERATED}/")
+            if path.endswith(".html"):
+                reports[f"cython/{path}"] = name
+            else:
+                headers[path] = name
         return replace(
             extension,
             sources=(generated, *others),
             generators=(step,),
-            files={**extension.files, **extras, **self._interface(module)},
+            files={**extension.files, **headers, **self._interface(module)},
             reports=reports,
         )
 
@@ -85,12 +93,13 @@ class Cython(Binding):
         """Return the filled-in templates to ship: its own ``.pxd``, and the project's others."""
         own = f"{module.path}.pxd"
         as_it_sees = self._walker.templates(module).interface
-        common = self._walker.templates(
-            replace(module, table=BuildOptions(), by_rule=True)
-        ).interface
+        without_table = replace(module, table=BuildOptions(), by_rule=True)
+        common = self._walker.templates(without_table).interface
         theirs = {f"{name.replace('.', '/')}.pxd" for name in self.build.settings.modules}
         shipped = {path: name for path, name in common.items() if path not in theirs}
-        return shipped | ({own: as_it_sees[own]} if own in as_it_sees else {})
+        if own in as_it_sees:
+            shipped[own] = as_it_sees[own]
+        return shipped
 
     def _is_shared_utility(self, module: Module) -> bool:
         return module.name == self.build.settings.cython_shared_utility
@@ -110,10 +119,14 @@ class Cython(Binding):
             output=self._output(module),
             search_path=[] if is_utility else self._walker.search_path(module),
             options=options,
-            offered={k: value for k, value in build_constants(self.build).items() if k in named},
-            uname={k: value for k, value in uname_constants(self.build).items() if k in named},
+            offered=_only(named, build_constants(self.build)),
+            uname=_only(named, uname_constants(self.build)),
         )
 
     def _output(self, module: Module) -> str:
         suffix = ".c" if self._needs(module).language == "c" else ".cpp"
         return f"{_GENERATED}/{module.path}{suffix}"
+
+
+def _only(names: Collection[str], constants: Mapping[str, _Value]) -> dict[str, _Value]:
+    return {name: value for name, value in constants.items() if name in names}

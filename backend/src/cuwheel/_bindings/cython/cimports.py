@@ -41,16 +41,19 @@ class CimportWalker:
     def search_path(self, module: Module) -> list[str]:
         """List the folders in which Cython looks for a module's ``.pxd`` and ``.pxi`` files."""
         settings = self._build.settings
-        given = list(settings.options.extended(module.table).include_dirs)
-        given += [GENERATED_DIR] if settings.generate else []
+        given = list(module.options_with(settings).include_dirs)
+        if settings.generate:
+            given.append(GENERATED_DIR)
         given += self.templates(module).search_path(module.file)
         if not module.by_rule:
             given.append(str(module.file.parent))
-        return [*self._build.packages.search_path, *map(self._build.stage.name_of, given)]
+        names = [self._build.stage.name_of(folder) for folder in given]
+        return [*self._build.packages.search_path, *names]
 
     def templates(self, module: Module) -> Templates:
         """Return the templates as they are filled in for a module."""
-        constants, beside = module.table.cython_env, None if module.by_rule else module.file.parent
+        constants = module.table.cython_env
+        beside = None if module.by_rule else module.file.parent
         key = repr(sorted(constants.items())), beside
         if key not in self._templates:
             self._templates[key] = Templates(self._build, constants, beside)
@@ -105,16 +108,20 @@ class CimportWalker:
         self, file: _CythonFile, cimports: tuple[str, ...], folders: list[str]
     ) -> Iterator[_CythonFile]:
         for name in cimports:
-            if pxd := self._pxd(name, file.package, folders):
+            pxd = self._pxd(name, file.package, folders)
+            if pxd is not None:
                 yield pxd
         for name in self._read(file.name).includes:
-            places = (os.path.join(each, name) for each in (os.path.dirname(file.name), *folders))
-            if included := next(filter(self._exists, places), None):
-                yield _CythonFile(included, file.package)
+            for folder in (os.path.dirname(file.name), *folders):
+                included = os.path.join(folder, name)
+                if self._exists(included):
+                    yield _CythonFile(included, file.package)
+                    break
 
     def _pxd(self, name: str, package: str, folders: list[str]) -> _CythonFile | None:
         """Find the ``.pxd`` for a cimported name, if there is one."""
-        if dots := len(name) - len(name.lstrip(".")):
+        dots = len(name) - len(name.lstrip("."))
+        if dots:  # In the package a.b, ..c is a.c.
             name = f"{package.rsplit('.', dots - 1)[0]}.{name[dots:]}".rstrip(".")
         if name.partition(".")[0] in _CYTHONS_OWN:
             return None

@@ -6,6 +6,7 @@ the result are cached by its content.
 
 import json
 import os
+import posixpath
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -42,6 +43,19 @@ def is_superseded(template: Path) -> bool:
     return template.with_suffix("").exists()
 
 
+def _declaration_templates(build: BuildContext, beside: Path | None) -> dict[Path, str]:
+    """Find each ``.pxd.in`` and ``.pxi.in``, with the name of its package if it has one."""
+    packages = {beside: ""} if beside else {}
+    for name, folder in sorted(build.packages.own.items()):
+        packages[folder] = name
+    found = {}
+    for folder, package in packages.items():
+        for file in sorted(Path(build.stage.path(str(folder))).glob("*.px[di].in")):
+            if not is_superseded(file):
+                found[folder / file.name] = package
+    return found
+
+
 class Templates:
     """The templates that some modules can read, filled in with their constants.
 
@@ -57,25 +71,19 @@ class Templates:
             **build.settings.options.cython_env,
             **constants,
         }
-        variety = repr((sorted(constants.items()), beside and beside.as_posix())).encode()
-        self._folder = TEMPLATES_DIR + (
-            f"-{digest_of(variety)[:12]}" if constants or beside else ""
-        )
+        self._folder = TEMPLATES_DIR
+        if constants or beside:
+            variety = (sorted(constants.items()), beside.as_posix() if beside else None)
+            self._folder += f"-{digest_of(repr(variety).encode())[:12]}"
         self._outputs: dict[Path, str] = {}
         self._errors: dict[str, str] = {}
-        packages = {folder: name for name, folder in sorted(build.packages.own.items())}
-        found = {}
-        for folder, package in ({beside: ""} | packages if beside else packages).items():
-            for file in sorted(Path(build.stage.path(str(folder))).glob("*.px[di].in")):
-                if not is_superseded(file):
-                    found[folder / file.name] = package
+        found = _declaration_templates(build, beside)
         self._fill(found)
-        self.interface = {
-            name.removeprefix(f"{self._folder}/"): name
-            for file, name in self._outputs.items()
-            if found[file] and name not in self._errors
-        }
+        self.interface: dict[str, str] = {}
         """The packages' ``.pxd`` and ``.pxi`` files, by their paths in the wheel."""
+        for file, name in self._outputs.items():
+            if found[file] and name not in self._errors:
+                self.interface[name.removeprefix(f"{self._folder}/")] = name
 
     def filled(self, file: Path, package: str) -> str:
         """Return the name under which Cython reads a module's own file."""
@@ -87,20 +95,22 @@ class Templates:
 
     def check(self, name: str) -> None:
         """Refuse a result whose template failed. It may not be meant for these constants."""
-        if error := self._errors.get(Path(name).as_posix()):
+        error = self._errors.get(Path(name).as_posix())
+        if error:
             raise ProjectError(error, "a template's variables come from `cython-env`")
 
     def search_path(self, own: Path) -> list[str]:
         """List the folders that let templates and the files beside them find one another."""
         templates = [file for file in self._outputs if not file.name.endswith(".pyx.in")]
-        templates += [own] if own in self._outputs else []
-        templates.sort(key=lambda file: file.parent != own.parent)
-        folders = [
-            folder
-            for file in templates
-            for folder in (os.path.dirname(self._outputs[file]), str(file.parent))
-        ]
-        return list(dict.fromkeys([self._folder, *folders])) if folders else []
+        if own in self._outputs:
+            templates.append(own)
+        if not templates:
+            return []
+        templates.sort(key=lambda file: file.parent != own.parent)  # Its own folder comes first.
+        folders = [self._folder]
+        for file in templates:
+            folders += [os.path.dirname(self._outputs[file]), str(file.parent)]
+        return list(dict.fromkeys(folders))
 
     def _fill(self, packages: Mapping[Path, str]) -> None:
         if not packages:
@@ -108,7 +118,7 @@ class Templates:
         build, stage = self._build, self._build.stage
         sources = {}
         for file, package in packages.items():
-            output = "/".join(filter(None, [self._folder, *package.split("."), file.stem]))
+            output = posixpath.join(self._folder, package.replace(".", "/"), file.stem)
             stage.make_room_for(output)
             self._outputs[file] = output
             sources[stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)] = output

@@ -77,7 +77,8 @@ class Translator:
         }
         stem = os.path.splitext(output)[0]
         html = (f"{stem}.html",) if request["annotate"] else ()
-        rank, self._rank = self._rank, Rank.TRANSLATION
+        rank = self._rank
+        self._rank = Rank.TRANSLATION
         return Step(
             tool="cython",
             subject=translation.subject,
@@ -97,9 +98,8 @@ class Translator:
                 self._build.stage.cleanup.callback(self._channel.close)
                 self._worker_log = runner.new_log()
                 given = runner.processes.environment
-                variables = {
-                    name: given[name] for name in _PASSED if name in given
-                } | _FORCED_VARIABLES
+                variables = {name: given[name] for name in _PASSED if name in given}
+                variables |= _FORCED_VARIABLES
                 variables |= runner.watching(self._worker_log)
                 python = self._build.toolchain.python.executable
                 command = [python, "-P", "-S", self._worker, os.path.dirname(self._folder)]
@@ -135,12 +135,17 @@ def translate_once(
     step: Step, build: BuildContext, folders: Callable[[str], Iterable[str]]
 ) -> None:
     """Run one of a ``Translator``'s steps with no engine. ``folders`` gives a name's real ones."""
-    request = {
-        name: json.loads(value) for name, _, value in (w.partition("=") for w in step.command)
-    }
+    request = {}
+    for word in step.command:
+        name, _, value = word.partition("=")
+        request[name] = json.loads(value)
     for name in ("source", "output", "report"):
-        request[name] = request[name] and build.stage.path(request[name])
-    request["include_path"] = [real for name in request["include_path"] for real in folders(name)]
+        if request[name]:
+            request[name] = build.stage.path(request[name])
+    include_path: list[str] = []
+    for name in request["include_path"]:
+        include_path += folders(name)
+    request["include_path"] = include_path
     build.stage.make_room_for(step.name)
     say(f"cuwheel: {step.title}")
     command = [sys.executable, "-P", str(WORKER)]
@@ -156,8 +161,11 @@ def _as_python_reads(seen: Observations, patterns: list[str], stage: Stage) -> O
     seen.found = {name: each for name, each in seen.found.items() if "__pycache__" not in name}
     seen.absent = {name for name in seen.absent if "__pycache__" not in name}
     # A folder that was listed for x.cython-*.pxd may gain any other file.
-    by_pattern = [os.path.split(each.removeprefix(f"{stage.folder}/")) for each in patterns]
-    searched = {folder or "." for folder, _ in by_pattern}
-    seen.listed = {each for each in seen.listed if each[0] not in searched}
-    seen.listed.update((folder or ".", pattern) for folder, pattern in by_pattern)
+    by_pattern, searched = set(), set()
+    for path in patterns:
+        folder, pattern = os.path.split(path.removeprefix(f"{stage.folder}/"))
+        by_pattern.add((folder or ".", pattern))
+        searched.add(folder or ".")
+    others = {(folder, pattern) for folder, pattern in seen.listed if folder not in searched}
+    seen.listed = others | by_pattern
     return seen

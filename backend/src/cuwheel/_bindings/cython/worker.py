@@ -20,7 +20,7 @@ import traceback
 from typing import Any
 
 _MOST_REQUEST_BYTES = 2**20
-_UNKNOWN_NAME = re.compile(r"Compile-time name '(\w+)' not defined|name not builtin: (\w+)")
+_UNKNOWN_NAME = re.compile(r"(?:Compile-time name '(?=\w+' not defined)|name not builtin: )(\w+)")
 _LOADED_LATE = """
     Pipeline Parsing ParseTreeTransforms ModuleNode Optimize FlowControl TypeInference Buffer
     MemoryView UtilityCode AutoDocTransforms AnalysedTreeTransforms FusedNode Dataclass CythonScope
@@ -62,7 +62,8 @@ def translate(request: dict[str, Any]) -> None:
     """Write the C or C++ file; then, as the sign of success, the patterns it searched for."""
     known = importlib.import_module("Cython.Compiler.Options").get_directive_defaults()
     for name in request["directives"].keys() - known.keys():
-        guess = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
+        close = difflib.get_close_matches(name, known, 1)
+        guess = f"; did you mean {close[0]}?" if close else ""
         print(f"cython-directives.{name}: Cython has no such directive{guess}")
         return
     set_uname_constants(request["uname"])
@@ -72,7 +73,7 @@ def translate(request: dict[str, Any]) -> None:
         # A constant would replace any variable of its name, so Cython must first ask for it.
         with contextlib.redirect_stderr(io.StringIO()) as messages:
             succeeded = run_cython(request, constants)
-        lacking = {a or b for a, b in _UNKNOWN_NAME.findall(messages.getvalue())}
+        lacking = set(_UNKNOWN_NAME.findall(messages.getvalue()))
         wanted = (lacking & offered.keys()) - constants.keys()
         if not wanted:
             break

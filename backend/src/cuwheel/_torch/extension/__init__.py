@@ -1,5 +1,9 @@
 """A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
 
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
 from cuwheel._bindings.binding import BINARIES_DIR, Binding, Module
 from cuwheel._planner.link import shares_runtime
 from cuwheel._planner.target import Kind, Rank, SourceFile, Target
@@ -42,7 +46,7 @@ class Torch(Binding):
     @classmethod
     def use_in(cls, module: Module, locate: Locate, settings: Settings) -> TorchUse:
         """Read how a module uses PyTorch."""
-        options = settings.options.extended(module.table)
+        options = module.options_with(settings)
         return torch_use(module, module.code(locate, settings), options, bool(settings.limited_api))
 
     @classmethod
@@ -50,6 +54,24 @@ class Torch(Binding):
         """Ask for the reader of signatures, where the binding is generated."""
         is_generated = cls.use_in(module, locate, settings).entry is Entry.GENERATED
         return ("pyelftools>=0.31",) if is_generated else ()
+
+    @classmethod
+    def warnings(
+        cls, modules: Sequence[Module], root: Path, package_files: Collection[Path]
+    ) -> Iterator[str]:
+        """Warn of Python code that seems to look for an extension's file."""
+        leaves = "|".join(re.escape(module.name.rpartition(".")[2]) for module in modules)
+        names_the_file = re.compile(rf"""["'](?:{leaves})[*.'"]|\.origin\b|\.__file__""")
+        name = modules[0].name
+        for file in sorted(package_files):
+            if file.suffix != ".py":
+                continue
+            text = (root / file).read_text("utf-8", "replace")
+            if "load_library(" in text and names_the_file.search(text):
+                yield (
+                    f"{file} calls load_library, but {name} is a folder with a binary for each "
+                    f"PyTorch release; write `import {name}` instead"
+                )
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the binary for the toolchain's PyTorch, with the loader."""
@@ -91,8 +113,8 @@ class Torch(Binding):
             return Needs(snapshot)
         parts = (module, *self.build.libraries_of(module))
         has_kernels = any(part.needs_nvcc(settings) for part in parts)
-        options = settings.options.extended(module.table)
-        links_nvidia = any(map(is_nvidia_library, options.libraries))
+        options = module.options_with(settings)
+        links_nvidia = any(is_nvidia_library(name) for name in options.libraries)
         needs_nvidia = has_kernels or links_nvidia or use.calls_cuda
         if needs_nvidia and torch.other_vendor:
             raise ProjectError(
@@ -117,17 +139,19 @@ class Torch(Binding):
         toolchain, stage = self.build.toolchain, self.build.stage
         torch, name = toolchain.require_torch(), module.name.rpartition(".")[2]
         newest = (torch, *toolchain.later_torches)[-1]
-        # The others get one command under every release, so the engine compiles them once.
+        # A source that reads none of PyTorch's headers has one command under every release, so
+        # the engine compiles it once.
         common = torch_options(torch, stage, name, "torch")
         common = common.extended(BuildOptions(cxx_flags=(f"-std={newest.cxx_standard}",)))
         given = BuildOptions(defines=self._macros(module, use)).extended(given)
         given = given.extended(self.python_api())
         sources = []
         for file in module.files:
-            reads = file in use.readers
-            options = (torch_options(torch, stage, name) if reads else common).extended(given)
+            reads_torch = file in use.readers
+            first = torch_options(torch, stage, name) if reads_torch else common
+            options = first.extended(given)
             (source,) = self.source_files(module, [file], options)
-            if reads:
+            if reads_torch:
                 shown = f"{source.subject} for PyTorch {torch.release}"
                 source = source._replace(shown_as=shown, rank=Rank.NVCC)
             sources.append(source._replace(options=source.options or options))

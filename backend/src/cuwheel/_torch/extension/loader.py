@@ -65,10 +65,11 @@ def _package(
         _check_folder(module, place, build)
     if not (is_the_users and (place / "__init__.pyi").exists()):
         texts["__init__.pyi"] = _stub(place.with_suffix(".pyi"))
-    paths = {f"{module.path}/{name}": text for name, text in texts.items()}
-    return {
-        path: build.stage.write(f"loaders/{path}", text.encode()) for path, text in paths.items()
-    }
+    files = {}
+    for name, text in texts.items():
+        path = f"{module.path}/{name}"
+        files[path] = build.stage.write(f"loaders/{path}", text.encode())
+    return files
 
 
 def _place_in_tree(module: Module, build: BuildContext) -> Path:

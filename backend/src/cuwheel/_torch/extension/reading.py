@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._bindings.binding import Module
+from cuwheel._scan import cpp
 from cuwheel._scan.sources import SourceCode
 from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.values import TorchRelease
@@ -17,7 +18,14 @@ _PYBIND11 = re.compile(r"\bPYBIND11_(?:MODULE|PLUGIN)\s*\(")
 _NANOBIND = re.compile(r"\bNB_MODULE\s*\(")
 _REGISTRATION = re.compile(r"TORCH_LIBRARY\w*\s*\(|\bRegisterOperators\b|\btorch::class_\b")
 _ENTRY_POINT = re.compile(r"PyInit_|PyModExport_")
-_TARGET = re.compile(r"(?:^|-D|#[ \t]*define[ \t]+)TORCH_TARGET_VERSION[= \t]+((?:\\\n|.)+)", re.M)
+_TARGET = "TORCH_TARGET_VERSION"
+_TARGET_FLAG = re.compile(rf"(?:^|-D){_TARGET}[= \t]+(.+)")
+# The ways to write its value, each with the base of its two numbers.
+_TARGET_FORMS = (
+    (r"0[xX](\w\w?)(\w\w)[\da-fA-F]{12}(?:[uUlL]|\b)", 16),
+    (r"TORCH_VERSION_(\d+)_(\d+)", 10),
+    (r"(\d+)[uUlL)\s]*<<\s*56.*?(\d+)[uUlL)\s]*<<\s*48", 10),
+)
 _CALLS_CUDA = re.compile(
     r"\b(?:at|c10)\s*::\s*cuda\b|\b(?:AT|C10|STD)_CUDA_(?:KERNEL_LAUNCH_)?CHECK\b"
     r"|\bTORCH_DSA_KERNEL_LAUNCH\b"
@@ -53,8 +61,9 @@ class TorchUse(NamedTuple):
 
 def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> bool:
     """Whether a module cannot compile without PyTorch's headers, and has no path to them."""
-    if any(map(_FOUND_BY_HAND.search, (*options.include_dirs, *_flags(options)))):
-        return False
+    for word in (*options.include_dirs, *_flags(options)):
+        if _FOUND_BY_HAND.search(word):
+            return False
     if code.always_includes(HEADER_NAME):
         return not any(_NANOBIND.search(code.text(file)) for file in code.files)
     # As for `load`, such a file need include nothing.
@@ -65,12 +74,15 @@ def torch_use(
     module: Module, code: SourceCode, options: BuildOptions, is_limited: bool
 ) -> TorchUse:
     """Read a module's sources, and the project's headers that they include."""
-    names = set(code.included_names())
-    of_torch = set(filter(HEADER_NAME.match, names))
+    names = code.included_names()
+    of_torch = [name for name in names if HEADER_NAME.match(name)]
     readers = code.sources_including(HEADER_NAME)
-    readers.update(file for file in code.files if TENSOR_TYPE.search(code.text(file)))
-    target = _target_version(module, [*options.defines, *_flags(options), *code.texts])
-    is_stable = bool(target) or (bool(of_torch) and all(map(STABLE_HEADER.match, of_torch)))
+    for file in code.files:
+        if TENSOR_TYPE.search(code.text(file)):
+            readers.add(file)
+    target = _target_version(module, _target_as_written(code, options))
+    has_only_stable = bool(of_torch) and all(STABLE_HEADER.match(name) for name in of_torch)
+    is_stable = bool(target) or has_only_stable
     includes_cuda = any("cuda" in name.lower() for name in names)
     entry = _entry(code, binds_functions=_is_bare(module) and not is_limited and not is_stable)
     calls_cuda = code.mentions(_CALLS_CUDA)
@@ -93,19 +105,28 @@ def _flags(options: BuildOptions) -> tuple[str, ...]:
     return *options.cxx_flags, *options.nvcc_flags
 
 
-def _target_version(module: Module, texts: list[str]) -> TorchRelease | None:
-    likely = (text for text in texts if "TORCH_TARGET_VERSION" in text)
-    found = next(filter(None, map(_TARGET.search, likely)), None)
-    if found is None or "TORCH_ABI_VERSION" in found[1]:
+def _target_as_written(code: SourceCode, options: BuildOptions) -> str:
+    """Return the value of ``TORCH_TARGET_VERSION``: a flag's, else the code's, else nothing."""
+    for word in (*options.defines, *_flags(options)):
+        flag = _TARGET_FLAG.search(word)
+        if flag:
+            return flag[1].strip()
+    for text in code.texts:
+        if _TARGET in text:
+            for name, value in cpp.macros_in(text):
+                if name == _TARGET and value.strip():
+                    return value.strip()
+    return ""
+
+
+def _target_version(module: Module, value: str) -> TorchRelease | None:
+    if not value or "TORCH_ABI_VERSION" in value:
         return None
-    for form, base in (
-        (r"0[xX](\w\w?)(\w\w)[\da-fA-F]{12}(?:[uUlL]|\b)", 16),
-        (r"TORCH_VERSION_(\d+)_(\d+)", 10),
-        (r"(\d+)[uUlL)\s]*<<\s*56.*?(\d+)[uUlL)\s]*<<\s*48", 10),
-    ):
-        if numbers := re.search(form, found[1], re.S):
+    for form, base in _TARGET_FORMS:
+        numbers = re.search(form, value.replace("'", ""))  # Without digit separators.
+        if numbers:
             return TorchRelease(int(numbers[1], base), int(numbers[2], base))
     raise ProjectError(
-        f"{module.name}: cannot read a release in TORCH_TARGET_VERSION={found[1].strip()}",
+        f"{module.name}: cannot read a release in {_TARGET}={value}",
         "write it as 0x020a000000000000, which is 2.10",
     )
