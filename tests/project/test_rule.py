@@ -39,7 +39,7 @@ def test_without_a_folder_the_single_file_serves(project):
 
 
 def test_a_folder_beats_the_single_file_with_a_warning(project):
-    project.write({"_m.pyx": PYX, "_cpp/m/x.cpp": returning(1), "_cpp/m.cpp": NEVER})
+    project.write({"_m.cpp": plain_module(), "_cpp/m/x.cpp": returning(1), "_cpp/m.cpp": NEVER})
     built = project.build()
     assert built.value() == 1
     assert "warning: src/pkg/_cpp/m.cpp is unused, because src/pkg/_cpp/m/ holds" in built.log
@@ -48,7 +48,7 @@ def test_a_folder_beats_the_single_file_with_a_warning(project):
 def test_a_folder_of_headers_falls_back_and_is_on_the_include_path(project):
     project.write(
         {
-            "_m.pyx": PYX,
+            "_m.cpp": plain_module(),
             "_cpp/m/v.h": "#define V 5\n",
             "_cpp/m.cpp": "#include <v.h>\n" + returning("V"),
         }
@@ -58,11 +58,13 @@ def test_a_folder_of_headers_falls_back_and_is_on_the_include_path(project):
     assert "warning: src" not in built.log
 
 
-@pytest.mark.parametrize("name", ["_m", "m"])
-def test_a_pyx_needs_no_cpp_and_no_underscore(project, name):
-    project.write({f"{name}.pyx": "def get():\n    return 3\n"})
-    assert listed(project, f"{name}.pyx") == [f"{name}.pyx"]
-    assert project.build().value(f"pkg.{name}") == 3
+def test_a_pyx_needs_no_cpp_and_no_underscore(project):
+    project.write({"_m.pyx": "def get():\n    return 3\n", "m.pyx": "def get():\n    return 4\n"})
+    assert listed(project, "_m.pyx") == ["_m.pyx"]
+    assert listed(project, "m.pyx") == ["m.pyx"]
+    built = project.build(cxx_flags="-O0")
+    assert built.value("pkg._m") == 3
+    assert built.value("pkg.m") == 4
 
 
 def test_a_folder_with_neither_source_nor_header_is_an_error(project):
@@ -88,7 +90,7 @@ def test_unclaimed_sources_get_a_warning_with_the_nearest_module(project):
 
 def test_what_would_be_left_out_in_silence_gets_a_warning(project):
     files = {"b.cpp": plain_module("b"), "cpp/x.cu": "", "sub/__init__.py": "", "sub/_m.pyx": ""}
-    project.write(files | {"_n.pyx": ""}).configure(
+    project.write(files | {"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)}).configure(
         "[tool.setuptools]\npackages = ['pkg']\npackage-dir = {'' = 'src'}\n"
         "[tool.cuwhel]\n[tool.cuwheel]\ninclude-dirs = ['nope']"
     )
@@ -101,13 +103,14 @@ def test_what_would_be_left_out_in_silence_gets_a_warning(project):
         "did you mean CUWHEEL_ARCHS?",
         "name nope, which is no folder",
     ]
-    assert [text for text in expected if text not in log] == []
+    for text in expected:
+        assert text in log
 
 
 def test_sources_of_one_name_do_not_collide(project, cuda13):
     project.write(
         {
-            "_m.pyx": PYX,
+            "_m.cpp": plain_module(),
             "_cpp/m/op.cpp": SUM_OF_PARTS,
             "_cpp/m/op.cu": returning(100, "a"),
             "_cpp/m/sub/op.cu": returning(11, "b"),

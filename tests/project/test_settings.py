@@ -125,7 +125,8 @@ def test_keys_take_underscores_and_module_names_need_no_quotes():
 def test_a_mistake_names_the_key_and_the_remedy(toml, given, expected):
     with pytest.raises(ProjectError) as raised:
         settings(toml, given)
-    assert [text for text in expected if text not in str(raised.value)] == []
+    for text in expected:
+        assert text in str(raised.value)
 
 
 def test_a_bad_variable_is_named(monkeypatch):
@@ -148,12 +149,10 @@ def test_a_table_for_no_module_names_the_nearest(project):
 def test_pyproject_may_have_crlf_and_a_bom_is_named(project):
     text = PYPROJECT.format(name="pkg") + '[tool.cuwheel]\ndefines = ["V=4"]\n'
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning("V")})
-    assert (
-        project.write({"/pyproject.toml": text.replace("\n", "\r\n").encode()}).build().value() == 4
-    )
-    assert (
-        "byte order mark" in project.write({"/pyproject.toml": text.encode("utf-8-sig")}).failure()
-    )
+    project.write({"/pyproject.toml": text.replace("\n", "\r\n").encode()})
+    assert project.build().value() == 4
+    project.write({"/pyproject.toml": text.encode("utf-8-sig")})
+    assert "byte order mark" in project.failure()
 
 
 def test_the_schema_accepts_every_key_and_no_other():

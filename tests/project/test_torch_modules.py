@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._project.warnings import project_warnings
 from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import TorchRelease
 from cuwheel._torch.extension import Torch
@@ -44,8 +45,10 @@ def seen(project):
         ({"_ops.cu": "at::Tensor same(at::Tensor x) { return x; }"}, Entry.GENERATED),
         ({"_ops.cu": sources.REGISTERED}, Entry.GENERATED),
         ({"_ops.cu": sources.STABLE}, Entry.EMPTY),
+        ({"_C.cpp": f"#include /* all */ \\\n  <torch/extension.h>\n{MODULE}"}, Entry.PYBIND11),
         # These built before there was a row for PyTorch, and must build the same.
         ({"_C.cpp": f"// {TORCH}/*\n{TORCH}*/{MODULE}"}, "pybind11"),
+        ({"_C.cpp": f'auto text = R"--(\n{TORCH})--";\n{MODULE}'}, "pybind11"),
         ({"_C.cpp": f"#ifdef WITH_TORCH\n{TORCH}#endif\n{MODULE}"}, "pybind11"),
         ({"_C.cpp": f'#include "c10/half.h"\n{MODULE}', "c10/half.h": ""}, "pybind11"),
         ({"_ops.cu": f"#if 0\nat::Tensor f();\n#endif\n// at::Tensor\n{KERNEL}"}, "kernels"),
@@ -76,6 +79,7 @@ def test_only_the_sources_that_reach_a_header_are_compiled_for_each_release(proj
         ("", 'defines = ["TORCH_TARGET_VERSION=0x020b000000000000"]', 11),
         ("", 'cxx-flags = ["-DTORCH_TARGET_VERSION=0x20C000000000000ULL"]', 12),
         ("#define TORCH_TARGET_VERSION TORCH_VERSION_2_10_0\n", "", 10),
+        ("#define TORCH_TARGET_VERSION 0x020b'0000'0000'0000\n", "", 11),
         ("#define TORCH_TARGET_VERSION (((0ULL + 2) << 56) | \\\n ((0ULL + 11) << 48))\n", "", 11),
     ],
 )
@@ -83,7 +87,7 @@ def test_the_stable_abi_and_its_target_version_are_read(project, start, settings
     project.write({"_C.cpp": start + sources.STABLE}).configure(f"[tool.cuwheel]\n{settings}")
     use = seen(project)
     assert use.is_stable
-    assert use.target_version == (minor and TorchRelease(2, minor))
+    assert use.target_version == (TorchRelease(2, minor) if minor else None)
 
 
 def test_one_other_header_ends_the_stable_abi_and_a_bad_version_is_named(project):
@@ -125,17 +129,23 @@ def test_a_plain_build_is_compared_with_the_requirement(beside, cuda13):
     project = beside("2.13.0", "13.0")
     assert "could never load" in project.configure('dependencies = ["torch<2.13"]').failure()
     assert "2.13 alone" in project.configure('dependencies = ["torch<2.14"]').plan_log()
-    assert "alone" not in project.configure('dependencies = ["torch==2.13.*"]').plan_log()
+    assert "warning" not in project.configure('dependencies = ["torch==2.13.*"]').plan_log()
 
 
-def test_code_that_looks_for_the_binary_gets_a_warning(beside, cuda13):
-    project = beside("2.13.0", "13.0")
-    project.write({"__init__.py": 'torch.ops.load_library(next(here.glob("_C*.so")))'})
-    assert "write `import pkg._C` instead" in project.plan_log()
-    project.write({"__init__.py": 'torch.ops.load_library(find_spec(f"{name}_cuda").origin)'})
-    assert "write `import pkg._C` instead" in project.plan_log()
-    project.write({"__init__.py": 'from . import _C\ntorch.ops.load_library("libother.so")'})
-    assert "warning" not in project.plan_log()
+@pytest.mark.parametrize(
+    ("code", "warnings"),
+    [
+        ('torch.ops.load_library(next(here.glob("_C*.so")))', 1),
+        ('torch.ops.load_library(find_spec(f"{name}_cuda").origin)', 1),
+        ('from . import _C\ntorch.ops.load_library("libother.so")', 0),
+    ],
+)
+def test_code_that_looks_for_the_binary_gets_a_warning(project, code, warnings):
+    project.write({"_C.cpp": sources.REGISTERED, "__init__.py": code})
+    found = list(project_warnings(as_the_build_sees(project, Configuration())))
+    assert len(found) == warnings
+    for warning in found:
+        assert "write `import pkg._C` instead" in warning
 
 
 def test_an_sdist_keeps_a_package_that_holds_only_the_module(beside, cuda13):
@@ -175,7 +185,8 @@ def test_an_isolated_build_asks_for_pytorch_only_where_it_finds_none(project, tm
     users = make_venv(tmp_path / "users", "setuptools", "packaging")
     run(users, "-m", "venv", "--without-pip", tmp_path / "isolated")
     (site,) = tmp_path.glob("users/lib/*/site-packages")
-    (libraries := tmp_path / "libraries").mkdir()
+    libraries = tmp_path / "libraries"
+    libraries.mkdir()
     for entry in site.iterdir():
         (libraries / entry.name).symlink_to(entry)
     project.python = tmp_path / "isolated/bin/python"

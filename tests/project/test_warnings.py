@@ -8,7 +8,7 @@ import pytest
 from cuwheel._project.warnings import project_warnings
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel.errors import ProjectError
-from support.projects import REPOSITORY, Project, cuwheel, plain_module
+from support.projects import REPOSITORY, Project, plain_module
 
 FIND = "[tool.setuptools.packages.find]\nwhere = ['src']\n"
 SETUP_PY = "from setuptools import *\nsetup({})"
@@ -64,7 +64,8 @@ def test_a_normal_project_gets_no_warning(project):
     quiet += ["vendor/z-1.2/a.c", "tests/a.pyx", "jit/a.cu", "_cpp/unity.cu", "_m.c"]
     project.write(dict.fromkeys(quiet, "") | {"_m.pyx": "", "_cpp/m.cpp": '#include "unity.cu"'})
     project.configure("[tool.setuptools.package-data]\n'*' = ['jit/*.cu']")
-    assert warnings(project.root) == warnings(REPOSITORY) == ""
+    assert warnings(project.root) == ""
+    assert warnings(REPOSITORY) == ""
 
 
 def test_cuda_code_that_goes_nowhere_is_an_error(project):
@@ -141,7 +142,7 @@ def test_a_table_for_an_extension_of_setup_py_is_told_so(project):
     extensions = 'ext_modules=[Extension("pkg._m", ["src/pkg/_m.cpp"])]'
     project.write({"_m.cpp": plain_module(), "/setup.py": SETUP_PY.format(extensions)})
     project.configure("[tool.cuwheel.modules.'pkg._m']")
-    assert "setuptools builds it" in cuwheel("plan", project.root).stderr
+    assert "setuptools builds it" in project.plan_log()
 
 
 @pytest.mark.parametrize(

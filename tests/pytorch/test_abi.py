@@ -142,10 +142,8 @@ def test_pybind11_modules_share_their_types_under_each_release(project, installe
     assert for_one.output(alone).split() == ["False", "7"]
     for_two = project.build(torch=f"{installed.release},2.77")
     assert for_two.output(alone).split() == ["False", "7"]
-    assert (
-        for_two.output(f"import torch; torch.__version__ = '2.77.0'; import pkg._core; {use}")
-        == "7"
-    )
+    under_later = f"import torch; torch.__version__ = '2.77.0'; import pkg._core; {use}"
+    assert for_two.output(under_later) == "7"
     without_torch = (
         "import sys; sys.modules['torch'] = None; import pkg._core; print(pkg._core.Shape)"
     )

@@ -11,17 +11,22 @@ import pytest
 import cuwheel
 from cuwheel._torch.options import _SYMBOLS
 from support import torch_sources as sources
-from support.projects import KERNEL, Project, run
+from support.projects import KERNEL, Project, plain_module, run
 from support.torch_sources import claimed_torch
 
 pytestmark = pytest.mark.slow
 
 TRY = "try:\n    import {}\nexcept ImportError as error:\n    print(error)"
+UNOPTIMISED = '[tool.cuwheel]\ncxx-flags = ["-O0"]\n'
+COUNTS_GPUS = """\
+#include <c10/cuda/CUDAFunctions.h>
+int value() { return c10::cuda::device_count(); }
+"""
 
 
 @pytest.fixture(scope="module")
 def every_kind(tmp_path_factory, archs):
-    project = Project(tmp_path_factory.mktemp("kinds") / "project")
+    project = Project(tmp_path_factory.mktemp("kinds") / "project").configure(UNOPTIMISED)
     return project.write(
         {
             "_C.cpp": sources.REGISTERED,
@@ -30,12 +35,7 @@ def every_kind(tmp_path_factory, archs):
             "_bound.pyi": "from . import other\nminor: int\n",
             "_ops.cu": sources.FUNCTIONS,
             "_stable.cpp": sources.STABLE,
-            "_gpu.cpp": sources.CALLS_CUDA.replace(
-                "ATen/cuda/CUDAContext", "c10/cuda/CUDAFunctions"
-            ).replace(
-                "at::cuda::getCurrentDeviceProperties()->multiProcessorCount",
-                "c10::cuda::device_count()",
-            ),
+            "_gpu.cpp": plain_module("_gpu") + COUNTS_GPUS,
         }
     )
 
@@ -77,7 +77,7 @@ def test_the_stub_moves_into_the_package(built):
 
 
 def test_code_that_calls_cuda_says_so_under_a_cpu_build(built, torch):
-    message = built.output(TRY.format("pkg._gpu"))
+    message = built.output(TRY.format("pkg._gpu") + "\n    assert error.needs_cuda_torch")
     if torch.version.cuda:
         assert message == ""
     else:
@@ -123,7 +123,8 @@ def test_nothing_runs_again_and_an_editable_install_loads(every_kind, built, arc
 
 
 def test_a_function_that_nothing_defines_still_fails_the_build(project, archs):
-    assert "nothing defines\n  value()" in project.write({"_C.cpp": sources.REGISTERED}).failure()
+    project.configure(UNOPTIMISED).write({"_C.cpp": sources.REGISTERED})
+    assert "nothing defines\n  value()" in project.failure()
 
 
 def test_a_shared_library_serves_an_abi3_extension(project, archs):
@@ -131,13 +132,11 @@ def test_a_shared_library_serves_an_abi3_extension(project, archs):
         '[tool.cuwheel]\nlimited-api = "3.11"\nmodules."pkg._C".libraries = ["pkg.kernels"]\n'
         '[tool.cuwheel.shared-libraries."pkg.kernels"]\nsources = ["kernels/*.cu"]'
     )
-    built = project.build(archs=archs)
+    built = project.build(archs=archs, cxx_flags="-O0")
     assert "-cp311-abi3-" in built.wheel.name
     assert "torch_python" not in run("readelf", "-d", next(built.site.glob("pkg/_C/*.so"))).stdout
-    assert (
-        built.output("import pkg._C, torch; print(torch.ops.pkg.times(torch.ones(1)).item() > 11)")
-        == "True"
-    )
+    code = "import pkg._C, torch; print(torch.ops.pkg.times(torch.ones(1)).item())"
+    assert float(built.output(code)) > 11
 
 
 CHECKED_LAUNCHES = """\
@@ -185,7 +184,7 @@ def checking(tmp_path_factory):
         {"/checked.cu": CHECKED_LAUNCHES, "/launching.cu": LAUNCHING_LIBRARY, "/apart.cu": KERNEL}
     )
     return project.configure(
-        '[tool.cuwheel.modules."pkg._checked"]\n'
+        f'{UNOPTIMISED}[tool.cuwheel.modules."pkg._checked"]\n'
         'sources = ["checked.cu"]\nlibraries = ["pkg.launching"]\n'
         '[tool.cuwheel.shared-libraries]\n"pkg.launching".sources = ["launching.cu"]\n'
         '"pkg.apart".sources = ["apart.cu"]\n'

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
+from cuwheel._settings.configuration import Configuration
 from support.environments import cuwheel_wheel, make_venv, newest_python
+from support.in_process import as_the_build_sees
 from support.needs import need_module
 from support.projects import plain_module, returning
 
@@ -42,10 +44,10 @@ PyMODINIT_FUNC PyInit_plain(void) { return PyModule_Create(&definition); }
     ],
 )  # fmt: skip
 def test_what_the_sources_show(project, cuda13, files, binding, requires):
-    need_module("nanobind")
     project.write(files)
     assert project.requirements() == requires
-    assert project.plan("-C", "archs=75")["modules"][0]["binding"] == binding
+    (module,) = as_the_build_sees(project, Configuration()).modules
+    assert module.binding.name == binding
 
 
 def test_the_c_api_in_c_with_numpy_and_the_limited_api(project):
@@ -69,7 +71,7 @@ def test_the_setting_overrides_the_sources(project):
 @pytest.mark.slow
 def test_pybind11_in_a_cu_file(project, cuda13):
     project.write({"_m.cu": "__global__ void k(int* x) { *x = 1; }\n" + PYBIND11})
-    assert project.build(archs="75").value() == 5
+    assert project.build(archs="75", cxx_flags="-O0").value() == 5
 
 
 @pytest.mark.slow
@@ -77,7 +79,7 @@ def test_nanobind_compiles_its_runtime_once_and_is_abi3_from_3_12(project):
     need_module("nanobind")
     project.write({f"_{n}.cpp": NANOBIND.format(name=f"_{n}", value=ord(n)) for n in "ab"})
     project.configure('[tool.cuwheel]\nlimited-api = "3.12"\ndefines = ["NB_FREE_THREADED"]')
-    built = project.build()
+    built = project.build(cxx_flags="-O0")
     assert built.value("pkg._a") == 97
     assert built.value("pkg._b") == 98
     assert sum("runtime" in step for step in built.ran + built.cached) == 1

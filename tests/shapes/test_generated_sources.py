@@ -48,9 +48,8 @@ def test_a_header_that_appears_or_goes_is_noticed(project):
     write = "import sys; open(sys.argv[1], 'w').write('int value() { return 9; }')"
     for name, expected in (("y.h", 0), ("x.h", 9), ("y.h", 0)):
         command = ["{python}", "-c", write, "{generated}/" + name]
-        assert (
-            project.configure(f"[tool.cuwheel]\ngenerate = [{command}]").build().value() == expected
-        )
+        project.configure(f"[tool.cuwheel]\ngenerate = [{command}]")
+        assert project.build().value() == expected
 
 
 def test_a_whole_module_may_be_generated_and_no_shell_reads_the_words(project):

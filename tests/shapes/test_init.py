@@ -10,7 +10,7 @@ from support.environments import cuwheel_wheel, make_venv
 from support.needs import has_gpu, need_module, need_program
 from support.projects import Project, cuwheel, run
 
-BINDINGS = ["cython", "pybind11", "nanobind", "c-api", "kernels", "torch"]
+SLOW_BINDINGS = ["cython", "pybind11", "nanobind", "kernels", "torch"]
 
 
 def passed_tests(tmp_path, binding):
@@ -18,22 +18,23 @@ def passed_tests(tmp_path, binding):
     project = Project(tmp_path / "My-Tool", package="src/my_tool")
     shutil.rmtree(project.root)
     cuwheel("init", project.root, "--binding", binding)
-    built = project.unpacked_sdist().build(archs="native" if has_gpu() else "75")
+    built = project.unpacked_sdist().build(archs="native" if has_gpu() else "75", cxx_flags="-O0")
     assert "cuwheel: warning" not in built.log
     assert project.plan()["modules"][0]["binding"] == binding
     tests = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests")
-    return run(*tests, cwd=project.root, env={"PYTHONPATH": built.site}).stdout
+    variables = {"PYTHONPATH": built.site, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
+    return run(*tests, cwd=project.root, env=variables).stdout
 
 
 @pytest.mark.parametrize(
-    "binding", [pytest.param(b, marks=[] if b == "c-api" else pytest.mark.slow) for b in BINDINGS]
+    "binding", ["c-api", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_BINDINGS)]
 )
 def test_it_builds_from_its_sdist_and_passes_its_test(tmp_path, cuda13, binding):
     assert " passed" in passed_tests(tmp_path, binding)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("binding", BINDINGS)
+@pytest.mark.parametrize("binding", ["c-api", *SLOW_BINDINGS])
 def test_its_kernel_runs(tmp_path, torch, binding):
     assert "2 passed" in passed_tests(tmp_path, binding)
 

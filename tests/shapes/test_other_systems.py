@@ -54,7 +54,8 @@ def test_cython_pybind11_and_nanobind(project):
     nanobind = '#include <nanobind/nanobind.h>\nNB_MODULE(_n, m) { m.attr("n") = 3; }'
     project.write({"_p.cpp": pybind11, "_n.cpp": nanobind, "_cpp/m.cpp": returning(1)})
     project.write({"_m.pyx": "from pkg.shared cimport FOUR\nn = FOUR\n" + PYX})
-    built = project.write({"shared.pxd.in": "cdef enum:\n    FOUR = {{2 + 2}}"}).build()
+    project.write({"shared.pxd.in": "cdef enum:\n    FOUR = {{2 + 2}}"})
+    built = project.build(cxx_flags="-O0") if sys.platform == "linux" else project.build()
     code = "from pkg import _m, _n, _p; print(_m.get(), _p.n, _n.n, _m.n)"
     assert built.output(code) == "1 2 3 4"
 

@@ -7,6 +7,12 @@ from support.projects import Project
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def _unoptimised(monkeypatch):
+    """Optimising Cython's output is most of each build."""
+    monkeypatch.setenv("CUWHEEL_CXX_FLAGS", "-O0")
+
+
 @pytest.mark.parametrize("package", ["src/pkg", "pkg"])
 def test_a_compiled_init(tmp_path, editable, package):
     project = Project(tmp_path / "project", package=package)
@@ -18,9 +24,8 @@ def test_a_compiled_init(tmp_path, editable, package):
 
 def test_pure_python_mode(project):
     project.write({"calc.py": "import cython\ndef get(): return int(cython.compiled)\n"})
-    assert (
-        ".pxd" not in project.write({"calc.pxd": 'cdef extern from "c.h":\n  int f()'}).plan_log()
-    )
+    project.write({"calc.pxd": 'cdef extern from "c.h":\n  int f()'})
+    assert ".pxd" not in project.plan_log()
     project.write({"calc.pxd": "cpdef int get()"})
     assert 'binding = "cython" under [tool.cuwheel.modules."pkg.calc"]' in project.plan_log()
     built = project.configure('[tool.cuwheel.modules."pkg.calc"]\nbinding = "cython"').build()
