@@ -16,7 +16,7 @@ from support.projects import cuwheel, run
 
 HEADERS = {f"torch/include/ATen/ops/op{n}.h": f"// {n}\n".encode() * (n % 7) for n in range(300)}
 MACHINE = os.uname().machine
-LIBRARY = random.Random(0).randbytes(4 * 2**20)
+LARGE_LIBRARY = random.Random(0).randbytes(4 * 2**20)
 SECRET = "made-up-secret"
 
 ENVIRONMENT = """
@@ -48,13 +48,14 @@ class Index(Mirror):
         self.home, self.user = home, f"me:{SECRET}@"
         self.simple = f"http://me:{SECRET}%40@{self.address}/simple"
         self.variables = without_toolkits(home) | without_settings(home, self)
+        self.library = b"small"
         self.configure()
 
     def configure(self, text=""):
         (self.home / "pip.conf").write_text(f"[global]\nindex-url = {self.simple}\n{text}")
 
     def offer(self, version, machine=MACHINE, python="cp312", facts="cuda = '13.0'", altered=None):
-        files = {"torch/a.so": LIBRARY, **HEADERS, "torch/lib/b.so": LIBRARY}
+        files = {"torch/a.so": self.library, **HEADERS, "torch/lib/b.so": self.library}
         files["torch/version.py"] = f"__version__ = '{version}'\n{facts}\n".encode()
         name = f"torch-{version}-{python}-{python}-manylinux_2_28_{machine}.whl"
         self.files[name] = wheel_bytes("torch", version, files, altered)
@@ -108,13 +109,15 @@ def kept(tmp_path):
 
 def test_only_the_headers_are_fetched_in_a_few_requests_and_once(index, tmp_path):
     index.yanked.append(index.offer("2.12.0"))
-    for version in ("2.12.1", "2.12.2", "2.12.0rc1", "2.13.0"):
+    for version in ("2.12.2", "2.12.0rc1", "2.13.0"):
         index.offer(version)
     index.offer("2.12.0", machine="s390x")
+    index.library = LARGE_LIBRARY
+    index.offer("2.12.1")
     assert "PyTorch 2.12.1" in index.install("2.12").stdout
     assert kept(tmp_path) == HEADERS
     assert len(index.sent) < 10
-    assert sum(index.sent) < len(LIBRARY) / 10
+    assert sum(index.sent) < len(LARGE_LIBRARY) / 10
     index.asked.clear()
     index.install("2.12")
     assert index.asked == []
@@ -166,6 +169,7 @@ def test_the_settings_are_those_of_pip_install(index, tmp_path):
 
 
 def test_a_failed_request_and_a_broken_download_are_tried_again(index, tmp_path):
+    index.library = LARGE_LIBRARY
     index.offer("2.12.0")
     index.configure("timeout = 1")
     index.faults = {"/simple/": [503], "/files/": [500, None, "cut", None, "stall"]}

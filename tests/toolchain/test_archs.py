@@ -32,6 +32,15 @@ def archs_in(binary):
     return found
 
 
+def notices(project, **settings):
+    """Return what a build says before it compiles. Its source stops nvcc, to save the time."""
+    log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": "#error reached\n"}).failure(
+        **settings
+    )
+    assert "#error reached" in log
+    return log
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -60,10 +69,9 @@ def test_the_default_covers_every_gpu_of_the_toolkit(cuda12, cuda13):
         assert default == choose_archs("ALL-MAJOR", toolkit)
         assert default.machine[0] == oldest
         assert default.ptx == default.machine[-1:]
-        for gpu in map(int, choose_archs("all", toolkit).machine):
-            assert any(
-                int(code) // 10 == gpu // 10 and int(code) <= gpu for code in default.machine
-            )
+        for gpu in choose_archs("all", toolkit).machine:
+            of_its_major = [int(code) for code in default.machine if code[:-1] == gpu[:-1]]
+            assert min(of_its_major) <= int(gpu)
 
 
 def test_other_tools_variables_serve_when_archs_is_unset(cuda13, monkeypatch):
@@ -99,9 +107,8 @@ def test_a_name_means_the_archs_that_the_toolkit_has(cuda12):
     ("archs", "served"),
     [("90a", "9.0;"), ("86,100f,compute_120a", "8.6 to 8.x, 10.0 to 10.x, 12.0;"), ("75+PTX", "")],
 )
-@pytest.mark.slow
 def test_a_build_without_portable_ptx_says_which_gpus_it_serves(project, cuda13, archs, served):
-    log = project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL}).build(archs=archs).log
+    log = notices(project, archs=archs)
     assert (f"runs only on GPUs of compute capability {served}" in log) == bool(served)
 
 
@@ -115,8 +122,7 @@ def test_a_build_without_portable_ptx_says_which_gpus_it_serves(project, cuda13,
     ],
 )
 def test_compression_that_needs_a_newer_driver(project, cuda12, cuda13, major, flags, told):
-    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
-    log = project.build(cuda=major, archs="75", nvcc_flags=flags).log
+    log = notices(project, cuda=major, archs="75", nvcc_flags=flags)
     assert ("needs driver 550" in log) == told
 
 
@@ -155,7 +161,8 @@ def test_the_binary_holds_exactly_the_archs_asked_for(project, cuda12, cuda13, s
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
     project.configure("[tool.cuwheel]\narchs = '80,100f,120-virtual'\ncu12.archs = '7.0;9.0a'")
     built = project.build(**settings)
-    assert archs_in(built.binary()) == expected == set(built.record["builds"][0]["archs"])
+    assert archs_in(built.binary()) == expected
+    assert set(built.record["builds"][0]["archs"]) == expected
     assert built.record["builds"][0]["cuda"].startswith(settings["cuda"] + ".")
 
 

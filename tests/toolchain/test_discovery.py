@@ -6,6 +6,7 @@ import pytest
 
 from cuwheel._settings.values import CudaRequest
 from cuwheel._toolchain import discovery
+from cuwheel._toolchain.toolkit import toolkit_of
 from support.environments import pypi_packages, without_toolkits
 from support.needs import need_module, need_program
 from support.projects import KERNEL, cuwheel, plain_module, returning, run
@@ -14,6 +15,11 @@ LIBCUDACXX = (
     "#include <cuda/std/array>\n" + "int three() { return cuda::std::array<int, 3>{}.size(); }"
 )
 CUDA_PROJECT = {"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL, "_cpp/m.cpp": LIBCUDACXX}
+# Enough to show which toolkit a build takes, and much quicker to compile.
+HOST_PROJECT = {
+    "_m.cpp": plain_module(),
+    "_cpp/m.cpp": "#include <cuda_runtime_api.h>\n" + returning("CUDART_VERSION / 1000"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +84,15 @@ def test_an_nvcc_on_path_may_lie_anywhere(project, bare, tmp_path, request, majo
         nvcc.write_text(f'#!/bin/sh\nexec "{real}" "$@"\n')
         nvcc.chmod(0o755)
     env = bare | {"PATH": f"{tmp_path}:{bare['PATH']}"}
-    assert project.write(CUDA_PROJECT).build(env, archs="75").value() == major
+    # Both forms lead to the toolkit's own nvcc, so one of them compiles a kernel with it.
+    files = CUDA_PROJECT if form == "link" else HOST_PROJECT
+    assert project.write(files).build(env, archs="75").value() == major
+    assert toolkit_of(nvcc, "PATH").nvcc == real
 
 
 def test_variables_that_disagree_get_a_warning(project, bare, cuda12, cuda13):
     env = bare | {"CUDA_PATH": cuda12.root, "CUDA_HOME": cuda13.root}
-    built = project.write(CUDA_PROJECT).build(env, archs="75")
+    built = project.write(HOST_PROJECT).build(env, archs="75")
     assert built.value() == 12
     assert f"warning: CUDA_HOME={cuda13.root} is not" in built.log
 
@@ -102,7 +111,7 @@ def test_places_that_the_user_may_not_enter_are_passed_over(project, bare, tmp_p
     # Modes bind root only once it has given up these two powers.
     powers = "--bounding-set=-dac_override,-dac_read_search"
     as_user = [need_program("setpriv"), powers] if os.getuid() == 0 else []
-    project.write(CUDA_PROJECT)
+    project.write(HOST_PROJECT)
     command = project.hook_command("build_wheel", tmp_path / "out", settings={"archs": "75"})
     try:
         log = run(*as_user, *command, cwd=project.root, env=env).stderr
@@ -178,10 +187,8 @@ def test_installing_a_toolkit(project, bare, tmp_path):
     home = tmp_path / "tool kits"
     env = bare | {"CUWHEEL_TOOLKITS_DIR": home}
     assert "13.99" in cuwheel("toolkit", "install", "13.99", env=env, status=1).stderr
-    assert (
-        "choose from"
-        in cuwheel("toolkit", "install", "13", "--with", "x", env=env, status=1).stderr
-    )
+    unknown_part = cuwheel("toolkit", "install", "13", "--with", "x", env=env, status=1)
+    assert "choose from" in unknown_part.stderr
     assert "No toolkit" in cuwheel("toolkit", "list", env=env).stdout
 
     (home / ".partial/prefix").mkdir(parents=True)  # As kill -9 would leave it.

@@ -6,7 +6,7 @@ import pytest
 from cuwheel._merge.repair import repair_wheel
 from support.environments import pypi_packages, without_toolkits
 from support.needs import missing, need_module
-from support.projects import KERNEL, PYX, Built, cuwheel, plain_module, returning, run
+from support.projects import KERNEL, Built, cuwheel, plain_module, returning, run
 from wheels.factory import shared_library
 
 SEPARATE = {
@@ -180,10 +180,8 @@ def test_a_part_that_the_toolkit_lacks(project, cuda12):
 
 
 def test_a_missing_symbol_fails_the_build(project):
-    assert (
-        "pkg._m would not import: nothing defines\n  value()"
-        in project.write({"_m.pyx": PYX}).failure()
-    )
+    log = project.write({"_m.cpp": plain_module()}).failure()
+    assert "pkg._m would not import: nothing defines\n  value()" in log
     assert project.build(link_flags="-Wl,-z,undefs").names == {"pkg/__init__.py", "pkg/_m.so"}
 
 

@@ -2,12 +2,13 @@
 
 import shutil
 import sys
+from collections import namedtuple
 
 import pytest
 
 from cuwheel._toolchain.nvcc_trials import accepts
 from support.needs import need_program
-from support.projects import run
+from support.projects import plain_module, run
 
 ASK = """\
 import sys
@@ -21,6 +22,7 @@ print(toolchain.nvcc_accepts(sys.argv[3:], sys.argv[2]))
 """
 REFUSING = 'case "$*" in *--no-opt-byval*) echo "invalid option" >&2; exit 1;; esac'
 BYVAL = "-Xcicc=--no-opt-byval"
+Answer = namedtuple("Answer", ["accepted", "tried"])
 
 
 class Wrapped:
@@ -55,7 +57,7 @@ class Wrapped:
         (self.folder / "runs").unlink(missing_ok=True)
         arguments = (self.root / "bin/nvcc", need_program("g++"), *flags)
         answer = run(sys.executable, "-c", ASK, *arguments, env=self.env).stdout.strip()
-        return answer == "True", (self.folder / "runs").exists()
+        return Answer(accepted=answer == "True", tried=(self.folder / "runs").exists())
 
 
 @pytest.fixture
@@ -72,17 +74,30 @@ def test_todays_toolkits_take_the_options_in_use(cuda12, cuda13):
 
 def test_each_answer_is_remembered_until_a_program_changes(wrapped):
     wrapped.wrap(REFUSING)
-    assert [wrapped.ask(BYVAL), wrapped.ask(BYVAL)] == [(False, True), (False, False)]
-    other = "-frandom-seed=a"
-    assert [wrapped.ask(other), wrapped.ask(other)] == [(True, True), (True, False)]
-    assert wrapped.wrap("").ask(BYVAL) == (True, True)
+    assert wrapped.ask(BYVAL) == Answer(accepted=False, tried=True)
+    assert wrapped.ask(BYVAL) == Answer(accepted=False, tried=False)
+    assert wrapped.ask("-frandom-seed=a") == Answer(accepted=True, tried=True)
+    assert wrapped.ask("-frandom-seed=a") == Answer(accepted=True, tried=False)
+    assert wrapped.wrap("").ask(BYVAL) == Answer(accepted=True, tried=True)
 
 
 @pytest.mark.parametrize("cache", [{"CUWHEEL_CACHE": "false"}, {"CUWHEEL_CACHE_DIR": "/proc/none"}])
 def test_it_needs_no_cache(wrapped, cache):
-    wrapped.wrap(REFUSING).env |= cache
-    assert [wrapped.ask(BYVAL), wrapped.ask(BYVAL)] == [(False, True)] * 2
+    wrapped.wrap("").env |= cache
+    assert wrapped.ask(BYVAL) == Answer(accepted=True, tried=True)
+    assert wrapped.ask(BYVAL) == Answer(accepted=True, tried=True)
     assert not (wrapped.folder / "cache").exists()
+
+
+def test_the_projects_settings_say_where_answers_are_kept(project, cuda13, tmp_path):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": ""})
+    project.configure(f"[tool.cuwheel]\narchs = '75'\ncache-dir = '{tmp_path}/own'")
+    project.env = {"CUWHEEL_CACHE_DIR": None, "XDG_CACHE_HOME": tmp_path / "xdg"}
+    project.plan("-C", "cache=false")
+    assert not (tmp_path / "own").exists()
+    project.plan()
+    assert list(tmp_path.glob("own/nvcc-trials-v1/*"))
+    assert not (tmp_path / "xdg").exists()
 
 
 @pytest.mark.parametrize(
@@ -92,9 +107,9 @@ def test_another_failure_is_not_remembered(wrapped, trouble):
     switch = wrapped.folder / "trouble"
     switch.touch()
     wrapped.wrap(f'if [ -e "{switch}" ]; then {trouble}; fi')
-    assert wrapped.ask(BYVAL) == (True, True)
+    assert wrapped.ask(BYVAL) == Answer(accepted=True, tried=True)
     switch.unlink()
-    assert wrapped.ask(BYVAL) == (True, True)
+    assert wrapped.ask(BYVAL) == Answer(accepted=True, tried=True)
 
 
 @pytest.mark.slow
