@@ -12,7 +12,6 @@ from pathlib import Path
 
 _MOST_READ = 2**22  # What is longer is a table of numbers.
 
-_LINE_END = re.compile(r"\r\n?")
 _CONTINUATION = re.compile(r"\\[ \t]*\n")
 # One pattern for all, so that a // in a string starts no comment, nor a " in a comment a string.
 # Each choice starts with a plain character, which lets the search skip quickly over the rest.
@@ -20,7 +19,7 @@ _TOKEN = re.compile(
     r"""
       //[^\n]*
     | /\*.*?(?:\*/|\Z)
-    | \#[ \t]*(?:include|include_next|import)[ \t]*(?:"[^"\n]*"?|<[^>\n]*>?)
+    | \#[ \t]*include(?:_next)?[ \t]*(?:"[^"\n]*"?|<[^>\n]*>?)
     # A raw string. In PRIXPTR"(", the R is part of a macro's name.
     | "(?:(?<=\bR")|(?<=\b[LuU]R")|(?<=\bu8R"))
         (?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
@@ -32,10 +31,8 @@ _TOKEN = re.compile(
     re.S | re.X,
 )
 _DIRECTIVE = re.compile(r"^[ \t]*\#.*", re.M)
-_INCLUDE = re.compile(
-    r"""^[ \t]*\#[ \t]*(?:include|include_next|import)[ \t]*(?:"([^"\n]+)|<([^>\n]+))""", re.M
-)
-_LIKE_AN_INCLUDE = re.compile(r"""(?:include|include_next|import)[ \t]*(?:["<]([^">\n]+)|/\*)""")
+_INCLUDE = re.compile(r"""^[ \t]*\#[ \t]*include(?:_next)?[ \t]*(?:"([^"\n]+)|<([^>\n]+))""", re.M)
+_LIKE_AN_INCLUDE = re.compile(r"""include(?:_next)?[ \t]*(?:["<]([^">\n]+)|/\*)""")
 _DEFINE = re.compile(r"\#[ \t]*define[ \t]+(\w+)(.*)")
 _CONDITION = re.compile(r"[ \t]*\#[ \t]*(if|el|endif)")
 _IF_ZERO = re.compile(r"\#[ \t]*if[ \t]+0[ \t]*$", re.M)
@@ -129,8 +126,9 @@ def unconditional_lines(code: str, defined: Collection[str] = ()) -> str:
 
 def joined_lines(text: str) -> str:
     """Return a text with plain line ends, with no BOM, and with its continued lines joined."""
-    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
-    return _CONTINUATION.sub("", text)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTINUATION.sub("", text.removeprefix("\ufeff"))
 
 
 def _space_for_comment(token: re.Match[str]) -> str:
