@@ -137,9 +137,15 @@ def test_only_what_is_needed_is_read_and_written():
 @pytest.mark.parametrize("number", ["float", "int", "bool"])
 def test_a_float32_backward_holds_no_double(number):
     def every(x, n):
-        places = [(op, i) for op in DIFFERENTIABLE for i in range(op.arity)]
-        places = [(op, i) for op, i in places if op is not ops.to_float64]
-        return sum(op(*(x if j == i else n for j in range(op.arity))) for op, i in places)
+        total = 0
+        for operation in DIFFERENTIABLE:
+            if operation is ops.to_float64:
+                continue
+            for place in range(operation.arity):
+                operands = [n] * operation.arity
+                operands[place] = x
+                total = total + operation(*operands)
+        return total
 
     backward = derive(cuwheel.fuse(every).graph, [F32, Argument(number, False)], [0])
     unit = TranslationUnit()

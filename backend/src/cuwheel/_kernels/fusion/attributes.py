@@ -39,14 +39,17 @@ class Snapshot:
         for own, size in self.sizes:
             if len(own) != size:
                 return False
+        for array, content in self.arrays:
+            if array.tobytes() != content:
+                return False
         return self.values_hold()
 
     def values_hold(self) -> bool:
-        """Whether each value is as it was. ``torch.compile`` reads this, and guards on them."""
+        """Whether each attribute is as it was. ``torch.compile`` reads this, and guards on them."""
         for owner, name, kept in self.attributes:
             if not _is_same(getattr(owner, name, _ABSENT), kept):
                 return False
-        return all(array.tobytes() == content for array, content in self.arrays)
+        return True
 
 
 class AttributeReads:

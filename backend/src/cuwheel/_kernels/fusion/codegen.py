@@ -5,7 +5,6 @@ from pathlib import Path
 
 from cuwheel._kernels.fusion.dtypes import CUDA_TYPES
 from cuwheel._kernels.fusion.program import Program, register_dtype
-from cuwheel._scan import cpp
 
 _HEADERS = {"__half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 # By name, because torch's builds turn the implicit conversions off.
@@ -20,6 +19,8 @@ def device_code(name: str) -> str:
 
 def cuda_source(kernels: Mapping[str, Program]) -> str:
     """Return a file that compiles by itself. ``kernels`` has each program by its symbol."""
+    from cuwheel._kernels.core import cpp  # Here, so that importing cuwheel.ops stays quick.
+
     definitions: list[str] = []
     for program in kernels.values():
         definitions += program.definitions

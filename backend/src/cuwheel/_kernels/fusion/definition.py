@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from cuwheel._kernels.core import warn
 from cuwheel._kernels.fusion import methods  # noqa: F401 (gives values their methods)
 from cuwheel._kernels.fusion.attributes import AttributeReads, Snapshot
 from cuwheel._kernels.fusion.errors import FusionError
@@ -139,6 +138,8 @@ class Definition:
 
 def _warn_of_unused(function: str, graph: Graph) -> None:
     """Warn of each parameter that no result depends on."""
+    from cuwheel._kernels.core import warn  # Here, so that defining a function stays quick.
+
     used = used_names(graph)
     for name in graph.inputs:
         if name not in used and not name.startswith("_") and name != "inplace":

@@ -50,11 +50,7 @@ class Fused:
                 out = keywords.pop(definition.out_keyword, None)
             arguments = bind(definition.name, definition.parameters, arguments, keywords)
         if is_compiling():
-            from cuwheel._kernels.fusion.compiling import prepare
-
-            prepare(self._key)
-            self._show_attributes_to_compiler()
-            return self._function.call(arguments, out)
+            return self._call_while_compiling(arguments, out)
         # Nearly always nothing is being traced, and the arguments need not be searched.
         if not being_traced or Value not in map(type, arguments):
             return self._launch(arguments, out)
@@ -167,21 +163,20 @@ class Fused:
             return self._call_current_function
         return function.launch if function.under_autocast is None else function.call
 
-    def _show_attributes_to_compiler(self) -> None:
-        """Read them, so that ``torch.compile`` compiles again when one changes.
+    def _call_while_compiling(self, arguments: tuple[Any, ...], out: Any) -> Any:
+        """Make the call that ``torch.compile`` reads."""
+        from cuwheel._kernels.fusion.compiling import call_uncompiled, prepare
 
-        After an error here it makes a plain call, or with ``fullgraph=True`` reports the error.
-        """
-        if self._trace is None:
-            return
-        name = self._definition.name
+        prepare(self._key)
+        assert self._trace is not None
         if self._trace.snapshot.arrays:
-            raise RuntimeError(
-                f"{name}() reads a NumPy array from an attribute, whose changes torch.compile "
-                "cannot see; keep its tolist() there, or compile without fullgraph=True"
-            )
+            return call_uncompiled(self._key, arguments, out)
+        # By reading the attributes, the compiler learns to compile again when one changes.
         if not self._trace.snapshot.values_hold():
-            raise RuntimeError(f"{name}() reads an attribute that the compiled code has set")
+            raise RuntimeError(
+                f"{self._definition.name}() reads an attribute that the compiled code has set"
+            )
+        return self._function.call(arguments, out)
 
     def _call_current_function(self, arguments: tuple[Any, ...], out: Any) -> Any:
         return self._current_function().call(arguments, out)
