@@ -22,7 +22,7 @@ SOURCE = """\
 PRIVATE = [
     *("/.env", "/.env.template", "/my_tokens.py", "/deploy.j2", "/LICENSE.key", "/inc/local.h"),
     *("secrets.toml", "license.key", "private.h", "private.pyi", "_include/credentials"),
-    "_cpp/unused/private.cuh",
+    *("_cpp/unused/private.cuh", "/LICENSE_KEY", "/AUTHORS.private", "/tests/test_local.py"),
 ]
 
 
@@ -44,6 +44,9 @@ def test_no_guess_adds_a_private_file(project, way):
     project.write({"/helper.py": "", "public.h": "", "/inc/LICENSE.MIT": ""})
     project.write(dict.fromkeys(PRIVATE, "made-up"))
     (project.package / "link.h").symlink_to("../../.env")
+    project.write({"/../outside.txt": "made-up", "/COPYING": ""})
+    for name in ("inc/out.h", "out.py"):
+        (project.root / name).symlink_to(project.root.parent / "outside.txt")
     leaves = [name.rpartition("/")[2] for name in PRIVATE]
     if "git" in way:
         git(project, "init")
@@ -54,13 +57,19 @@ def test_no_guess_adds_a_private_file(project, way):
         project.write({file: "\ufeff" + "\r\n".join(leaves)})
 
     names, _ = names_in_sdist(project, {"PATH": "/nowhere"} if way == "no git" else None)
-    assert {name.rpartition("/")[2] for name in names} & {*leaves, "link.h"} == set()
-    assert {"gen.py", "helper.py", "src/pkg/public.h", "inc/LICENSE.MIT"} <= names
+    assert {name.rpartition("/")[2] for name in names} & {
+        *leaves,
+        "link.h",
+        "out.h",
+        "out.py",
+    } == set()
+    assert {"gen.py", "helper.py", "src/pkg/public.h", "inc/LICENSE.MIT", "COPYING"} <= names
     if way == "git":
         built = project.build()
         assert built.names == {"pkg/__init__.py", "pkg/_m.so", "pkg/public.h"}
         assert built.log.count("the wheel leaves out") == 1
-        assert b"LICENSE.key" not in built.wheel.read_bytes()
+        licences = [path.name for path in built.site.glob("*.dist-info/licenses/*")]
+        assert licences == ["COPYING"]
 
 
 def test_a_comment_a_name_or_an_unrelated_macro_adds_no_file_even_if_nothing_is_ignored(project):

@@ -90,6 +90,10 @@ class StagedPackages:
 
     def _built_by_cuwheel(self) -> Iterator[str]:
         """Yield the packages whose headers can be included as ``<package/...>`` with no cimport."""
+        for hook in self._python.import_hooks:
+            for name in getattr(hook, "cuwheel_packages", ()):  # Those of an editable install.
+                if name not in self.own:
+                    yield name
         for entry in self._python.import_path:
             # Unlike pathlib's, this glob passes over a folder that may not be entered.
             for record in glob.glob("*.dist-info/cuwheel.json", root_dir=entry or "."):

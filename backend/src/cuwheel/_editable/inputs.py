@@ -52,10 +52,14 @@ class Inputs:
         self._listings: dict[str, tuple[tuple[str, ...], set[str]]] = {}
         self._outputs: set[str] = set()
         self._named_folders: tuple[str, ...] = ()
+        self._cache_folders: tuple[str, ...] = ()
+        """What lies there changes with every build, or never."""
         self.are_steps_watched = True
 
     def add_project(self, project: Project) -> None:
         """Add what decides which modules there are. Call it before anything is compiled."""
+        home = project.settings.cache_home
+        self._cache_folders = (str(home / "steps-v"), str(home / "build-environments"))
         for name in _CONFIGURATION:
             if os.path.exists(self._path(name)):
                 self.add_files([name])
@@ -133,12 +137,16 @@ class Inputs:
         """Add a file that the build has put into the tree."""
         self._outputs.add(self._path(path))
 
+    def add_output_folder(self, folder: Path) -> None:
+        """Add a folder that the build has made, and that must keep its subfolders and binaries."""
+        self._listings[str(folder)] = ((".so",), set(state.listing_of(str(folder), (".so",))))
+
     def watched(self, own: OwnReads) -> state.Watched:
         """Return all that was added, once the build has ended."""
         self._add_own_reads(own)
         watched = state.Watched()
         for path, digest in sorted(self._digests.items()):
-            if path in self._outputs:
+            if path in self._outputs or path.startswith(self._cache_folders):
                 continue
             signature = state.signature_of(path)
             is_own = self._is_own(path)
@@ -146,7 +154,7 @@ class Inputs:
                 continue
             if digest is None:
                 is_harmless = path in own.written or path in own.unharmed
-                is_edited = not signature or self._start <= signature[3] <= time.time_ns()
+                is_edited = not signature or self._is_newer(signature, is_own)
                 digest = state.UNKNOWN if is_edited and not is_harmless else state.digest_of(path)
             watched.files[path] = (digest, is_own)
             if signature and state.is_settled(signature, self._start):
@@ -159,6 +167,12 @@ class Inputs:
                 watched.outputs.append(path)
         self._add_folders_to(watched)
         return watched
+
+    def _is_newer(self, signature: state.Signature, is_own: bool) -> bool:
+        """Whether a file has changed since the build started."""
+        _, _, modified, changed = signature
+        # uv gives an installed file a new change time whenever it links it into an environment.
+        return self._start <= (changed if is_own else modified) <= time.time_ns()
 
     def _add_own_reads(self, own: OwnReads) -> None:
         for path in own.files:

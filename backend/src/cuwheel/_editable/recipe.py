@@ -14,6 +14,8 @@ from cuwheel._project.project import Project
 from cuwheel._toolchain.whole_installs import make_once
 from cuwheel._wheelfile.record import installed_files
 
+_KEPT_FOLDER = "build-environments"
+
 # The folders of pip's, PDM's and build's environments, of uv's, and of any made by `tempfile`.
 _TEMPORARY = re.compile(r".*build-env-.*|builds-v\d+|tmp\w{8}")
 # A module must be built for the PyTorch that it runs with. A URL may hold a password.
@@ -27,8 +29,9 @@ _STEERING = """
     PKG_CONFIG_PATH PYTHONINSPECT PYTHONPATH PYTHONWARNINGS SOURCE_DATE_EPOCH TORCH_CUDA_ARCH_LIST
 """
 _QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]*)["']""")
-_SECRET_NAME = re.compile(r"AUTH|CRED|KEY|PASS|PW|SECRET|TOKEN")
-_SWITCH = re.compile(r"[\w.+-]{0,8}(?:[,; ][\w.+-]{0,8})*")
+_SECRET_NAME = re.compile(r"AUTH|CRED|KEY|LICEN|PASS|PW|SECRET|TOKEN|_ID$")
+# Words such as Release or ON, and lists of small numbers such as 8.0;9.0a+PTX or sm_90.
+_SWITCH = re.compile(r"(?:(?:[A-Za-z]{1,14}|(?:sm_)?[\d.]{1,5}[af]?(?:\+PTX)?)(?:[,; ]+|$))+")
 
 
 def make_recipe(
@@ -76,6 +79,10 @@ def _imports(project: Project) -> dict[str, str]:
             folders[name] = folder
     for module in project.modules:
         folders[module.name] = project.packages.get(module.package, project.layout.top_level)
+        # A script that lies in the package imports it by its last name alone.
+        folders.setdefault(module.name.rpartition(".")[2], folders[module.name])
+    for name in project.layout.extensions:
+        folders[name] = project.packages.get(name.rpartition(".")[0], Path())
     for library in project.libraries:
         if library.package in project.packages:
             folders[library.package] = project.packages[library.package]
@@ -105,7 +112,7 @@ def _variables(environment: Mapping[str, str], scripts: Iterable[str]) -> dict[s
 
 def _is_temporary(path: str, root: Path) -> bool:
     """Whether a path lies in a frontend's environment. What holds the project lasts as it does."""
-    if "build-environments" in Path(path).parts:
+    if _KEPT_FOLDER in Path(path).parts:
         return False
     for folder in Path(path).parents:
         if _TEMPORARY.fullmatch(folder.name) and not root.is_relative_to(folder):
@@ -117,7 +124,7 @@ def _keep_all(sites: list[str], cache_home: Path) -> list[str]:
     """Copy folders of packages into the cache's folder, and return the copies."""
     if not sites:
         return []
-    home = cache_home / "build-environments"
+    home = cache_home / _KEPT_FOLDER
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Whoever can write here decides what an import runs.

@@ -6,6 +6,7 @@ point. That works beside a user's ``setup.py``, ``distclass``, ``cmdclass`` and 
 
 import logging
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -18,8 +19,8 @@ from typing import Any
 from setuptools import Distribution
 from setuptools.command.bdist_wheel import bdist_wheel
 
+from cuwheel._console.messages import warn
 from cuwheel._project.project import Project
-from cuwheel._project.shipping import may_be_licence_key
 from cuwheel._settings.configuration import Configuration
 from cuwheel._setuptools.in_place import BuildInPlace
 from cuwheel._setuptools.large_files import LargeFiles
@@ -85,7 +86,8 @@ def plug_in(distribution: Distribution) -> None:
             ) from None
         if session.script_reads:
             session.script_reads.stop()
-        _leave_out_licence_keys(distribution)
+        is_for_archive = session.hook in ("build_sdist", "build_wheel") and not session.read_only
+        _leave_out_private_licences(distribution, warns=is_for_archive)
         layout = layout_of(distribution, session.pyproject)
         session.project = Project(session.root, session.configuration, layout)
         session.distribution, session.first_project = distribution, session.project
@@ -101,14 +103,26 @@ def plug_in(distribution: Distribution) -> None:
     distribution.parse_config_files = parse_config_files  # type: ignore[method-assign]
 
 
-def _leave_out_licence_keys(distribution: Distribution) -> None:
-    """Keep a private ``LICENSE.key`` from setuptools, which takes any ``LICENSE*`` by default."""
+def _leave_out_private_licences(distribution: Distribution, warns: bool) -> None:
+    """Keep a private ``LICENSE_KEY`` from setuptools, which takes any ``LICENSE*`` by default."""
     metadata: Any = distribution.metadata
     names = metadata.license_files or []
-    doubtful = [Path(name) for name in names if may_be_licence_key(Path(name))]
-    withheld = withheld_among(distribution, doubtful)
-    if withheld:
-        metadata.license_files = [n for n in names if Path(n) not in withheld]
+    withheld = withheld_among(distribution, [Path(name) for name in names])
+    if not withheld:
+        return
+    named = set()  # The whole words of the configuration, so that a glob names nothing.
+    for file in ("pyproject.toml", "setup.cfg", "setup.py"):
+        if os.path.exists(file):
+            named.update(re.findall(rb"[\w./*?-]+", Path(file).read_bytes()))
+    metadata.license_files = []
+    for name in names:
+        if os.fsencode(name) in named or Path(name) not in withheld:
+            metadata.license_files.append(name)
+        elif warns:
+            warn(
+                f"{name} does not ship, since {withheld[Path(name)].value}; if it is the "
+                "project's licence, name it in `license-files`"
+            )
 
 
 def _remedy(error: Exception) -> str:

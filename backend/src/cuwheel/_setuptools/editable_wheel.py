@@ -37,6 +37,9 @@ def build_editable(
         generates = any(configuration.settings(m).generate for m in (None, *configuration.majors))
         if script or not inputs.are_steps_watched:
             inputs.add_by_reading(project, setuptools.pyproject, script)
+        if setuptools.their_settings.get("editable-mode", "").lower() == "strict":
+            for links in root.glob("build/__editable__.*"):
+                inputs.add_output_folder(links)
         watched = inputs.watched(own)
         if script or generates:
             watched.blind_spot = own.blind_spot

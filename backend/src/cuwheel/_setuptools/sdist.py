@@ -21,7 +21,12 @@ from cuwheel._project.warnings import project_warnings
 from cuwheel._setuptools import sdist_record
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._setuptools.session import Session
-from cuwheel._setuptools.withheld import Reason, excluded_by_manifest, withheld_among
+from cuwheel._setuptools.withheld import (
+    Reason,
+    excluded_by_manifest,
+    included_by_manifest,
+    withheld_among,
+)
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
 from cuwheel._toolchain.python import running_python
 from cuwheel.errors import ProjectError
@@ -47,6 +52,7 @@ class Sdist(_Base):
         for name in self.filelist.files:
             if not os.path.isabs(name):
                 listed.add(Path(os.path.normpath(name)))
+        listed -= self._private_tests(listed - in_wheel)
         pruned = excluded_by_manifest(self.distribution, in_wheel - listed)
         in_wheel -= pruned
         files = {file for file in listed | in_wheel if not shipping.is_build_product(file)}
@@ -55,6 +61,9 @@ class Sdist(_Base):
         if session.script_reads:
             read |= session.script_reads.opened_near(session.root)
         withheld = withheld_among(self.distribution, _inside(wanted.files - files))
+        guessed = _inside(wanted.files - wanted.included - files)
+        for file in self._unused_links_out(project, guessed):
+            withheld.setdefault(file, Reason.OUTSIDE)
         self._refuse_if_needed(project, withheld)
         files = _inside(files | (wanted.files - withheld.keys()))
         files.discard(Path(sdist_record.FILE_NAME))
@@ -85,6 +94,26 @@ class Sdist(_Base):
         self._try_generators(project, tree)  # Last, since they may write into it.
         os.makedirs(self.dist_dir, exist_ok=True)
         self.archive_files = [shutil.move(draft, os.path.join(self.dist_dir, draft.name))]
+
+    def _private_tests(self, listed: set[Path]) -> set[Path]:
+        """Return the ignored files that setuptools has taken for being named like tests."""
+        tests = [file for file in listed if file.match("test*/test*.py")]
+        private = set(withheld_among(self.distribution, tests))
+        return private - included_by_manifest(self.distribution, private)
+
+    def _unused_links_out(self, project: Project, files: set[Path]) -> set[Path]:
+        """Return the links to files outside the project that are only likely to be needed."""
+        links = set()
+        for file in files:
+            is_link_out = file.is_symlink() and not file.resolve().is_relative_to(project.root)
+            if is_link_out and not shipping.is_licence(file):  # A monorepo links its licence in.
+                links.add(file)
+        if not links:
+            return set()
+        for major in (None, *project.configuration.majors):
+            for command in project.configuration.settings(major).generate:
+                links.difference_update(Path(name) for name in paths_in_command(command))
+        return links - SdistFiles(project, self.session.pyproject, False, certain=True).files
 
     def _refuse_if_needed(self, project: Project, withheld: dict[Path, Reason]) -> None:
         """Refuse an sdist that cannot build without a file which the project keeps to itself."""
@@ -124,6 +153,8 @@ class Sdist(_Base):
                 if is_project_file(file) and file.is_file() and not (tree / file).exists():
                     lacking.add(file)
             withheld = withheld_among(self.distribution, lacking)
+            for file in self._unused_links_out(project, lacking):
+                withheld.setdefault(file, Reason.OUTSIDE)
             if withheld:
                 raise _withheld_error("a generator", withheld)
             if works_in_project:

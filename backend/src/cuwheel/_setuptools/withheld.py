@@ -17,6 +17,7 @@ class Reason(Enum):
 
     IGNORED = "git ignores it"
     EXCLUDED = "MANIFEST.in excludes it"
+    OUTSIDE = "it is a link that leaves the project"
 
 
 def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[Path, Reason]:
@@ -34,12 +35,23 @@ def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[
 
 def excluded_by_manifest(distribution: Distribution, files: Collection[Path]) -> set[Path]:
     """Return those that ``MANIFEST.in`` would take out of a list that started with them."""
-    if not os.path.exists(manifest_maker.template):
-        return set()
+    return set(files) - _after_manifest(distribution, files, start=files)
+
+
+def included_by_manifest(distribution: Distribution, files: Collection[Path]) -> set[Path]:
+    """Return those that ``MANIFEST.in`` asks for."""
+    return set(files) & _after_manifest(distribution, files, start=())
+
+
+def _after_manifest(
+    distribution: Distribution, files: Collection[Path], start: Collection[Path]
+) -> set[Path]:
+    if not files or not os.path.exists(manifest_maker.template):
+        return set(start)
     maker = manifest_maker(distribution)
     maker.filelist = FileList()
-    maker.filelist.files = [str(file) for file in files]
-    maker.filelist.set_allfiles(list(maker.filelist.files))  # Or it would list the whole tree.
+    maker.filelist.files = [str(file) for file in start]
+    maker.filelist.set_allfiles([str(file) for file in files])  # Or it would list the whole tree.
     # setuptools has warned already of each pattern that matches nothing.
     earlier = logging.root.manager.disable
     logging.disable(logging.WARNING)
@@ -47,4 +59,4 @@ def excluded_by_manifest(distribution: Distribution, files: Collection[Path]) ->
         maker.read_template()
     finally:
         logging.disable(earlier)
-    return set(files) - {Path(os.path.normpath(name)) for name in maker.filelist.files}
+    return {Path(os.path.normpath(name)) for name in maker.filelist.files}

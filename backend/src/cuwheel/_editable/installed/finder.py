@@ -18,6 +18,11 @@ class Rebuilder:
     def __init__(self, recipe: state.Recipe) -> None:
         self._recipe = recipe
         self._is_current = False
+        self.cuwheel_packages = []
+        """By these, another project's build finds the install's headers."""
+        for name, folder in recipe.imports.items():
+            if os.path.basename(folder) == name.rpartition(".")[2]:
+                self.cuwheel_packages.append(name)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Rebuild if this import calls for it, and leave the finding to the other finders."""

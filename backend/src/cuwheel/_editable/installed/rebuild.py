@@ -1,6 +1,7 @@
 """Run the install's build again, in a process of its own, and one at a time."""
 
 import contextlib
+import importlib
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from . import state
 from .state import BUILDING, first_change, is_being_built
@@ -59,6 +61,7 @@ def rebuild(recipe: state.Recipe, name: str) -> None:
         _Failure.signatures = signatures
         _Failure.last_raised = time.monotonic()
         raise ImportError(_Failure.message, name=name)
+    _show_python_the_new_files(recipe)
 
 
 @contextlib.contextmanager
@@ -105,6 +108,16 @@ def _locked(root: str) -> Iterator[None]:
             os.close(descriptor)
 
 
+def _show_python_the_new_files(recipe: state.Recipe) -> None:
+    """Have Python list its folders anew, with a strict install's if that was gone at its start."""
+    links = os.path.join(recipe.root, "build", "__editable__")
+    for path_file in Path(_FOLDER).parent.glob("__editable__.*.pth"):
+        for line in os.fsdecode(path_file.read_bytes()).splitlines():
+            if line.startswith(links) and line not in sys.path:
+                sys.path.append(line)
+    importlib.invalidate_caches()
+
+
 def _signatures() -> list[state.Signature | None]:
     watched = state.parse_watched(state.read_state())
     return [state.signature_of(path) for path in (*watched.files, *watched.folders)]
@@ -113,7 +126,7 @@ def _signatures() -> list[state.Signature | None]:
 def _rebuild_once(recipe: state.Recipe, name: str) -> str:
     """Rebuild, unless another process has just done so. Return the message of a failure."""
     if not os.path.isfile(os.path.join(recipe.root, "pyproject.toml")):
-        return f"{name} was installed in place from {recipe.root}, which holds no project now"
+        return f"{name} was installed in place from {recipe.root}, which has no pyproject.toml"
     with building(recipe.root), tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         change = first_change().removeprefix(os.path.join(recipe.root, ""))
         if not change:
@@ -123,6 +136,9 @@ def _rebuild_once(recipe: state.Recipe, name: str) -> str:
         if status == 0:
             _take_over(folder)
             return ""
+    for site in recipe.sites:
+        if not os.path.isdir(site):
+            output += f"\n  The build's requirements lay in {site}, which is gone."
     return (
         f"{name} is out of date, since {change}, and rebuilding it failed:\n\n{output}\n"
         "  If the build lacks a requirement, install the project in place again.\n"
