@@ -119,23 +119,24 @@ def test_what_the_compiler_cannot_follow_runs_outside_its_graph(ops, device):
         ops.axpy[1, 1, 0](1, y + 1, y, 1)
         return y + 1
 
-    def in_a_view(y):
-        ops.axpy[1, 1](1, y[:1], y[1:], 1)
-
-    ramp = torch.arange(6.0, device=device)
-    cases = [
-        (hidden, rows, "none of"),
-        (on_a_stream, target, "stream"),
-        (in_a_view, ramp, "offset"),
-    ]
+    cases = [(hidden, rows, "none of"), (on_a_stream, target, "stream")]
     for function, argument, cause in cases:
         with pytest.raises(Exception, match=cause):
             torch.compile(function, fullgraph=True, backend="aot_eager")(argument)
     torch.compiler.reset()
     assert torch.compile(hidden, backend="aot_eager")(rows).item() == 6
     assert torch.compile(on_a_stream, backend="aot_eager")(target).item() == 12
-    torch.compile(in_a_view, backend=backend_for(device))(ramp[2:])
-    assert ramp.tolist() == [0, 1, 2, 5, 4, 5]
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0, [1, 3, 3, 4, 5]), (2, [1, 2, 3, 7, 5])])
+def test_a_compiled_write_to_a_view_lands_in_its_place(ops, device, start, expected):
+    def in_a_view(y):
+        ops.axpy[1, 1](1, y[:1], y[1:], 1)
+
+    torch.compiler.reset()
+    ramp = torch.arange(1.0, 6.0, device=device)
+    torch.compile(in_a_view, fullgraph=True, backend=backend_for(device))(ramp[start:])
+    assert ramp.tolist() == expected
 
 
 def test_selective_checkpointing_launches_again(ops, device):

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cuwheel._kernels import runtime
 from cuwheel._kernels.core import (
     LTO_FLAGS,
     WORK_DIR,
@@ -75,15 +76,15 @@ def kernel_module(
 
     image_files = [file_names[image.output] for image in images]
     bind = _bind_step(toolchain, folder, fatbins, signatures, image_files)
-    runtime = kernel_runtime(toolchain, stage, folder, extra_c)
+    shared = kernel_runtime(toolchain, stage, folder, extra_c)
     files = {f"{folder}/{os.path.basename(output)}": output for output in bind.outputs}
     files |= {f"{folder}/{file}": image for image, file in file_names.items()}
     return Target(
         name=folder,
         kind=Kind.FOLDER,
-        needs=(*images, *signatures, *runtime.needs),
+        needs=(*images, *signatures, *shared.needs),
         generators=(bind,),
-        files={**files, **runtime.files},
+        files={**files, **shared.files},
     )
 
 
@@ -93,8 +94,8 @@ def kernel_runtime(
     """Return what a module holds whatever its kernels: the launcher and the Python around it."""
     launcher = _launcher(toolchain, stage, extra_c)
     outputs = [launcher.output]
-    for file in sorted((_HERE.parent / "runtime").glob("_[a-z]*.py*")):
-        outputs.append(stage.write(f"kernel-runtime/{file.name}", file.read_bytes()))
+    for name in runtime.FOR_KERNELS:
+        outputs.append(stage.write(f"kernel-runtime/{name}", runtime.text_of(name).encode()))
     files = {f"{folder}/{os.path.basename(output)}": output for output in outputs}
     return Target(folder, Kind.FOLDER, needs=(launcher,), files=files)
 

@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from cuwheel._kernels.pytorch.imported_torch import import_torch
+from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel.errors import ProjectError
 
 
@@ -30,7 +31,8 @@ class AtenOperator(NamedTuple):
     @property
     def schema(self) -> Any:
         """PyTorch's ``FunctionSchema`` for it."""
-        return import_torch()._C._get_schema(f"aten::{self.base}", self.overload)
+        import_torch()
+        return private.schema_of(f"aten::{self.base}", self.overload)
 
 
 def find_operator(text: str) -> AtenOperator:
@@ -39,7 +41,8 @@ def find_operator(text: str) -> AtenOperator:
     ``text`` is ``add.Tensor``, perhaps after ``aten::``, or a folder's name: ``add__Tensor``.
     """
     name = re.sub(r"^(?:(?:torch\.ops\.)?aten(?:::|\.)|torch\.)", "", text.strip())
-    registered = import_torch()._C._dispatch_get_all_op_names()
+    import_torch()
+    registered = private.operator_names()
     known = {each.removeprefix("aten::") for each in registered if each.startswith("aten::")}
     # Names may end in underscores and overloads may hold them, so only the dispatcher can tell.
     base, _, overload = name.partition(".")

@@ -1,9 +1,10 @@
 """Write the C++ that declares host functions, and that lets Python call them."""
 
 import json
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from string import Template
 
+from cuwheel._kernels import runtime
 from cuwheel._kernels.handles.naming import parameter_names
 from cuwheel._kernels.pytorch.functions import (
     HostCode,
@@ -15,8 +16,20 @@ from cuwheel._kernels.pytorch.host_types import SUPPORTED
 from cuwheel._kernels.pytorch.operator_schema import operator_fields
 from cuwheel.errors import CompileError
 
-OFFSET_WRITES = Path(__file__).parents[1] / "runtime/_torch_guards.py"
-_OPERATOR_CODE = Path(__file__).parents[1] / "runtime/_torch_host.py"
+# A binding is one file. So the module that runs this text becomes a package of carried modules.
+_OPERATOR_CODE = Template("""\
+import sys, types
+
+__package__, __path__ = __name__, []
+for _name, _text in $carried.items():
+    _carried = types.ModuleType(f"{__name__}.{_name}")
+    _carried.__package__ = __name__
+    sys.modules[_carried.__name__] = globals()[_name] = _carried
+    exec(compile(_text, f"<cuwheel's {_name}>", "exec"), vars(_carried))
+
+$host
+install(_module, $table)
+""")
 
 
 def declarations(functions: Iterable[HostFunction]) -> str:
@@ -38,12 +51,12 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
     if host_code.module_entry:
         return _init_alias(host_code.module_entry, module)
     functions = by_python_name(host_code.functions)
-    bound = {name: each for name, each in functions.items() if not each.obstacle}
-    reasons = {
-        name: f"{each.name} cannot be bound: {each.obstacle}"
-        for name, each in functions.items()
-        if name not in bound
-    }
+    bound, reasons = {}, {}
+    for name, function in functions.items():
+        if function.obstacle:
+            reasons[name] = f"{function.name} cannot be bound: {function.obstacle}"
+        else:
+            bound[name] = function
     if not bound and not host_code.registers_operators:
         if not functions:
             raise no_function_error(subject)
@@ -56,13 +69,12 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
         lines += _thunk(index, name, function)
         docstring = f"{name}({', '.join(parameter_names(function.signature))})\n--\n\n{function}"
         entries.append(f"    method({_literal(name)}, call{index}, {_literal(docstring)}),")
-    unbound = (f"    {{{_literal(name)}, {_literal(why)}}}," for name, why in reasons.items())
     lines += ["PyMethodDef methods[] = {", *entries, "    {},", "};"]
-    lines += ["const Unbound unbound[] = {", *unbound, "    {},", "};"]
-    table = {name: operator_fields(function) for name, function in bound.items()}
-    code = "".join(file.read_text("utf-8") for file in (_OPERATOR_CODE, OFFSET_WRITES))
-    code += f"install(_module, {table!a}, guard_writes)\n"
-    lines += [f'const char operator_code[] = R"python({code})python";', "}", ""]
+    lines.append("const Unbound unbound[] = {")
+    for name, reason in reasons.items():
+        lines.append(f"    {{{_literal(name)}, {_literal(reason)}}},")
+    lines += ["    {},", "};"]
+    lines += [f'const char operator_code[] = R"python({_operator_code(bound)})python";', "}", ""]
     return "\n".join([*lines, f"CUWHEEL_MODULE({module})", ""])
 
 
@@ -70,6 +82,16 @@ def absent_functions(host_code: HostCode) -> str:
     """Return a linker script that leads what a CPU build of PyTorch lacks to an error."""
     lines = (f"PROVIDE_HIDDEN({name} = cuwheel_no_cuda);" for name in host_code.torch_cuda_symbols)
     return "\n".join(["/* This PyTorch has no CUDA. */", *lines, ""])
+
+
+def _operator_code(functions: Mapping[str, HostFunction]) -> str:
+    """Return the Python that a binding runs to make operators of its functions."""
+    carried = {}
+    for file in runtime.FOR_HOST_FUNCTIONS:
+        carried[file.removesuffix(".py")] = runtime.text_of(file)
+    table = {name: operator_fields(function) for name, function in functions.items()}
+    host = runtime.text_of("_torch_host.py")
+    return _OPERATOR_CODE.substitute(carried=ascii(carried), host=host, table=ascii(table))
 
 
 def _thunk(index: int, name: str, function: HostFunction) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cuwheel._kernels.pytorch.aten_operators import AtenOperator
 from cuwheel._kernels.pytorch.imported_torch import import_torch
+from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel.errors import ProjectError
 
 Implementation = Callable[..., Any]
@@ -29,7 +30,7 @@ def register(
     An implementation that calls its own operator gets the kernel that it replaced.
     """
     torch = import_torch()
-    exists = torch._C._dispatch_has_computed_kernel_for_dispatch_key(str(operator), key)
+    exists = private.has_kernel(str(operator), key)
     replaced = torch.library.get_kernel(str(operator), key) if exists else None
     arguments = operator.schema.arguments
     tensors = {i for i, argument in enumerate(arguments) if "Tensor" in str(argument.type)}

@@ -20,7 +20,7 @@ from cuwheel._kernels.handles.kernel_module import kernel_module
 from cuwheel._kernels.importing import import_built
 from cuwheel._kernels.pytorch.bound_module import with_generated_binding
 from cuwheel._kernels.pytorch.forms import own_code
-from cuwheel._kernels.pytorch.imported_torch import import_torch, installation
+from cuwheel._kernels.pytorch.imported_torch import installation
 from cuwheel._kernels.pytorch.torch_objects import (
     EXTENSION,
     kernel_options,
@@ -28,6 +28,7 @@ from cuwheel._kernels.pytorch.torch_objects import (
     unique_name,
 )
 from cuwheel._kernels.request import Request
+from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel.errors import CompileError
 
 _INIT = f'''\
@@ -67,8 +68,9 @@ def import_extension(target: Target, stage: Stage) -> ModuleType:
     try:
         return import_built(target, stage)
     except ImportError as error:
-        if missing := re.search(r"undefined symbol: (\w+)", str(error)):
-            name = import_torch()._C._demangle(missing[1])
+        missing = re.search(r"undefined symbol: (\w+)", str(error))  # in the loader's words
+        if missing:
+            name = private.demangled(missing[1])
             hint = "check that its declaration and its definition have the same parameters"
             raise CompileError(f"nothing defines {name}", hint) from None
         raise

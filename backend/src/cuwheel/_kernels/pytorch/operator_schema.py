@@ -1,4 +1,4 @@
-"""Describe a bound host function as an operator, for ``operator_code.py`` to register."""
+"""Describe a bound host function as an operator, for ``_torch_host.py`` to register."""
 
 from cuwheel._kernels.handles.naming import distinct, parameter_names
 from cuwheel._kernels.pytorch.functions import UNREAD_SCHEMA, HostFunction
@@ -28,7 +28,7 @@ _ENDINGS = {
 
 
 def operator_fields(function: HostFunction) -> dict[str, object]:
-    """Return the fields of its ``operator_code.Description``."""
+    """Return the fields of its ``_torch_host.Description``."""
     names = parameter_names(function.signature)
     kinds = [kind for _, kind in function.parameters]
     types = list(map(_schema_type, kinds))

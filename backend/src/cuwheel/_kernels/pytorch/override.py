@@ -17,6 +17,7 @@ from cuwheel._kernels.pytorch.dispatching import Implementation, positional, reg
 from cuwheel._kernels.pytorch.imported_torch import import_torch
 from cuwheel._kernels.pytorch.together import load_together
 from cuwheel._kernels.request import ArchsGiven, StrPath, make_request
+from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel.errors import CompileError, CuwheelError, ProjectError
 
 Failures = dict[str, CuwheelError]
@@ -73,7 +74,7 @@ def override(
             register(library, operator, str(kind).upper(), implementation, compiled=compiled)
         yield {str(entries[folder].operator): entries[folder].file for folder in implementations}
     finally:
-        library._destroy()
+        private.unregister(library)
 
 
 def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from cuwheel._kernels.pytorch.imported_torch import import_torch
+from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel._kernels.runtime._torch_hooks import is_compiling, is_tracing
 
 
@@ -48,7 +49,7 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _refuse_tensors(name: str, values: object) -> None:
     torch = import_torch()
-    leaves = torch.utils._pytree.tree_leaves(values)  # noqa: SLF001
+    leaves = private.leaves_of(values)
     if any(isinstance(each, torch.Tensor) for each in leaves):
         raise RuntimeError(
             f"{name}() cannot be traced: a graph would lack its kernels. Call it from a "

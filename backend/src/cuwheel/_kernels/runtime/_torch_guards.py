@@ -1,36 +1,58 @@
-"""Keep torch.compile from writing to the wrong memory for an operator.
+"""Keep torch.compile from getting an operator wrong: its writes, its gradients or its shapes."""
 
-It misplaces a written view of an input that starts inside its storage, and in PyTorch 2.11 also
-written inputs that share a storage. A generated binding and an export both hold this text.
-"""
-
+import importlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from . import _torch_private as private
+
+# By name, so that no freezer packs PyTorch into a program that does not use it.
+torch: Any = importlib.import_module("torch")
+
+
+def tensors_in(values: Sequence[Any]) -> list[Any]:
+    """List the tensors among some values, and in the lists and tuples among them."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            found += tensors_in(value)
+    return found
+
+
+def needs_grad(values: Sequence[Any]) -> bool:
+    """Return whether autograd follows one of the tensors."""
+    return bool(torch.is_grad_enabled()) and any(each.requires_grad for each in tensors_in(values))
+
+
+def has_backward(operator: Any) -> bool:
+    """Return whether someone has told autograd about an operator."""
+    has = operator.has_kernel_for_dispatch_key
+    return bool(has(torch.DispatchKey.Autograd) or has(torch.DispatchKey.AutogradCUDA))
+
+
+def missing_shape(name: str, operator: str) -> str:
+    """Say that a function cannot be traced. ``operator`` is the Python that gives its operator."""
+    return (
+        f"nothing tells the shape of what {name} returns; decorate a function that returns an "
+        f"empty one with @torch.library.register_fake({operator})"
+    )
 
 
 def guard_writes(operator: Any, refuses_gradients: bool = False) -> None:
-    """Have a compiled graph give the operator a copy of each such tensor, and copy it back.
+    """Have a compiled graph give an operator copies of the tensors that it would misplace.
 
+    Inductor adds an input's storage offset twice to a view of it that an operator writes to. In
+    PyTorch 2.11 it also misplaces written inputs that share a storage. The copies are copied back.
     ``refuses_gradients`` is for host code, whose own calls autograd sees only outside a graph.
     """
-    try:
-        from torch._library.simple_registry import find_torch_dispatch_rule
-        from torch._subclasses.functional_tensor import FunctionalTensorMode
-    except ImportError:  # They are private, and an export must load with releases still to come.
-        return
-    # An export's package may be imported under two names.
-    if not find_torch_dispatch_rule(operator, FunctionalTensorMode):
-        rule = _without_gradients if refuses_gradients else _through_copies
-        torch.library.register_torch_dispatch(operator, FunctionalTensorMode, rule)
+    rule = _without_gradients if refuses_gradients else _through_copies
+    private.add_rule_for_writes(operator, rule)
 
 
 def _without_gradients(mode: Any, operator: Any, types: Any, given: Any, named: Any) -> Any:
-    keys = torch.DispatchKey.Autograd, torch.DispatchKey.AutogradCUDA
-    has_backward = any(map(operator.has_kernel_for_dispatch_key, keys))
-    tensors = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor)]
-    if torch.is_grad_enabled() and not has_backward and any(t.requires_grad for t in tensors):
+    if needs_grad(given) and not has_backward(operator):
         raise RuntimeError(
             f"a graph would have no gradient for {operator}; call it under torch.no_grad() or "
             "inside a torch.autograd.Function"
@@ -39,17 +61,19 @@ def _without_gradients(mode: Any, operator: Any, types: Any, given: Any, named: 
 
 
 def _through_copies(mode: Any, operator: Any, types: Any, given: Any, named: Any) -> Any:
-    arguments = zip(operator._schema.arguments, given, strict=False)
-    marked = tree_leaves([value for argument, value in arguments if argument.is_write])
-    written = {id(each): each for each in marked if isinstance(each, torch.Tensor)}
+    written = {}
+    for argument, value in zip(private.arguments_of(operator), given, strict=False):
+        if argument.is_write:
+            for tensor in tensors_in([value]):
+                written[id(tensor)] = tensor
+    copies = {}
     with mode:
-        # Inductor would drop a clone().
-        copies = {
-            key: torch.ops.prims.copy_strided(each, each.stride())
-            for key, each in written.items()
-            if _is_misplaced(each, alone=len(written) == 1)
-        }
-    given = tree_map_only(torch.Tensor, lambda each: copies.get(id(each), each), given)
+        for key, tensor in written.items():
+            if _is_misplaced(tensor, alone=len(written) == 1):
+                # Inductor would drop a clone().
+                copies[key] = torch.ops.prims.copy_strided(tensor, tensor.stride())
+    if copies:
+        given = tuple(_with_copies(given, copies))
     result = mode.__torch_dispatch__(operator, types, given, named)
     with mode:
         for key, copy in copies.items():
@@ -57,10 +81,15 @@ def _through_copies(mode: Any, operator: Any, types: Any, given: Any, named: Any
     return result
 
 
+def _with_copies(value: Any, copies: Mapping[int, Any]) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_with_copies(item, copies) for item in value]
+    return copies.get(id(value), value)
+
+
 def _is_misplaced(tensor: Any, alone: bool) -> bool:
     """Return whether a written tensor needs the copy. Here a graph's input has no base."""
-    base = getattr(tensor, "_inference_mode_base", None)
-    base = tensor._base if base is None else base  # noqa: SLF001
+    base = private.base_of(tensor)
     if base is not None:
         return bool(base.storage_offset() != 0)
     return not alone and torch.__version__ < "2.13" and bool(tensor.storage_offset() != 0)

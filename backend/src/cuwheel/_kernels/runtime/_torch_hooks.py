@@ -25,15 +25,9 @@ def hooks() -> Hooks:
     torch = sys.modules["torch"]
     if torch.__version__ < "2.5":  # It has too little of torch.library to be told anything.
         return Hooks((), (), len)
-    flags = (
-        (vars(torch.autograd.forward_ad), "_current_level", -1),
-        # torch.export's modes are not on the dispatch stack, and FakeTensorMode sets no flag.
-        (vars(torch.utils._python_dispatch), "_is_in_torch_dispatch_mode", False),
-    )
-    names = ("_len_torch_dispatch_stack", "_is_tracing")
-    probes = tuple(getattr(torch._C, name, lambda: True) for name in names)
-    raise_versions = getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)
-    return Hooks(flags, probes, raise_versions)
+    from . import _torch_private as private
+
+    return Hooks(private.watch_flags(), private.watch_probes(), private.version_raiser())
 
 
 def is_stand_in(kind: Any) -> bool:

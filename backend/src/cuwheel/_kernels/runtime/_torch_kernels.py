@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _arrays, _launcher
+from ._torch_guards import torch
 from ._torch_hooks import BY_KEY, is_tracing
-from ._torch_library import define, may_be_misplaced, native, operator, schema_type, torch
+from ._torch_library import define, native, operator, schema_type
 
 # A call's form is a tuple of its arguments' schema types. A struct's is a tuple in turn.
 _NULL, _BYTES = "None", "int[]"
@@ -36,7 +37,7 @@ def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) 
     leaves: list[Any] = []
     form = _flatten_all(kernel, arguments, leaves)
     if torch.compiler.is_dynamo_compiling():
-        _check_compiles(kernel, form, leaves)
+        _check_compiles(kernel, form)
     elif not is_tracing(leaves):
         _launcher.configure_in_operator(kernel, configuration)(*arguments)
         return
@@ -46,18 +47,13 @@ def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) 
     operator(_define(kernel.key, form))(*leaves, *extents, shared_bytes, handle)
 
 
-def _check_compiles(kernel: Any, form: tuple[Any, ...], leaves: Sequence[Any]) -> None:
+def _check_compiles(kernel: Any, form: tuple[Any, ...]) -> None:
     """Raise, which ends the graph, where the compiler would get a launch wrong."""
-    written, why = _written_leaves(kernel.key, form), ""
     # It drops or reorders an operator by its tensors, and knows no more.
-    if kernel.reaches_elsewhere or not written:
-        why = "writes to none of its tensors, or uses memory that is none of them"
-    elif may_be_misplaced([leaves[index] for index in written]):
-        why = "writes to a view with a storage offset"
-    if why:
+    if kernel.reaches_elsewhere or not _writes_a_tensor(kernel.key, form):
         raise RuntimeError(
-            f"{kernel.__name__}() {why}, so torch.compile cannot follow it; launch it outside the "
-            "compiled function"
+            f"{kernel.__name__}() writes to none of its tensors, or uses memory that is none of "
+            "them, so torch.compile cannot follow it; launch it outside the compiled function"
         )
 
 
@@ -70,8 +66,10 @@ def _flatten_all(kernel: Any, arguments: Sequence[Any], leaves: list[Any]) -> tu
     names = kernel.parameter_names
     if len(arguments) != len(names):
         raise TypeError(f"{kernel.__name__}() takes each of ({', '.join(names)}) once")
-    pairs = enumerate(arguments)
-    return tuple([_flatten(kernel.__name__, names[i], each, leaves) for i, each in pairs])
+    form = []
+    for index, argument in enumerate(arguments):
+        form.append(_flatten(kernel.__name__, names[index], argument, leaves))
+    return tuple(form)
 
 
 def _flatten(kernel: str, name: str, value: Any, leaves: list[Any]) -> Any:
@@ -112,9 +110,8 @@ def _types(form: Any, layout: Any) -> Iterator[str]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _written_leaves(key: str, form: tuple[Any, ...]) -> tuple[int, ...]:
-    types = _types(form, BY_KEY[key].layout)
-    return tuple(index for index, each in enumerate(types) if each == "Tensor!")
+def _writes_a_tensor(key: str, form: tuple[Any, ...]) -> bool:
+    return "Tensor!" in _types(form, BY_KEY[key].layout)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -1,15 +1,13 @@
 """Define operators of ``torch.library``, through which compilers and tracers see a launch."""
 
 import hashlib
-import importlib
 import numbers
 import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-# By name, so that no freezer packs PyTorch into a program that does not use it.
-torch: Any = importlib.import_module("torch")
+from ._torch_guards import guard_writes, torch
 
 CPU_TENSOR = "Tensor on the CPU"
 
@@ -29,47 +27,72 @@ def define(
     """Define an operator unless it exists, and return its name.
 
     Besides a schema's own, ``types`` may be ``Tensor!``, which is written to, and ``CPU_TENSOR``.
-    Compiled graphs are cached on disk by their operators' names, so ``identity`` must hold all that
-    tracing learns of it. ``for_autograd`` makes that kernel from the operator.
+    ``for_autograd`` makes that kernel from the operator.
     """
-    digest = hashlib.sha256(repr((__package__, title, identity, types)).encode()).hexdigest()
-    name = "_".join([*re.findall("[A-Za-z][A-Za-z0-9]*", title), f"v{digest[:12]}"])
+    name = operator_name(title, (identity, types))
     with _lock:
-        if not hasattr(torch.ops.cuwheel, name):
-            plain = ("Tensor" if each == CPU_TENSOR else each for each in types)
-            marked = (each.replace("!", f"(a{index}!)") for index, each in enumerate(plain))
-            parameters = ", ".join(f"{each} x{index}" for index, each in enumerate(marked))
-            results = "Tensor" if result_count == 1 else f"({', '.join(['Tensor'] * result_count)})"
-            tags = [torch.Tag.pt2_compliant_tag]
-            if CPU_TENSOR in types:  # A CUDA graph would keep the number that it first held.
-                tags.append(torch.Tag.cudagraph_unsafe)
-            _library.define(f"{name}({parameters}) -> {results}", tags=tags)
-            _library.impl(name, kernel, "CompositeExplicitAutograd")
-            torch.library.register_fake(operator(name), fake, lib=_library)
-            skip = torch.library.fallthrough_kernel
-            _library.impl(name, for_autograd(operator(name)) if for_autograd else skip, "Autograd")
+        if hasattr(torch.ops.cuwheel, name):
+            return name
+        tags = [torch.Tag.pt2_compliant_tag]
+        if CPU_TENSOR in types:  # A CUDA graph would keep the number that it first held.
+            tags.append(torch.Tag.cudagraph_unsafe)
+        _library.define(name + _schema(types, result_count), tags=tags)
+        defined = operator(name)
+        _library.impl(name, kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(defined, fake, lib=_library)
+        if for_autograd:
+            _library.impl(name, for_autograd(defined), "Autograd")
+        else:
+            _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        if "Tensor!" in types:
+            guard_writes(defined)
     return name
 
 
+def define_open(
+    name: str,
+    schema: str,
+    written: Sequence[str],
+    kernel: Callable[..., object],
+    fake: Callable[..., object] | None,
+) -> Any:
+    """Define an operator whose fake and backward the user may give, and return its definition.
+
+    Only a ``custom_op`` lets those be replaced, and checks what a kernel that is not ours returns.
+    """
+    definition = torch.library.custom_op(
+        f"cuwheel::{name}", kernel, mutates_args=tuple(written), schema=schema
+    )
+    if fake:
+        definition.register_fake(fake)
+    if written:
+        guard_writes(operator(name))
+    return definition
+
+
+def operator_name(title: str, identity: object) -> str:
+    """Return a name for an operator, from the title of its function.
+
+    Compiled graphs are cached on disk by their operators' names, so ``identity`` must hold all that
+    tracing learns of it. A loaded module's own name is a digest of its code.
+    """
+    digest = hashlib.sha256(repr((__package__, title, identity)).encode()).hexdigest()
+    return "_".join([*re.findall("[A-Za-z][A-Za-z0-9]*", title), f"v{digest[:12]}"])
+
+
 def operator(name: str) -> Any:
-    """Return the operator that ``define`` named."""
+    """Return the operator of that name, once it is defined."""
     return getattr(torch.ops.cuwheel, name).default
 
 
-def _offsets_as_shape(tensors: Sequence[Any]) -> Any:
-    return tensors[0].new_empty(int(any(each.storage_offset() != 0 for each in tensors)))
-
-
-# Dynamo cannot read a storage offset, but it knows a result's shape. No graph keeps this call.
-_OFFSET_TEST = define("has_offset", (), ["Tensor[]"], 1, _offsets_as_shape, _offsets_as_shape)
-
-
-def may_be_misplaced(written: Sequence[Any]) -> bool:
-    """Return whether Inductor may hand an operator the wrong memory for these tensors.
-
-    It adds an input's storage offset twice to a view that an operator writes to (2.11 to 2.13).
-    """
-    return bool(operator(_OFFSET_TEST)(written).shape[0] != 0)
+def _schema(types: Sequence[str], result_count: int) -> str:
+    """Return a text such as ``(Tensor(a0!) x0, float x1) -> ()``."""
+    parameters = []
+    for index, kind in enumerate(types):
+        spelled = "Tensor" if kind == CPU_TENSOR else kind.replace("!", f"(a{index}!)")
+        parameters.append(f"{spelled} x{index}")
+    results = "Tensor" if result_count == 1 else f"({', '.join(['Tensor'] * result_count)})"
+    return f"({', '.join(parameters)}) -> {results}"
 
 
 def schema_type(value: object) -> str | None:

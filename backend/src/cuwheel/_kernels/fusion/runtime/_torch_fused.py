@@ -7,15 +7,14 @@ from typing import Any, TypeAlias
 from . import _torch_rules as rules
 
 # These are a kernel module's, and lie beside this file only in a built one.
+from ._torch_guards import torch  # type: ignore[import-not-found, unused-ignore]
 from ._torch_hooks import BY_KEY, is_tracing  # type: ignore[import-not-found, unused-ignore]
 from ._torch_library import (  # type: ignore[import-not-found, unused-ignore]
     CPU_TENSOR,
     define,
-    may_be_misplaced,
     native,
     operator,
     schema_type,
-    torch,
 )
 
 Function: TypeAlias = Any  # of _fused.py, which imports this file
@@ -33,14 +32,24 @@ def call_unwatched(function: Function, arguments: Sequence[Any], out: Any) -> An
 
 def call_operator(function: Function, arguments: Sequence[Any], out: Any) -> Any:
     """Make a call through PyTorch's dispatcher."""
-    arguments, names = _natives(function, arguments), function.result_names
-    given = out if isinstance(out, (tuple, list)) else [out] * (len(names) if out is None else 1)
+    arguments = _natives(function, arguments)
+    names = function.result_names
+    given: Sequence[Any]
+    if out is None:
+        given = [None] * len(names)
+    elif isinstance(out, (tuple, list)):
+        given = out
+    else:
+        given = [out]
     if len(given) != len(names):
         raise TypeError(
             f"{function.name}() has {len(names)} results: give an array or None for each"
         )
     is_given = tuple([each is not None for each in given])
-    written = [native(function.name, names[i], given[i]) for i in range(len(names)) if is_given[i]]
+    written = []
+    for index, result in enumerate(given):
+        if result is not None:
+            written.append(native(function.name, names[index], result))
     if written:
         _refuse_assigned_tensors(function, arguments)
         _refuse_gradients(function, arguments, written)
@@ -48,26 +57,9 @@ def call_operator(function: Function, arguments: Sequence[Any], out: Any) -> Any
             rules.refuse_tangents(function.name, [*arguments, *written])
             if not is_tracing([*arguments, *written]):
                 return function.launch(_with_numbers(arguments), out, True)
-        elif may_be_misplaced(written):
-            return _copy_results(function, arguments, given)
     returned = operator_for(function, arguments, is_given)(*arguments, *written)
     fresh = list(returned) if isinstance(returned, (tuple, list)) else [returned]
     results = [fresh.pop(0) if each is None else each for each in given]
-    return tuple(results) if function.returns_tuple else results[0]
-
-
-def _copy_results(function: Function, arguments: Sequence[Any], given: Sequence[Any]) -> Any:
-    """Compute new results, and have PyTorch's own operator copy them to those that are given."""
-    returned = call_operator(function, arguments, None)
-    results = list(returned) if function.returns_tuple else [returned]
-    for index, each in enumerate(given):
-        if each is not None:
-            if each.dtype != results[index].dtype or each.shape != results[index].shape:
-                name = function.result_names[index]
-                raise TypeError(
-                    f"{function.name}(): '{name}' must have its result's shape and dtype"
-                )
-            results[index] = each.copy_(results[index])
     return tuple(results) if function.returns_tuple else results[0]
 
 
@@ -101,10 +93,11 @@ def _natives(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _refuse_gradients(function: Function, arguments: Sequence[Any], out: Sequence[Any]) -> None:
-    names = [*function.parameters, *["out"] * len(out)]
-    for position in rules.wanted_gradients([*arguments, *out]):
+    wanted = rules.wanted_gradients([*arguments, *out])
+    if wanted:
+        name = function.parameters[wanted[0]] if wanted[0] < len(arguments) else "out"
         raise ValueError(
-            f"{function.name}(): '{names[position]}' requires a gradient, which a call with out= "
+            f"{function.name}(): '{name}' requires a gradient, which a call with out= "
             "does not record; detach it, or call under torch.no_grad()"
         )
 
@@ -144,7 +137,7 @@ def _kinds(names: Sequence[str]) -> tuple[str | type, ...]:
 
 
 def _backward_for(function: Function, arguments: Sequence[Any], wanted: tuple[int, ...]) -> Any:
-    call, *rest = function.backward(_kinds(list(map(_kind_name, arguments))), wanted)
+    call, *rest = function.backward(_kinds([_kind_name(each) for each in arguments]), wanted)
     return (lambda *given: call.call(given, None), *rest)
 
 
@@ -177,19 +170,24 @@ def _define(
 
     def allocate(*given: Any) -> list[Any]:
         arguments, written = given[:count], list(given[count:])
-        if not any(map(rules.is_array, arguments)) and not all(is_given):
+        if not any(rules.is_array(each) for each in arguments) and not all(is_given):
             raise TypeError(
                 f"{function.name}(): 'out' must be given, since no argument is an array"
             )
-        results = function.variant(_kinds(list(map(_kind_name, arguments)))).results
-        return [
-            written.pop(0) if is_written else rules.new_result(r.dtype_name, r.positions, arguments)
-            for r, is_written in zip(results, is_given, strict=True)
-        ]
+        variant = function.variant(_kinds([_kind_name(each) for each in arguments]))
+        results = []
+        for result, is_written in zip(variant.results, is_given, strict=True):
+            if is_written:
+                results.append(written.pop(0))
+            else:
+                results.append(rules.new_result(result.dtype_name, result.positions, arguments))
+        return results
 
     def returned(results: Sequence[Any]) -> Any:
-        fresh = tuple(each for i, each in enumerate(results) if not is_given[i])
-        return fresh if len(fresh) > 1 else next(iter(fresh), None)
+        fresh = tuple(each for index, each in enumerate(results) if not is_given[index])
+        if not fresh:
+            return None
+        return fresh[0] if len(fresh) == 1 else fresh
 
     def run(*given: Any) -> Any:
         results = allocate(*given)  # As the fake does, so that both have the same strides.

@@ -1,13 +1,14 @@
 """What PyTorch must know of a fused function: its results' shapes, and its gradients.
 
-An export holds this text too, so it imports nothing of the run time.
+An export holds this text too, so it imports only what lies in an export's package.
 """
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-torch: Any = importlib.import_module("torch")
+# These lie beside this file only in a built module.
+from ._torch_guards import torch  # type: ignore[import-not-found, unused-ignore]
+from ._torch_private import arguments_of, below_autograd  # type: ignore[import-not-found, unused-ignore]
 
 
 def is_array(argument: Any) -> bool:
@@ -22,14 +23,19 @@ def dtype_name(tensor: Any) -> str:
 
 def new_result(dtype: str, positions: Sequence[int], arguments: Sequence[Any]) -> Any:
     """Allocate the result of some arguments, in the memory order of the first that fills it."""
-    tensors, kind = [arguments[each] for each in positions], getattr(torch, dtype)
+    tensors = [arguments[each] for each in positions]
+    kind = getattr(torch, dtype)
     shape = torch.broadcast_shapes(*(each.shape for each in tensors))
-    for each in tensors:
-        if each.shape == shape and all(
-            step != 0 or extent == 1 for step, extent in zip(each.stride(), shape, strict=True)
-        ):
-            return torch.empty_like(each, dtype=kind)
-    return next(filter(is_array, arguments)).new_empty(shape, dtype=kind)
+    for tensor in tensors:
+        if tensor.shape == shape and not _is_expanded(tensor):
+            return torch.empty_like(tensor, dtype=kind)
+    first_array = next(each for each in arguments if is_array(each))
+    return first_array.new_empty(shape, dtype=kind)
+
+
+def _is_expanded(tensor: Any) -> bool:
+    axes = zip(tensor.stride(), tensor.shape, strict=True)
+    return any(step == 0 and extent != 1 for step, extent in axes)
 
 
 def refuse_tangents(name: str, arguments: Sequence[Any]) -> None:
@@ -44,8 +50,11 @@ def wanted_gradients(arguments: Sequence[Any]) -> tuple[int, ...]:
     """Return the positions of the arguments that autograd follows."""
     if not torch.is_grad_enabled():
         return ()
-    tensors = [(i, each) for i, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-    return tuple([i for i, each in tensors if each.requires_grad])
+    positions = []
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, torch.Tensor) and argument.requires_grad:
+            positions.append(position)
+    return tuple(positions)
 
 
 def recording(
@@ -70,15 +79,22 @@ def recording(
                     f"{name}(): '{parameters[position]}' requires a gradient, but {reason}"
                 )
         results = returned if isinstance(returned, tuple) else (returned,)
-        kept = {i: arguments[i] for kind, i in sources if kind == "argument"}
-        context.saved = [i for i, each in kept.items() if isinstance(each, torch.Tensor)]
-        context.save_for_backward(*map(kept.pop, context.saved))
-        context.sources, context.numbers = sources, kept
-        context.terms = [(*each, arguments[each[0]].shape) for each in terms if each[0] in wanted]
+        context.sources, context.saved, context.numbers = sources, [], {}
+        for kind, position in sources:
+            if kind != "argument":
+                continue
+            if isinstance(arguments[position], torch.Tensor):
+                context.saved.append(position)
+            else:
+                context.numbers[position] = arguments[position]
+        context.save_for_backward(*[arguments[position] for position in context.saved])
+        context.terms = []
+        for position, index, gradients in terms:
+            if position in wanted:
+                context.terms.append((position, index, gradients, arguments[position].shape))
         context.results = [(each.ndim, each.dtype) for each in results]
-        context.mark_non_differentiable(
-            *(r for i, r in enumerate(results) if not differentiable[i])
-        )
+        constant = [each for index, each in enumerate(results) if not differentiable[index]]
+        context.mark_non_differentiable(*constant)
         context.set_materialize_grads(False)
         return returned
 
@@ -90,21 +106,26 @@ def recording(
 def _backward(context: Any, *given: Any) -> tuple[Any, ...]:
     """Launch the backward once, and sum each of its results to its argument's shape."""
     gradients: list[Any] = [None] * len(context.needs_input_grad)
-    terms = [each for each in context.terms if any(given[i] is not None for i in each[2])]
+    terms = []
+    for position, index, read, shape in context.terms:
+        if any(given[each] is not None for each in read):
+            terms.append((position, index, shape))
     if not terms:
         return tuple(gradients)
     arguments = dict(zip(context.saved, context.saved_tensors, strict=True)) | context.numbers
     like = next(each for each in given if each is not None)
 
     def source(kind: str, index: int) -> Any:
-        if kind != "gradient":
-            return arguments[index] if kind == "argument" else given[index] is not None
+        if kind == "argument":
+            return arguments[index]
+        if kind == "present":
+            return given[index] is not None
         ndim, dtype = context.results[index]
         return like.new_zeros((1,) * ndim, dtype=dtype) if given[index] is None else given[index]
 
     results = context.call(*(source(*each) for each in context.sources))
     results = results if isinstance(results, tuple) else (results,)
-    for position, index, _, shape in terms:
+    for position, index, shape in terms:
         part, earlier = results[index].sum_to_size(shape), gradients[position]
         gradients[position] = part if earlier is None else earlier + part
     return tuple(gradients)
@@ -119,14 +140,16 @@ def autograd_kernel(
     """Return an operator's kernel for autograd. ``register_autograd``'s would drop tangents."""
 
     def launch(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return operator(*arguments)
 
     record = recording(name, parameters, launch, backward_for)
 
     def kernel(*arguments: Any) -> Any:
         refuse_tangents(name, arguments)
-        return (record if wanted_gradients(arguments) else launch)(*arguments)
+        if wanted_gradients(arguments):
+            return record(*arguments)
+        return launch(*arguments)
 
     return kernel
 
@@ -149,7 +172,7 @@ def register(library: Any, operator: Any, variants: Mapping[tuple[str, ...], Any
 
     # Not by register_fake, after which PyTorch 2.11 would refuse the user's own.
     library.impl(name, fake, "CompositeExplicitAutograd")
-    parameters = [each.name for each in operator._schema.arguments]
+    parameters = [each.name for each in arguments_of(operator)]
     kernel = autograd_kernel(name, parameters, operator, lambda given, _: variant(given)[1])
     library.impl(name, kernel, "Autograd")
 

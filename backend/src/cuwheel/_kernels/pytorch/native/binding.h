@@ -313,7 +313,7 @@ struct Unbound {
 // The generated code defines both, each with an empty entry at its end.
 extern PyMethodDef methods[];
 extern const Unbound unbound[];
-// And this: operator_code.py, then a call of its `install`.
+// And this: _torch_host.py, then a call of its `install`.
 extern const char operator_code[];
 
 // The module's __getattr__, which says why it lacks a name.

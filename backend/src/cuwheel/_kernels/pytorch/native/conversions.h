@@ -30,7 +30,7 @@ void note_write(PyObject *object);
 // Within a catch block: set the Python error that PyTorch would raise for that exception.
 void raise_caught();
 
-// Run the text of operator_code.py, which wraps the module's functions. False on a Python error.
+// Run the text of _torch_host.py, which wraps the module's functions. False on a Python error.
 bool install_functions(PyObject *module, const char *text);
 
 // Takes the place of each function that a CPU build of PyTorch lacks.

@@ -1,4 +1,4 @@
-// Runs operator_code.py for a module, and sends each call of its functions the right way.
+// Runs _torch_host.py for a module, and sends each call of its functions the right way.
 // It is compiled as a part of conversions.cpp, so that PyTorch's headers are read once.
 #pragma once
 
