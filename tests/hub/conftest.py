@@ -47,11 +47,14 @@ class Exported:
 
         _rust.Build.open(self.folder)
         tables = [self.settings["torch"], *self.settings["kernel"].values()]
-        listed = {name for table in tables for name in table["src"]}
-        sources = self.folder.glob("**/*.[ch]*")
-        assert listed == {
-            str(file.relative_to(self.folder)) for file in sources if file.parent != self.folder
-        } - {str(file.relative_to(self.folder)) for file in self.folder.glob("build/**/*")}
+        listed = set()
+        for table in tables:
+            listed.update(table["src"])
+        present = set()
+        for file in self.folder.glob("*/**/*.[ch]*"):
+            if not file.is_relative_to(self.folder / "build"):
+                present.add(str(file.relative_to(self.folder)))
+        assert listed == present
         metadata = _rust.Metadata.read_from_file(self.variant / "metadata.json")
         metadata.digest.validate(_rust.Digest.hash_variant(metadata.digest.algorithm, self.variant))
         assert metadata.id in (self.variant / "_ops.py").read_text()

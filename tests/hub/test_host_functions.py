@@ -92,7 +92,10 @@ def test_the_copy_compiles_alone_with_the_builders_flags(exported, kernel, tmp_p
 
 def test_no_host_function_is_an_error_that_shows_one(refusal, tmp_path):
     need_module("torch")
-    (tmp_path / "k.cu").write_text("static at::Tensor hidden(at::Tensor x) { return x; }")
+    (tmp_path / "k.cu").write_text(
+        "#include <torch/csrc/stable/tensor.h>\n"
+        "static torch::stable::Tensor hidden(torch::stable::Tensor x) { return x; }"
+    )
     message = refusal(tmp_path / "k.cu")
     assert "k.cu defines no host function" in message
     assert "expected one such as" in message
@@ -101,11 +104,8 @@ def test_no_host_function_is_an_error_that_shows_one(refusal, tmp_path):
 def schema_of(result, **parameters):
     """Types are spelled as the compiler reports them."""
     typed = tuple((name, parse(spelling)) for name, spelling in parameters.items())
-    return (
-        host_binding([HostFunction("_Z1f", "f", (), typed, parse(result), False)])
-        .operators[0]
-        .schema
-    )
+    function = HostFunction("_Z1f", "f", (), typed, parse(result), False)
+    return host_binding([function]).operators[0].schema
 
 
 @pytest.mark.parametrize(
@@ -135,8 +135,8 @@ def test_a_schema_that_cannot_be_read_hides_no_write(registration):
 
 def test_the_variant_holds_no_path_of_this_machine(exported, kernel):
     paths = [Path.home(), SOURCE.parent, Path(kernel.torch.__path__[0]), Path(need_nvcc()).parent]
-    for file in filter(Path.is_file, exported.folder.rglob("*")):
-        if file.suffix != ".pyc":
+    for file in exported.folder.rglob("*"):
+        if file.is_file() and file.suffix != ".pyc":
             assert [each for each in paths if f"{each}/".encode() in file.read_bytes()] == [], file
 
 

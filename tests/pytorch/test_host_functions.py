@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 import cuwheel
+from cuwheel._kernels import core
+from cuwheel._kernels.pytorch.extension import extension_target
+from cuwheel._kernels.pytorch.imported_torch import installation
+from cuwheel._kernels.request import make_request
 from cuwheel.errors import CompileError, ProjectError
 from support.projects import run
 
@@ -227,7 +231,9 @@ def test_a_cpp_with_its_own_module_gets_the_full_headers_once(archs, tmp_path, x
 def test_a_declaration_that_nothing_defines_is_named(archs, tmp_path):
     (tmp_path / "k.cu").write_text(LAUNCHER)
     (tmp_path / "k.cpp").write_text(
-        "#include <ATen/core/Tensor.h>\nint answer(int);\nint f(at::Tensor) { return answer(0); }"
+        "#include <torch/csrc/stable/tensor.h>\n"
+        "int answer(int);\n"
+        "int f(torch::stable::Tensor) { return answer(0); }"
     )
     with pytest.raises(CompileError, match=r"nothing defines answer\(int\)"):
         cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True)
@@ -238,6 +244,17 @@ def test_no_function_is_an_error_that_shows_one(archs, tmp_path):
     (tmp_path / "k.cpp").write_text("int answer(float*);")
     with pytest.raises(CompileError, match=r"(?s)k\.cpp defines no host function.*expected one"):
         cuwheel.load(tmp_path / "k.cu", archs=archs, load_cpp_source=True)
+
+
+def test_a_source_with_no_include_gets_the_headers_of_load_inline(archs):
+    """Compiling them takes a minute, which the export of host functions spends already."""
+    request = make_request(core.current_settings(), source="at::Tensor f();", archs=archs)
+    toolchain = core.local_toolchain(request.settings, installation())
+    with core.open_stage() as stage:
+        objects = extension_target(toolchain, stage, request).links[0]
+        [step] = core.steps_of(objects, toolchain, stage)
+        prelude = stage.read_text(step.command[step.command.index("-include") + 1])
+    assert prelude.startswith("#include <torch/types.h>")
 
 
 def test_a_compile_error_shows_the_users_line(archs, tmp_path):

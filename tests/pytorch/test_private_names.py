@@ -8,8 +8,8 @@ import pytest
 
 from cuwheel._kernels.runtime import text_of
 from cuwheel._release.package_index import extract, wheels_of
-
-OLDEST, NEWEST = (2, 10), (2, 16)
+from cuwheel._settings.values import OLDEST_TORCH
+from cuwheel._torch.installation import NEWEST_TORCH
 
 C_STUB = "_C/__init__.pyi"
 # Each name, and the file below torch/ that must hold it.
@@ -73,7 +73,7 @@ def test_the_installed_release_has_them(torch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", [OLDEST, NEWEST], ids=["oldest", "newest"])
+@pytest.mark.parametrize("release", [OLDEST_TORCH, NEWEST_TORCH], ids=["oldest", "newest"])
 def test_a_supported_release_has_them(release, tmp_path):
     """Only these few files of the wheel are downloaded."""
     wheels = [each for each in wheels_of("torch", "x86_64") if each.version.release[:2] == release]

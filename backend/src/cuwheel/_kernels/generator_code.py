@@ -9,9 +9,15 @@ from cuwheel.errors import ToolchainError
 
 def generator_code() -> dict[str, list[str]]:
     """List every Python file of cuwheel and of pyelftools, since a generator may import any."""
-    packages = {"cuwheel": Path(__file__).parents[1], "pyelftools": require_pyelftools()}
-    code = {name: sorted(map(str, folder.rglob("*.py"))) for name, folder in packages.items()}
-    return code | {"Python": [sys.executable]}
+    return {
+        "cuwheel": _python_files(Path(__file__).parents[1]),
+        "pyelftools": _python_files(require_pyelftools()),
+        "Python": [sys.executable],
+    }
+
+
+def _python_files(folder: Path) -> list[str]:
+    return sorted(str(file) for file in folder.rglob("*.py"))
 
 
 def require_pyelftools() -> Path:

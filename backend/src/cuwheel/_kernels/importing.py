@@ -21,14 +21,17 @@ def import_built(target: Target, stage: Stage) -> ModuleType:
 
     So the same code gives the same module, and edited code a new one beside the old.
     """
-    files = {
-        os.path.basename(name): Path(stage.path(output)).read_bytes()
-        for name, output in sorted(target.files.items())
-    }
-    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values()))
+    files = {}
+    digest = hashlib.sha256()
+    for file, output in sorted(target.files.items()):
+        content = Path(stage.path(output)).read_bytes()
+        files[os.path.basename(file)] = content
+        digest.update(hashlib.sha256(content).digest())
     name = f"cuwheel_kernels_{digest.hexdigest()[:20]}"
     with _lock:
-        return sys.modules.get(name) or _import(name, files)
+        if name in sys.modules:
+            return sys.modules[name]
+        return _import(name, files)
 
 
 def _import(name: str, files: dict[str, bytes]) -> ModuleType:

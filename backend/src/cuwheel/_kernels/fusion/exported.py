@@ -35,7 +35,8 @@ def exported_source(name: str, graph: Graph, variants: Sequence[Sequence[Argumen
     functions: _Functions = {}
     own_name = cpp_name(name, "fused")
     calls = _registrations(own_name, graph, variants, functions)
-    if widened := under_autocast_for(graph, variants):
+    widened = under_autocast_for(graph, variants)
+    if widened:
         other_name = f"{own_name.rstrip('_')}_autocast"
         calls += _registrations(other_name, widened, variants, functions)
         calls.append(f"redirect_autocast(library, forward, ops.{other_name}.default)")
@@ -55,8 +56,10 @@ def _registrations(
     entries: list[str] = []
     calls: list[str] = []
     for arguments in variants:
-        backward, call = derive(graph, arguments, range(len(arguments))), "None"
-        if own := backward.graph:
+        backward = derive(graph, arguments, range(len(arguments)))
+        own = backward.graph
+        call = "None"
+        if own:
             own_name = f"{name.rstrip('_')}_backward_{len(calls) + 1}"
             functions[own_name] = own, [backward.arguments]
             call = f"ops.{own_name}.default"
@@ -69,5 +72,5 @@ def _registrations(
 def _entry(graph: Graph, arguments: Sequence[Argument], backward: str) -> str:
     """Return one item of the table that ``register`` takes."""
     dtypes = tuple(each.dtype for each in arguments if each.is_array)
-    results = list(map(tuple, TranslationUnit().add("", graph, arguments).results))
+    results = [tuple(result) for result in TranslationUnit().add("", graph, arguments).results]
     return f"{dtypes}: ({results}, ({backward}))"

@@ -52,7 +52,9 @@ _RESERVED = re.compile(
 def torch_source(functions: Mapping[str, tuple[Graph, Sequence[Sequence[Argument]]]]) -> str:
     """Return a ``.cu`` with a host function for each graph, and the kernels of its variants."""
     unit = TranslationUnit()
-    hosts = [_host_function(name, *each, unit) for name, each in functions.items()]
+    hosts = []
+    for name, (graph, variants) in functions.items():
+        hosts.append(_host_function(name, graph, variants, unit))
     sweep = (Path(__file__).parent / "launcher" / "sweep.h").read_text("utf-8")
     return "\n".join([unit.source, _INCLUDES, sweep, HEADER, device_code("tensors"), *hosts])
 
@@ -64,7 +66,10 @@ def _host_function(
 
     In its C++, ``a0`` is the first argument, ``n0`` a kernel's first number, ``r0`` a result.
     """
-    types = [_parameter_type(name, *each) for each in zip(graph.inputs, *variants, strict=True)]
+    types = []
+    for position, parameter in enumerate(graph.inputs):
+        taken = [arguments[position] for arguments in variants]
+        types.append(_parameter_type(name, parameter, taken))
     names = distinct(cpp_name(each, "x") for each in graph.inputs)
     function = cpp_name(name, "fused")
     typed = [(arguments, unit.add(name, graph, arguments)) for arguments in variants]
@@ -91,12 +96,13 @@ def _dispatch(
     """Return the C++ that checks the tensors' devices, and runs the variant for their dtypes."""
     tensors = [i for i, argument in enumerate(variants[0][0]) if argument.is_array]
     first_tensor = f"a{tensors[0]}"
-    body = [
-        f"TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {first_tensor}.device(), "
-        f"\"{function}(): '{names[i]}' is on \", a{i}.device(), "
-        '", but all tensors must be on one GPU");'
-        for i in tensors
-    ]
+    body = []
+    for i in tensors:
+        body.append(
+            f"TORCH_CHECK_VALUE(a{i}.is_cuda() && a{i}.device() == {first_tensor}.device(), "
+            f"\"{function}(): '{names[i]}' is on \", a{i}.device(), "
+            '", but all tensors must be on one GPU");'
+        )
     body.append(f"const c10::cuda::CUDAGuard guard({first_tensor}.device());")
     accepted = []
     for arguments, variant in variants:
@@ -109,7 +115,7 @@ def _dispatch(
     return [*body, f"C10_THROW_ERROR(TypeError, c10::str({message}));"]
 
 
-def _parameter_type(function: str, parameter: str, *taken: Argument) -> str:
+def _parameter_type(function: str, parameter: str, taken: Sequence[Argument]) -> str:
     """Return the C++ type of a parameter, which all variants must agree on."""
     if all(each.is_array for each in taken):
         return _TENSOR
@@ -133,10 +139,10 @@ def _statements(
     variant: TypedVariant, arguments: Sequence[Argument], first_tensor: str, names: Sequence[str]
 ) -> list[str]:
     """Return the C++ that allocates a variant's results, launches its kernels and returns."""
-    lines = [
-        f"auto r{i} = cw::new_result({first_tensor}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)});"
-        for i, (dtype, read) in enumerate(variant.results)
-    ]
+    lines = []
+    for index, (dtype, read) in enumerate(variant.results):
+        given = f"{first_tensor}, {_SCALAR_TYPES[dtype]}, {_braced('a', read)}"
+        lines.append(f"auto r{index} = cw::new_result({given});")
     for group in variant.groups:
         block = [*_numbers(group, arguments, names), _launch_statement(variant, group)]
         lines += ["{", *indented(block), "}"]
@@ -147,10 +153,11 @@ def _statements(
 def _numbers(group: KernelCall, arguments: Sequence[Argument], names: Sequence[str]) -> list[str]:
     """Return the C++ that defines the numbers that a group's kernel takes."""
     lines = []
-    if steps := group.host_steps:
+    steps = group.host_steps
+    if steps:
         given = ("0" if each.is_array else f"double(a{i})" for i, each in enumerate(arguments))
         lines += [
-            f"const uint64_t steps[] = {{{', '.join(map(hex, steps))}}};",
+            f"const uint64_t steps[] = {{{', '.join(hex(step) for step in steps)}}};",
             f"const double given[] = {{{', '.join(given)}}};",
             f"double values[{len(steps)}];",
             f"cw_run_host_steps(steps, {len(steps)}, given, values);",

@@ -45,8 +45,14 @@ def _only_scalar(kind: Type) -> Scalar | None:
         return None
     if any(field.bit_count for field in kind.fields):
         return None
-    scalars = [_only_scalar(field.type) for field in kind.fields]
-    return scalars[0] if len({each and each.dtype for each in scalars}) == 1 else None
+    first = None
+    for field in kind.fields:
+        scalar = _only_scalar(field.type)
+        if scalar is None or (first and scalar.dtype != first.dtype):
+            return None
+        if first is None:
+            first = scalar
+    return first
 
 
 def _alignment(kind: Type) -> int:

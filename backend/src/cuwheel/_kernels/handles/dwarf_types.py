@@ -32,10 +32,11 @@ _WRAPPED_NUMBERS = {
 _TORCH_NUMBERS = {
     "BFloat16": "bfloat16",
     "Half": "float16",
-    **{
-        f"Float8_{kind}": f"float8_{kind}"
-        for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
-    },
+    "Float8_e4m3fn": "float8_e4m3fn",
+    "Float8_e4m3fnuz": "float8_e4m3fnuz",
+    "Float8_e5m2": "float8_e5m2",
+    "Float8_e5m2fnuz": "float8_e5m2fnuz",
+    "Float8_e8m0fnu": "float8_e8m0fnu",
 }
 _TORCH_FOLDERS = ("/torch/headeronly/util", "/c10/util")
 _ALIASES = {"DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"}
@@ -45,6 +46,7 @@ _POINTERS = {
     "DW_TAG_rvalue_reference_type": "&&",
 }
 _BASE_CLASS_PREFIX = "__b_"
+_NAME_LENGTH = re.compile(r"\d+")
 
 
 def name_of(entry: DIE, attribute: str = "DW_AT_name") -> str:
@@ -126,14 +128,16 @@ class TypeReader:
                 offset = DWARFExprParser(member.cu.structs).parse_expr(offset)[0].args[0]
             name = unescape(name_of(member))
             kind = self.type_of(member, behind_pointer)
-            if bit_count := number_of(member, "DW_AT_bit_size"):
+            bit_count = number_of(member, "DW_AT_bit_size")
+            if bit_count:
                 # DWARF 2 counts from the most significant bit of the field's storage.
                 end = 8 * (offset + kind.size) - number_of(member, "DW_AT_bit_offset")
                 if name:  # otherwise padding
                     byte, first_bit = divmod(end - bit_count, 8)
                     yield Field(name, byte, kind, first_bit, bit_count)
             elif isinstance(kind, Struct) and (not name or name.startswith(_BASE_CLASS_PREFIX)):
-                yield from (replace(each, offset=offset + each.offset) for each in kind.fields)
+                for field in kind.fields:
+                    yield replace(field, offset=offset + field.offset)
             elif kind.size:
                 yield Field(name, offset, kind)
 
@@ -158,10 +162,12 @@ def _type_name(entry: DIE) -> str:
         return unescape(name)
     if name.endswith("_E") and re.search(r"Ut\d*_E$", name):
         return "unnamed"
-    last, position = name, 0
-    while length := re.compile(r"\d+").search(name, position):
-        position = length.end() + int(length[0])
-        last = name[length.end() : position]
+    last = name
+    length = _NAME_LENGTH.search(name)
+    while length:
+        end = length.end() + int(length[0])
+        last = name[length.end() : end]
+        length = _NAME_LENGTH.search(name, end)
     return unescape(last)
 
 
@@ -201,7 +207,7 @@ def _enum_dtype(enum: DIE, size: int) -> str:
     nvcc omits the underlying type. It is signed, as C++ has it, unless a value needs more.
     """
     values = [number_of(each, "DW_AT_const_value") for each in enum.iter_children()]
-    largest_signed = (1 << 8 * size - 1) - 1
+    largest_signed = (1 << (8 * size - 1)) - 1
     has_negative = min(values, default=0) < 0
     needs_top_bit = max(values, default=0) > largest_signed
     is_unsigned = not has_negative and (size < 4 or needs_top_bit)

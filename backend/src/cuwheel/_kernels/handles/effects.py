@@ -33,23 +33,22 @@ def with_effects(kernel: Signature, bodies: Mapping[str, str]) -> Signature:
     """Fill in what a kernel does. ``bodies`` has the PTX of each function, by its symbol."""
     called = _called(kernel.symbol, bodies)
     code = "\n".join(called.values())
-    flow, *others = map(_Flow, called, called.values())
-    pointers = {
-        f"{kernel.symbol}_param_{index}+{offset}": (index, offset)
-        for index, parameter in enumerate(kernel.parameters)
-        for offset in _pointer_offsets(parameter.type, 0)
-    }
-    # Through the address of a parameter, any of its pointers may be reached.
-    wholes = {slot: slot.partition("+")[0] for slot in pointers}
-    read, used = _reach(flow.loaded_from, flow.sources), _reach(flow.escaped, flow.sources)
-    only_read = (
-        place
-        for slot, place in pointers.items()
-        if slot in read and slot not in used and wholes[slot] not in flow.users
-    )
-    is_contained = flow.stays_within([*pointers, *wholes.values()]) and all(
-        each.stays_within([name for name in each.users if "_param_" in name]) for each in others
-    )
+    flow, *others = [_Flow(symbol, body) for symbol, body in called.items()]
+    read = _reach(flow.loaded_from, flow.sources)
+    used = _reach(flow.escaped, flow.sources)
+    pointers, only_read = [], set()
+    for index, parameter in enumerate(kernel.parameters):
+        whole = f"{kernel.symbol}_param_{index}"
+        for offset in _pointer_offsets(parameter.type, 0):
+            slot = f"{whole}+{offset}"
+            # Through the address of a parameter, any of its pointers may be reached.
+            pointers += [slot, whole]
+            if slot in read and slot not in used and whole not in flow.users:
+                only_read.add((index, offset))
+    is_contained = flow.stays_within(pointers)
+    for other in others:
+        if not other.stays_within([name for name in other.users if "_param_" in name]):
+            is_contained = False
     return replace(
         kernel,
         syncs_grid=bool(_GRID_BARRIER.search(code) and _FENCE.search(code)),
@@ -72,7 +71,8 @@ class _Flow:
         """Stored to, stored, passed to a function, or used in a way that is not known here."""
         self._parameter = re.compile(rf"\[({re.escape(symbol)}_param_\d+)(?:\+(\d+))?\]")
         for statement in _NO_CODE.sub("", body).split(";"):
-            if found := _INSTRUCTION.fullmatch(statement):
+            found = _INSTRUCTION.fullmatch(statement)
+            if found:
                 self._add(*found.groups())
 
     def stays_within(self, pointers: Sequence[str]) -> bool:
@@ -86,20 +86,23 @@ class _Flow:
     def _add(self, opcode: str, first: str, rest: str) -> None:
         results, operands = _WORD.findall(first), _WORD.findall(rest)
         addresses = _ADDRESS.findall(first + rest) if _IN_GLOBAL_MEMORY.match(opcode) else []
-        if opcode.startswith("ld.param") and (slot := self._parameter.search(rest)):
+        slot = self._parameter.search(rest) if opcode.startswith("ld.param") else None
+        if slot:
             size = int(re.findall(r"\d+", opcode)[-1]) // 8
             for index, result in enumerate(re.findall(r"[\w$%]+", first)):
                 offset = int(slot[2] or 0) + index * size
                 self._link([f"{slot[1]}+{offset - offset % 8}"], [result])
         elif opcode.startswith("ld.param") or _ARITHMETIC.match(opcode):
             self._link(operands, results)
-            self._scratch += results if _SCRATCH.match(opcode + rest) else []
+            if _SCRATCH.match(opcode + rest):
+                self._scratch += results
         elif _LOAD.match(opcode):
             self.loaded_from += operands
             self._global_loads += addresses[-1:]  # A copy's first is in shared memory.
         elif not _HARMLESS.match(opcode):
             self.escaped += results + operands
-            self._global_stores += addresses if _STORE.match(opcode) else []
+            if _STORE.match(opcode):
+                self._global_stores += addresses
 
     def _link(self, operands: Sequence[str], results: Sequence[str]) -> None:
         for result in results:
@@ -112,7 +115,8 @@ def _reach(starts: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str
     """Return the starts, and all that the edges lead to from them."""
     reached, waiting = set(), list(starts)
     while waiting:
-        if (name := waiting.pop()) not in reached:
+        name = waiting.pop()
+        if name not in reached:
             reached.add(name)
             waiting += edges.get(name, ())
     return reached
@@ -123,9 +127,10 @@ def _called(symbol: str, bodies: Mapping[str, str]) -> dict[str, str]:
     found: dict[str, str] = {}
     waiting = [symbol]
     while waiting:
-        if (name := waiting.pop()) not in found:
+        name = waiting.pop()
+        if name not in found:
             found[name] = bodies[name]
-            waiting += (word for word in set(_WORD.findall(found[name])) if word in bodies)
+            waiting += [word for word in set(_WORD.findall(found[name])) if word in bodies]
     return found
 
 

@@ -38,33 +38,35 @@ def module_text(
     fatbin. ``archs`` is for error messages.
     """
     files = list(dict.fromkeys([*images, *variables.values()]))
-    kernels = [(index, each) for index, found in enumerate(images.values()) for each in found]
-    names = naming.handle_names([signature for _, signature in kernels])
+    kernels: list[Signature] = []
+    image_names = []
+    for index, found in enumerate(images.values()):
+        kernels += found
+        image_names += [f"_image{index}"] * len(found)
+    names = naming.handle_names(kernels)
     types = _TypeWriter(names)
-    handles = [
-        _handle(name, f"_image{index}", signature, types)
-        for name, (index, signature) in zip(names, kernels, strict=True)
-    ]
+    handles = []
+    for name, image, kernel in zip(names, image_names, kernels, strict=True):
+        handles.append(_handle(name, image, kernel, types))
+
     # Last, so that no variable changes the name of a kernel or of its structs.
     layouts = [types.layout(each.type) for each in variables]
     variable_names = naming.variable_names(list(variables), [*types.names, *names])
-    for name, layout, (each, file) in zip(variable_names, layouts, variables.items(), strict=True):
-        items = [f"_image{files.index(file)}", *map(_quote, (each.symbol, name, str(each))), layout]
+    for name, layout, variable in zip(variable_names, layouts, variables, strict=True):
+        image = f"_image{files.index(variables[variable])}"
+        items = [image, _quote(variable.symbol), _quote(name), _quote(str(variable)), layout]
         handles.append(_wrapped(f"{name} = _variables.Variable(", items, ")"))
+
     public = ("KERNELS", "PTX", *types.names, *names, *variable_names)
-    constants = [
-        _wrapped("__all__ = [", list(map(_quote, public)), "]"),
-        "",
-        *(
-            f"_image{index} = _rt.Image(__file__, {_quote(file)}, {_quote(archs)})"
-            for index, file in enumerate(files)
-        ),
-        'PTX: str = _rt.read(__file__, "kernels.ptx").decode()',
-    ]
-    table = _wrapped(
-        "KERNELS: dict[str, _rt.Kernel[...]] = {", [f"{_quote(n)}: {n}" for n in names], "}"
-    )
-    header = _HEADER + "from . import _variables\n" * bool(variables)
+    constants = [_wrapped("__all__ = [", [_quote(name) for name in public], "]"), ""]
+    for index, file in enumerate(files):
+        constants.append(f"_image{index} = _rt.Image(__file__, {_quote(file)}, {_quote(archs)})")
+    constants.append('PTX: str = _rt.read(__file__, "kernels.ptx").decode()')
+    entries = [f"{_quote(name)}: {name}" for name in names]
+    table = _wrapped("KERNELS: dict[str, _rt.Kernel[...]] = {", entries, "}")
+    header = _HEADER
+    if variables:
+        header += "from . import _variables\n"
     blocks = [header + "\n" + "\n".join(constants), *types.definitions, *handles, table]
     return "\n\n\n".join(blocks) + "\n"
 
@@ -87,7 +89,8 @@ class _TypeWriter:
                 arguments = [_quote(dtype) for dtype in accepted.dtypes(kind)]
                 if kind.const:
                     arguments.append("const=True")
-                if (alignment := accepted.alignment(kind)) > 1:
+                alignment = accepted.alignment(kind)
+                if alignment > 1:
                     arguments.append(f"alignment={alignment}")
                 return f"_rt.pointer({', '.join(arguments)})"
             case Array():
@@ -100,7 +103,9 @@ class _TypeWriter:
         """Return the annotation that tells type checkers what this type accepts."""
         match kind:
             case Scalar() if not kind.dtype.startswith("float8"):
-                return next(name for name in ("bool", "float", "int") if name in kind.dtype)
+                if kind.dtype == "bool":
+                    return "bool"
+                return "float" if "float" in kind.dtype else "int"
             case Pointer():
                 return "_rt.Array"
             case Array():
@@ -132,7 +137,9 @@ class _TypeWriter:
         self.names.append(name)
         lines = [f"class {name}(_typing.NamedTuple):", f"    {_docstring(struct.name)}"]
         if fields:
-            lines += ["", *(f"    {n}: {a}" for n, a in zip(fields, annotations, strict=True))]
+            lines.append("")
+        for field_name, annotation in zip(fields, annotations, strict=True):
+            lines.append(f"    {field_name}: {annotation}")
         plain = f"tuple[{', '.join(annotations) or '()'}]"
         lines += [
             "\n",
@@ -153,8 +160,10 @@ def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> 
         layouts.append(types.layout(each.type))
     if signature.only_read:
         layouts.append(f"only_read={sorted(signature.only_read)}")
-    layouts += ["reaches_elsewhere=True"] * signature.reaches_elsewhere
-    layouts += ["syncs_grid=True"] * signature.syncs_grid
+    if signature.reaches_elsewhere:
+        layouts.append("reaches_elsewhere=True")
+    if signature.syncs_grid:
+        layouts.append("syncs_grid=True")
     return "\n".join(
         [
             _wrapped(f"@{image}.kernel(", [_quote(signature.symbol), *layouts], ")"),

@@ -60,7 +60,9 @@ def kernel_module(
     for index, source in enumerate(sources):
         name = f"{folder}/{index}"
         output = f"{WORK_DIR}/kernels/{name}/code.fatbin"
-        own = options.extended(_without_lto((by_source or {}).get(source, BuildOptions())))
+        own = options
+        if by_source and source in by_source:
+            own = options.extended(_without_lto(by_source[source]))
         fatbins.append(Target(name, Kind.FATBIN, output, (SourceFile(source),), own, after=after))
         signatures.append(signature_target(toolchain, name, source, own, after))
     # The driver loads each source's kernels from an image: its own fatbin, or the linked one.
@@ -71,14 +73,17 @@ def kernel_module(
             f"{folder}/all", Kind.FATBIN, output, (), options, tuple(fatbins), shown_as=folder
         )
         images = [linked] * len(sources)
-    distinct_images = dict.fromkeys(image.output for image in images)
-    file_names = {name: f"kernels{i or ''}.fatbin" for i, name in enumerate(distinct_images)}
+    file_names: dict[str, str] = {}  # kernels.fatbin, kernels1.fatbin and so on, by output
+    image_files = []
+    for image in images:
+        file_names.setdefault(image.output, f"kernels{len(file_names) or ''}.fatbin")
+        image_files.append(file_names[image.output])
 
-    image_files = [file_names[image.output] for image in images]
     bind = _bind_step(toolchain, folder, fatbins, signatures, image_files)
     shared = kernel_runtime(toolchain, stage, folder, extra_c)
-    files = {f"{folder}/{os.path.basename(output)}": output for output in bind.outputs}
-    files |= {f"{folder}/{file}": image for image, file in file_names.items()}
+    files = _in_folder(folder, bind.outputs)
+    for output, file in file_names.items():
+        files[f"{folder}/{file}"] = output
     return Target(
         name=folder,
         kind=Kind.FOLDER,
@@ -96,8 +101,12 @@ def kernel_runtime(
     outputs = [launcher.output]
     for name in runtime.FOR_KERNELS:
         outputs.append(stage.write(f"kernel-runtime/{name}", runtime.text_of(name).encode()))
-    files = {f"{folder}/{os.path.basename(output)}": output for output in outputs}
-    return Target(folder, Kind.FOLDER, needs=(launcher,), files=files)
+    return Target(folder, Kind.FOLDER, needs=(launcher,), files=_in_folder(folder, outputs))
+
+
+def _in_folder(folder: str, outputs: Sequence[str]) -> dict[str, str]:
+    """Return a target's ``files``, for outputs that keep their names."""
+    return {f"{folder}/{os.path.basename(output)}": output for output in outputs}
 
 
 def signature_target(
@@ -139,10 +148,12 @@ def _bind_step(
 ) -> Step:
     """Return the step that writes the module's Python and its PTX."""
     archs = ", ".join(joint_archs(toolchain, (each.options for each in fatbins)).names)
-    built_ptx = [target.ptx for target in fatbins]
+    built_ptx, sources = [], []
+    for index, fatbin in enumerate(fatbins):
+        built_ptx.append(fatbin.ptx)
+        # With its place, since two folders may each hold a file of one name.
+        sources.append(f"{index}/{os.path.basename(fatbin.sources[0].name)}")
     debug_ptx = [target.output for target in signatures]
-    # With their places, since two folders may each hold a file of one name.
-    sources = [f"{i}/{os.path.basename(each.sources[0].name)}" for i, each in enumerate(fatbins)]
 
     def perform(step: Step, runner: Runner) -> Report:
         # Only a miss pays for these imports.
@@ -150,18 +161,21 @@ def _bind_step(
         from cuwheel._kernels.handles.reader import read_images, read_variables
 
         stage = runner.stage
-        built = list(map(stage.read_text, built_ptx))
-        units = list(zip(image_files, map(stage.read_text, debug_ptx), built, strict=True))
-        # In linked code, the sources' copies of an inline or template variable are one.
-        found = {
-            (image, variable.symbol): variable
-            for source, (image, debug, own) in zip(sources, units, strict=True)
-            for variable in read_variables(debug, own, source)
-        }
+        units, built_texts = [], []
+        found = {}
+        for index, image in enumerate(image_files):
+            debug = stage.read_text(debug_ptx[index])
+            built = stage.read_text(built_ptx[index])
+            units.append((image, debug, built))
+            built_texts.append(built)
+            for variable in read_variables(debug, built, sources[index]):
+                # In linked code, the sources' copies of an inline or template variable are one.
+                found[image, variable.symbol] = variable
         variables = {variable: image for (image, _), variable in found.items()}
-        texts = module_text(read_images(units, step.subject), variables, archs), "\n".join(built)
-        for output, text in zip(step.outputs, texts, strict=True):
-            Path(stage.path(output)).write_text(text, "utf-8")
+        text = module_text(read_images(units, step.subject), variables, archs)
+        python_file, ptx_file = step.outputs
+        Path(stage.path(python_file)).write_text(text, "utf-8")
+        Path(stage.path(ptx_file)).write_text("\n".join(built_texts), "utf-8")
         return Report()
 
     work = f"{WORK_DIR}/kernels/{folder}"

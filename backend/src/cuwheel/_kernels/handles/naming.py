@@ -12,7 +12,8 @@ from cuwheel._kernels.handles.signature import Parameter, Signature, Variable
 # What a generated module defines or relies on, besides its kernels and structs.
 MODULE_NAMES = frozenset({"PTX", "KERNELS", "annotations", "dict", "str", "tuple"})
 _MODULE_PRIVATE = re.compile(
-    r"__.*|_(rt|typing|runtime|launcher|arrays|variables|torch_(hooks|library|kernels)|image\d+|layout_.*|Like_.*)"
+    r"__.*|_(rt|typing|runtime|launcher|arrays|variables|image\d+|layout_.*|Like_.*)"
+    r"|_torch_(guards|hooks|kernels|library|private)"
 )
 
 
@@ -54,9 +55,12 @@ def public(text: str, fallback: str) -> str:
 
 def parameter_names(signature: Signature) -> list[str]:
     """Return a distinct Python name for each parameter, unnamed ones included."""
-    # Type checkers take two leading underscores to mean positional-only.
-    names = (identifier(re.sub(r"^__+", "_", each.name)) for each in signature.parameters)
-    return distinct(name or f"arg{position}" for position, name in enumerate(names))
+    names = []
+    for position, parameter in enumerate(signature.parameters):
+        # Type checkers take two leading underscores to mean positional-only.
+        name = identifier(re.sub(r"^__+", "_", parameter.name))
+        names.append(name or f"arg{position}")
+    return distinct(names)
 
 
 def handle_names(signatures: Sequence[Signature]) -> list[str]:
@@ -76,10 +80,10 @@ def handle_names(signatures: Sequence[Signature]) -> list[str]:
 
 def variable_names(variables: Sequence[Variable], taken: Iterable[str]) -> list[str]:
     """Return each variable's name, by the rules for kernels."""
-    signatures = [
-        Signature(each.symbol, each.name, each.scope, (Parameter("", each.type),), each.file, 0)
-        for each in variables
-    ]
+    signatures = []
+    for each in variables:
+        parameters = (Parameter("", each.type),)
+        signatures.append(Signature(each.symbol, each.name, each.scope, parameters, each.file, 0))
     return distinct(handle_names(signatures), taken)
 
 
@@ -99,17 +103,33 @@ def _with_scope(clashing: list[Signature]) -> list[str]:
 
 def _with_types(overloads: list[Signature]) -> list[str]:
     """Append the types of the parameters in which the overloads differ."""
-    spellings = [[p.type.spelling for p in each.parameters] for each in overloads]
-    by_position = zip(*spellings, strict=False)
-    shared = {i for i, types in enumerate(by_position) if len(set(types)) == 1}
-    differing = [" ".join(s for i, s in enumerate(row) if i not in shared) for row in spellings]
+    differing = _differing_types(overloads)
     brief = [re.sub(r"\b(?:const|volatile)\b", "", text) for text in differing]
     if len({identifier(text) for text in brief}) < len(set(differing)):
         brief = [text.replace("*", " ptr ") for text in differing]
     return [f"{name} {text}" for name, text in zip(_with_scope(overloads), brief, strict=True)]
 
 
+def _differing_types(overloads: list[Signature]) -> list[str]:
+    """Return each overload's parameter types as one text, without those that all have."""
+    shared = set()
+    for position in range(min(len(each.parameters) for each in overloads)):
+        if len({each.parameters[position].type.spelling for each in overloads}) == 1:
+            shared.add(position)
+    texts = []
+    for overload in overloads:
+        spellings = []
+        for position, parameter in enumerate(overload.parameters):
+            if position not in shared:
+                spellings.append(parameter.type.spelling)
+        texts.append(" ".join(spellings))
+    return texts
+
+
 def _with_file(clashing: list[Signature]) -> list[str]:
     """Append the stem of the file that defines each kernel."""
-    stems = (os.path.basename(each.file).partition(".")[0] for each in clashing)
-    return [f"{name} {stem}" for name, stem in zip(_with_scope(clashing), stems, strict=True)]
+    names = []
+    for name, kernel in zip(_with_scope(clashing), clashing, strict=True):
+        stem = os.path.basename(kernel.file).partition(".")[0]
+        names.append(f"{name} {stem}")
+    return names

@@ -18,10 +18,12 @@ _DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^\n/]+)", re.MULTILINE)
 
 def entries(ptx: str) -> dict[str, list[int]]:
     """Return each kernel's symbol, with the sizes of its parameters in bytes."""
-    return {
-        symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(declared)]
-        for symbol, declared in _ENTRY.findall(ptx)
-    }
+    sizes: dict[str, list[int]] = {}
+    for symbol, declared in _ENTRY.findall(ptx):
+        sizes[symbol] = []
+        for bits, count in _PARAMETER.findall(declared):
+            sizes[symbol].append(int(bits) // 8 * int(count or 1))
+    return sizes
 
 
 def bodies(ptx: str) -> dict[str, str]:

@@ -26,6 +26,7 @@ from cuwheel.errors import CompileError
 # Private symbols hold hashes that may differ between two compilations of one file.
 _PRIVATE_PREFIX = re.compile(r"^__nv_static_(\d+)_")
 _FILE_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w*?_cu_)[0-9a-f]{8}")
+_NAME_LENGTH = re.compile(r"L?(\d+)")
 
 
 def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str, list[Signature]]:
@@ -37,7 +38,9 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
     seen = set()
     code = {unit: ptx.bodies(unit[2]) for unit in units}
     # With relocatable code, a kernel may call another file's functions.
-    anywhere = {symbol: body for bodies in code.values() for symbol, body in bodies.items()}
+    anywhere: dict[str, str] = {}
+    for bodies in code.values():
+        anywhere.update(bodies)
     for (image, debug_ptx, built_ptx), bodies in code.items():
         for signature in read_signatures(debug_ptx, built_ptx):
             # A kernel from a header is compiled once for each file that includes it.
@@ -55,7 +58,7 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
 
 
 def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
-    """Return the kernels of ``built_ptx``, as the output of ``signature_step`` describes them."""
+    """Return the kernels of ``built_ptx``, as the output of ``signature_target`` describes them."""
     entries = ptx.entries(built_ptx)
     files = ptx.files(debug_ptx)
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
@@ -64,17 +67,18 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     for function in _entries(debug_ptx, "DW_TAG_subprogram"):
         mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
         linkage_name = _without_hashes(mangled)
-        if symbol := symbols.get(linkage_name):
-            parameters = tuple(
-                Parameter(unescape(name_of(child)), types.type_of(child))
-                for child in function.iter_children()
-                if child.tag == "DW_TAG_formal_parameter"
-            )
-            name = unescape(name_of(function))
-            file = files.get(number_of(function, "DW_AT_decl_file"), "")
-            line = number_of(function, "DW_AT_decl_line")
-            scope = _names(linkage_name)[:-1]
-            found[symbol] = Signature(symbol, name, scope, parameters, file, line)
+        symbol = symbols.get(linkage_name)
+        if not symbol:
+            continue
+        parameters = []
+        for child in function.iter_children():
+            if child.tag == "DW_TAG_formal_parameter":
+                parameters.append(Parameter(unescape(name_of(child)), types.type_of(child)))
+        name = unescape(name_of(function))
+        file = files.get(number_of(function, "DW_AT_decl_file"), "")
+        line = number_of(function, "DW_AT_decl_line")
+        scope = _names(linkage_name)[:-1]
+        found[symbol] = Signature(symbol, name, scope, tuple(parameters), file, line)
 
     # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
     for symbol, sizes in entries.items():
@@ -83,18 +87,24 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
                 f"nvcc's debug information does not match the kernel {found.get(symbol, symbol)}",
                 "A kernel and its parameters must be the same with and without __CUDACC_DEBUG__.",
             )
-    # Without the toolkit's own kernels: merely including CUB instantiates one.
+    return [kernel for kernel in found.values() if not _is_the_toolkits(kernel)]
+
+
+def _is_the_toolkits(kernel: Signature) -> bool:
+    """Return whether a kernel is not the user's: merely including CUB instantiates one."""
     # Its file has another name where the toolkit's headers lie in a folder of the system's.
-    own = (each for each in found.values() if f"{WORK_DIR}/cuda" not in each.file)
-    return [each for each in own if each.scope[:1] != ("cub",)]
+    return f"{WORK_DIR}/cuda" in kernel.file or kernel.scope[:1] == ("cub",)
 
 
 def read_variables(debug_ptx: str, built_ptx: str, source: str) -> list[Variable]:
     """Return the variables of one source that the host may change."""
     symbols = {_without_hashes(symbol): symbol for symbol in ptx.variables(built_ptx)}
+    if not symbols:
+        return []
     files = ptx.files(debug_ptx)
-    types, found = TypeReader(files), []
-    for entry in _entries(debug_ptx, "DW_TAG_variable") if symbols else ():
+    types = TypeReader(files)
+    found = []
+    for entry in _entries(debug_ptx, "DW_TAG_variable"):
         mangled = _without_hashes(name_of(entry, "DW_AT_MIPS_linkage_name"))
         is_own = f"{WORK_DIR}/cuda" not in files.get(number_of(entry, "DW_AT_decl_file"), "")
         # The compiler copies a const one's value into the code. _ZZ is a function's own.
@@ -115,12 +125,15 @@ def _entries(debug_ptx: str, tag: str) -> Iterator[DIE]:
         sections[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
     sections["config"] = DwarfConfig(little_endian=True, machine_arch="", default_address_size=8)
     for unit in DWARFInfo(**sections).iter_CUs():
-        yield from (entry for entry in unit.iter_DIEs() if entry.tag == tag)
+        for entry in unit.iter_DIEs():
+            if entry.tag == tag:
+                yield entry
 
 
 def _without_hashes(symbol: str) -> str:
     """Return a symbol without the parts that differ between two compilations."""
-    if prefix := _PRIVATE_PREFIX.match(symbol):
+    prefix = _PRIVATE_PREFIX.match(symbol)
+    if prefix:
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
 
@@ -130,9 +143,14 @@ def _names(symbol: str) -> tuple[str, ...]:
     if not symbol.startswith("_Z"):
         return (unescape(symbol),)
     is_nested = symbol.startswith("_ZN")
-    names, position = [], len("_ZN" if is_nested else "_Z")
-    while length := re.compile(r"L?(\d+)").match(symbol, position):
-        position = length.end() + int(length[1])
-        names.append(unescape(symbol[length.end() : position]))
-    names = names if is_nested else names[:1]  # Its parameters' types follow.
-    return tuple(name for name in names if not name.startswith("_GLOBAL__N_")) or (symbol,)
+    names = []
+    length = _NAME_LENGTH.match(symbol, len("_ZN" if is_nested else "_Z"))
+    while length:
+        end = length.end() + int(length[1])
+        name = unescape(symbol[length.end() : end])
+        if not name.startswith("_GLOBAL__N_"):  # an unnamed namespace
+            names.append(name)
+        if not is_nested:
+            break  # Its parameters' types follow.
+        length = _NAME_LENGTH.match(symbol, end)
+    return tuple(names) or (symbol,)

@@ -17,7 +17,7 @@ _NOT_FOR_OTHERS = re.compile(r"\b(?:static|inline|constexpr|template|[A-Z][A-Z\d
 
 
 def host_functions_in(code: str) -> list[str]:
-    """List their names. ``code`` has no comments or literals."""
+    """List the names of the host functions. ``code`` has no comments or literals."""
     names = []
     for head, body in _definitions(cpp.without_directives(code)):
         function = _FUNCTION.fullmatch(head)
@@ -35,7 +35,8 @@ def _definitions(code: str) -> Iterator[tuple[str, str]]:
     for mark in _PUNCTUATION.finditer(code):
         if mark[0] == "{":
             if depth or not _OPEN_SCOPE.fullmatch(code, start, mark.start()):
-                opened = opened if depth else mark.start()
+                if not depth:
+                    opened = mark.start()
                 depth += 1
         elif mark[0] == "}" and depth:
             depth -= 1

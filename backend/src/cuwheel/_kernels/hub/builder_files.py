@@ -66,9 +66,11 @@ def project_files(
             version=VERSION,
             schemas="\n".join(f"- `{operator.schema}`" for operator in binding.operators),
         ),
-        **{f"torch-ext/{identity.package}/{name}": text for name, text in package.items()},
-        **{f"torch-ext/{name}": text for name, text in binding.files.items()},
     }
+    for name, text in package.items():
+        texts[f"torch-ext/{identity.package}/{name}"] = text
+    for name, text in binding.files.items():
+        texts[f"torch-ext/{name}"] = text
     return {name: text.encode() for name, text in texts.items()} | copies.files
 
 
@@ -99,7 +101,7 @@ def _build_toml(
         },
         "general.hub": {"repo-id": identity.repo_id},
         "torch": {"src": [f"torch-ext/{name}" for name in binding.files]},
-        "torch.stable-abi": {"cuda": ".".join(map(str, STABLE_ABI))} if binding.stable_abi else {},
+        "torch.stable-abi": {"cuda": "{}.{}".format(*STABLE_ABI)} if binding.stable_abi else {},
         f"kernel.{identity.package}": {
             "language": "cpp-cuda",
             "depends": ["torch"],
@@ -112,7 +114,10 @@ def _build_toml(
     blocks = []
     for name, table in tables.items():
         # JSON's strings, numbers and lists of them are TOML's too.
-        lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items() if v]
+        lines = []
+        for key, value in table.items():
+            if value:
+                lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}\n")
         if lines:
             blocks.append(f"[{name}]\n{''.join(lines)}")
     return "\n".join(blocks)

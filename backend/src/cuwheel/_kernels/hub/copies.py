@@ -31,10 +31,13 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     ``text`` is the source that is no file, without the #line that names a file on this machine.
     """
     request, options = found.request, found.request.settings.options
+    # None stands for the text.
     sources: list[Path | None] = [*(request.files or [None]), *request.cpp_files]
-    paths = [*filter(None, sources), *found.headers]
-    searched = [Path(each) for each in options.include_dirs]
-    searched = [each for each in searched if any(h.is_relative_to(each) for h in found.headers)]
+    paths = [*request.files, *request.cpp_files, *found.headers]
+    searched = []
+    for include_dir in options.include_dirs:
+        if any(header.is_relative_to(include_dir) for header in found.headers):
+            searched.append(Path(include_dir))
     included = _included_names(found, paths, text)
     layout = _Layout(paths, searched, included)
 
@@ -51,14 +54,17 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
             )
         files[placed(header)] = header.read_bytes()
     in_headers = b"\n".join(files.values()).decode(errors="replace")
-    stems = distinct(
-        f"{placed(path.parent)}/{_UNSAFE.sub('_', path.stem)}" if path else f"{folder}/kernels"
-        for path in sources
-    )
-    for stem, path in zip(stems, sources, strict=True):
+    stems = []
+    for path in sources:
+        if path:
+            stems.append(f"{placed(path.parent)}/{_UNSAFE.sub('_', path.stem)}")
+        else:
+            stems.append(f"{folder}/kernels")
+    for stem, path in zip(distinct(stems), sources, strict=True):
         content = path.read_bytes() if path else (text or "").encode()
         cuda = path not in request.cpp_files
-        defines = [*(_half_defines(found) if cuda else ()), *options.defines]
+        defines = _half_defines(found) if cuda else []
+        defines += options.defines
         if path and not cuda and includes.needs_builder(path, options.include_dirs):
             # The export registers the functions itself. This copy is found before the builder's.
             beside = f"{placed(path.parent)}/{includes.REGISTRATION.name}"
@@ -68,14 +74,16 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
         content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
         # A text's name was the stage's, and it is then the only source with kernels.
         endings = found.binding.endings
-        if ending := endings.get(str(path)) if path else "".join(endings.values()):
+        ending = endings.get(str(path)) if path else "".join(endings.values())
+        if ending:
             content += f"\n{ending}".encode()
         files[f"{stem}.{'cu' if cuda else 'cpp'}"] = content
     copies = {}
     for name in sorted(files):
         # The builder compiles for Python's limited API, under which pybind11 does not build.
         copies[name] = cpp.with_include_renamed(files[name], "torch/extension.h", "torch/all.h")
-    return Copies(copies, list(dict.fromkeys(map(placed, searched))))
+    include_dirs = [placed(each) for each in searched]
+    return Copies(copies, list(dict.fromkeys(include_dirs)))
 
 
 class _Layout:
@@ -88,7 +96,9 @@ class _Layout:
         # Between folders this far apart lie those of the machine, such as the user's home.
         if len(self._root.parts) > 3 and not Path.home().is_relative_to(self._root):
             return
-        needed = {part for name in included for part in name.split("/")}
+        needed = set()
+        for name in included:
+            needed.update(name.split("/"))
         for folder in sorted(folders):
             for each in (*reversed(folder.parents), folder):
                 is_below_root = each != self._root and each.is_relative_to(self._root)
@@ -132,8 +142,14 @@ def _refuse_unreachable(
     upwards = [name for name in included if ".." in name]
     waiting = list(read)
     while waiting:
-        above = {os.path.normpath(folder / name) for folder in reached for name in upwards}
-        found = [h for h in waiting if str(h) in above or any(map(h.is_relative_to, reached))]
+        above = set()
+        for folder in reached:
+            for name in upwards:
+                above.add(os.path.normpath(folder / name))
+        found = []
+        for header in waiting:
+            if str(header) in above or not reached.isdisjoint(header.parents):
+                found.append(header)
         if not found:
             raise ProjectError(
                 f"{waiting[0]} was found in a way that the kernel builder will not have",
@@ -145,7 +161,8 @@ def _refuse_unreachable(
 
 def _checked_path(name: str, origin: Path) -> str:
     """Return ``name``, or raise if the builder cannot take it."""
-    if found := _UNSAFE.search(name):
+    found = _UNSAFE.search(name)
+    if found:
         raise ProjectError(
             f"{origin}: the kernel builder cannot take {found[0]!r} in a path",
             "rename it, using ASCII letters, digits and . _ + -",
@@ -180,8 +197,11 @@ def _undefined(found: Inspection, code: str) -> list[str]:
 
 def _preamble(undefined: Sequence[str], defines: Sequence[str], prelude: str) -> str:
     """Return the lines that give a source, under the builder, the macros and includes of here."""
-    text = "".join(f"#undef {name}\n" for name in undefined)
-    pairs = (define.partition("=") for define in defines)
-    text += "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in pairs)
+    text = ""
+    for name in undefined:
+        text += f"#undef {name}\n"
+    for define in defines:
+        name, equals, value = define.partition("=")
+        text += f"#define {name} {value if equals else 1}\n"
     text += prelude
     return f"{text}\n" if text else ""

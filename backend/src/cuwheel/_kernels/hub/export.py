@@ -46,7 +46,11 @@ def export_project(
     settings = current_settings()
     archs = archs or settings.archs
     request = _request(settings, source, archs or _ARCH_TO_READ, target / identity.sources_folder)
-    subject = str(source.path or (source.origin[0] if source.origin else "the source"))
+    subject = "the source"
+    if source.path:
+        subject = str(source.path)
+    elif source.origin:
+        subject = str(source.origin[0])
     found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
     options, toolchain = request.settings.options, found.toolchain
     copies = copy_sources(found, source.text, identity.sources_folder)
@@ -69,15 +73,24 @@ def export_project(
             variant, built = build_variant(
                 toolchain, stage, request.settings, identity, files, kernels, stable_abi
             )
-            files |= {f"build/{variant}/{name}": content for name, content in built.items()}
+            for built_name, content in built.items():
+                files[f"build/{variant}/{built_name}"] = content
         elif found.form is not Form.HOST_FUNCTIONS:
             # The copies now name each kernel in C++, which no compiler has seen yet.
             core.build([kernels], toolchain, stage, request.settings)
     _write(target, files, variant)
-    copied = (path for path in (target / identity.sources_folder).rglob("*") if path.is_file())
-    if unlisted := sorted({str(path.relative_to(target)) for path in copied} - files.keys()):
-        warn(f"{target} still holds {', '.join(unlisted)}, which this export does not use")
+    _warn_of_leftovers(target, identity.sources_folder, files)
     return target
+
+
+def _warn_of_leftovers(target: Path, sources_folder: str, files: Mapping[str, bytes]) -> None:
+    unlisted = []
+    for path in (target / sources_folder).rglob("*"):
+        name = str(path.relative_to(target))
+        if path.is_file() and name not in files:
+            unlisted.append(name)
+    if unlisted:
+        warn(f"{target} still holds {', '.join(sorted(unlisted))}, which this export does not use")
 
 
 def _request(
@@ -100,8 +113,9 @@ def _request(
     options = with_flags_sorted(request.settings.options)
     request = request._replace(settings=replace(request.settings, options=options))
     request = with_cpp_sources(request, source.cpp_files)
-    for host_code in filter(Path.is_file, (file.with_suffix(".cpp") for file in request.files)):
-        if host_code not in request.cpp_files:
+    for cuda_file in request.files:
+        host_code = cuda_file.with_suffix(".cpp")
+        if host_code.is_file() and host_code not in request.cpp_files:
             warn(f"{host_code} is left out: name it with --cpp if it is needed")
     files = tuple(file for file in request.files if not file.is_relative_to(earlier_copies))
     return request._replace(files=files or request.files)
@@ -120,5 +134,6 @@ def _write(target: Path, files: Mapping[str, bytes], variant: str | None) -> Non
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # It may be a link to a file elsewhere.
         path.write_bytes(content)
-    if stale := [name for name in earlier if name != variant]:
+    stale = [name for name in earlier if name != variant]
+    if stale:
         warn(f"{target / 'build'} still holds {', '.join(stale)}, built from an earlier export")

@@ -34,14 +34,14 @@ def with_flags_sorted(options: BuildOptions) -> BuildOptions:
     _refuse_paths(for_nvcc.others)
     for define in defines:
         # A macro's text may have a slash, as a division does, and name no file.
-        if any(map(os.path.exists, _ABSOLUTE_PATH.findall(define))):
+        if any(os.path.exists(path) for path in _ABSOLUTE_PATH.findall(define)):
             raise ProjectError(
                 f"the macro {define} names a path, which the kernel builder will not have",
                 f"{_ORIGINS}; name a header without its folder, and give the folder with -I",
             )
     return replace(
         options,
-        include_dirs=tuple(map(os.path.abspath, folders)),
+        include_dirs=tuple(os.path.abspath(folder) for folder in folders),
         defines=defines,
         nvcc_flags=tuple(for_nvcc.others),
         cxx_flags=tuple(for_host.others),
@@ -71,7 +71,7 @@ def _sorted(flags: Sequence[str], takes_lists: bool) -> _Sorted:
 def _refuse_paths(flags: Sequence[str]) -> None:
     """Raise if a flag that goes into ``build.toml`` has a path, wherever in it that stands."""
     naming = [flags[each.flag] for each in paths_in(flags) if os.path.exists(each.path)]
-    naming += filter(_ABSOLUTE_PATH.search, flags)
+    naming += [flag for flag in flags if _ABSOLUTE_PATH.search(flag)]
     if naming:
         raise ProjectError(
             f"{naming[0]} among the flags for nvcc is a path that the kernel builder will not have",

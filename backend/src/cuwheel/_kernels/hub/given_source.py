@@ -69,15 +69,15 @@ def _assigned_expression(file: Path) -> ast.expr:
     It comes from the syntax tree: the file may import anything, or do anything, when it runs.
     """
     tree = _parsed(file)
-    stores = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Name) and node.id == _VARIABLE and isinstance(node.ctx, ast.Store)
-    ]
+    stores = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id == _VARIABLE and isinstance(node.ctx, ast.Store):
+            stores.append(node)
     if not stores:
         raise ProjectError(f"{file} does not assign {_VARIABLE}", _EXPECTED)
     if len(stores) > 1:
-        lines = ", ".join(map(str, sorted(node.lineno for node in stores)))
+        numbers = sorted(node.lineno for node in stores)
+        lines = ", ".join(str(number) for number in numbers)
         raise ProjectError(f"{file} assigns {_VARIABLE} on lines {lines}", _EXPECTED)
     for statement in tree.body:
         match statement:

@@ -7,7 +7,7 @@ from string import Template
 from cuwheel._kernels.core import warn
 from cuwheel._kernels.handles.naming import parameter_names
 from cuwheel._kernels.hub.names import schema_names
-from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, alias_for
+from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, next_alias
 from cuwheel._kernels.hub.stable_library import shipped, stable_library
 from cuwheel._kernels.pytorch.binding import declarations
 from cuwheel._kernels.pytorch.functions import UNREAD_SCHEMA, HostFunction, by_python_name
@@ -99,31 +99,39 @@ def host_binding(functions: Sequence[HostFunction]) -> Registration:
     """Return an operator for each host function, and the C++ that registers them."""
     stable = all(each.is_stable for each in functions)
     if not stable:
-        for each in (each for each in functions if each.is_stable):
-            warn(f"{each.name} is left out: it uses the stable ABI, and other functions at::Tensor")
+        reason = "it uses the stable ABI, and other functions at::Tensor"
+        for each in functions:
+            if each.is_stable:
+                warn(f"{each.name} is left out: {reason}")
         functions = [each for each in functions if not each.is_stable]
     names = schema_names(by_python_name(functions))
-    operators = [_operator(*each) for each in zip(names, functions, strict=True)]
-    native = [each.native for each in operators]
-    declared = [*native, *(each for each in operators if each.returned_argument)]
-    source = _SOURCE.substitute(
-        opening=_STABLE_OPENING if stable else _ATEN_OPENING,
-        wrappers="\n\n".join(map(_wrapper, native, functions)),
-        library=(stable_library if stable else _aten_library)(declared, native),
-    )
-    header = (_STABLE_HEADER if stable else _ATEN_HEADER) + declarations(functions)
-    files = {"torch_binding.cpp": source, "torch_binding.h": header}
-    files |= shipped("stable_writes.h") if stable else {}
+    operators, native, composite, wrappers = [], [], [], []
+    for name, function in zip(names, functions, strict=True):
+        operator = _operator(name, function)
+        operators.append(operator)
+        native.append(operator.native)
+        wrappers.append(_wrapper(operator.native, function))
+        if operator.returned_argument:
+            composite.append(operator)
+    if stable:
+        opening, header = _STABLE_OPENING, _STABLE_HEADER
+        library = stable_library([*native, *composite], native)
+    else:
+        opening, header = _ATEN_OPENING, _ATEN_HEADER
+        library = _aten_library([*native, *composite], native)
+    source = _SOURCE.substitute(opening=opening, wrappers="\n\n".join(wrappers), library=library)
+    files = {"torch_binding.cpp": source, "torch_binding.h": header + declarations(functions)}
+    if stable:
+        files |= shipped("stable_writes.h")
     return Registration(operators, files, endings={}, stable_abi=stable, has_host_code=True)
 
 
 def _aten_library(declared: Sequence[Schema], implemented: Sequence[Schema]) -> str:
     """Return the block that defines operators, and registers ``op_<name>`` for some."""
     lines = [f'    ops.def("{each.schema}");\n' for each in declared]
-    lines += (
-        f'    ops.impl("{each.name}", c10::DispatchKey::{each.dispatch_key}, &op_{each.name});\n'
-        for each in implemented
-    )
+    for each in implemented:
+        key = f"c10::DispatchKey::{each.dispatch_key}"
+        lines.append(f'    ops.impl("{each.name}", {key}, &op_{each.name});\n')
     return f"TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, ops) {{\n{''.join(lines)}}}\n"
 
 
@@ -134,15 +142,17 @@ def _operator(name: str, function: HostFunction) -> Schema:
     if function.may_hide_writes:
         raise CompileError(f"{function.name} cannot be exported: {UNREAD_SCHEMA}")
     names = schema_names(parameter_names(function.signature), ["narrowed", "note_write"])
-    if function.is_stable and (found := _NOT_STABLE.search(str(function))):
+    found = _NOT_STABLE.search(str(function))
+    if function.is_stable and found:
         raise _no_schema(function, f"it mixes the stable ABI's types with {found[0]}")
     arguments: list[SchemaArgument] = []
-    for position, (parameter, (_, kind)) in enumerate(zip(names, function.parameters, strict=True)):
+    for position, (_, kind) in enumerate(function.parameters):
+        parameter = names[position]
         schema_type = _schema_type(_widened(kind))
         if not schema_type or (kind.is_writable_reference and not kind.holds_tensor):
             raise _no_schema(function, f"its parameter `{parameter}` is a {kind}")
         writes = position in function.written
-        alias = alias_for(sum(bool(each.alias) for each in arguments)) if writes else ""
+        alias = next_alias(arguments) if writes else ""
         arguments.append(SchemaArgument(parameter, schema_type, alias))
     if not function.results and not function.written:
         raise CompileError(
@@ -208,8 +218,11 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     for argument, (_, kind) in zip(operator.arguments, function.parameters, strict=True):
         parameters.append(f"{_widened(kind)} {argument.name}")
         passed.append(_converted_argument(argument.name, kind))
-    returned = ", ".join(str(_widened(kind)) for kind in function.results if operator.results)
-    result = f"std::tuple<{returned}>" if len(operator.results) > 1 else returned or "void"
+    result = "void"
+    if operator.results:
+        result = ", ".join(str(_widened(kind)) for kind in function.results)
+    if len(operator.results) > 1:
+        result = f"std::tuple<{result}>"
     call = f"{function.full_name}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
         call = f"std::get<0>({call})"
@@ -218,8 +231,10 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     if len(function.written) == 1:
         written = function.written
     lines = [f"{result} op_{operator.name}({', '.join(parameters)}) {{"]
-    lines += (f"    note_write({operator.arguments[i].name});" for i in written)
-    return "\n".join([*lines, f"    {'return ' if operator.results else ''}{call};", "}"])
+    for position in written:
+        lines.append(f"    note_write({operator.arguments[position].name});")
+    lines.append(f"    return {call};" if operator.results else f"    {call};")
+    return "\n".join([*lines, "}"])
 
 
 def _converted_argument(name: str, kind: HostType, value: str = "") -> str:

@@ -93,13 +93,15 @@ def _host_functions(
             "remove its PYBIND11_MODULE block: the export binds the functions itself",
         )
     if declaring:
-        code, warning = chosen_by("\n".join(map(stage.read_text, declaring)), code)
+        code, warning = chosen_by("\n".join(stage.read_text(file) for file in declaring), code)
         if warning:
             warn(warning)
     if not code.functions:
         error = no_function_error(declaring[0] if declaring else subject)
         # Its kernels are not what a source that registers operators means to offer.
-        raise CompileError(error.message, error.hint) if code.registers_operators else error
+        if code.registers_operators:
+            raise CompileError(error.message, error.hint)
+        raise error
     return host_binding(code.functions), outcomes
 
 
@@ -114,8 +116,12 @@ def _kernels(
     debug = [signature_target(toolchain, unique_name(each), each, options) for each in sources]
     optimised = [_optimised(target, options) for target in debug]
     outcomes = build([*debug, *optimised], toolchain, stage, request.settings)
-    texts = ([stage.read_text(each.output) for each in targets] for targets in (debug, optimised))
-    return kernel_binding(read_images(zip(sources, *texts, strict=True), subject)), outcomes
+    units = []
+    for source, for_types, for_writes in zip(sources, debug, optimised, strict=True):
+        units.append(
+            (source, stage.read_text(for_types.output), stage.read_text(for_writes.output))
+        )
+    return kernel_binding(read_images(units, subject)), outcomes
 
 
 def _optimised(debug: Target, options: BuildOptions) -> Target:
@@ -137,13 +143,18 @@ def _own_headers(
     folders = [Path(folder) for folder in options.include_dirs]
     sources = {Path(stage.path(source)) for source in request.sources_in(stage)}
     sources.update(request.cpp_files)
-    read = (name for outcome in outcomes.values() for name in outcome.files_read)
-    files = {Path(os.path.normpath(name)) for name in read if os.path.isabs(name)} - sources
-    for source in sources:
-        files |= header_walk.texts_with_headers([source], folders).keys() - {source}
+    files = set(header_walk.texts_with_headers(sources, folders))
+    for outcome in outcomes.values():
+        for name in outcome.files_read:
+            if os.path.isabs(name):
+                files.add(Path(os.path.normpath(name)))
     system = nvcc_host_compiler(toolchain, options).include_dirs
     foreign = [Path(os.path.normpath(folder)) for folder in system]
     foreign += [toolchain.require_toolkit().root, stage.folder]
     if toolchain.torch:
         foreign.append(toolchain.torch.folder)
-    return sorted(file for file in files if not any(map(file.is_relative_to, foreign)))
+    own = []
+    for file in sorted(files - sources):
+        if not any(file.is_relative_to(folder) for folder in foreign):
+            own.append(file)
+    return own

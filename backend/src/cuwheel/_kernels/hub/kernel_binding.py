@@ -1,13 +1,12 @@
 """Operators made from bare ``__global__`` functions. Each also takes a grid and a block."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from string import Template
 
 from cuwheel._kernels.handles import accepted, naming
 from cuwheel._kernels.handles.signature import Pointer, Scalar, Signature, Type
 from cuwheel._kernels.hub.names import schema_names
-from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, alias_for
+from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, next_alias
 from cuwheel._kernels.hub.stable_library import shipped, stable_library
 from cuwheel.errors import CompileError
 
@@ -29,7 +28,6 @@ _FLOATS = {
     "float32": "float",
     "float64": "double",
 }
-_FLOAT8_KINDS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _SCALAR_TYPES = {
     "bfloat16": "BFloat16",
     "bool": "Bool",
@@ -43,8 +41,14 @@ _SCALAR_TYPES = {
     "int32": "Int",
     "int64": "Long",
     "uint8": "Byte",
-    **{f"uint{bits}": f"UInt{bits}" for bits in (16, 32, 64)},
-    **{f"float8_{kind}": f"Float8_{kind}" for kind in _FLOAT8_KINDS},
+    "uint16": "UInt16",
+    "uint32": "UInt32",
+    "uint64": "UInt64",
+    "float8_e4m3fn": "Float8_e4m3fn",
+    "float8_e4m3fnuz": "Float8_e4m3fnuz",
+    "float8_e5m2": "Float8_e5m2",
+    "float8_e5m2fnuz": "Float8_e5m2fnuz",
+    "float8_e8m0fnu": "Float8_e8m0fnu",
 }
 
 _SOURCE = Template("""\
@@ -71,20 +75,26 @@ def kernel_binding(kernels: Mapping[str, Sequence[Signature]]) -> Registration:
 
     ``kernels`` are by the source that defines them.
     """
-    located = [(source, kernel) for source, found in kernels.items() for kernel in found]
-    signatures = [kernel for _, kernel in located]
+    sources: list[str] = []
+    signatures: list[Signature] = []
+    for source, found in kernels.items():
+        sources += [source] * len(found)
+        signatures += found
     names = schema_names(naming.handle_names(signatures))
-    operators = [_operator(*each) for each in zip(names, signatures, strict=True)]
 
-    overload_counts = Counter((source, kernel.qualified_name) for source, kernel in located)
+    operators, wrappers, declarations = [], [], []
     endings = dict.fromkeys(kernels, "\n// How torch-ext/torch_binding.cpp finds the kernels.\n")
-    for name, (source, kernel) in zip(names, located, strict=True):
-        overloaded = overload_counts[source, kernel.qualified_name] > 1
+    for name, source, kernel in zip(names, sources, signatures, strict=True):
+        operator = _operator(name, kernel)
+        operators.append(operator)
+        wrappers.append(_wrapper(operator, kernel))
+        declarations.append(f'extern "C" const void* address_of_{name}();\n')
+        in_source = [each.qualified_name for each in kernels[source]]
+        overloaded = in_source.count(kernel.qualified_name) > 1
         endings[source] += _address_function(name, kernel, overloaded)
-    declarations = (f'extern "C" const void* address_of_{name}();\n' for name in names)
     files = {
         "torch_binding.cpp": _SOURCE.substitute(
-            wrappers="\n\n".join(map(_wrapper, operators, signatures)),
+            wrappers="\n\n".join(wrappers),
             library=stable_library(operators, operators),
         ),
         "torch_binding.h": "#pragma once\n\n" + "".join(declarations),
@@ -98,7 +108,8 @@ def _operator(name: str, kernel: Signature) -> Schema:
     taken = ("launch", "Launch", "Tensor", "note_write", *(each.name for each in _GEOMETRY))
     names = schema_names(naming.parameter_names(kernel), taken)
     arguments: list[SchemaArgument] = []
-    for parameter, kind in zip(names, (each.type for each in kernel.parameters), strict=True):
+    for parameter, declared in zip(names, kernel.parameters, strict=True):
+        kind = declared.type
         schema_type = _schema_type(kind)
         if schema_type is None:
             raise CompileError(
@@ -108,7 +119,7 @@ def _operator(name: str, kernel: Signature) -> Schema:
                 "one by one, or launch it from a host function that takes at::Tensor",
             )
         writes = isinstance(kind, Pointer) and not kind.const
-        alias = alias_for(sum(bool(each.alias) for each in arguments)) if writes else ""
+        alias = next_alias(arguments) if writes else ""
         arguments.append(SchemaArgument(parameter, schema_type, alias))
     return Schema(name, [*arguments, *_GEOMETRY], ())
 

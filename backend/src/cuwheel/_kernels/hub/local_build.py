@@ -90,12 +90,13 @@ def kernel_objects(toolchain: Toolchain, stage: Stage, copies: Copies, found: In
     )
     sources = [f"{_PROJECT}/{name}" for name in copies.files if name.endswith((".cu", ".cpp"))]
     if found.form is not Form.KERNELS:
-        options = replace(options, defines=(STABLE_DEFINE,) * found.binding.stable_abi)
+        if found.binding.stable_abi:
+            options = replace(options, defines=(STABLE_DEFINE,))
         files = torch_sources(toolchain, stage, sources, options)
         if found.form is Form.KERNELS_WITH_TORCH:
             return Target("kernels", Kind.OBJECTS, sources=files)
         return torch_objects(toolchain, stage, "kernels", files)
-    files = tuple(map(SourceFile, sources))
+    files = tuple(SourceFile(source) for source in sources)
     return Target("kernels", Kind.OBJECTS, sources=files, options=BUILDER_OPTIONS.extended(options))
 
 
@@ -119,25 +120,22 @@ def build_variant(
     target = _extension(toolchain.require_torch(), stage, project, kernels, unique, stable_abi)
     build([target], toolchain, stage, settings)
     package = f"torch-ext/{identity.package}/"
-    files = {
-        **{
-            name.removeprefix(package): project[name]
-            for name in project
-            if name.startswith(package)
-        },
-        target.subject: Path(stage.path(target.output)).read_bytes(),
-        "_ops.py": _OPS.substitute(id=unique).encode(),
-        f"{identity.package}/__init__.py": _FOR_OLD_LOADERS.substitute(id=unique).encode(),
-    }
+    files = {}
+    for name, content in project.items():
+        if name.startswith(package):
+            files[name.removeprefix(package)] = content
+    files[target.subject] = Path(stage.path(target.output)).read_bytes()
+    files["_ops.py"] = _OPS.substitute(id=unique).encode()
+    files[f"{identity.package}/__init__.py"] = _FOR_OLD_LOADERS.substitute(id=unique).encode()
     return variant, files | {"metadata.json": _metadata(toolchain, identity, unique, files)}
 
 
 def _variant_name(toolchain: Toolchain, stable_abi: bool) -> str:
     torch = toolchain.require_torch()
     if stable_abi:
-        framework = f"torch-stable-abi{''.join(map(str, STABLE_ABI))}"
+        framework = f"torch-stable-abi{STABLE_ABI[0]}{STABLE_ABI[1]}"
     else:
-        framework = f"torch{''.join(map(str, torch.release))}-cxx11"
+        framework = f"torch{torch.release.major}{torch.release.minor}-cxx11"
     # The loader compares this with PyTorch's. The runtime is static, so nvcc's minor may differ.
     cuda = (torch.cuda or toolchain.require_toolkit().release).replace(".", "")
     return f"{framework}-cu{cuda}-{toolchain.machine}-linux"
@@ -178,10 +176,9 @@ def _extension(
 def _metadata(
     toolchain: Toolchain, identity: Identity, unique: str, files: Mapping[str, bytes]
 ) -> bytes:
-    digests = {
-        name: base64.b64encode(hashlib.sha256(content).digest()).decode()
-        for name, content in sorted(files.items())
-    }
+    digests = {}
+    for name, content in sorted(files.items()):
+        digests[name] = base64.b64encode(hashlib.sha256(content).digest()).decode()
     metadata = {
         "name": identity.name,
         "id": unique,

@@ -60,5 +60,9 @@ def _suggested_name(name: str) -> str:
 
 def schema_names(python_names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Return distinct names that a schema can hold. Letters beyond ASCII are spelled by number."""
-    spelled = (re.sub(r"[^ -~]", lambda c: f"u{ord(c[0]):04x}", name) for name in python_names)
+    spelled = [re.sub(r"[^ -~]", _by_number, name) for name in python_names]
     return distinct(spelled, (*_RESERVED, *taken))
+
+
+def _by_number(letter: re.Match[str]) -> str:
+    return f"u{ord(letter[0]):04x}"

@@ -74,7 +74,8 @@ def _function_text(operator: Schema, has_host_code: bool) -> str:
             name=operator.name, needs_shape=needs_shape, arguments=arguments
         )
     call = f"ops.{operator.native.name}({arguments})"
-    if returned := operator.returned_argument:
+    returned = operator.returned_argument
+    if returned:
         composite = _COMPOSITE.substitute(name=operator.name)
         return f"{text}    {call}\n    return {returned}\n\n\n{composite}"
     return f"{text}    return {call}\n"

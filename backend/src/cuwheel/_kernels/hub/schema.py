@@ -55,8 +55,11 @@ class Schema(NamedTuple):
     @property
     def returned_argument(self) -> str:
         """The name of the argument that is its only result, if one is."""
-        alias = self.results[0].alias if len(self.results) == 1 else ""
-        return next((each.name for each in self.arguments if alias and each.alias == alias), "")
+        if len(self.results) == 1:
+            for argument in self.arguments:
+                if argument.alias and argument.alias == self.results[0].alias:
+                    return argument.name
+        return ""
 
     @property
     def native(self) -> "Schema":
@@ -87,8 +90,9 @@ class Registration(NamedTuple):
     """Whether the operators are the user's host functions, and not bare kernels."""
 
 
-def alias_for(position: int) -> str:
-    """Return the alias mark of the n-th tensor that an operator writes to: a, b, c and so on."""
+def next_alias(earlier: Sequence[SchemaArgument]) -> str:
+    """Return the alias mark of the next tensor that an operator writes to: a, b, c and so on."""
+    position = len([argument for argument in earlier if argument.alias])
     return chr(ord("a") + position) if position < 26 else f"a{position}"
 
 

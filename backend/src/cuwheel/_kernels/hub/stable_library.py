@@ -30,10 +30,8 @@ def shipped(*names: str) -> dict[str, str]:
 
 def _implementations(key: str, operators: Sequence[Schema]) -> str:
     """Return the C++ block that registers the operators of one dispatch key."""
-    lines = (
-        f'    ops.impl("{each.name}", TORCH_BOX(&op_{each.name}));\n'
-        for each in operators
-        if each.dispatch_key == key
-    )
-    opening = f"STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, {key}, ops) {{\n"
-    return f"{opening}{''.join(lines)}}}\n"
+    text = f"STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, {key}, ops) {{\n"
+    for operator in operators:
+        if operator.dispatch_key == key:
+            text += f'    ops.impl("{operator.name}", TORCH_BOX(&op_{operator.name}));\n'
+    return text + "}\n"

@@ -55,6 +55,7 @@ def find_operator(text: str) -> AtenOperator:
             return operator
     stems = {base for base, _ in splits}
     near = sorted(each for each in known if each.partition(".")[0] in stems)
-    near = near or difflib.get_close_matches(name.replace("__", ".").lower(), known)
+    if not near:
+        near = difflib.get_close_matches(name.replace("__", ".").lower(), known)
     hint = f"did you mean {' or '.join(near)}?" if near else "name one such as add.Tensor"
     raise ProjectError(f"{text!r} is not an ATen operator", hint)

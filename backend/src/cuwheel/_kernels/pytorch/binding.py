@@ -96,8 +96,8 @@ def _operator_code(functions: Mapping[str, HostFunction]) -> str:
 
 def _thunk(index: int, name: str, function: HostFunction) -> list[str]:
     """Return the C++ function through which Python calls the user's."""
-    names = ", ".join(map(_literal, [name, *parameter_names(function.signature)]))
-    written = ", ".join(map(str, function.surely_written))
+    names = ", ".join(_literal(each) for each in [name, *parameter_names(function.signature)])
+    written = ", ".join(str(position) for position in function.surely_written)
     return [
         f"static PyObject *call{index}(PyObject *, PyObject *const *given, Py_ssize_t count,",
         "                       PyObject *keywords) {",

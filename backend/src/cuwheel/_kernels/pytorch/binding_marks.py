@@ -28,29 +28,28 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
     # A declaration leaves no trace in an object.
     words = set(re.findall(r"\w+", text))
     functions = [each for each in code.functions if each.name in words]
-    followers: dict[str, set[str]] = defaultdict(set)
     text = cpp.without_comments(text)
-    for found in _STRING.finditer(text):
-        string = "".join(re.findall(_LITERAL, found["text"]))
-        followers[string].update(re.findall(r"\w+", found["rest"]))
+    followers = _words_after_strings(text)
 
-    described, unmatched = set[int](), []
+    described: set[int] = set()
+    unmatched = []
     doubtful = _registered_by_macros(text, functions)
     for string, own in followers.items():
-        fitting = {}
-        if schema := _SCHEMA.fullmatch(string):
+        fitting = []
+        schema = _SCHEMA.fullmatch(string)
+        if schema:
             name, listed, result = schema.groups()
             # ops.def or ops.impl names the function. With neither, it has the operator's name.
             names = own | followers.get(name, {name})
             arguments = [each for each in _COMMA.split(listed) if each.strip() not in ("", "*")]
-            fitting = {
-                index: _marked(function, arguments, result)
-                for index, function in enumerate(functions)
-                if function.name in names and _fits(function, arguments)
-            }
+            for index, function in enumerate(functions):
+                if function.name in names and _fits(function, arguments):
+                    functions[index] = _marked(function, arguments, result)
+                    fitting.append(index)
             if not fitting and _MARK.search(string):  # A lambda or a macro may join the two.
-                doubtful |= {f.name for f in functions if f.name in names or _fits(f, arguments)}
-        functions = [fitting.get(index, each) for index, each in enumerate(functions)]
+                for function in functions:
+                    if function.name in names or _fits(function, arguments):
+                        doubtful.add(function.name)
         described.update(fitting)
         if not fitting and _MARK.search(string):
             unmatched.append(string.partition("(")[0].strip())
@@ -71,6 +70,15 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
     return code._replace(functions=functions), warning if unmatched and others else ""
 
 
+def _words_after_strings(code: str) -> dict[str, set[str]]:
+    """Return each string's followers: ``ops.impl("add", &my_add)`` gives ``my_add`` for ``add``."""
+    followers: dict[str, set[str]] = defaultdict(set)
+    for found in _STRING.finditer(code):
+        string = "".join(re.findall(_LITERAL, found["text"]))
+        followers[string].update(re.findall(r"\w+", found["rest"]))
+    return followers
+
+
 def _registered_by_macros(text: str, functions: list[HostFunction]) -> set[str]:
     """Return the names of the functions for which a macro or other code may build a schema."""
     _, opening, registration = text.partition("TORCH_LIBRARY")
@@ -88,9 +96,18 @@ def _fits(function: HostFunction, arguments: list[str]) -> bool:
 
 
 def _marked(function: HostFunction, arguments: list[str], result: str) -> HostFunction:
-    marks = {i: found[1] for i, each in enumerate(arguments) if (found := _MARK.search(each))}
+    """Return the function with what its schema says of the arguments that it writes and returns."""
+    marks = {}
+    for position, argument in enumerate(arguments):
+        mark = _MARK.search(argument)
+        if mark:
+            marks[position] = mark[1]
     returned = function.returned
-    if (alias := _MARK.search(result)) and alias[1] and not function.result.is_tuple:
-        same = (i for i in marks if function.parameters[i][1].plain == function.result.plain)
-        returned = next((i for i in same if marks[i] == alias[1]), returned)
+    alias = _MARK.search(result)
+    if alias and alias[1] and not function.result.is_tuple:
+        for position, letter in marks.items():
+            _, kind = function.parameters[position]
+            if letter == alias[1] and kind.plain == function.result.plain:
+                returned = position
+                break
     return replace(function, marked=function.marked.union(marks), returned=returned)

@@ -53,10 +53,13 @@ def with_generated_binding(
     own = own.extended(python_options(toolchain, stage))
     # It is the same for every module, and need not wait for the signatures.
     conversions = SourceFile(f"{native}/conversions.cpp", options=own, rank=Rank.LONG_COMPILE)
+    options = module.options
+    if without_cuda:
+        options = options.extended(BuildOptions(link_flags=(linker_script,)))
     return replace(
         module,
         sources=(SourceFile(binding, f"{module.subject} (binding)", own),),
-        options=module.options.extended(BuildOptions(link_flags=(linker_script,) * without_cuda)),
+        options=options,
         links=(
             objects,
             Target("torch-conversions", Kind.OBJECTS, sources=(conversions,)),
@@ -82,14 +85,16 @@ def _bind_step(module: Target, library: Target, declaring: Sequence[str]) -> Ste
 
     def perform(step: Step, runner: Runner) -> Report:
         stage = runner.stage
-        code, warning = host_code_in(stage, library), ""
+        code = host_code_in(stage, library)
+        subject, warning = module.subject, ""
         if declaring:
-            code, warning = chosen_by("\n".join(map(stage.read_text, declaring)), code)
-        subject = Path(declaring[0]).name if declaring else module.subject
-        texts = python_binding(code, name, subject), absent_functions(code)
-        for output, text in zip(step.outputs, texts, strict=True):
-            Path(stage.path(output)).write_text(text, "utf-8")
-        return Report(warning and f"warning: {warning}\n")
+            declared = "\n".join(stage.read_text(file) for file in declaring)
+            code, warning = chosen_by(declared, code)
+            subject = Path(declaring[0]).name
+        binding, linker_script = step.outputs
+        Path(stage.path(binding)).write_text(python_binding(code, name, subject), "utf-8")
+        Path(stage.path(linker_script)).write_text(absent_functions(code), "utf-8")
+        return Report(f"warning: {warning}\n" if warning else "")
 
     work = os.path.dirname(library.output)
     return Step(

@@ -19,7 +19,9 @@ def with_cpp_sources(request: Request, given: CppGiven) -> Request:
         return request
     if isinstance(given, str | os.PathLike):
         given = [given]
-    files = map(_checked, given) if isinstance(given, Sequence) else _found(request.files)
+    files = (
+        [_checked(path) for path in given] if isinstance(given, Sequence) else _found(request.files)
+    )
     return request._replace(cpp_files=tuple(dict.fromkeys(files)))
 
 
@@ -37,16 +39,29 @@ def _found(files: Sequence[Path]) -> list[Path]:
     if not files:
         raise ProjectError("load_cpp_source=True needs a path: source= has no .cpp beside it")
     expected = [file.with_suffix(".cpp") for file in files]
-    if found := [file for file in expected if file.is_file()]:
+    found = [file for file in expected if file.is_file()]
+    if found:
         return found
     folder = Path(os.path.commonpath([file.parent for file in files]))
     near = source_rule.files_below(folder) if len(files) > 1 else sorted(folder.iterdir())
-    others = [f for f in near if f.suffix in _SUFFIXES and not f.with_suffix(".cu").exists()]
+    others = []
+    for file in near:
+        if file.suffix in _SUFFIXES and not file.with_suffix(".cu").exists():
+            others.append(file)
     if len(others) == 1:
         return others
     hint = "leave out load_cpp_source, and the binding is generated"
-    # On the Hub, the binding is in a folder beside the kernels'.
-    on_the_hub = (each / "torch-ext/torch_binding.cpp" for each in (folder, *folder.parents))
-    if others := others or list(filter(Path.is_file, on_the_hub))[:1]:
-        hint = f"give load_cpp_source the paths of those to use: {', '.join(map(str, others))}"
+    candidates = others or _hub_binding(folder)
+    if candidates:
+        listed = ", ".join(str(file) for file in candidates)
+        hint = f"give load_cpp_source the paths of those to use: {listed}"
     raise ProjectError(f"{expected[0]}: no such file", hint)
+
+
+def _hub_binding(folder: Path) -> list[Path]:
+    """Find the binding of a kernel from the Hub, which lies in a folder beside the kernels'."""
+    for parent in (folder, *folder.parents):
+        binding = parent / "torch-ext/torch_binding.cpp"
+        if binding.is_file():
+            return [binding]
+    return []

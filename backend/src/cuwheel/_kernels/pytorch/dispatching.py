@@ -104,7 +104,9 @@ def positional(operator: AtenOperator, function: Implementation) -> Implementati
     defaults = [(each.name, each.default_value) for each in arguments]
 
     def call(*given: Any, **named: Any) -> Any:
-        values = [*given, *(named.get(name, default) for name, default in defaults[len(given) :])]
+        values = list(given)
+        for name, default in defaults[len(given) :]:
+            values.append(named.get(name, default))
         for value, (name, default) in zip(values[count:], defaults[count:], strict=True):
             if value is not default and (isinstance(value, torch.Tensor) or value != default):
                 raise TypeError(f"{function.__name__}() has no parameter for {name}={value!r}")

@@ -92,7 +92,9 @@ class HostFunction:
         """The positions of the parameters that are known to be written. Many a Tensor& is not."""
         references = self.written_references
         is_only_output = not self.results and len(references) == 1
-        return sorted(self.marked) or (references if is_only_output else [])
+        if self.marked:
+            return sorted(self.marked)
+        return references if is_only_output else []
 
     @property
     def results(self) -> tuple[HostType, ...]:

@@ -33,8 +33,9 @@ def read_host_code(library: str, joined: str) -> HostCode:
         defined, undefined = _symbols(file)
         # A function is hidden if one of its types is, and the stable ABI's all are.
         symbols = _symbols(ELFFile(other))[0]
-        units = file.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()
-        found = [each for unit in units for each in _functions(unit.get_top_DIE(), symbols)]
+        found: list[HostFunction] = []
+        for unit in file.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs():
+            found += _functions(unit.get_top_DIE(), symbols)
     found = [each for each in found if each.is_stable or each.symbol in defined]
     return HostCode(
         sorted(found, key=lambda function: (function.name, function.symbol)),
@@ -66,7 +67,8 @@ def _functions(scope: DIE, symbols: Collection[str]) -> Iterator[HostFunction]:
             # Only a definition names the parameters, and only its declaration the function.
             declaration = _follow(entry, "DW_AT_specification") or entry
             symbol = name_of(declaration, "DW_AT_linkage_name") or name_of(declaration)
-            if symbol in symbols and (function := _function(symbol, declaration, entry)):
+            function = _function(symbol, declaration, entry) if symbol in symbols else None
+            if function:
                 yield function
 
 
@@ -79,16 +81,16 @@ def _function(symbol: str, declaration: DIE, definition: DIE) -> HostFunction | 
         return None
     if name.startswith("__device_stub_"):
         return None
-    parameters = tuple(
-        (name_of(child), parse(_spelling(_follow(child, "DW_AT_type"))))
-        for child in definition.iter_children()
-        if child.tag == "DW_TAG_formal_parameter"
-    )
+    parameters = []
+    for child in definition.iter_children():
+        if child.tag == "DW_TAG_formal_parameter":
+            kind = parse(_spelling(_follow(child, "DW_AT_type")))
+            parameters.append((name_of(child), kind))
     # A function that returns `auto` has its real type on the definition.
     returned = _follow(definition, "DW_AT_type") or _follow(declaration, "DW_AT_type")
-    scope = tuple(map(name_of, parents))
+    scope = tuple(name_of(parent) for parent in parents)
     function = HostFunction(
-        symbol, name, scope, parameters, parse(_spelling(returned)), symbol == name
+        symbol, name, scope, tuple(parameters), parse(_spelling(returned)), symbol == name
     )
     return function if any(kind.holds_tensor for kind in function.types) else None
 

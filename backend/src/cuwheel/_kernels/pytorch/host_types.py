@@ -22,7 +22,10 @@ _PLAIN_TYPES = {
     "c10::Device": "at::Device",
     "c10::Scalar": "at::Scalar",
     "c10::ScalarType": "at::ScalarType",
-    **{name: name for name in ("bool", "double", "float", "void")},
+    "bool": "bool",
+    "double": "double",
+    "float": "float",
+    "void": "void",
 }
 _STRINGS = {"std::basic_string": "std::string", "std::basic_string_view": "std::string_view"}
 _CONTAINERS = {
@@ -66,7 +69,11 @@ class HostType:
     @property
     def plain(self) -> str:
         """Its spelling without ``const`` or a reference."""
-        return f"{self.name}<{', '.join(map(str, self.items))}>" if self.items else self.name
+        return (
+            f"{self.name}<{', '.join(str(item) for item in self.items)}>"
+            if self.items
+            else self.name
+        )
 
     @property
     def supported(self) -> bool:

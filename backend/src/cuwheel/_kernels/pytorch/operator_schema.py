@@ -31,8 +31,8 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
     """Return the fields of its ``_torch_host.Description``."""
     names = parameter_names(function.signature)
     kinds = [kind for _, kind in function.parameters]
-    types = list(map(_schema_type, kinds))
-    results = list(map(_schema_type, function.results))
+    types = [_schema_type(kind) for kind in kinds]
+    results = [_schema_type(kind) for kind in function.results]
     written, returned = function.written, function.returned
     if not results and not written:  # A const tensor's elements can be written all the same.
         written = [position for position, kind in enumerate(kinds) if kind.holds_tensor]
@@ -55,7 +55,7 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
     for position in written:
         types[position] = str(types[position]).replace("Tensor", f"Tensor(a{position}!)")
     arguments = ", ".join(f"{kind} {name}" for kind, name in zip(types, spelled, strict=True))
-    returns = results[0] if len(results) == 1 else f"({', '.join(map(str, results))})"
+    returns = results[0] if len(results) == 1 else f"({', '.join(str(each) for each in results)})"
     return {
         "parameters": names,
         "schema": f"({arguments}) -> {returns}",
@@ -70,5 +70,5 @@ def _schema_type(kind: HostType) -> str | None:
     """Return a schema's name for a type, or None if it has none."""
     if kind.name in _ENDINGS:
         item = _schema_type(kind.items[0])
-        return item and item + _ENDINGS[kind.name]
+        return None if item is None else item + _ENDINGS[kind.name]
     return "SymInt" if kind.is_integer else SCHEMA_TYPES.get(kind.name)

@@ -70,7 +70,9 @@ def override(
         for folder, implementation in implementations.items():
             operator, file = entries[folder]
             compiled = file.suffix == ".cu"
-            kind = device or ("cuda" if compiled or torch.cuda.is_available() else "cpu")
+            kind = device
+            if kind is None:
+                kind = "cuda" if compiled or torch.cuda.is_available() else "cpu"
             register(library, operator, str(kind).upper(), implementation, compiled=compiled)
         yield {str(entries[folder].operator): entries[folder].file for folder in implementations}
     finally:
@@ -106,21 +108,25 @@ def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:
 
 def _newest_file(folder: Path) -> Path:
     """Return the folder's implementation with the highest version number."""
-
-    def version(file: Path) -> list[int]:
-        return [int(n) for n in re.findall(r"\d+", file.stem.rpartition("_implementation")[2])]
-
     prefix = f"{folder.name}_implementation"
-    sources = (file for file in sorted(folder.iterdir()) if file.suffix in (".cu", ".py"))
-    files = [file for file in sources if file.name.startswith(prefix)]
+    files = []
+    for file in sorted(folder.iterdir()):
+        if file.suffix in (".cu", ".py") and file.name.startswith(prefix):
+            files.append(file)
     if not files:
         raise ProjectError(f"no file is named {prefix}_v1.cu or {prefix}_v1.py")
-    highest = max(map(version, files))
-    newest = [file for file in files if version(file) == highest]
+    highest = max(_version(file) for file in files)
+    newest = [file for file in files if _version(file) == highest]
     if len(newest) > 1:
         names = " and ".join(file.name for file in newest)
         raise ProjectError(f"{names} have the same version", "give the one to use a higher number")
     return newest[0]
+
+
+def _version(file: Path) -> list[int]:
+    """Return the numbers in a file's name: [1, 2] for ``abs_implementation_v1_2.cu``."""
+    ending = file.stem.rpartition("_implementation")[2]
+    return [int(number) for number in re.findall(r"\d+", ending)]
 
 
 def _load(
@@ -138,13 +144,14 @@ def _load(
         except ProjectError as error:
             failures[folder] = error
     modules = load_together(requests) if requests else {}
-    failures |= {name: each for name, each in modules.items() if isinstance(each, CuwheelError)}
     implementations = {}
     for folder, (operator, file) in entries.items():
         try:
             module = modules.get(folder)
             if isinstance(module, ModuleType):
                 implementations[folder] = _compiled_function(module, folder, operator)
+            elif module is not None:
+                failures[folder] = module
             elif folder not in failures:
                 implementations[folder] = _python_function(file, folder)
         except ProjectError as error:
@@ -178,7 +185,7 @@ def _python_function(file: Path, folder: str) -> Implementation:
     try:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        own_frames = error.__traceback__ and error.__traceback__.tb_next
+        own_frames = error.__traceback__.tb_next if error.__traceback__ else None
         shown = "".join(traceback.format_exception(type(error), error, own_frames)).rstrip()
         raise ProjectError(f"{file.name} failed to import:\n{shown}") from None
     function: Implementation | None = getattr(module, f"{folder}_kernel_impl", None)

@@ -123,15 +123,19 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
 
     names = naming.distinct((each.name for each in schema.arguments), ("default", "signed"))
     typed = list(zip(names, types, strict=True))
-    parameters = ", ".join(f"{_PARAMETERS[kind][0]} {name}" for name, kind in typed)
-    passed = ", ".join(_PARAMETERS[kind][1].format(name) for name, kind in typed)
+    declared, passed = [], []
+    for name, kind in typed:
+        cpp_type, conversion = _PARAMETERS[kind]
+        declared.append(f"{cpp_type} {name}")
+        passed.append(conversion.format(name))
+    parameters = ", ".join(declared)
     fields = {
         "schema": schema,
         "declaration": f"{_result(len(schema.returns))} {operator.folder}({parameters})",
     }
     out_of_place = operator._replace(base=operator.base.removesuffix("_"))
     if out_of_place.name not in _ELEMENTWISE:
-        fallback = f"at::_ops::{operator.name.replace('.', '_')}::call({passed})"
+        fallback = f"at::_ops::{operator.name.replace('.', '_')}::call({', '.join(passed)})"
         return ".cu", _WITHOUT_KERNEL.substitute(fields, header=header, fallback=fallback)
     return ".cu", _WITH_KERNEL.substitute(
         fields | _kernel_fields(typed),
@@ -178,7 +182,10 @@ def _header(operator: AtenOperator) -> str | None:
     """Return the stem of the operator's header in ``ATen/ops``, if it has one."""
     folder = installation().include_dir / "ATen" / "ops"
     stems = (operator.base, operator.base.removesuffix("_"))
-    return next((stem for stem in stems if (folder / f"{stem}_ops.h").exists()), None)
+    for stem in stems:
+        if (folder / f"{stem}_ops.h").exists():
+            return stem
+    return None
 
 
 def _result(count: int) -> str:

@@ -28,7 +28,8 @@ def load_together(requests: Mapping[str, Request]) -> dict[str, ModuleType | Cuw
         outcomes = build(list(targets.values()), toolchain, stage, first.settings, keep_going=True)
         for name, target in targets.items():
             try:
-                results[name] = outcomes[target.output].error or import_extension(target, stage)
+                failure = outcomes[target.output].error
+                results[name] = failure if failure else import_extension(target, stage)
             except CompileError as error:
                 results[name] = error
     return results

@@ -53,7 +53,8 @@ def kernel_options(
 ) -> BuildOptions:
     """Return the options for bare kernels whose ``code`` needs PyTorch's headers."""
     options = _with_torch(toolchain, stage, given)
-    if prelude := includes.kernel_prelude(code):
+    prelude = includes.kernel_prelude(code)
+    if prelude:
         included = ("-include", stage.write("torch-implicit/kernels.h", prelude.encode()))
         return BuildOptions(nvcc_flags=included).extended(options)
     return options

@@ -53,7 +53,8 @@ def stream_handle(stream: Any) -> int:
         return int(stream.__cuda_stream__()[1])
     # Releases of torch and CuPy from before that protocol.
     for attribute in ("cuda_stream", "ptr"):
-        if isinstance(handle := getattr(stream, attribute, None), int):
+        handle = getattr(stream, attribute, None)
+        if isinstance(handle, int):
             return handle
     raise TypeError(f"'stream' must be a CUDA stream, its handle or None, not {stream!r}")
 
@@ -67,10 +68,10 @@ def reader_for(kind: type) -> tuple[object, Callable[..., object], object, bool]
     """
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     table = getattr(kind, "__dlpack_c_exchange_api__", None)
-    if "torch" in libraries and (
-        (is_stand_in := _torch_hooks.is_stand_in(kind)) or hasattr(kind, "__dlpack__")
-    ):
-        return table, _read_torch, _torch_hooks.hooks(), is_stand_in
+    if "torch" in libraries:
+        is_stand_in = _torch_hooks.is_stand_in(kind)
+        if is_stand_in or hasattr(kind, "__dlpack__"):
+            return table, _read_torch, _torch_hooks.hooks(), is_stand_in
     if kind.__module__.startswith("torch.fx."):  # Its proxies have every attribute.
         return None, lambda *_: None, None, False
     if not hasattr(kind, "__dlpack__"):

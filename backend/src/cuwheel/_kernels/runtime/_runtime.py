@@ -121,10 +121,10 @@ def _with_reads(layout: Layout, offset: int, only_read: Collection[int]) -> Layo
         starts = range(offset, offset + layout.size, item.layout.size)
         first, *others = {_with_reads(item.layout, start, only_read) for start in starts}
         return layout if others else layout._replace(members=(item._replace(layout=first),))
-    members = (
-        each._replace(layout=_with_reads(each.layout, offset + each.offset, only_read))
-        for each in layout.members
-    )
+    members = []
+    for member in layout.members:
+        marked = _with_reads(member.layout, offset + member.offset, only_read)
+        members.append(member._replace(layout=marked))
     return layout._replace(members=tuple(members))
 
 
@@ -217,15 +217,20 @@ class Image:
                 offsets = {offset for parameter, offset in only_read if parameter == index}
                 marked = _with_reads(layout, 0, offsets) if offsets else layout
                 members.append(Member(name, size, marked))
-                size += -(-layout.size // 8) * 8
+                size += (layout.size + 7) // 8 * 8
             parameters = Layout("s", size, ", ".join(names), tuple(members))
             kernel: Kernel[_P] = Kernel(
                 self.code, symbol.encode(), declaration.__name__, parameters, syncs_grid
             )
-            kernel.__name__, kernel.__doc__ = declaration.__name__, declaration.__doc__
-            kernel.__module__, kernel.__wrapped__ = declaration.__module__, declaration
-            kernel.symbol, kernel.parameter_names, kernel.layout = symbol, names, parameters
-            kernel.reaches_elsewhere, kernel.key = reaches_elsewhere, new_key(kernel)
+            kernel.__name__ = declaration.__name__
+            kernel.__doc__ = declaration.__doc__
+            kernel.__module__ = declaration.__module__
+            kernel.__wrapped__ = declaration
+            kernel.symbol = symbol
+            kernel.parameter_names = names
+            kernel.layout = parameters
+            kernel.reaches_elsewhere = reaches_elsewhere
+            kernel.key = new_key(kernel)
             return kernel
 
         return make

@@ -58,10 +58,11 @@ def _decoded(layout: Layout, data: memoryview, first_bit: int = 0, bit_count: in
             item = layout.members[0].layout
             return [_decoded(item, data[start:]) for start in range(0, layout.size, item.size)]
         case "s":
-            return tuple(
-                _decoded(each.layout, data[each.offset :], each.first_bit, each.bit_count)
-                for each in layout.members
-            )
+            fields = []
+            for each in layout.members:
+                rest = data[each.offset :]
+                fields.append(_decoded(each.layout, rest, each.first_bit, each.bit_count))
+            return tuple(fields)
         case "f":
             return struct.unpack_from(_REALS[layout.size], data)[0]
         case "h":  # the upper half of a float
@@ -71,6 +72,6 @@ def _decoded(layout: Layout, data: memoryview, first_bit: int = 0, bit_count: in
     bits = bit_count or 8 * layout.size
     number = int.from_bytes(data[: (first_bit + bits + 7) // 8], "little") >> first_bit
     number %= 1 << bits
-    if layout.kind == "i" and number >> bits - 1:
+    if layout.kind == "i" and number >> (bits - 1):
         number -= 1 << bits
     return bool(number) if layout.kind == "b" else number

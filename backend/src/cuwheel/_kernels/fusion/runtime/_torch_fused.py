@@ -115,10 +115,11 @@ def _refuse_assigned_tensors(function: Function, arguments: Sequence[Any]) -> No
 
 def _with_numbers(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Put its number in the place of each 0-dim tensor on the CPU."""
-    return tuple(
-        each.item() if isinstance(each, torch.Tensor) and not rules.is_array(each) else each
-        for each in arguments
-    )
+    values = []
+    for argument in arguments:
+        is_number = isinstance(argument, torch.Tensor) and not rules.is_array(argument)
+        values.append(argument.item() if is_number else argument)
+    return tuple(values)
 
 
 def _kind_name(argument: Any) -> str:
@@ -133,7 +134,7 @@ def _kind_name(argument: Any) -> str:
 
 
 def _kinds(names: Sequence[str]) -> tuple[str | type, ...]:
-    return tuple(_NUMBER_TYPES.get(each) or each.removeprefix("array of ") for each in names)
+    return tuple(_NUMBER_TYPES.get(each, each.removeprefix("array of ")) for each in names)
 
 
 def _backward_for(function: Function, arguments: Sequence[Any], wanted: tuple[int, ...]) -> Any:
@@ -213,8 +214,11 @@ def _define(
 def _define_backward(backward: Any, forward_types: Sequence[str]) -> str | None:
     if backward.function is None:
         return None
-    others = {"gradient": "Tensor", "present": "bool"}
-    types = tuple(others.get(kind) or forward_types[index] for kind, index in backward.sources)
-    return str(
-        _define(backward.function.key, types, (False,) * len(backward.function.result_names))
-    )
+    types = []
+    for kind, index in backward.sources:
+        if kind == "argument":
+            types.append(forward_types[index])
+        else:
+            types.append("Tensor" if kind == "gradient" else "bool")
+    none_given = (False,) * len(backward.function.result_names)
+    return str(_define(backward.function.key, tuple(types), none_given))

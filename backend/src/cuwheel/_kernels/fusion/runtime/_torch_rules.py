@@ -161,13 +161,15 @@ def register(library: Any, operator: Any, variants: Mapping[tuple[str, ...], Any
     def variant(arguments: Sequence[Any]) -> Any:
         dtypes = tuple(dtype_name(each) for each in arguments if isinstance(each, torch.Tensor))
         if dtypes not in variants:
-            raise TypeError(f"{name}() takes {' and '.join(map(str, variants))}, not {dtypes}")
+            taken = " and ".join(str(each) for each in variants)
+            raise TypeError(f"{name}() takes {taken}, not {dtypes}")
         return variants[dtypes]
 
     def fake(*arguments: Any) -> Any:
         if any(isinstance(each, torch.Tensor) and not each.is_meta for each in arguments):
             raise NotImplementedError(f"{name}(): all tensors must be on one GPU")
-        results = tuple(new_result(dtype, read, arguments) for dtype, read in variant(arguments)[0])
+        described, _ = variant(arguments)
+        results = tuple(new_result(dtype, read, arguments) for dtype, read in described)
         return results if len(results) > 1 else results[0]
 
     # Not by register_fake, after which PyTorch 2.11 would refuse the user's own.
