@@ -132,3 +132,14 @@ def test_links_lead_somewhere(page):
         if headings is None or (anchor and anchor not in anchors):
             broken.append(f"{target}#{anchor}")
     assert broken == []
+
+
+def test_the_files_that_the_developers_page_names_exist():
+    names = re.findall(
+        r"`([\w/]+(?:\.py|\.c|/))`", (REPOSITORY / "docs/development.md").read_text()
+    )
+    library = REPOSITORY / "backend/src/cuwheel"
+    places = [REPOSITORY, REPOSITORY / "tests/engine", library, *library.glob("*/")]
+    assert len(names) > 50
+    for name in set(names) - {"setup.py"}:
+        assert any((place / name).exists() for place in places), name

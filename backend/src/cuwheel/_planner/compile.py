@@ -61,11 +61,6 @@ def c_flags_of(options: BuildOptions) -> list[str]:
     return [*for_both, *options.c_flags]
 
 
-def is_past_parsing(error: CompileError) -> bool:
-    """Whether a compile failed for a reason that no other header would cure."""
-    return isinstance(error, LateCompileError)
-
-
 def with_fallback(first: Step, second: Step, notice: str) -> Step:
     """Return one step that tries both, so that the cache remembers where the first fails."""
 
