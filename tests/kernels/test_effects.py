@@ -26,8 +26,10 @@ def effects(load, tmp_path_factory):
 
 
 def written(layout):
-    own = [layout.written] if layout.kind == "p" else []
-    return own + [flag for each in layout.members for flag in written(each.layout)]
+    flags = [layout.written] if layout.kind == "p" else []
+    for member in layout.members:
+        flags += written(member.layout)
+    return flags
 
 
 def test_a_pointer_counts_as_written_unless_the_code_only_reads_it(effects):

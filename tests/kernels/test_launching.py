@@ -22,17 +22,24 @@ def current_streams(monkeypatch):
 
 
 def story(driver):
-    return [
-        tuple(c[k] for k in ("call", "stream", "awaited") if k in c)
-        for c in driver.calls(*ORDERING)
-    ]
+    told = []
+    for call in driver.calls(*ORDERING):
+        told.append(tuple(call[key] for key in ("call", "stream", "awaited") if key in call))
+    return told
 
 
 def test_the_configuration_reaches_the_driver(ops, driver):
     ops.nothing[np.int64(7), 32]()
     ops.nothing[(1, 2, 3), [4, 5], 99, 16]()
-    got = [[call[key] for key in ("grid", "block", "stream", "shared")] for call in driver.launches]
-    assert got == [[[7, 1, 1], [32, 1, 1], 0, 0], [[1, 2, 3], [4, 5, 1], 99, 16]]
+    first, second = driver.launches
+    assert first["grid"] == [7, 1, 1]
+    assert first["block"] == [32, 1, 1]
+    assert first["stream"] == 0
+    assert first["shared"] == 0
+    assert second["grid"] == [1, 2, 3]
+    assert second["block"] == [4, 5, 1]
+    assert second["stream"] == 99
+    assert second["shared"] == 16
     assert driver.launches[0]["symbol"] == "_Z7nothingv"
 
 

@@ -10,11 +10,6 @@ from . import _torch_hooks
 # DLPack's type codes. A dtype is such a code, then a byte with the number of bits.
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5}
 DTYPES = {
-    **{
-        f"{kind}{bits}": code << 8 | bits
-        for kind, code in _CODES.items()
-        for bits in (8, 16, 32, 64, 128)
-    },
     "bool": 6 << 8 | 8,
     "float8_e4m3fn": 10 << 8 | 8,
     "float8_e4m3fnuz": 11 << 8 | 8,
@@ -22,6 +17,9 @@ DTYPES = {
     "float8_e5m2fnuz": 13 << 8 | 8,
     "float8_e8m0fnu": 14 << 8 | 8,
 }
+for _kind, _code in _CODES.items():
+    for _bits in (8, 16, 32, 64, 128):
+        DTYPES[f"{_kind}{_bits}"] = _code << 8 | _bits
 _TYPESTR_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _OPAQUE = 3 << 8
 

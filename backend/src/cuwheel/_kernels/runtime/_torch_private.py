@@ -18,6 +18,8 @@ FUNCTION_MODULES = ("torch._C._nn", "torch._C._special")
 PYTREE_MODULE = "torch.utils._pytree"
 BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 """The attributes in which a ``torch.nn.Module`` keeps those."""
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+"""The dicts in which it keeps its children and its tensors, the children's first."""
 
 
 def _torch() -> Any:
