@@ -34,6 +34,7 @@ HOMES = {
     "_inference_mode_base": "_subclasses/functional_tensor.py",
     "_is_in_torch_dispatch_mode": "utils/_python_dispatch.py",
     "_is_tracing": C_STUB,
+    "_isinstance": "_jit_internal.py",
     "_len_torch_dispatch_stack": C_STUB,
     "_library": "library.py",
     "_modules": "nn/modules/module.py",

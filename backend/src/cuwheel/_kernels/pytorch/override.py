@@ -14,8 +14,8 @@ from cuwheel._kernels.core import current_settings, warn
 from cuwheel._kernels.pytorch.aten_operators import AtenOperator, find_operator
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.dispatching import Implementation, positional, register
+from cuwheel._kernels.pytorch.extension import load_together
 from cuwheel._kernels.pytorch.imported_torch import import_torch
-from cuwheel._kernels.pytorch.together import load_together
 from cuwheel._kernels.request import ArchsGiven, StrPath, make_request
 from cuwheel._kernels.runtime import _torch_private as private
 from cuwheel.errors import CompileError, CuwheelError, ProjectError

@@ -16,6 +16,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTION_MODULES = ("torch._C._nn", "torch._C._special")
 """Where the functions of ``torch.nn.functional`` and ``torch.special`` say that they are from."""
 PYTREE_MODULE = "torch.utils._pytree"
+TYPE_TESTS = ("is_tensor_like", "_isinstance")
+"""The names of functions with which PyTorch asks for a value's type on its caller's behalf."""
 BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 """The attributes in which a ``torch.nn.Module`` keeps those."""
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
