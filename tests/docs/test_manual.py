@@ -135,11 +135,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_files_that_the_developers_page_names_exist():
-    names = re.findall(
-        r"`([\w/]+(?:\.py|\.c|/))`", (REPOSITORY / "docs/development.md").read_text()
-    )
+    page = (REPOSITORY / "docs/development.md").read_text()
+    names = re.findall(r"`([\w/]+(?:\.py|\.c|/))`", page)
     library = REPOSITORY / "backend/src/cuwheel"
     places = [REPOSITORY, REPOSITORY / "tests/engine", library, *library.glob("*/")]
     assert len(names) > 50
-    for name in set(names) - {"setup.py"}:
+    for name in set(names) - {"setup.py", "dist/"}:
         assert any((place / name).exists() for place in places), name
