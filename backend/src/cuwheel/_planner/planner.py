@@ -36,8 +36,8 @@ class _Planner:
     def __init__(self, tools: Tools) -> None:
         self.tools = tools
         self.steps: list[Step] = []
-        self._compiles: dict[tuple[tuple[str, ...], ...], Step] = {}
-        self._compiled: set[str] = set()
+        self._step_by_command: dict[tuple[tuple[str, ...], ...], Step] = {}
+        self._sources_seen: set[str] = set()
         self._planned: dict[str, tuple[Target, list[Step]]] = {}
 
     def add(self, target: Target) -> list[Step]:
@@ -86,14 +86,14 @@ class _Planner:
         unique = digest_of(os.fsencode(source.name))[:12]
         step = self._compile(target, source, f"{WORK_DIR}/objects/{leaf}-{unique}.o")
         key = step.command, step.after
-        if key not in self._compiles:
-            if source.name in self._compiled:
+        if key not in self._step_by_command:
+            if source.name in self._sources_seen:  # With other options, so it needs another object.
                 output = f"{WORK_DIR}/objects/{plain_name(target.name)}-{leaf}-{unique}.o"
                 step = self._compile(target, source, output)
-            self._compiled.add(source.name)
-            self._compiles[key] = step
+            self._sources_seen.add(source.name)
+            self._step_by_command[key] = step
             self.steps.append(step)
-        return self._compiles[key]
+        return self._step_by_command[key]
 
     def _compile(self, target: Target, source: SourceFile, output: str) -> Step:
         def compiled_with(options: BuildOptions) -> Step:
@@ -109,9 +109,10 @@ class _Planner:
             return with_fallback(step, second, source.fallback.notice)
         return step
 
-    def _library(self, target: Target, objects: list[Step]) -> Step:
-        libraries = [step for step in objects if step.tool == "link"]
-        objects = [step for step in objects if step.tool != "link"]
+    def _library(self, target: Target, inputs: list[Step]) -> Step:
+        """Return the link of some objects and of the plan's own libraries."""
+        libraries = [step for step in inputs if step.tool == "link"]
+        objects = [step for step in inputs if step.tool != "link"]
         device_code = [step for step in objects if step.tool == "nvcc"]
         if any(map(is_relocatable, target.device_options)) and device_code:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
