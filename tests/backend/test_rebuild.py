@@ -254,8 +254,8 @@ def test_after_an_isolated_install_only_the_edited_file_is_compiled(
         command = [*uv, "python", "-c", GET]
     assert run(*command, cwd=project.root, env=variables).stdout == "1\n"
 
-    # On a terminal, the rebuild shows its steps.
-    project.write({"_cpp/m.cpp": returning(2)})
+    # On a terminal, the rebuild shows its steps. The edit is one that the shared cache lacks.
+    project.write({"_cpp/m.cpp": returning(2) + returning(0, f"edited_under_{frontend}")})
     ours, theirs = os.openpty()
     done = subprocess.run(
         command, cwd=project.root, env=environment(variables), stdout=subprocess.PIPE, stderr=theirs
