@@ -14,11 +14,11 @@ from typing import Any
 from cuwheel._kernels.fusion.dtypes import as_number
 from cuwheel._kernels.fusion.errors import FusionError
 from cuwheel._kernels.fusion.instructions import holds_stand_in
+from cuwheel._kernels.runtime import _torch_private
 
 _CONSTANTS = (bool, int, float, str, bytes, type(None))
 # With one of these, a function can read an attribute that its code does not name.
 _READ_ANY = frozenset(("getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"))
-_MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 _ABSENT = object()
 
 
@@ -148,7 +148,7 @@ class AttributeReads:
         own = getattr(owner, "__dict__", {})
         present = set(own)
         if _is_module(owner):
-            for table in _MODULE_TABLES:
+            for table in _torch_private.MODULE_TABLES:
                 present.update(own.get(table, ()))
         read = set()
         for name in self._names | self._names_in_torch.get(id(owner), set()):
@@ -158,7 +158,7 @@ class AttributeReads:
             return read
 
         # As in getattr(self, "scale", 1), any attribute may be meant, and any text may name one.
-        read |= set(own).difference(_MODULE_TABLES)
+        read |= set(own).difference(_torch_private.MODULE_TABLES)
         read |= set(own.get("_modules", ()))
         for text in self._texts:
             is_absent = inspect.getattr_static(owner, text, _ABSENT) is _ABSENT
@@ -224,7 +224,7 @@ def _refuse_effects(owner: object, at_first: dict[str, object]) -> None:
                 f"a fused function cannot set {kind}.{name}, since its Python runs only once",
                 "set it outside the fused function",
             )
-    if _is_module(owner) and (own.get("_backward_hooks") or own.get("_backward_pre_hooks")):
+    if _is_module(owner) and any(own.get(name) for name in _torch_private.BACKWARD_HOOKS):
         raise FusionError(
             f"{kind} has a backward hook, which a fused function would not call",
             "put the hook on a module that calls the fused function",

@@ -31,7 +31,7 @@ from ._handles import KERNELS, PTX
 _Array: _typing.TypeAlias = _runtime._ExportsDLPack | _runtime._HasArrayInterface
 '''
 _RESERVED = ["KERNELS", "PTX", "_Array", "_fused", "_handles", "_runtime", "_typing", "_calls"]
-_RESERVED += ["_torch_fused", "_torch_rules"]
+_RESERVED += ["_torch_fused", "_torch_guards", "_torch_library", "_torch_private", "_torch_rules"]
 
 
 @own_operations()

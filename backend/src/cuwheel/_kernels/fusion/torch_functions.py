@@ -20,10 +20,11 @@ from cuwheel._kernels.fusion.symbolic import (
     not_an_operand,
 )
 from cuwheel._kernels.fusion.writes import overwrite, sharing
+from cuwheel._kernels.runtime import _torch_private
 
 where = ops.where
 
-_MODULES = ("torch", "torch._C._nn", "torch._C._special", "torch.nn.functional")
+_MODULES = ("torch", "torch.nn.functional", *_torch_private.FUNCTION_MODULES)
 _RANDOM_HINT = "make the random numbers outside the fused function, and pass them in"
 _REFUSED = {
     "prelu": ("has a weight for each channel", "use ops.leaky_relu(x, weight), which broadcasts"),

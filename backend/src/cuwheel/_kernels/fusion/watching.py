@@ -12,12 +12,12 @@ from cuwheel._kernels.fusion.attributes import AttributeReads
 from cuwheel._kernels.fusion.errors import FusionError
 from cuwheel._kernels.fusion.instructions import holds_stand_in
 from cuwheel._kernels.fusion.questions import Questions, place_of
+from cuwheel._kernels.runtime import _torch_private
 
 _Hook = Callable[[FrameType, str, Any], Any]
 
 # The rest of these libraries looks at a stand-in only to hand the call over, or to pass it on.
-_WATCHED_IN_LIBRARIES = ("torch", "torch.utils._pytree", "functools", "copy")
-_TYPE_TESTS_OF_TORCH = ("is_tensor_like", "_isinstance")
+_WATCHED_IN_LIBRARIES = ("torch", _torch_private.PYTREE_MODULE, "functools", "copy")
 
 _this_thread = threading.local()
 
@@ -47,7 +47,7 @@ class _Watcher:
             return self._on_import_event
         if package == "torch":
             self.reads.note_method_of_torch(frame)
-            is_type_test = frame.f_code.co_name in _TYPE_TESTS_OF_TORCH
+            is_type_test = frame.f_code.co_name in _torch_private.TYPE_TESTS
             if module not in _WATCHED_IN_LIBRARIES and not is_type_test:
                 return None
         elif _is_standard(package, frame) and module != "collections":  # UserDict has attributes.
