@@ -38,7 +38,7 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
         return replace(options, libraries=tuple(n for n in options.libraries if not is_absent(n)))
 
     for module in project.compiled:
-        options = settings.options.extended(module.table)
+        options = module.options_with(settings)
         device_code = [file for file in module.files if is_device_code(file.name, options)]
         lacking = [name for name in _own_libraries(project, module) if is_absent(name)]
         if module.table.without_cuda == "host-only":

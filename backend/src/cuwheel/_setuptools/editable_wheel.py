@@ -21,8 +21,7 @@ def build_editable(
     config_settings: ConfigSettings,
 ) -> str:
     """Build the modules into the tree, write the wheel into a folder, and return its name."""
-    root, configuration = Path.cwd(), setuptools.configuration
-    settings = configuration.settings()
+    root, settings = Path.cwd(), setuptools.configuration.settings()
     environment = dict(os.environ)  # As it was before a script could change it.
     # Its only warning is a page on how editable installs work, which would end every rebuild.
     logging.getLogger("setuptools.command.editable_wheel").setLevel(logging.ERROR)
@@ -34,7 +33,7 @@ def build_editable(
         with own.watching(settings):
             name = setuptools.build("build_editable", folder, metadata_directory)
         project, script = setuptools.project, has_script(setuptools.pyproject)
-        generates = any(configuration.settings(m).generate for m in (None, *configuration.majors))
+        generates = any(each.generate for each in project.all_settings)
         if script or not inputs.are_steps_watched:
             inputs.add_by_reading(project, setuptools.pyproject, script)
         if setuptools.their_settings.get("editable-mode", "").lower() == "strict":
