@@ -5,9 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._cli import build as build_command
+from cuwheel._settings.configuration import Configuration
 from cuwheel._toolchain import toolkit_download as installer
+from cuwheel._torch.choice import installed_torch, torch_to_follow
 from cuwheel.errors import ToolchainError
+from support import torch_sources
+from support.in_process import as_the_build_sees
 from support.needs import need_module
+from support.projects import Project
 from wheels.factory import TAG, contents, cuwheel, install, python, run, shared_library
 
 PYPROJECT = """
@@ -125,3 +131,24 @@ def test_wrong_arguments_are_refused_before_any_build(project, arguments, cause)
 
 def test_a_folder_with_no_project(tmp_path):
     assert "has no pyproject.toml" in cuwheel("build", tmp_path).err
+
+
+def test_its_pytorch_serves_each_major_and_chooses_none(tmp_path, monkeypatch):
+    need_module("build")
+    need_module("torch")
+    project = Project(tmp_path / "project").write({"_C.cpp": torch_sources.STABLE})
+    given = {}
+
+    def failing_frontend(command, _variables):
+        for word in map(str, command):
+            if word.startswith("--config-setting="):
+                _, key, value = word.split("=", 2)
+                given[key] = value
+        return 1
+
+    monkeypatch.setattr(build_command, "relay", failing_frontend)
+    cuwheel("build", project.root, "--no-isolation", "-o", tmp_path / "dist")
+    assert torch_to_follow(as_the_build_sees(project, Configuration())) is not None
+    seen = as_the_build_sees(project, Configuration({}, given))
+    assert torch_to_follow(seen) is None
+    assert str(installed_torch(seen).folder) in given.values()
