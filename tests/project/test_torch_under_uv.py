@@ -17,7 +17,7 @@ from support.torch_sources import claimed_torch
 REPORTING_BACKEND = """\
 from pathlib import Path
 from cuwheel import backend
-from cuwheel._torch.choice import installed_torch
+from cuwheel._torch.chosen_releases import installed_torch
 
 def get_requires_for_build_wheel(config_settings=None):
     asked = backend.get_requires_for_build_wheel(config_settings)

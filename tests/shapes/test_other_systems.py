@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cuwheel._build.other_systems.flags import for_msvc
+from cuwheel._build.other_systems.adapted_flags import for_msvc
 from support.projects import KERNEL, PYX, plain_module, returning
 
 GENERATOR = "import sys; open(sys.argv[1] + '/made.h', 'w').write('#define MADE 3')"

@@ -8,7 +8,7 @@ import pytest
 from cuwheel._cli import build as build_command
 from cuwheel._settings.configuration import Configuration
 from cuwheel._toolchain import toolkit_download as installer
-from cuwheel._torch.choice import installed_torch, torch_to_follow
+from cuwheel._torch.chosen_releases import installed_torch, torch_to_follow
 from cuwheel.errors import ToolchainError
 from support import torch_sources
 from support.in_process import as_the_build_sees

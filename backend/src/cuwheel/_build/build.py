@@ -32,7 +32,7 @@ from cuwheel._planner.tools import reads_cuda
 from cuwheel._project.project import Project
 from cuwheel._project.warnings import project_warnings
 from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
-from cuwheel._torch.choice import with_project_torch
+from cuwheel._torch.chosen_releases import with_project_torch
 from cuwheel._wheelfile.build_record import CudaBuild
 
 

@@ -14,7 +14,7 @@ from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
 from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._torch.choice import (
+from cuwheel._torch.chosen_releases import (
     cuda_request,
     torch_build_requirements,
     torch_modules,

@@ -27,7 +27,7 @@ from cuwheel._release.package_index import pip_variables
 from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import CudaRequest, cuda_request
 from cuwheel._toolchain.discovery import find_toolkit
-from cuwheel._torch.choice import FOR_EVERY_MAJOR, installed_torch
+from cuwheel._torch.chosen_releases import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
 from cuwheel.errors import CompileError, ProjectError

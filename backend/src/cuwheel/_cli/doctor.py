@@ -24,7 +24,7 @@ from cuwheel._toolchain.driver_limit import driver_limit
 from cuwheel._toolchain.parts import PARTS
 from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._torch.choice import installed_torch
+from cuwheel._torch.chosen_releases import installed_torch
 from cuwheel.errors import ToolchainError
 
 _TRIAL = b"""

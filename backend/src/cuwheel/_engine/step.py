@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cuwheel._engine.dependencies import Answers
-from cuwheel._engine.recorder.children import without_recorder
+from cuwheel._engine.recorder.own_programs import without_recorder
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.stage import Stage
 from cuwheel.errors import CompileError

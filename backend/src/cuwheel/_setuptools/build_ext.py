@@ -13,7 +13,7 @@ from setuptools.command.build_ext import build_ext
 from cuwheel._bindings.cython.translator import translate_once
 from cuwheel._build.leftovers import refuse_leftovers
 from cuwheel._build.notices import cpu_notice
-from cuwheel._build.other_systems import flags
+from cuwheel._build.other_systems import adapted_flags as flags
 from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
 from cuwheel._build.other_systems.without_nvcc import toolchain_for
 from cuwheel._build.targets import ProjectTargets

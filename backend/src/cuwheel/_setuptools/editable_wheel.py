@@ -2,16 +2,17 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 from cuwheel._build.own_reads import OwnReads
-from cuwheel._editable.hook_files import add_import_hook
 from cuwheel._editable.inputs import Inputs
-from cuwheel._editable.installed.rebuild import building
+from cuwheel._editable.installed import rebuild, state
 from cuwheel._editable.recipe import make_recipe
 from cuwheel._settings.configuration import ConfigSettings
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import has_script
+from cuwheel._wheelfile.rewrite import rewrite_wheel
 
 
 def build_editable(
@@ -25,7 +26,7 @@ def build_editable(
     environment = dict(os.environ)  # As it was before a script could change it.
     # Its only warning is a page on how editable installs work, which would end every rebuild.
     logging.getLogger("setuptools.command.editable_wheel").setLevel(logging.ERROR)
-    with building(str(root)):
+    with rebuild.building(str(root)):
         if not settings.rebuild:
             return setuptools.build("build_editable", folder, metadata_directory)
         setuptools.inputs = inputs = Inputs(root)
@@ -47,5 +48,16 @@ def build_editable(
             if is_own and path.endswith(".py") and os.path.isfile(path):
                 scripts.append(path)
         recipe = make_recipe(project, config_settings, environment, scripts)
-        add_import_hook(Path(folder, name), recipe, watched)
+        _add_import_hook(Path(folder, name), recipe, watched)
     return name
+
+
+def _add_import_hook(wheel: Path, recipe: state.Recipe, watched: state.Watched) -> None:
+    """Write the wheel again, with the hook's code, its state, and a ``.pth`` file to start it."""
+    package = rebuild.PACKAGE_PREFIX + re.sub(r"\W", "_", wheel.name.partition("-")[0].lower())
+    with rewrite_wheel(wheel, wheel) as draft:
+        start = f"import {package}.finder; {package}.finder.install()\n"
+        draft.add(f"{package}.pth", start.encode())
+        draft.add(f"{package}/{state.FILE_NAME}", state.dump_state(recipe, watched))
+        for source in Path(rebuild.__file__).parent.glob("*.py"):
+            draft.add(f"{package}/{source.name}", source.read_bytes())

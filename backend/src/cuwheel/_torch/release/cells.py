@@ -9,7 +9,7 @@ from cuwheel._release.source import Source
 from cuwheel._settings.release_table import ReleaseSettings
 from cuwheel._settings.values import TorchRelease
 from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._torch.choice import torch_modules, with_torches
+from cuwheel._torch.chosen_releases import torch_modules, with_torches
 from cuwheel._torch.extension import Torch
 from cuwheel._torch.installation import PyTorch
 from cuwheel._torch.matching_toolkit import lacks_included_parts
