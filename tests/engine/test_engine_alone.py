@@ -154,14 +154,13 @@ def test_once_a_shared_step_is_seen_to_differ_its_forms_run_side_by_side_each_on
     assert len(shop.ran) == 3
 
 
-def test_the_engine_names_the_plan_whose_step_failed(shop):
+def test_a_failure_in_one_plan_ends_the_run_of_all(shop):
     engine = shop.engine()
     with open_stage(shop.root) as one, open_stage(shop.root) as two:
         good = Plan(one, [shop.joining(A, "a")], {})
         bad = Plan(two, [shop.joining(B, "b", first=fail)], {})
         with pytest.raises(CompileError, match="no good"):
             engine.run_together([good, bad], quiet=True)
-    assert engine.failed_plan is bad
 
 
 def test_the_longest_chain_starts_first_by_guesses_and_then_by_measured_times(shop):

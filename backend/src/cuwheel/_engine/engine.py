@@ -20,8 +20,6 @@ class Engine:
 
     def __init__(self, store: Store, jobs: int | None = None) -> None:
         self.store = store
-        self.failed_plan: Plan | None = None
-        """After a run has raised, the plan whose step failed. None for Ctrl-C or other work."""
         self._jobs = jobs
         self._digests = KnownDigests(store)
         self._endings = Endings()
@@ -39,10 +37,8 @@ class Engine:
     ) -> list[Outcomes]:
         """Run several plans in one budget. A step that they have in common runs for one of them.
 
-        The first error stops them all, and ``failed_plan`` says whose it is. The cache keeps the
-        steps that have ended.
+        The first error stops them all. The cache keeps the steps that have ended.
         """
-        self.failed_plan = None
         recorders: dict[tuple[str, ...], RecorderLibrary] = {}
         executions = []
         for plan in plans:
@@ -56,7 +52,6 @@ class Engine:
         try:
             scheduler.run()
         except BaseException:
-            self.failed_plan = plans[scheduler.failed.plan] if scheduler.failed else None
             scheduler.stop()
             raise
         finally:

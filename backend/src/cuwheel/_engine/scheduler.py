@@ -33,8 +33,6 @@ class Scheduler:
         quiet: bool,
         keep_going: bool,
     ) -> None:
-        self.failed: Task | None = None
-        """The step whose error ended the run."""
         self._executions = executions
         self._durations = durations
         self._endings = endings
@@ -93,12 +91,8 @@ class Scheduler:
             execution.outcomes[task.name] = Outcome(cached=False, error=error)
             self._finish(task, "")
             return
-        try:
-            step = self._steps[task] = execution.prepare(task.name)
-            log = execution.restore(step)
-        except Exception:
-            self.failed = task
-            raise
+        step = self._steps[task] = execution.prepare(task.name)
+        log = execution.restore(step)
         if log is not None:
             self._finish(task, log)
         elif self._shared.claim(task, step):
@@ -126,7 +120,6 @@ class Scheduler:
         elif self._keep_going and isinstance(result, CompileError):
             outcome, log, dependencies = Outcome(cached=False, error=result), "", None
         else:
-            self.failed = task
             raise result
         assert task is not None
         self._running.pop(task).join()
