@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from cuwheel._build.other_systems.adapted_flags import for_msvc
+from cuwheel.errors import ProjectError
 from support.projects import KERNEL, PYX, plain_module, returning
 
 GENERATOR = "import sys; open(sys.argv[1] + '/made.h', 'w').write('#define MADE 3')"
@@ -91,8 +92,28 @@ def test_linking_a_library_of_the_project_is_refused(project):
 
 
 def test_flags_for_msvc():
-    given = ["-std=gnu++20", "-Wextra", "-fopenmp", '-DS="a b"', "/bigobj", "-fwrapv", "x.lib"]
+    given = ["-std=gnu++20", "-Wextra", "-fopenmp", '-DS="a b"', "/bigobj", "-fPIC", "x.lib"]
     assert for_msvc(given) == ["/std:c++20", "/openmp", '-DS="a b"', "/bigobj", "x.lib"]
+
+
+@pytest.mark.parametrize(
+    ("given", "spelling"),
+    [
+        (["-D", "N=2"], "-DN=2"),
+        (["-include", "C:/config.h"], "/FIC:/config.h"),
+        (["-isystem", "third/include"], "-Ithird/include"),
+        (["-funsigned-char"], "/J"),
+        (["-fpack-struct=2"], "/Zp2"),
+    ],
+)
+def test_a_flag_that_changes_the_meaning_reaches_msvc(given, spelling):
+    assert for_msvc(["-O3", *given]) == [spelling]
+
+
+@pytest.mark.parametrize("flag", ["-fwrapv", "-fshort-enums", "-Wp,-DN=2", "@flags.txt"])
+def test_one_that_msvc_has_no_spelling_for_is_refused(flag):
+    with pytest.raises(ProjectError, match=f"MSVC has no flag like {flag}"):
+        for_msvc(["-O3", flag])
 
 
 @pytest.mark.slow
