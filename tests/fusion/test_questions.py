@@ -18,6 +18,7 @@ from cuwheel.ops import FusionError
 from support.needs import need_module
 
 UNSET = object()
+TESTS = {"kind": isinstance}
 SETTINGS = types.SimpleNamespace(fast=True, scale=2.0, name="tanh")
 
 
@@ -101,6 +102,13 @@ def function_of(body, **names):
         "x.dtype.kind == 'f'",
         "s in {0.5, 1}",
         "{0.5: True}.get(s)",
+        "str(s) == '0.5'",
+        "f'{s}'.startswith('0')",
+        "f'{s:.1f}' == '0.5'",
+        "'0.5' in repr([s])",
+        "'%s' % s == '0.5'",
+        "isinstance(locals()['s'], float)",
+        "TESTS['kind'](s, float)",
     ],
 )
 def test_a_question_about_an_argument_is_refused(condition):

@@ -105,7 +105,7 @@ class Questions:
     def _question_of_call(self, frame: FrameType, call: dis.Instruction) -> str | None:
         operands = self._listing.operands_of(call)
         # Not only the function that is called: map(type, arguments) asks too.
-        for each in objects_in(frame, self._listing.outside_calls(operands)):
+        for each in _with_items(objects_in(frame, self._listing.outside_calls(operands))):
             if _is_mode_of_torch(each):
                 return f"branch on torch.{getattr(each, '__name__', '')}()"
             if not _is_asking(each):
@@ -153,12 +153,26 @@ class Questions:
         for each in instructions:
             if each.offset in self._gave_stand_in:
                 return True
-        return holds_stand_in(*objects_in(frame, instructions))
+        objects = objects_in(frame, instructions)
+        if any(each is locals for each in objects):
+            objects += frame.f_locals.values()
+        return holds_stand_in(*objects)
 
 
 def place_of(frame: FrameType) -> str:
     """Return the function and the line that a frame is at, for a message."""
     return f"in {frame.f_code.co_name}, {frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _with_items(objects: list[object]) -> list[object]:
+    """Return the objects, and what the tables among them hold, as for ``tests[name](x)``."""
+    found = list(objects)
+    for each in objects:
+        if type(each) is dict:
+            found += each.values()
+        elif type(each) is list or type(each) is tuple:
+            found += each
+    return found
 
 
 def _is_asking(function: object) -> bool:

@@ -179,6 +179,8 @@ def cast(value: Any, dtype: object) -> "Value":
     """Convert to a dtype: its name, any library's object for it, or another value's ``.dtype``."""
     if isinstance(dtype, DtypeOf):
         return registry["cast_like"](value, dtype.value)
+    if isinstance(dtype, Value):
+        raise FusionError("an array or a parameter is no dtype", "cast to its .dtype")
     return casts[dtype_name(dtype)](value)
 
 
@@ -317,6 +319,14 @@ class Value(StandIn):
         )
 
     __int__ = __index__ = __float__
+
+    def __repr__(self, *_: object) -> NoReturn:
+        raise FusionError(
+            "a fused function cannot turn an array or a parameter into text",
+            "print it outside the fused function, and choose by value with ops.where",
+        )
+
+    __str__ = __format__ = __repr__
 
     def __iter__(self) -> NoReturn:
         raise FusionError(
