@@ -1,5 +1,6 @@
 """Every released name, parameter, flag and key is still there."""
 
+import functools
 import json
 import re
 import sys
@@ -23,6 +24,11 @@ def flags(text):
     return set(re.findall(r"(?<!\S)--?\w[\w-]*", spellings))
 
 
+@functools.cache
+def todays_flags(command):
+    return flags(help_text(command))
+
+
 def commands(variables, command=()):
     """This command and all below it, each with its flags."""
     text = help_text(command, variables)
@@ -42,7 +48,7 @@ def test_python_names_and_parameters(released):
 def test_commands_and_flags(released):
     old = dict(commands(released))
     assert "--size" in old["cache", "prune"]
-    lost = {command: each - flags(help_text(command)) for command, each in old.items()}
+    lost = {command: each - todays_flags(command) for command, each in old.items()}
     assert {command: each for command, each in lost.items() if each} == {}
 
 
