@@ -8,7 +8,13 @@ from support.needs import has_gpu, missing
 from support.projects import Project
 
 # What a developer's shell may hold, and would change what the tests build.
-_SETTINGS = ("CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "SOURCE_DATE_EPOCH", "MYPKG_CUDA_MAJOR")
+_SETTINGS = (
+    "CUDAARCHS",
+    "MAX_JOBS",
+    "TORCH_CUDA_ARCH_LIST",
+    "SOURCE_DATE_EPOCH",
+    "MYPKG_CUDA_MAJOR",
+)
 _PLACES = ("CUWHEEL_TOOLKITS_DIR", "CUWHEEL_SYSTEM_DIRS")
 _PASSED = "cuwheel/passed"
 

@@ -1,6 +1,8 @@
 """The engine, driven directly. Its steps here are Python functions, so no compiler is needed."""
 
 import contextlib
+import resource
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -8,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._engine import costs, engine
 from cuwheel._engine.engine import Engine
+from cuwheel._engine.jobs import Budget
 from cuwheel._engine.stage import open_stage
-from cuwheel._engine.step import Plan, Report, Step
+from cuwheel._engine.step import KilledError, Plan, Report, Step
 from cuwheel._engine.store import Store
 from cuwheel.errors import CompileError
 
@@ -183,7 +187,7 @@ def test_a_step_gets_the_threads_that_the_others_leave_and_they_are_no_part_of_i
         step = shop.joining(output, source)
 
         def perform(ready, runner):
-            given.append(runner.threads)
+            given.append(runner.usage.threads)
             return step.perform(ready, runner)
 
         return replace(step, perform=perform, parts=6)
@@ -215,3 +219,65 @@ def test_dot_dot_is_the_projects_parent(shop):
     (shop.root.parent / "beside").write_text("7")
     through_the_top = f"../../{shop.root.parent.name}/project/a"
     assert shop.run([shop.joining(BOTH, "../beside", through_the_top)]) == "71"
+
+
+class Crowd:
+    """Four steps of one tool, which note how many ran at once."""
+
+    def __init__(self, shop, work):
+        self.running, self.sizes, self._work = set(), [], work
+        names = [f".cuwheel/{number}" for number in range(4)]
+        self.steps = [Step("tool", name, ("tool",), self._perform, (), (name,)) for name in names]
+        self._shop = shop
+
+    def run(self):
+        self.sizes.clear()
+        with open_stage(self._shop.root) as stage:
+            steps = [replace(step, context={"run": stage.path("")}) for step in self.steps]
+            self._shop.engine().run(Plan(stage, steps, {}), quiet=True)
+        return self.sizes
+
+    def _perform(self, step, runner):
+        self.running.add(step.name)
+        try:
+            time.sleep(0.05)  # for any other step that is started with it
+            self.sizes.append(len(self.running))
+            self._work(self, runner)
+        finally:
+            self.running.remove(step.name)
+        Path(runner.stage.path(step.name)).touch()
+        return Report()
+
+
+def test_what_a_program_took_holds_back_its_kind_at_once_and_in_the_next_build(shop, monkeypatch):
+    size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + 50 * 2**20
+    monkeypatch.setattr(costs, "USUAL_MEMORY", size // 2)
+    monkeypatch.setattr(engine, "budget_for", lambda _: Budget(2, 2, size * 3 // 2))
+    program = [sys.executable, "-c", f"b'x' * {size}"]
+    crowd = Crowd(shop, lambda _, runner: runner.run_unwatched(program, {}))
+    assert crowd.run() == [2, 2, 1, 1]
+    assert crowd.run() == [1, 1, 1, 1]
+
+
+def test_a_step_that_is_killed_beside_others_gets_more_room_and_at_last_all(shop, monkeypatch):
+    monkeypatch.setattr(engine, "budget_for", lambda _: Budget(4, 4, 2**40))
+
+    def dies_in_company(crowd, _):
+        if len(crowd.running) > 1:
+            raise KilledError("killed")
+
+    sizes = Crowd(shop, dies_in_company).run()
+    assert sizes[0] == 4
+    assert sizes[-1] == 1
+
+
+def test_a_step_that_is_always_killed_fails_at_its_third_run(shop, monkeypatch):
+    monkeypatch.setattr(engine, "budget_for", lambda _: Budget(4, 4, 2**40))
+
+    def dies():
+        shop.ran.append("killed")
+        raise KilledError("killed")
+
+    with pytest.raises(KilledError):
+        shop.run([shop.joining(A, "a", first=dies)])
+    assert shop.ran == ["killed"] * 3

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._engine.jobs import default_budget
+from cuwheel._engine.jobs import budget_for, default_budget
 from cuwheel._engine.store import Store
 from support.projects import cuwheel, environment, plain_module, returning
 
@@ -237,7 +237,16 @@ def test_jobs_follow_affinity_and_the_container(tmp_path, monkeypatch, groups, f
     for name, content in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert default_budget(tmp_path) == expected
+    assert default_budget(tmp_path)[:2] == expected
+
+
+@pytest.mark.parametrize(
+    ("variable", "jobs", "expected"),
+    [("1", None, 1), (" 3 ", 8, 3), ("64", 8, 8), ("0", 8, 8), ("auto", 8, 8), ("", 8, 8)],
+)
+def test_max_jobs_lowers_the_number_and_never_raises_it(monkeypatch, variable, jobs, expected):
+    monkeypatch.setenv("MAX_JOBS", variable)
+    assert budget_for(jobs)[:2] == (expected, expected)
 
 
 def test_clearing_the_cache_while_it_is_written_harms_neither(tmp_path, capsys):

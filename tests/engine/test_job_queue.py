@@ -8,16 +8,18 @@ from cuwheel._engine.job_queue import Job, JobQueue
 from cuwheel._engine.jobs import Budget
 
 HEAVY = Job(seconds=4, parts=6)
-SIXTEEN_CORES, TWO_CORES = Budget(16, 24), Budget(2, 3)
+GB = 2**30
+SIXTEEN_CORES, TWO_CORES = Budget(16, 24, 64 * GB), Budget(2, 3, 8 * GB)
 
 
 class Simulation:
     """Runs jobs to their end. Threads beyond the cores slow all of them down alike."""
 
-    def __init__(self, budget, jobs, real_seconds=None):
-        queue, left = JobQueue(budget), {}
+    def __init__(self, budget, jobs, real_seconds=None, memory=None):
+        memory = memory or [GB] * len(jobs)
+        queue, left = JobQueue(budget, memory.__getitem__), {}
         self.threads, self.starts = {}, {}
-        self.now = self.most_threads = self.most_jobs = 0
+        self.now = self.most_threads = self.most_jobs = self.most_memory = 0
         for name, job in enumerate(jobs):
             queue.add(name, job)
         while True:
@@ -31,6 +33,8 @@ class Simulation:
             busy = sum(self.threads[name] for name in left)
             self.most_threads = max(self.most_threads, busy)
             self.most_jobs = max(self.most_jobs, len(left))
+            held = sum(self.threads[name] * memory[name] for name in left)
+            self.most_memory = max(self.most_memory, held)
             first = min(left, key=left.get)
             done = left.pop(first)
             self.now += done * max(1, busy / budget.steps)
@@ -71,7 +75,7 @@ def test_any_number_of_files_ends_near_the_best_that_sixteen_cores_allow(files):
 
 
 def test_a_users_number_of_threads_stands_and_counts_against_the_budget():
-    run = Simulation(Budget(8, 8), [HEAVY._replace(threads=4)] * 3)
+    run = Simulation(Budget(8, 8, 64 * GB), [HEAVY._replace(threads=4)] * 3)
     assert list(run.threads.values()) == [4, 4, 4]
     assert run.most_jobs == 2
     run = Simulation(TWO_CORES, [HEAVY._replace(threads=64)] * 2)
@@ -80,12 +84,28 @@ def test_a_users_number_of_threads_stands_and_counts_against_the_budget():
     assert Simulation(SIXTEEN_CORES, [HEAVY._replace(threads=1)]).threads == {0: 1}
 
 
-@pytest.mark.parametrize("budget", [Budget(1, 1), Budget(4, 4), TWO_CORES, SIXTEEN_CORES])
+def test_threads_of_five_gigabytes_fill_the_memory_and_not_the_cores():
+    run = Simulation(SIXTEEN_CORES, [HEAVY] * 30, memory=[5 * GB] * 30)
+    assert run.most_threads == 12
+    assert Simulation(TWO_CORES, [HEAVY], memory=[5 * GB]).threads == {0: 1}
+
+
+def test_a_job_that_needs_more_than_all_the_memory_runs_alone():
+    run = Simulation(TWO_CORES, [HEAVY, Job(1), Job(1)], memory=[9 * GB, GB, GB])
+    assert run.threads[0] == 1
+    assert run.most_memory == 9 * GB
+
+
+@pytest.mark.parametrize(
+    "budget", [Budget(1, 1, 8 * GB), Budget(4, 4, 16 * GB), TWO_CORES, SIXTEEN_CORES]
+)
 def test_the_budget_holds_however_wrong_the_guesses_are(budget):
     for seed in range(50):
         chance = random.Random(seed)
         count = chance.randint(1, 40)
         jobs = [Job(chance.uniform(0.1, 30), chance.choice([1, 2, 6, 11])) for _ in range(count)]
-        run = Simulation(budget, jobs, [chance.uniform(0.1, 30) for _ in jobs])
+        memory = [chance.choice([1, 1, 3, 8]) * GB for _ in jobs]
+        run = Simulation(budget, jobs, [chance.uniform(0.1, 30) for _ in jobs], memory)
+        assert run.most_memory <= budget.memory
         assert run.most_threads <= budget.threads
         assert run.most_jobs <= budget.steps

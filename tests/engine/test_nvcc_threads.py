@@ -1,10 +1,12 @@
 """Real nvcc, with the threads that the engine gives it."""
 
 import os
+import re
 import time
 
 import pytest
 
+from cuwheel._build.slowest_steps import slowest_steps
 from cuwheel._engine.cache import StepCache
 from cuwheel._engine.processes import Processes
 from support.in_process import planned
@@ -43,7 +45,7 @@ def test_threads_change_neither_the_object_nor_what_it_is_known_to_depend_on(
 
     def starting(processes, command, variables, **streams):
         if "src/pkg/_cpp/m.cu" in command:
-            flags.append(variables.get("NVCC_APPEND_FLAGS"))
+            flags.append(variables["NVCC_APPEND_FLAGS"].partition("--time")[0])
         return start(processes, command, variables, **streams)
 
     def keeping(cache, step, *arguments):
@@ -60,7 +62,7 @@ def test_threads_change_neither_the_object_nor_what_it_is_known_to_depend_on(
         with planned(project, cuda=major, rdc=rdc, archs="75,80+PTX", jobs=jobs) as build:
             build.engine.run_together(build.plans)
     alone, threaded = kept
-    assert flags == [None, "--threads=2"]
+    assert flags == ["", "--threads=2 "]
     assert threaded.facts["answers"] == alone.facts["answers"]
     assert sorted(threaded.facts["files_read"]) == sorted(alone.facts["files_read"])
     assert {"src/pkg/_cpp/turing.h", "src/pkg/_cpp/ampere.h"} <= {*threaded.facts["files_read"]}
@@ -113,5 +115,16 @@ def test_a_compile_that_is_killed_with_threads_runs_again_without(project, cuda1
     project.write({"/compiler": f'#!/bin/sh\n{killing}\nexec g++ "$@"\n'})
     (project.root / "compiler").chmod(0o755)
     built = project.build({"CXX": project.root / "compiler"}, archs="75,80", jobs="4")
-    assert "`nvcc _cpp/m.cu` was killed; trying one arch at a time" in built.log
+    assert "`nvcc _cpp/m.cu` was killed; trying again" in built.log
     assert built.value() == 1
+
+
+def test_the_slowest_step_is_named_with_what_its_time_went_into(project, cuda13):
+    with planned(project, archs="75,80", cache="off") as build:
+        lines = slowest_steps(build.plans, build.engine.run_together(build.plans))
+    assert len(lines) == len(build.plan.steps)
+    (line,) = [line for line in lines if " s  nvcc _cpp/m.cu (" in line]
+    shares = dict(re.findall(r"(\w[\w+ ]+) (\d+)%", line))
+    assert {"preprocessor", "cudafe++", "cicc"} <= shares.keys()
+    assert 85 < sum(map(int, shares.values())) < 103
+    assert int(re.search(r"(\d+) files read", line)[1]) > 50

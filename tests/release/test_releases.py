@@ -144,7 +144,7 @@ def test_only_arm_gets_jetsons_archs(first):
 
 
 def test_gpu_code_is_compiled_once_for_all_pythons(first):
-    compiled = re.findall(r"^\[\d+/\d+\] nvcc \S+$", first[1].stderr, re.M)
+    compiled = re.findall(r"^\[\d+/\d+\] nvcc \S+ \([\d.]+ s\)$", first[1].stderr, re.M)
     assert len(compiled) == 4  # Two machines, two majors.
 
 
@@ -180,7 +180,7 @@ def test_with_no_cache_and_another_umask_it_gives_the_same_bytes(first, tmp_path
         done = release(project, *ONE, "--no-test", "-C", "cache=false")
     finally:
         os.umask(earlier)
-    assert len(re.findall(r"^\[\d+/\d+\] nvcc \S+$", done.stderr, re.M)) == 2
+    assert len(re.findall(r"^\[\d+/\d+\] nvcc \S+ \([\d.]+ s\)$", done.stderr, re.M)) == 2
     assert [row[3] for row in rows(done).values()] == ["no: --no-test"]
     assert delivered(project).items() <= delivered(first[0]).items()
 

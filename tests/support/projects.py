@@ -104,9 +104,8 @@ def cuwheel(*arguments, **options):
 class Built:
     def __init__(self, wheel, log, python=sys.executable):
         self.wheel, self.log, self.python = wheel, log, python
-        lines = re.findall(r"^\[\d+/\d+\] (.+?)( \(cached\))?$", log, re.M)
-        self.ran = sorted(title for title, cached in lines if not cached)
-        self.cached = sorted(title for title, cached in lines if cached)
+        self.ran = sorted(re.findall(r"^\[\d+/\d+\] (.+) \([\d.]+ s\)$", log, re.M))
+        self.cached = sorted(re.findall(r"^\[\d+/\d+\] (.+) \(cached\)$", log, re.M))
 
     @property
     def names(self):

@@ -21,6 +21,7 @@ from cuwheel._build.finished_binaries import (
     inspect_paths,
 )
 from cuwheel._build.packing import DeflatedFiles, wheel_date
+from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
 from cuwheel._console.messages import say
 from cuwheel._engine.stage import Stage, open_stage
 from cuwheel._engine.step import Outcome
@@ -126,6 +127,10 @@ def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
         steps += of_plan.values()
     cached = sum(step.cached for step in steps)
     seconds = time.monotonic() - started
+    if seconds >= LONG_BUILD_SECONDS and cached < len(steps):
+        say("cuwheel: the slowest steps:")
+        for line in slowest_steps(plans, outcomes):
+            say(f"cuwheel: {line}")
     say(f"cuwheel: {len(steps) - cached} steps run, {cached} cached, in {seconds:.1f} s")
     return results
 

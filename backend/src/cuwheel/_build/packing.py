@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cuwheel._engine.jobs import default_jobs
+from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.store import Store
 from cuwheel._wheelfile.output import Packed, file_chunks
 from cuwheel._wheelfile.record import format_hash
@@ -48,7 +48,7 @@ class DeflatedFiles:
     def pack_all(self, built: Mapping[str, Path]) -> dict[str, Packed]:
         """Compress the files side by side, and return them by their paths in the wheel."""
         paths = set(built.values())
-        with ThreadPoolExecutor(default_jobs()) as pool:
+        with ThreadPoolExecutor(budget_for(None).steps) as pool:
             packed = dict(zip(paths, pool.map(self._pack, paths), strict=True))
         return {name: packed[path] for name, path in built.items()}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
-from cuwheel._engine.jobs import default_jobs
+from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.stage import open_stage
 from cuwheel._planner.configured_engine import engine_for
 from cuwheel._planner.nvcc import nvcc_host_compiler
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     common = configuration.settings()
     request = common.cuda
     print(f"cuwheel {__version__}, Python {platform.python_version()} at {sys.executable}")
-    print(f"jobs: {common.jobs or default_jobs()}")
+    print(f"jobs: {budget_for(common.jobs).steps}")
     _show_driver()
     limit = None if request else driver_limit()
     if limit:

@@ -5,10 +5,10 @@ from concurrent.futures import Future
 from graphlib import TopologicalSorter
 from typing import Any
 
+from cuwheel._engine.costs import Costs
 from cuwheel._engine.digests import KnownDigests
-from cuwheel._engine.durations import Durations
 from cuwheel._engine.execution import Execution
-from cuwheel._engine.jobs import Budget, default_budget
+from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.recorder.library import RecorderLibrary
 from cuwheel._engine.scheduler import Endings, Scheduler
 from cuwheel._engine.step import Outcomes, Plan, Step
@@ -46,9 +46,8 @@ class Engine:
             if compilers not in recorders:
                 recorders[compilers] = RecorderLibrary(self.store, compilers)
             executions.append(Execution(plan, self.store, self._digests, recorders[compilers]))
-        budget = Budget(self._jobs, self._jobs) if self._jobs else default_budget()
-        durations = Durations(self.store)
-        scheduler = Scheduler(executions, budget, durations, self._endings, quiet, keep_going)
+        budget, costs = budget_for(self._jobs), Costs(self.store)
+        scheduler = Scheduler(executions, budget, costs, self._endings, quiet, keep_going)
         try:
             scheduler.run()
         except BaseException:
@@ -60,7 +59,7 @@ class Engine:
                 execution.close()
             for recorder in recorders.values():
                 recorder.close()
-            durations.save()
+            costs.save()
             self._digests.save()
             self.store.keep_within_limit()
         return [execution.outcomes for execution in executions]

@@ -11,7 +11,7 @@ from cuwheel._engine.files import Files, file_clock
 from cuwheel._engine.history import History
 from cuwheel._engine.processes import Processes
 from cuwheel._engine.recorder.library import RecorderLibrary
-from cuwheel._engine.runner import Runner
+from cuwheel._engine.runner import Runner, Usage
 from cuwheel._engine.step import Outcome, Plan, Report, Step
 from cuwheel._engine.store import Store
 from cuwheel.errors import CompileError
@@ -70,11 +70,11 @@ class Execution:
         )
         return report.log
 
-    def perform(self, step: Step, threads: int) -> Performed:
+    def perform(self, step: Step, usage: Usage) -> Performed:
         """Run the step, and keep its result if it may be used again."""
         start = file_clock()
         runner = Runner(
-            self.processes, self.files, self._recorder, step.name, self.keeps_results, threads
+            self.processes, self.files, self._recorder, step.name, self.keeps_results, usage
         )
         report = step.perform(step, runner)
         if not self.keeps_results:

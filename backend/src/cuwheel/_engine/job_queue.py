@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 from cuwheel._engine.jobs import Budget
@@ -50,8 +50,10 @@ class JobQueue(Generic[_Name]):
     So jobs get one thread each while there are many, and more when there are few.
     """
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, memory_of: Callable[[_Name], int]) -> None:
         self._budget = budget
+        self._memory_of = memory_of
+        """The bytes for one thread of a job. That is asked each time, since a run learns it."""
         self._waiting: list[tuple[float, int, _Name, Job]] = []
         self._arrivals = itertools.count()
         self._waiting_work = 0.0
@@ -74,12 +76,14 @@ class JobQueue(Generic[_Name]):
         if not self._waiting or free < 1 or len(self._running) >= self._budget.steps:
             return None
         *_, name, job = self._waiting[0]
+        fitting = self._free_memory() // self._memory_of(name)
         if job.threads:
             threads = min(job.threads, job.parts)
         else:
             # It keeps its threads to its end, so it takes too few only if a core would be idle.
-            threads = self._share(job, free if busy < self._budget.steps else job.parts, now)
-        if threads > free and self._running:  # A user's number beyond the budget runs alone.
+            most = free if busy < self._budget.steps else job.parts
+            threads = self._share(job, max(1, min(most, fitting)), now)
+        if threads > min(free, fitting) and self._running:  # What exceeds the budget runs alone.
             return None
         heapq.heappop(self._waiting)
         self._waiting_work -= job.work
@@ -90,6 +94,12 @@ class JobQueue(Generic[_Name]):
         """Free a job's threads, and return the seconds that one of its parts took."""
         job, threads, since = self._running.pop(name)
         return (now - since) / job.rounds(threads)
+
+    def _free_memory(self) -> int:
+        free = self._budget.memory
+        for name, running in self._running.items():
+            free -= running.threads * self._memory_of(name)
+        return free
 
     def _share(self, job: Job, most: int, now: float) -> int:
         """Count the threads with which a job ends nearest to when all known work could end.

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_BYTES_PER_JOB = 1536 * 2**20
+USUAL_MEMORY = 1536 * 2**20
+"""The bytes that a thread is allowed, unless it is known to need more."""
 # Parts do not divide evenly: three steps of six end soonest on 16 cores with 18 threads. A step's
 # threads also idle in the stretches that it cannot divide, and other steps can fill those.
 _THREADS_PER_CORE = 1.5
@@ -20,6 +21,21 @@ class Budget(NamedTuple):
     """How many steps, and the most threads that one of them is given."""
     threads: int
     """How many threads, in all steps together."""
+    memory: int
+    """How many bytes, in all steps together."""
+
+
+def budget_for(jobs: int | None) -> Budget:
+    """Return the budget for the user's number of jobs, or else for the machine."""
+    budget = default_budget()
+    if jobs:  # The user knows best how many usual steps fit. Only heavy ones are held back.
+        budget = Budget(jobs, jobs, max(budget.memory, jobs * USUAL_MEMORY))
+    # PyTorch's variable, of which PyTorch too passes over any other value than a number.
+    text = os.environ.get("MAX_JOBS", "").strip()
+    if text.isdecimal() and int(text) > 0:
+        most = int(text)
+        budget = Budget(min(budget.steps, most), min(budget.threads, most), budget.memory)
+    return budget
 
 
 def default_budget(system: Path = Path("/")) -> Budget:
@@ -32,13 +48,9 @@ def default_budget(system: Path = Path("/")) -> Budget:
         share = _numbers(group / "cpu.max") or version_1
         if len(share) == 2:  # The quota and its period; `max` and -1 mean no quota.
             cores.append(math.ceil(share[0] / share[1]))
-    in_memory = max(1, min(memory) // _BYTES_PER_JOB)
-    return Budget(min(*cores, in_memory), min(int(min(cores) * _THREADS_PER_CORE), in_memory))
-
-
-def default_jobs(system: Path = Path("/")) -> int:
-    """Count the steps that the usable cores and memory allow."""
-    return default_budget(system).steps
+    in_memory = max(1, min(memory) // USUAL_MEMORY)
+    threads = min(int(min(cores) * _THREADS_PER_CORE), in_memory)
+    return Budget(min(*cores, in_memory), threads, min(memory))
 
 
 def _control_groups(system: Path) -> Iterator[Path]:

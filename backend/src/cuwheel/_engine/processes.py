@@ -45,10 +45,22 @@ class Processes:
             self._running.add(process)
         return process
 
-    def forget(self, process: "subprocess.Popen[bytes]") -> None:
-        """Drop a program that has ended, since its number may go to another."""
-        with self._lock:
-            self._running.discard(process)
+    def wait(self, process: "subprocess.Popen[bytes]") -> int:
+        """Wait for a program, and return the most bytes that it or any of its children held."""
+        import resource  # Windows has none.
+
+        try:
+            _, status, theirs = os.wait4(process.pid, 0)
+        except ChildProcessError:  # `close` was first, or this process ignores SIGCHLD.
+            process.wait()
+            return 0
+        finally:
+            with self._lock:
+                self._running.discard(process)  # Its number may go to another.
+        process.returncode = os.waitstatus_to_exitcode(status)
+        # Linux starts a program's peak at that of its parent, so only a higher one tells anything.
+        ours = resource.getrusage(resource.RUSAGE_SELF)
+        return theirs.ru_maxrss * 1024 if theirs.ru_maxrss > ours.ru_maxrss else 0
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         """Signal every running program, and start no more."""

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from cuwheel._engine.files import Files
 from cuwheel._engine.processes import Processes
@@ -14,6 +15,19 @@ from cuwheel._engine.stage import Stage
 
 _NO_HABITS = ToolHabits()
 _LOG_NUMBERS = itertools.count()
+
+
+@dataclass
+class Usage:
+    """What one run of a step has taken."""
+
+    threads: int = 1
+    """How many of its parts it may run at once. Its result must not depend on that."""
+    seconds: float = 0
+    memory: int = 0
+    """The most bytes that any one of its programs held, as far as that is known."""
+    phases: dict[str, float] = field(default_factory=dict)
+    """The seconds that went into each of the tool's phases, if the tool tells."""
 
 
 class Runner:
@@ -26,7 +40,7 @@ class Runner:
         recorder: RecorderLibrary,
         scratch: str,
         will_be_kept: bool,
-        threads: int = 1,
+        usage: Usage,
     ) -> None:
         self.processes = processes
         self.stage: Stage = processes.stage
@@ -34,8 +48,7 @@ class Runner:
         self.seen = Observations()
         self.watches = will_be_kept
         """Whether programs are watched. With no cache to keep the result, they need not be."""
-        self.threads = threads
-        """How many of its parts the step may run at once. Its result must not depend on that."""
+        self.usage = usage
         self._recorder = recorder
         self._scratch = scratch
         self.unkeyed_variables: dict[str, str] = {}
@@ -67,13 +80,17 @@ class Runner:
         """Run a program without the plan's variables. The caller answers for what it reads."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.processes.start(command, {**variables, **self.unkeyed_variables}, **streams)
-        output = process.communicate()[0]
-        self.processes.forget(process)
+        assert process.stdout is not None
+        with process.stdout:
+            output = process.stdout.read()
+        self.usage.memory = max(self.usage.memory, self.processes.wait(process))
         return process.returncode, output.decode(errors="backslashreplace")
 
     def sibling(self) -> "Runner":
         """Return a runner like this one that has observed nothing yet."""
-        return Runner(self.processes, self.files, self._recorder, self._scratch, self.watches)
+        return Runner(
+            self.processes, self.files, self._recorder, self._scratch, self.watches, self.usage
+        )
 
     def read_text(self, name: str) -> str:
         """Return a file's text, for a step that runs in this process."""

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from cuwheel._console.messages import say
-from cuwheel._engine.durations import Durations
+from cuwheel._engine.costs import Costs
 from cuwheel._engine.execution import Execution, Performed
 from cuwheel._engine.job_queue import Job, JobQueue
 from cuwheel._engine.jobs import Budget
+from cuwheel._engine.runner import Usage
 from cuwheel._engine.sharing import SharedSteps, Task
-from cuwheel._engine.step import Outcome, Step
+from cuwheel._engine.step import KilledError, Outcome, Step
 from cuwheel.errors import CompileError
 
 _GRACE_SECONDS = 1
@@ -28,13 +29,14 @@ class Scheduler:
         self,
         executions: Sequence[Execution],
         budget: Budget,
-        durations: Durations,
+        costs: Costs,
         endings: Endings,
         quiet: bool,
         keep_going: bool,
     ) -> None:
         self._executions = executions
-        self._durations = durations
+        self._budget = budget
+        self._costs = costs
         self._endings = endings
         self._quiet = quiet
         self._keep_going = keep_going
@@ -46,9 +48,11 @@ class Scheduler:
                 needs[Task(index, name)] = [Task(index, n) for n in execution.plan.needs(step)]
         self._order = TopologicalSorter(needs)
         self._jobs = self._estimate(needs)
-        self._missed: JobQueue[Task] = JobQueue(budget)
+        self._missed: JobQueue[Task] = JobQueue(budget, self._memory_of)
         self._shared = SharedSteps(executions)
         self._running: dict[Task, threading.Thread] = {}
+        self._usages: dict[Task, Usage] = {}
+        self._memory_after_kill: dict[Task, int] = {}
         self._finished = 0
 
     def run(self) -> None:
@@ -79,11 +83,14 @@ class Scheduler:
         afterwards = dict.fromkeys(needs, 0.0)
         for task in reversed(list(TopologicalSorter(needs).static_order())):
             step = self._steps[task]
-            seconds = self._durations.expected(step)
+            seconds = self._costs.seconds(step)
             jobs[task] = Job(seconds, step.parts, step.threads, afterwards[task])
             for need in needs[task]:
                 afterwards[need] = max(afterwards[need], jobs[task].chain)
         return jobs
+
+    def _memory_of(self, task: Task) -> int:
+        return self._memory_after_kill.get(task) or self._costs.memory(self._steps[task])
 
     def _look_up(self, task: Task) -> None:
         execution = self._executions[task.plan]
@@ -100,43 +107,69 @@ class Scheduler:
 
     def _fill_free_slots(self) -> None:
         while started := self._missed.start_next(time.monotonic()):
-            thread = threading.Thread(target=self._perform, args=started, daemon=True)
+            task, threads = started
+            self._usages[task] = Usage(threads)
+            thread = threading.Thread(target=self._perform, args=[task], daemon=True)
             thread.start()
-            self._running[started[0]] = thread
+            self._running[task] = thread
 
-    def _perform(self, task: Task, threads: int) -> None:
+    def _perform(self, task: Task) -> None:
+        usage, start = self._usages[task], time.monotonic()
         try:
-            performed = self._executions[task.plan].perform(self._steps[task], threads)
+            performed = self._executions[task.plan].perform(self._steps[task], usage)
         except BaseException as error:
             self._endings.put((task, error))
         else:
+            usage.seconds = time.monotonic() - start
             self._endings.put((task, performed))
 
     def _end(self, task: Task | None, result: Performed | BaseException) -> None:
+        if task is None:  # Some other work has failed.
+            assert isinstance(result, BaseException)
+            raise result
+        self._running.pop(task).join()
+        step, usage = self._steps[task], self._usages.pop(task)
+        seconds = self._missed.end(task, time.monotonic())
         if isinstance(result, Performed):
+            self._costs.add_seconds(step, seconds)
+            self._costs.add_memory(step, usage.memory)
             log, dependencies = result.report.log, result.dependencies
             files_read = result.report.files_read
-            outcome = Outcome(cached=False, files_read=files_read, answers=result.answers)
+            outcome = Outcome(False, files_read, answers=result.answers, usage=usage)
+        elif isinstance(result, KilledError) and self._try_again(task, usage):
+            return
         elif self._keep_going and isinstance(result, CompileError):
             outcome, log, dependencies = Outcome(cached=False, error=result), "", None
         else:
             raise result
-        assert task is not None
-        self._running.pop(task).join()
-        seconds = self._missed.end(task, time.monotonic())
-        if not outcome.error:
-            self._durations.add(self._steps[task], seconds)
         self._executions[task.plan].outcomes[task.name] = outcome
         self._finish(task, log)
         for waiting in self._shared.release(task, dependencies):
             self._look_up(waiting)
+
+    def _try_again(self, task: Task, usage: Usage) -> bool:
+        """Queue a killed step with twice the memory, and then with all. False if it had all."""
+        step, allowed = self._steps[task], self._memory_of(task)
+        self._costs.add_memory(step, usage.memory)  # It needs that much at least.
+        if allowed >= self._budget.memory or self._budget.threads == 1:
+            return False
+        if task in self._memory_after_kill:
+            self._memory_after_kill[task] = self._budget.memory
+        else:
+            self._memory_after_kill[task] = 2 * max(allowed, usage.memory)
+        say(f"cuwheel: `{step.title}` was killed; trying again with less beside it, to save memory")
+        self._missed.add(task, self._jobs[task])
+        return True
 
     def _finish(self, task: Task, log: str) -> None:
         execution = self._executions[task.plan]
         self._order.done(task)
         self._finished += 1
         if not self._quiet:
-            note = " (cached)" if execution.outcomes[task.name].cached else ""
+            outcome = execution.outcomes[task.name]
+            note = " (cached)" if outcome.cached else ""
+            if outcome.usage:
+                note = f" ({outcome.usage.seconds:.1f} s)"
             say(f"[{self._finished}/{len(self._steps)}] {self._steps[task].title}{note}")
         if log.strip():
             say(execution.plan.stage.with_real_paths(log.rstrip()))

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from cuwheel._engine.dependencies import Answers
 from cuwheel._engine.recorder.own_programs import without_recorder
-from cuwheel._engine.runner import Runner
+from cuwheel._engine.runner import Runner, Usage
 from cuwheel._engine.stage import Stage
 from cuwheel.errors import CompileError
+
+
+class KilledError(CompileError):
+    """A tool was killed, as for want of memory. It may well pass with more room."""
 
 
 class Report(NamedTuple):
@@ -28,6 +32,8 @@ class Outcome(NamedTuple):
     """Its own or an earlier step's, in a run that goes on after errors."""
     answers: Answers | None = None
     """What it was seen to depend on. None if some of that could not be seen."""
+    usage: Usage | None = None
+    """What it took, if it ran."""
 
 
 Outcomes = Mapping[str, Outcome]
@@ -58,7 +64,7 @@ class Step:
     seconds: float = field(default=0.2, compare=False)
     """A guess at the time that one of its parts takes, until a build has measured it."""
     parts: int = field(default=1, compare=False)
-    """Into how many parts its work falls that could run at once. See ``Runner.threads``."""
+    """Into how many parts its work falls that could run at once. See ``Usage.threads``."""
     threads: int | None = field(default=None, compare=False)
     """How many threads it uses whatever it is given, if the user has said so."""
     refine: Callable[[Outcomes], "Step"] | None = field(default=None, compare=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from cuwheel._engine.recorder.log import ToolHabits
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.stage import Stage
-from cuwheel._engine.step import Report, Step
+from cuwheel._engine.step import KilledError, Report, Step
 from cuwheel._toolchain.driver_limit import driver_limit
 from cuwheel._toolchain.parts import part_with_header, part_with_library, remedy_for
 from cuwheel._toolchain.toolchain import Toolchain
@@ -72,8 +72,8 @@ class LateCompileError(CompileError):
     """A compile failed for a reason that no other header would cure, such as one of ptxas's."""
 
 
-class KilledCompileError(LateCompileError):
-    """A tool was killed. It may well pass another time."""
+class KilledCompileError(LateCompileError, KilledError):
+    """A compiler was killed, so the engine tries it again."""
 
 
 def run_or_fail(

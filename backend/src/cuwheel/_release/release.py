@@ -13,7 +13,7 @@ from typing import TypeVar
 from cuwheel._build.ending import carried_out
 from cuwheel._build.packing import source_date
 from cuwheel._console.messages import say, warn
-from cuwheel._engine.jobs import default_jobs
+from cuwheel._engine.jobs import budget_for
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
 from cuwheel._project.project import Project
@@ -68,7 +68,7 @@ class Release:
         machines = choose_machines(settings.machine)
         configuration = ReleaseConfiguration(root, request.config_settings)
         common = configuration.settings()
-        self._jobs = common.jobs or default_jobs()
+        self._jobs = budget_for(common.jobs).steps
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
         self._cache_dir = scratch / "cache"
         if common.cache:
