@@ -7,6 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 from cuwheel._toolchain.archs import choose_archs
 from cuwheel.errors import ProjectError
+from support.in_process import planned
 from support.needs import has_gpu
 from support.projects import KERNEL, plain_module
 
@@ -124,6 +125,40 @@ def test_a_build_without_portable_ptx_says_which_gpus_it_serves(project, cuda13,
 def test_compression_that_needs_a_newer_driver(project, cuda12, cuda13, major, flags, told):
     log = notices(project, cuda=major, archs="75", nvcc_flags=flags)
     assert ("needs driver 550" in log) == told
+
+
+@pytest.mark.parametrize(
+    ("settings", "compressed", "told"),
+    [
+        ({"cuda": "13"}, True, False),
+        ({"cuda": "13", "compress": "false"}, False, False),
+        ({"cuda": "13", "nvcc-flags": "--no-compress"}, False, False),
+        ({"cuda": "13", "nvcc-flags": "-Xfatbin=-compress-all"}, True, False),
+        ({"cuda": "12"}, False, False),
+        ({"cuda": "12", "cu12.compress": "true"}, True, True),
+    ],
+)
+def test_compress_is_on_where_it_costs_no_driver(
+    project, cuda12, cuda13, settings, compressed, told
+):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    with planned(project, archs="75", **settings) as build:
+        (step,) = [step for step in build.plan.steps.values() if step.tool == "nvcc"]
+        assert ("--compress-mode=size" in step.command) == compressed
+        assert ("needs driver 550" in " ".join(build.announcements())) == told
+
+
+@pytest.mark.parametrize("rdc", ["false", pytest.param("true", marks=pytest.mark.slow)])
+def test_compressed_gpu_code_is_smaller_and_its_archs_can_be_read(project, cuda13, rdc):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    sizes = []
+    for compress in ("true", "false"):
+        built = project.build(cuda="13", archs="75", rdc=rdc, compress=compress)
+        assert archs_in(built.binary()) == {"sm_75"}
+        assert built.value() == 13
+        elf = ELFFile(io.BytesIO(built.binary().read_bytes()))
+        sizes.append(elf.get_section_by_name(".nv_fatbin").data_size)
+    assert sizes[0] < sizes[1] / 2
 
 
 def test_native_means_this_machines_gpus_and_is_an_error_with_none(cuda13):

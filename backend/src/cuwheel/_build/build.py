@@ -44,6 +44,8 @@ def local_toolchain(project: Project) -> Toolchain:
     settings = project.settings_for(toolkit)
     device_code, for_torch = project.has_device_code(settings), uses_torch(project)
     toolchain = find_toolchain(settings, toolkit, device_code=device_code, for_torch=for_torch)
+    if toolkit:
+        toolchain = replace(toolchain, compress=settings.compresses_for(toolkit.major))
     return with_project_torch(toolchain, project)
 
 

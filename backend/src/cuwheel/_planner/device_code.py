@@ -1,12 +1,15 @@
-"""What GPU code a source's options ask for: which archs, and whether it is linked later."""
+"""What GPU code a source's options ask for: which archs, how packed, and whether linked later."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.archs import Archs, parse_archs, union_of
 from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel.errors import ProjectError
 
 LTO_FLAGS = ("-dlto", "--dlink-time-opt", "-lto", "--lto")
+_OWN_COMPRESSION = re.compile(r"-compress-mode|-no-compress|-compress=false")
 
 
 def has_lto(options: BuildOptions) -> bool:
@@ -39,3 +42,16 @@ def arch_flags(toolchain: Toolchain, options: BuildOptions) -> list[str]:
     if has_lto(options):
         return [f"-gencode=arch=compute_{code},code=lto_{code}" for code in archs.machine]
     return archs.flags
+
+
+def compression_flags(toolchain: Toolchain, user_flags: Sequence[str]) -> list[str]:
+    """Return nvcc's flags for the ``compress`` setting, unless the user's flags say otherwise."""
+    if not toolchain.compress or any(map(_OWN_COMPRESSION.search, user_flags)):
+        return []
+    toolkit = toolchain.require_toolkit()
+    if toolkit.version < (12, 8):
+        raise ProjectError(
+            f"compress: it takes CUDA 12.8 or newer, and this is {toolkit.release}",
+            "use a newer toolkit, or leave `compress` unset",
+        )
+    return ["--compress-mode=size"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cuwheel._engine.stage import WORK_DIR
 from cuwheel._engine.step import Step
-from cuwheel._planner.device_code import has_lto, joint_archs
+from cuwheel._planner.device_code import compression_flags, has_lto, joint_archs
 from cuwheel._planner.diagnosis import running
 from cuwheel._planner.nvcc import nvcc_call
 from cuwheel._planner.nvcc_quoting import refuse_shell_characters, through_nvcc
@@ -36,6 +36,7 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
         command += ["--keep", f"--keep-dir={os.path.dirname(output)}"]
     if target.kind is Kind.FATBIN:
         command.append("-fatbin")
+    command += compression_flags(tools.toolchain, call.user_flags)
     command += [*call.user_flags, first]
     if others:
         command.append(f"-Xnvlink=--options-file={tools.response_file(others)}")

@@ -62,8 +62,8 @@ _REMEDIES = {
         "`cuwheel toolkit install` brings"
     ),
     r"relocation truncated to fit|relocation \S+ out of range": (
-        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, add "
-        "-Xfatbin=-compress-all to nvcc-flags, or split the module"
+        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, set "
+        "`compress = true`, or split the module"
     ),
 }
 

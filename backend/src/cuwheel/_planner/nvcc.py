@@ -17,7 +17,13 @@ from cuwheel._planner.compile import (
     without_dependency_flags,
 )
 from cuwheel._planner.compiler_prefix import prefix_context
-from cuwheel._planner.device_code import LTO_FLAGS, arch_flags, archs_of, is_relocatable
+from cuwheel._planner.device_code import (
+    LTO_FLAGS,
+    arch_flags,
+    archs_of,
+    compression_flags,
+    is_relocatable,
+)
 from cuwheel._planner.diagnosis import HABITS, run_or_fail
 from cuwheel._planner.neutral_paths import linked_compiler, with_linked_folders
 from cuwheel._planner.nvcc_quoting import (
@@ -148,6 +154,8 @@ def _step(
         if "-G" not in call.user_flags:
             start.append("-G")
     start += mode_flags
+    if mode != "-ptx":
+        start += compression_flags(tools.toolchain, call.user_flags)
     if is_relocatable(options):
         start.append("-rdc=true")
     # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.

@@ -51,8 +51,8 @@ def upload_warnings(files: Sequence[Path]) -> Iterator[str]:
         if size > _PYPI_LIMIT:
             yield (
                 f"{file.name} has {format_size(size)}, and PyPI takes 100 MB unless it has raised "
-                "the project's limit; build for fewer `archs`, or compress with nvcc's "
-                "-Xfatbin=-compress-all"
+                "the project's limit; build for fewer `archs`, or set `compress = true` for CUDA "
+                "12 too"
             )
     if any("+" in file.name for file in files):
         yield "PyPI takes no version with a +; release from a clean, tagged commit"

@@ -111,6 +111,7 @@ class ReleaseTools:
             environment=MappingProxyType(variables),
             debug=settings.debug,
             shared_runtime=settings.cuda_runtime == "shared",
+            compress=toolkit is not None and settings.compresses_for(toolkit.major),
             compiler_prefix=settings.launcher,
             cache=settings.cache_in_use,
             is_release=True,

@@ -168,6 +168,13 @@ class Settings:
         "`all-major`",
         scope=Scope.ANY,
     )
+    compress: bool | None = _option(
+        None,
+        values.BOOLEAN,
+        "Compress the GPU code for size.",
+        "true from CUDA 13 on",
+        scope=Scope.PROJECT | Scope.MAJOR,
+    )
     jobs: int | None = _setting(
         None,
         values.COUNT,
@@ -216,6 +223,10 @@ class Settings:
     def cache_in_use(self) -> Path | None:
         """The cache's folder, or None with ``cache = false``."""
         return self.cache_home if self.cache else None
+
+    def compresses_for(self, major: int) -> bool:
+        """Whether GPU code is compressed. Under CUDA 12 that rules the oldest drivers out."""
+        return major >= 13 if self.compress is None else self.compress
 
     def options_for(self, module_name: str) -> BuildOptions:
         """Return the project's options, extended by a module's table."""

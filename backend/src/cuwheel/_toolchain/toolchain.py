@@ -49,6 +49,8 @@ class Toolchain:
     """The oldest release that the project allows, from which on its stable-ABI code must run."""
     debug: bool = False
     shared_runtime: bool = False
+    compress: bool = False
+    """Whether GPU code is compressed for size, as it may be for a wheel."""
     compiler_prefix: tuple[str, ...] = ()
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
     is_release: bool = False
