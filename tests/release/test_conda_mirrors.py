@@ -152,6 +152,22 @@ def test_a_credential_reaches_only_the_mirror(
     assert files_with(secret, folder_for_this_run()) == []
 
 
+def test_a_password_may_come_from_netrc(mirror, condarc, install, tmp_path):
+    condarc(f"channel_alias: {mirror.url}")
+    condarc(f"machine 127.0.0.1 login me password {SECRET}%40", ".netrc")
+    mirror.user = f"me:{SECRET}%40"
+    install()
+    assert files_with(SECRET, tmp_path / "toolkits") == []
+
+
+def test_a_mirror_with_no_index_is_named_by_its_own_address(mirror, condarc, install):
+    condarc(f"channel_alias: {mirror.url}\nremote_max_retries: 0")
+    mirror.files.clear()
+    with pytest.raises(ToolchainError, match="404") as refusal:
+        install()
+    assert "mirror.invalid" not in str(refusal.value)
+
+
 @pytest.mark.parametrize("fault", [503, "cut", "stall"])
 @pytest.mark.parametrize("path", ["tool-7", "noarch/repodata.json"])
 def test_a_download_that_fails_once_is_tried_again(mirror, condarc, install, path, fault):

@@ -189,6 +189,33 @@ def test_an_index_that_fails_is_named_and_no_other_takes_its_place(index, tmp_pa
     assert public.asked == []
 
 
+@pytest.mark.parametrize("password", ["Ab3d/rest", "Ab3d#rest", "Ab3d?rest"])
+def test_no_piece_of_a_password_that_is_not_encoded_is_shown(index, password):
+    index.simple = f"http://localhost:{password}@{index.address}/simple"
+    index.configure()
+    error = index.install("2.12", status=1).stderr
+    assert "%2F" in error
+    assert "Ab3d" not in error
+    assert "rest" not in error
+
+
+def test_an_index_with_no_scheme_is_not_passed_over(index):
+    index.offer("2.12.0")
+    index.configure(f"extra-index-url = me:{SECRET}@{index.address}/private")
+    assert "does not start with https://" in index.install("2.12", status=1).stderr
+
+
+def test_a_page_to_sign_in_on_is_not_taken_for_an_empty_list(index):
+    index.page = lambda _: b'<form><input name="login" type="password"></form>'
+    assert "a page to sign in on" in index.install("2.12", status=1).stderr
+
+
+def test_a_wheel_that_cannot_be_fetched_is_not_called_damaged(index):
+    index.configure("retries = 0")
+    index.faults = {index.offer("2.12.0"): [503] * 9}
+    assert "503" in index.install("2.12", status=1).stderr
+
+
 def test_an_index_may_forbid_the_pages_that_it_lacks(index, tmp_path):
     index.offer("2.12.0")
     with Mirror() as bucket:

@@ -12,6 +12,7 @@ import hashlib
 import io
 import json
 import logging
+import os
 import re
 import shutil
 import signal
@@ -28,6 +29,7 @@ from pip._internal.models.link import Link
 from pip._internal.req.req_file import parse_requirements
 from pip._vendor.urllib3.exceptions import ProtocolError, ReadTimeoutError
 
+from cuwheel._console.credentials import split_user
 from cuwheel._console.messages import say
 
 _PAGE_TYPES = (
@@ -38,6 +40,9 @@ _PAGE_TYPES = (
 _ACCEPT = {"Accept": f"{_PAGE_TYPES[0]}, {_PAGE_TYPES[1]}; q=0.1, {_PAGE_TYPES[2]}; q=0.01"}
 _AS_STORED = {"Accept-Encoding": "identity"}  # A range counts the file's own bytes.
 _FORBIDDEN, _NOT_FOUND = 403, 404
+_SDISTS = (".tar.gz", ".zip")
+# A project's page may be empty. But such a page has no use for a field for a user or a password.
+_SIGN_IN = re.compile(rb"<input\b[^>]*\b(?:password|username|email)\b", re.I)
 
 
 class Pip:
@@ -47,11 +52,14 @@ class Pip:
         self._command = InstallCommand("install", summary="")
         self._options, _ = self._command.parse_args(["--no-input"])
         self._options.cache_dir = None
+        for _, value in self._command.parser._get_ordered_configuration_items():
+            _require_encoded_passwords(value.split())
         self._session = self._command._build_session(self._options)
         self._finder: Any = self._command._build_package_finder(self._options, self._session)
         # Reading these may change the indexes too.
         self._constraints = self._lines_of(self._options.constraints)
         self._build_constraints = self._lines_of(getattr(self._options, "build_constraints", []))
+        _require_encoded_passwords([*self._finder.index_urls, *self._finder.find_links])
 
     def settings(self) -> dict[str, object]:
         """Return the options as they are written, the indexes in effect, and the constraints."""
@@ -70,6 +78,10 @@ class Pip:
 
     def files(self, names: list[str]) -> list[dict[str, str]]:
         """List the files on each project's pages, without the yanked ones."""
+        for index in self._finder.index_urls:
+            # pip passes over it. It is not shown, since only a URL's password could be hidden.
+            if "://" not in index and not index.startswith("file:") and not os.path.exists(index):
+                raise OSError("one of pip's indexes is no folder, and does not start with https://")
         links: list[Link] = []
         for name in names:
             found = self._finder._link_collector.collect_sources(name, self._links_on)
@@ -107,7 +119,7 @@ class Pip:
 
     def _links_on(self, page: Link) -> Iterator[Link]:
         """Read a page. pip passes over an index that fails, and takes what another one has."""
-        if page.is_wheel or page.filename.endswith((".tar.gz", ".zip")):
+        if page.is_wheel or page.filename.endswith(_SDISTS):
             return
         if page.is_file:
             content = self._finder._link_collector.fetch_response(page)
@@ -121,7 +133,11 @@ class Pip:
         kind = response.headers.get("Content-Type", "")
         if not kind.lower().startswith(_PAGE_TYPES):
             raise OSError(f"{page.url} is not a page of an index: its type is {kind!r}")
-        yield from parse_links(IndexContent(response.content, kind, None, response.url, False))
+        links = list(parse_links(IndexContent(response.content, kind, None, response.url, False)))
+        has_files = any(link.is_wheel or link.filename.endswith(_SDISTS) for link in links)
+        if not has_files and _SIGN_IN.search(response.content):
+            raise OSError(f"{page.url} gives a page to sign in on, in place of a list of files")
+        yield from links
 
     def _says_absent(self, response: Any, page: Link) -> bool:
         # An index in an S3 bucket, such as PyTorch's, forbids each page that it lacks.
@@ -152,6 +168,9 @@ class Pip:
                 return extract_checked(archive, wanted, folder)
         except remotezip.RemoteZipError:
             pass  # If the cause is another, the next request names it.
+        except BadZipFile as error:
+            if not isinstance(error.__context__, OSError):  # zipfile says that of any failed read.
+                raise
         with (
             tempfile.TemporaryFile(dir=folder.parent) as file,
             self._session.get(link.url, stream=True, headers=_AS_STORED) as response,
@@ -165,6 +184,14 @@ class Pip:
                 raise BadZipFile(f"its {algorithm} is not the one that the index states")
             with ZipFile(file) as archive:
                 return extract_checked(archive, wanted, folder)
+
+
+def _require_encoded_passwords(addresses: list[str]) -> None:
+    """Refuse a password that ends an address early, since errors would quote its pieces."""
+    for address in addresses:
+        bare, user = split_user(address)
+        if re.search(r":.*[/?#]", user):
+            raise ValueError(f"the password for {bare} must spell / ? # as %2F %3F %23")
 
 
 def _cause(error: BaseException) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cuwheel._console.credentials import note_credentials, split_user
+from cuwheel._toolchain.downloads import short_digest
 from cuwheel.errors import ToolchainError
 
 _NAME = "conda-forge"
@@ -58,6 +59,11 @@ class Channel:
     retries: int
     timeout: float
     """The seconds that a download may bring nothing."""
+
+    @property
+    def made_up_address(self) -> str:
+        """One that leads nowhere and holds no token, for a library that writes it into files."""
+        return f"https://mirror.invalid/{short_digest(split_user(self.address)[0])}"
 
     @property
     def has_own_certificates(self) -> bool:

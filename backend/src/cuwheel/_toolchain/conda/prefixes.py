@@ -53,7 +53,8 @@ def install_packages(
             work = _install(what, channel, specs, prefix, machine, final_folder, Path(packages))
             return asyncio.run(work)
     except Exception as error:  # py-rattler's errors have no common base.
-        message = f"{what} could not be installed from {channel.address}: {str(error).strip()}"
+        cause = str(error).strip().replace(channel.made_up_address, channel.address)
+        message = f"{what} could not be installed from {channel.address}: {cause}"
         if isinstance(error, SolverError):
             hint = "check the version, and that conda's settings lead to a mirror of conda-forge"
             raise NotOnCondaForge(without_credentials(message), hint) from None

@@ -14,11 +14,12 @@ from urllib.parse import unquote, urlsplit
 
 import rattler
 from rattler.package_streaming import download_to_path
+from requests.utils import get_netrc_auth
 
 from cuwheel._console.credentials import note_credentials, split_user
 from cuwheel._console.messages import say
 from cuwheel._toolchain.conda.condarc import PUBLIC_CHANNEL, Channel
-from cuwheel._toolchain.downloads import folder_for_this_run, short_digest
+from cuwheel._toolchain.downloads import folder_for_this_run
 from cuwheel.errors import ToolchainError
 
 _AT_ONCE = 6
@@ -42,13 +43,14 @@ class Transfers:
         """What to give rattler as the channel. It writes that into files."""
         if address != PUBLIC_CHANNEL and address.startswith("http"):
             # To rattler the address is just a mirror of a name that leads nowhere.
-            self.url = f"https://mirror.invalid/{short_digest(address)}"
+            self.url = channel.made_up_address
             mirror = f"[mirrors]\n{json.dumps(self.url)} = [{json.dumps(address)}]"
             config = config.merge(rattler.Config.from_toml(mirror))
         self._own_hosts = {urlsplit(each).netloc for each in (self.url, address)}
+        headers = _headers(address, user)
         with _changed_variables(_network_variables(channel)):
             self._anonymous = rattler.Client.from_config(config, channel.retries)
-            self._client = rattler.Client.from_config(config, channel.retries, _headers(user))
+            self._client = rattler.Client.from_config(config, channel.retries, headers)
         self._index_folder = folder_for_this_run() / ".index"
         self._config = config
         self.gateway = self._new_gateway()
@@ -101,7 +103,7 @@ class Transfers:
             except Exception:  # py-rattler's errors have no common base.
                 if _size(written) == size or not retries_left:
                     raise
-            say(f"cuwheel: the download of {what} broke off; trying again")
+            say(f"cuwheel: the download of {what} failed; trying again")
             if written.is_file():
                 written.unlink()
         return None
@@ -141,11 +143,13 @@ def _size(place: Path) -> int:
     return total
 
 
-def _headers(user: str) -> dict[str, str] | None:
-    if not user:
-        return None
+def _headers(address: str, user: str) -> dict[str, str] | None:
+    """Return the header for the address's own user, or else, as conda does, for ``.netrc``'s."""
     name, _, password = user.partition(":")
-    encoded = base64.b64encode(f"{unquote(name)}:{unquote(password)}".encode()).decode()
+    login = (unquote(name), unquote(password)) if user else get_netrc_auth(address)
+    if not login:
+        return None
+    encoded = base64.b64encode(":".join(login).encode()).decode()
     return {"Authorization": f"Basic {encoded}"}
 
 
