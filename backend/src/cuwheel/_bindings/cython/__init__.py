@@ -63,7 +63,8 @@ class Cython(Binding):
         given = pyx.options or extension.options
         step = self._translator.step(self._translation(module, given))
         # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
-        first = BuildOptions(cxx_flags=("-fwrapv",))
+        # On Windows, CPython has no such flag to hand on, since MSVC has none.
+        first = BuildOptions(cxx_flags=() if os.name == "nt" else ("-fwrapv",))
         if not module.by_rule:  # It names its headers as they lie beside the module's own file.
             beside = (os.path.dirname(pyx.name) or ".",)
             first = replace(first, include_dirs=beside, package_dirs=beside)
