@@ -182,10 +182,11 @@ def test_nvcc_with_threads(project, oracle, cuda13):
 
 
 @pytest.mark.slow
-def test_pytorch_sources_and_their_export(oracle, tmp_path, cuda13):
+def test_pytorch_sources_and_their_export(oracle, tmp_path, cuda13, capfd):
     need_module("torch")
     fused = cuwheel.fuse(lambda x: x + 1)
     fused.export(tmp_path, name="one", repo_id="a/b", dtypes=["float32"], archs="75", build=True)
+    assert "warning" not in capfd.readouterr().err
     weakened = ["objcopy"] if "objcopy" in oracle.checked else []  # With a CPU build of PyTorch.
     oracle.assert_all_covered("nvcc", "c++", "link", *weakened)
 

@@ -23,6 +23,7 @@ enum { CW_HOST_argument, CW_HOST_constant, CW_HOST_OPERATIONS(CW_CODE) };
 
 /* A step is one word: its code and the places of its operands, 16 bits each. A constant's bits
  * follow its step, and have a place too. Each step's value goes to its own place in `values`. */
+__attribute__((unused)) /* An export with no such step would get a warning from nvcc. */
 static void cw_run_host_steps(const uint64_t *steps, int count, const double *arguments,
                               double *values) {
     for (int at = 0; at < count; at++) {
