@@ -22,7 +22,10 @@ def calls_of(torch, info, device):
     for dtype in (torch.float32, torch.float16, torch.uint8):
         if not info.supports_dtype(dtype, device):
             continue
-        for sample in itertools.islice(info.sample_inputs(device, dtype), 4):
+        # sample_inputs() and torch.manual_seed() each read the whole stack, which takes minutes.
+        torch.default_generator.manual_seed(0)
+        samples = info.sample_inputs_func(info, device, dtype, False)
+        for sample in itertools.islice(samples, 4):
             yield (sample.input, *sample.args), sample.kwargs
         if isinstance(info, BinaryUfuncInfo):
             for shape, number in itertools.product([(), (2,)], [65536.0, 300, 1e-9, True]):
@@ -36,7 +39,7 @@ def run(torch, info, arguments, keywords):
         is_plain = tensor.layout == torch.strided and tensor.is_contiguous()
         return tensor.clone() if is_plain and "strided" not in info.name else tensor
 
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     copies = torch.utils._pytree.tree_map_only(torch.Tensor, own_copy, arguments)
     return info.op(*copies, **keywords)
 
