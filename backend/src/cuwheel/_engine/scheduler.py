@@ -134,8 +134,12 @@ class Scheduler:
             self._costs.add_seconds(step, seconds)
             self._costs.add_memory(step, usage.memory)
             log, dependencies = result.report.log, result.dependencies
-            files_read = result.report.files_read
-            outcome = Outcome(False, files_read, answers=result.answers, usage=usage)
+            outcome = Outcome(
+                cached=False,
+                files_read=result.report.files_read,
+                answers=result.answers,
+                usage=usage,
+            )
         elif isinstance(result, KilledError) and self._try_again(task, usage):
             return
         elif self._keep_going and isinstance(result, CompileError):

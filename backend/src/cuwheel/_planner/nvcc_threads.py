@@ -23,7 +23,7 @@ _PHASES = {
 
 
 def with_threads(step: Step, archs: Archs, user_flags: Sequence[str]) -> Step:
-    """Return an nvcc step as one of several parts, one for each arch."""
+    """Return an nvcc step as one of several parts, one for each arch, that reports its phases."""
     # An arch's machine code and its PTX come from one pass.
     parts = len({*archs.machine, *archs.ptx})
     own_threads = _own_threads(user_flags)
