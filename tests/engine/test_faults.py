@@ -1,13 +1,12 @@
 """Whatever happens to the cache or to a build, the worst result is a recompile and a message."""
 
-import itertools
 import os
 import random
 import shutil
 import signal
 import subprocess
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -250,20 +249,18 @@ def test_max_jobs_lowers_the_number_and_never_raises_it(monkeypatch, variable, j
 
 
 def test_clearing_the_cache_while_it_is_written_harms_neither(tmp_path, capsys):
-    writer, done = Store(tmp_path, 10**9), threading.Event()
+    writer = Store(tmp_path, 10**9)
 
     def write():
-        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+        # A fixed number: a writer that outruns the clearing would make each clear longer.
+        for number in range(5000):
             writer.write(f"runs/{number % 50}/{number}", b"x")
 
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        for _ in range(200):
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
             Store(tmp_path, 10**9, enabled=False).clear()
-    finally:
-        done.set()
-        thread.join()
+        writing.result()
     writer.write("runs/last", b"x")
     assert writer.read("runs/last") == b"x"
     assert capsys.readouterr().err == ""
