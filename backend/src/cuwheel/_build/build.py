@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -66,12 +66,10 @@ class Build:
         toolchain: Toolchain,
         stage: Stage,
         editable: bool = False,
-        planner: Callable[[list[Target], Toolchain, Stage], Plan] = plan_targets,
     ) -> None:
         self.project = project
         self.toolchain = toolchain
         self._editable = editable
-        self._planner = planner
         refuse_leftovers(project)
         unlinked = ProjectTargets(project, toolchain, stage, editable)
         self.modules = unlinked.modules
@@ -79,7 +77,7 @@ class Build:
         self.left_out = unlinked.left_out
         """What it does without, for want of a toolkit."""
         self.targets = linked_targets(project, unlinked)
-        self.plan = planner(self.targets, toolchain, stage)
+        self.plan = plan_targets(self.targets, toolchain, stage)
         self._planned = [(self.targets, self.plan), *self._for_later_torches()]
         self.plans = [plan for _, plan in self._planned]
         """That one, and one for each later PyTorch release."""
@@ -159,7 +157,7 @@ class Build:
             # Another module's steps may write a header that these wait for.
             needed = targets if any(target.after for target in new) else new
             if new:
-                yield new, self._planner(needed, toolchain, stage)
+                yield new, plan_targets(needed, toolchain, stage)
 
     def _keep_reports(self) -> None:
         reports: dict[str, str] = {}

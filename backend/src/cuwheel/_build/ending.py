@@ -23,8 +23,8 @@ from cuwheel._build.finished_binaries import (
 from cuwheel._build.packing import DeflatedFiles, wheel_date
 from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
 from cuwheel._console.messages import say
-from cuwheel._engine.stage import Stage, open_stage
-from cuwheel._engine.step import Outcome
+from cuwheel._engine.stage import open_stage
+from cuwheel._engine.step import Outcome, Plan
 from cuwheel._project.project import Project
 from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._toolchain.toolchain import Toolchain
@@ -48,9 +48,12 @@ class Order:
         """Return the context of all that is done for this order alone."""
         return nullcontext()
 
-    def plan(self, stage: Stage) -> Build:
-        """Plan the build."""
-        return Build(self.project, self.toolchain, stage, editable=self.base_wheel is None)
+    def adapted(self, plan: Plan) -> Plan:
+        """Return one of the build's plans as it is to run."""
+        return plan
+
+    def accept(self, build: Build) -> None:
+        """Look at the planned build before it runs, and raise to refuse it."""
 
     def announcements(self, build: Build) -> list[str]:
         """Return what the user is told before the steps run."""
@@ -85,7 +88,10 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
         announcements = []
         for order in orders:
             with order.at_work():
-                build = order.plan(stages.enter_context(open_stage(order.project.root)))
+                stage = stages.enter_context(open_stage(order.project.root))
+                editable = order.base_wheel is None
+                build = Build(order.project, order.toolchain, stage, editable)
+                order.accept(build)
             builds.append(build)
             announcements += order.announcements(build)
         for line in dict.fromkeys(announcements):
@@ -109,7 +115,7 @@ def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
     engine = builds[0].engine
     plans = []
     for order, build in zip(orders, builds, strict=True):
-        plans += build.plans
+        plans += [order.adapted(plan) for plan in build.plans]
         if order.base_wheel:
             engine.abort_if_failed(order.base_wheel)
     outcomes = engine.run_together(plans)

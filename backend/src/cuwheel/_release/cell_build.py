@@ -9,14 +9,10 @@ from cuwheel._build.build import Build
 from cuwheel._build.ending import Order
 from cuwheel._build.notices import build_notices, driver_need
 from cuwheel._engine.runner import Runner
-from cuwheel._engine.stage import Stage
 from cuwheel._engine.step import Outcomes, Plan, Report, Step
-from cuwheel._planner.planner import plan_targets
-from cuwheel._planner.target import Target
 from cuwheel._release import refusals
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, name_for_platform
-from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
 from cuwheel._wheelfile.rewrite import Draft
 
@@ -41,15 +37,21 @@ class CellBuild(Order):
         with self.log.naming_errors(), contextlib.chdir(self.project.root):
             yield
 
-    def plan(self, stage: Stage) -> Build:
-        """Plan the build, and refuse flags that would tie it to this machine."""
-        build = Build(self.project, self.toolchain, stage, planner=self._plan_targets)
+    def adapted(self, plan: Plan) -> Plan:
+        """Return the plan with its steps' output in the cell's log."""
+        steps = [_logged(step, self.log) for step in plan.steps.values()]
+        # A cross compiler cannot build the library that watches this machine's programs.
+        foreign = (self.toolchain.cc.found, self.toolchain.cxx.found)
+        compilers = [path for path in plan.c_compilers if path not in foreign]
+        return Plan(plan.stage, steps, plan.environment, [*compilers, self.native_cc])
+
+    def accept(self, build: Build) -> None:
+        """Refuse flags that would tie the wheel to this machine."""
         refusals.check_planned_flags(build)
         self.modules = build.modules
         need = driver_need(self.toolchain, build.targets)
         if need:
             self.oldest_driver = need.version
-        return build
 
     def announcements(self, build: Build) -> list[str]:
         """Return only what limits the wheel. The table at the end says the rest."""
@@ -73,14 +75,6 @@ class CellBuild(Order):
             path = f"{draft.dist_info}/METADATA"
             text = narrowed_metadata(draft.archive.read_text(path), self.torch.narrowing)
             draft.add(path, text.encode())
-
-    def _plan_targets(self, targets: list[Target], toolchain: Toolchain, stage: Stage) -> Plan:
-        plan = plan_targets(targets, toolchain, stage)
-        steps = [_logged(step, self.log) for step in plan.steps.values()]
-        # A cross compiler cannot build the library that watches this machine's programs.
-        foreign = (toolchain.cc.found, toolchain.cxx.found)
-        compilers = [path for path in plan.c_compilers if path not in foreign]
-        return Plan(stage, steps, plan.environment, [*compilers, self.native_cc])
 
 
 def _logged(step: Step, log: Log) -> Step:
