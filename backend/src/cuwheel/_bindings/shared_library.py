@@ -19,6 +19,11 @@ def library_path(name: str) -> str:
     return "/".join([*folders, f"lib{leaf}.so"])
 
 
+def unique_file_name(name: str, editable: bool) -> str:
+    """Return ``libpkg.core.so`` for ``pkg.core``, which is also that library's soname."""
+    return f"{EDITABLE_MARK if editable else 'lib'}{name}.so"
+
+
 class SharedLibrary(Binding):
     """Is built like a binding's module, but cannot be imported and is no row of the table."""
 
@@ -27,7 +32,7 @@ class SharedLibrary(Binding):
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the library under the name that is unique to it."""
-        soname = f"{EDITABLE_MARK if self.build.editable else 'lib'}{module.name}.so"
+        soname = unique_file_name(module.name, self.build.editable)
         options = BuildOptions(link_flags=(f"-Wl,-soname,{soname}",)).extended(options)
         options = options.extended(self.python_api())
         folder, slash, _ = module.path.rpartition("/")

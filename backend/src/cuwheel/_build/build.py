@@ -27,6 +27,7 @@ from cuwheel._engine.stage import Stage, open_stage
 from cuwheel._engine.step import Outcomes, Plan
 from cuwheel._planner.configured_engine import engine_for
 from cuwheel._planner.planner import plan_targets
+from cuwheel._planner.shared_gpu_code import SharedGpuCode
 from cuwheel._planner.target import Kind, Target
 from cuwheel._planner.tools import reads_cuda
 from cuwheel._project.project import Project
@@ -66,10 +67,12 @@ class Build:
         toolchain: Toolchain,
         stage: Stage,
         editable: bool = False,
+        gpu_code: SharedGpuCode | None = None,
     ) -> None:
         self.project = project
         self.toolchain = toolchain
         self._editable = editable
+        self._gpu_code = gpu_code or SharedGpuCode()
         refuse_leftovers(project)
         unlinked = ProjectTargets(project, toolchain, stage, editable)
         self.modules = unlinked.modules
@@ -77,7 +80,7 @@ class Build:
         self.left_out = unlinked.left_out
         """What it does without, for want of a toolkit."""
         self.targets = linked_targets(project, unlinked)
-        self.plan = plan_targets(self.targets, toolchain, stage)
+        self.plan = plan_targets(self.targets, toolchain, stage, self._gpu_code)
         self._planned = [(self.targets, self.plan), *self._for_later_torches()]
         self.plans = [plan for _, plan in self._planned]
         """That one, and one for each later PyTorch release."""
@@ -157,7 +160,7 @@ class Build:
             # Another module's steps may write a header that these wait for.
             needed = targets if any(target.after for target in new) else new
             if new:
-                yield new, plan_targets(needed, toolchain, stage)
+                yield new, plan_targets(needed, toolchain, stage, self._gpu_code)
 
     def _keep_reports(self) -> None:
         reports: dict[str, str] = {}

@@ -25,6 +25,7 @@ from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
 from cuwheel._console.messages import say
 from cuwheel._engine.stage import open_stage
 from cuwheel._engine.step import Outcome, Plan
+from cuwheel._planner.shared_gpu_code import SharedGpuCode
 from cuwheel._project.project import Project
 from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._toolchain.toolchain import Toolchain
@@ -86,11 +87,12 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
     with ExitStack() as stages:
         builds = []
         announcements = []
+        gpu_code = SharedGpuCode()
         for order in orders:
             with order.at_work():
                 stage = stages.enter_context(open_stage(order.project.root))
                 editable = order.base_wheel is None
-                build = Build(order.project, order.toolchain, stage, editable)
+                build = Build(order.project, order.toolchain, stage, editable, gpu_code)
                 order.accept(build)
             builds.append(build)
             announcements += order.announcements(build)

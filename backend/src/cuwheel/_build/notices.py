@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cuwheel._build.targets import ProjectTargets
 from cuwheel._engine.stage import WORK_DIR
 from cuwheel._planner.device_code import compression_flags, joint_archs
-from cuwheel._planner.nvcc import ARCH_FLAG
+from cuwheel._planner.nvcc import ARCH_FLAG, user_nvcc_flags
 from cuwheel._planner.target import Target
 from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.values import CpuBuild
@@ -77,15 +77,13 @@ def driver_need(toolchain: Toolchain, targets: Sequence[Target]) -> DriverNeed |
     if not toolkit or toolkit.major != 12 or not built_archs(toolchain, targets).names:
         return None
     for target in targets:
-        flags = list(toolchain.flags_in("NVCC_PREPEND_FLAGS"))
         for options in target.device_options:
-            flags += options.nvcc_flags
-        flags += toolchain.flags_in("NVCC_APPEND_FLAGS")
-        if target.device_options and compression_flags(toolchain, flags):
-            return DriverNeed(550, "`compress`")
-        modes = _COMPRESS_MODE.findall(" ".join(flags))
-        if modes and modes[-1] in _NEWER_COMPRESSION:
-            return DriverNeed(550, f"--compress-mode={modes[-1]}")
+            flags = user_nvcc_flags(toolchain, options)
+            if compression_flags(toolchain, flags):
+                return DriverNeed(550, "`compress`")
+            modes = _COMPRESS_MODE.findall(" ".join(flags))
+            if modes and modes[-1] in _NEWER_COMPRESSION:
+                return DriverNeed(550, f"--compress-mode={modes[-1]}")
     return None
 
 

@@ -27,7 +27,7 @@ Some of PyPI's have no run path, so NVRTC 13 would not find its builtins, nor cu
 
 def with_run_paths(target: Target, project: Project, build: BuildContext) -> Target:
     """Return the target, led to the project's own libraries, NVIDIA's and other packages'."""
-    folders = list(_to_own_libraries(target, project, build.editable))
+    folders = [*target.run_paths, *_to_own_libraries(target, project, build.editable)]
     in_packages = list(_package_folders(target, build))
     if build.editable:
         folders += _beside_torch(build.toolchain, target)

@@ -1,5 +1,6 @@
 """Run plans, or say which of their steps would run."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from graphlib import TopologicalSorter
@@ -76,7 +77,10 @@ class Engine:
         other_work.add_done_callback(notify)
 
     def explain(self, plan: Plan) -> Iterator[tuple[Step, str | None]]:
-        """Yield each step with the reason why it would run, or None if the cache holds it."""
+        """Yield each step with the reason why it would run, or None if the cache holds it.
+
+        Plans that would run together must be explained in their order.
+        """
         recorder = RecorderLibrary(self.store, plan.c_compilers)
         execution = Execution(plan, self.store, self._digests, recorder)
         needs = {name: plan.needs(step) for name, step in plan.steps.items()}
@@ -84,6 +88,10 @@ class Engine:
             awaited = [each for each in needs[name] if each not in execution.outcomes]
             if awaited:
                 yield plan.steps[name], f"after {plan.steps[awaited[0]].title}"
+                continue
+            others = plan.steps[name].after_others
+            if not all(os.path.exists(other.stage.path(other.name)) for other in others):
+                yield plan.steps[name], "after the steps that it shares"
                 continue
             step = execution.prepare(name)
             is_cached = execution.restore(step) is not None

@@ -42,10 +42,13 @@ class Scheduler:
         self._keep_going = keep_going
         self._steps: dict[Task, Step] = {}
         needs: dict[Task, list[Task]] = {}
+        index_of = {execution.plan.stage: index for index, execution in enumerate(executions)}
         for index, execution in enumerate(executions):
             for name, step in execution.plan.steps.items():
                 self._steps[Task(index, name)] = step
                 needs[Task(index, name)] = [Task(index, n) for n in execution.plan.needs(step)]
+                for other in step.after_others:
+                    needs[Task(index, name)].append(Task(index_of[other.stage], other.name))
         self._order = TopologicalSorter(needs)
         self._jobs = self._estimate(needs)
         self._missed: JobQueue[Task] = JobQueue(budget, self._memory_of)
@@ -82,12 +85,13 @@ class Scheduler:
         jobs: dict[Task, Job] = {}
         afterwards = dict.fromkeys(needs, 0.0)
         for task in reversed(list(TopologicalSorter(needs).static_order())):
-            step = self._steps[task]
-            seconds = self._costs.seconds(step)
-            jobs[task] = Job(seconds, step.parts, step.threads, afterwards[task])
+            jobs[task] = self._job(self._steps[task], afterwards[task])
             for need in needs[task]:
                 afterwards[need] = max(afterwards[need], jobs[task].chain)
         return jobs
+
+    def _job(self, step: Step, afterwards: float) -> Job:
+        return Job(self._costs.seconds(step), step.parts, step.threads, afterwards)
 
     def _memory_of(self, task: Task) -> int:
         return self._memory_after_kill.get(task) or self._costs.memory(self._steps[task])
@@ -99,6 +103,7 @@ class Scheduler:
             self._finish(task, "")
             return
         step = self._steps[task] = execution.prepare(task.name)
+        self._jobs[task] = self._job(step, self._jobs[task].afterwards)  # It may be refined.
         log = execution.restore(step)
         if log is not None:
             self._finish(task, log)

@@ -106,6 +106,14 @@ class Stage:
         os.utime(self.path(written), (0, 0))  # A tool may copy the date into its output.
         return written
 
+    def borrow(self, name: str, path: str) -> str:
+        """Make another stage's output a file of this build at ``.cuwheel/<name>``."""
+        borrowed = f"{WORK_DIR}/{name}"
+        if not self.owns(borrowed):
+            self.make_room_for(borrowed)
+            os.symlink(path, self.path(borrowed))
+        return borrowed
+
     def read_text(self, name: str) -> str:
         """Return the text of a file, such as a step's output."""
         return Path(self.path(name)).read_text("utf-8", "replace")

@@ -40,6 +40,13 @@ Outcomes = Mapping[str, Outcome]
 """By each step's name."""
 
 
+class OutputOfPlan(NamedTuple):
+    """A step's name, with the stage of the plan that it belongs to."""
+
+    stage: Stage
+    name: str
+
+
 @dataclass(frozen=True)
 class Step:
     """One command with its inputs and outputs, which are names in the stage.
@@ -61,6 +68,8 @@ class Step:
     """For a step that runs in this process: each package that it uses, with its files."""
     optional_outputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
+    after_others: tuple[OutputOfPlan, ...] = field(default=(), compare=False)
+    """Steps of any of the plans that run together, whose outputs its ``refine`` reads."""
     seconds: float = field(default=0.2, compare=False)
     """A guess at the time that one of its parts takes, until a build has measured it."""
     parts: int = field(default=1, compare=False)
@@ -79,6 +88,11 @@ class Step:
     def title(self) -> str:
         """What progress lines and errors call it."""
         return f"{self.tool} {self.subject}"
+
+
+def unrefined(step: Step, _: Runner) -> Report:
+    """Stand for the ``perform`` of a step that only its ``refine`` makes complete."""
+    raise AssertionError(f"{step.title} was not refined")
 
 
 class Plan:

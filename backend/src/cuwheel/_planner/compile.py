@@ -61,8 +61,14 @@ def c_flags_of(options: BuildOptions) -> list[str]:
     return [*for_both, *options.c_flags]
 
 
-def with_fallback(first: Step, second: Step, notice: str) -> Step:
-    """Return one step that tries both, so that the cache remembers where the first fails."""
+def with_any_fallback(
+    source: SourceFile, options: BuildOptions, step_for: Callable[[BuildOptions], Step]
+) -> Step:
+    """Return a source's step. One with a fallback tries both, so the cache remembers a failure."""
+    first = step_for(options)
+    if source.fallback is None:
+        return first
+    second, notice = step_for(source.fallback.options), source.fallback.notice
 
     def perform(_: Step, runner: Runner) -> Report:
         try:

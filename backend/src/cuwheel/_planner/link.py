@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.stage import WORK_DIR
-from cuwheel._engine.step import Outcomes, Report, Step
+from cuwheel._engine.step import Outcomes, Report, Step, unrefined
 from cuwheel._planner.depfile import linked_files_in
 from cuwheel._planner.diagnosis import run_or_fail, running
 from cuwheel._planner.nvcc import nvcc_call, nvcc_start
@@ -67,7 +67,7 @@ def link_step(
             step = _host_link(tools, target, names, plain_c=compilers <= {"cc"})
         return replace(step, inputs=inputs)
 
-    return Step("link", target.subject, (), _unrefined, inputs, (target.output,), refine=refine)
+    return Step("link", target.subject, (), unrefined, inputs, (target.output,), refine=refine)
 
 
 def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
@@ -216,7 +216,3 @@ def _link_context(target: Target) -> dict[str, str]:
         known = (exports.torch.version, exports.torch.commit, *sorted(exports.files))
         context["PyTorch's libraries"] = " ".join(known)
     return context
-
-
-def _unrefined(step: Step, _: Runner) -> Report:
-    raise AssertionError(f"{step.title} was not refined")

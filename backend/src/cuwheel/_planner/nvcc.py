@@ -36,6 +36,7 @@ from cuwheel._planner.nvcc_threads import with_threads
 from cuwheel._planner.target import Rank, SourceFile, Target
 from cuwheel._planner.tools import Tools
 from cuwheel._settings.model import BuildOptions
+from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.host import HostCompiler, check_host_compiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
@@ -64,6 +65,13 @@ def nvcc_host_compiler(toolchain: Toolchain, options: BuildOptions) -> HostCompi
     return toolchain.named_host(named) if named else toolchain.cuda_host
 
 
+def user_nvcc_flags(toolchain: Toolchain, options: BuildOptions) -> list[str]:
+    """Return the user's flags for nvcc, from the settings and from nvcc's two variables."""
+    before = toolchain.flags_in("NVCC_PREPEND_FLAGS")
+    after = toolchain.flags_in("NVCC_APPEND_FLAGS")
+    return [*before, *options.nvcc_flags, *after]
+
+
 def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
     """Choose and check the host compiler, and gather the user's flags for nvcc."""
     for flag in options.nvcc_flags:
@@ -89,7 +97,22 @@ def nvcc_object_step(
     tools: Tools, source: SourceFile, output: str, options: BuildOptions, after: tuple[str, ...]
 ) -> Step:
     """Return the step that compiles a ``.cu`` file to an object, for every arch."""
-    return _step(tools, source, output, options, after, "-c", arch_flags(tools.toolchain, options))
+    flags, archs = arch_flags(tools.toolchain, options), archs_of(tools.toolchain, options)
+    return nvcc_step(tools, source, output, options, after, flags, archs)
+
+
+def nvcc_step(
+    tools: Tools,
+    source: SourceFile,
+    output: str,
+    options: BuildOptions,
+    after: tuple[str, ...],
+    flags: Sequence[str],
+    archs: Archs,
+) -> Step:
+    """Return the step that compiles a ``.cu`` file to an object, with flags for those archs."""
+    step = _step(tools, source, output, options, after, "-c", flags)
+    return with_threads(step, archs, user_nvcc_flags(tools.toolchain, options))
 
 
 def fatbin_step(tools: Tools, target: Target) -> Step:
@@ -97,6 +120,7 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
     archs, kept = archs_of(tools.toolchain, target.options), f"{target.output}.kept"
     flags = [_UNREFERENCED_IS_FINE, "--keep", f"--keep-dir={kept}", *archs.flags]
     step = _device_code_step(tools, target, "-fatbin", flags)
+    step = with_threads(step, archs, user_nvcc_flags(tools.toolchain, target.options))
     ending = f".compute_{archs.newest}.ptx"
 
     def perform(ready: Step, runner: Runner) -> Report:
@@ -137,6 +161,34 @@ def _step(
     mode: str,
     mode_flags: Sequence[str],
 ) -> Step:
+    host = nvcc_host_compiler(tools.toolchain, options)
+    # ccache and its kin know objects only, and keep none of nvcc's other files.
+    is_plain_object = mode == "-c" and "--keep" not in mode_flags
+    prefix = tools.prefix.words(host, nvcc=True) if is_plain_object else ()
+    # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
+    habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
+    return Step(
+        tool="nvcc",
+        subject=source.subject,
+        command=nvcc_command(tools, source, output, options, mode, mode_flags),
+        perform=compiling(tools, host, prefix, habits),
+        context=prefix_context(prefix),
+        inputs=(source.name,),
+        outputs=(output,),
+        after=after,
+        seconds=Rank.NVCC.value,
+    )
+
+
+def nvcc_command(
+    tools: Tools,
+    source: SourceFile,
+    output: str,
+    options: BuildOptions,
+    mode: str,
+    mode_flags: Sequence[str],
+) -> tuple[str, ...]:
+    """Return the command that takes a source as far as a ``mode`` such as ``-c`` or ``-E``."""
     refuse_shell_characters(source.name)
     refuse_shell_characters(os.path.realpath(tools.stage.path(source.name)))
     call = nvcc_call(tools, options)
@@ -160,34 +212,15 @@ def _step(
         start.append("-rdc=true")
     # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.
     start += [flag for flag in call.user_flags if flag not in LTO_FLAGS]
-    # ccache and its kin know objects only.
-    prefix = tools.prefix.words(call.host, nvcc=True) if mode == "-c" else ()
-    # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
-    habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
-    step = Step(
-        tool="nvcc",
-        subject=source.subject,
-        command=(*start, mode, source.name, "-o", output),
-        perform=compiling(tools, call.host, prefix, habits),
-        context=prefix_context(prefix),
-        inputs=(source.name,),
-        outputs=(output,),
-        after=after,
-        seconds=Rank.NVCC.value,
-    )
-    if mode == "-ptx":  # It is for one arch.
-        return step
-    return with_threads(step, archs_of(tools.toolchain, options), call.user_flags)
+    return (*start, mode, source.name, "-o", output)
 
 
 def _split_off_host_compiler(
     toolchain: Toolchain, options: BuildOptions
 ) -> tuple[str | None, list[str]]:
     """Return the value of ``-ccbin``, and the user's other flags for nvcc."""
-    before = toolchain.flags_in("NVCC_PREPEND_FLAGS")
-    after = toolchain.flags_in("NVCC_APPEND_FLAGS")
     compiler, others = None, []
-    words = iter([*before, *options.nvcc_flags, *after])
+    words = iter(user_nvcc_flags(toolchain, options))
     for word in words:
         found = _HOST_FLAG.fullmatch(word)
         if found:

@@ -1,17 +1,19 @@
 """The one way from targets and a toolchain to steps."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._engine.step import Plan, Step
 from cuwheel._engine.store import digest_of
 from cuwheel._planner import link
-from cuwheel._planner.compile import host_step, with_fallback
+from cuwheel._planner.compile import host_step, with_any_fallback
 from cuwheel._planner.device_code import is_relocatable
 from cuwheel._planner.device_link import device_link_step
 from cuwheel._planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._planner.nvcc_quoting import plain_name
+from cuwheel._planner.shared_gpu_code import SharedGpuCode
+from cuwheel._planner.split_objects import SplitObject
 from cuwheel._planner.target import Kind, SourceFile, Target, is_device_code
 from cuwheel._planner.tools import Tools, python_options
 from cuwheel._settings.model import BuildOptions
@@ -20,23 +22,30 @@ from cuwheel._toolchain.toolchain import Toolchain
 _LONGEST_NAME = 60
 
 
-def plan_targets(targets: Iterable[Target], toolchain: Toolchain, stage: Stage) -> Plan:
+def plan_targets(
+    targets: Iterable[Target],
+    toolchain: Toolchain,
+    stage: Stage,
+    gpu_code: SharedGpuCode | None = None,
+) -> Plan:
     """Return the steps that build the targets, with those that they link or need.
 
     A stage serves one toolchain. Plans in different stages have equal steps wherever their
-    toolchains make no difference, so the engine runs those once.
+    toolchains make no difference, so the engine runs those once. Plans that run together may also
+    have one ``gpu_code``.
     """
-    planner = _Planner(Tools(toolchain, stage))
+    planner = _Planner(Tools(toolchain, stage), gpu_code or SharedGpuCode())
     for target in targets:
         planner.add(target)
     return Plan(stage, planner.steps, planner.tools.environment, planner.tools.native_compilers)
 
 
 class _Planner:
-    def __init__(self, tools: Tools) -> None:
+    def __init__(self, tools: Tools, gpu_code: SharedGpuCode) -> None:
         self.tools = tools
+        self._gpu_code = gpu_code
         self.steps: list[Step] = []
-        self._step_by_command: dict[tuple[tuple[str, ...], ...], Step] = {}
+        self._step_by_command: dict[Hashable, Step] = {}
         self._sources_seen: set[str] = set()
         self._planned: dict[str, tuple[Target, list[Step]]] = {}
 
@@ -74,6 +83,8 @@ class _Planner:
             case Kind.EXTENSION | Kind.SHARED_LIBRARY:
                 binary = self._library(target, linked + self._objects(target))
         self.steps.append(binary)
+        if target.gpu_library:
+            self.steps.append(self._gpu_code.library_step(self.tools, target))
         return [binary]
 
     def _objects(self, target: Target) -> list[Step]:
@@ -85,14 +96,18 @@ class _Planner:
         leaf = plain_name(os.path.basename(source.name))[:_LONGEST_NAME]
         unique = digest_of(os.fsencode(source.name))[:12]
         step = self._compile(target, source, f"{WORK_DIR}/objects/{leaf}-{unique}.o")
-        key = step.command, step.after
+        key = step.command, step.after, source.gpu_library
         if key not in self._step_by_command:
             if source.name in self._sources_seen:  # With other options, so it needs another object.
                 output = f"{WORK_DIR}/objects/{plain_name(target.name)}-{leaf}-{unique}.o"
                 step = self._compile(target, source, output)
             self._sources_seen.add(source.name)
-            self._step_by_command[key] = step
-            self.steps.append(step)
+            steps = [step]
+            if source.gpu_library:
+                split = SplitObject(self.tools, source, step.name, target.after)
+                steps = self._gpu_code.object_steps(split, source.options or target.options)
+            self._step_by_command[key] = steps[-1]
+            self.steps += steps
         return self._step_by_command[key]
 
     def _compile(self, target: Target, source: SourceFile, output: str) -> Step:
@@ -103,11 +118,7 @@ class _Planner:
                 return nvcc_object_step(self.tools, source, output, options, target.after)
             return host_step(self.tools, source, output, options, target.after)
 
-        step = compiled_with(source.options or target.options)
-        if source.fallback:
-            second = compiled_with(source.fallback.options)
-            return with_fallback(step, second, source.fallback.notice)
-        return step
+        return with_any_fallback(source, source.options or target.options, compiled_with)
 
     def _library(self, target: Target, inputs: list[Step]) -> Step:
         """Return the link of some objects and of the plan's own libraries."""

@@ -12,7 +12,10 @@ from cuwheel._engine.runner import Runner
 from cuwheel._planner.target import Kind, Target
 from cuwheel.errors import CompileError
 
-_SUPPLIED_AT_IMPORT = re.compile(r"_?Py|__(?:[amt]san|ubsan|sanitizer)_")
+GPU_CODE_SYMBOL = "cuwheel_gpu_code_"
+"""How the name of a fatbin starts that lies in a library of its own."""
+
+_SUPPLIED_AT_IMPORT = re.compile(rf"_?Py|__(?:[amt]san|ubsan|sanitizer)_|{GPU_CODE_SYMBOL}")
 _OPTING_OUT = re.compile(r"--unresolved-symbols=ignore|-z,? ?undefs")
 _SHOWN = 12
 # What PyTorch's libraries for GPUs define has one of these in its mangled name.
@@ -31,6 +34,11 @@ def needs_any(runner: Runner, binary: str, start: str) -> bool:
     """Whether a binary cannot load without a symbol whose mangled name starts like this."""
     needed = _symbols(runner, "-D", "--no-demangle", "--undefined-only", binary)
     return any(kind == "U" and re.match(start, name) for kind, name in needed)
+
+
+def needs_symbol(runner: Runner, object_file: str, name: str) -> bool:
+    """Whether an object leaves a symbol of C for the link to supply."""
+    return _Symbol("U", name) in _symbols(runner, "--no-demangle", "--undefined-only", object_file)
 
 
 def check_symbols(

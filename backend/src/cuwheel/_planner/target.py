@@ -60,6 +60,10 @@ class SourceFile(NamedTuple):
     """In place of the target's."""
     rank: Rank = Rank.COMPILE
     fallback: Fallback | None = None
+    gpu_library: str = ""
+    """The wheel's path of the library that gets its GPU code, if its object is not to hold it."""
+    compiled_for: str = ""
+    """The PyTorch release whose headers it reads, if it does."""
 
     @property
     def subject(self) -> str:
@@ -100,6 +104,8 @@ class Target:
     """Where it is known, which of those names its PyTorch really has."""
     shares_runtime_with: str = ""
     """A regular expression like that one. If it needs such a name, the CUDA runtime is shared."""
+    gpu_library: str = ""
+    """That of its sources, if this is the last plan to add to it."""
     shown_as: str = ""
     declared_in: str = ""
     """The setting that gave it its name, if one did, for errors."""

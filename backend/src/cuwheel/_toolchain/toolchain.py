@@ -45,6 +45,8 @@ class Toolchain:
     torch: PyTorch | None = None
     later_torches: tuple[PyTorch, ...] = ()
     """The newer releases that the same wheel is for. Each has a toolchain of its own."""
+    shares_gpu_code: bool = False
+    """Whether the same sources are compiled for other PyTorch releases or Pythons too."""
     oldest_torch: TorchRelease | None = None
     """The oldest release that the project allows, from which on its stable-ABI code must run."""
     debug: bool = False

@@ -100,6 +100,7 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
         toolkit=with_included_parts(toolkit, first) if toolkit else None,
         torch=first,
         later_torches=tuple(later),
+        shares_gpu_code=bool(later) or toolchain.is_release,
         oldest_torch=min([first.release, *allowed_releases(allowed)]),
     )
 

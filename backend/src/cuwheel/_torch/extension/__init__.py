@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from cuwheel._bindings.binding import BINARIES_DIR, Binding, Module
+from cuwheel._bindings.shared_library import unique_file_name
 from cuwheel._planner.link import shares_runtime
+from cuwheel._planner.shared_gpu_code import with_gpu_library
 from cuwheel._planner.target import Kind, Rank, SourceFile, Target
 from cuwheel._scan.sources import Locate, SourceCode
 from cuwheel._settings.model import BuildOptions, Settings
@@ -96,6 +98,9 @@ class Torch(Binding):
             torch_exports=known_exports(torch, toolchain.machine),
             declared_in="" if module.by_rule else module.key,
         )
+        if toolchain.shares_gpu_code and not use.is_stable:
+            file = unique_file_name(f"{module.name}.gpu_code", self.build.editable)
+            target = with_gpu_library(target, toolchain, f"{module.path}/{file}")
         if use.entry is Entry.GENERATED:
             # Not at the top: every build reads this table, and few need the generator.
             from cuwheel._kernels.pytorch.bound_module import with_generated_binding
@@ -152,8 +157,9 @@ class Torch(Binding):
             options = first.extended(given)
             (source,) = self.source_files(module, [file], options)
             if reads_torch:
-                shown = f"{source.subject} for PyTorch {torch.release}"
-                source = source._replace(shown_as=shown, rank=Rank.NVCC)
+                release = f"PyTorch {torch.release}"
+                shown = f"{source.subject} for {release}"
+                source = source._replace(shown_as=shown, rank=Rank.NVCC, compiled_for=release)
             sources.append(source._replace(options=source.options or options))
         if use.entry is Entry.EMPTY:
             entry = stage.write(f"torch-entry/{name}.cpp", _EMPTY_MODULE.format(name=name).encode())
