@@ -57,6 +57,12 @@ def test_one_file_takes_both_of_two_cores_and_the_module_runs_beside_it():
     assert run.starts == {0: 0, 1: 0}
 
 
+def test_a_file_far_longer_than_guessed_does_not_end_on_one_core():
+    """As a module's kernels are, beside the host halves for three more PyTorch releases."""
+    run = Simulation(TWO_CORES, [Job(4, parts=9)] + [Job(4)] * 7, real_seconds=[100] + [40] * 7)
+    assert run.threads[0] == 2
+
+
 def test_many_files_get_one_thread_each_and_the_last_gets_what_is_left():
     assert list(Simulation(TWO_CORES, [HEAVY] * 5).threads.values()) == [1, 1, 1, 1, 2]
 

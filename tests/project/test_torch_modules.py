@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from cuwheel._project.warnings import project_warnings
 from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import TorchRelease
+from cuwheel._torch.chosen_releases import FOR_EVERY_MAJOR
 from cuwheel._torch.extension import Torch
 from cuwheel._torch.extension.reading import Entry
 from cuwheel.errors import ProjectError
@@ -133,19 +133,52 @@ def test_a_plain_build_is_compared_with_the_requirement(beside, cuda13):
 
 
 @pytest.mark.parametrize(
-    ("code", "warnings"),
+    ("code", "is_served"),
     [
-        ('torch.ops.load_library(next(here.glob("_C*.so")))', 1),
-        ('torch.ops.load_library(find_spec(f"{name}_cuda").origin)', 1),
-        ('from . import _C\ntorch.ops.load_library("libother.so")', 0),
+        ('torch.ops.load_library(next(here.glob("_C*.so")))', True),
+        ('torch.ops.load_library(find_spec(f"{name}_cuda").origin)', True),
+        ('from . import _C\ntorch.ops.load_library("libother.so")', False),
+        ("print(find_spec('numpy').origin)", False),
     ],
 )
-def test_code_that_looks_for_the_binary_gets_a_warning(project, code, warnings):
-    project.write({"_C.cpp": sources.REGISTERED, "__init__.py": code})
-    found = list(project_warnings(as_the_build_sees(project, Configuration())))
-    assert len(found) == warnings
-    for warning in found:
-        assert "write `import pkg._C` instead" in warning
+def test_only_code_that_looks_for_the_binary_gets_a_file_to_find(beside, cuda13, code, is_served):
+    steps = beside("2.13.0", "13.0").write({"__init__.py": code}).plan()["steps"]
+    assert any("for load_library" in step["step"] for step in steps) == is_served
+
+
+LIBRARY = '[tool.cuwheel.shared-libraries."pkg.core"]\nsources = ["core.cpp"]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "message"),
+    [
+        ({}, LIBRARY, "it uses PyTorch, and no module links it"),
+        (
+            {"_p.pyx": ""},
+            LIBRARY + '[tool.cuwheel.modules."pkg._p"]\nlibraries = ["pkg.core"]',
+            "a cython module cannot choose among those",
+        ),
+        ({}, LIBRARY + 'binding = "pybind11"', "a library is not bound to Python"),
+        (
+            {"_D.cpp": sources.REGISTERED},
+            '[tool.cuwheel.modules."pkg._D"]\nlibraries = ["pkg._C"]',
+            'under [tool.cuwheel.shared-libraries."pkg.core"]',
+        ),
+    ],
+)
+def test_a_library_that_could_not_be_loaded_is_refused(beside, files, settings, message):
+    project = beside("2.13.0", "13.0").write({"/core.cpp": TORCH, **files}).configure(settings)
+    assert message in project.failure()
+
+
+def test_pytorchs_variable_narrows_the_projects_archs_and_no_others(beside, cuda13):
+    project = beside("2.13.0", "13.0").configure('[tool.cuwheel]\narchs = "80,86,90,120"')
+    project.env["TORCH_CUDA_ARCH_LIST"] = "8.9 9.0"
+    assert project.plan()["archs"] == ["sm_86", "sm_90"]
+    assert project.plan("-C", "gpus=12.1")["archs"] == ["sm_120"]
+    assert project.plan("-C", "archs=75,100")["archs"] == ["sm_75", "sm_100"]
+    as_in_a_merge = project.plan(f"-C{FOR_EVERY_MAJOR}=none")
+    assert as_in_a_merge["archs"] == ["sm_80", "sm_86", "sm_90", "sm_120"]
 
 
 def test_an_sdist_keeps_a_package_that_holds_only_the_module(beside, cuda13):

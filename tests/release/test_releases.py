@@ -478,6 +478,7 @@ def test_another_backend_is_refused(project, tmp_path, backend):
     ("settings", "message"),
     [
         ({"archs": "native"}, "this machine's GPU"),
+        ({"gpus": "8.6"}, "other users without code"),
         ({"cxx-flags": "-march=native"}, "this machine's processor"),
         ({"cxx-flags": "-mavx2"}, "-mavx2 is for x86-64"),
     ],

@@ -3,9 +3,11 @@
 import re
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from cuwheel._release.matrix import Variant
 from cuwheel._release.source import Source
@@ -14,14 +16,21 @@ from cuwheel._settings.values import OLDEST_TORCH, TorchRelease, torch_releases
 from cuwheel._torch.extension.reading import Entry, TorchUse
 from cuwheel._torch.installation import NEWEST_TORCH
 from cuwheel._torch.release import held as torch_matrix
+from cuwheel._torch.requirement import allowed_releases
 from cuwheel.errors import ProjectError
 from support import torch_sources as sources
 from support.needs import need_module
-from support.projects import KERNEL, Built, Project, cuwheel
+from support.projects import KERNEL, Built, Project, cuwheel, plain_module
 from support.torch_sources import claimed_torch
 
 PYTHON = f"3.{sys.version_info.minor}"
 INSTALLED = "2.13"  # The `torch` dependency group's.
+
+
+@pytest.fixture(autouse=True)
+def _index_up_to_2_14(monkeypatch):
+    offered = [TorchRelease(2, minor) for minor in range(8, 15)]
+    monkeypatch.setattr(torch_matrix, "offered_releases", lambda _: offered)
 
 
 def chosen(lines, asked="", stable=False, target=None):
@@ -47,6 +56,9 @@ def chosen(lines, asked="", stable=False, target=None):
             "",
         ),
         (["torch>=2.8,<2.14"], "2.10,2.13", "2.10,2.13", ">=2.10,<2.14,!=2.11.*,!=2.12.*"),
+        (["torch>=2.12"], "", "2.12,2.13,2.14", ">=2.12,<2.15"),
+        (["torch~=2.12,!=2.13.*"], "", "2.12,2.14", ">=2.12,<2.15,!=2.13.*"),
+        (["torch>=2.12,<3"], "2.12,2.13", "2.12,2.13", ">=2.12,<2.14"),
     ],
 )
 def test_the_requirement_says_which_releases(lines, asked, held, narrowing):
@@ -58,23 +70,19 @@ def test_the_requirement_says_which_releases(lines, asked, held, narrowing):
 @pytest.mark.parametrize(
     ("lines", "options", "line"),
     [
-        ([], {}, "torch>=2.10,<2.15"),
-        (["torch>=2.12"], {}, "torch>=2.12,<2.15"),
-        (["torch~=2.12"], {}, "torch>=2.12,<2.15"),
-        (["torch>=2.12,<3"], {"asked": "2.12,2.13"}, "torch>=2.12,<2.14"),
+        ([], {}, "torch>=2.10"),
+        ([], {"asked": "2.12"}, "torch>=2.10"),
+        (["torch>=2.4"], {}, "torch>=2.10"),
         (["torch<2.12"], {}, "torch>=2.10,<2.12"),
         (["torch"], {"stable": True}, "torch>=2.10"),
         (["torch>=2.10"], {"stable": True, "target": 11}, "torch>=2.11"),
     ],
 )
-def test_a_wheel_that_would_claim_more_is_refused_with_a_line_that_works(
-    monkeypatch, lines, options, line
-):
-    monkeypatch.setattr(torch_matrix, "offered_releases", lambda _: [TorchRelease(2, 14)])
+def test_a_wheel_that_would_claim_more_is_refused_with_a_line_that_works(lines, options, line):
     with pytest.raises(ProjectError, match="claim more") as refusal:
         chosen(lines, **options)
     assert refusal.value.hint.endswith(f'dependencies = ["{line}"]')
-    assert chosen([line], **options).narrowing == ""
+    assert chosen([line], **options).releases
 
 
 def test_a_release_outside_the_requirement_is_refused():
@@ -93,7 +101,7 @@ def released(project, *arguments):
 @pytest.fixture(scope="module")
 def several(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("several") / "project")
-    project.configure('dependencies = ["torch>=2.10,<2.20"]').write(
+    project.configure('dependencies = ["torch>=2.10"]').write(
         {
             "_C.cpp": sources.REGISTERED,
             "_cpp/C/kernel.cu": KERNEL,
@@ -113,13 +121,34 @@ def test_one_wheel_holds_the_oldest_and_the_newest_release_for_both_majors(sever
     built, _ = several
     stems = [f"torch2_{x.minor}" for x in (OLDEST_TORCH, *torch_releases(INSTALLED), NEWEST_TORCH)]
     expected = [f"{module}/{stem}.so" for module in ("_C", "_bound", "_ops") for stem in stems]
-    expected.append("_stable/torch2_10_on.so")
+    expected += ["_stable/torch2_10_on.so", "_C/libpkg._C.gpu_code.so"]
     binaries = {name for name in built.names if ".so" in name}
     assert binaries == {f"pkg/cu{major}/{name}" for major in (12, 13) for name in expected}
     top = {entry.name for entry in (built.site / "pkg").iterdir()} - {"__pycache__"}
     assert top == {"__init__.py", "_version.py", "cu12", "cu13"}
     metadata = next(built.site.glob("*.dist-info/METADATA")).read_text()
-    assert "!=2.11.*" in re.search("Requires-Dist: torch.*", metadata)[0]
+    required = Requirement(re.search("Requires-Dist: (torch.*)", metadata)[1])
+    allowed = allowed_releases(required.specifier)
+    assert allowed == [OLDEST_TORCH, *torch_releases(INSTALLED), NEWEST_TORCH]
+
+
+@pytest.mark.slow
+def test_the_sdist_stays_open_to_later_releases_and_says_that_its_wheels_differ(several):
+    built, _ = several
+    with tarfile.open(next(built.wheel.parents[1].glob("project/dist/*.tar.gz"))) as archive:
+        lines = archive.extractfile("pkg-1.0/PKG-INFO").read().decode().splitlines()
+    assert "Requires-Dist: torch>=2.10" in lines
+    assert "Dynamic: requires-dist" in lines
+    assert "Dynamic: provides-extra" in lines
+
+
+@pytest.mark.slow
+def test_a_newer_pytorch_is_told_the_command_that_builds_for_it(several, tmp_path):
+    built, _ = several
+    path = f"{claimed_torch(tmp_path, '2.40.0', '13.0')}:{built.site}"
+    code = "try:\n    import pkg._C\nexcept ImportError as error:\n    print(error)"
+    command = "pip install --force-reinstall --no-deps --no-cache-dir --no-binary pkg pkg==1.0"
+    assert built.output(code, PYTHONPATH=path).endswith(f"for this PyTorch with `{command}`")
 
 
 @pytest.mark.slow
@@ -159,6 +188,64 @@ def test_the_stable_abi_gives_one_wheel_and_a_whole_pytorch_tests_it(project):
     binaries = {name for name in built.names if ".so" in name}
     assert binaries == {f"pkg/cu{major}/_C/torch2_10_on.abi3.so" for major in (12, 13)}
     assert re.search(rf" 2\.10\+ +imports under {INSTALLED}", table)
+
+
+WITH_OR_WITHOUT_CUDA = """\
+#include <c10/macros/Macros.h>
+#ifndef CUWHEEL_WITH_CUDA
+int value() { return 0; }
+#endif
+"""
+OPTIONAL = """\
+dependencies = ["torch>=2.10"]
+[tool.cuwheel]
+cuda = "optional"
+modules."pkg._m".without-cuda = "host-only"
+modules.only_gpu.sources = ["only_gpu.cpp", "src/pkg/_cpp/m/kernel.cu"]
+"""
+
+
+@pytest.fixture(scope="module")
+def optional(tmp_path_factory):
+    """Two Pythons of a project whose CUDA is optional. Its kernel reads both kinds of header."""
+    project = Project(tmp_path_factory.mktemp("optional") / "project").configure(OPTIONAL)
+    project.write(
+        {
+            "_m.cpp": plain_module() + WITH_OR_WITHOUT_CUDA,
+            "_cpp/m/kernel.cu": f"#include <Python.h>\n#include <torch/version.h>\n{KERNEL}",
+            "/only_gpu.cpp": plain_module("only_gpu"),
+        }
+    )
+    for name in ("auditwheel", "rattler", "torch", "twine", "remotezip"):
+        need_module(name)
+    other = "3.12" if PYTHON == "3.11" else "3.11"
+    arguments = ("--python", f"{PYTHON},{other}", "--torch", INSTALLED, "-C", "archs=75")
+    done = cuwheel("release", *arguments, cwd=project.root)
+    (wheel,) = project.root.glob(f"dist/*-cp{PYTHON.replace('.', '')}-*.whl")
+    return Built(Path(shutil.copy(wheel, project.output_folder())), done.stderr), done.stdout
+
+
+@pytest.mark.slow
+def test_optional_cuda_gives_a_cpu_tree_that_a_cpu_build_of_pytorch_takes(optional, tmp_path):
+    built, table = optional
+    assert re.search(rf"imports under {INSTALLED}\S+ \((cpu )?cu1", table)
+    assert "and one for the CPU" in cuwheel("check", built.wheel).stdout
+    code = "import pkg; print(pkg.__cuda_major__, pkg.__cuda_reason__)"
+    path = f"{claimed_torch(tmp_path, '2.13.0+cpu', None)}:{built.site}"
+    assert built.output(code, PYTHONPATH=path) == "0 the installed PyTorch has no CUDA"
+    code = "import pkg._m; print(pkg._m.get())"
+    assert built.output(code, PKG_CUDA_MAJOR="cpu") == "0"
+    assert built.output(code, PKG_CUDA_MAJOR="13") == "13"
+    code = "try:\n    import only_gpu\nexcept ModuleNotFoundError as error:\n    print(error)"
+    assert "'only_gpu' in the CPU build" in built.output(code, PYTHONPATH=path)
+
+
+@pytest.mark.slow
+def test_a_second_python_shares_the_gpu_code_of_the_first(optional):
+    built, _ = optional
+    whole = [title for title in built.ran if re.fullmatch(r"nvcc .*kernel.cu for \S+ \S+", title)]
+    assert len(whole) == 4  # Two modules and two majors.
+    assert sum(title.endswith("(host half)") for title in built.ran) == 4
 
 
 @pytest.mark.slow

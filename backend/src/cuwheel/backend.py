@@ -71,7 +71,7 @@ def prepare_metadata_for_build_editable(
 def build_sdist(sdist_directory: str, config_settings: _ConfigSettings | None = None) -> str:
     """Write the sdist, and return its name."""
     with _hook(config_settings) as setuptools:
-        return str(setuptools.call("build_sdist", sdist_directory))
+        return setuptools.build_sdist(sdist_directory)
 
 
 def build_wheel(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -92,16 +92,22 @@ class BuildContext(NamedTuple):
 
     def libraries_of(self, module: Module) -> list[Module]:
         """List the project's shared libraries that a module links, itself or through others."""
-        own = self.settings.shared_libraries
-        unreached = {each.name: each for each in self.modules if each.name in own}
-        names = list(module.options_with(self.settings).libraries)
-        reached = []
-        while names:
-            library = unreached.pop(names.pop(), None)
-            if library is not None:
-                reached.append(library)
-                names += library.table.libraries
-        return reached
+        return libraries_linked(module, self.modules, self.settings)
+
+
+def libraries_linked(module: Module, among: Sequence[Module], settings: Settings) -> list[Module]:
+    """List the shared libraries among some targets that one links, itself or through others."""
+    unreached = {each.name: each for each in among if each.binding.is_library}
+    # The project's own `libraries` are for its modules, or each library would link itself.
+    options = module.table if module.binding.is_library else module.options_with(settings)
+    names = list(options.libraries)
+    reached = []
+    while names:
+        library = unreached.pop(names.pop(), None)
+        if library is not None:
+            reached.append(library)
+            names += library.table.libraries
+    return reached
 
 
 class Binding:
@@ -123,6 +129,8 @@ class Binding:
     """The row with the highest is asked first."""
     is_row: ClassVar[bool] = True
     """Whether it is in the table, and so can be what a module is bound with."""
+    is_library: ClassVar[bool] = False
+    """Whether it makes a shared library, which cannot be imported."""
     requires: ClassVar[tuple[str, ...]] = ()
     """Added to the build's requirements."""
     always_cuda: ClassVar[bool] = False
@@ -154,13 +162,6 @@ class Binding:
     def options_in(cls, file: Path) -> BuildOptions:
         """Read the options that a module's own file sets, more sources among them."""
         return BuildOptions()
-
-    @classmethod
-    def warnings(
-        cls, modules: Sequence[Module], root: Path, package_files: Collection[Path]
-    ) -> Iterable[str]:
-        """Warn of code in the project's packages that uses this row's modules wrongly."""
-        return ()
 
     def options(self, module: Module) -> BuildOptions:
         """Return the include folders, flags, extra sources and link inputs that it adds."""

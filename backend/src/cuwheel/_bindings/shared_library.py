@@ -29,6 +29,7 @@ class SharedLibrary(Binding):
 
     name = "shared library"
     is_row = False
+    is_library = True
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the library under the name that is unique to it."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from cuwheel._build.for_gpus import chosen_gpus
 from cuwheel._build.leftovers import refuse_leftovers, refuse_leftovers_read
 from cuwheel._build.notices import (
     build_notices,
@@ -44,10 +45,11 @@ def local_toolchain(project: Project) -> Toolchain:
     toolkit = choose_toolkit(project)
     settings = project.settings_for(toolkit)
     device_code, for_torch = project.has_device_code(settings), uses_torch(project)
-    toolchain = find_toolchain(settings, toolkit, device_code=device_code, for_torch=for_torch)
-    if toolkit:
-        toolchain = replace(toolchain, compress=settings.compresses_for(toolkit.major))
-    return with_project_torch(toolchain, project)
+    gpus = chosen_gpus(project, settings) if toolkit and device_code else None
+    toolchain = find_toolchain(
+        settings, toolkit, device_code=device_code, for_torch=for_torch, gpus=gpus
+    )
+    return with_project_torch(toolchain.for_wheel(settings), project)
 
 
 @contextmanager
@@ -78,7 +80,7 @@ class Build:
         self.modules = unlinked.modules
         """Those that it builds, and the shared libraries."""
         self.left_out = unlinked.left_out
-        """What it does without, for want of a toolkit."""
+        """What it does without, for want of a toolkit or of archs for its GPUs."""
         self.targets = linked_targets(project, unlinked)
         self.plan = plan_targets(self.targets, toolchain, stage, self._gpu_code)
         self._planned = [(self.targets, self.plan), *self._for_later_torches()]
@@ -99,6 +101,9 @@ class Build:
             names = built_archs(toolchain, self.targets).names
             archs = f" for {', '.join(names)}" if names else ""
             lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
+            if toolchain.gpus:
+                lines.append(f"cuwheel: it is only for the GPUs of {toolchain.gpus.origin}")
+                lines += [f"cuwheel:   left out {line}" for line in self.left_out]
             for notice in build_notices(toolchain, self.targets):
                 lines.append(f"cuwheel: {notice}")
         elif self.cpu_notice:

@@ -121,7 +121,7 @@ class _Completion:
             files += kept
         file, *others = dict.fromkeys(files)
         module = replace(module, file=file, sources=tuple(others))
-        if module.binding is SharedLibrary or module.by_rule:
+        if module.binding.is_library or module.by_rule:
             return module
         bound = with_binding(module, self._stage.path, self._settings)
         if bound is None:

@@ -53,7 +53,7 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
             kept.append(module)
             continue
         left_out.append(f"{module.name}: {why}")
-        if module.binding is SharedLibrary:
+        if module.binding.is_library:
             absent_libraries.add(module.name)
     # What the whole project links is for those of its modules that use it.
     return CpuSelection(kept, replace(settings, options=without_absent(settings.options)), left_out)
@@ -76,7 +76,7 @@ def _why_skipped(module: Module, device_code: Sequence[object], lacking: Sequenc
 
 def _host_part(module: Module, device_code: Sequence[object]) -> Module:
     files = [file for file in module.files if file not in device_code]
-    loses_its_own = module.file in device_code and module.binding is not SharedLibrary
+    loses_its_own = module.file in device_code and not module.binding.is_library
     if not files or loses_its_own or module.binding.always_cuda:
         raise ProjectError(
             f"{module.key}.without-cuda: {module.name} cannot be built without "

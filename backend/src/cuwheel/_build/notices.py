@@ -58,7 +58,8 @@ def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[s
     archs = built_archs(toolchain, targets)
     if archs.names:
         yield from _archs_in_variables(toolchain)
-        yield from _gpu_limits(archs)
+        if not toolchain.gpus:
+            yield from _gpu_limits(archs)
         if toolkit.excludes_jetson:
             yield "it is for Arm servers and has no code for Jetson, which needs CUDA 13"
     need = driver_need(toolchain, targets)

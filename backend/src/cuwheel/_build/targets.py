@@ -10,6 +10,8 @@ from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
 from cuwheel._build import run_paths
 from cuwheel._build.completion import completed
 from cuwheel._build.cpu_build import select_for_cpu
+from cuwheel._build.for_gpus import select_for_gpus
+from cuwheel._build.unity import with_unity
 from cuwheel._engine.stage import Stage
 from cuwheel._planner.target import Kind, Target
 from cuwheel._project.project import Project
@@ -34,10 +36,12 @@ class ProjectTargets:
         settings = project.settings_for(toolkit)
         self.is_cpu_build = toolkit is None and settings.cpu_build is not CpuBuild.NEVER
         self.left_out: list[str] = []
-        """What it does without, for want of a toolkit."""
+        """What it does without, for want of a toolkit or of archs for its GPUs."""
         if self.is_cpu_build:
             modules, settings, self.left_out = select_for_cpu(project, settings)
         self.modules, self.settings = completed(project, modules, settings, toolchain, stage)
+        if toolchain.gpus:
+            self.modules, self.left_out = select_for_gpus(self.modules, self.settings, toolchain, toolchain.gpus)
         packages = StagedPackages(project.root, project.packages, toolchain, stage)
         self.context = BuildContext(
             toolchain, stage, self.settings, packages, editable, self.modules
@@ -72,7 +76,7 @@ def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
 def _common_options(module: Module, build: BuildContext) -> BuildOptions:
     """Return the project's options. Its own libraries do not get one another through these."""
     common, own = build.settings.options, build.settings.shared_libraries
-    if module.binding is not SharedLibrary:
+    if not module.binding.is_library:
         return common
     return replace(common, libraries=tuple(name for name in common.libraries if name not in own))
 
@@ -82,8 +86,9 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
     build = unlinked.context
     libraries: dict[str, Target] = {}
     others = []
-    sharing = _libraries_on_torchs_runtime(build)
+    sharing = _on_torchs_runtime(build)
     for module, target in zip(unlinked.modules, unlinked.targets, strict=True):
+        target = with_unity(target, module, build.stage)
         if module.name in sharing:
             target = replace(target, options=target.options.extended(_SHARED_RUNTIME))
         if target.kind is not Kind.FOLDER:
@@ -104,8 +109,8 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
     return named + others
 
 
-def _libraries_on_torchs_runtime(build: BuildContext) -> set[str]:
-    """Name the libraries with CUDA code whose errors a module may hand to PyTorch's check.
+def _on_torchs_runtime(build: BuildContext) -> set[str]:
+    """Name the binaries with CUDA code whose errors another one may hand to PyTorch's check.
 
     Each static runtime has a last error of its own, which that check would neither see nor clear.
     """
@@ -114,12 +119,19 @@ def _libraries_on_torchs_runtime(build: BuildContext) -> set[str]:
     if not build.toolchain.toolkit:
         return names
     for module in build.modules:
-        if module.binding is not Torch or not Torch.use_in(module, locate, settings).calls_cuda:
+        if module.binding is not Torch:
             continue
-        for library in build.libraries_of(module):
-            included = library.code(locate, settings).included_names()
-            if library.needs_nvcc(settings) or any("cuda" in name for name in included):
-                names.add(library.name)
+        parts = [module, *build.libraries_of(module)]
+        checking = []
+        for part in parts:
+            if issubclass(part.binding, Torch) and Torch.use_in(part, locate, settings).calls_cuda:
+                checking.append(part.name)
+        for part in parts:
+            # Whether one shares it for its own calls is decided when it is linked.
+            if checking and checking != [part.name]:
+                included = part.code(locate, settings).included_names()
+                if part.needs_nvcc(settings) or any("cuda" in name for name in included):
+                    names.add(part.name)
     return names
 
 
@@ -129,7 +141,7 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
     links = {library.name: library for library in direct}
     for library in direct:
         for part in library.links:
-            if part.kind is Kind.SHARED_LIBRARY:
+            if part.kind is Kind.SHARED_LIBRARY and part.files:
                 links[part.name] = part
     rest = []
     for name in target.options.libraries:

@@ -87,11 +87,12 @@ def _compile_commands(build: Build) -> Iterator[dict[str, Any]]:
     """Yield what clangd and other tools want to know of each of the project's own sources."""
     stage = build.plan.stage
     for step in build.plan.steps.values():
-        if step.tool not in ("cc", "c++", "nvcc") or step.inputs[0].startswith(WORK_DIR):
+        if step.tool not in ("cc", "c++", "nvcc"):
             continue
-        words = map(stage.with_real_paths, step.command[:-2])  # Without `-o <object>`.
-        yield {
-            "directory": str(build.project.root),
-            "file": step.inputs[0],
-            "arguments": [word for word in words if WORK_DIR not in word],
-        }
+        # Without the source and `-o <object>`. With `unity`, one step has several sources.
+        words = [stage.with_real_paths(word) for word in step.command[:-3]]
+        flags = [word for word in words if WORK_DIR not in word and "-prefix-map==" not in word]
+        for source in step.inputs:
+            if not source.startswith(WORK_DIR):
+                arguments = [*flags, source]
+                yield {"directory": str(build.project.root), "file": source, "arguments": arguments}

@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from cuwheel._console.credentials import without_credentials
 
+given_warnings: list[str] = []
+"""All that this process has warned of, for a hook to hand on to the release that calls it."""
+
 
 def say(text: str) -> None:
     """Print a line on standard error, without the credentials of any address in it."""
@@ -17,6 +20,7 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     """Print a warning."""
+    given_warnings.append(without_credentials(text))
     say(f"cuwheel: warning: {text}")
 
 

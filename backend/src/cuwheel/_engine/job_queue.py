@@ -102,11 +102,14 @@ class JobQueue(Generic[_Name]):
         return free
 
     def _share(self, job: Job, most: int, now: float) -> int:
-        """Count the threads with which a job ends nearest to when all known work could end.
+        """Count the fewest threads with which a job ends by the time that all known work could.
 
-        Of equal choices it takes the lowest: six parts need two rounds on five threads or on three.
+        Too many cost little. With too few, a job that is far longer than guessed ends alone.
         """
         work = self._waiting_work + sum(each.work_left(now) for each in self._running.values())
         rounds = work / self._budget.steps / job.seconds
         choices = range(1, min(job.parts, most, self._budget.steps) + 1)
-        return min(choices, key=lambda threads: abs(job.rounds(threads) - rounds))
+        for threads in choices:
+            if job.rounds(threads) <= rounds:
+                return threads
+        return min(choices, key=job.rounds)  # Six parts need two rounds on five threads or three.

@@ -136,7 +136,7 @@ class Stage:
 
     def with_real_paths(self, text: str) -> str:
         """Replace the mounted names in a message or a command with the paths they lead to."""
-        text = text.replace(f"{self.folder}/", "")
+        text = text.replace(f"{self.folder}/", "").replace(f"{WORK_DIR}/../", "")
         if WORK_DIR not in text or not self._mounts:
             return text
         longest_first = sorted(self._mounts, key=len, reverse=True)

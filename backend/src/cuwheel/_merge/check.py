@@ -18,6 +18,7 @@ from cuwheel._merge.package_paths import (
     selectors,
 )
 from cuwheel._merge.verification import scan_wheels
+from cuwheel._settings.model import CPU
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits
 from cuwheel._wheelfile.merged_package import folder_major, is_builds_package, list_majors
@@ -46,6 +47,8 @@ class CheckReport:
 
     majors: list[int]
     packages: list[str]
+    has_cpu: bool = False
+    """Whether it also has a build without CUDA."""
     builds: list[TopLevelEntry] = field(default_factory=list)
     stray: list[TopLevelEntry] = field(default_factory=list)
     """What is at a package's top level, and does not belong there."""
@@ -71,18 +74,21 @@ def check_wheel(
     """
     with open_wheel(path) as wheel:
         recorded = [build.major for build in wheel.recorded_builds()]
-        default_majors = recorded if len(recorded) > 1 else _DEFAULT_MAJORS
-        majors = sorted(majors or default_majors)
         modules = module_selectors(wheel)
         packages = _find_packages(wheel)
+        has_cpu = any(CPU in folders for folders in (*modules.values(), *packages.values()))
+        default_majors = recorded if len(recorded) > 1 or has_cpu else _DEFAULT_MAJORS
+        majors = sorted(majors or default_majors)
         (scan,) = scan_wheels([wheel])
-        report = CheckReport(majors, list(packages), record=scan.faults)
+        report = CheckReport(majors, list(packages), record=scan.faults, has_cpu=has_cpu)
         sizes = {name: member.size for name, member in wheel.archive.members.items()}
     if not packages and not modules:
         report.missing.append("a package (the wheel has no folder with an __init__.py)")
     inits = init_files(sizes)
     for package, folders in packages.items():
         builds = [folders.get(major, f"cu{major}") for major in majors]
+        if CPU in folders or (has_cpu and is_builds_package(package)):
+            builds.append(folders.get(CPU, "cpu"))
         _check_top_level(report, package, builds, sizes, allow)
         report.missing += _missing_builds(package, builds, inits, sizes)
     report.missing += _builds_without_code(report.builds, sizes)
@@ -104,6 +110,8 @@ def check_wheel(
 def format_report(path: Path, report: CheckReport) -> str:
     """Return a report as text: the verdict, and then a line for each finding."""
     verdict = f"ok, with builds for CUDA {list_majors(report.majors)}" if report.ok else "FAILED"
+    if report.ok and report.has_cpu:
+        verdict += ", and one for the CPU"
     lines = [f"{path}: {verdict}"]
     for entry in report.builds:
         lines.append(f"  build    {_format_entry(entry)}")
@@ -277,6 +285,7 @@ def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]
     by_major: dict[str, list[TopLevelEntry]] = {}
     for folder in builds:
         by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
+    by_major.pop("cpu", None)  # Every module may need CUDA.
     binaries = [path for path in paths if _COMPILED.search(path)]
     compiled = set()
     for major, folders in by_major.items():

@@ -8,10 +8,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from cuwheel import __version__
-from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.input_wheels import InputWheel, cuda_builds
 from cuwheel._merge.merged_requirements import ByExtra, format_requirements
 from cuwheel._merge.tags import Tags
 from cuwheel._wheelfile import build_record
+from cuwheel._wheelfile.merged_package import major_name
 from cuwheel._wheelfile.output import Packed, Spool
 from cuwheel.errors import WheelError
 
@@ -34,7 +35,7 @@ def merge_dist_info(
     metadata = merge_metadata(originals, name, version, groups, licences)
     files["METADATA"] = spool.pack([metadata.encode()])
     files["WHEEL"] = spool.pack([_wheel_file(wheels, tags).encode()])
-    builds = [wheel.build for wheel in wheels]
+    builds = [wheel.build for wheel in cuda_builds(wheels)]
     files[build_record.FILE_NAME] = spool.pack([build_record.dump(builds)])
     return files
 
@@ -136,7 +137,7 @@ def _carried_files(wheels: Sequence[InputWheel]) -> tuple[dict[str, Packed], lis
             if kept.hash == file.hash:
                 continue
             folder, name = posixpath.split(path)
-            new_path = posixpath.join(folder, f"cu{wheel.major}.{name}")
+            new_path = posixpath.join(folder, f"{major_name(wheel.major)}.{name}")
             if path != "entry_points.txt":
                 files[new_path] = file
             if path.startswith("licenses/"):

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 
-from cuwheel._merge.input_wheels import InputWheel, all_site_paths
+from cuwheel._merge.input_wheels import InputWheel, all_site_paths, cuda_builds
 from cuwheel._merge.merged_layout import MergedLayout, dotted
 from cuwheel._merge.package_paths import module_name, parents
 
@@ -74,10 +74,13 @@ def version_lookups(distributions: Collection[str]) -> str:
     return code
 
 
-def nuitka_options(layout: MergedLayout) -> str:
+def nuitka_options(layout: MergedLayout, has_cpu: bool) -> str:
     """Return the options with which a standalone program of Nuitka's gets the builds' sources."""
     homes = [layout.home] if layout.home else layout.packages
-    return " ".join(f'"--include-data-files=$SITE/{home}={home}/=cu*/**/*.py"' for home in homes)
+    builds = "c[pu]*" if has_cpu else "cu*"
+    return " ".join(
+        f'"--include-data-files=$SITE/{home}={home}/={builds}/**/*.py"' for home in homes
+    )
 
 
 def _modules(wheel: InputWheel, layout: MergedLayout, member: str) -> Iterator[str]:
@@ -136,6 +139,9 @@ def pyinstaller_hooks(
     files = {}
     for package in layout.packages:
         modules = _submodules(wheels, package)
+        if len(cuda_builds(wheels)) < len(wheels):
+            # Under that name, PyInstaller must find the CPU build's files.
+            modules = [name for name in modules if name != f"{dotted(package)}.cpu"]
         if modules:
             text = _HOOK.format(modules="\n".join(f"    {name!r}," for name in modules))
             files[f"{folder}/pre_safe_import_module/hook-{dotted(package)}.py"] = text

@@ -11,6 +11,7 @@ from cuwheel._merge.input_majors import find_major
 from cuwheel._merge.merged_requirements import ByExtra, read_requirements
 from cuwheel._merge.package_paths import merged_majors
 from cuwheel._merge.verification import WheelScan, scan_wheels
+from cuwheel._settings.model import CPU
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.binaries.inspection import Binary
 from cuwheel._wheelfile.binaries.misfits import find_misfits, fitting_majors
@@ -74,6 +75,11 @@ def all_site_paths(wheels: Sequence[InputWheel]) -> set[str]:
     return paths
 
 
+def cuda_builds(wheels: Sequence[InputWheel]) -> list[InputWheel]:
+    """Leave out the CPU build, which a release adds for a project whose CUDA is optional."""
+    return [wheel for wheel in wheels if wheel.major != CPU]
+
+
 @contextmanager
 def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
     """Open two or more plain wheels of different majors, and yield them by major, oldest first."""
@@ -87,7 +93,7 @@ def open_inputs(inputs: Sequence[InputPath]) -> Iterator[dict[int, Wheel]]:
                     f"{path} is already merged: it holds builds for CUDA {list_majors(majors)}",
                     "give the plain wheel of each major",
                 )
-            major = find_major(wheel, stated)
+            major = CPU if stated == CPU else find_major(wheel, stated)
             if major in wheels:
                 raise WheelError(
                     f"CUDA {major} is given twice: {wheels[major].path} and {path}",
@@ -118,7 +124,8 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     if scan.faults:
         heading = f"{wheel.path} does not match its RECORD:"
         raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
-    _check_binaries(major, wheel, scan)
+    if major != CPU:  # That one may hold prebuilt files of any major, as data.
+        _check_binaries(major, wheel, scan)
     recorded = wheel.recorded_builds()
     result = InputWheel(
         major=major,

@@ -14,11 +14,16 @@ from cuwheel._merge.freezing import pyinstaller_hooks
 from cuwheel._merge.input_majors import folder_spelling, name_without_cuda, version_without_cuda
 from cuwheel._merge.input_wheels import InputPath, InputWheel, open_inputs, verify_inputs
 from cuwheel._merge.merged_layout import MergedLayout, choose_layout
-from cuwheel._merge.merged_requirements import merge_requirements, rename_self_references
+from cuwheel._merge.merged_requirements import (
+    MergedRequirements,
+    merge_requirements,
+    rename_self_references,
+)
 from cuwheel._merge.relocation import check_shared_binaries, relocate
 from cuwheel._merge.selector import selector_sources
 from cuwheel._merge.stubs import module_stub, stub_files
 from cuwheel._merge.tags import merge_tags
+from cuwheel._settings.model import CPU
 from cuwheel._wheelfile.faults import format_faults
 from cuwheel._wheelfile.output import Packed, Spool, write_wheel
 from cuwheel._wheelfile.wheel import Wheel
@@ -59,11 +64,7 @@ def merge_wheels(
 
         wheels = verify_inputs(by_major)
         layout = choose_layout(wheels, name, packages)
-        groups = {}
-        for wheel in wheels:
-            old_name = wheel.original.name
-            groups[wheel.major] = rename_self_references(wheel.requirements, old_name, name)
-        requirements = merge_requirements(groups, name)
+        requirements = _merged_requirements(wheels, name)
         files = _shared_files(wheels, layout, f"{stem}.data")
 
         folder.mkdir(parents=True, exist_ok=True)
@@ -103,6 +104,17 @@ def merge_and_check(
         hint = "see that each build holds the whole package" if report.missing else ""
         raise WheelError(format_report(output_dir / merged.path.name, report), hint)
     return merged, report
+
+
+def _merged_requirements(wheels: Sequence[InputWheel], name: str) -> MergedRequirements:
+    """Merge the builds' requirements. The CPU build has no extra, so its own always hold."""
+    groups = {}
+    for wheel in wheels:
+        groups[wheel.major] = rename_self_references(wheel.requirements, wheel.original.name, name)
+    of_cpu = groups.pop(CPU, {}).get("", [])
+    for own in groups.values():
+        own[""] += [each for each in of_cpu if each not in own[""]]
+    return merge_requirements(groups, name)
 
 
 def _moved_files(
@@ -221,10 +233,14 @@ def _differences(
     for path in sorted(older.keys() | newer.keys()):
         if path not in older or path not in newer:
             major = older_major if path in older else newer_major
-            lines.append(f"{path} is in the CUDA {major} wheel only")
+            lines.append(f"{path} is in the {_label(major)} wheel only")
         elif older[path].hash != newer[path].hash:
-            lines.append(f"{path} differs between CUDA {older_major} and CUDA {newer_major}")
+            lines.append(f"{path} differs between {_label(older_major)} and {_label(newer_major)}")
     return lines
+
+
+def _label(major: int) -> str:
+    return "CPU" if major == CPU else f"CUDA {major}"
 
 
 def _version_file(

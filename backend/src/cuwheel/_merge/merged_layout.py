@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuwheel._merge.input_majors import folder_spelling
-from cuwheel._merge.input_wheels import InputWheel, all_site_paths
+from cuwheel._merge.input_wheels import InputWheel, all_site_paths, cuda_builds
 from cuwheel._merge.loose_files import LooseFiles
 from cuwheel._merge.package_paths import (
     init_files,
@@ -15,7 +15,7 @@ from cuwheel._merge.package_paths import (
     outermost,
     parents,
 )
-from cuwheel._wheelfile.merged_package import builds_package
+from cuwheel._wheelfile.merged_package import builds_package, major_name
 from cuwheel.errors import WheelError
 
 _DECLARES_NAMESPACE = re.compile(rb"^[^#\n]*\b(extend_path|declare_namespace)\(", re.MULTILINE)
@@ -44,9 +44,9 @@ class MergedLayout:
         """
         package = self._package_of(path)
         if self.home and (package or path in self.loose):
-            return posixpath.normpath(f"{self.home}/cu{major}/{path}")
+            return posixpath.normpath(f"{self.home}/{major_name(major)}/{path}")
         if package:
-            return f"{package}/cu{major}{path.removeprefix(package)}"
+            return f"{package}/{major_name(major)}{path.removeprefix(package)}"
         return None
 
     def _package_of(self, path: str) -> str | None:
@@ -55,12 +55,18 @@ class MergedLayout:
                 return folder
         return None
 
+    def majors_with(self, member: str, wheels: Sequence[InputWheel]) -> Sequence[int]:
+        """List the builds that have a package or a module."""
+        if member in self.modules:
+            return self.modules[member]
+        return [wheel.major for wheel in wheels if member in init_files(wheel.site_files)]
+
     def build_folder(self, member: str, major: int) -> str:
         """Return a package's build, or the folder of a module's, relative to its selector."""
         if member in self.packages:
             return posixpath.relpath(f"/{self.new_path(member, major)}", f"/{member}")
         folder = posixpath.dirname(member)
-        return posixpath.relpath(f"/{self.home}/cu{major}/{folder}", f"/{folder}")
+        return posixpath.relpath(f"/{self.home}/{major_name(major)}/{folder}", f"/{folder}")
 
 
 def dotted(package: str) -> str:
@@ -122,14 +128,17 @@ def _choose_packages(
         packages = outermost(found)
         for package in packages:
             _check_unambiguous(wheels[-1], package, stem)
-    if not packages and all(len(majors) < len(wheels) for majors in loose.modules.values()):
+    # The CPU build may lack whatever needs CUDA.
+    with_cuda = cuda_builds(wheels)
+    needed = {wheel.major for wheel in with_cuda}
+    if not packages and not any(needed.issubset(majors) for majors in loose.modules.values()):
         raise WheelError(
-            f"{wheels[0].path} holds no package or compiled module that the other inputs have "
+            f"{with_cuda[0].path} holds no package or compiled module that the other inputs have "
             "too, so there is nothing to choose at import",
             "every input needs a folder with an __init__.py, or an extension module, under the "
             "same import name",
         )
-    for wheel in wheels:
+    for wheel in with_cuda:
         _check_present(wheel, packages)
     main = [package for package in packages if _is_named_after(package, stem)]
     others = [package for package in packages if package not in main]

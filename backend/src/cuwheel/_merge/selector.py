@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cuwheel._merge import freezing
 from cuwheel._merge.input_majors import folder_spelling
-from cuwheel._merge.input_wheels import InputWheel
+from cuwheel._merge.input_wheels import InputWheel, cuda_builds
 from cuwheel._merge.merged_layout import MergedLayout, dotted
 from cuwheel._merge.merged_requirements import ByExtra
 from cuwheel._merge.selector_facts import (
@@ -70,13 +70,15 @@ def selector_sources(
 ) -> dict[str, bytes]:
     """Return the selector of each package and of each module outside them, by its path."""
     variable = f"{folder_spelling(name).upper()}_CUDA_MAJOR"
-    facts = facts_for_choice(wheels) | facts_of_requirements(wheels, name, requirements)
-    version_lookups = freezing.version_lookups(distributions_that_count(wheels))
+    with_cuda = cuda_builds(wheels)
+    facts = facts_for_choice(with_cuda) | facts_of_requirements(with_cuda, name, requirements)
+    has_cpu = len(with_cuda) < len(wheels)
+    version_lookups = freezing.version_lookups(distributions_that_count(with_cuda))
     members = (*layout.packages, *layout.modules)
     sources = {}
     for member in members:
         is_package = member in layout.packages
-        majors = layout.modules.get(member) or [wheel.major for wheel in wheels]
+        majors = layout.majors_with(member, wheels)
         folders = {major: layout.build_folder(member, major) for major in majors}
         path = f"{member}/__init__.py" if is_package else f"{member}.py"
         here = posixpath.dirname(path)
@@ -88,9 +90,10 @@ def selector_sources(
             "is_package": is_package,
             "folders": folders,
             "libraries": libraries,
-            "nuitka_options": freezing.nuitka_options(layout),
+            "nuitka_options": freezing.nuitka_options(layout, has_cpu),
             "siblings": [dotted(other) for other in members if other != member],
             "variable": variable,
+            "has_cpu": has_cpu,
             **facts,
         }
         sources[path] = _FRAME.format(

@@ -48,7 +48,7 @@ def host_step(
         command=(*start, "-c", source.name, "-o", output),
         perform=compiling(tools, compiler, prefix),
         context=prefix_context(prefix),
-        inputs=(source.name,),
+        inputs=(source.name, *source.members),
         outputs=(output,),
         after=after,
         seconds=source.rank.value,

@@ -27,6 +27,8 @@ def archs_of(toolchain: Toolchain, options: BuildOptions) -> Archs:
     archs = toolchain.archs
     if options.archs:
         archs = parse_archs(options.archs, toolchain.require_toolkit(), "archs")
+        if toolchain.gpus:
+            archs = toolchain.gpus.narrowed(archs)
     # An optimising link writes no PTX, so those archs get machine code in its place.
     return union_of([Archs(archs.machine), Archs(archs.ptx)]) if has_lto(options) else archs
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cuwheel._engine.recorder.log import ToolHabits
 from cuwheel._engine.runner import Runner
-from cuwheel._engine.stage import Stage
+from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._engine.step import KilledError, Report, Step
 from cuwheel._toolchain.driver_limit import driver_limit
 from cuwheel._toolchain.parts import part_with_header, part_with_library, remedy_for
@@ -19,6 +19,12 @@ HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",)
 """NVIDIA's front ends get code in which ``__DATE__`` is text already. ptxas writes the sources'
 dates into line information."""
 _KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
+
+_UNITY_FILE = f"{WORK_DIR}/unity-"
+_UNITY_HINT = (
+    "with `unity`, these sources see one another's static names; if two clash, rename one, or set "
+    'unity = false under [tool.cuwheel.files."<its path>"]'
+)
 
 _KILLED = re.compile(
     r"Killed signal|(?:^|: )Killed$|due to signal 9\b|out of memory allocating"
@@ -62,8 +68,8 @@ _REMEDIES = {
         "`cuwheel toolkit install` brings"
     ),
     r"relocation truncated to fit|relocation \S+ out of range": (
-        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, set "
-        "`compress = true`, or split the module"
+        "one binary can hold 2 GiB of code and data at most; build for fewer `archs`, split "
+        "the module, or under CUDA 12 set `compress = true`"
     ),
 }
 
@@ -124,7 +130,8 @@ def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False)
         return KilledCompileError(message, _KILLED_HINT)
     if _AFTER_PARSING.search(output):
         return LateCompileError(message, _remedy(toolchain, output))
-    return CompileError(message, _remedy(toolchain, output))
+    is_unity = step.tool in ("cc", "c++", "nvcc") and step.inputs[0].startswith(_UNITY_FILE)
+    return CompileError(message, _remedy(toolchain, output) or (_UNITY_HINT if is_unity else ""))
 
 
 def _said_once(output: str) -> str:

@@ -173,7 +173,7 @@ def _step(
         command=nvcc_command(tools, source, output, options, mode, mode_flags),
         perform=compiling(tools, host, prefix, habits),
         context=prefix_context(prefix),
-        inputs=(source.name,),
+        inputs=(source.name, *source.members),
         outputs=(output,),
         after=after,
         seconds=Rank.NVCC.value,

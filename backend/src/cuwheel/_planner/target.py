@@ -60,6 +60,8 @@ class SourceFile(NamedTuple):
     """In place of the target's."""
     rank: Rank = Rank.COMPILE
     fallback: Fallback | None = None
+    members: tuple[str, ...] = ()
+    """The project's sources that it includes, if it is a file that ``unity`` has written."""
     gpu_library: str = ""
     """The wheel's path of the library that gets its GPU code, if its object is not to hold it."""
     compiled_for: str = ""

@@ -52,13 +52,21 @@ def find_libraries(
 def check_library_names(settings: Settings, layout: ProjectLayout, modules: list[Module]) -> None:
     """Refuse a name in ``libraries`` that can only be meant as one of the project's own."""
     own = settings.shared_libraries
-    if not own:
-        return
+    importable = {module.name for module in modules if not module.binding.is_library}
     tables = {TOP: settings.options}
     for module in modules:
         tables[module.key] = module.table
     for key, table in tables.items():
         for name in table.libraries:
+            # A module at the top level may well be named after the library that it wraps.
+            if name in importable and "." in name and name not in own:
+                raise ProjectError(
+                    f"{key}.libraries: {name} is a module, and no module can link another",
+                    'move the code that they share under [tool.cuwheel.shared-libraries."'
+                    f'{name.rpartition(".")[0]}.core"], and name that in the `libraries` of both',
+                )
+            if not own:
+                continue
             guess = nearest(name, own, _A_SLIP_APART) if "." in name else None
             if name not in own and (guess or name.rpartition(".")[0] in layout.packages):
                 raise ProjectError(
@@ -67,7 +75,7 @@ def check_library_names(settings: Settings, layout: ProjectLayout, modules: list
                 )
     for name in own:
         for module in modules:
-            if module.binding is not SharedLibrary and f"{module.path}.so" == library_path(name):
+            if not module.binding.is_library and f"{module.path}.so" == library_path(name):
                 raise ProjectError(
                     f"{_key(name)}: its file {library_path(name)} is also a name of the module "
                     f"{module.name}",

@@ -13,7 +13,6 @@ from cuwheel._bindings.c_api import CApi
 from cuwheel._bindings.cython import Cython
 from cuwheel._bindings.kernels import Kernels
 from cuwheel._bindings.placeholders import has_placeholder
-from cuwheel._bindings.shared_library import SharedLibrary
 from cuwheel._project import causes
 from cuwheel._project.choose_binding import no_binding_error, with_binding
 from cuwheel._project.layout import Packages, ProjectLayout
@@ -69,7 +68,7 @@ def include_dirs_of(package: str, packages: Packages, rule_file: Path | None) ->
 def missing_package(root: Path, layout: ProjectLayout, target: Module) -> ProjectError | None:
     """Return the error for a target whose name leads into none of the project's packages."""
     # A library is not imported, so it may be libmy-core.so.
-    name = re.sub(r"[\w+-]+$", "x", target.name) if target.binding is SharedLibrary else target.name
+    name = re.sub(r"[\w+-]+$", "x", target.name) if target.binding.is_library else target.name
     if not all(part.isidentifier() for part in name.split(".")):
         raise ProjectError(
             f"{target.key}: Python cannot import this name", "use letters, digits and _, and dots"

@@ -16,6 +16,7 @@ from cuwheel._scan.source_rule import is_generated_package
 from cuwheel._settings.configuration import Configuration
 from cuwheel._settings.model import CPU, BuildOptions, Settings
 from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._torch.extension.library import refuse_unlinked, with_torch_libraries
 
 
 class Project:
@@ -40,9 +41,14 @@ class Project:
         self.modules, self.absent = find_modules(root, self.layout, self.files, settings)
         self.libraries, absent = find_libraries(root, self.layout, settings)
         self.absent += absent
+        self.libraries, self.modules = with_torch_libraries(
+            self.libraries, self.modules, root.joinpath, settings
+        )
         self.compiled = [*self.libraries, *self.modules]
         """All that it builds, each after the libraries that it links."""
         check_library_names(settings, self.layout, self.compiled)
+        if not self.absent:
+            refuse_unlinked(self.libraries, self.modules, settings)
         self.module_files: set[Path] = set()
         for module in self.compiled:
             self.module_files.update(file for file in module.files if not has_placeholder(file))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cuwheel._bindings import all_bindings, binding_of
+from cuwheel._bindings import binding_of
 from cuwheel._bindings.placeholders import has_placeholder
 from cuwheel._project import causes
 from cuwheel._project.project import Project
@@ -28,7 +28,6 @@ def project_warnings(project: Project) -> Iterator[str]:
     yield from _pyx_warnings(project)
     yield from _hidden_packages(project)
     yield from _library_warnings(project)
-    yield from _binding_warnings(project)
     settings = project.settings
     for options in settings.all_options():
         for folder in (*options.include_dirs, *options.library_dirs):
@@ -63,14 +62,6 @@ def _library_warnings(project: Project) -> Iterator[str]:
         package, _, leaf = library.rpartition(".")
         if package and leaf in named:
             yield f"`libraries` names {leaf}, which is the system's; yours is {library}"
-
-
-def _binding_warnings(project: Project) -> Iterator[str]:
-    """Yield what each binding has to say of the Python code that uses its modules."""
-    for row in all_bindings():
-        modules = [module for module in project.modules if module.binding is row]
-        if modules:
-            yield from row.warnings(modules, project.root, project.package_files)
 
 
 def _uncompiled_python(project: Project) -> Iterator[str]:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 import cuwheel
 from cuwheel._console.credentials import without_credentials
-from cuwheel._console.messages import say
+from cuwheel._console.messages import warn
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
@@ -61,7 +61,6 @@ class Frontend:
         self._config_settings = {**config_settings, handover.SETTING: str(self._facts)}
         self._requirements: set[str] = set()
         self._environment = Path()
-        self._warned: set[str] = set()
 
     def build_sdist(self) -> HookResult:
         """Write the sdist."""
@@ -71,8 +70,8 @@ class Frontend:
             self._require(self._requirements_of_sdist())
             learned = self._take_over()
             file = self._builder().build("sdist", self._folder, self._config_settings)
-        for warning in sorted(self._warned):
-            say(warning)
+        for warning in sorted({*learned.warnings, *self._take_over().warnings}):
+            warn(warning)
         return HookResult(Path(file), self._environment, learned)
 
     def build_base_wheel(self) -> HookResult:
@@ -141,15 +140,12 @@ class Frontend:
             "PATH": search_path(self._environment / "bin", *self.program_dirs),
             "PYTHONPATH": str(self._folder / "library"),
         }
-        output = self._log.run("the build backend", cmd, variables, cwd)
-        for line in output.splitlines():
-            if line.startswith("cuwheel: warning:"):
-                self._warned.add(line)
+        self._log.run("the build backend", cmd, variables, cwd)
 
     def _take_over(self) -> handover.Handover:
-        layout, variables = handover.take_over(self._facts)
-        variables.pop("PATH", None)
-        return handover.Handover(layout, variables)
+        learned = handover.take_over(self._facts)
+        learned.variables.pop("PATH", None)
+        return learned
 
 
 def _refuse_credentials(requirements: Iterable[str]) -> None:

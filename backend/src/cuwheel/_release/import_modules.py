@@ -8,6 +8,7 @@ import importlib
 import importlib.metadata
 import re
 import sys
+from importlib.metadata import PackagePath
 from pathlib import Path
 
 
@@ -27,11 +28,24 @@ def main(mark: str, distribution: str, major: str, *names: str) -> None:
             return
         print("imported", name)
     _check_chosen_major(names, int(major))
-    another_major = re.compile(rf"cu(?!{major}$)\d\d")
-    for file in importlib.metadata.files(distribution) or ():
-        if file.name in libraries and not any(another_major.fullmatch(x) for x in file.parts):
+    for file in _of_one_build(importlib.metadata.files(distribution) or [], int(major)):
+        if file.name in libraries:
             ctypes.CDLL(str(file.locate()))
             print("loaded", file)
+
+
+def _of_one_build(files: list[PackagePath], major: int) -> list[PackagePath]:
+    """Leave out the other builds of a merged wheel, which lie in folders such as cu12 or cpu."""
+    homes: set[PackagePath] = set()
+    for file in files:
+        homes.update(each.parent for each in file.parents if re.fullmatch(r"cu\d\d", each.name))
+    own = f"cu{major}" if major else "cpu"
+    kept = []
+    for file in files:
+        builds = [each.name for each in file.parents if each.parent in homes]
+        if not any(re.fullmatch(r"cu\d\d|cpu", name) and name != own for name in builds):
+            kept.append(file)
+    return kept
 
 
 def _needs_cuda_torch(error: BaseException | None) -> bool:

@@ -6,9 +6,11 @@ from pathlib import Path
 from cuwheel._build.requirements import asks_for_cuda
 from cuwheel._project.project import Project
 from cuwheel._scan.named_files import named_in_text
+from cuwheel._settings.model import CPU
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain.parts import Part, part_with_header, part_with_library
 
+_NONE = CudaRequest(CPU)
 _BOTH = (CudaRequest(12), CudaRequest(13))
 _HOST_CODE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd", ".pxi")
 _CUDA_HEADERS = (
@@ -29,11 +31,12 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
     if settings.cuda:
         return (settings.cuda,)
     if settings.cpu_build is CpuBuild.ALWAYS:
-        return ()
-    is_named = asks_for_cuda(project) or settings.cpu_build is not CpuBuild.NEVER
-    if is_named or linked_parts(project) or _has_cuda(sdist):
+        return (_NONE,)
+    if settings.cpu_build is not CpuBuild.NEVER:
+        return (_NONE, *_BOTH)
+    if asks_for_cuda(project) or linked_parts(project) or _has_cuda(sdist):
         return _BOTH
-    return ()
+    return (_NONE,)
 
 
 def linked_parts(project: Project) -> set[Part]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from cuwheel._console.messages import say
-from cuwheel._settings.model import CPU
 from cuwheel._settings.release_table import STABLE_PYTHONS, PythonVersion
+from cuwheel._wheelfile.merged_package import major_name
 from cuwheel.errors import ProjectError, ToolchainError
 
 
@@ -30,15 +30,10 @@ class Cell(NamedTuple):
 
     variant: Variant
     major: int
-    """``CPU`` in a release without CUDA."""
+    """``CPU`` for the build without CUDA."""
 
     def __str__(self) -> str:
         return f"{self.variant}-{major_name(self.major)}"
-
-
-def major_name(major: int) -> str:
-    """Return ``cu13`` or ``cpu``, as the settings' tables are called."""
-    return "cpu" if major == CPU else f"cu{major}"
 
 
 def markers_of(python: PythonVersion, machine: str) -> dict[str, str]:

@@ -31,7 +31,6 @@ from cuwheel._release.matrix import (
     choose_pythons,
     choose_variants,
     is_foreign,
-    major_name,
 )
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_source, for_hooks
@@ -42,6 +41,7 @@ from cuwheel._settings.model import CPU
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._torch.release.cells import TorchWheels
 from cuwheel._torch.release.tested_with import Tried, describe_trials
+from cuwheel._wheelfile.merged_package import major_name
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -80,19 +80,24 @@ class Release:
         cuda = settings.cuda
         if cuda is None:
             cuda = default_cuda(project, self._source.sdist)
-        self._majors = [each.major for each in cuda] or [CPU]
+        self._majors = [each.major for each in cuda]
         refusals.check_project(project, self._majors, machines)
         pythons = choose_pythons(settings.python, self._source.requires_python)
         variants = choose_variants(pythons, machines, configuration.limited_api)
         self._torch = TorchWheels(project, self._source, settings, variants)
         self._variants = self._torch.variants
-        self._tools = ReleaseTools(cuda, linked_parts(project), self._variants, settings.manylinux)
+        toolkits = [each for each in cuda if each.major != CPU]
+        self._tools = ReleaseTools(
+            toolkits, linked_parts(project), self._variants, settings.manylinux
+        )
 
     def run(self) -> str:
         """Build, repair, merge, check and test every wheel, deliver them, and return the table."""
         request, variants = self._request, self._variants
         releases = " and ".join(toolkit.release for toolkit in self._tools.toolkits.values())
         cuda = f"for CUDA {releases}" if releases else "without CUDA"
+        if releases and CPU in self._majors:
+            cuda += ", and for the CPU"
         say(f"cuwheel: releasing {', '.join(map(str, variants))} {cuda}")
         builds = self._prepare_cells()
         packed: dict[Cell, Path] = {}

@@ -19,7 +19,7 @@ from cuwheel._console.messages import warn
 from cuwheel._merge.input_majors import folder_spelling
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.majors import linked_parts
-from cuwheel._release.matrix import Variant, is_foreign, major_name, markers_of
+from cuwheel._release.matrix import Variant, is_foreign, markers_of
 from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._settings.model import CPU
@@ -31,6 +31,7 @@ from cuwheel._toolchain.portable_python import conda_python, site_packages
 from cuwheel._torch.installation import PyTorch
 from cuwheel._torch.release.tested_with import Tried, placeholder_requirement, torches_to_test_with
 from cuwheel._torch.requirement import is_torch
+from cuwheel._wheelfile.merged_package import major_name
 from cuwheel._wheelfile.wheel import open_wheel
 
 _IMPORTS = Path(__file__).with_name("import_modules.py")
@@ -114,7 +115,7 @@ class Tester:
         variables = isolated_variables() | {
             "PATH": search_path(prefix / "bin"),
             "VIRTUAL_ENV": str(prefix),
-            f"{folder_spelling(name).upper()}_CUDA_MAJOR": str(major or ""),
+            f"{folder_spelling(name).upper()}_CUDA_MAJOR": major_name(major),
         }
         if library_dirs:
             variables["LD_LIBRARY_PATH"] = _joined(library_dirs)
@@ -152,12 +153,13 @@ def _things_to_load(build: CellBuild) -> Iterator[str]:
     """Yield the name of each compiled module, and each shared library's package and file name."""
     yield from build.project.layout.extensions
     for module in build.modules:
-        if module.binding is not SharedLibrary:
+        if not module.binding.is_library:
             yield module.name
             continue
         if module.package:
             yield module.package
-        yield Path(library_path(module.name)).name
+        if module.binding is SharedLibrary:  # One with PyTorch is loaded by its modules.
+            yield Path(library_path(module.name)).name
 
 
 def _put_before_the_tree(build: CellBuild, site: Path) -> None:

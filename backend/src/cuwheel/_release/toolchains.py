@@ -100,7 +100,7 @@ class ReleaseTools:
         variables[MACHINE_VARIABLE] = machine
         device_code = project.has_device_code(settings)
         cc, cxx = (_at_home(compiler, gcc) for compiler in gcc.compilers())
-        return Toolchain(
+        toolchain = Toolchain(
             python=python,
             machine=machine,
             toolkit=toolkit,
@@ -109,13 +109,9 @@ class ReleaseTools:
             cxx=cxx,
             cuda_host=cxx,
             environment=MappingProxyType(variables),
-            debug=settings.debug,
-            shared_runtime=settings.cuda_runtime == "shared",
-            compress=toolkit is not None and settings.compresses_for(toolkit.major),
-            compiler_prefix=settings.launcher,
-            cache=settings.cache_in_use,
             is_release=True,
         )
+        return toolchain.with_settings(settings).for_wheel(settings)
 
 
 def _at_home(compiler: HostCompiler, gcc: PortableGcc) -> HostCompiler:

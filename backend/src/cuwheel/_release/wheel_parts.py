@@ -8,7 +8,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import remotezip
 
-from cuwheel._wheelfile.record import RecordRow, format_hash, parse_record
+from cuwheel._wheelfile.record import RecordRow, find_dist_info, format_hash, parse_record
 
 _LONGEST_GAP = 2**18  # Between two wanted files, this is cheaper to read than a new request.
 
@@ -17,7 +17,8 @@ def extract_checked(archive: ZipFile, pattern: re.Pattern[str], folder: Path) ->
     """Write the matching files into a folder. Raises ``BadZipFile`` where RECORD disagrees."""
     members = sorted(archive.infolist(), key=lambda member: member.header_offset)
     wanted = [each for each in members if pattern.search(each.filename) and not each.is_dir()]
-    rows = _record_of(archive, members)
+    record = f"{find_dist_info(archive.namelist(), 'the wheel')}/RECORD"
+    rows = parse_record(archive.read(record), record)
     if isinstance(archive, remotezip.RemoteZip):
         archive.fp.set_position_to_size(_runs(members, wanted, archive.start_dir))
     for member in wanted:
@@ -30,15 +31,6 @@ def extract_checked(archive: ZipFile, pattern: re.Pattern[str], folder: Path) ->
     for name in sorted(rows):
         if pattern.search(name):
             raise BadZipFile(f"{name} is in the wheel's RECORD, but not in the wheel")
-
-
-def _record_of(archive: ZipFile, members: Sequence[ZipInfo]) -> dict[str, RecordRow]:
-    """Read the wheel's own RECORD. Those of vendored packages lie deeper."""
-    records = [each for each in members if each.filename.partition(".dist-info/")[2] == "RECORD"]
-    if not records:
-        raise BadZipFile("it has no RECORD")
-    record = min(records, key=lambda each: each.filename.count("/"))
-    return parse_record(archive.read(record), record.filename)
 
 
 def _runs(members: Sequence[ZipInfo], wanted: Sequence[ZipInfo], end: int) -> dict[int, int]:

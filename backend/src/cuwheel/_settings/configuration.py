@@ -135,6 +135,13 @@ class Configuration:
             majors.update(layer.majors)
         return sorted(majors)
 
+    def overrides(self, key: str) -> bool:
+        """Whether ``-C`` or a variable sets a key, for any major."""
+        for layer in self._layers[1:]:
+            if any(key in table for table in (layer.general, *layer.majors.values())):
+                return True
+        return False
+
     @property
     def mentions_cuda(self) -> bool:
         """Whether the project sets anything that only makes sense with a toolkit."""
@@ -276,7 +283,7 @@ def _joined(name: str, first: Any, second: Any) -> Any:
         return first + second if isinstance(first, tuple) else first | second
     if name == "torch":
         return tuple(sorted({*first, *second}))
-    if name == "archs":
+    if name in ("archs", "gpus"):
         return f"{first},{second}"
     if first != second:
         raise ProjectError(f"-C {name}: given twice, with different values", "keep one")

@@ -93,6 +93,9 @@ class BuildOptions:
     cu_as_cpp: bool | None = _option(
         None, values.BOOLEAN, "Compile `.cu` files with the host compiler.", "false"
     )
+    unity: bool | None = _option(
+        None, values.BOOLEAN, "Compile the sources as few large files.", "false", scope=Scope.ANY
+    )
     cython_directives: Mapping[str, Scalar] = _cython_option(
         {}, values.TABLE, "Cython's compiler directives.", "`language_level = 3`"
     )
@@ -109,7 +112,11 @@ class BuildOptions:
         scope=Scope.TARGET,
     )
     binding: str | None = _option(
-        None, values.NAME, "How it is bound.", "seen from the sources", scope=Scope.MODULE
+        None,
+        values.NAME,
+        "How it is bound; for a library, `torch`.",
+        "seen from the sources",
+        scope=Scope.TARGET,
     )
     without_cuda: str | None = _option(
         None,
@@ -167,6 +174,12 @@ class Settings:
         "GPU archs, such as `80,90a,120+PTX`, or `native`.",
         "`all-major`",
         scope=Scope.ANY,
+    )
+    gpus: str | None = _setting(
+        None,
+        values.ARCHS,
+        "Build only what serves these GPUs, such as `8.6` or `native`.",
+        "every GPU of `archs`",
     )
     compress: bool | None = _option(
         None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
 from cuwheel._settings import values
-from cuwheel._settings.model import Key
+from cuwheel._settings.model import CPU, Key
 from cuwheel._settings.tables import CLOSE, TOP, entries, nearest, spelled
 from cuwheel._settings.values import CudaRequest, TorchRelease, ValueType
 from cuwheel.errors import ProjectError
@@ -67,9 +67,10 @@ def _several(parse: Callable[[str], _T]) -> Callable[[object], tuple[_T, ...]]:
 
 
 def _cuda(value: object) -> tuple[CudaRequest, ...]:
-    if str(value).strip().lower() == "none":
-        return ()
-    requests = _several(values.cuda_request)(value)
+    def request_or_none(word: str) -> CudaRequest:
+        return CudaRequest(CPU) if word in ("none", "cpu") else values.cuda_request(word)
+
+    requests = _several(request_or_none)(value)
     if len({request.major for request in requests}) < len(requests):
         raise ValueError("each CUDA major once")
     return tuple(sorted(requests, key=lambda request: request.major))
@@ -122,8 +123,8 @@ class ReleaseSettings:
     cuda: tuple[CudaRequest, ...] | None = _key(
         None,
         _list(_cuda),
-        "CUDA majors, minors such as `13.0`, or `none`.",
-        "the project's `cuda`, else `12,13` if it uses CUDA",
+        "CUDA majors, minors such as `13.0`, and `none` for a CPU build.",
+        "the project's `cuda`, else `12,13` if it uses CUDA; `12,13,none` if that is optional",
     )
     torch: tuple[TorchRelease, ...] = _key(
         (),

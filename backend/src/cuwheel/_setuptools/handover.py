@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuwheel import __version__
+from cuwheel._console.messages import given_warnings
 from cuwheel._project.layout import ProjectLayout
 from cuwheel._settings.model import BuildOptions
 from cuwheel.errors import ProjectError
@@ -24,10 +25,11 @@ _THEIR_OPTIONS = ("include_dirs", "library_dirs", "libraries", "link_flags")
 
 
 class Handover(NamedTuple):
-    """A project's layout, and the variables that its own build code has set."""
+    """A project's layout, the variables that its own build code has set, and a hook's warnings."""
 
     layout: ProjectLayout
     variables: dict[str, str]
+    warnings: list[str]
 
 
 def hand_over(layout: ProjectLayout, file: Path) -> None:
@@ -35,6 +37,7 @@ def hand_over(layout: ProjectLayout, file: Path) -> None:
     facts = {
         "cuwheel": __version__,
         "variables": _changed_variables(),
+        "warnings": given_warnings,
         "packages": dict(layout.packages),
         "table": layout.table,
         "package_data": layout.package_data,
@@ -65,7 +68,7 @@ def take_over(file: Path) -> Handover:
         their_options=BuildOptions(**options),
         top_level=Path(facts["top_level"]),
     )
-    return Handover(layout, facts["variables"])
+    return Handover(layout, facts["variables"], facts["warnings"])
 
 
 def other_backend_error() -> ProjectError:

@@ -67,6 +67,13 @@ class Setuptools:
         self.project.require_complete()
         return name
 
+    def build_sdist(self, folder: str) -> str:
+        """Call the hook for an sdist, and return its name."""
+        with self._session("build_sdist", read_only=False) as session:
+            name = self._run("build_sdist", folder)
+        self.hand_over(session.project)
+        return str(name)
+
     def read_project(self) -> tuple[Project, list[str]]:
         """Return the project, and the build requirements that its ``setup.py`` adds."""
         root = Path.cwd()

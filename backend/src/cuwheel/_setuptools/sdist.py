@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cuwheel._build.generators import generated
 from cuwheel._build.own_reads import OwnReads, is_project_file
 from cuwheel._build.packing import source_date
+from cuwheel._build.requirements import asks_for_cuda
 from cuwheel._console.messages import warn
 from cuwheel._project import shipping
 from cuwheel._project.causes import listing
@@ -29,6 +30,7 @@ from cuwheel._setuptools.withheld import (
 )
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
 from cuwheel._toolchain.python import running_python
+from cuwheel._torch.chosen_releases import torch_modules
 from cuwheel.errors import ProjectError
 
 if TYPE_CHECKING:
@@ -86,6 +88,7 @@ class Sdist(_Base):
         self.make_release_tree(str(tree), sorted(map(str, files)))
         for folder in wanted.folders:
             (tree / os.path.normpath(folder)).mkdir(parents=True, exist_ok=True)
+        _mark_as_dynamic(tree / "PKG-INFO", _fields_that_wheels_change(project))
         packages = set(project.packages.values())
         others = {file for file in files - in_wheel if not packages.isdisjoint(file.parents)}
         sdist_record.write_sdist_record(tree, sdist_record.SdistRecord(data, others))
@@ -180,6 +183,27 @@ class Sdist(_Base):
         # Never a hard link, or a plug-in that rewrites the copy would change the user's file.
         options["link"] = None
         return super().copy_file(infile, outfile, *args, **options)
+
+
+def _fields_that_wheels_change(project: Project) -> list[str]:
+    """Name the metadata in which a released wheel may differ from the sdist."""
+    fields = []
+    if torch_modules(project):  # It requires only the PyTorch releases that it holds.
+        fields.append("requires-dist")
+    if asks_for_cuda(project):  # A merged one has an extra for each major.
+        fields.append("provides-extra")
+    return fields
+
+
+def _mark_as_dynamic(metadata: Path, fields: Sequence[str]) -> None:
+    """Add ``Dynamic`` lines. Installers take any other field to hold for every wheel."""
+    headers, blank, description = metadata.read_bytes().partition(b"\n\n")
+    lines = headers.splitlines()
+    for field in fields:
+        line = f"Dynamic: {field}".encode()
+        if line not in lines:
+            lines.append(line)
+    metadata.write_bytes(b"\n".join(lines) + (blank or b"\n") + description)
 
 
 def _inside(files: Iterable[Path]) -> set[Path]:

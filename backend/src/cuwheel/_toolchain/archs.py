@@ -92,9 +92,7 @@ def choose_archs(setting: str | None, toolkit: Toolkit, *, for_torch: bool = Tru
 
 def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
     """Read a list of archs. ``origin`` names its setting or variable in errors."""
-    tight = re.sub(r"\s*\+\s*", "+", text.lower())  # "9.0 + PTX" is one word.
-    words = re.findall(r"""[^\s,;"']+""", tight) or [text]
-    archs = union_of(_parse_word(word, toolkit, origin) for word in words)
+    archs = union_of(_parse_word(word, toolkit, origin) for word in words_in(text))
     for code in sorted(archs.machine):
         if code.endswith("f") and code[:-1] in archs.machine:
             raise ProjectError(
@@ -111,6 +109,22 @@ def parse_archs(text: str, toolkit: Toolkit, origin: str) -> Archs:
             "use CUDA 13 alone, or build on the Jetson with JetPack's toolkit",
         )
     return Archs(machine, archs.ptx)
+
+
+def words_in(text: str) -> list[str]:
+    """Split a list of archs or of GPUs into words in lower case, one at least."""
+    tight = re.sub(r"\s*\+\s*", "+", text.lower())  # "9.0 + PTX" is one word.
+    return re.findall(r"""[^\s,;"']+""", tight) or [text]
+
+
+def gpus_in_word(word: str, origin: str) -> list[int]:
+    """Return the compute capabilities that a word names, whether or not a toolkit knows them."""
+    if word == "native":
+        return [int(code) for code in _native(origin)]
+    if word in _NAMED:
+        return [int(code) for code in _NAMED[word]]
+    found = _ARCH.fullmatch(word)
+    return [int(found[2] + found[3])] if found else []
 
 
 def _parse_word(word: str, toolkit: Toolkit, origin: str) -> Archs:
@@ -172,7 +186,7 @@ def _native(origin: str) -> list[str]:
         return [str(capability) for capability in capabilities]
     raise ProjectError(
         f"{origin}: `native` needs a GPU, and this machine shows none",
-        "name the archs, such as 80,90, or leave them unset to cover every GPU",
+        "name them, such as 80,90, or leave it unset to cover every GPU",
     )
 
 

@@ -3,16 +3,17 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
 from cuwheel._console.messages import say
 from cuwheel._settings.model import Settings
-from cuwheel._settings.values import TorchRelease
+from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._toolchain import host
-from cuwheel._toolchain.archs import Archs, choose_archs
+from cuwheel._toolchain.archs import Archs, choose_archs, parse_archs
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
+from cuwheel._toolchain.gpus import Gpus
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.python import Python, running_python
 from cuwheel._toolchain.toolkit import Toolkit
@@ -42,13 +43,15 @@ class Toolchain:
     """nvcc's host compiler, unless a target's flags name another."""
     environment: Mapping[str, str]
     """The variables that the tools get, and that hold flags such as ``CXXFLAGS``."""
+    gpus: Gpus | None = None
+    """If the build is for some GPUs only. Every list of archs is then narrowed to them."""
     torch: PyTorch | None = None
     later_torches: tuple[PyTorch, ...] = ()
     """The newer releases that the same wheel is for. Each has a toolchain of its own."""
     shares_gpu_code: bool = False
     """Whether the same sources are compiled for other PyTorch releases or Pythons too."""
-    oldest_torch: TorchRelease | None = None
-    """The oldest release that the project allows, from which on its stable-ABI code must run."""
+    allowed_torches: tuple[TorchRelease, TorchRelease] = (OLDEST_TORCH, OLDEST_TORCH)
+    """The oldest and the newest that the project allows. Stable-ABI code runs from the first on."""
     debug: bool = False
     shared_runtime: bool = False
     compress: bool = False
@@ -66,6 +69,21 @@ class Toolchain:
     def package_major(self) -> int:
         """The major whose files a build takes from a merged package that is installed."""
         return self.toolkit.major if self.toolkit else DEFAULT_CUDA.major
+
+    def with_settings(self, settings: Settings) -> "Toolchain":
+        """Return it with the settings that hold for all of a build's steps."""
+        return replace(
+            self,
+            debug=settings.debug,
+            shared_runtime=settings.cuda_runtime == "shared",
+            compiler_prefix=settings.launcher,
+            cache=settings.cache_in_use,
+        )
+
+    def for_wheel(self, settings: Settings) -> "Toolchain":
+        """Return it with those that only a wheel's build follows, and no loaded kernel's."""
+        compress = self.toolkit is not None and settings.compresses_for(self.toolkit.major)
+        return replace(self, compress=compress)
 
     def require_toolkit(self) -> Toolkit:
         """Return the toolkit, for a step that cannot do without."""
@@ -122,6 +140,7 @@ def find_toolchain(
     *,
     device_code: bool = True,
     for_torch: bool = True,
+    gpus: Gpus | None = None,
 ) -> Toolchain:
     """Describe this interpreter and this machine's compilers, to go with a toolkit.
 
@@ -136,7 +155,10 @@ def find_toolchain(
     if toolkit and device_code:
         if settings.archs == environment.get("CUWHEEL_ARCHS", "").strip():
             say(f"cuwheel: the archs come from CUWHEEL_ARCHS={settings.archs}")
-        archs = choose_archs(settings.archs, toolkit, for_torch=for_torch)
+        if gpus and (settings.archs or settings.gpus):
+            archs = gpus.narrowed(parse_archs(settings.archs or "all", toolkit, "archs"))
+        else:
+            archs = choose_archs(settings.archs, toolkit, for_torch=for_torch)
     return Toolchain(
         python=running_python(),
         machine=machine,
@@ -146,8 +168,5 @@ def find_toolchain(
         cxx=cxx,
         cuda_host=host.cuda_host_compiler(environment) or cxx,
         environment=environment,
-        debug=settings.debug,
-        shared_runtime=settings.cuda_runtime == "shared",
-        compiler_prefix=settings.launcher,
-        cache=settings.cache_in_use,
-    )
+        gpus=gpus,
+    ).with_settings(settings)

@@ -23,8 +23,9 @@ FOR_EVERY_MAJOR = "--cuwheel-torch"
 
 
 def torch_modules(project: Project) -> list[Module]:
-    """List the modules that are compiled against PyTorch."""
-    return [module for module in project.modules if module.binding is Torch]
+    """List the modules and shared libraries that are compiled against PyTorch."""
+    compiled = (*project.modules, *project.libraries)
+    return [module for module in compiled if issubclass(module.binding, Torch)]
 
 
 def installed_torch(project: Project | None = None) -> PyTorch | None:
@@ -95,13 +96,14 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
         torches = [torch._replace(among_other_pybind11s=True) for torch in torches]
     first, *later = torches
     toolkit = toolchain.toolkit
+    releases = [first.release, *allowed_releases(allowed)]
     return replace(
         toolchain,
         toolkit=with_included_parts(toolkit, first) if toolkit else None,
         torch=first,
         later_torches=tuple(later),
         shares_gpu_code=bool(later) or toolchain.is_release,
-        oldest_torch=min([first.release, *allowed_releases(allowed)]),
+        allowed_torches=(min(releases), max(releases)),
     )
 
 

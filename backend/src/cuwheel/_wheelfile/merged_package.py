@@ -12,6 +12,11 @@ _HEADER = "# Written by cuwheel merge. Builds:"
 _BUILD_FOLDER = re.compile(r"cu([1-9][0-9]*)")
 
 
+def major_name(major: int) -> str:
+    """Return ``cu13``, or ``cpu`` for 0: the name of a build's folder, and of its settings."""
+    return f"cu{major}" if major else "cpu"
+
+
 def selector_header(folders: Mapping[int, str]) -> str:
     """Return a selector's first line, which lists each build's folder relative to the package."""
     return " ".join([_HEADER, *(f"{major}={folder}" for major, folder in folders.items())])
@@ -49,8 +54,8 @@ def is_init(file_name: str) -> bool:
 
 
 def list_majors(majors: Iterable[int]) -> str:
-    """Return the majors in words, such as ``11, 12 and 13``."""
-    *others, last = [str(major) for major in sorted(majors)]
+    """Return the CUDA majors in words, such as ``11, 12 and 13``. The CPU's 0 is none."""
+    *others, last = [str(major) for major in sorted(majors) if major]
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,21 @@ class RecordRow(NamedTuple):
 def format_hash(algorithm: str, digest: bytes) -> str:
     """Return a digest as RECORD writes it: ``sha256=`` and URL-safe base64 with no padding."""
     return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+
+
+def find_dist_info(names: Collection[str], origin: str) -> str:
+    """Return a wheel's own ``.dist-info``, with its RECORD. A vendored package's lies deeper."""
+    tops = {name.partition("/")[0] for name in names}
+    found = sorted(top for top in tops if top.endswith(".dist-info"))
+    if len(found) != 1:
+        raise WheelError(
+            f"{origin}: a wheel has one .dist-info folder, and this has "
+            f"{', '.join(found) or 'none'}",
+            GET_IT_AGAIN,
+        )
+    if f"{found[0]}/RECORD" not in names:
+        raise WheelError(f"{origin}: {found[0]}/RECORD is missing", GET_IT_AGAIN)
+    return found[0]
 
 
 def read_record(archive: Archive, name: str) -> dict[str, RecordRow]:

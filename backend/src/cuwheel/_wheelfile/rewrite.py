@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
-from cuwheel._wheelfile.record import read_record
+from cuwheel._wheelfile.record import find_dist_info, read_record
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive, Timestamp
 from cuwheel.errors import WheelError
 
@@ -18,8 +18,8 @@ class Draft:
 
     def __init__(self, archive: Archive, scratch: Path, date: Timestamp | None) -> None:
         self.archive = archive
-        record = _record_name(archive)
-        self.dist_info = record.partition("/")[0]
+        self.dist_info = find_dist_info(archive.members, str(archive.path))
+        record = f"{self.dist_info}/RECORD"
         self.spool = Spool(scratch, date or archive.members[record].modified)
         self.files: dict[str, Packed] = {}
         rows = read_record(archive, record)
@@ -70,11 +70,3 @@ def rewrite_wheel(
             write_wheel(written, draft.files, draft.dist_info, draft.spool)
         # Only now, because Windows cannot replace a file that is open.
         written.replace(destination)
-
-
-def _record_name(archive: Archive) -> str:
-    """Return the path of the wheel's own RECORD. A vendored package may have one deeper down."""
-    for name in sorted(archive.members, reverse=True):
-        if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
-            return name
-    raise WheelError(f"{archive.path}: it has no RECORD", GET_IT_AGAIN)

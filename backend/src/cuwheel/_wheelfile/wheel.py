@@ -10,6 +10,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from cuwheel._wheelfile import build_record
+from cuwheel._wheelfile.record import find_dist_info
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive
 from cuwheel.errors import WheelError
 
@@ -20,7 +21,10 @@ class Wheel:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.path = archive.path
-        self.dist_info = self._find_dist_info()
+        self.dist_info = find_dist_info(archive.members, str(self.path))
+        for name in (f"{self.dist_info}/METADATA", f"{self.dist_info}/WHEEL"):
+            if name not in archive.members:
+                raise WheelError(f"{self.path}: {name} is missing", GET_IT_AGAIN)
         self.metadata = self._read_headers("METADATA")
         self.wheel_file = self._read_headers("WHEEL")
         self.name = self.metadata.get("Name", "").strip()
@@ -42,21 +46,6 @@ class Wheel:
         if name not in self.archive.members:
             return []
         return build_record.parse(self.archive.read(name), str(self.path))
-
-    def _find_dist_info(self) -> str:
-        """Return the name of the one ``.dist-info`` folder, which must hold the required files."""
-        tops = {name.partition("/")[0] for name in self.archive.members}
-        found = sorted(top for top in tops if top.endswith(".dist-info"))
-        if len(found) != 1:
-            raise WheelError(
-                f"{self.path}: a wheel has one .dist-info folder, and this has "
-                f"{', '.join(found) or 'none'}",
-                GET_IT_AGAIN,
-            )
-        for name in ("METADATA", "WHEEL", "RECORD"):
-            if f"{found[0]}/{name}" not in self.archive.members:
-                raise WheelError(f"{self.path}: {found[0]}/{name} is missing", GET_IT_AGAIN)
-        return found[0]
 
     def _read_headers(self, name: str) -> Message:
         return HeaderParser().parsestr(self.archive.read_text(f"{self.dist_info}/{name}"))

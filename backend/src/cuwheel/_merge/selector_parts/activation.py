@@ -6,6 +6,7 @@ from importlib import machinery
 
 from cuwheel._merge.selector_parts.add_ons import show_add_ons
 from cuwheel._merge.selector_parts.agreement import agree
+from cuwheel._merge.selector_parts.choice import why_cpu
 from cuwheel._merge.selector_parts.frozen import load_own_libraries, search_files_below
 from cuwheel._merge.selector_parts.missing import name_the_extra, watch_submodules
 
@@ -20,6 +21,7 @@ def activate(
     nuitka_options: str,
     siblings: list[str],
     variable: str,
+    has_cpu: bool,
     gpu_code: dict[int, tuple[int, list[str], int]],
     versioned: list[str],
     needs: dict[int, list[str]],
@@ -29,8 +31,8 @@ def activate(
     extras: dict[int, tuple[str, list[str]]],
 ) -> None:
     is_reload = "__cuda_major__" in namespace
-    major, reason = earlier_choice(namespace, siblings, list(gpu_code))
-    if not major:
+    major, reason = earlier_choice(namespace, siblings, [0, *gpu_code])
+    if not reason:
         selector = {
             "name": name,
             "siblings": siblings,
@@ -42,14 +44,18 @@ def activate(
             "versioned": versioned,
             "needs": needs,
             "links_torch": links_torch,
+            "has_cpu": has_cpu,
         }
-        major, reason = agree(selector)
+        reason = why_cpu(selector) if has_cpu else ""
+        if not reason:
+            major, reason = agree(selector)
+    build = f"CUDA {major} build" if major else "CPU build"
     report: dict[str, object] = {"__cuda_major__": major, "__cuda_reason__": reason}
     namespace.update(report)
-    note = f"{name} chose its CUDA {major} build: {reason}. Set {variable} to choose another."
+    note = f"{name} chose its {build}: {reason}. Set {variable} to choose another."
     if major not in folders:
         raise ModuleNotFoundError(
-            f"No module named {name!r} in the CUDA {major} build, which is in use because {reason}",
+            f"No module named {name!r} in the {build}, which is in use because {reason}",
             name=name,
         )
 
@@ -67,7 +73,7 @@ def activate(
             f"{nuitka_options}, with the site-packages folder for $SITE."
         )
     if not point_at(spec, folder, is_package):
-        raise ImportError(f"the CUDA {major} build of {name} is not in {folder}{recipe}", name=name)
+        raise ImportError(f"the {build} of {name} is not in {folder}{recipe}", name=name)
     load_own_libraries(here, libraries[major])
     namespace.update(__file__=spec.origin, __loader__=spec.loader)
     extra, nvidia_libraries = extras.get(major, ("", []))
@@ -76,7 +82,7 @@ def activate(
     if spec.submodule_search_locations is not None:
         namespace["__path__"] = spec.submodule_search_locations
         if "__compiled__" not in namespace and not hasattr(sys, "frozen"):
-            show_add_ons(spec.name, here, spec.submodule_search_locations)
+            show_add_ons(spec.name, here, spec.submodule_search_locations, has_cpu)
         if nvidia_libraries and not is_reload:
             watch_submodules(spec.name, nvidia_libraries, extra)
     if "__cached__" in namespace:
@@ -100,7 +106,7 @@ def activate(
 def earlier_choice(
     namespace: dict[str, object], siblings: list[str], majors: list[int]
 ) -> tuple[int, str]:
-    """A reload keeps the choice, and so do the distribution's other modules. 0 if there is none."""
+    """A reload keeps the choice, and so do the distribution's other modules. Else no reason."""
     namespaces = [namespace]
     for name in siblings:
         namespaces.append(getattr(sys.modules.get(name), "__dict__", {}))

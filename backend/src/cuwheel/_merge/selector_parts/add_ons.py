@@ -9,13 +9,14 @@ from cuwheel._merge.selector_parts.machine import names_in
 from cuwheel._merge.selector_parts.relatives import is_build_name
 
 
-def is_merges_own(name: str) -> bool:
-    """Whether a name in a merged package's folder is one that the merge has put there."""
-    return is_build_name(name) or name.partition(".")[0] in ("__init__", "_version", "__pycache__")
-
-
-def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
+def show_add_ons(package: str, here: str, search_path: list[str], has_cpu: bool) -> None:
     """Add the selector's own folder to the package's path, if others have put anything there."""
+
+    def is_merges_own(name: str) -> bool:
+        if is_build_name(name) or (has_cpu and name == "cpu"):
+            return True
+        return name.partition(".")[0] in ("__init__", "_version", "__pycache__")
+
     if all(is_merges_own(name) for name in names_in(here)):
         return
     files = machinery.FileFinder(here, *file_loaders())
@@ -44,8 +45,9 @@ def show_add_ons(package: str, here: str, search_path: list[str]) -> None:
         def find_spec(self, name: str, path: list[str], target: object = None) -> object:
             if not name.startswith(f"{package}."):
                 return None
-            namesake = os.path.join(here, *name.removeprefix(f"{package}.").split("."))
-            if not os.path.isdir(namesake):
+            parts = name.removeprefix(f"{package}.").split(".")
+            namesake = os.path.join(here, *parts)
+            if is_merges_own(parts[0]) or not os.path.isdir(namesake):
                 return None
             spec = machinery.PathFinder.find_spec(name, path)
             folders = spec.submodule_search_locations if spec else None

@@ -13,6 +13,24 @@ from cuwheel._merge.selector_parts.machine import (
 )
 
 
+def why_cpu(selector: "Facts") -> str:
+    """Why a distribution that has a CPU build takes that one; nothing if it does not."""
+    variable = selector["variable"]
+    override = os.environ.get(variable, "").strip()
+    if override:
+        return f"{variable} is {override}" if names_cpu(override) else ""
+    cuda = torch_cuda() if selector["links_torch"] else ""
+    if cuda == "none":
+        return "the installed PyTorch has no CUDA"
+    if cuda:
+        return ""
+    return "" if driver_version() else "no CUDA driver was found"
+
+
+def names_cpu(value: str) -> bool:
+    return value.lower() in ("cpu", "none", "0")
+
+
 def choose(
     selector: "Facts", majors: list[int], installed: dict[str, str], may_guess: bool
 ) -> tuple[int, str]:
@@ -24,12 +42,12 @@ def choose(
     valid = {str(major): major for major in majors}
     variable = selector["variable"]
     override = os.environ.get(variable, "").strip()
-    if override:
+    has_cpu = selector.get("has_cpu")  # An earlier release's selector does not say.
+    if override and not (has_cpu and names_cpu(override)):
         major = valid.get(override.lower().removeprefix("cu"))
         if major is None:
-            raise ImportError(
-                f"{variable} is {override!r}; the valid values are {', '.join(valid)}"
-            )
+            values = ", ".join([*valid, "cpu"] if has_cpu else valid)
+            raise ImportError(f"{variable} is {override!r}; the valid values are {values}")
         return major, f"{variable} is {override}"
 
     if selector["links_torch"]:

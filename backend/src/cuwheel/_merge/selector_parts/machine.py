@@ -46,10 +46,10 @@ def version_of(info: str) -> str:
 
 
 def torch_cuda() -> str:
-    """12.8 if the installed PyTorch is built for that CUDA. Importing it would take seconds."""
+    """The installed PyTorch's CUDA: 12.8, none, or "" if unknown. Importing it takes seconds."""
     imported = sys.modules.get("torch.version")
     if imported:
-        return getattr(imported, "cuda", None) or ""
+        return getattr(imported, "cuda", None) or "none"
 
     import importlib.util
 
@@ -61,8 +61,12 @@ def torch_cuda() -> str:
         return ""
     for line in lines_of(os.path.join(os.path.dirname(origin), "version.py")):
         target, _, value = line.partition("=")  # As in: cuda: Optional[str] = '12.8'
-        if target.partition(":")[0].strip() == "cuda" and value.strip().startswith(("'", '"')):
+        if target.partition(":")[0].strip() != "cuda":
+            continue
+        if value.strip().startswith(("'", '"')):
             return ".".join(value.split()[0].strip("'\"").split(".")[:2])
+        if value.strip().startswith("None"):
+            return "none"
     return ""
 
 

@@ -1,8 +1,6 @@
 """A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from functools import cached_property
 
 from cuwheel._bindings.binding import BINARIES_DIR, Binding, Module
 from cuwheel._bindings.shared_library import unique_file_name
@@ -15,6 +13,11 @@ from cuwheel._settings.values import TorchRelease
 from cuwheel._toolchain.parts import is_nvidia_library
 from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._torch.exports import known_exports
+from cuwheel._torch.extension.load_library import (
+    code_with_load_library,
+    is_looked_for,
+    with_loadable_file,
+)
 from cuwheel._torch.extension.loader import Needs, binary_stem, torch_loader
 from cuwheel._torch.extension.reading import Entry, TorchUse, is_torch_module, torch_use
 from cuwheel._torch.options import linked_with_torch, torch_options
@@ -57,36 +60,14 @@ class Torch(Binding):
         is_generated = cls.use_in(module, locate, settings).entry is Entry.GENERATED
         return ("pyelftools>=0.31",) if is_generated else ()
 
-    @classmethod
-    def warnings(
-        cls, modules: Sequence[Module], root: Path, package_files: Collection[Path]
-    ) -> Iterator[str]:
-        """Warn of Python code that seems to look for an extension's file."""
-        leaves = "|".join(re.escape(module.name.rpartition(".")[2]) for module in modules)
-        names_the_file = re.compile(rf"""["'](?:{leaves})[*.'"]|\.origin\b|\.__file__""")
-        name = modules[0].name
-        for file in sorted(package_files):
-            if file.suffix != ".py":
-                continue
-            text = (root / file).read_text("utf-8", "replace")
-            if "load_library(" in text and names_the_file.search(text):
-                yield (
-                    f"{file} calls load_library, but {name} is a folder with a binary for each "
-                    f"PyTorch release; write `import {name}` instead"
-                )
-
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the binary for the toolchain's PyTorch, with the loader."""
-        toolchain, stage, settings = self.build.toolchain, self.build.stage, self.build.settings
-        use = self.use_in(module, stage.path, settings)
+        toolchain, stage = self.build.toolchain, self.build.stage
+        use = self._use_with_libraries(module)
         self._refuse_impossible(module, use)
-        torch = toolchain.require_torch()
-        releases = [str(each.release) for each in (torch, *toolchain.later_torches)]
-        if use.is_stable:
-            releases = [f"{self._oldest_served(module, use)}+"]
+        releases, needs = self._releases(module, use), self._needs(module, use)
         binary = f"{module.path}/{binary_stem(releases[0])}{self.binary_suffix}"
         output = f"{BINARIES_DIR}/{binary}"
-        loader = torch_loader(module, self.build, releases, self._needs(module, use))
         target = Target(
             name=module.name,
             kind=Kind.EXTENSION,
@@ -94,19 +75,52 @@ class Torch(Binding):
             sources=self._sources(module, use, options),
             options=options,
             after=after,
-            files={binary: output, **loader},
-            torch_exports=known_exports(torch, toolchain.machine),
+            files={binary: output, **torch_loader(module, self.build, releases, needs)},
+            torch_exports=known_exports(toolchain.require_torch(), toolchain.machine),
             declared_in="" if module.by_rule else module.key,
         )
-        if toolchain.shares_gpu_code and not use.is_stable:
-            file = unique_file_name(f"{module.name}.gpu_code", self.build.editable)
-            target = with_gpu_library(target, toolchain, f"{module.path}/{file}")
+        target = self._with_gpu_code_apart(target, module, use, f"{module.path}/")
         if use.entry is Entry.GENERATED:
             # Not at the top: every build reads this table, and few need the generator.
             from cuwheel._kernels.pytorch.bound_module import with_generated_binding
 
             target = with_generated_binding(target, toolchain, stage)
-        return linked_with_torch(target, python=not (use.is_stable or settings.limited_api))
+        if is_looked_for(module, self._code_with_load_library):
+            target = with_loadable_file(target, module, self, releases, needs)
+        return linked_with_torch(target, python=self._may_call_python(use))
+
+    @cached_property
+    def _code_with_load_library(self) -> str:
+        return code_with_load_library(self.build)
+
+    def _use_with_libraries(self, module: Module) -> TorchUse:
+        """Read how a module uses PyTorch, itself and through the libraries that it links."""
+        locate, settings = self.build.stage.path, self.build.settings
+        use = self.use_in(module, locate, settings)
+        for library in self.build.libraries_of(module):
+            if issubclass(library.binding, Torch):
+                use = use.linking(library.binding.use_in(library, locate, settings))
+        return use
+
+    def _releases(self, module: Module, use: TorchUse) -> list[str]:
+        """Name the releases from the toolchain's on, or the one range of the stable ABI."""
+        if use.is_stable:
+            return [f"{self._oldest_served(module, use)}+"]
+        toolchain = self.build.toolchain
+        return [str(each.release) for each in (toolchain.require_torch(), *toolchain.later_torches)]
+
+    def _may_call_python(self, use: TorchUse) -> bool:
+        return not (use.is_stable or self.build.settings.limited_api)
+
+    def _with_gpu_code_apart(
+        self, target: Target, module: Module, use: TorchUse, folder: str
+    ) -> Target:
+        """Return the target with its GPU code in a library, if it has several binaries to serve."""
+        toolchain = self.build.toolchain
+        if use.is_stable or not toolchain.shares_gpu_code:
+            return target
+        file = unique_file_name(f"{module.name}.gpu_code", self.build.editable)
+        return with_gpu_library(target, toolchain, folder + file)
 
     def _needs(self, module: Module, use: TorchUse) -> Needs:
         """Say what a module asks of the PyTorch that loads it, apart from its release."""
@@ -185,7 +199,7 @@ class Torch(Binding):
                 "cannot serve",
                 f'require "torch>={use.target_version}" and build with such a one, or lower it',
             )
-        return use.target_version or toolchain.oldest_torch or torch.release
+        return use.target_version or toolchain.allowed_torches[0]
 
     def _refuse_impossible(self, module: Module, use: TorchUse) -> None:
         if not builds_on_linux():

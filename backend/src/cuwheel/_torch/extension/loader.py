@@ -37,7 +37,9 @@ def torch_loader(
 ) -> dict[str, str]:
     """Write the package of a module that is linked with PyTorch. Return its files' wheel paths."""
     binaries = {release: binary_stem(release) for release in releases}
-    call = f"_load(globals(), {binaries!r}, **{needs._asdict()!r})"
+    oldest, newest = build.toolchain.allowed_torches
+    buildable = (tuple(oldest), tuple(newest))
+    call = f"_load(globals(), {binaries!r}, {buildable!r}, **{needs._asdict()!r})"
     return _package(module, build, binaries.values(), call)
 
 

@@ -13,12 +13,16 @@ from typing import Any
 def _load(
     namespace: dict[str, Any],
     binaries: dict[str, str],
+    buildable: tuple[tuple[int, int], tuple[int, int]],
     snapshot: tuple[str, str] | None,
     nvidia: bool,
     cuda: int | None,
     runtime: int | None,
 ) -> None:
-    """``binaries`` maps a release such as 2.12, or 2.10+ for all from it on, to a file's stem."""
+    """``binaries`` maps a release such as 2.12, or 2.10+ for all from it on, to a file's stem.
+
+    ``buildable`` has the oldest and the newest release that the project's sources allow.
+    """
     if "__torch_release__" in namespace:  # A reload, which leaves an extension as it is.
         return
     name, folder = namespace["__name__"], os.path.dirname(namespace["__file__"])
@@ -35,12 +39,15 @@ def _load(
         raise ModuleNotFoundError(message, name="torch") from None
     version, vendor = str(torch.__version__), _other_vendor(torch.version)
 
-    def refusal(problem: str, remedy: str) -> ImportError:
+    def refusal(problem: str, remedy: str, can_build: bool = False) -> ImportError:
         built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
         kind = ", a nightly or a build from source" if _is_snapshot(version) else ""
+        other = f"install a build of {name.partition('.')[0]} for this PyTorch"
+        if can_build and buildable[0] <= tuple(_numbers(version)) <= buildable[1]:
+            other = _how_to_build(name) or other
         return ImportError(
             f"{name} {problem}, but the one installed is {version} ({vendor or built_for}){kind}; "
-            f"{remedy}, or install a build of {name.partition('.')[0]} for this PyTorch",
+            f"{remedy}, or {other}",
             name=name,
         )
 
@@ -48,10 +55,10 @@ def _load(
         raise refusal(f"is built for {held} on NVIDIA's GPUs", "install a PyTorch for CUDA")
     release = next((each for each in binaries if _serves(each, version)), None)
     if release is None:
-        raise refusal(f"is built for {held}", install)
+        raise refusal(f"is built for {held}", install, can_build=True)
     is_stable = release.endswith("+")
     if not is_stable and not _has_same_abi(torch, snapshot):
-        raise refusal(f"needs the very ABI of {held}", install)
+        raise refusal(f"needs the very ABI of {held}", install, can_build=True)
     if cuda and torch.version.cuda and not torch.version.cuda.startswith(f"{cuda}."):
         raise refusal(f"is built for {held} with CUDA {cuda}", f"install one for CUDA {cuda}")
     try:
@@ -78,6 +85,32 @@ def _load(
         raise refusal(f"is built for {held}, with the function {symbol[1]}", remedy) from None
     module.__torch_release__ = release
     namespace.update(vars(module))  # For whoever holds this package already.
+
+
+def _how_to_build(name: str) -> str:
+    """Give the command that compiles this distribution anew, from where it came; or nothing."""
+    import importlib.metadata
+    import json
+    import shlex
+    from urllib.parse import unquote, urlsplit
+
+    # pip's cache may hold a wheel that it has built for another PyTorch.
+    words = ["pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
+    top = name.partition(".")[0]
+    owners = set(importlib.metadata.packages_distributions().get(top, ()))
+    if len(owners) != 1:  # As in a namespace package.
+        return ""
+    installed = importlib.metadata.distribution(owners.pop())
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if not origin:
+        words += ["--no-binary", installed.name, f"{installed.name}=={installed.version}"]
+    elif "dir_info" in origin:
+        if origin["dir_info"].get("editable"):
+            words.append("-e")
+        words.append(unquote(urlsplit(origin["url"]).path))
+    else:  # From a file or a repository. On an index, its name may be a stranger's.
+        return ""
+    return f"build it for this PyTorch with `{shlex.join(words)}`"
 
 
 def _load_beside(namespace: dict[str, Any], binaries: dict[str, str]) -> None:

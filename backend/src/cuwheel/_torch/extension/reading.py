@@ -58,6 +58,16 @@ class TorchUse(NamedTuple):
     calls_cuda: bool = False
     """Whether its code names a function or an error check of PyTorch's CUDA libraries."""
 
+    def linking(self, library: "TorchUse") -> "TorchUse":
+        """Return the use of a module that loads a shared library with this use."""
+        targets = [each for each in (self.target_version, library.target_version) if each]
+        return self._replace(
+            is_stable=self.is_stable and library.is_stable,
+            target_version=max(targets, default=None),
+            includes_cuda=self.includes_cuda or library.includes_cuda,
+            calls_cuda=self.calls_cuda or library.calls_cuda,
+        )
+
 
 def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> bool:
     """Whether a module cannot compile without PyTorch's headers, and has no path to them."""

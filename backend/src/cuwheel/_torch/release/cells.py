@@ -93,7 +93,7 @@ class TorchWheels:
         toolkit = toolchain.toolkit
         if toolkit and self._includes_cuda and lacks_included_parts(toolkit):
             fetch_included_parts(toolkit.release, variant.machine)
-        return with_torches(toolchain, self._torches[variant], self.choices[variant].allowed)
+        return with_torches(toolchain, self._torches[variant], self.choices[variant].declared)
 
 
 def _notice(choice: TorchChoice, held: tuple[TorchRelease, ...], variant: Variant) -> str:

@@ -11,7 +11,7 @@ from cuwheel._release.matrix import Variant, markers_of
 from cuwheel._release.source import Source
 from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._torch.extension.reading import TorchUse
-from cuwheel._torch.installation import NEWEST_TORCH, PyTorch
+from cuwheel._torch.installation import PyTorch
 from cuwheel._torch.release.headers import (
     NotOnTheIndex,
     fetch_torch,
@@ -33,11 +33,16 @@ class TorchChoice(NamedTuple):
 
     releases: tuple[TorchRelease, ...]
     """Those whose headers it is built against."""
-    allowed: SpecifierSet
-    """What the wheel's requirement allows."""
+    declared: SpecifierSet
+    """What the project's requirement allows."""
     is_stable: bool
     narrowing: str = ""
-    """What is added to the project's requirement, where fewer releases were asked for."""
+    """What is added to that in the wheel, where it holds fewer releases."""
+
+    @property
+    def allowed(self) -> SpecifierSet:
+        """What the wheel's requirement allows."""
+        return self.declared & self.narrowing
 
     def __str__(self) -> str:
         if self.is_stable:
@@ -52,8 +57,7 @@ class TorchChoice(NamedTuple):
         """Return the choice of a wheel that has only these of the releases."""
         if releases == self.releases:
             return self
-        narrowing = specifier_for(releases)
-        return TorchChoice(releases, self.allowed & narrowing, self.is_stable, narrowing)
+        return self._replace(releases=releases, narrowing=specifier_for(releases))
 
 
 def choose_torch(
@@ -82,19 +86,18 @@ def choose_torch(
         if _allows_before(allowed, floor):
             raise _overclaim(shown, f"it runs from PyTorch {floor} on", f">={floor}")
         return TorchChoice((asked[0] if asked else possible[0],), allowed, is_stable=True)
-    if FAR_FUTURE in possible:
-        newest = _newest_offered(variant.machine)
-        served = asked or [each for each in possible if each <= newest] or possible[:1]
-        cause = "without the stable ABI, a binary serves one PyTorch release"
-        raise _overclaim(shown, cause, specifier_for(served))
     releases = tuple(asked or possible)
-    is_whole = list(releases) == possible and not _allows_before(allowed, OLDEST_TORCH)
-    if is_whole:
-        return TorchChoice(releases, allowed, is_stable=False)
-    narrowing = specifier_for(releases)
-    if not asked:
-        raise _overclaim(shown, f"cuwheel builds for {OLDEST_TORCH} and newer", narrowing)
-    return TorchChoice(releases, allowed & narrowing, is_stable=False, narrowing=narrowing)
+    is_open_ended = FAR_FUTURE in possible
+    if declared is None or (_allows_before(allowed, OLDEST_TORCH) and not asked):
+        wanted = f">={possible[0]}" if is_open_ended else specifier_for(possible)
+        raise _overclaim(shown, f"cuwheel builds for {OLDEST_TORCH} and newer", wanted)
+    if is_open_ended and not asked:
+        # The sdist stays open to later releases, and the wheel holds those that there are.
+        offered = offered_releases(variant.machine)
+        releases = tuple(release for release in possible if release in offered) or releases[:1]
+    if list(releases) == possible and not _allows_before(allowed, OLDEST_TORCH):
+        return TorchChoice(releases, declared, is_stable=False)
+    return TorchChoice(releases, declared, is_stable=False, narrowing=specifier_for(releases))
 
 
 def fetch_choice(choice: TorchChoice, variant: Variant) -> list[PyTorch]:
@@ -145,13 +148,6 @@ def _allows_before(allowed: SpecifierSet, floor: TorchRelease) -> bool:
             if release < floor and allows(allowed, release):
                 return True
     return False
-
-
-def _newest_offered(machine: str) -> TorchRelease:
-    try:
-        return max(offered_releases(machine), default=NEWEST_TORCH)
-    except ToolchainError:
-        return NEWEST_TORCH
 
 
 def _overclaim(shown: str, cause: str, specifier: str) -> ProjectError:

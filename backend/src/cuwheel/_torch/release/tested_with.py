@@ -11,7 +11,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from cuwheel._release.logs import Log
-from cuwheel._release.matrix import is_foreign, major_name
+from cuwheel._release.matrix import is_foreign
 from cuwheel._release.pip_installs import package_folder, parse_requirement, requirements_for
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._toolchain.downloads import kept_download
@@ -20,6 +20,7 @@ from cuwheel._toolchain.python import running_python
 from cuwheel._torch.installation import PyTorch, first_torch, torch_in
 from cuwheel._torch.release.headers import offered_releases
 from cuwheel._torch.release.held import TorchChoice
+from cuwheel._wheelfile.merged_package import major_name
 
 
 class Tried(NamedTuple):
