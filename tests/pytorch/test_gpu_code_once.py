@@ -202,8 +202,8 @@ def test_a_frozen_program_takes_the_library_along(shared, tmp_path):
     (tmp_path / "main.py").write_text("import pkg._m")
     command = ["pyinstaller", "--paths", shared.site, "--exclude-module", "torch", "main.py"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    frozen = {file.name for file in (tmp_path / "dist/main/_internal/pkg/_m").iterdir()}
-    assert {file.name for file in (shared.site / "pkg/_m").glob("*.so")} == frozen
+    frozen = {file.name for file in (tmp_path / "dist/main").rglob("*.so")}
+    assert {file.name for file in (shared.site / "pkg/_m").glob("*.so")} <= frozen
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Shared libraries that use PyTorch, and modules that are found by their files."""
 
+import re
 import sys
 
 import pytest
@@ -122,12 +123,10 @@ def test_both_work_in_an_editable_install(sharing, built, archs, minor, tmp_path
 
 
 def test_a_library_on_the_stable_abi_has_one_binary(project, archs):
-    module = sources.STABLE.replace("static int64_t size(const torch::stable::Tensor& x) {", "", 1)
-    module = module.replace(" return x.numel(); }", "int64_t size(const torch::stable::Tensor&);")
-    library = """
-        #include <torch/csrc/stable/tensor.h>
-        int64_t size(const torch::stable::Tensor& x) { return x.numel(); }
-    """
+    # The types of that ABI are hidden, and so is a function on them unless it says otherwise.
+    size = '__attribute__((visibility("default"))) int64_t size(const torch::stable::Tensor& x)'
+    module = re.sub(r"static int64_t size.*", f"{size};", sources.STABLE)
+    library = f"#include <torch/csrc/stable/tensor.h>\n{size} {{ return x.numel(); }}"
     project.write({"_C.cpp": module, "/core/core.cpp": library})
     built = project.configure(f'dependencies = ["torch>=2.10"]\n{SETTINGS}').build()
     binaries = {name for name in built.names if name.endswith(".so")}

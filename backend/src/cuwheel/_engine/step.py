@@ -118,6 +118,7 @@ class Plan:
         self.steps = {step.name: step for step in self._makers.values()}
 
     def needs(self, step: Step) -> list[str]:
-        """Return the names of the steps that must end before this one starts."""
-        awaited = (*step.inputs, *step.after)
+        """Return the names of its steps that must end before this one starts."""
+        awaited = [*step.inputs, *step.after]
+        awaited += [other.name for other in step.after_others if other.stage is self.stage]
         return [self._makers[name].name for name in awaited if name in self._makers]
