@@ -23,6 +23,8 @@ class Usage:
 
     threads: int = 1
     """How many of its parts it may run at once. Its result must not depend on that."""
+    kin_waiting: int = 0
+    """How many steps of its kin still wait to run. Nor must its result depend on that."""
     seconds: float = 0
     memory: int = 0
     """The most bytes that any one of its programs held, as far as that is known."""

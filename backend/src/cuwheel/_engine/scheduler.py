@@ -4,7 +4,8 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from graphlib import TopologicalSorter
 
 from cuwheel._console.messages import say
@@ -56,6 +57,7 @@ class Scheduler:
         self._running: dict[Task, threading.Thread] = {}
         self._usages: dict[Task, Usage] = {}
         self._memory_after_kill: dict[Task, int] = {}
+        self._waiting_by_kin: Counter[Hashable] = Counter()
         self._finished = 0
 
     def run(self) -> None:
@@ -65,7 +67,8 @@ class Scheduler:
             ready = self._order.get_ready()
             for task in sorted(ready, key=lambda task: -self._jobs[task].chain):
                 self._look_up(task)
-                if not self._missed.next_is_divisible:  # Its share shows after the last look-up.
+                # A step's share of threads, and how many of its kin miss, show after the last one.
+                if not self._missed.next_is_divisible and self._steps[task].kin is None:
                     self._fill_free_slots()
             if not ready:
                 self._fill_free_slots()
@@ -108,12 +111,19 @@ class Scheduler:
         if log is not None:
             self._finish(task, log)
         elif self._shared.claim(task, step):
-            self._missed.add(task, self._jobs[task])
+            self._queue(task)
+
+    def _queue(self, task: Task) -> None:
+        self._missed.add(task, self._jobs[task])
+        self._waiting_by_kin[self._steps[task].kin] += 1
 
     def _fill_free_slots(self) -> None:
+        starting = []
         while started := self._missed.start_next(time.monotonic()):
-            task, threads = started
-            self._usages[task] = Usage(threads)
+            starting.append(started)
+            self._waiting_by_kin[self._steps[started[0]].kin] -= 1
+        for task, threads in starting:
+            self._usages[task] = Usage(threads, self._waiting_by_kin[self._steps[task].kin])
             thread = threading.Thread(target=self._perform, args=[task], daemon=True)
             thread.start()
             self._running[task] = thread
@@ -167,7 +177,7 @@ class Scheduler:
         else:
             self._memory_after_kill[task] = 2 * max(allowed, usage.memory)
         say(f"cuwheel: `{step.title}` was killed; trying again with less beside it, to save memory")
-        self._missed.add(task, self._jobs[task])
+        self._queue(task)
         return True
 
     def _finish(self, task: Task, log: str) -> None:

@@ -1,6 +1,6 @@
 """The unit of work and of caching, and a plan of such units."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -76,6 +76,8 @@ class Step:
     """Into how many parts its work falls that could run at once. See ``Usage.threads``."""
     threads: int | None = field(default=None, compare=False)
     """How many threads it uses whatever it is given, if the user has said so."""
+    kin: Hashable = field(default=None, compare=False)
+    """The same for steps that can prepare something for one another. See ``Usage.kin_waiting``."""
     refine: Callable[[Outcomes], "Step"] | None = field(default=None, compare=False)
     """Gives the final step, where that depends on what the earlier ones read."""
 

@@ -12,6 +12,7 @@ from cuwheel._planner.device_code import is_relocatable
 from cuwheel._planner.device_link import device_link_step
 from cuwheel._planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._planner.nvcc_quoting import plain_name
+from cuwheel._planner.precompiled_headers import PrecompiledHeaders
 from cuwheel._planner.shared_gpu_code import SharedGpuCode
 from cuwheel._planner.split_objects import SplitObject
 from cuwheel._planner.target import Kind, SourceFile, Target, is_device_code
@@ -44,6 +45,7 @@ class _Planner:
     def __init__(self, tools: Tools, gpu_code: SharedGpuCode) -> None:
         self.tools = tools
         self._gpu_code = gpu_code
+        self._precompiled = PrecompiledHeaders(tools)
         self.steps: list[Step] = []
         self._step_by_command: dict[Hashable, Step] = {}
         self._sources_seen: set[str] = set()
@@ -116,7 +118,11 @@ class _Planner:
                 options = options.extended(python_options(self.tools.toolchain, self.tools.stage))
             if is_device_code(source.name, options):
                 return nvcc_object_step(self.tools, source, output, options, target.after)
-            return host_step(self.tools, source, output, options, target.after)
+            step = host_step(self.tools, source, output, options, target.after)
+            # Generated headers do not exist yet, and a fallback is for few and small sources.
+            if source.compiled_for and step.tool == "c++" and not (target.after or source.fallback):
+                return self._precompiled.sped_up(step, source, options)
+            return step
 
         return with_any_fallback(source, source.options or target.options, compiled_with)
 

@@ -1,0 +1,60 @@
+"""Many files that start with the same headers of PyTorch read them once."""
+
+import shutil
+
+import pytest
+
+from support.projects import plain_module, returning
+
+pytestmark = pytest.mark.slow
+
+FILES = 7
+
+
+@pytest.fixture
+def many(project, torch, tmp_path):
+    """A module of many files, and a compiler that notes its commands."""
+    compiler = tmp_path / "g++"
+    compiler.write_text(
+        f'#!/bin/sh\necho "$@" >> {tmp_path}/log\nexec {shutil.which("g++")} "$@"\n'
+    )
+    compiler.chmod(0o755)
+    project.env["CXX"] = compiler
+    start = "#include <torch/library.h>\n"
+    for number in range(FILES):
+        body = returning("c10::Scalar(NUMBER).toInt()", f"f{number}")
+        project.write({f"_cpp/m/f{number}.cpp": start + body})
+    total = " + ".join(f"f{number}()" for number in range(FILES))
+    declared = "".join(f"int f{number}();" for number in range(FILES))
+    project.write({"_m.cpp": plain_module() + declared + returning(total)})
+    # PyTorch's headers include this one, so only the precompiled header reads it.
+    project.write({"_include/cassert": "#include_next <cassert>\n#define NUMBER 1\n"})
+    return project.configure('[tool.cuwheel]\ncxx-flags = ["-O0", "-I", "src/pkg/_include"]')
+
+
+def commands(project):
+    log = project.root.parent / "log"
+    lines = log.read_text().splitlines()
+    log.unlink()
+    return lines
+
+
+def test_it_is_made_once_changes_no_byte_and_its_headers_are_watched(many):
+    built = many.build(jobs="1")
+    ran = commands(many)
+    assert sum("c++-header" in line for line in ran) == 1
+    assert sum("-include" in line.split() for line in ran) == FILES
+    assert built.value() == FILES
+
+    all_at_once = many.build(jobs=str(FILES + 2), cache="false")
+    assert not any("precompiled" in line for line in commands(many))
+    assert all_at_once.wheel.read_bytes() == built.wheel.read_bytes()
+
+    many.write({"_cpp/m/f0.cpp": "#include <torch/library.h>\n" + returning(2, "f0")})
+    assert many.build(jobs="1").value() == FILES + 1
+    assert not any("precompiled" in line for line in commands(many))
+
+    many.write({"_include/cassert": "#include_next <cassert>\n#define NUMBER 2\n"})
+    assert (
+        sum(not step["cached"] and "/f" in step["step"] for step in many.plan()["steps"]) == FILES
+    )
