@@ -81,7 +81,10 @@ def test_settings(fast):
 
 
 def test_toolkits(fast):
-    assert "trial kernel compiled" in follow(*blocks("docs/toolkits.md", "sh"), fast)
+    doctor, for_own_gpus = blocks("docs/toolkits.md", "sh")
+    assert "trial kernel compiled" in follow(doctor, fast)
+    fast.env["CUWHEEL_ARCHS"] = "75,80,90"
+    assert "sm_80\n" in follow(for_own_gpus.replace("pip install", "cuwheel plan"), fast)
 
 
 @pytest.mark.slow

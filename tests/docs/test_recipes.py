@@ -42,6 +42,10 @@ SHAPES = {
         SCALE | {"_cpp/scale.cpp": returning("_OPENMP > 0"), "_cpp/scale.cu": "#error for nvcc"},
         {"fast._scale": 1},
     ),
+    "Compile many sources as one": (
+        SCALE | {"_cpp/scale/a.cpp": "static int two = 2;", "_cpp/scale/b.cpp": returning("two")},
+        {"fast._scale": 2},
+    ),
     "One `.cu` for the CPU and the GPU": ({"/csrc/both.cu": BOTH}, {"fast.gpu": 1, "fast.cpu": 0}),
     "Generated sources": (SCALE | {"/tools/gen.py": WRITES_A_KERNEL}, {"fast._scale": 13}),
     "Headers from a build requirement": (

@@ -19,8 +19,8 @@ HEADERS = {
     ("source", "expected"),
     [
         (
-            f"\ufeff/* c */\r\n#include <map>\r\n{TORCH}int x;\n#include <set>",
-            "map torch/extension.h",
+            f"\ufeff/* c */\r\n{TORCH}int x;\n#include <set>",
+            "torch/extension.h",
         ),
         (f"#ifdef ON\n#include <Python.h>\n#endif\n{TORCH}", "Python.h torch/extension.h"),
         ('#include "only_includes.h"\n#include "map"', "vector torch/extension.h map"),

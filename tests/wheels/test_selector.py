@@ -6,8 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from cuwheel._merge.input_wheels import InputPath
+from cuwheel._merge.merge import merge_and_check
 from cuwheel._wheelfile import build_record
-from wheels.factory import basic, install, make_inputs, merge, python, run, shared_library
+from wheels.factory import (
+    basic,
+    install,
+    make_inputs,
+    make_wheel,
+    merge,
+    python,
+    run,
+    shared_library,
+)
 
 REPORT = "import demo; assert demo.BUILT_FOR == demo.__cuda_major__; "
 REPORT += "print(demo.__cuda_major__, demo.__cuda_reason__)"
@@ -92,6 +103,41 @@ def test_a_package_that_replaces_itself_still_reports_its_major(tmp_path):
     site = installed(tmp_path, lambda x: {"demo/__init__.py": lazy})
     code = "import demo; print(demo.__cuda_major__)"
     assert run(sys.executable, "-c", code, PYTHONPATH=site, DEMO_CUDA_MAJOR=12).stdout == "12\n"
+
+
+def with_cpu_build(folder, files=basic, majors=(0, 12, 13)):
+    """As a release merges them."""
+    inputs = []
+    for major in majors:
+        inputs.append(InputPath(make_wheel(folder / f"in{major}", files(major)), major))
+    merged, report = merge_and_check(inputs, folder / "out", output_dir=folder)
+    assert len(report.builds) == len(majors)
+    return install(merged.path, folder)
+
+
+@pytest.mark.parametrize("majors", [(0, 12, 13), (0, 13)])
+def test_a_cpu_build_is_taken_without_a_driver_or_when_asked_for(tmp_path, choice, majors):
+    site = with_cpu_build(tmp_path, majors=majors)
+    assert choice(site, driver=0) == "0 no CUDA driver was found"
+    assert choice(site) == "13 the driver supports CUDA 13.0"
+    assert choice(site, DEMO_CUDA_MAJOR=" CPU") == "0 DEMO_CUDA_MAJOR is CPU"
+    assert choice(site, driver=0, DEMO_CUDA_MAJOR="13") == "13 DEMO_CUDA_MAJOR is 13"
+    assert "13, cpu" in failure(site, DEMO_CUDA_MAJOR="11")
+
+
+@pytest.mark.parametrize(("value", "major"), [("cpu", "0"), ("12", "12")])
+def test_the_cpu_tree_is_not_the_packages_own_cpu(tmp_path, value, major):
+    def files(major):
+        return basic(major) | {"demo/cpu/__init__.py": f"OF = {major}"}
+
+    site = with_cpu_build(tmp_path, files)
+    (site / "demo/add_on.py").write_text("")
+    code = """if True:
+        import demo.add_on, demo.cpu, importlib
+        importlib.reload(demo)
+        print(demo.cpu.OF, len(demo.cpu.__path__), demo.__cuda_major__)
+    """
+    assert python(site, code, DEMO_CUDA_MAJOR=value) == f"{major} 1 {major}"
 
 
 def test_three_majors(tmp_path, choice):

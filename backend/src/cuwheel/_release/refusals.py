@@ -40,7 +40,7 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
     if project.settings.gpus:
         raise ProjectError(
             "gpus: it is for one's own build, and would leave a release's other users without code",
-            "unset it or CUWHEEL_GPUS; to release for fewer GPUs, set `archs`",
+            "unset it; to release for fewer GPUs, set `archs`",
         )
     archs = [project.configuration.settings(major).archs or "" for major in majors]
     archs += (options.archs or "" for options in project.all_options())
