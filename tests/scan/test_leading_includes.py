@@ -7,7 +7,7 @@ from cuwheel._scan.leading_includes import leading_includes
 TORCH = "#include <torch/extension.h>\n"
 HEADERS = {
     "only_includes.h": f"// A licence.\n#pragma once\n#include <vector>\n{TORCH}",
-    "include/guarded.h": f"#ifndef MY_GUARDED_H\n#define MY_GUARDED_H\n{TORCH}using namespace at;\n#endif\n",
+    "include/guarded.h": f"#ifndef GUARDED_H\n#define GUARDED_H\n{TORCH}int x;\n#endif\n",
     "defines.h": f"#define NDEBUG\n{TORCH}",
     "switch.h": f"#ifndef _USE_MATH_DEFINES\n#define _USE_MATH_DEFINES\n#endif\n{TORCH}",
     "circle.h": '#include "circle.h"\n',

@@ -3,7 +3,7 @@
 import pytest
 
 from cuwheel._toolchain.archs import parse_archs
-from cuwheel._toolchain.gpus import parse_gpus
+from cuwheel._toolchain.own_gpus import parse_gpus
 from cuwheel.errors import ProjectError
 from support.projects import KERNEL, plain_module
 

@@ -5,7 +5,7 @@ import typing as _typing
 from cuwheel._kernels.fusion import registration as _registration
 from cuwheel._kernels.fusion import symbolic as _symbolic
 from cuwheel._kernels.fusion.builtin_operations import *  # noqa: F403 (add, exp, gelu, ...)
-from cuwheel._kernels.fusion.errors import FusionError as FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError as FusionError
 from cuwheel._kernels.fusion.graph import Graph as Graph
 from cuwheel._kernels.fusion.graph import Node as Node
 from cuwheel._kernels.fusion.symbolic import Operation as Operation

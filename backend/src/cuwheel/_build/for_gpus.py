@@ -9,7 +9,7 @@ from cuwheel._planner.device_code import archs_of
 from cuwheel._planner.target import is_device_code
 from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions, Settings
-from cuwheel._toolchain.gpus import Gpus, parse_gpus
+from cuwheel._toolchain.own_gpus import Gpus, parse_gpus
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.chosen_releases import FOR_EVERY_MAJOR
 from cuwheel.errors import ProjectError

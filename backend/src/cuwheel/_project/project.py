@@ -16,7 +16,7 @@ from cuwheel._scan.source_rule import is_generated_package
 from cuwheel._settings.configuration import Configuration
 from cuwheel._settings.model import CPU, BuildOptions, Settings
 from cuwheel._toolchain.toolkit import Toolkit
-from cuwheel._torch.extension.library import refuse_unlinked, with_torch_libraries
+from cuwheel._torch.extension.torch_library import refuse_unlinked, with_torch_libraries
 
 
 class Project:

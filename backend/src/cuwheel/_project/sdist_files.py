@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._project import shipping
-from cuwheel._project.includes import Includes, is_inside
+from cuwheel._project.included_files import Includes, is_inside
 from cuwheel._project.project import Project
 from cuwheel._project.strays import unbuilt_cuda
 from cuwheel._scan import source_rule

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cuwheel._project import causes
-from cuwheel._project.includes import Includes
+from cuwheel._project.included_files import Includes
 from cuwheel._project.project import Project
 from cuwheel._scan import source_rule
 from cuwheel._settings.globs import is_excluded

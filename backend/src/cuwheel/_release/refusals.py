@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuwheel._build.build import Build
 from cuwheel._build.finished_binaries import Binaries
-from cuwheel._project.includes import is_inside
+from cuwheel._project.included_files import is_inside
 from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine

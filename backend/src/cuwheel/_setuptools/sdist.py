@@ -15,7 +15,7 @@ from cuwheel._build.requirements import asks_for_cuda
 from cuwheel._console.messages import warn
 from cuwheel._project import shipping
 from cuwheel._project.causes import listing
-from cuwheel._project.includes import is_inside
+from cuwheel._project.included_files import is_inside
 from cuwheel._project.project import Project
 from cuwheel._project.sdist_files import SdistFiles, paths_in_command
 from cuwheel._project.warnings import project_warnings

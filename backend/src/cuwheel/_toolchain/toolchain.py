@@ -13,8 +13,8 @@ from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._toolchain import host
 from cuwheel._toolchain.archs import Archs, choose_archs, parse_archs
 from cuwheel._toolchain.discovery import DEFAULT_CUDA
-from cuwheel._toolchain.gpus import Gpus
 from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.own_gpus import Gpus
 from cuwheel._toolchain.python import Python, running_python
 from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel._torch.installation import PyTorch

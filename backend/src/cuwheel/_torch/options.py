@@ -67,6 +67,15 @@ def torch_options(torch: PyTorch, stage: Stage, module: str, folder: str = "") -
     )
 
 
+def without_release_in_paths(torch: PyTorch) -> BuildOptions:
+    """Return the option that gives ``__FILE__`` in a header one value under every release.
+
+    An assertion in one of PyTorch's device functions would otherwise make all GPU code differ.
+    """
+    flag = f"-fmacro-prefix-map={WORK_DIR}/torch-{torch.release}={WORK_DIR}/torch"
+    return BuildOptions(cxx_flags=(flag,))
+
+
 def linked_with_torch(target: Target, *, python: bool) -> Target:
     """Return the target, needing PyTorch's libraries when it is loaded.
 

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from cuwheel._kernels.fusion.dtypes import as_number
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.instructions import holds_stand_in
 from cuwheel._kernels.runtime import _torch_private
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cuwheel._kernels.fusion import methods  # noqa: F401 (gives values their methods)
 from cuwheel._kernels.fusion.attributes import AttributeReads, Snapshot
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph, used_names
 from cuwheel._kernels.fusion.parameters import FusedParameter, arguments_for
 from cuwheel._kernels.fusion.promotion import Argument

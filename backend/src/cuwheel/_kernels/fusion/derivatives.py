@@ -7,7 +7,7 @@ from typing import Any
 from cuwheel._kernels.fusion import builtin_operations as ops
 from cuwheel._kernels.fusion import unlisted_operations as unlisted
 from cuwheel._kernels.fusion.attributes import AttributeReads
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.symbolic import Operation, Value
 from cuwheel._kernels.fusion.watching import watched
 from cuwheel._kernels.fusion.writes import copy

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 
 Number: TypeAlias = bool | int | float
 

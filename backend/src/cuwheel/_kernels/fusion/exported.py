@@ -9,7 +9,7 @@ from cuwheel._kernels.fusion.autocast import under_autocast_for
 from cuwheel._kernels.fusion.backward import derive
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.promotion import Argument
-from cuwheel._kernels.fusion.tables import backward_fields, first_order_only
+from cuwheel._kernels.fusion.table_code import backward_fields, first_order_only
 from cuwheel._kernels.fusion.torch_source import cpp_name, torch_source
 from cuwheel._kernels.fusion.variant import TranslationUnit
 from cuwheel._kernels.hub.given_source import Source

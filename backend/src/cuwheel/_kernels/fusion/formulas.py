@@ -11,7 +11,7 @@ from typing import Any
 
 from cuwheel._kernels.fusion import builtin_operations as ops
 from cuwheel._kernels.fusion.dtypes import kind_of
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.promotion import Argument, Conversion
 from cuwheel._kernels.fusion.symbolic import Value, cast, detach
 from cuwheel._kernels.fusion.unlisted_operations import at_least, at_most

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from cuwheel._kernels.fusion.attributes import owners_of
 from cuwheel._kernels.fusion.definition import Definition, Fusable, Trace, being_traced
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.parameters import arguments_for, bind
 from cuwheel._kernels.fusion.symbolic import Operation, Value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from cuwheel._kernels.fusion.dtypes import Number, as_number
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.symbolic import Operation, find_operation
 
 Operand: TypeAlias = str | Number

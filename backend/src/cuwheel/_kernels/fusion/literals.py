@@ -5,7 +5,7 @@ import math
 import re
 
 from cuwheel._kernels.fusion.dtypes import Number, integer_range
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])"

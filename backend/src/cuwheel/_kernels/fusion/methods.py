@@ -9,8 +9,8 @@ from typing import Any
 
 from cuwheel._kernels.fusion import builtin_operations as ops
 from cuwheel._kernels.fusion import numpy_functions, torch_functions
-from cuwheel._kernels.fusion.errors import FusionError
 from cuwheel._kernels.fusion.formulas import checked_call
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.promotion import Argument, Conversion
 from cuwheel._kernels.fusion.symbolic import Value, cast, handlers, not_elementwise, registry
 from cuwheel._kernels.fusion.writes import assign, sharing

@@ -12,7 +12,7 @@ from cuwheel._kernels.fusion.definition import Definition
 from cuwheel._kernels.fusion.dtypes import Number
 from cuwheel._kernels.fusion.fuse import Fused
 from cuwheel._kernels.fusion.registration import own_operations
-from cuwheel._kernels.fusion.tables import function_table
+from cuwheel._kernels.fusion.table_code import function_table
 from cuwheel._kernels.fusion.variant import TranslationUnit
 from cuwheel._kernels.handles import naming
 from cuwheel.errors import CuwheelError, ProjectError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cuwheel._kernels.fusion.dtypes import KINDS, Number, kind_of, promote
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph, Node, Operand
 from cuwheel._kernels.fusion.symbolic import Mark, Operation, casts
 

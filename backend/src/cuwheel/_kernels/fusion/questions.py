@@ -14,7 +14,7 @@ import typing
 from collections.abc import Sequence
 from types import FrameType
 
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.instructions import (
     ATTRIBUTE_LOADS,
     CALLS,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader
 
 from cuwheel._kernels.fusion.dtypes import dtype_name
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.symbolic import Operation, registry
 
 PLACEHOLDER = re.compile(r"\{(\d+|T)\}")

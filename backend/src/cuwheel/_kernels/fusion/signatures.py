@@ -12,7 +12,7 @@ from typing import Any
 from cuwheel._kernels.fusion import torch_functions
 from cuwheel._kernels.fusion.attributes import tensor_error
 from cuwheel._kernels.fusion.dtypes import KINDS, as_number
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.parameters import FusedParameter, Held
 
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Never, NoReturn
 
 from cuwheel._kernels.fusion.dtypes import KINDS, Number, as_number, dtype_name
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 
 registry: dict[str, "Operation"] = {}
 casts: dict[str, "Operation"] = {}

@@ -8,8 +8,8 @@ from typing import Any
 from cuwheel._kernels.fusion import builtin_operations as ops
 from cuwheel._kernels.fusion import formulas
 from cuwheel._kernels.fusion import unlisted_operations as unlisted
-from cuwheel._kernels.fusion.errors import FusionError
 from cuwheel._kernels.fusion.formulas import clamp, filled, with_dtype_of
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.promotion import Argument, Conversion
 from cuwheel._kernels.fusion.symbolic import (
     Operation,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuwheel._kernels.fusion.codegen import device_code, indented
 from cuwheel._kernels.fusion.dtypes import CUDA_TYPES, KINDS
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.host_steps import HEADER
 from cuwheel._kernels.fusion.promotion import Argument

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph, Node, Operand
 from cuwheel._kernels.fusion.symbolic import Value, gradients_are_off, latest
 from cuwheel._kernels.fusion.writes import copy

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from cuwheel._kernels.fusion.attributes import AttributeReads
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.instructions import holds_stand_in
 from cuwheel._kernels.fusion.questions import Questions, place_of
 from cuwheel._kernels.runtime import _torch_private

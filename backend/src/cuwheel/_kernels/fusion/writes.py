@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuwheel._kernels.fusion.dtypes import KINDS, kind_of
-from cuwheel._kernels.fusion.errors import FusionError
+from cuwheel._kernels.fusion.fusion_error import FusionError
 from cuwheel._kernels.fusion.graph import Graph
 from cuwheel._kernels.fusion.promotion import Argument, Conversion
 from cuwheel._kernels.fusion.symbolic import Value, latest

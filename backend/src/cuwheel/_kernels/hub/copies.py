@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cuwheel._kernels.core import HALF_DEFINES, cpp, quoted_names
 from cuwheel._kernels.handles.naming import distinct
-from cuwheel._kernels.hub.inspection import Inspection
+from cuwheel._kernels.hub.trial_build import Inspection
 from cuwheel._kernels.pytorch import includes
 from cuwheel._kernels.pytorch.forms import Form, own_code
 from cuwheel.errors import ProjectError

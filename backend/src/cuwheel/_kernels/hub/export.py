@@ -14,9 +14,9 @@ from cuwheel._kernels.hub.builder_files import project_files
 from cuwheel._kernels.hub.copies import copy_sources
 from cuwheel._kernels.hub.flags import with_flags_sorted
 from cuwheel._kernels.hub.given_source import Source
-from cuwheel._kernels.hub.inspection import inspect_sources
 from cuwheel._kernels.hub.local_build import build_variant, kernel_objects
 from cuwheel._kernels.hub.names import checked_identity
+from cuwheel._kernels.hub.trial_build import inspect_sources
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.forms import Form, in_its_form
 from cuwheel._kernels.request import ArchsGiven, Request, StrPath, make_request

@@ -9,7 +9,7 @@ from cuwheel._kernels.handles.naming import parameter_names
 from cuwheel._kernels.hub.names import schema_names
 from cuwheel._kernels.hub.schema import Registration, Schema, SchemaArgument, next_alias
 from cuwheel._kernels.hub.stable_library import shipped, stable_library
-from cuwheel._kernels.pytorch.binding import declarations
+from cuwheel._kernels.pytorch.binding_code import declarations
 from cuwheel._kernels.pytorch.functions import UNREAD_SCHEMA, HostFunction, by_python_name
 from cuwheel._kernels.pytorch.host_types import STABLE_LIST, HostType
 from cuwheel._kernels.pytorch.operator_schema import SCHEMA_TYPES

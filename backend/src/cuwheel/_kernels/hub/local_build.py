@@ -26,9 +26,9 @@ from cuwheel._kernels.core import (
 )
 from cuwheel._kernels.hub.builder_files import VERSION, capabilities
 from cuwheel._kernels.hub.copies import Copies
-from cuwheel._kernels.hub.inspection import BUILDER_OPTIONS, Inspection
 from cuwheel._kernels.hub.names import Identity
 from cuwheel._kernels.hub.schema import STABLE_ABI, STABLE_DEFINE
+from cuwheel._kernels.hub.trial_build import BUILDER_OPTIONS, Inspection
 from cuwheel._kernels.pytorch.forms import Form
 from cuwheel._kernels.pytorch.imported_torch import (
     CUDA_ONLY_PREFIXES,

@@ -20,7 +20,7 @@ from cuwheel._kernels.core import (
     torch_options,
 )
 from cuwheel._kernels.generator_code import generator_code, require_pyelftools
-from cuwheel._kernels.pytorch.binding import absent_functions, python_binding
+from cuwheel._kernels.pytorch.binding_code import absent_functions, python_binding
 from cuwheel._kernels.pytorch.binding_marks import chosen_by
 from cuwheel._kernels.pytorch.functions import HostCode
 from cuwheel._kernels.pytorch.torch_objects import EXTENSION, debug_library, torch_objects

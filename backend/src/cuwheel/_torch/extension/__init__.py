@@ -20,7 +20,7 @@ from cuwheel._torch.extension.load_library import (
 )
 from cuwheel._torch.extension.loader import Needs, binary_stem, torch_loader
 from cuwheel._torch.extension.reading import Entry, TorchUse, is_torch_module, torch_use
-from cuwheel._torch.options import linked_with_torch, torch_options
+from cuwheel._torch.options import linked_with_torch, torch_options, without_release_in_paths
 from cuwheel.errors import ProjectError
 
 # Weak, so that a project's own wins.
@@ -168,6 +168,8 @@ class Torch(Binding):
         for file in module.files:
             reads_torch = file in use.readers
             first = torch_options(torch, stage, name) if reads_torch else common
+            if reads_torch and toolchain.shares_gpu_code and file.suffix == ".cu":
+                first = first.extended(without_release_in_paths(torch))
             options = first.extended(given)
             (source,) = self.source_files(module, [file], options)
             if reads_torch:
