@@ -6,6 +6,7 @@ import pytest
 
 from cuwheel._release.majors import default_cuda
 from cuwheel._settings.configuration import Configuration
+from cuwheel._settings.model import CPU
 from support.in_process import as_the_build_sees
 from support.projects import plain_module
 
@@ -16,8 +17,8 @@ from support.projects import plain_module
         ("a.h", "#include <cuda_runtime.h>", [12, 13]),
         ("a.h", "#ifdef GPU\r\n#include \\\r\n<cublas_v2.h>\r\n#endif", [12, 13]),
         ("a.pxd", 'cdef extern from "cuda.h":\n    pass', [12, 13]),
-        ("a.h", "/*\n#include <cuda_runtime.h>\n*/", []),
-        ("a.pxd", '# cdef extern from "cuda.h":', []),
+        ("a.h", "/*\n#include <cuda_runtime.h>\n*/", [CPU]),
+        ("a.pxd", '# cdef extern from "cuda.h":', [CPU]),
     ],
 )
 def test_an_include_is_a_sign_unless_it_is_in_a_comment(project, tmp_path, name, text, majors):

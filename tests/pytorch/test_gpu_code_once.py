@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from cuwheel._planner.gpu_proof import difference, read_proof
 from cuwheel._settings.values import OLDEST_TORCH
 from cuwheel._torch.installation import NEWEST_TORCH
 from support.needs import need_module
@@ -55,6 +56,11 @@ DIFFERING = {
         #if __CUDA_ARCH__ == 750 && !{IS_OLDEST}
           *x = 1;
         #endif
+        }}""",
+    "target": f"""
+        #include <nv/target>
+        __global__ void target(int* x) {{
+          NV_IF_TARGET(NV_IS_EXACTLY_SM_80, (*x = {IS_OLDEST};))
         }}""",
     "variable": f"__device__ int variable = 1 + {IS_OLDEST};",
 }
@@ -144,6 +150,7 @@ def test_the_build_says_which_file_differs_and_why(shared, releases):
         "one_arch": "the PTX of _Z8one_archPi differs for compute_80",
         "layout": "the PTX of _Z6layout5ShapePi differs for compute_90",
         "other_archs": "its text tells other archs apart",
+        "target": "the PTX of _Z6targetPi differs for compute_80",
         "variable": "its variables or texts differ in the PTX for compute_90",
     }
     assert shared.log.count("gets GPU code of its own") == len(DIFFERING)
@@ -156,6 +163,16 @@ def test_it_imports_and_nothing_runs_again(mixed, shared, releases, torch):
     assert again.wheel.read_bytes() == shared.wheel.read_bytes()
     steps = mixed.plan("-C", f"torch={','.join(releases)}", "-C", f"archs={ARCHS}")["steps"]
     assert all(step["cached"] for step in steps)
+
+
+def test_an_instruction_behind_line_information_counts(tmp_path):
+    def proof(line):
+        file = tmp_path / "file"
+        file.write_text(f".entry k()\n{{\n\t{line}\n}}\n")
+        return read_proof(["90"], lambda _: file, lambda _: file)
+
+    assert difference(proof(".loc\t1 2 3"), proof(".loc\t4 5 6")) is None
+    assert difference(proof(".loc 1 1 1 mov.u32 %r1, 13;"), proof(".loc 1 1 1 mov.u32 %r1, 14;"))
 
 
 def test_line_information_is_no_difference_and_no_cache_is_needed(project, releases, cuda12):

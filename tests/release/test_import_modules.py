@@ -18,6 +18,7 @@ error.needs_cuda_torch = True
     [
         (REFUSAL + "raise error", True),
         (REFUSAL + "raise ImportError('wrapped by the package') from error", True),
+        (REFUSAL + "raise OSError('as from load_library') from error", True),
         ("raise ImportError('it needs a PyTorch with CUDA')", False),
         ("print('cannot be tested: so it says')", False),
     ],

@@ -85,6 +85,12 @@ def test_a_wheel_that_would_claim_more_is_refused_with_a_line_that_works(lines, 
     assert chosen([line], **options).releases
 
 
+def test_the_wheels_requirement_has_each_bound_once():
+    metadata = 'Requires-Dist: torch>=2.10,!=2.13.1,<3; os_name == "posix"\n\ntorch>=2'
+    narrowed = torch_matrix.narrowed_metadata(metadata, ">=2.13,<2.15")
+    assert narrowed == metadata.replace(">=2.10,!=2.13.1,<3", "!=2.13.1,<2.15,>=2.13")
+
+
 def test_a_release_outside_the_requirement_is_refused():
     with pytest.raises(ProjectError, match=r"leaves out PyTorch 2\.10"):
         chosen(["torch>=2.11,<2.13"], "2.10")

@@ -63,6 +63,13 @@ def test_a_module_that_serves_none_is_left_out_and_a_file_is_built_for_one_arch(
     assert with_own_archs.plan("-C", "gpus=9.0")["archs"] == ["sm_90", "sm_90a", "sm_100a"]
 
 
+def test_a_plan_names_what_is_left_out_and_the_gpu_that_gets_nothing(with_own_archs):
+    with_own_archs.env["CUWHEEL_GPUS"] = "7.0;8.6"
+    log = with_own_archs.plan_log()
+    assert "none of the project's archs runs on 7.0\n" in log
+    assert "left out pkg.hopper: none of its archs" in log
+
+
 def test_gpus_that_nothing_serves_are_an_error(with_own_archs):
     assert "none of the project's archs runs on these" in with_own_archs.failure(gpus="7.0")
 

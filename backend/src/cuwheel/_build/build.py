@@ -13,6 +13,7 @@ from cuwheel._build.notices import (
     build_notices,
     built_archs,
     cpu_notice,
+    gpus_notice,
     unshipped_libraries,
 )
 from cuwheel._build.requirements import (
@@ -88,6 +89,7 @@ class Build:
         """That one, and one for each later PyTorch release."""
         self.engine = engine_for(unlinked.settings)
         self.cpu_notice = cpu_notice(unlinked, why_no_toolkit_is_wanted(project))
+        self.gpus_notice = gpus_notice(toolchain, self.targets, self.left_out)
         self.outcomes: Sequence[Outcomes] = ()
         """How the steps of each plan ended, once it has finished."""
         self._uses_cuda = bool(self.modules and toolchain.toolkit) and asks_for_cuda(project)
@@ -101,9 +103,8 @@ class Build:
             names = built_archs(toolchain, self.targets).names
             archs = f" for {', '.join(names)}" if names else ""
             lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
-            if toolchain.gpus:
-                lines.append(f"cuwheel: it is only for the GPUs of {toolchain.gpus.origin}")
-                lines += [f"cuwheel:   left out {line}" for line in self.left_out]
+            if self.gpus_notice:
+                lines.append(self.gpus_notice)
             for notice in build_notices(toolchain, self.targets):
                 lines.append(f"cuwheel: {notice}")
         elif self.cpu_notice:

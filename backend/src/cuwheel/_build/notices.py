@@ -52,6 +52,18 @@ def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
     return f"cuwheel: this is a CPU build, since {why}{lines}"
 
 
+def gpus_notice(toolchain: Toolchain, targets: Sequence[Target], left_out: Sequence[str]) -> str:
+    """Say which GPUs alone a build is for, and what it lacks; nothing for any other build."""
+    gpus = toolchain.gpus
+    if gpus is None:
+        return ""
+    lines = [f"cuwheel: this build is only for the GPUs of {gpus.origin}"]
+    for gpu in gpus.unserved_by(built_archs(toolchain, targets)):
+        lines.append(f"cuwheel:   none of the project's archs runs on {gpu / 10}")
+    lines += [f"cuwheel:   left out {line}" for line in left_out]
+    return "\n".join(lines)
+
+
 def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
     """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
     toolkit = toolchain.require_toolkit()

@@ -38,8 +38,9 @@ def run(args: argparse.Namespace) -> int:
             project.require_complete()
         with open_build(project) as build:
             plan = _plan(build)
-            if build.cpu_notice:
-                say(build.cpu_notice)
+            for notice in (build.cpu_notice, build.gpus_notice):
+                if notice:
+                    say(notice)
             if args.compile_commands:
                 path = Path("compile_commands.json")
                 path.write_text(json.dumps(list(_compile_commands(build)), indent=2) + "\n")

@@ -21,6 +21,7 @@ dates into line information."""
 _KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
 _UNITY_FILE = f"{WORK_DIR}/unity-"
+_CLASH = re.compile(r"redefin|redeclar|conflicting|ambiguous|already been|more than one instance")
 _UNITY_HINT = (
     "with `unity`, these sources see one another's static names; if two clash, rename one, or set "
     'unity = false under [tool.cuwheel.files."<its path>"]'
@@ -131,7 +132,9 @@ def failure(toolchain: Toolchain, step: Step, output: str, killed: bool = False)
     if _AFTER_PARSING.search(output):
         return LateCompileError(message, _remedy(toolchain, output))
     is_unity = step.tool in ("cc", "c++", "nvcc") and step.inputs[0].startswith(_UNITY_FILE)
-    return CompileError(message, _remedy(toolchain, output) or (_UNITY_HINT if is_unity else ""))
+    if is_unity and _CLASH.search(output):
+        return CompileError(message, _UNITY_HINT)
+    return CompileError(message, _remedy(toolchain, output))
 
 
 def _said_once(output: str) -> str:

@@ -15,7 +15,11 @@ from cuwheel._engine.stage import WORK_DIR
 
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)"[ \d]*$', re.MULTILINE)
 _OF_CUDA_OR_PYTORCH = re.compile(rf"{re.escape(WORK_DIR)}/(?:cuda|torch)[/-]".encode())
-_NO_CODE = (b"//", b".loc\t", b".loc ", b".file")
+# Whole lines only, since inline assembly may put an instruction behind one.
+_LINE_INFORMATION = re.compile(
+    rb"\.loc\s[ \d]+(?:, function_name [\w$+]+, inlined_at [ \d]+)?|\.file\s+\d+ \"[^\"]*\"[, \d]*"
+)
+_DEBUG_SECTION = re.compile(rb"\.section\s+\.debug_\w+\s*(?:\{\s*\}?)?")
 _FUNCTION = re.compile(rb"(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _OUTSIDE_FUNCTIONS = ""
 
@@ -83,12 +87,12 @@ def _digests_of_functions(ptx: Path) -> dict[str, str]:
     with ptx.open("rb") as file:
         for line in file:
             text = line.strip()
-            if text.startswith(b".section") and b".debug_" in text:
+            if _DEBUG_SECTION.fullmatch(text):
                 in_debug_section = True
             if in_debug_section:
                 in_debug_section = not text.endswith(b"}")
                 continue
-            if not text or text.startswith(_NO_CODE):
+            if not text or _LINE_INFORMATION.fullmatch(text):
                 continue
             function = _FUNCTION.match(line)
             if function:

@@ -129,7 +129,7 @@ class SharedGpuCode:
         compiles = self._by_library.pop(target.gpu_library)
         step = Step(
             tool="link",
-            subject=f"the GPU code of {target.subject}",
+            subject=os.path.basename(target.gpu_library),
             command=(),
             perform=unrefined,
             inputs=(),

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypedDict
 
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.step import Report, Step
+from cuwheel._planner import gpu_proof
 from cuwheel._planner.device_code import archs_of
 from cuwheel._planner.diagnosis import run_or_fail
 from cuwheel._planner.gpu_proof import Proof, read_proof
@@ -28,6 +29,8 @@ _UNNAMED = f"{GPU_CODE_SYMBOL}unnamed"
 # nvcc defines `fatbinData` in a line of assembly and uses it in C, so a macro renames only the use.
 _POINTING_OUTSIDE = through_nvcc([f"-DfatbinData={_UNNAMED}"])
 _SECTION = ".nv_fatbin"
+# A proof in the cache holds only for as long as it would be made in the same way.
+_OWN_CODE = {"cuwheel's proof of GPU code": (__file__, gpu_proof.__file__)}
 
 
 class ObjectFacts(TypedDict):
@@ -87,7 +90,9 @@ class SplitObject(NamedTuple):
             return report
 
         outputs = (self.output, self.facts)
-        return replace(step, perform=perform, outputs=outputs, optional_outputs=(self.fatbin,))
+        return replace(
+            step, perform=perform, outputs=outputs, optional_outputs=(self.fatbin,), code=_OWN_CODE
+        )
 
     def host_half_step(self, options: BuildOptions) -> Step:
         """Return the step that compiles the host code, and only as much PTX as the proof needs."""
@@ -121,7 +126,8 @@ class SplitObject(NamedTuple):
 
         # The other archs are in its flags only as numbers, without their letters.
         context = {**step.context, "the archs": " ".join(archs)}
-        return replace(step, perform=perform, outputs=(self.host_half, self.proof), context=context)
+        outputs = (self.host_half, self.proof)
+        return replace(step, perform=perform, outputs=outputs, context=context, code=_OWN_CODE)
 
     def sharing_step(self, symbol: str) -> Step:
         """Return the step that gives the host half another compile's GPU code."""

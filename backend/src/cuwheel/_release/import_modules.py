@@ -20,7 +20,7 @@ def main(mark: str, distribution: str, major: str, *names: str) -> None:
             continue
         try:
             importlib.import_module(name)
-        except ImportError as error:
+        except Exception as error:  # load_library, for one, raises an OSError.
             if not _needs_cuda_torch(error):
                 raise
             print("cannot be tested:", error)

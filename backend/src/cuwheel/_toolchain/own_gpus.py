@@ -22,7 +22,11 @@ class Gpus(NamedTuple):
 
     def are_served_by(self, archs: Archs) -> bool:
         """Whether any of these GPUs can run code for the archs."""
-        return any(_best_for(gpu, archs).names for gpu in self.capabilities)
+        return len(self.unserved_by(archs)) < len(self.capabilities)
+
+    def unserved_by(self, archs: Archs) -> list[int]:
+        """List those of these GPUs that can run no code for the archs."""
+        return [gpu for gpu in self.capabilities if not _best_for(gpu, archs).names]
 
     def narrowed(self, archs: Archs) -> Archs:
         """Return those of the archs that these GPUs would run; one at least, for nvcc's sake."""

@@ -65,6 +65,8 @@ def activate(
     spec = namespace.get("__spec__")
     if not isinstance(spec, machinery.ModuleSpec):  # It is run as a script.
         spec = machinery.ModuleSpec(name, None)
+    if is_reload:  # What shows the add-ons in that folder would hide the builds.
+        sys.path_importer_cache.pop(here, None)
     recipe = ""
     if "__compiled__" in namespace:
         search_files_below(folder, os.path.dirname(folder) if is_package else folder)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cuwheel._release.matrix import Variant, markers_of
 from cuwheel._release.source import Source
@@ -134,11 +135,21 @@ def narrowed_metadata(metadata: str, narrowing: str) -> str:
         if not is_torch(line[1]):
             return line[0]
         requirement = Requirement(line[1])
-        requirement.specifier &= narrowing
+        requirement.specifier = _tightest(requirement.specifier & narrowing)
         return f"Requires-Dist: {requirement}"
 
     headers, blank, description = metadata.partition("\n\n")
     return re.sub(r"(?m)^Requires-Dist: *(.+)", narrowed, headers) + blank + description
+
+
+def _tightest(specifier: SpecifierSet) -> SpecifierSet:
+    """Keep only the highest ``>=`` and the lowest ``<``, which imply the others."""
+    kept = [each for each in specifier if each.operator not in (">=", "<")]
+    for operator, choose in ((">=", max), ("<", min)):
+        bounds = [each for each in specifier if each.operator == operator]
+        if bounds:
+            kept.append(choose(bounds, key=lambda each: Version(each.version)))
+    return SpecifierSet(",".join(map(str, kept)))
 
 
 def _allows_before(allowed: SpecifierSet, floor: TorchRelease) -> bool:
