@@ -316,7 +316,9 @@ def test_modules_by_name_libraries_and_generated_sources_with_optional_cuda(proj
     code = """
         import os, pkg.host
         assert pkg.host.get() == 7
-        if major := os.environ.get("PKG_CUDA_MAJOR"):
+        major = os.environ["PKG_CUDA_MAJOR"]
+        assert bool(major) == hasattr(pkg, "__cuda_major__")
+        if major not in ("", "cpu"):
             import Solver
             assert Solver.get() == int(major)
     """

@@ -96,6 +96,8 @@ class Tester:
         log, major, prefix = build.log, build.cell.major, folder / "environment"
         with open_wheel(wheel) as opened:
             name, declared = opened.name, opened.metadata.get_all("Requires-Dist", [])
+            # A CPU build has to be chosen only where it is merged with others.
+            choice = str(major or ("cpu" if opened.recorded_builds() else ""))
         needed = self._requirements(name, declared, major, python, gcc.machine)
         library_dirs = _driver_stand_in(build, folder)
         _make_environment(prefix, python, gcc, library_dirs)
@@ -115,7 +117,7 @@ class Tester:
         variables = isolated_variables() | {
             "PATH": search_path(prefix / "bin"),
             "VIRTUAL_ENV": str(prefix),
-            f"{folder_spelling(name).upper()}_CUDA_MAJOR": major_name(major),
+            f"{folder_spelling(name).upper()}_CUDA_MAJOR": choice,
         }
         if library_dirs:
             variables["LD_LIBRARY_PATH"] = _joined(library_dirs)
