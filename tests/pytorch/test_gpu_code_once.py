@@ -7,9 +7,9 @@ import pytest
 
 from cuwheel._planner.gpu_proof import difference, read_proof
 from cuwheel._settings.values import OLDEST_TORCH
-from cuwheel._torch.installation import NEWEST_TORCH
 from support.needs import need_module
 from support.projects import Project, cuwheel, plain_module
+from support.torch_sources import NEWEST_TORCH
 
 pytestmark = pytest.mark.slow
 

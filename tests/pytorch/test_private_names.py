@@ -9,7 +9,7 @@ import pytest
 from cuwheel._kernels.runtime import text_of
 from cuwheel._release.package_index import extract, wheels_of
 from cuwheel._settings.values import OLDEST_TORCH
-from cuwheel._torch.installation import NEWEST_TORCH
+from support.torch_sources import NEWEST_TORCH
 
 C_STUB = "_C/__init__.pyi"
 # Each name, and the file below torch/ that must hold it.

@@ -14,14 +14,13 @@ from cuwheel._release.source import Source
 from cuwheel._settings.release_table import PythonVersion
 from cuwheel._settings.values import OLDEST_TORCH, TorchRelease, torch_releases
 from cuwheel._torch.extension.reading import Entry, TorchUse
-from cuwheel._torch.installation import NEWEST_TORCH
 from cuwheel._torch.release import held as torch_matrix
 from cuwheel._torch.requirement import allowed_releases
 from cuwheel.errors import ProjectError
 from support import torch_sources as sources
 from support.needs import need_module
 from support.projects import KERNEL, Built, Project, cuwheel, plain_module
-from support.torch_sources import claimed_torch
+from support.torch_sources import NEWEST_TORCH, claimed_torch
 
 PYTHON = f"3.{sys.version_info.minor}"
 INSTALLED = "2.13"  # The `torch` dependency group's.

@@ -1,5 +1,10 @@
 """Small PyTorch extensions. Each includes little, since headers are most of the wait."""
 
+from cuwheel._settings.values import TorchRelease
+
+NEWEST_TORCH = TorchRelease(2, 16)
+"""The newest that cuwheel is tested with. Later ones are not refused."""
+
 REGISTERED = """\
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>

@@ -22,7 +22,7 @@ from cuwheel._planner.diagnosis import running
 from cuwheel._planner.gpu_proof import Proof, difference
 from cuwheel._planner.nvcc import user_nvcc_flags
 from cuwheel._planner.split_objects import ObjectFacts, SplitObject
-from cuwheel._planner.target import Kind, Target, is_device_code
+from cuwheel._planner.target import Target, empty_library, is_device_code
 from cuwheel._planner.tools import Tools
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.toolchain import Toolchain
@@ -50,14 +50,8 @@ def with_gpu_library(target: Target, toolchain: Toolchain, path: str) -> Target:
             return target
     if tuple(sources) == target.sources:
         return target
-    file = os.path.basename(path)
     # The real one is whole only after the last release, and no link need wait for that.
-    empty = Target(
-        name=f"{file} (an empty one, to link against)",
-        kind=Kind.SHARED_LIBRARY,
-        output=f"{_LIBRARIES_DIR}/empty/{file}",
-        options=BuildOptions(link_flags=(f"-Wl,-soname,{file}",)),
-    )
+    empty = empty_library(os.path.basename(path), f"{_LIBRARIES_DIR}/empty")
     target = replace(
         target, sources=tuple(sources), links=(*target.links, empty), run_paths=("$ORIGIN",)
     )

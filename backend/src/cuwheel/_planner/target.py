@@ -139,3 +139,13 @@ class Target:
     def symbols(self) -> str:
         """For a debug library, its objects joined into one, with their symbols as they were."""
         return f"{self.output}.symbols.o"
+
+
+def empty_library(file: str, folder: str) -> Target:
+    """Return a library to link against, for a binary that finds the real one when it is loaded."""
+    return Target(
+        name=f"{file} (an empty one, to link against)",
+        kind=Kind.SHARED_LIBRARY,
+        output=f"{folder}/{file}",
+        options=BuildOptions(link_flags=(f"-Wl,-soname,{file}",)),
+    )

@@ -14,8 +14,6 @@ from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._toolchain.downloads import kept_downloads
 from cuwheel.errors import ToolchainError
 
-NEWEST_TORCH = TorchRelease(2, 16)
-"""The newest that cuwheel was tried with. Later ones are not refused."""
 LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
 LIBRARY_FILES = tuple(f"lib{name}.so" for name in LIBRARIES)
 HEADER_NAME = re.compile(r"(?:ATen|c10|torch)/")

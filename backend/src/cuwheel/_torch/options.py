@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from cuwheel._engine.stage import WORK_DIR, Stage
-from cuwheel._planner.target import Kind, Target
+from cuwheel._planner.target import Target, empty_library
 from cuwheel._settings.model import BuildOptions
 from cuwheel._torch.installation import LIBRARIES, PyTorch
 
@@ -88,21 +88,12 @@ def linked_with_torch(target: Target, *, python: bool) -> Target:
     others = tuple(name for name in target.options.libraries if name not in LIBRARIES)
     # Or, under RTLD_LAZY, a function that this PyTorch lacks would end the process when called.
     options = target.options.extended(BuildOptions(link_flags=("-Wl,-z,now",)))
-    empty_libraries = [_empty_library(name) for name in names]
+    folder = f"{WORK_DIR}/torch-libraries"
+    empty_libraries = [empty_library(f"lib{name}.so", folder) for name in names]
     return replace(
         target,
         options=replace(options, libraries=others),
         links=(*target.links, *empty_libraries),
         supplied_symbols=_SYMBOLS,
         shares_runtime_with=_CUDA_SYMBOLS,
-    )
-
-
-def _empty_library(name: str) -> Target:
-    file = f"lib{name}.so"
-    return Target(
-        name=f"{file} (an empty one, to link against)",
-        kind=Kind.SHARED_LIBRARY,
-        output=f"{WORK_DIR}/torch-libraries/{file}",
-        options=BuildOptions(link_flags=(f"-Wl,-soname,{file}",)),
     )
