@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cuwheel._settings.model import KEYS, Scope
+from cuwheel._settings.model import CMAKE_KEYS, KEYS, Key, Scope
+from cuwheel._settings.platforms import PLATFORM_TABLES
 from cuwheel._settings.release_table import RELEASE_KEYS
 
 _SCOPE_NAMES = {
     Scope.PROJECT: "project",
     Scope.MAJOR: "major",
+    Scope.PLATFORM: "platform",
     Scope.MODULE: "module",
     Scope.LIBRARY: "library",
     Scope.FILES: "files",
@@ -20,23 +22,22 @@ _SCOPE_NAMES = {
 def json_schema() -> dict[str, Any]:
     """Return the schema of ``[tool.cuwheel]``, for editors."""
     project = _table_schema(Scope.PROJECT)
-    project["properties"]["cpu"] = _table_schema(Scope.MAJOR)
-    project["properties"]["modules"] = _tables("Modules, by dotted name.", Scope.MODULE)
-    project["properties"]["shared-libraries"] = _tables("Libraries, by dotted name.", Scope.LIBRARY)
+    project["properties"]["cpu"] = _reference(Scope.MAJOR)
+    for name in PLATFORM_TABLES:
+        project["properties"][name] = _reference(Scope.PLATFORM)
     project["properties"]["release"] = {
         "description": "Defaults for the options of `cuwheel release`.",
-        "type": "object",
-        "properties": {
-            name: {"description": key.meaning, **key.kind.schema}
-            for name, key in RELEASE_KEYS.items()
-        },
-        "additionalProperties": False,
+        **_schema_of(RELEASE_KEYS),
     }
+    definitions = {"cmake": _schema_of(CMAKE_KEYS)}
+    for scope in _SCOPE_NAMES.keys() - {Scope.PROJECT}:
+        definitions[_SCOPE_NAMES[scope]] = _table_schema(scope)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "The [tool.cuwheel] table of pyproject.toml",
         **project,
-        "patternProperties": {"^cu[0-9]{2}$": _table_schema(Scope.MAJOR)},
+        "patternProperties": {"^cu[0-9]{2}$": _reference(Scope.MAJOR)},
+        "definitions": dict(sorted(definitions.items())),
     }
 
 
@@ -52,33 +53,46 @@ def markdown_table() -> str:
     return "\n".join(rows)
 
 
-def release_table() -> str:
-    """Return the manual's table of ``[tool.cuwheel.release]``."""
-    rows = (f"| `{name}` | {k.meaning} | {k.default_text} |" for name, k in RELEASE_KEYS.items())
+def short_table(keys: dict[str, Key]) -> str:
+    """Return the manual's table of the keys of one table, such as ``[tool.cuwheel.release]``."""
+    rows = (f"| `{name}` | {key.meaning} | {key.default_text} |" for name, key in keys.items())
     return "\n".join(["| Key | Meaning | Default |", "|---|---|---|", *rows])
 
 
-def _table_schema(scope: Scope) -> dict[str, Any]:
+def _schema_of(keys: dict[str, Key]) -> dict[str, Any]:
     properties = {
-        name: {"description": key.meaning, **key.kind.schema}
-        for name, key in KEYS.items()
-        if scope in key.scope
+        name: {"description": key.meaning, **key.kind.schema} for name, key in keys.items()
     }
-    if scope is not Scope.FILES:
-        properties["files"] = _tables("Options for the sources that a glob matches.", Scope.FILES)
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _tables(description: str, scope: Scope) -> dict[str, Any]:
-    return {
-        "description": description,
-        "type": "object",
-        "additionalProperties": _table_schema(scope),
-    }
+def _table_schema(scope: Scope) -> dict[str, Any]:
+    schema = _schema_of({name: key for name, key in KEYS.items() if scope in key.scope})
+    tables = schema["properties"]
+    if scope is not Scope.FILES:
+        tables["files"] = _tables("Options for the sources that a glob matches.", "files")
+    if scope in Scope.WHOLE_BUILDS:
+        tables["modules"] = _tables("Modules, by dotted name.", "module")
+        tables["shared-libraries"] = _tables("Libraries, by dotted name.", "library")
+        tables["cmake"] = _tables("Folders that CMake builds, by name.", "cmake")
+    return schema
+
+
+def _reference(scope: Scope) -> dict[str, str]:
+    return {"$ref": f"#/definitions/{_SCOPE_NAMES[scope]}"}
+
+
+def _tables(description: str, kind: str) -> dict[str, Any]:
+    each = {"$ref": f"#/definitions/{kind}"}
+    return {"description": description, "type": "object", "additionalProperties": each}
 
 
 if __name__ == "__main__":
-    for name, table in (("settings.md", markdown_table()), ("release.md", release_table())):
+    for name, table in (
+        ("settings.md", markdown_table()),
+        ("release.md", short_table(RELEASE_KEYS)),
+        ("cmake.md", short_table(CMAKE_KEYS)),
+    ):
         page = Path(__file__).with_name(name)
         before, after = re.split(r"\| Key \|.*\n(?:\|.*\n)*", page.read_text())
         page.write_text(f"{before}{table}\n{after}")

@@ -1,11 +1,12 @@
 import os
+import sys
 
 import pytest
 
 from cuwheel._settings.values import CudaRequest
 from cuwheel._toolchain.discovery import find_toolkit
 from support.needs import has_gpu, missing
-from support.projects import Project
+from support.projects import Project, run
 
 # What a developer's shell may hold, and would change what the tests build.
 _SETTINGS = (
@@ -86,3 +87,17 @@ def torch():
 def project(tmp_path):
     """An empty project called ``pkg``, in the src layout."""
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def editable(tmp_path):
+    """Installs a project in place, and returns a function that runs code against that install."""
+
+    def install(project, **settings):
+        folder = project.output_folder()
+        name, _ = project.hook("build_editable", folder, settings=settings)
+        run(sys.executable, "-m", "zipfile", "-e", folder / name, folder / "site")
+        start = f"import site; site.addsitedir({str(folder / 'site')!r})\n"
+        return lambda code: run(sys.executable, "-P", "-c", start + code, cwd=folder).stdout.strip()
+
+    return install

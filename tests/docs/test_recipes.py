@@ -1,10 +1,12 @@
 """Build each recipe's settings, on sources of the shape that it describes."""
 
+import os
 import re
 
 import pytest
 
 from support.environments import pypi_packages
+from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, REPOSITORY, Project, plain_module, returning
 
 SECTIONS = dict(
@@ -27,6 +29,13 @@ static PyMethodDef methods[] = {{"get", get, METH_NOARGS, nullptr}, {}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "both", nullptr, -1, methods};
 PyMODINIT_FUNC INIT(NAME)() { return PyModule_Create(&definition); }
 """
+SPREAD = """
+template <int> __global__ void spread() {}
+template <int> int dims();
+template <> int dims<DIM>() { return (void*)spread<DIM> ? DIM : 0; }
+"""
+SUM = "template <int> int dims();\n" + returning("dims<1>() + dims<2>() + dims<3>()")
+JAX = "A JAX FFI extension"
 # Each recipe's files, and what each module's get() then returns.
 SHAPES = {
     "Modules by name": (
@@ -38,6 +47,27 @@ SHAPES = {
         {"fast.ext": 1},
     ),
     "A shared library": (SCALE | {"/csrc/k.cu": KERNEL}, {"fast._scale": 13}),
+    "A system library": (
+        SCALE | {"_cpp/scale.cpp": "#include <zlib.h>\n" + returning("adler32(0, nullptr, 0)")},
+        {"fast._scale": 1},
+    ),
+    "A CMake core": (SCALE | {"/native/core.cu": KERNEL}, {"fast._scale": 13}),
+    "One source, compiled several times": (
+        SCALE | {"_cpp/scale/spread.cpp": SPREAD, "_cpp/scale/sum.cpp": SUM},
+        {"fast._scale": 6},
+    ),
+    "Files for one machine": (
+        SCALE
+        | {"_cpp/scale/a_avx2.cpp": returning("__AVX2__"), "_cpp/scale/a_neon.cpp": returning(1)},
+        {"fast._scale": 1},
+    ),
+    "A module for one major": (
+        {
+            "_scale.cpp": plain_module("_scale") + returning(1),
+            "/csrc/tiles.cpp": plain_module("tiles") + returning(2),
+        },
+        {"fast._scale": 1, "fast.tiles": 2},
+    ),
     "Optional CUDA": (
         SCALE | {"_cpp/scale.cpp": returning("_OPENMP > 0"), "_cpp/scale.cu": "#error for nvcc"},
         {"fast._scale": 1},
@@ -76,12 +106,22 @@ SHAPES = {
 }
 
 
+def as_in_the_recipe(title, folder):
+    """Return a project with a recipe's settings and the files that it shows, and those settings."""
+    (toml,) = re.findall(r"```toml\n(.*?)```", SECTIONS[title], re.S)
+    shown = re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", SECTIONS[title], re.S | re.M)
+    project = Project(folder / "fast", "fast", "src/fast").configure(toml)
+    return project.write({f"/{name}": text for name, text in shown}), toml
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("title", SECTIONS)
+@pytest.mark.parametrize("title", [title for title in SECTIONS if title != JAX])
 def test_recipe(tmp_path, run_folder, cuda13, title):
     files, values = SHAPES[title]
-    (toml,) = re.findall(r"```toml\n(.*?)```", SECTIONS[title], re.S)
-    project = Project(tmp_path / "fast", "fast", "src/fast").write(files).configure(toml)
+    project, toml = as_in_the_recipe(title, tmp_path)
+    project.write(files)
+    if "pkg-config" in toml:
+        need_program("pkg-config")
     project.env = {"CUWHEEL_ARCHS": "75", "CUWHEEL_CUDA": "none" if "optional" in toml else "13"}
     if "cutlass" in toml:
         project.env["PYTHONPATH"] = pypi_packages(
@@ -91,3 +131,25 @@ def test_recipe(tmp_path, run_folder, cuda13, title):
     assert {module: built.value(module) for module in values} == values
     for code in re.findall(r"```python\n(.*?)```", SECTIONS[title], re.S):
         assert built.output(f"{code}\nprint(core._Z5valuev())") == "13"
+
+
+@pytest.mark.slow
+def test_the_jax_recipe_builds_with_no_warning_and_is_called_by_its_name(tmp_path, cuda13):
+    need_module("jax")
+    built = as_in_the_recipe(JAX, tmp_path)[0].unpacked_sdist().build(cuda="13", archs="75")
+    assert "-py3-none-" in built.wheel.name
+    assert "jaxlib" not in built.log
+    code = "import fast, jax; print(jax.jit(fast.twice).lower(jax.numpy.ones(3)).as_text())"
+    assert "custom_call @fast_twice" in built.output(code, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.gpu
+def test_the_jax_recipe_runs(tmp_path):
+    need_module("jax")
+    built = as_in_the_recipe(JAX, tmp_path)[0].build(archs="native")
+    code = "import fast, jax; print(jax.jit(fast.twice)(jax.numpy.arange(1000.0)).sum())"
+    variables = {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH"),
+    }
+    assert built.output(code, **variables) == "999000.0"

@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from cuwheel._settings.configuration import Configuration, setuptools_settings
+from cuwheel._settings.model import CMAKE_KEYS
 from cuwheel._settings.values import CudaRequest
 from cuwheel.errors import ProjectError
 from support.projects import PYPROJECT, REPOSITORY, plain_module, returning
@@ -164,6 +165,7 @@ def test_the_schema_accepts_every_key_and_no_other():
 
 def test_the_reference_and_the_schema_on_disk_are_the_models():
     """`make docs` rewrites them."""
+    assert REFERENCE["short_table"](CMAKE_KEYS) in (REPOSITORY / "docs/cmake.md").read_text()
     assert REFERENCE["markdown_table"]() in (REPOSITORY / "docs/settings.md").read_text()
     assert (
         json.loads((REPOSITORY / "docs/settings.schema.json").read_text())

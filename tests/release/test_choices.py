@@ -12,7 +12,7 @@ from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
 from cuwheel._release.summary import upload_warnings
 from cuwheel._settings.model import BuildOptions
-from cuwheel._settings.release_table import release_settings
+from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
 from cuwheel._setuptools.handover import hand_over, take_over
 from cuwheel._toolchain.downloads import kept_download
 from cuwheel.errors import ProjectError
@@ -72,7 +72,9 @@ def test_bad_options_are_refused_before_any_download(
 
 def test_the_manual_has_every_key_and_a_valid_example():
     page = (REPOSITORY / "docs/release.md").read_text()
-    assert runpy.run_path(REPOSITORY / "docs/update_settings.py")["release_table"]() in page
+    assert (
+        runpy.run_path(REPOSITORY / "docs/update_settings.py")["short_table"](RELEASE_KEYS) in page
+    )
     example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
     assert release_settings(example, {}).test_command == ("pytest", "{project}/tests")
 

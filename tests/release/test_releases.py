@@ -20,16 +20,22 @@ from cuwheel._toolchain.portable_gcc import portable_gcc
 from cuwheel._toolchain.portable_python import conda_python
 from cuwheel.errors import ProjectError
 from support.in_process import as_the_build_sees
-from support.needs import need_module, need_program
-from support.projects import KERNEL, PYX, Built, Project, cuwheel, plain_module, returning, run
+from support.needs import need_program
+from support.projects import KERNEL, PYX, Project, cuwheel, plain_module, returning, run
+from support.releases import (
+    BOTH,
+    ONE,
+    checked_by,
+    delivered,
+    need_release_tools,
+    release,
+    rows,
+    unpacked,
+)
 from support.standin import compile_driver
 
 pytestmark = pytest.mark.slow
 
-BOTH = ("--machine", "x86_64,aarch64")
-ONE = ("--python", "3.12")
-# The command's own traceback, or a hook's. An error may quote that of the project's code.
-CRASH = re.compile(r'^Traceback|File ".*/cuwheel/(?!_release/import_modules)(_|backend\.py)', re.M)
 SHELL = {
     "CC": "false",
     "CUDAARCHS": "90",
@@ -43,16 +49,7 @@ SHELL = {
 
 @pytest.fixture(scope="module", autouse=True)
 def _tools():
-    for name in ("auditwheel", "rattler", "twine"):
-        need_module(name)
-    need_program("qemu-aarch64")
-
-
-def release(project, *arguments, env=None, status=0):
-    done = cuwheel("release", *arguments, cwd=project.root, env=env, status=status)
-    assert not CRASH.search(done.stderr), done.stderr
-    assert not status or "cuwheel: error: " in done.stderr, done.stderr
-    return done
+    need_release_tools()
 
 
 def refusal_for_both_machines(project, **settings):
@@ -61,32 +58,6 @@ def refusal_for_both_machines(project, **settings):
     with pytest.raises(ProjectError) as refusal:
         check_project(seen, [12, 13], ["x86_64", "aarch64"])
     return refusal.value.message
-
-
-def rows(done):
-    """The table, by each wheel's tags: archs, glibc, driver and how it was tested."""
-    table = {}
-    for line in done.stdout.splitlines()[2:]:
-        file, _size, *facts = re.split(" {2,}", line)
-        table[file.removeprefix("dist/pkg-1.0-").removesuffix(".whl")] = facts
-    return table
-
-
-def delivered(project):
-    return {file.name: file.read_bytes() for file in project.root.glob("dist/*")}
-
-
-def unpacked(project, pattern, folder):
-    (wheel,) = project.root.glob(f"dist/{pattern}.whl")
-    folder.mkdir()
-    return Built(Path(shutil.copy(wheel, folder)), "").site
-
-
-def checked_by(project, code, settings="", table=""):
-    """Have the release itself run some code against each installed wheel."""
-    command = 'test-command = "python {project}/check.py"'
-    project.write({"/check.py": code})
-    return project.configure(f"{settings}\n[tool.cuwheel.release]\n{command}\n{table}")
 
 
 def cuda_project(root):

@@ -27,7 +27,8 @@ def need_nvcc():
 
 
 def need_module(name):
-    if importlib.util.find_spec(name) is None:
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:  # A folder of tests may have its name.
         missing(f"{name} is not installed")
 
 

@@ -14,6 +14,7 @@ from cuwheel._planner.target import Kind, Rank, SourceFile, Target, is_device_co
 from cuwheel._planner.tools import python_options
 from cuwheel._scan import source_rule
 from cuwheel._scan.sources import Locate, SourceCode
+from cuwheel._settings.globs import is_match
 from cuwheel._settings.model import BuildOptions, Settings
 from cuwheel._toolchain.toolchain import Toolchain
 
@@ -64,9 +65,21 @@ class Module:
 
     def needs_nvcc(self, settings: Settings) -> bool:
         """Whether it has device code."""
+        return self.binding.always_cuda or bool(self.device_files(settings))
+
+    def device_files(self, settings: Settings) -> list[Path]:
+        """List the sources that nvcc compiles."""
         options = self.options_with(settings)
-        is_compiled = (is_device_code(file.name, options) for file in self.files)
-        return self.binding.always_cuda or any(is_compiled)
+        tables = [table for table in options.files if table.options.cpp_as_cu is not None]
+        files = []
+        for file in self.files:
+            own = options
+            for table in tables:
+                if is_match(file, table.pattern):
+                    own = own.extended(table.options)
+            if is_device_code(file.name, own):
+                files.append(file)
+        return files
 
     def code(self, locate: Locate, settings: Settings) -> SourceCode:
         """Return its sources to be read, with the folders in which they find headers."""
@@ -176,7 +189,7 @@ class Binding:
         own = self.options(module)
         # The user's flags and folders must be able to override the binding's.
         options = replace(own, include_dirs=()).extended(options)
-        options = options.extended(BuildOptions(include_dirs=own.include_dirs))
+        options = options.extended(others_headers(*own.include_dirs))
         options = options.extended(self.python_api())
         sources = self.source_files(module, module.files, options)
         sources[0] = sources[0]._replace(rank=Rank.LONG_COMPILE)
@@ -210,7 +223,7 @@ class Binding:
         else:  # A compiler asks whether each folder exists, and must always hear the same.
             os.makedirs(stage.path(f"{WORK_DIR}/numpy"), exist_ok=True)
         options = python_options(self.build.toolchain, stage)
-        options = options.extended(BuildOptions(include_dirs=(f"{WORK_DIR}/numpy",)))
+        options = options.extended(others_headers(f"{WORK_DIR}/numpy"))
         if self.build.settings.limited_api:
             major, minor = self.build.settings.limited_api
             define = f"Py_LIMITED_API=0x{major:02X}{minor:02X}0000"
@@ -227,6 +240,11 @@ class Binding:
             special = options.extended(own) if own else None
             sources.append(SourceFile(self.build.stage.name_of(file), module.shown(file), special))
         return sources
+
+
+def others_headers(*folders: str) -> BuildOptions:
+    """Return the options for headers that are not the project's, and so draw no warnings."""
+    return BuildOptions(include_dirs=folders, system_include_dirs=folders)
 
 
 def _numpy_headers(toolchain: Toolchain) -> Path | None:

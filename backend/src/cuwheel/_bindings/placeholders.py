@@ -18,7 +18,8 @@ SITE_DIR = f"{WORK_DIR}/site"
 
 _SITE_PATH = re.compile(r"\{site\}(?:/([^/,:]+)(?=((?:/[^/,:*?\[]+)*)))?")
 _IN_STAGE = re.compile(rf"{re.escape(SITE_DIR)}\d*(?=/)")
-_WITH_PATHS = ("include_dirs", "library_dirs", "cxx_flags", "c_flags", "nvcc_flags", "link_flags")
+_WITH_FOLDERS = ("system_include_dirs", "include_dirs", "library_dirs")
+_WITH_PATHS = (*_WITH_FOLDERS, "cxx_flags", "c_flags", "nvcc_flags", "link_flags")
 
 
 def has_placeholder(path: str | Path) -> bool:
@@ -56,13 +57,17 @@ class Placeholders:
         for field in _WITH_PATHS:
             key = f"{where}.{field.replace('_', '-')}"
             filled[field] = tuple(self.fill(text, key) for text in getattr(options, field))
-        for field in ("include_dirs", "library_dirs"):
+        for field in _WITH_FOLDERS:
             for given, name in zip(getattr(options, field), filled[field], strict=True):
                 if given.startswith(SITE) and not os.path.isdir(self._stage.path(name)):
                     raise ProjectError(
                         f"{where}.{field.replace('_', '-')}: {given} is no folder",
                         f"it leads to {self._stage.with_real_paths(name)}",
                     )
+        # Another package's headers are not for this project to mend.
+        for name in filled["include_dirs"]:
+            if name.startswith(SITE_DIR):
+                filled["system_include_dirs"] += (name,)
         return replace(options, **filled)  # type: ignore[arg-type]
 
     def _mounted(self, top: str, rest: str, where: str) -> str:

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from cuwheel._build.by_products import keep_by_products
+from cuwheel._build.cmake.installs import CMakeInstalls
 from cuwheel._build.for_gpus import chosen_gpus
 from cuwheel._build.leftovers import refuse_leftovers, refuse_leftovers_read
 from cuwheel._build.notices import (
     build_notices,
     built_archs,
+    cmake_notices,
     cpu_notice,
     gpus_notice,
     unshipped_libraries,
@@ -34,6 +37,7 @@ from cuwheel._planner.target import Kind, Target
 from cuwheel._planner.tools import reads_cuda
 from cuwheel._project.project import Project
 from cuwheel._project.warnings import project_warnings
+from cuwheel._toolchain.archs import Archs, archs_named, union_of
 from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
 from cuwheel._torch.chosen_releases import with_project_torch
 from cuwheel._wheelfile.build_record import CudaBuild
@@ -58,7 +62,7 @@ def open_build(project: Project) -> Iterator["Build"]:
     """Plan a project's build on this machine, for a look at its steps."""
     toolchain = local_toolchain(project)
     with open_stage(project.root) as stage:
-        yield Build(project, toolchain, stage)
+        yield Build(project, toolchain, stage, CMakeInstalls(stage.cleanup, may_build=False))
 
 
 class Build:
@@ -69,15 +73,22 @@ class Build:
         project: Project,
         toolchain: Toolchain,
         stage: Stage,
+        cmake: CMakeInstalls,
         editable: bool = False,
         gpu_code: SharedGpuCode | None = None,
     ) -> None:
         self.project = project
         self.toolchain = toolchain
         self._editable = editable
+        self._cmake = cmake
         self._gpu_code = gpu_code or SharedGpuCode()
         refuse_leftovers(project)
-        unlinked = ProjectTargets(project, toolchain, stage, editable)
+        unlinked = ProjectTargets(project, toolchain, stage, editable, cmake)
+        self.installs = unlinked.installs
+        """Those of its CMake cores."""
+        self.data = unlinked.data
+        """The files that generators and CMake have written for the wheel, apart from libraries."""
+        self._cmake_archs = unlinked.from_cmake.archs
         self.modules = unlinked.modules
         """Those that it builds, and the shared libraries."""
         self.left_out = unlinked.left_out
@@ -89,10 +100,26 @@ class Build:
         """That one, and one for each later PyTorch release."""
         self.engine = engine_for(unlinked.settings)
         self.cpu_notice = cpu_notice(unlinked, why_no_toolkit_is_wanted(project))
-        self.gpus_notice = gpus_notice(toolchain, self.targets, self.left_out)
+        self.gpus_notice = gpus_notice(toolchain, self.archs, self.left_out)
         self.outcomes: Sequence[Outcomes] = ()
         """How the steps of each plan ended, once it has finished."""
-        self._uses_cuda = bool(self.modules and toolchain.toolkit) and asks_for_cuda(project)
+        self.files_read: set[str] = set()
+        """The sources and headers that its own compiles have read, likewise."""
+        builds_anything = bool(self.modules or self.installs)
+        self._uses_cuda = bool(builds_anything and toolchain.toolkit) and asks_for_cuda(project)
+
+    @property
+    def archs(self) -> Archs:
+        """The archs that any of its binaries has code for."""
+        found = archs_named(self._cmake_archs)
+        asked = archs_named(self._cmake_archs & set(self.toolchain.archs.names))
+        # A static library of NVIDIA's brings code for more GPUs than the core's own runs on.
+        return union_of([built_archs(self.toolchain, self.targets), asked if asked.names else found])
+
+    def notices(self) -> list[str]:
+        """Return a line for each limit on GPUs, drivers or libraries that the user may not expect."""
+        lines = list(build_notices(self.toolchain, self.targets, self.archs))
+        return lines + cmake_notices(self.toolchain, self._cmake_archs)
 
     def announcements(self) -> list[str]:
         """Return the lines that say what it is built with, and where the result will not run."""
@@ -100,12 +127,12 @@ class Build:
         lines = []
         if self._uses_cuda:
             toolkit = toolchain.require_toolkit()
-            names = built_archs(toolchain, self.targets).names
+            names = self.archs.names
             archs = f" for {', '.join(names)}" if names else ""
             lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
             if self.gpus_notice:
                 lines.append(self.gpus_notice)
-            for notice in build_notices(toolchain, self.targets):
+            for notice in self.notices():
                 lines.append(f"cuwheel: {notice}")
         elif self.cpu_notice:
             lines.append(self.cpu_notice)
@@ -121,12 +148,14 @@ class Build:
         self.outcomes = outcomes
         if not self.toolchain.is_release:  # A release builds in a copy of the tree.
             self._keep_reports()
+        for plan in self.plans:
+            root = None if self.toolchain.is_release else self.project.root
+            keep_by_products(plan.stage, plan.all_by_products(), root)
         refuse_leftovers_read(self.project, self.targets, self.plan.stage, outcomes[0])
-        read: set[str] = set()
         for of_plan in outcomes:
             for outcome in of_plan.values():
-                read.update(outcome.files_read)
-        if self.toolchain.toolkit and reads_cuda(read):
+                self.files_read.update(outcome.files_read)
+        if self.toolchain.toolkit and reads_cuda(self.files_read):
             self._uses_cuda = True
 
         files: dict[str, Path] = {}
@@ -148,8 +177,7 @@ class Build:
         for target in self.targets:
             if target.kind is not Kind.FOLDER:
                 shared.update(shared_libraries(toolchain, target))
-        release, archs = toolchain.require_toolkit().release, built_archs(toolchain, self.targets)
-        return [CudaBuild(release, archs.names, tuple(sorted(shared)))]
+        return [CudaBuild(toolchain.require_toolkit().release, self.archs.names, tuple(sorted(shared)))]
 
     def _for_later_torches(self) -> Iterator[tuple[list[Target], Plan]]:
         """Plan what each later release adds to the wheel, in a stage of its own."""
@@ -160,7 +188,7 @@ class Build:
         for index, torch in enumerate(later):
             toolchain = replace(self.toolchain, torch=torch, later_torches=later[index + 1 :])
             stage = self.plan.stage.cleanup.enter_context(open_stage(project.root))
-            unlinked = ProjectTargets(project, toolchain, stage, self._editable)
+            unlinked = ProjectTargets(project, toolchain, stage, self._editable, self._cmake)
             targets = linked_targets(project, unlinked)
             new = [target for target in targets if not known.issuperset(target.files)]
             # Another module's steps may write a header that these wait for.

@@ -4,17 +4,21 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from cuwheel._bindings.binding import Module
+from cuwheel._bindings.binding import Module, others_headers
 from cuwheel._bindings.placeholders import (
+    GENERATED,
     GENERATED_DIR,
     Placeholders,
     as_written,
     has_placeholder,
 )
-from cuwheel._bindings.shared_library import SharedLibrary
+from cuwheel._build.generated_files import WRITTEN_IN_TREE, files_in_packages, signatures_in_packages, written_into_packages
+from cuwheel._build.pkg_config import HOST_PACKAGES, with_pkg_config
+from cuwheel._build.tool_variables import cuda_home_for, tool_variables
 from cuwheel._build.generators import generated
-from cuwheel._console.messages import say
+from cuwheel._console.messages import say, warn
 from cuwheel._engine.stage import Stage
 from cuwheel._project import causes
 from cuwheel._project.choose_binding import no_binding_error, with_binding
@@ -29,55 +33,91 @@ from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
 
 
+class Completed(NamedTuple):
+    """A project's modules and settings with no placeholder left, and what else the build has."""
+
+    modules: list[Module]
+    settings: Settings
+    generated_files: dict[str, str]
+    """The Python files and data that ship: each path in the wheel, and its name in the stage."""
+
+
 def completed(
     project: Project,
     modules: Sequence[Module],
     settings: Settings,
     toolchain: Toolchain,
     stage: Stage,
-) -> tuple[list[Module], Settings]:
-    """Run the generators, and return the modules and the settings with no placeholder left."""
-    if not modules:
-        return [], settings
-    python, major = toolchain.python, toolchain.package_major
-    options = settings.options
+) -> Completed:
+    """Run the generators and pkg-config, and fill in the placeholders."""
+    if not (modules or settings.generate):
+        return Completed([], settings, {})
+    options, files = settings.options, {}
     if settings.generate:
-        running = generated(settings.generate, project.root, python, major, toolchain.environment)
-        folder, output = stage.cleanup.enter_context(running)
-        stage.mount(os.path.basename(GENERATED_DIR), folder)
+        files = _generate(project, settings, toolchain, stage)
         options = options.extended(BuildOptions(include_dirs=(GENERATED_DIR,)))
-        if output:
-            say(output)
-    placeholders = Placeholders(python, major, stage)
-    options = placeholders.fill_options(options, TOP)
-    settings = replace(settings, options=options)
-    completion = _Completion(settings, toolchain, stage, placeholders)
+    completion = _Completion(settings, toolchain, stage)
+    options = completion.filled(options, TOP)
+    if toolchain.host_packages:
+        prefix = stage.mount(HOST_PACKAGES, toolchain.host_packages)
+        options = options.extended(others_headers(f"{prefix}/include"))
+        options = options.extended(BuildOptions(library_dirs=(f"{prefix}/lib",)))
+    settings = completion.settings = replace(settings, options=options)
     modules = [completion.of(module) for module in modules]
     if toolchain.toolkit or settings.cpu_build is CpuBuild.NEVER:  # Or it has left sources out.
         completion.check_file_tables(options.files, modules)
         for module in modules:
             completion.check_file_tables(module.table.files, [module])
-    return modules, settings
+    return Completed(modules, settings, files)
+
+
+def _generate(
+    project: Project, settings: Settings, toolchain: Toolchain, stage: Stage
+) -> dict[str, str]:
+    """Run the generators, and return what they have written for the wheel."""
+    home = cuda_home_for(toolchain, settings, project.root, stage.temporary)
+    variables = tool_variables(toolchain, settings, home)
+    before = signatures_in_packages(project)
+    running = generated(
+        settings.generate, project.root, toolchain.python, toolchain.package_major, variables
+    )
+    folder, output = stage.cleanup.enter_context(running)
+    stage.mount(os.path.basename(GENERATED_DIR), folder)
+    if output:
+        say(output)
+    files = {}
+    for path, file in written_into_packages(project, before).items():
+        files[path] = stage.write(f"{WRITTEN_IN_TREE}/{path}", file.read_bytes())
+    for path in files_in_packages(project, Path(folder)):
+        files[path] = f"{GENERATED_DIR}/{path}"
+    outside = []
+    for file in Path(folder).rglob("*.py"):
+        if file.relative_to(folder).as_posix() not in files:
+            outside.append(f"{GENERATED}/{file.relative_to(folder).as_posix()}")
+    if outside:
+        warn(
+            f"{causes.listing(sorted(outside))} does not ship; what is for the wheel goes under a "
+            f"package's name, as in {GENERATED}/{min(project.packages, default='pkg')}/"
+        )
+    return files
 
 
 class _Completion:
-    def __init__(
-        self, settings: Settings, toolchain: Toolchain, stage: Stage, placeholders: Placeholders
-    ) -> None:
-        self._settings = settings
-        self._toolkit = toolchain.toolkit
+    def __init__(self, settings: Settings, toolchain: Toolchain, stage: Stage) -> None:
+        self.settings = settings
+        self._toolchain = toolchain
         self._stage = stage
-        self._placeholders = placeholders
+        self._placeholders = Placeholders(toolchain.python, toolchain.package_major, stage)
 
     def of(self, module: Module) -> Module:
         """Return a module with all its sources, and with the options of each."""
-        module = replace(module, table=self._filled(module.table, module.key))
+        module = replace(module, table=self.filled(module.table, module.key))
         if any(map(has_placeholder, module.files)):
             module = self._with_late_sources(module)
         by_file: dict[Path, BuildOptions] = {}
-        for table in (*self._settings.options.files, *module.table.files):
+        for table in (*self.settings.options.files, *module.table.files):
             for file in self._matched_by(table, module.files):
-                own = self._filled(table.options, table.key)
+                own = self.filled(table.options, table.key)
                 by_file[file] = by_file.get(file, BuildOptions()).extended(own)
         return replace(module, file_options=by_file)
 
@@ -87,17 +127,22 @@ class _Completion:
         for module in modules:
             sources.update(module.files)
         for table in tables:
-            if not self._matched_by(table, sources):
+            # Its files may be those that another major or machine builds.
+            is_for_others = self.settings.sources_vary and self._matches(table.pattern, table.key)
+            if not is_for_others and not self._matched_by(table, sources):
                 shown = causes.listing(sorted(map(as_written, sources)))
                 raise ProjectError(
                     f"{table.key}: it matches no source",
                     f"a glob starts at the project's root, and the sources are {shown}",
                 )
 
-    def _filled(self, options: BuildOptions, key: str) -> BuildOptions:
-        if options.archs and self._toolkit:
-            parse_archs(options.archs, self._toolkit, f"{key}.archs")
-        return self._placeholders.fill_options(options, key)
+    def filled(self, options: BuildOptions, key: str) -> BuildOptions:
+        """Return the options of the table ``key`` as compilers can take them."""
+        toolchain = self._toolchain
+        if options.archs and toolchain.toolkit:
+            parse_archs(options.archs, toolchain.toolkit, f"{key}.archs")
+        options = self._placeholders.fill_options(options, key)
+        return with_pkg_config(options, key, toolchain, self._stage)
 
     def _matched_by(self, table: FileOptions, files: Iterable[Path]) -> list[Path]:
         pattern = self._stage.name_of(self._placeholders.fill(table.pattern, table.key))
@@ -108,7 +153,7 @@ class _Completion:
 
     def _with_late_sources(self, module: Module) -> Module:
         files, key = [], f"{module.key}.sources"
-        given = exclusions(module.table.sources, self._settings)
+        given = exclusions(module.table.sources, self.settings)
         excluded = [self._placeholders.fill(pattern, key) for pattern in given]
         for file in module.files:
             if not has_placeholder(file):
@@ -123,7 +168,7 @@ class _Completion:
         module = replace(module, file=file, sources=tuple(others))
         if module.binding.is_library or module.by_rule:
             return module
-        bound = with_binding(module, self._stage.path, self._settings)
+        bound = with_binding(module, self._stage.path, self.settings)
         if bound is None:
             raise no_binding_error(module)
         return bound

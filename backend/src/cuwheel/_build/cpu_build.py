@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from cuwheel._bindings.binding import Module
 from cuwheel._bindings.placeholders import as_written, has_placeholder
-from cuwheel._bindings.shared_library import SharedLibrary
-from cuwheel._planner.target import is_device_code
 from cuwheel._project import causes
 from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions, Settings
@@ -29,17 +27,21 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
     kept: list[Module] = []
     left_out: list[str] = []
     absent_libraries: set[str] = set()
+    for core in project.cmake_cores:
+        if core.table.without_cuda == "skip":
+            left_out.append(f'the CMake core {core.name}: it has without-cuda = "skip"')
+            for name in (core.name, *core.table.targets):
+                absent_libraries |= {name, f"{core.package}.{name}"}
 
     def is_absent(library: str) -> bool:
         is_own = library in settings.shared_libraries
-        return library in absent_libraries if is_own else is_nvidia_library(library)
+        return library in absent_libraries or (not is_own and is_nvidia_library(library))
 
     def without_absent(options: BuildOptions) -> BuildOptions:
         return replace(options, libraries=tuple(n for n in options.libraries if not is_absent(n)))
 
     for module in project.compiled:
-        options = module.options_with(settings)
-        device_code = [file for file in module.files if is_device_code(file.name, options)]
+        device_code = module.device_files(settings)
         lacking = [name for name in _own_libraries(project, module) if is_absent(name)]
         if module.table.without_cuda == "host-only":
             host_part = _host_part(module, device_code)

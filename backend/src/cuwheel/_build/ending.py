@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from cuwheel._build.any_python import name_for_any_python
 from cuwheel._build.build import Build
+from cuwheel._build.cmake.installs import CMakeInstalls
 from cuwheel._build.finished_binaries import (
-    Binaries,
     binaries_in_tree,
     check_binaries,
-    inspect_members,
-    inspect_paths,
 )
+from cuwheel._build.generated_files import WRITTEN_IN_TREE
 from cuwheel._build.packing import DeflatedFiles, wheel_date
 from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
 from cuwheel._console.messages import say
-from cuwheel._engine.stage import open_stage
+from cuwheel._engine.stage import WORK_DIR, open_stage
 from cuwheel._engine.step import Outcome, Plan
 from cuwheel._planner.shared_gpu_code import SharedGpuCode
 from cuwheel._project.project import Project
@@ -31,7 +31,9 @@ from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.build_record import CudaBuild
+from cuwheel._wheelfile.contents import Binaries, inspect_members, inspect_paths
 from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
+from cuwheel.errors import ProjectError
 
 
 @dataclass(kw_only=True)
@@ -64,8 +66,8 @@ class Order:
         """Return the whole wheel's file name."""
         return base_name
 
-    def amend(self, draft: Draft, name: str) -> None:
-        """Change the metadata of the wheel that is about to be written under that name."""
+    def amend(self, draft: Draft, build: Build) -> None:
+        """Change the metadata of the wheel that is about to be written."""
 
 
 @dataclass
@@ -87,12 +89,12 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
     with ExitStack() as stages:
         builds = []
         announcements = []
-        gpu_code = SharedGpuCode()
+        gpu_code, cmake = SharedGpuCode(), CMakeInstalls(stages)
         for order in orders:
             with order.at_work():
                 stage = stages.enter_context(open_stage(order.project.root))
                 editable = order.base_wheel is None
-                build = Build(order.project, order.toolchain, stage, editable, gpu_code)
+                build = Build(order.project, order.toolchain, stage, cmake, editable, gpu_code)
                 order.accept(build)
             builds.append(build)
             announcements += order.announcements(build)
@@ -149,14 +151,35 @@ def _check(result: Result, others: Binaries) -> list[CudaBuild]:
     return check_binaries(build.project, build.record, result.binaries, others)
 
 
+def _may_serve_any_python(result: Result) -> bool:
+    """Whether it has shared libraries alone, and none of them was compiled with Python's headers."""
+    project = result.order.project
+    if project.modules or not (project.builds_binaries or project.layout.extensions):
+        return False
+    return not any(name.endswith("/Python.h") for name in result.build.files_read)
+
+
 def _check_and_pack(result: Result, base_wheel: Path) -> Path:
     """Write setuptools' wheel again, with the built files and the build record."""
     order, store = result.order, result.build.engine.store
-    wheel = order.folder / order.wheel_name(base_wheel.name)
+    name = order.wheel_name(base_wheel.name)
+    if _may_serve_any_python(result):
+        name = name_for_any_python(name, base_wheel, result.files)
+    wheel = order.folder / name
     date = wheel_date()
     with rewrite_wheel(base_wheel, wheel, date=date) as draft:
-        draft.files |= DeflatedFiles(store, date).pack_all(result.files)
-        order.amend(draft, wheel.name)
+        packed = DeflatedFiles(store, date).pack_all(result.files)
+        for path, in_stage in result.build.data.items():
+            is_rival = path in draft.files and draft.files[path].hash != packed[path].hash
+            if is_rival and not in_stage.startswith(f"{WORK_DIR}/{WRITTEN_IN_TREE}/"):
+                raise ProjectError(
+                    f"{path} is generated, and the tree has another file for that place",
+                    "delete or rename one of them",
+                )
+        draft.files |= packed
+        if name != base_wheel.name:
+            draft.set_tags(name)
+        order.amend(draft, result.build)
 
         # The draft is whole. A check that every wheel must pass goes here.
         if not result.files:

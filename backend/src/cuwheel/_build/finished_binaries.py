@@ -22,34 +22,11 @@ from cuwheel._wheelfile.binaries.misfits import (
 )
 from cuwheel._wheelfile.binaries.sonames import nvidia_library
 from cuwheel._wheelfile.build_record import CudaBuild
+from cuwheel._wheelfile.contents import Binaries, inspect_paths
 from cuwheel._wheelfile.faults import format_faults
 from cuwheel._wheelfile.output import file_chunks
 from cuwheel._wheelfile.zip_reader import Archive
 from cuwheel.errors import ProjectError
-
-Binaries = Mapping[str, Binary]
-
-
-def inspect_paths(files: Mapping[str, Path]) -> Binaries:
-    """Describe those of the files that are compiled code, under the same names."""
-    binaries = {}
-    for name, path in files.items():
-        binary = inspect_file(file_chunks(path), partial(file_chunks, path))
-        if binary:
-            binaries[name] = binary
-    return binaries
-
-
-def inspect_members(archive: Archive, skipped: Collection[str]) -> Binaries:
-    """Describe the compiled code in setuptools' wheel."""
-    binaries = {}
-    for name, member in archive.members.items():
-        if name in skipped:
-            continue
-        binary = inspect_file(archive.chunks(member), partial(archive.chunks, member))
-        if binary:
-            binaries[name] = binary
-    return binaries
 
 
 def binaries_in_tree(project: Project) -> Binaries:

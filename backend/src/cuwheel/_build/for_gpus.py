@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from cuwheel._bindings.binding import Module, libraries_linked
 from cuwheel._build.requirements import uses_torch
 from cuwheel._planner.device_code import archs_of
-from cuwheel._planner.target import is_device_code
 from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions, Settings
 from cuwheel._toolchain.own_gpus import Gpus, parse_gpus
@@ -63,8 +62,7 @@ def select_for_gpus(
 def _device_options(module: Module, settings: Settings) -> list[BuildOptions]:
     """Return the options of each of a module's sources of GPU code."""
     options = module.options_with(settings)
-    found = []
-    for file in module.files:
-        if is_device_code(file.name, options) or (module.binding.always_cuda and file == module.file):
-            found.append(options.extended(module.file_options.get(file, BuildOptions())))
-    return found
+    files = module.device_files(settings)
+    if module.binding.always_cuda and module.file not in files:
+        files.append(module.file)
+    return [options.extended(module.file_options.get(file, BuildOptions())) for file in files]

@@ -52,22 +52,32 @@ def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
     return f"cuwheel: this is a CPU build, since {why}{lines}"
 
 
-def gpus_notice(toolchain: Toolchain, targets: Sequence[Target], left_out: Sequence[str]) -> str:
+def gpus_notice(toolchain: Toolchain, archs: Archs, left_out: Sequence[str]) -> str:
     """Say which GPUs alone a build is for, and what it lacks; nothing for any other build."""
     gpus = toolchain.gpus
     if gpus is None:
         return ""
     lines = [f"cuwheel: this build is only for the GPUs of {gpus.origin}"]
-    for gpu in gpus.unserved_by(built_archs(toolchain, targets)):
+    for gpu in gpus.unserved_by(archs):
         lines.append(f"cuwheel:   none of the project's archs runs on {gpu / 10}")
     lines += [f"cuwheel:   left out {line}" for line in left_out]
     return "\n".join(lines)
 
 
-def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[str]:
+def cmake_notices(toolchain: Toolchain, built: set[str]) -> list[str]:
+    """Warn if CMake's GPU code lacks some of the archs that it was given."""
+    lacking = [name for name in toolchain.archs.names if name not in built]
+    if not (built and lacking):
+        return []
+    return [
+        f"warning: CMake has built no code for {', '.join(lacking)}; have its files leave "
+        "CMAKE_CUDA_ARCHITECTURES and each target's CUDA_ARCHITECTURES as they are given"
+    ]
+
+
+def build_notices(toolchain: Toolchain, targets: Sequence[Target], archs: Archs) -> Iterator[str]:
     """Yield a line for each limit on GPUs, drivers or libraries that the user may not expect."""
     toolkit = toolchain.require_toolkit()
-    archs = built_archs(toolchain, targets)
     if archs.names:
         yield from _archs_in_variables(toolchain)
         if not toolchain.gpus:
@@ -87,8 +97,10 @@ def build_notices(toolchain: Toolchain, targets: Sequence[Target]) -> Iterator[s
 def driver_need(toolchain: Toolchain, targets: Sequence[Target]) -> DriverNeed | None:
     """Return the driver that a build's flags call for, if that is newer than its toolkit's."""
     toolkit = toolchain.toolkit
-    if not toolkit or toolkit.major != 12 or not built_archs(toolchain, targets).names:
+    if not toolkit or toolkit.major != 12:
         return None
+    if any(target.prebuilt for target in targets) and compression_flags(toolchain, []):
+        return DriverNeed(550, "`compress`")
     for target in targets:
         for options in target.device_options:
             flags = user_nvcc_flags(toolchain, options)

@@ -74,7 +74,7 @@ class DeflatedFiles:
             packed_size=packed_size,
             crc=crc,
             method=zipfile.ZIP_DEFLATED,
-            executable=path.suffix == ".so",
+            executable=path.suffix == ".so" or os.access(path, os.X_OK),
             modified=self._date,
             header_offset=0,
         )

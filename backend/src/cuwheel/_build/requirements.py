@@ -7,11 +7,12 @@ from cuwheel._build.cpu_build import select_for_cpu
 from cuwheel._build.other_systems.without_nvcc import find_headers, refuse_device_code
 from cuwheel._console.messages import say, warn
 from cuwheel._project.project import Project
-from cuwheel._settings.model import CPU, Settings
+from cuwheel._settings.model import CPU, BuildOptions, Settings
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain import discovery
 from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
-from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements
+from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements, static_part_with_library
+from cuwheel._toolchain.static_libraries import with_static_libraries
 from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel._torch.chosen_releases import (
@@ -25,6 +26,7 @@ from cuwheel._torch.requirement import is_torch
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
+_FOR_CMAKE = ("cmake>=3.26", "ninja>=1.11", "patchelf>=0.14.5")
 
 
 def asks_for_cuda(project: Project) -> bool:
@@ -34,6 +36,7 @@ def asks_for_cuda(project: Project) -> bool:
         project.configuration.mentions_cuda
         or project.has_device_code(settings)
         or bool(_linked_parts(settings))
+        or any(map(static_part_with_library, linked_libraries(settings.all_options())))
     )
 
 
@@ -62,7 +65,7 @@ def why_no_toolkit_is_wanted(project: Project) -> str:
 def choose_toolkit(project: Project) -> Toolkit | None:
     """Find the project's toolkit. One that needs none still gets one where found."""
     settings = project.settings
-    if not project.compiled or why_no_toolkit_is_wanted(project):
+    if not project.builds_binaries or why_no_toolkit_is_wanted(project):
         return None
     request, limit = _request(project)
     torch = torch_to_follow(project)
@@ -84,7 +87,21 @@ def choose_toolkit(project: Project) -> Toolkit | None:
             warn(f"passed over {candidate}")
         if limit and not toolkit:
             warn(f"{limit}: {limit.remedy}")
-    return toolkit
+    if toolkit is None:
+        return None
+    libraries = linked_libraries(project.settings_for(toolkit).all_options())
+    return with_static_libraries(toolkit, libraries, install=False)
+
+
+def linked_libraries(tables: Iterable[BuildOptions]) -> set[str]:
+    """List what some tables link, by ``libraries`` or by flags."""
+    names: set[str] = set()
+    for options in tables:
+        names.update(options.libraries)
+        for flag in options.link_flags:
+            if flag.startswith("-l"):
+                names.add(flag.removeprefix("-l"))
+    return names
 
 
 def _request(project: Project) -> tuple[CudaRequest | None, DriverLimit | None]:
@@ -110,10 +127,12 @@ def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
         settings = project.configuration.settings(CPU)
         of_major = list(settings.build_requires)
         if choice is not CpuBuild.NEVER:
-            modules = select_for_cpu(project, settings).modules
+            modules = select_for_cpu(project.for_major(CPU), settings).modules
     elif asks_for_cuda(project):
         of_major = _cuda_requirements(project)
     tools = set(torch_build_requirements(project) if builds_on_linux() else ())
+    if project.cmake_cores and builds_on_linux():
+        tools.update(_FOR_CMAKE)
     settings = project.settings
     for module in modules:
         tools.update(module.binding.requirements(module, project.root.joinpath, settings))

@@ -5,20 +5,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cuwheel._bindings.binding import BuildContext, Module
-from cuwheel._bindings.shared_library import SharedLibrary, with_short_name
+from cuwheel._bindings.placeholders import GENERATED, GENERATED_DIR, with_site_folders
+from cuwheel._bindings.shared_library import with_short_name
 from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
 from cuwheel._build import run_paths
+from cuwheel._build.cmake.installs import CMakeInstalls, Install
+from cuwheel._build.cmake.libraries import CMakeProducts, cmake_products
+from cuwheel._build.variants import with_variants
 from cuwheel._build.completion import completed
 from cuwheel._build.cpu_build import select_for_cpu
 from cuwheel._build.for_gpus import select_for_gpus
 from cuwheel._build.unity import with_unity
 from cuwheel._engine.stage import Stage
 from cuwheel._planner.target import Kind, Target
+from cuwheel._project.cmake_cores import CMakeCore
 from cuwheel._project.project import Project
 from cuwheel._scan.source_rule import EDITABLE_MARK
-from cuwheel._settings.model import BuildOptions
+from cuwheel._settings.model import CPU, BuildOptions
 from cuwheel._settings.values import CpuBuild
-from cuwheel._toolchain.parts import is_nvidia_library
+from cuwheel._toolchain.parts import RELOCATABLE_LIBRARIES, is_nvidia_library
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._torch.extension import Torch
 
@@ -26,20 +31,36 @@ _SHARED_RUNTIME = BuildOptions(libraries=("cudart",))
 
 
 class ProjectTargets:
-    """What a toolchain can make of a project. Making one runs the project's generators."""
+    """What a toolchain can make of a project. Making one runs its generators and CMake."""
 
     def __init__(
-        self, project: Project, toolchain: Toolchain, stage: Stage, editable: bool = False
+        self,
+        project: Project,
+        toolchain: Toolchain,
+        stage: Stage,
+        editable: bool = False,
+        cmake: CMakeInstalls | None = None,
     ) -> None:
-        modules = project.compiled
         toolkit = toolchain.toolkit
+        project = project.for_major(toolkit.major if toolkit else CPU)
+        modules, cores = project.compiled, project.cmake_cores
         settings = project.settings_for(toolkit)
         self.is_cpu_build = toolkit is None and settings.cpu_build is not CpuBuild.NEVER
         self.left_out: list[str] = []
         """What it does without, for want of a toolkit or of archs for its GPUs."""
         if self.is_cpu_build:
             modules, settings, self.left_out = select_for_cpu(project, settings)
-        self.modules, self.settings = completed(project, modules, settings, toolchain, stage)
+            cores = [core for core in cores if core.table.without_cuda != "skip"]
+        self.modules, self.settings, self.data = completed(project, modules, settings, toolchain, stage)
+        self.installs: list[Install] = []
+        self.from_cmake = CMakeProducts()
+        if cmake and cores:
+            defines = {core.name: _cmake_defines(core, toolchain, stage) for core in cores}
+            self.installs = cmake.of(cores, defines, toolchain, self.settings)
+            self.from_cmake = cmake_products(self.installs, project, stage, editable)
+            self.data |= self.from_cmake.data
+            options = self.settings.options.extended(self.from_cmake.options)
+            self.settings = replace(self.settings, options=options)
         if toolchain.gpus:
             self.modules, self.left_out = select_for_gpus(self.modules, self.settings, toolchain, toolchain.gpus)
         packages = StagedPackages(project.root, project.packages, toolchain, stage)
@@ -48,6 +69,17 @@ class ProjectTargets:
         )
         self.targets = _targets(self.modules, self.context)
         """One for each of ``modules``. They still name the project's libraries as any other."""
+
+
+def _cmake_defines(core: CMakeCore, toolchain: Toolchain, stage: Stage) -> dict[str, str]:
+    """Return a table's ``defines`` with real paths for the placeholders."""
+    python, major = toolchain.python, toolchain.package_major
+    defines = {}
+    for name, value in core.table.defines.items():
+        value = value.replace(GENERATED, os.path.realpath(stage.path(GENERATED_DIR)))
+        value = value.replace("{project}", str(core.root))
+        defines[name] = with_site_folders(value, python, major, f"{core.key}.defines")
+    return defines
 
 
 def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
@@ -87,8 +119,11 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
     libraries: dict[str, Target] = {}
     others = []
     sharing = _on_torchs_runtime(build)
+    for name, target in unlinked.from_cmake.libraries.items():
+        target = _with_libraries(target, libraries, unlinked)
+        libraries[name] = run_paths.with_run_paths(target, project, build)
     for module, target in zip(unlinked.modules, unlinked.targets, strict=True):
-        target = with_unity(target, module, build.stage)
+        target = with_unity(with_variants(target, build.stage), module, build.stage)
         if module.name in sharing:
             target = replace(target, options=target.options.extended(_SHARED_RUNTIME))
         if target.kind is not Kind.FOLDER:
@@ -106,6 +141,8 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
     named: list[Target] = []
     for library in libraries.values():
         named += with_short_name(library, library.name in loaded, build.editable)
+    if unlinked.data:
+        others.append(Target("generated files", Kind.FOLDER, files=unlinked.data))
     return named + others
 
 
@@ -137,19 +174,35 @@ def _on_torchs_runtime(build: BuildContext) -> set[str]:
 
 def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectTargets) -> Target:
     """Link the project's libraries that a target names, and those that they link."""
+    from_cmake = unlinked.from_cmake
+    built = dict(built)
+    for name, library in from_cmake.libraries.items():  # These also go by CMake's own names.
+        if name in built:
+            leaf = os.path.basename(library.name).removeprefix("lib").removesuffix(".so")
+            built.setdefault(leaf, built[name])
     direct = [built[name] for name in target.options.libraries if name in built]
     links = {library.name: library for library in direct}
     for library in direct:
         for part in library.links:
             if part.kind is Kind.SHARED_LIBRARY and part.files:
                 links[part.name] = part
+    # A `# distutils: libraries` may still call such a library by the name that it once had.
+    short_names = {name.rpartition(".")[2] for name in target.options.libraries if name in built}
     rest = []
     for name in target.options.libraries:
+        if name in short_names:
+            continue
         is_absent = unlinked.is_cpu_build and is_nvidia_library(name)  # A .pxd may bring one in.
-        if name not in unlinked.settings.shared_libraries and not is_absent:
+        if name not in unlinked.settings.shared_libraries and name not in built and not is_absent:
             rest.append(name)
-    options = replace(target.options, libraries=tuple(rest))
-    return replace(target, options=options, links=(*target.links, *links.values()))
+    if from_cmake.cuda_archives.intersection(rest):
+        rest.append("cudart_static")  # So nvcc links it, with the runtime that the settings choose.
+    return replace(
+        target,
+        options=replace(target.options, libraries=tuple(rest)),
+        links=(*target.links, *links.values()),
+        links_relocatable=not (RELOCATABLE_LIBRARIES | from_cmake.relocatable_archives).isdisjoint(rest),
+    )
 
 
 def _marked(target: Target) -> Target:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cuwheel._build.requirements import linked_libraries
 from cuwheel._cli.check import cuda_versions
 from cuwheel._cli.merge import add_output_arguments, print_summary
 from cuwheel._cli.project_options import (
@@ -26,7 +27,8 @@ from cuwheel._release.output_folder import set_aside_superseded
 from cuwheel._release.package_index import pip_variables
 from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import CudaRequest, cuda_request
-from cuwheel._toolchain.discovery import find_toolkit
+from cuwheel._toolchain.discovery import find_toolkit, require_toolkit
+from cuwheel._toolchain.static_libraries import with_static_libraries
 from cuwheel._torch.chosen_releases import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
@@ -76,8 +78,8 @@ def run(args: argparse.Namespace) -> int:
     """Build a wheel for each major, merge and check them, and print the merged wheel's path."""
     _check_arguments(args)
     if args.install_toolkits:
-        _install_missing(args.cuda)
         configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
+        _install_missing(args.cuda, configuration)
         releases = configuration.settings().torch
         if releases:
             for line in fetch_torch_headers(releases, args.cuda):
@@ -122,13 +124,15 @@ def _check_arguments(args: argparse.Namespace) -> None:
         require_package("auditwheel", "repair")
 
 
-def _install_missing(requests: list[CudaRequest]) -> None:
-    """Install each requested toolkit that cannot be found."""
+def _install_missing(requests: list[CudaRequest], configuration: Configuration) -> None:
+    """Install each requested toolkit that cannot be found, and the static libraries it lacks."""
     for request in requests:
         if find_toolkit(request) is None:
             from cuwheel._toolchain.toolkit_download import install_toolkit
 
             install_toolkit(request)
+        libraries = linked_libraries(configuration.settings(request.major).all_options())
+        with_static_libraries(require_toolkit(request), libraries, install=True)
 
 
 def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) -> InputPath:
@@ -157,7 +161,9 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
             )
     if args.repair:
         say(f"cuwheel: repairing {path.name}")
-        path = repair_wheel(path, folder / "repaired", args.exclude)
+        path, copied = repair_wheel(path, folder / "repaired", args.exclude)
+        for library in copied:
+            say(f"cuwheel: {library}")
     kept = args.output_dir / folder.name / path.name
     kept.parent.mkdir(exist_ok=True)
     path.replace(kept)

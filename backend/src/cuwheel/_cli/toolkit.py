@@ -9,7 +9,8 @@ from cuwheel._cli.project_options import require_package
 from cuwheel._settings import values
 from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._toolchain.downloads import kept_downloads
-from cuwheel._toolchain.parts import PARTS
+from cuwheel._toolchain.parts import PARTS, static_part_with_library
+from cuwheel._toolchain.static_libraries import install_static
 from cuwheel._toolchain.toolkits_folder import Install, installed_toolkits, toolkits_dir
 from cuwheel._torch.matching_toolkit import lacks_included_parts
 from cuwheel.errors import ToolchainError
@@ -32,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=values.NAMES.parse,
         default=[],
         metavar="PARTS",
-        help=f"more parts, separated by commas: {', '.join(part.name for part in PARTS)}",
+        help=f"more parts, separated by commas: {', '.join(part.name for part in PARTS)}; "
+        "and static libraries, such as cufft_static",
     )
     actions.add_parser("list", help="list the toolkits, and all that releases have installed")
 
@@ -50,13 +52,30 @@ def run(args: argparse.Namespace) -> int:
     request = None if args.version is None else _parsed(values.cuda_request, args.version)
     releases = () if args.torch is None else _parsed(values.torch_releases, args.torch)
     if request:
-        from cuwheel._toolchain.toolkit_download import install_toolkit
-
-        print(_describe(install_toolkit(request, args.parts)))
+        for line in _install(request, args.parts):
+            print(line)
     if releases:
         for line in fetch_torch_headers(releases, [request] if request else None):
             print(line)
     return 0
+
+
+def _install(request: values.CudaRequest, names: Sequence[str]) -> Iterator[str]:
+    """Install a toolkit with some parts. Static libraries alone join one that is there."""
+    from cuwheel._toolchain.toolkit_download import install_toolkit
+
+    static = {name: static_part_with_library(name) for name in names}
+    others = [name for name in names if not static[name]]
+    present = find_toolkit(request) if names and not others else None
+    if present:
+        release = present.release
+    else:
+        install = install_toolkit(request, others)
+        release = "{}.{}".format(*install.version)
+        yield _describe(install)
+    for name, part in static.items():
+        if part:
+            yield f"{name} of CUDA {release}: {install_static(part, release, os.uname().machine)}"
 
 
 def fetch_torch_headers(

@@ -93,6 +93,12 @@ class Inputs:
         for plan, outcomes in zip(build.plans, build.outcomes, strict=True):
             for outcome in outcomes.values():
                 self._add_step(outcome, plan.stage)
+        for install in build.installs:
+            self._cache_folders += (str(install.folder.parent),)
+            self.add_files(install.files_read)
+            for folder in {os.path.dirname(path) for path in install.files_read}:
+                if self._is_own(folder):  # CMake may find its sources by a glob.
+                    self._list(folder, _LISTED_ENDINGS)
         if build.toolchain.torch:
             self.add_files([build.toolchain.torch.folder / "version.py"])
 

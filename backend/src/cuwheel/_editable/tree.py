@@ -4,11 +4,12 @@ import filecmp
 import os
 import shutil
 import sysconfig
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from cuwheel._console.messages import say
+from cuwheel._project import placed_files
 from cuwheel._project.project import Project
 from cuwheel._scan.source_rule import is_editable_binary, is_generated_package
 from cuwheel.errors import ProjectError
@@ -22,8 +23,32 @@ def put(built: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     partial = destination.with_name(f".{destination.name}.{os.getpid()}")
     shutil.copyfile(built, partial)
-    partial.chmod(0o755 if destination.suffix == ".so" else 0o644)
+    partial.chmod(0o755 if destination.suffix == ".so" or os.access(built, os.X_OK) else 0o644)
     partial.replace(destination)
+
+
+def put_generated(project: Project, files: Mapping[Path, Path]) -> None:
+    """Put generated files at their places, and take out those that are generated no more."""
+    for destination, built in files.items():
+        is_the_users = destination.exists() and not placed_files.is_placed(destination)
+        if is_the_users and not filecmp.cmp(built, destination, shallow=False):
+            raise ProjectError(
+                f"{destination} is generated, and the tree has another file in that place",
+                "delete or rename one of them",
+            )
+    by_folder: dict[Path, list[Path]] = {}
+    for package in project.packages.values():
+        for listing in package.rglob(placed_files.LIST_NAME):
+            by_folder[listing.parent] = []
+    for destination, built in files.items():
+        if not destination.exists() or placed_files.is_placed(destination):
+            put(built, destination)
+            by_folder.setdefault(destination.parent, []).append(destination)
+    for folder, placed in by_folder.items():
+        for file in placed_files.placed_in(folder):
+            if file not in placed:
+                file.unlink()
+        placed_files.note_placed(folder, placed)
 
 
 def rivals_of(output: Path) -> list[Path]:

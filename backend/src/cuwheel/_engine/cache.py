@@ -6,6 +6,7 @@ earlier run: what that run turned out to depend on, its log and its outputs.
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,12 +90,12 @@ class StepCache:
                 return folder
         return None
 
-    def keep(self, step: Step, answers: Answers, report: Report) -> str:
-        """Store a finished step's outputs, and return the entry's name."""
+    def keep(self, step: Step, answers: Answers, report: Report, more: Sequence[str]) -> str:
+        """Store a finished step's outputs and ``more`` files, and return the entry's name."""
         written = [name for name in step.optional_outputs if os.path.exists(self._stage.path(name))]
-        outputs = {
-            name: Path(self._stage.path(name)).read_bytes() for name in (*step.outputs, *written)
-        }
+        outputs = {}
+        for name in (*step.outputs, *written, *more):
+            outputs[name] = Path(self._stage.path(name)).read_bytes()
         facts = self.known_beforehand(step) | {
             "answers": answers,
             "outputs": {name: len(content) for name, content in outputs.items()},

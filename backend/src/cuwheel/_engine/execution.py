@@ -92,7 +92,8 @@ class Execution:
             )
         else:
             answers = self.cache.dependencies.answers_for(seen)
-            self._history.note_entry(step, self.cache.keep(step, answers, report))
+            by_products = self.plan.by_products(step, seen.created)
+            self._history.note_entry(step, self.cache.keep(step, answers, report, by_products))
             return Performed(report, list(seen.found), answers)
         return Performed(report)
 

@@ -1,5 +1,6 @@
 """The unit of work and of caching, and a plan of such units."""
 
+import os
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from cuwheel._engine.recorder.own_programs import without_recorder
 from cuwheel._engine.runner import Runner, Usage
 from cuwheel._engine.stage import Stage
 from cuwheel.errors import CompileError
+
+_WORKING_FILES = (".d", ".salt")
 
 
 class KilledError(CompileError):
@@ -118,6 +121,39 @@ class Plan:
                 if maker != step:
                     raise ValueError(f"`{maker.title}` and `{step.title}` both write {output}")
         self.steps = {step.name: step for step in self._makers.values()}
+
+    def by_products(self, step: Step, names: Iterable[str]) -> list[str]:
+        """Return those of some files that a step's tools have left unasked, such as ``x.gcno``.
+
+        They lie beside its output, or in the folder in which it ran.
+        """
+        found = []
+        for name in sorted(map(os.path.normpath, names)):
+            path = self.stage.path(name)
+            is_beside = os.path.dirname(name) in ("", os.path.dirname(step.name))
+            is_left = is_beside and os.path.isfile(path) and not os.path.islink(path)
+            if is_left and not self._is_expected(name):
+                found.append(name)
+        return found
+
+    def all_by_products(self) -> list[str]:
+        """List such files of all its steps, once they have ended."""
+        found = set()
+        for folder, step in {
+            os.path.dirname(name): step for name, step in self.steps.items()
+        }.items():
+            for place in ("", folder):
+                if os.path.isdir(self.stage.path(place)):
+                    names = [
+                        os.path.join(place, name) for name in os.listdir(self.stage.path(place))
+                    ]
+                    found.update(self.by_products(step, names))
+        return sorted(found)
+
+    def _is_expected(self, name: str) -> bool:
+        """Whether a file is an output, or cuwheel's own working file beside one, as ``x.o.d``."""
+        stem, ending = os.path.splitext(name)
+        return self.stage.owns(name) or (ending in _WORKING_FILES and stem in self._makers)
 
     def needs(self, step: Step) -> list[str]:
         """Return the names of its steps that must end before this one starts."""

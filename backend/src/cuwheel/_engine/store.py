@@ -18,7 +18,7 @@ from cuwheel._console.messages import warn
 
 FORMAT = 3
 _DIGEST_LENGTH = 64
-_CLEARED = ("steps", "nvcc-trials", "sources")
+_CLEARED = ("steps", "nvcc-trials", "sources", "cmake")
 _LEDGER = "ledger"
 _PARTIAL = ".partial"
 _ABANDONED_AFTER_SECONDS = 3600

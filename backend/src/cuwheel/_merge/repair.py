@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from cuwheel._merge.copied_libraries import CopiedLibrary, complete_repair
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
+from cuwheel._wheelfile.contents import Binaries, binaries_in_wheel
 from cuwheel._wheelfile.patchelf import tool_search_path
+from cuwheel._wheelfile.rewrite import rewrite_wheel
 from cuwheel.errors import WheelError
 
 
@@ -17,9 +20,43 @@ class LibraryNotFoundError(WheelError):
 
 
 def repair_wheel(
-    wheel: Path, folder: Path, exclude: Iterable[str], options: Iterable[str] = ()
-) -> Path:
-    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's."""
+    wheel: Path, folder: Path, exclude: Iterable[str], search: Sequence[Path] = ()
+) -> tuple[Path, list[CopiedLibrary]]:
+    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's.
+
+    Libraries come from the folders in `search`, or else from where this machine's loader looks.
+    """
+    before = binaries_in_wheel(wheel)
+    options = [f"--ldpaths={os.pathsep.join(map(str, search))}"] if search else []
+    repaired = _run_auditwheel(wheel, folder, exclude, options)
+    after = binaries_in_wheel(repaired)
+    with rewrite_wheel(repaired, repaired) as draft:
+        copied = complete_repair(draft, before, after, search or _loaders_folders(before))
+    return repaired, copied
+
+
+def folders_in_run_paths(binaries: Binaries) -> list[Path]:
+    """List the absolute folders in which some binaries look for libraries."""
+    folders = []
+    for binary in binaries.values():
+        if binary.linkage:
+            folders += [Path(entry) for entry in binary.linkage.run_path if entry.startswith("/")]
+    return folders
+
+
+def system_folders(machine: str) -> list[Path]:
+    """List the folders that hold a system's libraries."""
+    names = ("/usr/local/lib", f"/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")
+    return [Path(name) for name in names]
+
+
+def _loaders_folders(binaries: Binaries) -> list[Path]:
+    by_variable = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    system = system_folders(os.uname().machine)
+    return [*folders_in_run_paths(binaries), *map(Path, by_variable), *system]
+
+
+def _run_auditwheel(wheel: Path, folder: Path, exclude: Iterable[str], options: list[str]) -> Path:
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
     for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude):
         command.append(f"--exclude={name}")

@@ -4,6 +4,7 @@ Those three compile elsewhere or not at all, so watching them tells nothing. Wha
 depends on is learned here first, from its preprocessor and from a trial of an empty source.
 """
 
+import glob
 import os
 import re
 import shutil
@@ -80,6 +81,8 @@ class CompilerPrefix:
             theirs = variables.get(name)
             variables[name] = f"{theirs}{os.pathsep}{salt}" if theirs else str(salt)
         status, output = runner.run_unwatched([*prefix, *step.command], variables)
+        beside = f"{glob.escape(step.name.removesuffix('.o'))}.*"  # Such as coverage notes.
+        runner.seen.created.update(glob.glob(beside, root_dir=stage.folder))
         return fail_unless_ok(toolchain, stage, step, status, output)
 
     def _learn_dependencies(

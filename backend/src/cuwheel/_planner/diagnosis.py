@@ -20,6 +20,11 @@ HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",)
 dates into line information."""
 _KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
+NOT_IN_A_RELEASE = (
+    "a release does not see this machine's headers and libraries, so name the library's "
+    "conda-forge package in `host-requires` under [tool.cuwheel.release]"
+)
+
 _UNITY_FILE = f"{WORK_DIR}/unity-"
 _CLASH = re.compile(r"redefin|redeclar|conflicting|ambiguous|already been|more than one instance")
 _UNITY_HINT = (
@@ -153,6 +158,8 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
         return remedy
     if header:
         return _remedy_for_header(toolchain, header)
+    if library and toolchain.is_release:
+        return f"{NOT_IN_A_RELEASE}, or add the folder of a portable build to `library-dirs`"
     if library:
         return "install that library, or add its folder to `library-dirs`"
     pxd = _first_group(_MISSING_PXD, output)
@@ -217,6 +224,8 @@ def _remedy_for_header(toolchain: Toolchain, header: str) -> str:
             'set binding = "torch" in the module\'s table; a shared library serves every PyTorch '
             "release, so it gets no such header"
         )
+    if toolchain.is_release:
+        return f"{NOT_IN_A_RELEASE}; a header of your own must be in the sdist"
     return "put the header beside the sources or in _include/, or add to `include-dirs`"
 
 

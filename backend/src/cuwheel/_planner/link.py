@@ -167,6 +167,8 @@ def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) 
     flags += tools.link_flags(target.options)
     for folder in target.run_paths:
         flags += ["-Xlinker", f"-rpath={folder}"]
+    if toolchain.is_release:  # It is portable without, and a process must keep one C++ runtime.
+        return [flag for flag in flags if flag != "-static-libstdc++"]
     return flags
 
 

@@ -212,6 +212,8 @@ def nvcc_command(
         start.append("-rdc=true")
     # nvcc refuses -dlto beside -gencode, whose code=lto_NN says the same.
     start += [flag for flag in call.user_flags if flag not in LTO_FLAGS]
+    if not source.name.endswith(".cu"):
+        start.append("--x=cu")
     return (*start, mode, source.name, "-o", output)
 
 

@@ -12,6 +12,7 @@ from cuwheel._planner.device_code import is_relocatable
 from cuwheel._planner.device_link import device_link_step
 from cuwheel._planner.nvcc import fatbin_step, nvcc_object_step, ptx_step
 from cuwheel._planner.nvcc_quoting import plain_name
+from cuwheel._planner.prebuilt import adopting_step
 from cuwheel._planner.precompiled_headers import PrecompiledHeaders
 from cuwheel._planner.shared_gpu_code import SharedGpuCode
 from cuwheel._planner.split_objects import SplitObject
@@ -61,7 +62,7 @@ class _Planner:
         return linkable
 
     def _plan(self, target: Target) -> list[Step]:
-        if target.kind in (Kind.EXTENSION, Kind.SHARED_LIBRARY):
+        if target.kind in (Kind.EXTENSION, Kind.SHARED_LIBRARY) and not target.prebuilt:
             target = link.with_nvvm_file_name(self.tools, target)
         for needed in target.needs:
             self.add(needed)
@@ -82,6 +83,8 @@ class _Planner:
                 binary = fatbin_step(self.tools, target)
             case Kind.DEBUG_LIBRARY:
                 binary = link.debug_link_step(self.tools, target, linked + self._objects(target))
+            case Kind.SHARED_LIBRARY if target.prebuilt:
+                binary = adopting_step(self.tools, target)
             case Kind.EXTENSION | Kind.SHARED_LIBRARY:
                 binary = self._library(target, linked + self._objects(target))
         self.steps.append(binary)
@@ -131,9 +134,10 @@ class _Planner:
         libraries = [step for step in inputs if step.tool == "link"]
         objects = [step for step in inputs if step.tool != "link"]
         device_code = [step for step in objects if step.tool == "nvcc"]
-        if any(map(is_relocatable, target.device_options)) and device_code:
+        is_relocatable_itself = any(map(is_relocatable, target.device_options)) and device_code
+        if is_relocatable_itself or target.links_relocatable:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
-            device_link = device_link_step(self.tools, target, device_code, output)
+            device_link = device_link_step(self.tools, target, device_code or objects, output)
             objects.append(device_link)
             self.steps.append(device_link)
         if target.weak_symbols:

@@ -41,7 +41,18 @@ class Rank(Enum):
 
 def is_device_code(source: str, options: BuildOptions) -> bool:
     """Whether nvcc compiles this source."""
-    return source.endswith(".cu") and not options.cu_as_cpp
+    if options.cu_as_cpp or source.endswith(".c"):
+        return False
+    return source.endswith(".cu") or bool(options.cpp_as_cu)
+
+
+class Prebuilt(NamedTuple):
+    """A shared library that another tool has linked."""
+
+    file: str
+    """Its name in the stage."""
+    soname: str
+    """The one by which the libraries beside it ask for it."""
 
 
 class Fallback(NamedTuple):
@@ -61,7 +72,7 @@ class SourceFile(NamedTuple):
     rank: Rank = Rank.COMPILE
     fallback: Fallback | None = None
     members: tuple[str, ...] = ()
-    """The project's sources that it includes, if it is a file that ``unity`` has written."""
+    """The project's sources that it includes, if it is a file for ``unity`` or ``variants``."""
     gpu_library: str = ""
     """The wheel's path of the library that gets its GPU code, if its object is not to hold it."""
     compiled_for: str = ""
@@ -108,6 +119,10 @@ class Target:
     """A regular expression like that one. If it needs such a name, the CUDA runtime is shared."""
     gpu_library: str = ""
     """That of its sources, if this is the last plan to add to it."""
+    links_relocatable: bool = False
+    """Whether it links a static library whose GPU code still needs the device link."""
+    prebuilt: Prebuilt | None = None
+    """For a shared library that has no sources, since CMake has made it."""
     shown_as: str = ""
     declared_in: str = ""
     """The setting that gave it its name, if one did, for errors."""
@@ -120,7 +135,7 @@ class Target:
     @property
     def device_options(self) -> list[BuildOptions]:
         """The options of each source whose GPU code goes into its own files."""
-        found = []
+        found = [self.options] if self.links_relocatable else []
         for source in self.sources:
             options = source.options or self.options
             if is_device_code(source.name, options):

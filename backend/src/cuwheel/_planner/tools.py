@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._engine.store import digest_of
 from cuwheel._planner.compiler_prefix import CompilerPrefix
 from cuwheel._planner.system_headers import SystemHeaders
-from cuwheel._settings.flag_paths import with_paths_replaced
+from cuwheel._settings.flag_paths import PathRole, paths_with_role, with_paths_replaced
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.toolchain import Toolchain
@@ -51,7 +51,7 @@ def python_options(toolchain: Toolchain, stage: Stage) -> BuildOptions:
     """Return the options that put Python's headers on the include path."""
     folders = toolchain.python.include_dirs
     names = [stage.mount(f"python{i or ''}", folder) for i, folder in enumerate(folders)]
-    return BuildOptions(include_dirs=tuple(names))
+    return BuildOptions(include_dirs=tuple(names), system_include_dirs=tuple(names))
 
 
 class Tools:
@@ -62,6 +62,7 @@ class Tools:
         self.stage = stage
         self.prefix = CompilerPrefix(toolchain)
         self._system_headers: dict[str, SystemHeaders] = {}
+        self._entries = cache(self._list_entries)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -112,6 +113,8 @@ class Tools:
             if path:
                 suffix = ".a" if path.suffix == ".a" else ".so"
                 self.stage.mount(f"cuda-libraries/lib{name}{suffix}", path)
+            elif name == "culibos":  # CUDA 12's static libraries need it, and 13's do without.
+                self.stage.write("cuda-libraries/libculibos.a", b"!<arch>\n")
         return f"{WORK_DIR}/cuda-libraries"
 
     def include_flags(self, compiler: HostCompiler, options: BuildOptions) -> list[str]:
@@ -126,7 +129,43 @@ class Tools:
         for folder in dict.fromkeys([*folders, *self.cuda_include_dirs]):
             if folder.startswith(WORK_DIR) or os.path.isdir(self.stage.path(folder)):
                 unique.append(folder)
-        return self._system_headers[compiler.path].include_flags(unique, of_packages)
+        flags = self._system_headers[compiler.path].include_flags(unique, of_packages)
+        return self._with_system_folders(flags, compiler, options)
+
+    def _with_system_folders(
+        self, flags: list[str], compiler: HostCompiler, options: BuildOptions
+    ) -> list[str]:
+        """Turn ``-I`` into ``-isystem`` for others' headers, wherever that changes no search.
+
+        A compiler looks into every ``-I`` folder first, wherever it stands.
+        """
+        wanted = {self.stage.name_of(folder) for folder in options.system_include_dirs}
+        wanted -= set(compiler.include_dirs)  # Moving one of its own breaks #include_next.
+        given = [*options.cxx_flags, *options.c_flags, *options.nvcc_flags]
+        for variable in ("CPPFLAGS", "CFLAGS", "CXXFLAGS"):
+            given += self.toolchain.flags_in(variable)
+        later = paths_with_role(
+            [flag for flag in given if not flag.startswith("-isystem")], PathRole.HEADER_FOLDER
+        )
+        later += filter(None, self.toolchain.environment.get("CPATH", "").split(os.pathsep))
+        changed = []
+        for flag in reversed(flags):
+            folder = flag.removeprefix("-I")
+            if folder in wanted and all(
+                self._entries(folder).isdisjoint(self._entries(each)) for each in later
+            ):
+                changed.append(f"-isystem{folder}")
+                continue
+            changed.append(flag)
+            if flag.startswith("-I"):
+                later.append(folder)
+        return changed[::-1]
+
+    def _list_entries(self, folder: str) -> frozenset[str]:
+        try:
+            return frozenset(os.listdir(self.stage.path(folder)))
+        except OSError:
+            return frozenset()
 
     def link_flags(self, options: BuildOptions) -> list[str]:
         """Return the flags that the user gave for the link alone."""

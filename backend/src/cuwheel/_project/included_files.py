@@ -46,9 +46,10 @@ class Includes:
         self._search_path: list[Path] = []
         self._offered: set[Path] = set()
         """The folders that were offered for the search path, be they the project's or not."""
-        for module in project.compiled:
-            for folder in module.include_dirs:
-                self.search(folder)
+        for each in project.on_all_platforms:
+            for module in each.compiled:
+                for folder in module.include_dirs:
+                    self.search(folder)
         for options in project.all_options():
             flags = (*options.cxx_flags, *options.c_flags, *options.nvcc_flags)
             for name in (*paths_with_role(flags, PathRole.HEADER_FOLDER), *options.include_dirs):

@@ -29,7 +29,7 @@ def find_libraries(
         nearby = layout.packages.get(package, layout.top_level) / name
         sources, unmatched = listed_sources(root, table.sources, f"{key}.sources", nearby, settings)
         absent += unmatched
-        if not sources and not unmatched:
+        if not sources and not unmatched and not settings.sources_vary:
             raise ProjectError(f"{key}.sources: all of them are excluded")
         if not sources:
             continue
@@ -65,7 +65,7 @@ def check_library_names(settings: Settings, layout: ProjectLayout, modules: list
                     'move the code that they share under [tool.cuwheel.shared-libraries."'
                     f'{name.rpartition(".")[0]}.core"], and name that in the `libraries` of both',
                 )
-            if not own:
+            if not own or settings.cmake:  # Only its build shows which libraries CMake makes.
                 continue
             guess = nearest(name, own, _A_SLIP_APART) if "." in name else None
             if name not in own and (guess or name.rpartition(".")[0] in layout.packages):

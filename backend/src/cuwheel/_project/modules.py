@@ -87,6 +87,8 @@ class _Finder:
         self._modules: dict[str, Module] = {}
         self._lacking_sources: set[str] = set()
         """The names of the tables with a pattern that matches no source."""
+        self._excluded: set[str] = set()
+        """The names of the modules of which ``exclude-sources`` leaves nothing."""
         self.absent: list[ProjectError] = []
 
     def find(self, files: Mapping[str, list[Path]]) -> list[Module]:
@@ -109,6 +111,8 @@ class _Finder:
         for module in named.values():
             self._add_by_table(module)
         accounted_for = self._modules.keys() | named.keys() | self._lacking_sources
+        if self._settings.sources_vary:  # Their tables are for other majors or machines.
+            accounted_for |= self._excluded
         for name in sorted(tables.keys() - accounted_for):
             cause = causes.why_no_module(self._root, self._layout, name, self._modules)
             self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
@@ -120,19 +124,22 @@ class _Finder:
             for file in own:
                 if file.parent != self._layout.packages[package]:
                     continue
-                if is_excluded(file, self._settings.exclude_sources):
-                    continue
                 binding = binding_of(self._root / file)
-                if binding is not None:
-                    stem = file.name.partition(".")[0]
-                    name = package if stem == "__init__" else f"{package}.{stem}"
+                if binding is None:
+                    continue
+                stem = file.name.partition(".")[0]
+                name = package if stem == "__init__" else f"{package}.{stem}"
+                if is_excluded(file, self._settings.exclude_sources):
+                    self._excluded.add(name)
+                else:
                     listed = self._listed(name, file)
                     yield self._module(name, binding, [file, *listed], by_rule=True)
 
     def _by_table(self, name: str) -> Module | None:
         package, _, leaf = name.rpartition(".")
         folder = self._layout.packages.get(package, self._layout.top_level)
-        if name in self._layout.extensions:
+        is_for_other_builds = self._settings.sources_vary and name in self._excluded
+        if name in self._layout.extensions or is_for_other_builds:
             return None
         listed = self._listed(name, folder / leaf)
         plain_python = folder / f"{leaf}.py"
@@ -141,6 +148,8 @@ class _Finder:
         if is_cython and not translated and (self._root / plain_python).is_file():
             translated.append(plain_python)
         if not translated and not listed:
+            if self._settings.modules[name].sources:
+                self._excluded.add(name)
             return None
         own = translated[0] if translated else listed[0]
         if not has_placeholder(own):

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from cuwheel._project.included_files import Includes, is_inside
 from cuwheel._project.project import Project
 from cuwheel._project.strays import unbuilt_cuda
 from cuwheel._scan import source_rule
+from cuwheel._scan.licences import is_licence, licences_above
 from cuwheel._settings.flag_paths import PathRole, paths_in
 from cuwheel._settings.model import BuildOptions
 from cuwheel._wheelfile.binaries.elf import read_linkage
@@ -28,6 +29,7 @@ class SdistFiles:
     """What the sdist may need, and what it cannot hold. Paths start at the project's root.
 
     With ``certain`` it is only what every build reads, and none of what a build is likely to.
+    ``generated_includes`` are the names that generated sources include.
     """
 
     def __init__(
@@ -36,41 +38,40 @@ class SdistFiles:
         pyproject: Mapping[str, Any],
         has_script: bool,
         certain: bool = False,
+        generated_includes: Collection[str] = (),
     ) -> None:
         self._root = root = project.root
         self._includes = Includes(project, certain)
         self._header_folders: set[Path] = set()
         self._library_folders: set[Path] = set()
         self._libraries: set[str] = set()
-        self._forced: set[str] = set()
-        # A package may hold nothing but a module whose sources lie elsewhere.
-        owners = {module.package for module in project.compiled} & project.packages.keys()
-        self._package_folders = {project.packages[name] for name in owners}
+        self._forced = set(generated_includes)
+        self._needed_folders: set[Path] = set()
         self.files: set[Path] = set()
         self.other_folders: set[Path] = set()
         """Named by a flag, for a use that cuwheel does not know."""
         self.outside: set[str] = set()
 
         theirs = [file for file in project.layout.built_elsewhere if (root / file).is_file()]
-        sources = {file for file in (*project.module_files, *theirs) if self._accepts(file)}
+        sources = {file for file in theirs if self._accepts(file)}
         for package in project.packages.values():
             self._accepts(package)
-        for options in project.all_options():
-            self._add_options(options)
+        for each in project.on_all_platforms:
+            sources.update(file for file in each.module_files if self._accepts(file))
+            self._add_platform(each, certain)
         self._add_flags(project.settings.launcher[:1])
         self._add_libraries()
         self.included = self._follow(sources)
         """What the sources and the flags lead to."""
         self.files |= sources | self.included
         if not certain:
-            for settings in project.all_settings:
-                for command in settings.generate:
-                    self._add_generator(command)
             self._add_nearby_code(project, sources, has_script)
             # So that a build from the sdist refuses an empty wheel, as one from the tree does.
             self.files.update(unbuilt_cuda(project))
             self.files.update(_backend_files(root, pyproject.get("build-system", {})))
         self.files = {Path(os.path.normpath(file)) for file in self.files}
+        if not certain:
+            self.files |= licences_above(root, filter(is_inside, self.files))
         for name, user in self._includes.outside.items():
             self.outside.add(f"{name} (in {user})")
 
@@ -78,13 +79,36 @@ class SdistFiles:
     def folders(self) -> set[Path]:
         """The folders that must exist, even if the sdist holds no file in them."""
         named = self._header_folders | self._library_folders | self._includes.folders
-        return {folder for folder in named | self._package_folders if is_inside(folder)}
+        return {folder for folder in named | self._needed_folders if is_inside(folder)}
 
     def _accepts(self, path: str | Path) -> bool:
         """Whether the sdist can hold a path. One that it cannot is noted."""
         if not is_inside(path):
             self.outside.add(str(path))
         return is_inside(path)
+
+    def _add_platform(self, project: Project, certain: bool) -> None:
+        """Take what the settings name for one system and machine."""
+        # A package may hold nothing but a binary whose sources lie elsewhere.
+        owners = {module.package for module in project.compiled}
+        owners.update(core.package for core in project.cmake_cores)
+        self._needed_folders.update(
+            project.packages[name] for name in owners & project.packages.keys()
+        )
+        for options in project.all_options():
+            self._add_options(options)
+        for core in project.cmake_cores:
+            if not self._accepts(core.source):
+                continue
+            if certain:
+                self.files.add(core.source / "CMakeLists.txt")
+            else:
+                self.files.update(filter(is_inside, core.files))
+                self._needed_folders |= core.folders
+        if not certain:
+            for settings in project.all_settings:
+                for command in settings.generate:
+                    self._add_generator(command)
 
     def _add_options(self, options: BuildOptions) -> None:
         for pattern in options.sources:
@@ -196,7 +220,7 @@ class SdistFiles:
             is_own_source = file in project.package_files and shipping.is_source(file)
             if is_own_source or _is_header(file):
                 code.add(file)
-            if shipping.is_licence(file):
+            if is_licence(file):
                 self.files.add(file)
         includes = self._includes
         includes.follow(code)

@@ -3,30 +3,17 @@
 import re
 from pathlib import Path
 
+from cuwheel._project import placed_files
 from cuwheel._project.project import Project
 from cuwheel._scan import source_rule
 
 INTERFACE_SUFFIXES = (*source_rule.HEADER_SUFFIXES, ".pxd", ".pxi", ".pyi")
 _BINARY = re.compile(r".+\.(?:cpython-[\w-]+|abi3t?)\.so|.+\.cp\d+t?-win\w+\.pyd|.+\.gch")
-_LICENCE = re.compile(r"LICEN[CS]E|COPYING|NOTICE", re.I)
-_NO_TEXT = re.compile(
-    r"\.(?:bin|cfg|conf|crt|dat|env|ini|json|jwt|key|lic|pem|toml|xml|ya?ml)", re.I
-)
 
 
 def is_source(path: Path) -> bool:
     """Whether a compiler takes this file."""
     return path.name.endswith((".pyx", *source_rule.CYTHON_TEMPLATES, *source_rule.SOURCE_SUFFIXES))
-
-
-def is_licence(path: Path) -> bool:
-    """Whether a file's name is that of a licence's text."""
-    return _LICENCE.match(path.name) is not None and not may_be_licence_key(path)
-
-
-def may_be_licence_key(path: Path) -> bool:
-    """Whether a file that is named like a licence ends as a product's key would."""
-    return _NO_TEXT.fullmatch(path.suffix) is not None
 
 
 def is_data(path: Path) -> bool:
@@ -43,7 +30,7 @@ def is_build_product(path: Path) -> bool:
         return True
     if _BINARY.fullmatch(path.name) or source_rule.is_generated_package(path.parent):
         return True
-    if source_rule.is_editable_binary(path):
+    if source_rule.is_editable_binary(path) or placed_files.is_placed(path):
         return True
     return source_rule.SOURCES_FOLDER not in path.parts and source_rule.is_cython_output(path)
 

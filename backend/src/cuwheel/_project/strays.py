@@ -38,10 +38,16 @@ _DEVICE_CODE = re.compile(r".*\.(?:cu|ptx|cubin|fatbin|ltoir|a|o|so(?:\.[\d.]+)?
 def stray_sources(project: Project) -> list[Path]:
     """List them, in the packages and outside, by their paths from the project's root."""
     root, excluded = project.root, project.settings.exclude_sources
-    built = project.module_files | set(project.layout.built_elsewhere)
+    built = set(project.layout.built_elsewhere)
+    for_cmake: set[Path] = set()
+    for each in project.on_all_platforms:
+        built |= each.module_files
+        for core in each.cmake_cores:
+            for_cmake |= core.files
+    for_cmake -= project.package_files  # There, a misnamed module is the likelier.
     strays = []
     for file in _candidates(project):
-        is_known = file in built or is_excluded(file, excluded)
+        is_known = file in built or file in for_cmake or is_excluded(file, excluded)
         if not is_known and not source_rule.is_cython_output(root / file):
             strays.append(file)
     # Each further look costs more, and most projects need none.
@@ -56,7 +62,7 @@ def stray_sources(project: Project) -> list[Path]:
 
 def unbuilt_cuda(project: Project) -> list[Path]:
     """List the stray ``.cu`` files of a project that compiles nothing at all."""
-    if project.compiled or project.layout.extensions:
+    if project.layout.extensions or any(each.builds_binaries for each in project.on_all_platforms):
         return []
     return [file for file in stray_sources(project) if file.suffix.lower() == ".cu"]
 

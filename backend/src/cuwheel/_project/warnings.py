@@ -33,7 +33,7 @@ def project_warnings(project: Project) -> Iterator[str]:
         for folder in (*options.include_dirs, *options.library_dirs):
             if not has_placeholder(folder) and not (project.root / folder).is_dir():
                 yield f"the settings name {folder}, which is no folder below {project.root}"
-    if not project.compiled and not project.layout.built_elsewhere:
+    if not project.builds_binaries and not project.layout.built_elsewhere:
         yield (
             "no module was found: a module is _<stem>.pyx, _<stem>.cpp or _<stem>.cu inside one "
             f"of the packages, which are {', '.join(project.files) or 'none'}"

@@ -1,18 +1,26 @@
 """A cell of a release, as an order for the ending that every build has."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cuwheel._bindings.binding import Module
+from cuwheel._bindings.placeholders import SITE_DIR
 from cuwheel._build.build import Build
 from cuwheel._build.ending import Order
-from cuwheel._build.notices import build_notices, driver_need
+from cuwheel._build.notices import driver_need
 from cuwheel._engine.runner import Runner
+from cuwheel._engine.stage import WORK_DIR
 from cuwheel._engine.step import Outcomes, Plan, Report, Step
+from cuwheel._merge.copied_libraries import BUNDLED_LICENCES
+from cuwheel._project.included_files import is_inside
 from cuwheel._release import refusals
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, name_for_platform
+from cuwheel._scan.licences import licences_above
+from cuwheel._settings.flag_paths import PathRole, paths_in
 from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
 from cuwheel._wheelfile.rewrite import Draft
 
@@ -30,6 +38,12 @@ class CellBuild(Order):
     """Set once it is planned, if its flags ask for a newer driver than its toolkit does."""
     modules: Sequence[Module] = ()
     """Set once it is planned: the modules and shared libraries that it builds."""
+    cmake_libraries: Sequence[str] = ()
+    """Likewise, the paths in the wheel of the shared libraries that CMake has made."""
+    library_dirs: list[Path] = field(default_factory=list)
+    """Likewise, the folders of the libraries that it may link."""
+    in_other_wheels: list[str] = field(default_factory=list)
+    """Likewise, the libraries in ``{site}``. A copy would not share its state with the first."""
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
@@ -49,6 +63,8 @@ class CellBuild(Order):
         """Refuse flags that would tie the wheel to this machine."""
         refusals.check_planned_flags(build)
         self.modules = build.modules
+        self.cmake_libraries = [target.name for target in build.targets if target.prebuilt]
+        self._note_libraries(build)
         need = driver_need(self.toolchain, build.targets)
         if need:
             self.oldest_driver = need.version
@@ -57,7 +73,7 @@ class CellBuild(Order):
         """Return only what limits the wheel. The table at the end says the rest."""
         lines = [build.cpu_notice] if build.left_out else []
         if self.toolchain.toolkit:
-            for notice in build_notices(self.toolchain, build.targets):
+            for notice in build.notices():
                 lines.append(f"cuwheel: CUDA {self.cell.major}: {notice}")
         return lines
 
@@ -67,14 +83,43 @@ class CellBuild(Order):
             return base_name
         return name_for_platform(base_name, f"linux_{self.cell.variant.machine}")
 
-    def amend(self, draft: Draft, name: str) -> None:
-        """State the cell's machine, and require no PyTorch that the wheel does not hold."""
-        if not name.endswith("-any.whl"):
-            draft.set_tags(name)
+    def amend(self, draft: Draft, build: Build) -> None:
+        """Add vendored code's licences, and require no PyTorch that the wheel does not hold."""
+        for licence in sorted(_vendored_licences(build)):
+            if f"{draft.dist_info}/licenses/{licence}" not in draft.files:
+                content = (self.project.root / licence).read_bytes()
+                draft.add(f"{draft.dist_info}/{BUNDLED_LICENCES}/{licence}", content)
         if self.torch and self.torch.narrowing:
             path = f"{draft.dist_info}/METADATA"
             text = narrowed_metadata(draft.archive.read_text(path), self.torch.narrowing)
             draft.add(path, text.encode())
+
+    def _note_libraries(self, build: Build) -> None:
+        stage, theirs = build.plan.stage, self.project.layout.their_options
+        folders = []
+        for options in (theirs, *(target.options for target in build.targets)):
+            for name in options.library_dirs:
+                folders.append(Path(stage.path(name)))
+                if name.startswith(SITE_DIR):
+                    self.in_other_wheels += [file.name for file in folders[-1].glob("*.so*")]
+            for found in paths_in(options.link_flags):
+                path = Path(stage.path(found.path))
+                folders.append(path if found.role is PathRole.LIBRARY_FOLDER else path.parent)
+        for install in build.installs:
+            folders += [Path(name).parent for name in sorted(install.files_read) if ".so" in name]
+        if self.toolchain.host_packages:
+            folders.append(self.toolchain.host_packages / "lib")
+        self.library_dirs = list(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+def _vendored_licences(build: Build) -> set[Path]:
+    """Find the licences that lie with the sources and headers that were compiled."""
+    root = build.project.root
+    names = [*build.files_read, *map(str, build.project.module_files)]
+    for install in build.installs:
+        names += [os.path.relpath(name, root) for name in install.files_read]
+    files = {Path(os.path.normpath(name)) for name in names if is_inside(name)}
+    return licences_above(root, (file for file in files if not file.is_relative_to(WORK_DIR)))
 
 
 def _logged(step: Step, log: Log) -> Step:

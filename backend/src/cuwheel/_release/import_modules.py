@@ -14,7 +14,7 @@ from pathlib import Path
 
 def main(mark: str, distribution: str, major: str, *names: str) -> None:
     """Import the modules, and load the major's shared libraries, whose names are like libx.so."""
-    libraries = {name for name in names if re.fullmatch(r"lib[^.]+\.so", name)}
+    libraries = {name for name in names if re.fullmatch(r"lib.+\.so", name)}
     for name in names:
         if name in libraries:
             continue

@@ -3,12 +3,12 @@
 import tarfile
 from pathlib import Path
 
-from cuwheel._build.requirements import asks_for_cuda
+from cuwheel._build.requirements import asks_for_cuda, linked_libraries
 from cuwheel._project.project import Project
 from cuwheel._scan.named_files import named_in_text
 from cuwheel._settings.model import CPU
 from cuwheel._settings.values import CpuBuild, CudaRequest
-from cuwheel._toolchain.parts import Part, part_with_header, part_with_library
+from cuwheel._toolchain.parts import Part, is_nvidia_library, part_with_header, part_with_library
 
 _NONE = CudaRequest(CPU)
 _BOTH = (CudaRequest(12), CudaRequest(13))
@@ -34,22 +34,17 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
         return (_NONE,)
     if settings.cpu_build is not CpuBuild.NEVER:
         return (_NONE, *_BOTH)
-    if asks_for_cuda(project) or linked_parts(project) or _has_cuda(sdist):
+    links_cuda = any(map(is_nvidia_library, linked_libraries(project.all_options())))
+    if asks_for_cuda(project) or links_cuda or _has_cuda(sdist):
         return _BOTH
     return (_NONE,)
 
 
 def linked_parts(project: Project) -> set[Part]:
-    """List the parts of the toolkit whose libraries the project links."""
-    names: set[str] = set()
-    for options in project.all_options():
-        names.update(options.libraries)
-        for flag in options.link_flags:
-            if flag.startswith("-l"):
-                names.add(flag.removeprefix("-l"))
+    """List the parts of the toolkit whose shared libraries the project links."""
     parts = set()
-    for name in names:
-        part = part_with_library(name.removesuffix("_static"))
+    for name in linked_libraries(project.all_options()):
+        part = part_with_library(name)
         if part is not None:
             parts.add(part)
     return parts

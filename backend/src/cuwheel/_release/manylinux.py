@@ -1,97 +1,107 @@
 """Turn one build's wheel into a manylinux wheel that names no folder of this machine."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cuwheel._build.finished_binaries import Binaries, inspect_members
-from cuwheel._merge.repair import LibraryNotFoundError, repair_wheel
-from cuwheel._project.project import Project
+from cuwheel._merge.copied_libraries import CopiedLibrary
+from cuwheel._merge.repair import (
+    LibraryNotFoundError,
+    folders_in_run_paths,
+    repair_wheel,
+    system_folders,
+)
 from cuwheel._release import refusals
+from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.matrix import name_for_platform
-from cuwheel._settings.flag_paths import PathRole, paths_with_role
 from cuwheel._settings.release_table import ReleaseSettings
-from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.contents import Binaries, binaries_in_wheel
 from cuwheel._wheelfile.patchelf import with_run_path
 from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel.errors import WheelError
 
-_SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")
+# The newest GLIBCXX_3.4.N and CXXABI_1.3.N of each manylinux.
+_NEWEST_CXX = {"2.28": (24, 11), "2.34": (29, 13), "2.39": (33, 15)}
+_SYMBOL_VERSION = re.compile(rb"(?<=\0)(GLIBC_2|GLIBCXX_3\.4|CXXABI_1\.3)\.(\d+)\0")
 
 
 def make_manylinux(
-    wheel: Path, project: Project, gcc: PortableGcc, settings: ReleaseSettings
-) -> Path:
+    wheel: Path, build: CellBuild, settings: ReleaseSettings
+) -> tuple[Path, list[CopiedLibrary]]:
     """Repair a cell's wheel, and return it with the tag of the glibc that it was built against."""
-    binaries = _binaries_in(wheel)
-    refusals.check_for_local_paths(wheel, binaries, project.root)
+    binaries = binaries_in_wheel(wheel)
+    refusals.check_for_local_paths(wheel, binaries, build.project.root)
     if wheel.name.endswith("-any.whl"):
-        return wheel
+        return wheel, []
     glibc = settings.manylinux
-    platform = f"manylinux_{glibc.replace('.', '_')}_{gcc.machine}"
+    platform = f"manylinux_{glibc.replace('.', '_')}_{build.toolchain.machine}"
     output = wheel.parent / "manylinux" / name_for_platform(wheel.name, platform)
+    copied: list[CopiedLibrary] = []
     if binaries:  # A CPU build may leave every module out, and auditwheel refuses that.
-        wheel = _repaired(wheel, binaries, _library_dirs(project, gcc), settings.exclude)
-        _check_glibc(wheel, glibc)
-        binaries = _binaries_in(wheel)  # Now with the libraries that were copied in.
+        wheel, copied = _repaired(wheel, binaries, build, settings.exclude)
+        binaries = binaries_in_wheel(wheel)  # Now with the libraries that were copied in.
+        _check_glibc(wheel, binaries, glibc)
+        refusals.check_stacks(binaries)
     with rewrite_wheel(wheel, output) as draft:
         _set_run_paths(draft, _relative_run_paths(binaries))
         draft.set_tags(output.name)
-    return output
-
-
-def _binaries_in(wheel: Path) -> Binaries:
-    with open_wheel(wheel) as opened:
-        return inspect_members(opened.archive, skipped=())
+    return output, copied
 
 
 def _repaired(
-    wheel: Path, binaries: Binaries, library_dirs: Iterable[str], exclude: Sequence[str]
-) -> Path:
+    wheel: Path, binaries: Binaries, build: CellBuild, exclude: Sequence[str]
+) -> tuple[Path, list[CopiedLibrary]]:
     """Have auditwheel copy in the libraries that manylinux lacks, and return its wheel."""
     relative = _relative_run_paths(binaries)
     if relative:  # auditwheel would leave an old run path's text behind.
         with rewrite_wheel(wheel, wheel) as draft:
             _set_run_paths(draft, relative)
-    folders: list[str] = []
-    for binary in binaries.values():
-        if binary.linkage:
-            folders += [entry for entry in binary.linkage.run_path if entry.startswith("/")]
-    search = f"--ldpaths={os.pathsep.join([*folders, *library_dirs])}"
+    gcc = build.toolchain.portable_gcc
+    assert gcc is not None
+    # In the link's order. gcc's own libraries, such as libgomp, are portable.
+    search = [gcc.runtime_dir, gcc.sysroot / "lib64"]
+    search += [*folders_in_run_paths(binaries), *build.library_dirs, gcc.prefix / "lib"]
+    search += system_folders(gcc.machine)
     try:
-        return repair_wheel(wheel, wheel.parent / "repaired", exclude, [search])
+        return repair_wheel(
+            wheel, wheel.parent / "repaired", [*exclude, *build.in_other_wheels], search
+        )
     except LibraryNotFoundError as error:
-        hint = "add that library's folder to `library-dirs`, or leave it out with --exclude"
+        hint = (
+            "name its conda-forge package in `host-requires`, add its folder to `library-dirs`, or "
+            "leave it out with --exclude"
+        )
         raise WheelError(error.message, hint) from None
     except WheelError as error:
         raise WheelError(error.message) from None  # Its hints are for a machine's own tools.
 
 
-def _check_glibc(repaired: Path, glibc: str) -> None:
+def _check_glibc(repaired: Path, binaries: Binaries, glibc: str) -> None:
     """Refuse a wheel for which auditwheel has found that it needs a later glibc."""
     minors = re.findall(r"manylinux_2_(\d+)", repaired.name.rpartition("-")[2])
-    needed = min(int(minor) for minor in minors)
-    if needed > int(glibc.partition(".")[2]):
-        raise WheelError(
-            f"a binary in it needs the libraries of manylinux_2_{needed}, not of glibc {glibc}",
-            "rebuild the prebuilt libraries that it links or holds on an older system, or choose "
-            "a later --manylinux",
-        )
-
-
-def _library_dirs(project: Project, gcc: PortableGcc) -> Iterator[str]:
-    """Yield where to find the libraries to copy in. gcc's own, such as libgomp, are portable."""
-    for options in project.all_options():
-        in_flags = paths_with_role(options.link_flags, PathRole.LIBRARY_FOLDER)
-        for name in (*options.library_dirs, *in_flags):
-            yield str(project.root / name)
-    for folder in (gcc.runtime_dir, gcc.prefix / "lib", gcc.sysroot / "lib64"):
-        yield str(folder)
-    for pattern in _SYSTEM_FOLDERS:
-        yield pattern.format(machine=gcc.machine)
+    needed, own = min(int(minor) for minor in minors), int(glibc.partition(".")[2])
+    if needed <= own:
+        return
+    newest = dict(
+        zip((b"GLIBC_2", b"GLIBCXX_3.4", b"CXXABI_1.3"), (own, *_NEWEST_CXX[glibc]), strict=True)
+    )
+    causes = ""
+    with open_wheel(repaired) as wheel:
+        for name in binaries:
+            content = b"".join(wheel.archive.chunks(wheel.archive.members[name]))
+            versions = set()
+            for series, number in _SYMBOL_VERSION.findall(content):
+                if int(number) > newest[series]:
+                    versions.add(f"{series.decode()}.{number.decode()}")
+            if versions:
+                causes += f"\n  {name}: {', '.join(sorted(versions))}"
+    raise WheelError(
+        f"a binary in it needs the libraries of manylinux_2_{needed}, not of glibc {glibc}{causes}",
+        "link that library's static form, take an older build of it, have the release compile it "
+        "as a CMake core, or choose a later --manylinux",
+    )
 
 
 def _relative_run_paths(binaries: Binaries) -> dict[str, Linkage]:

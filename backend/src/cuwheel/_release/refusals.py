@@ -6,15 +6,18 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuwheel._bindings.placeholders import has_placeholder
 from cuwheel._build.build import Build
-from cuwheel._build.finished_binaries import Binaries
 from cuwheel._project.included_files import is_inside
 from cuwheel._project.project import Project
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.tool_wrapper import all_flags, tie_to_this_machine
+from cuwheel._settings.globs import is_match
+from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
 from cuwheel._wheelfile.binaries.elf import HEADER_SIZE, elf_machine
+from cuwheel._wheelfile.contents import Binaries
 from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel.errors import ProjectError
 
@@ -24,10 +27,12 @@ _NATIVELY = "leave aarch64 out here, and release for it on an Arm machine"
 
 def check_project(project: Project, majors: Sequence[int], machines: Sequence[str]) -> None:
     """Refuse a project by its settings and its layout."""
-    foreign = None
     for machine in machines:
-        if is_foreign(machine):
-            foreign = machine
+        _check_for_machine(project.for_machine(machine), majors, machine)
+
+
+def _check_for_machine(project: Project, majors: Sequence[int], machine: str) -> None:
+    foreign = machine if is_foreign(machine) else None
     if foreign and project.layout.extensions:
         raise ProjectError(
             f"setuptools itself compiles {min(project.layout.extensions)}, so the project cannot "
@@ -49,14 +54,45 @@ def check_project(project: Project, majors: Sequence[int], machines: Sequence[st
             "archs: `native` would tie the release to this machine's GPU",
             "name the archs, such as -C archs=80,90, or leave them unset to cover every GPU",
         )
-    for options in project.all_options():
+    for options in _options_in_use(project):
         for flag in options.cxx_flags + options.c_flags + options.nvcc_flags + options.link_flags:
             check_flags([flag], project.root)
             if foreign and _X86_FLAG.search(flag):
                 raise ProjectError(
                     f"{flag} is for x86-64, so the project cannot be built for {foreign}",
-                    "remove it, or release each machine by itself with its own -C cxx-flags",
+                    "set it under [tool.cuwheel.x86_64], or name the files that need it in "
+                    f"`exclude-sources` under [tool.cuwheel.{foreign}]",
                 )
+
+
+def _options_in_use(project: Project) -> list[BuildOptions]:
+    """List the options, without those of modules and files that this machine leaves out."""
+    built = {module.name for module in project.compiled}
+    unused = []
+    for settings in project.all_settings:
+        for name, options in (*settings.modules.items(), *settings.shared_libraries.items()):
+            if name not in built:
+                unused += [options, *(table.options for table in options.files)]
+        for options in settings.all_options():
+            for table in options.files:
+                is_used = any(is_match(file, table.pattern) for file in project.module_files)
+                if not is_used and not has_placeholder(table.pattern):
+                    unused.append(table.options)
+    # By identity, since another table may say the same.
+    return [each for each in project.all_options() if not any(each is other for other in unused)]
+
+
+def check_stacks(binaries: Binaries) -> None:
+    """Refuse a library that needs an executable stack. From 2.41 on, glibc does not load it."""
+    for name, binary in binaries.items():
+        if ".so" in name and binary.linkage and binary.linkage.executable_stack:
+            raise ProjectError(
+                f"{name} needs an executable stack, so systems with glibc 2.41 or later, such as "
+                "Debian 13, cannot load it",
+                "the cause is mostly assembly with no .note.GNU-stack: link it with "
+                "-Wl,-z,noexecstack, or run `patchelf --clear-execstack` on a prebuilt one; a "
+                "pointer to a nested function of GNU C or Fortran really needs one",
+            )
 
 
 def check_flags(words: Sequence[str], folder: Path) -> None:
@@ -104,6 +140,7 @@ def check_for_local_paths(wheel: Path, binaries: Binaries, tree: Path) -> None:
 def _check_paths(project: Project) -> None:
     """Refuse a relative path that leaves the project. It means nothing where the sdist lies."""
     names = list(map(str, project.module_files))
+    names += [str(core.source) for core in project.cmake_cores]
     for options in project.all_options():
         names += (*options.include_dirs, *options.library_dirs)
     for name in sorted(names):

@@ -1,6 +1,7 @@
 """One release, from the project's folder to the files in ``dist/``."""
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
@@ -10,14 +11,16 @@ from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-from cuwheel._build.ending import carried_out
+from cuwheel._build.ending import Result, carried_out
 from cuwheel._build.packing import source_date
 from cuwheel._console.messages import say, warn
 from cuwheel._engine.jobs import budget_for
+from cuwheel._merge.copied_libraries import CopiedLibrary
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
 from cuwheel._project.project import Project
 from cuwheel._release import refusals
+from cuwheel._release.any_python import one_for_each_machine, serves_any_python, without_repeats
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.children import stop_children
 from cuwheel._release.frontend import Frontend, HookResult
@@ -38,7 +41,10 @@ from cuwheel._release.summary import ReleasedWheel, format_table, upload_warning
 from cuwheel._release.testing import Tester, obstacle_to_testing
 from cuwheel._release.toolchains import ReleaseTools
 from cuwheel._settings.model import CPU
+from cuwheel._settings.platforms import Platform
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
+from cuwheel._setuptools.own_code import has_script
+from cuwheel._toolchain.portable_python import conda_python
 from cuwheel._torch.release.cells import TorchWheels
 from cuwheel._torch.release.tested_with import Tried, describe_trials
 from cuwheel._wheelfile.merged_package import major_name
@@ -86,33 +92,33 @@ class Release:
         variants = choose_variants(pythons, machines, configuration.limited_api)
         self._torch = TorchWheels(project, self._source, settings, variants)
         self._variants = self._torch.variants
-        toolkits = [each for each in cuda if each.major != CPU]
-        self._tools = ReleaseTools(
-            toolkits, linked_parts(project), self._variants, settings.manylinux
+        # Shared libraries alone are likely to serve every Python, unless the project's own code
+        # writes something else for each.
+        has_own_code = has_script(configuration.pyproject, root) or any(
+            each.generate for each in project.all_settings
         )
+        self._may_build_once = not (
+            has_own_code
+            or any(each.modules for each in project.on_all_platforms)
+            or project.layout.extensions
+        )
+        parts = set()
+        for machine in machines:
+            parts |= linked_parts(project.for_machine(machine))
+        toolkits = [each for each in cuda if each.major != CPU]
+        self._tools = ReleaseTools(toolkits, parts, self._variants, settings)
 
     def run(self) -> str:
         """Build, repair, merge, check and test every wheel, deliver them, and return the table."""
-        request, variants = self._request, self._variants
-        releases = " and ".join(toolkit.release for toolkit in self._tools.toolkits.values())
-        cuda = f"for CUDA {releases}" if releases else "without CUDA"
-        if releases and CPU in self._majors:
-            cuda += ", and for the CPU"
-        say(f"cuwheel: releasing {', '.join(map(str, variants))} {cuda}")
-        builds = self._prepare_cells()
-        packed: dict[Cell, Path] = {}
-        with carried_out(builds) as results:
-            for build, result in zip(builds, results, strict=True):
-                assert result.wheel is not None
-                packed[build.cell] = result.wheel
-
-        say("cuwheel: repairing, merging and checking")
-        repaired = dict(self._each(partial(self._repair, packed), builds))
-        wheels: dict[Variant, Path] = {}
-        for variant, wheel in self._each(partial(self._merge, repaired), variants):
-            # Where nothing is compiled, every Python gives the same wheel.
-            if not any(wheel.name == other.name for other in wheels.values()):
-                wheels[variant] = wheel
+        request = self._request
+        variants = one_for_each_machine(self._variants) if self._may_build_once else self._variants
+        builds, wheels = self._build(variants)
+        if variants != self._variants and not all(
+            serves_any_python(each.name) for each in wheels.values()
+        ):
+            say("cuwheel: a library uses Python's API, so each Python gets a wheel of its own")
+            builds, wheels = self._build(self._variants)
+        wheels = without_repeats(wheels)
         files = [self._source.sdist, *wheels.values()]
         log = self._log("twine")
         twine = [sys.executable, "-P", "-m", "twine", "--no-color", "check"]
@@ -133,13 +139,41 @@ class Release:
             rows.append(ReleasedWheel(path, tested[variant], drivers, torch))
         return format_table(sdist, rows, request.settings.manylinux)
 
-    def _prepare_cells(self) -> list[CellBuild]:
+    def _build(self, variants: Sequence[Variant]) -> tuple[list[CellBuild], dict[Variant, Path]]:
+        """Build, repair and merge the wheels of these variants."""
+        releases = " and ".join(toolkit.release for toolkit in self._tools.toolkits.values())
+        cuda = f"for CUDA {releases}" if releases else "without CUDA"
+        if releases and CPU in self._majors:
+            cuda += ", and for the CPU"
+        say(f"cuwheel: releasing {', '.join(map(str, variants))} {cuda}")
+        builds = self._prepare_cells(variants)
+        folder = Path(tempfile.mkdtemp(prefix="wheels-", dir=self._scratch))
+        for build in builds:
+            build.folder = folder / str(build.cell)
+        # The repair may copy a library that a generator or CMake has made.
+        with carried_out(builds) as results:
+            self._tools.check_scripts()
+            say("cuwheel: repairing, merging and checking")
+            outcomes = self._each(self._repair, results)
+        repaired, lines = {}, []
+        for build, (wheel, copied) in zip(builds, outcomes, strict=True):
+            repaired[build.cell] = wheel
+            lines += [f"cuwheel: {build.cell.variant.machine}: {library}" for library in copied]
+        for line in dict.fromkeys(lines):
+            say(line)
+        merged = self._each(partial(self._merge, repaired, folder), variants)
+        return builds, dict(zip(variants, merged, strict=True))
+
+    def _prepare_cells(self, variants: Sequence[Variant]) -> list[CellBuild]:
         """Run the hooks once for each Python and major, and give each cell its toolchain."""
+        pythons = dict.fromkeys(variant.python for variant in variants)
+        for python in pythons:
+            conda_python(python)
         # In this order, two that wait for one build environment do not start together.
-        pairs = list(product(self._majors, self._tools.pythons))
+        pairs = list(product(self._majors, pythons))
         results = dict(zip(pairs, self._each(self._run_hooks, pairs), strict=True))
         builds = []
-        for variant in self._variants:
+        for variant in variants:
             for major in self._majors:
                 tree, hooks = results[major, variant.python]
                 builds.append(self._cell_build(Cell(variant, major), tree, hooks))
@@ -155,7 +189,7 @@ class Release:
                 limited_api=cell.variant.limited_api,
                 cache=True,
                 cache_dir=str(self._cache_dir),
-            )
+            ).on(Platform("linux", cell.variant.machine))
             project = Project(tree, configuration, hooks.handover.layout)
             toolchain = self._tools.toolchain(cell, project, hooks, log)
             toolchain = self._torch.added_to(toolchain, cell.variant)
@@ -165,7 +199,6 @@ class Release:
             project=project,
             toolchain=toolchain,
             base_wheel=base_wheel,
-            folder=self._scratch / str(cell),
             cell=cell,
             log=log,
             native_cc=self._tools.native_gcc.program("gcc"),
@@ -179,7 +212,7 @@ class Release:
         log = self._log(f"{python.abi}-{major_name(major)}")
         tree = self._source.unpack(self._scratch)
         settings = for_hooks(self._config_settings(major))
-        frontend = Frontend(tree, tools.pythons[python], str(python), settings, self._scratch, log)
+        frontend = Frontend(tree, conda_python(python), str(python), settings, self._scratch, log)
         frontend.variables |= tools.hook_variables(major)
         frontend.program_dirs += tools.hook_programs(tree, self._scratch)
         with log.naming_errors():
@@ -193,20 +226,22 @@ class Release:
         cuda = {"cuda": [toolkit.release if toolkit else "none"]}
         return {**self._request.config_settings, **self._torch.config_settings, **cuda}
 
-    def _repair(self, packed: dict[Cell, Path], build: CellBuild) -> tuple[Cell, Path]:
-        cell, settings = build.cell, self._request.settings
-        gcc = self._tools.gccs[cell.variant.machine]
+    def _repair(self, result: Result) -> tuple[Path, list[CopiedLibrary]]:
+        build = result.order
+        assert isinstance(build, CellBuild)
+        assert result.wheel is not None
         with build.log.naming_errors():
-            return cell, make_manylinux(packed[cell], build.project, gcc, settings)
+            return make_manylinux(result.wheel, build, self._request.settings)
 
-    def _merge(self, repaired: dict[Cell, Path], variant: Variant) -> tuple[Variant, Path]:
+    def _merge(self, repaired: dict[Cell, Path], folder: Path, variant: Variant) -> Path:
         inputs = [InputPath(repaired[Cell(variant, major)], major) for major in self._majors]
         if len(inputs) == 1:
-            return variant, inputs[0].path
-        folder = self._scratch / str(variant)
+            return inputs[0].path
         with self._log(str(variant)).naming_errors():
-            merged, _ = merge_and_check(inputs, folder, output_dir=self._request.output_dir)
-        return variant, merged.path
+            merged, _ = merge_and_check(
+                inputs, folder / str(variant), output_dir=self._request.output_dir
+            )
+        return merged.path
 
     def _test(self, wheels: dict[Variant, Path], builds: Sequence[CellBuild]) -> dict[Variant, str]:
         """Test the wheels that can be, and say of each how it was tested."""

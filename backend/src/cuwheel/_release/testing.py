@@ -15,6 +15,7 @@ from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
+from cuwheel._build.any_python import uses_python
 from cuwheel._console.messages import warn
 from cuwheel._merge.input_majors import folder_spelling
 from cuwheel._release.cell_build import CellBuild
@@ -123,7 +124,7 @@ class Tester:
             variables["LD_LIBRARY_PATH"] = _joined(library_dirs)
         untested = folder / "needs-cuda-torch"
         importing: list[str | Path] = [prefix / "bin/python", "-I", _IMPORTS, untested]
-        importing += [name, str(major), *_things_to_load(build)]
+        importing += [name, str(major), *_things_to_load(build, wheel)]
         what = f"importing it in Python {python}"
         if torch:
             what += f" with {torch}"
@@ -151,9 +152,19 @@ class Tester:
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
 
 
-def _things_to_load(build: CellBuild) -> Iterator[str]:
+def _things_to_load(build: CellBuild, wheel: Path) -> Iterator[str]:
     """Yield the name of each compiled module, and each shared library's package and file name."""
-    yield from build.project.layout.extensions
+    for name in sorted(build.project.layout.extensions):
+        # A setup.py may declare an extension only so that its own command gets to run.
+        package = name.rpartition(".")[0]
+        if _holds_module(wheel, name):
+            yield name
+        elif package in build.project.packages:
+            yield package
+    for path in map(Path, build.cmake_libraries):
+        yield ".".join(path.parent.parts)
+        if re.fullmatch(r"lib.+\.so", path.name):
+            yield path.name
     for module in build.modules:
         if not module.binding.is_library:
             yield module.name
@@ -164,10 +175,24 @@ def _things_to_load(build: CellBuild) -> Iterator[str]:
             yield Path(library_path(module.name)).name
 
 
+def _holds_module(wheel: Path, name: str) -> bool:
+    """Whether a wheel, merged or not, has a binary that Python can import under this name."""
+    leaf = name.rpartition(".")[2]
+    with open_wheel(wheel) as opened:
+        for path, member in opened.archive.members.items():
+            is_named_so = re.search(
+                rf"(?:^|/){re.escape(leaf)}(?:/__init__)?\.(?:[^/]+\.)?so$", path
+            )
+            if is_named_so and uses_python(opened.archive.chunks(member)):
+                return True
+    return False
+
+
 def _put_before_the_tree(build: CellBuild, site: Path) -> None:
     """Have the compiled packages come from the wheel, though pytest may add the tree's folder."""
     names = [each.name for each in build.project.compiled]
     names += build.project.layout.extensions
+    names += [core.package for core in build.project.cmake_cores]
     tops = sorted({name.partition(".")[0] for name in names})
     shutil.copy(_IMPORTS.with_name("wheel_first.py"), site / "_cuwheel_wheel_first.py")
     (site / "cuwheel.pth").write_text(f"import _cuwheel_wheel_first as m; m.install({tops!a})\n")

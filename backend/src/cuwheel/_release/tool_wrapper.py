@@ -102,7 +102,8 @@ def run_gcc(program: str, arguments: list[str], names: dict[str, str]) -> int:
     # Without the first two, gcc would follow links to folders that have no such name.
     command = [program, "-no-canonical-prefixes", "-fno-canonical-system-headers"]
     command += [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
-    command += arguments
+    # A release is portable without, and a process must keep one C++ runtime.
+    command += [argument for argument in arguments if argument != "-static-libstdc++"]
     if not (_WRITES_LINE_INFO in os.environ and "-E" in arguments and "-o" in arguments):
         os.execv(program, command)
     status = subprocess.call(command, close_fds=False)

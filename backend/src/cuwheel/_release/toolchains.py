@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
+from cuwheel._build.requirements import linked_libraries
 from cuwheel._project.project import Project
 from cuwheel._release import posing, tool_wrapper
 from cuwheel._release.arm_toolkit import arm_toolkit
@@ -16,13 +17,20 @@ from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, Variant, is_foreign
 from cuwheel._release.shell import search_path, step_variables
 from cuwheel._settings.model import Settings
+from cuwheel._settings.release_table import ReleaseSettings
 from cuwheel._settings.values import CudaRequest
-from cuwheel._setuptools.cuda_variables import NVCC_WRAPPER
 from cuwheel._toolchain.archs import JETSON_ARCHS, Archs, parse_archs
 from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.host_packages import (
+    host_packages,
+    pkg_config_programs,
+    pkg_config_variables,
+)
 from cuwheel._toolchain.parts import Part
 from cuwheel._toolchain.portable_gcc import PortableGcc, portable_gcc
 from cuwheel._toolchain.portable_python import conda_python, python_for
+from cuwheel._toolchain.script_variables import NVCC_WRAPPER
+from cuwheel._toolchain.static_libraries import with_static_libraries
 from cuwheel._toolchain.toolchain import MACHINE_VARIABLE, Toolchain
 from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
 from cuwheel._toolchain.toolkit_download import install_toolkit
@@ -37,8 +45,13 @@ class ReleaseTools:
         cuda: Sequence[CudaRequest],
         parts: Collection[Part],
         variants: Sequence[Variant],
-        glibc: str,
+        settings: ReleaseSettings,
     ) -> None:
+        glibc = settings.manylinux
+        self._host_packages: dict[str, Path | None] = {}
+        for machine in dict.fromkeys(variant.machine for variant in variants):
+            # First, since a machine may lack one, and the rest is much larger.
+            self._host_packages[machine] = host_packages(settings.host_requires, machine, glibc)
         self.toolkits: dict[int, Toolkit] = {}
         for request in cuda:
             # The hooks take the other parts from PyPI.
@@ -48,16 +61,20 @@ class ReleaseTools:
         machines = dict.fromkeys([here, *(variant.machine for variant in variants)])
         self.gccs = {machine: portable_gcc(machine, glibc) for machine in machines}
         self.native_gcc = self.gccs[here]
-        self.pythons = {variant.python: conda_python(variant.python) for variant in variants}
+        self._any_python = conda_python(variants[0].python)
         self._parts = parts
         self._script_tools: list[ScriptTools] = []
 
     def hook_programs(self, tree: Path, scratch: Path) -> list[Path]:
         """Return the folders for the ``PATH`` of the hooks that build one copy of the tree."""
-        any_python = next(iter(self.pythons.values()))
-        wrappers = ScriptTools(tree, self.native_gcc, any_python, scratch)
-        self._script_tools.append(wrappers)
-        return [wrappers.folder, self.native_gcc.compilers_dir]
+        folders = [self._wrappers(tree, self.native_gcc, scratch), self.native_gcc.compilers_dir]
+        if self._host_packages.get(self.native_gcc.machine):
+            folders.append(pkg_config_programs())
+        return folders
+
+    def _wrappers(self, tree: Path, gcc: PortableGcc, scratch: Path) -> Path:
+        self._script_tools.append(ScriptTools(tree, gcc, self._any_python, scratch))
+        return self._script_tools[-1].folder
 
     def check_scripts(self) -> None:
         """Raise the refusal of a flag that a project's build script has given to a compiler."""
@@ -76,6 +93,12 @@ class ReleaseTools:
         }
         if major in self.toolkits:
             variables["CUDA_PATH"] = str(self.toolkits[major].root)
+        host = self._host_packages.get(self.native_gcc.machine)
+        if host:
+            variables |= pkg_config_variables(host)
+            variables["CPATH"] = str(host / "include")
+            variables["LIBRARY_PATH"] = str(host / "lib")
+            variables["CMAKE_PREFIX_PATH"] = str(host)
         return variables
 
     def toolchain(self, cell: Cell, project: Project, hooks: HookResult, log: Log) -> Toolchain:
@@ -90,15 +113,23 @@ class ReleaseTools:
             toolkit = replace(toolkit, import_path=python.import_path)
             if is_foreign(machine):
                 toolkit = arm_toolkit(toolkit, gcc, self._parts, log)
-        variables = step_variables() | hooks.handover.variables
+            libraries = linked_libraries(settings.all_options())
+            toolkit = with_static_libraries(toolkit, libraries, install=True)
+        host = self._host_packages[machine]
+        variables = step_variables() | hooks.handover.variables | pkg_config_variables(host)
         programs = [gcc.binutils_dir, hooks.environment / "bin"]
+        if project.cmake_cores or any(options.pkg_config for options in settings.all_options()):
+            programs.append(pkg_config_programs())
+        wrappers = None
+        if project.cmake_cores:
+            wrappers = self._wrappers(project.root, gcc, hooks.file.parent)
         if is_foreign(machine):
             programs.append(hooks.file.with_name(f"as-on-{machine}"))
             posing.write_programs(programs[-1], machine)
             variables["PYTHONPATH"] = posing.PYTHON_PATH
         variables["PATH"] = search_path(*programs)
         variables[MACHINE_VARIABLE] = machine
-        device_code = project.has_device_code(settings)
+        device_code = project.has_device_code(settings) or bool(settings.generate)
         cc, cxx = (_at_home(compiler, gcc) for compiler in gcc.compilers())
         toolchain = Toolchain(
             python=python,
@@ -110,6 +141,9 @@ class ReleaseTools:
             cuda_host=cxx,
             environment=MappingProxyType(variables),
             is_release=True,
+            portable_gcc=gcc,
+            wrappers=wrappers,
+            host_packages=host,
         )
         return toolchain.with_settings(settings).for_wheel(settings)
 
@@ -127,7 +161,7 @@ def _archs(settings: Settings, toolkit: Toolkit) -> Archs:
 
 
 class ScriptTools:
-    """The compilers that the build script gets, in one copy of the project's tree.
+    """The compilers that the build script or CMake gets, in one copy of the project's tree.
 
     Each is a small program that runs ``tool_wrapper.py``, which then starts the real one. So it
     does not matter how the script arrives at its flags, nor whether CMake or make calls them.

@@ -1,31 +1,35 @@
 """Read the settings from ``pyproject.toml``, the environment and ``-C``, and check them once."""
 
+import copy
 import os
 import re
 import sys
 import sysconfig
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cuwheel._settings import values
 from cuwheel._settings.model import CPU, KEYS, OPTION_KEYS, BuildOptions, Scope, Settings
+from cuwheel._settings.platforms import Platform, all_platforms, platform_table, this_platform
 from cuwheel._settings.tables import (
     CLOSE,
+    NAMED_TABLES,
     TARGET_TABLES,
     TOP,
     Table,
     as_options,
     entries,
     is_option,
+    joined_tables,
     major_of_table,
     nearest,
     parse_table,
     parse_value,
     spelled,
-    target_tables,
+    with_system_headers,
 )
 from cuwheel.errors import ProjectError
 
@@ -33,7 +37,7 @@ ConfigSettings = Mapping[str, object]
 """Texts and lists of them from a command line; from other frontends, any JSON value."""
 
 _SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
-_CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc"})
+_CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc", "cpp-as-cu"})
 _VARIABLES = {
     f"CUWHEEL_{name.upper().replace('-', '_')}": name
     for name, key in KEYS.items()
@@ -48,18 +52,40 @@ class _Layer:
 
     general: Table = field(default_factory=dict)
     majors: dict[int, Table] = field(default_factory=dict)
+    platforms: dict[str, Table] = field(default_factory=dict)
+
+    def on(self, platform: Platform) -> "_Layer":
+        """Return the layer with the tables of a system and a machine among its general values."""
+        general = self.general
+        for name in platform:
+            general = joined_tables(general, self.platforms.get(name, {}))
+        return replace(self, general=general)
 
     def options(self, major: int | None) -> Table:
         """Return the values for a major: the general ones, with its table on top."""
-        particular = {} if major is None else self.majors.get(major, {})
-        given = self.general | particular
-        if "generate" in particular:
-            given["generate"] = self.general.get("generate", ()) + particular["generate"]
-        options = as_options(self.general).extended(as_options(particular))
-        for key in given:
-            if is_option(key):
-                given[key] = getattr(options, key.replace("-", "_"))
-        return given
+        if major is not None:
+            return joined_tables(self.general, self.majors.get(major, {}))
+        # Before the major is known, a project has all that any major builds.
+        joined = self.general
+        for table in self.majors.values():
+            joined = joined_tables(joined, _what_is_built(table))
+        return joined
+
+
+def _what_is_built(table: Table) -> Table:
+    """Return the modules, libraries and CMake folders that a major's table adds."""
+    added: Table = {"cmake": table.get("cmake", {})}
+    for key in TARGET_TABLES:
+        added[key] = {}
+        for name, options in table.get(key, {}).items():
+            added[key][name] = BuildOptions(
+                sources=tuple(each for each in options.sources if not each.startswith("!")),
+                include_dirs=options.include_dirs,
+                binding=options.binding,
+                cpp_as_cu=options.cpp_as_cu,
+                files=options.files,
+            )
+    return added
 
 
 class Configuration:
@@ -81,9 +107,29 @@ class Configuration:
             if key.startswith("--cuwheel-")
         }
         """What cuwheel's own commands tell the hooks that they call. No user sets these."""
-        table, self._targets = _from_pyproject(self.pyproject)
-        self._layers = (table, _from_environment(), _from_frontend(config_settings or {}))
+        self._written = _from_pyproject(self.pyproject)
+        self._overrides = (_from_environment(), _from_frontend(config_settings or {}))
+        self._platform = this_platform()
         self._resolved: dict[int | None, Settings] = {}
+
+    def on(self, platform: Platform) -> Self:
+        """Return the same configuration as another system or machine sees it."""
+        other = copy.copy(self)
+        other._platform, other._resolved = platform, {}  # noqa: SLF001
+        return other
+
+    @property
+    def other_platforms(self) -> list[Platform]:
+        """One platform for each further way in which the project's tables can apply."""
+        tables = self._written.platforms.keys()
+        by_tables: dict[frozenset[str], Platform] = {}
+        for platform in (self._platform, *all_platforms()):
+            by_tables.setdefault(frozenset(tables & set(platform)), platform)
+        return list(by_tables.values())[1:]
+
+    @property
+    def _layers(self) -> tuple[_Layer, _Layer, _Layer]:
+        return self._written.on(self._platform), *self._overrides
 
     def settings(self, major: int | None = None) -> Settings:
         """Return the settings for a CUDA major or for ``CPU``, or those common to all."""
@@ -100,8 +146,15 @@ class Configuration:
             general["cpu_build"] = general.pop("cuda")
         if _obstacle_to(general.get("limited_api")):
             del general["limited_api"]
-        general.update(self._targets)
-        return Settings(**general, options=as_options(chosen))
+        options = with_system_headers(as_options(chosen))
+        return Settings(**general, options=options, sources_vary=self._sources_vary())
+
+    def _sources_vary(self) -> bool:
+        for layer in (self._written, *self._overrides):
+            for table in (*layer.majors.values(), *layer.platforms.values()):
+                if table.keys() & {"exclude-sources", *NAMED_TABLES}:
+                    return True
+        return False
 
     @property
     def notices(self) -> Iterator[str]:
@@ -154,8 +207,8 @@ class Configuration:
         for key in _CUDA_KEYS:
             if table.general.get(key) or frontend.general.get(key):
                 return True
-        for targets in self._targets.values():
-            for options in targets.values():
+        for key in TARGET_TABLES:
+            for options in table.general.get(key, {}).values():
                 if options.nvcc_flags or options.rdc or options.archs:
                     return True
         return False
@@ -222,24 +275,22 @@ def _belongs_to_setuptools(key: str) -> bool:
     return key.startswith("--") or spelled(key) in _SETUPTOOLS_KEYS
 
 
-def _from_pyproject(
-    pyproject: Mapping[str, Any],
-) -> tuple[_Layer, dict[str, dict[str, BuildOptions]]]:
-    """Return the project's values, and the tables of targets by their fields in ``Settings``."""
+def _from_pyproject(pyproject: Mapping[str, Any]) -> _Layer:
     layer = _Layer()
-    targets = {}
     general: Table = {}
     for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
         where = f"{TOP}.{name}"
-        key, major = spelled(name), major_of_table(name)
+        major, platform = major_of_table(name), platform_table(name)
         if major is not None:
             layer.majors[major] = parse_table(value, Scope.MAJOR, where)
-        elif key in TARGET_TABLES:
-            targets[key.replace("-", "_")] = target_tables(value, TARGET_TABLES[key], where)
-        elif key != "release":  # Only that command reads it.
+        elif platform in layer.platforms:
+            raise ProjectError(f"{where}: another table is for {platform} too", "keep one")
+        elif platform is not None:
+            layer.platforms[platform] = parse_table(value, Scope.PLATFORM, where)
+        elif spelled(name) != "release":  # Only that command reads it.
             general[name] = value
     layer.general = parse_table(general, Scope.PROJECT, TOP)
-    return layer, targets
+    return layer
 
 
 def _from_environment() -> _Layer:

@@ -19,11 +19,14 @@ class Scope(Flag):
 
     PROJECT = auto()
     MAJOR = auto()
+    PLATFORM = auto()
     MODULE = auto()
     LIBRARY = auto()
     FILES = auto()
+    CMAKE = auto()
     TARGET = MODULE | LIBRARY
-    WHOLE_TARGETS = PROJECT | MAJOR | TARGET
+    WHOLE_BUILDS = PROJECT | MAJOR | PLATFORM
+    WHOLE_TARGETS = WHOLE_BUILDS | TARGET
     ANY = WHOLE_TARGETS | FILES
 
 
@@ -74,11 +77,18 @@ class BuildOptions:
     include_dirs: tuple[str, ...] = _compile_option(
         values.PATHS, "More folders of headers or `.pxd`."
     )
+    system_include_dirs: tuple[str, ...] = _compile_option(
+        values.PATHS, "More folders of others' headers, which draw no warnings."
+    )
+    """Once the settings are read, these are among ``include_dirs`` too."""
     defines: tuple[str, ...] = _compile_option(values.DEFINES, "Macros, as `NAME` or `NAME=value`.")
     libraries: tuple[str, ...] = _option(
         (), values.LIBRARIES, "Libraries to link, such as `cublas` or your own `pkg.core`."
     )
     library_dirs: tuple[str, ...] = _option((), values.PATHS, "More folders of libraries.")
+    pkg_config: tuple[str, ...] = _option(
+        (), values.PKG_CONFIG, "Libraries whose flags pkg-config gives, such as `fftw3>=3.3`."
+    )
     cxx_flags: tuple[str, ...] = _compile_option(
         values.FLAGS, "Flags for the host compiler, under nvcc too.", "C++17, `-O2`"
     )
@@ -92,6 +102,12 @@ class BuildOptions:
     )
     cu_as_cpp: bool | None = _option(
         None, values.BOOLEAN, "Compile `.cu` files with the host compiler.", "false"
+    )
+    cpp_as_cu: bool | None = _option(
+        None, values.BOOLEAN, "Compile C++ files with nvcc.", "false", scope=Scope.ANY
+    )
+    variants: tuple[tuple[str, ...], ...] = _option(
+        (), values.VARIANTS, "Compile each file once for each set of macros.", scope=Scope.FILES
     )
     unity: bool | None = _option(
         None, values.BOOLEAN, "Compile the sources as few large files.", "false", scope=Scope.ANY
@@ -150,6 +166,44 @@ class BuildOptions:
         return replace(self, **changes)
 
 
+def _cmake_key(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
+    return _option(default, kind, meaning, text, scope=Scope.CMAKE)
+
+
+@dataclass(frozen=True)
+class CMakeTable:
+    """A folder that its own ``CMakeLists.txt`` builds."""
+
+    source: str | None = _cmake_key(
+        None, values.PATH, "The folder with the `CMakeLists.txt`.", "the project's root"
+    )
+    package: str | None = _cmake_key(
+        None, values.NAME, "Where its shared libraries ship.", "the one top-level package"
+    )
+    targets: tuple[str, ...] = _cmake_key((), values.NAMES, "The targets to build.", "all")
+    defines: Mapping[str, str] = _cmake_key({}, values.CMAKE_DEFINES, "CMake's `-D` variables.")
+    libraries: tuple[str, ...] = _cmake_key(
+        (), values.LIBRARIES, "NVIDIA's libraries that it needs, such as `cufft`."
+    )
+    without_cuda: str | None = _cmake_key(
+        None,
+        values.WITHOUT_CUDA,
+        "In a CPU build: `skip` it, or build it `host-only`.",
+        "`host-only`",
+    )
+
+    def extended(self, other: "CMakeTable") -> "CMakeTable":
+        """Return this table with ``other`` after it."""
+        return CMakeTable(
+            source=other.source or self.source,
+            package=other.package or self.package,
+            targets=self.targets + other.targets,
+            defines={**self.defines, **other.defines},
+            libraries=self.libraries + other.libraries,
+            without_cuda=other.without_cuda or self.without_cuda,
+        )
+
+
 @dataclass(frozen=True)
 class Settings:
     """Every setting's value, for one CUDA major or for none."""
@@ -186,7 +240,7 @@ class Settings:
         values.BOOLEAN,
         "Compress the GPU code for size.",
         "true from CUDA 13 on",
-        scope=Scope.PROJECT | Scope.MAJOR,
+        scope=Scope.WHOLE_BUILDS,
     )
     jobs: int | None = _setting(
         None,
@@ -215,10 +269,13 @@ class Settings:
         (),
         values.COMMANDS,
         "Commands that write sources into `{generated}`.",
-        scope=Scope.PROJECT | Scope.MAJOR,
+        scope=Scope.WHOLE_BUILDS,
     )
-    exclude_sources: tuple[str, ...] = _setting(
-        (), values.PATHS, "Globs of files that are no module and no source.", ""
+    exclude_sources: tuple[str, ...] = _option(
+        (),
+        values.PATHS,
+        "Globs of files that are no module and no source.",
+        scope=Scope.WHOLE_BUILDS,
     )
     cython_shared_utility: str | None = _setting(
         None, values.NAME, "A module, such as `pkg._cyutil`, for Cython's common code.", "none"
@@ -226,6 +283,9 @@ class Settings:
     options: BuildOptions = field(default_factory=BuildOptions)
     modules: Mapping[str, BuildOptions] = field(default_factory=dict)
     shared_libraries: Mapping[str, BuildOptions] = field(default_factory=dict)
+    cmake: Mapping[str, CMakeTable] = field(default_factory=dict)
+    sources_vary: bool = False
+    """Whether the table of some major, system or machine adds sources or takes some out."""
 
     @property
     def cache_home(self) -> Path:
@@ -251,9 +311,11 @@ class Settings:
             yield options
             for files in options.files:
                 yield files.options
+        for table in self.cmake.values():
+            yield BuildOptions(libraries=table.libraries)
 
 
-def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:
+def _keys_of(model: type[Settings | BuildOptions | CMakeTable]) -> dict[str, Key]:
     keys = {}
     for entry in fields(model):
         if entry.metadata:
@@ -263,3 +325,4 @@ def _keys_of(model: type[Settings] | type[BuildOptions]) -> dict[str, Key]:
 
 OPTION_KEYS = _keys_of(BuildOptions)
 KEYS = _keys_of(Settings) | OPTION_KEYS
+CMAKE_KEYS = _keys_of(CMakeTable)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from cuwheel._settings import values
 from cuwheel._settings.model import CPU, Key
+from cuwheel._settings.platforms import MACHINES
 from cuwheel._settings.tables import CLOSE, TOP, entries, nearest, spelled
 from cuwheel._settings.values import CudaRequest, TorchRelease, ValueType
 from cuwheel.errors import ProjectError
 
 _T = TypeVar("_T")
 _WHERE = f"{TOP}.release"
-_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
 _SHELL_SYNTAX = re.compile(r"[&|;<>`$\n]")
 _GLIBCS = ("2.28", "2.34", "2.39")
@@ -50,7 +50,7 @@ def _python(word: str) -> PythonVersion:
 
 
 def _machine(word: str) -> str:
-    machine = _MACHINES.get(word.replace("-", "_"))
+    machine = MACHINES.get(word.replace("-", "_"))
     if not machine:
         raise ValueError("x86_64, aarch64 or x86_64,aarch64")
     return machine
@@ -99,6 +99,23 @@ def _command(value: object) -> tuple[str, ...]:
     return words
 
 
+def _conda_packages(value: object) -> tuple[str, ...]:
+    """Read lines such as ``fftw>=3.3; platform_machine == 'x86_64'``. None may name a channel."""
+    from packaging.markers import InvalidMarker, Marker
+
+    lines: tuple[str, ...] = values.REQUIREMENTS.parse(value)
+    for line in lines:
+        spec, _, marker = line.partition(";")
+        try:
+            if marker:
+                Marker(marker)
+        except InvalidMarker:
+            raise ValueError("markers such as platform_machine == 'x86_64'") from None
+        if not re.fullmatch(r"\s*\w[\w.-]*(?:[\s<>=!~][\w\s.*+<>=!~,|]*)?", spec):
+            raise ValueError('a list of conda-forge\'s packages, such as ["fftw>=3.3", "zlib"]')
+    return lines
+
+
 def _key(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
     return field(default_factory=lambda: default, metadata={"key": Key(kind, meaning, text)})
 
@@ -137,6 +154,11 @@ class ReleaseSettings:
         ValueType("string", _glibc, {"type": ["string", "number"]}),
         "The oldest glibc: `2_28`, `2_34` or `2_39`.",
         "`2_28`",
+    )
+    host_requires: tuple[str, ...] = _key(
+        (),
+        ValueType("list", _conda_packages, values.REQUIREMENTS.schema),
+        "Libraries from conda-forge to build against, such as `fftw>=3.3`.",
     )
     exclude: tuple[str, ...] = _key(
         (),

@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from cuwheel._settings.model import (
+    CMAKE_KEYS,
     CPU,
     KEYS,
     OPTION_KEYS,
     BuildOptions,
+    CMakeTable,
     FileOptions,
     Scope,
 )
+from cuwheel._settings.platforms import PLATFORM_TABLES
 from cuwheel.errors import ProjectError
 
 Table = dict[str, Any]
 
 TOP = "pyproject.toml: tool.cuwheel"
 TARGET_TABLES = {"modules": Scope.MODULE, "shared-libraries": Scope.LIBRARY}
+NAMED_TABLES = (*TARGET_TABLES, "cmake")
+"""Each of these holds one table for each thing that is built."""
 CLOSE = 0.7
 """Less alike than this, a name is another word and no misspelling."""
 
@@ -27,7 +33,9 @@ _PLACES = {
     Scope.MAJOR: "[tool.cuwheel.cu12] or [tool.cuwheel.cu13]",
     Scope.MODULE: '[tool.cuwheel.modules."pkg._name"]',
     Scope.LIBRARY: '[tool.cuwheel.shared-libraries."pkg.name"]',
+    Scope.FILES: '[tool.cuwheel.files."<glob>"]',
 }
+_GROWING = ("generate", "exclude-sources")
 
 
 def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | None:
@@ -63,7 +71,11 @@ def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
     key = KEYS.get(name)
     if key is None:
         valid = [name for name, key in KEYS.items() if scope in key.scope]
-        tables = ["files", *TARGET_TABLES, "release"] if scope is Scope.PROJECT else ["files"]
+        tables = ["files"]
+        if scope in Scope.WHOLE_BUILDS:
+            tables += NAMED_TABLES
+        if scope is Scope.PROJECT:
+            tables += ["release", *PLATFORM_TABLES]
         guess = nearest(name, [*valid, *tables], CLOSE)
         hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(valid)}"
         raise ProjectError(f"{where}: no such setting", hint)
@@ -88,12 +100,65 @@ def parse_table(table: object, scope: Scope, where: str) -> Table:
             raise ProjectError(f"{dotted}: set twice, in two spellings", "keep one")
         if name == "files" and scope is not Scope.FILES:
             parsed[name] = _file_tables(value, dotted)
+        elif name in TARGET_TABLES and scope in Scope.WHOLE_BUILDS:
+            parsed[name] = _target_tables(value, TARGET_TABLES[name], dotted)
+        elif name == "cmake" and scope in Scope.WHOLE_BUILDS:
+            parsed[name] = _cmake_tables(value, dotted)
         else:
             parsed[name] = parse_value(name, value, scope, dotted)
     return parsed
 
 
-def target_tables(
+def joined_tables(general: Table, particular: Table) -> Table:
+    """Return the project's values with those of a major, a system or a machine on top."""
+    joined = general | particular
+    options = as_options(general).extended(as_options(particular))
+    for key in general.keys() & particular.keys():
+        if is_option(key):
+            joined[key] = getattr(options, key.replace("-", "_"))
+        elif key in _GROWING:
+            joined[key] = general[key] + particular[key]
+        elif key in NAMED_TABLES:
+            joined[key] = general[key] | particular[key]
+            for name in general[key].keys() & particular[key].keys():
+                joined[key][name] = general[key][name].extended(particular[key][name])
+    return joined
+
+
+def with_system_headers(options: BuildOptions) -> BuildOptions:
+    """Put ``system-include-dirs`` on the include path, so that only flags need tell them apart."""
+    return replace(options, include_dirs=options.include_dirs + options.system_include_dirs)
+
+
+def _cmake_tables(tables: object, where: str) -> dict[str, CMakeTable]:
+    found = {}
+    for name, table in entries(tables, where).items():
+        dotted = f"{where}.{name}"
+        if spelled(name) in CMAKE_KEYS or not re.fullmatch(r"\w[\w+-]*", name):
+            raise ProjectError(
+                f"{dotted}: a CMake table needs a name of its own, in letters and digits",
+                "write [tool.cuwheel.cmake.core]",
+            )
+        values = {}
+        for given, value in entries(table, dotted).items():
+            key = spelled(given)
+            if key not in CMAKE_KEYS:
+                guess = nearest(key, CMAKE_KEYS, CLOSE)
+                known = f"the keys here are {', '.join(CMAKE_KEYS)}"
+                raise ProjectError(
+                    f"{dotted}.{given}: no such setting",
+                    f"did you mean {guess}?" if guess else known,
+                )
+            try:
+                values[key.replace("-", "_")] = CMAKE_KEYS[key].kind.parse(value)
+            except ValueError as expected:
+                message = f"{dotted}.{given}: {value!r} is not valid"
+                raise ProjectError(message, f"give {expected}") from None
+        found[name] = CMakeTable(**values)
+    return found
+
+
+def _target_tables(
     tables: object, scope: Scope, where: str, prefix: str = ""
 ) -> dict[str, BuildOptions]:
     """Read the tables of modules or of shared libraries, by their dotted names."""
@@ -108,7 +173,7 @@ def target_tables(
                 inner[key] = item
             else:
                 own[key] = item
-        found = target_tables(inner, scope, where, f"{prefix}{name}.")
+        found = _target_tables(inner, scope, where, f"{prefix}{name}.")
         if own or not inner:
             found[prefix + name] = _own_options(parse_table(own, scope, dotted))
         twice = targets.keys() & found.keys()
@@ -130,7 +195,7 @@ def as_options(table: Table) -> BuildOptions:
 
 def _own_options(table: Table) -> BuildOptions:
     """Return a target's or a file's options, which unlike the project's hold the archs too."""
-    return as_options(table).extended(BuildOptions(archs=table.get("archs")))
+    return with_system_headers(as_options(table).extended(BuildOptions(archs=table.get("archs"))))
 
 
 def _is_target_table(key: str, value: object) -> bool:

@@ -226,6 +226,54 @@ def _defines(value: object) -> tuple[str, ...]:
     return defines
 
 
+def _variants(value: object) -> tuple[tuple[str, ...], ...]:
+    expected = "the macros of each compile, as in [{ DIM = 1 }, { DIM = 2 }]"
+    if not isinstance(value, list) or not value:
+        raise ValueError(expected)
+    try:
+        variants = tuple(_defines(item) for item in value)
+    except ValueError:
+        raise ValueError(expected) from None
+    if len(set(variants)) < len(variants):
+        raise ValueError("each set of macros once")
+    return variants
+
+
+def _pkg_config_names(value: object) -> tuple[str, ...]:
+    """Read names such as ``fftw3`` or ``fftw3>=3.3``, spaced as pkg-config needs them."""
+    if isinstance(value, str):
+        value = re.sub(r"\s*([<>=!]+)\s*", r"\1", value)
+    names = []
+    for item in _names(value):
+        found = re.fullmatch(r"\s*(\w[\w.+-]*)\s*(?:(==?|[<>]=?|!=)\s*([\w.]+)\s*)?", item)
+        if not found:
+            raise ValueError("names such as fftw3 or fftw3>=3.3")
+        name, operator, version = found.groups()
+        names.append(f"{name} {operator.replace('==', '=')} {version}" if operator else name)
+    return tuple(names)
+
+
+def _cmake_defines(value: object) -> dict[str, str]:
+    """Read a table, or a list of ``NAME=value``, with each value as CMake spells it."""
+    expected = "a table such as { BUILD_TESTING = false }"
+    if not isinstance(value, dict):
+        pairs = [word.removeprefix("-D").partition("=") for word in _words(value)]
+        if not all(equals for _, equals, _ in pairs):
+            raise ValueError(expected)
+        value = {name: text for name, _, text in pairs}
+    defines = {}
+    for name, item in value.items():
+        if not re.fullmatch(r"[\w./+-]+(:[A-Z]+)?", name) or isinstance(item, dict):
+            raise ValueError(expected)
+        if isinstance(item, bool):
+            defines[name] = "ON" if item else "OFF"
+        elif isinstance(item, list):
+            defines[name] = ";".join(str(each) for each in item)
+        else:
+            defines[name] = str(item)
+    return defines
+
+
 def _scalar(text: str) -> Scalar:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
@@ -260,6 +308,7 @@ _STRINGS = {"type": ["array", "string"], "items": {"type": "string"}}
 
 ARCHS = ValueType("string or list", _archs, {"type": ["string", "number", "array"]})
 BOOLEAN = ValueType("boolean", _boolean, {"type": ["boolean", "string", "integer"]})
+CMAKE_DEFINES = ValueType("table", _cmake_defines, {"type": ["object", "array", "string"]})
 COMMANDS = ValueType("list of lists", _commands, {"type": ["array", "string"], "items": _STRINGS})
 COUNT = ValueType("integer", _count, {"type": ["integer", "string"], "minimum": 1})
 CUDA = ValueType("version", _cuda, {"type": ["string", "number"]})
@@ -271,10 +320,12 @@ NAME = ValueType("string", _text, {"type": "string"})
 NAMES = ValueType("list", _names, _STRINGS)
 PATH = ValueType("path", _text, {"type": "string"})
 PATHS = ValueType("list of paths", _list_of(lambda text: text.split(os.pathsep)), _STRINGS)
+PKG_CONFIG = ValueType("list", _pkg_config_names, _STRINGS)
 REQUIREMENTS = ValueType("list", _list_of(str.splitlines), _STRINGS)
 RUNTIME = _one_of("static", "shared")
 SIZE = ValueType("size", _size, {"type": "string"})
 TABLE = ValueType("table", _table, {"type": ["object", "string"]})
 TORCH = ValueType("list", torch_releases, {"type": ["array", "string", "number"]})
+VARIANTS = ValueType("list of tables", _variants, {"type": "array", "items": DEFINES.schema})
 WITHOUT_CUDA = _one_of("skip", "host-only")
 WORDS = ValueType("list", _words, _STRINGS)

@@ -152,7 +152,7 @@ def _add_commands(distribution: Distribution, session: Session) -> None:
         distribution.get_option_dict(command).setdefault(option, ("cuwheel", str(value)))
 
     modules = session.project.modules
-    if session.project.compiled:
+    if session.project.builds_binaries:
         distribution.ext_modules = distribution.ext_modules or []
         distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
     # setuptools must know these names for top_level.txt, and for an editable install to find them.

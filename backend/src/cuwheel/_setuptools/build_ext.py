@@ -17,6 +17,7 @@ from cuwheel._build.other_systems import adapted_flags as flags
 from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
 from cuwheel._build.other_systems.without_nvcc import toolchain_for
 from cuwheel._build.targets import ProjectTargets
+from cuwheel._build.variants import with_variants
 from cuwheel._console.messages import say, warn
 from cuwheel._planner.compile import CXX_STANDARD, c_flags_of
 from cuwheel._planner.target import Kind, SourceFile, Target
@@ -29,8 +30,13 @@ from cuwheel.errors import ProjectError
 @contextlib.contextmanager
 def built_by_setuptools(
     project: Project, distribution: Distribution, editable: bool
-) -> Iterator[dict[str, Path]]:
-    """Build the project, and yield each file by its path in the wheel."""
+) -> Iterator[tuple[dict[str, Path], list[str]]]:
+    """Yield each built file by its path in the wheel, and the paths of the generated ones."""
+    for core in project.cmake_cores:
+        raise ProjectError(
+            f"{core.key}: cuwheel runs CMake on Linux only",
+            f"move the table to [tool.cuwheel.linux.cmake.{core.name}]",
+        )
     for warning in project_warnings(project):
         warn(warning)
     refuse_leftovers(project)
@@ -53,12 +59,12 @@ def built_by_setuptools(
             for step in target.generators:
                 translate_once(step, built.context, stage.folders)
         _BuildTargets(distribution, built, stage).build_all()
-        files = {}
+        files = {path: Path(stage.path(name)) for path, name in built.data.items()}
         for target in built.targets:
             for path, name in _files_of(target, editable):
                 if os.path.exists(stage.path(name)):
                     files[path] = Path(stage.path(name))
-        yield files
+        yield files, list(built.data)
 
 
 def _files_of(target: Target, editable: bool) -> Iterator[tuple[str, str]]:
@@ -82,7 +88,7 @@ class _BuildTargets(build_ext):
     ) -> None:
         super().__init__(distribution)
         self._toolchain, self._stage = built.context.toolchain, stage
-        self._targets = {target.name: target for target in built.targets}
+        self._targets = {target.name: with_variants(target, stage) for target in built.targets}
         self._objects: dict[tuple[str, ...], str] = {}
 
     def build_all(self) -> None:

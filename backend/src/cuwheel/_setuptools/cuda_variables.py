@@ -1,68 +1,90 @@
-"""Tell a project's own build script which toolkit to use, by the variables that scripts read."""
+"""Tell a project's own build script which toolkit and archs to use."""
 
 import os
 import re
-import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheel._console.messages import say, warn
-from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CudaRequest
 from cuwheel._setuptools.session import Session
-from cuwheel._toolchain import cuda_home, discovery
+from cuwheel._toolchain import discovery
+from cuwheel._toolchain import script_variables as scripts
 from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel.errors import ProjectError
 
-NVCC_WRAPPER = "cuwheel-nvcc-wrapper"
-"""A release puts this program on ``PATH``. It is given nvcc's path, and then nvcc's arguments."""
-
-_HOMES = (
-    "CUDA_HOME",
-    "CUDA_PATH",
-    "CUDA_ROOT",
-    "CUDAHOME",
-    "CUDAToolkit_ROOT",
-    "CUDA_TOOLKIT_ROOT_DIR",
-)
-_COMPILERS = ("CUDACXX", "NVCC")
-_COMPILERS_IF_SET = ("CUDA_NVCC_EXECUTABLE", "PYTORCH_NVCC")
 _SCRIPTS = ("setup.py", "CMakeLists.txt", "Makefile", "meson.build")
 _CUDA_WORD = re.compile(rb"(?<![a-z])cuda|nvcc", re.IGNORECASE)
-_NVCC_WORD = re.compile(r"(?<!\S)(?:\S*/)?nvcc(?!\S)")
 
 
 @contextmanager
 def cuda_variables(session: Session, hook: str) -> Iterator[None]:
     """Set the variables for the length of one of setuptools' hooks."""
     settings, scratch = session.configuration.settings(), session.scratch
-    toolkit = _toolkit(settings.cuda, builds=hook in ("build_wheel", "build_editable"))
+    builds, editable = hook in ("build_wheel", "build_editable"), hook == "build_editable"
+    toolkit = _toolkit(settings.cuda, builds)
     if toolkit is None:
         yield
         return
-    home = _home(toolkit, settings, hook == "build_editable", scratch)
-    wrapper = shutil.which(NVCC_WRAPPER) if session.is_for_release else None
+    home = scripts.home_for_scripts(toolkit, settings, session.root, scratch, editable)
+    wrapper = shutil.which(scripts.NVCC_WRAPPER) if session.is_for_release else None
     if wrapper:
-        home = _wrapped_home(home, wrapper, scratch / "wrapped-cuda")
-    ours = _variables(home)
-    earlier = {name: os.environ.get(name) for name in ours}
+        home = scripts.wrapped_home(home, wrapper, scratch / "wrapped-cuda")
+    archs = _arch_variables(session, toolkit) if builds else {}
+    session.arch_variables = {name: (os.environ.get(name), archs[name]) for name in archs}
+    ours = scripts.toolkit_variables(home, os.environ) | archs
+    changes = {name: (os.environ.get(name), ours[name]) for name in ours}
     entry = f"{home / 'bin'}{os.pathsep}"
     os.environ.update(ours, PATH=entry + os.environ.get("PATH", os.defpath))
     try:
         yield
     finally:
-        # What the script itself has set stays, and holds for the rule's modules too.
         os.environ["PATH"] = os.environ.get("PATH", os.defpath).replace(entry, "", 1)
-        for name, value in earlier.items():
-            if os.environ.get(name) != ours[name]:
-                continue
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        _take_back(changes)
+
+
+@contextmanager
+def arch_variables_hidden(session: Session) -> Iterator[None]:
+    """Keep cuwheel's own build, within setuptools' run, from taking them for the user's."""
+    during = {name: os.environ[name] for name in session.arch_variables if name in os.environ}
+    _take_back(session.arch_variables)
+    try:
+        yield
+    finally:
+        os.environ.update(during)
+
+
+def _take_back(changes: Mapping[str, tuple[str | None, str]]) -> None:
+    """Give variables their earlier values. What the script itself has set stays."""
+    for name, (earlier, ours) in changes.items():
+        if os.environ.get(name) != ours:
+            continue
+        if earlier is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = earlier
+
+
+def _arch_variables(session: Session, toolkit: Toolkit) -> dict[str, str]:
+    """Return the variables from which CMake and PyTorch's ``CUDAExtension`` take their archs."""
+    configuration = session.configuration
+    settings = configuration.settings(toolkit.major)
+    try:
+        archs = scripts.archs_by_settings(settings, toolkit, os.environ)
+    except ProjectError:
+        if _shows_cuda(session.root):
+            raise
+        return {}  # A setting for the whole machine must not stop a project with no use for it.
+    variables = {"CUDAARCHS": scripts.as_cmake_list(archs)}
+    # By itself PyTorch builds for this machine's GPUs, and a user's own list may narrow `archs`.
+    is_asked_for = settings.gpus or configuration.overrides("archs") or session.is_for_release
+    if is_asked_for or (settings.archs and not os.environ.get("TORCH_CUDA_ARCH_LIST")):
+        variables["TORCH_CUDA_ARCH_LIST"] = scripts.as_torch_list(archs)
+    return variables
 
 
 def _toolkit(request: CudaRequest | None, builds: bool) -> Toolkit | None:
@@ -109,42 +131,3 @@ def _shows_cuda(root: Path) -> bool:
             if name in _SCRIPTS and path.is_file() and _CUDA_WORD.search(path.read_bytes()):
                 return True
     return False
-
-
-def _wrapped_home(home: Path, wrapper: str, twin: Path) -> Path:
-    """Return a twin of the toolkit's folder, whose nvcc is started through the wrapper."""
-    (twin / "bin").mkdir(parents=True)
-    for entry in (*home.glob("*"), *home.glob("bin/*")):
-        name = entry.relative_to(home).as_posix()
-        if name not in ("bin", "bin/nvcc"):
-            (twin / name).symlink_to(entry)
-    command = shlex.join([wrapper, str(home / "bin/nvcc")])
-    (twin / "bin/nvcc").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-    (twin / "bin/nvcc").chmod(0o755)
-    return twin
-
-
-def _home(toolkit: Toolkit, settings: Settings, editable: bool, scratch: Path) -> Path:
-    if cuda_home.is_cuda_home(toolkit):
-        return toolkit.root
-    from_pypi = toolkit.pypi_parts or toolkit.root.parent.name == "nvidia"
-    if editable and from_pypi:  # The build environment goes, and the install stays.
-        return cuda_home.make_cuda_home(toolkit, Path.cwd() / f"build/cuwheel-cu{toolkit.major}")
-    try:
-        return cuda_home.shared_cuda_home(toolkit, settings, Path.cwd())
-    except OSError as error:
-        warn(f"CUDA_HOME is a temporary folder, so a run path into it will not last: {error}")
-        return cuda_home.make_cuda_home(toolkit, scratch / "cuda")
-
-
-def _variables(home: Path) -> dict[str, str]:
-    variables = dict.fromkeys(_HOMES, str(home))
-    nvcc = str(home / "bin/nvcc")
-    for name in (*_COMPILERS, *_COMPILERS_IF_SET):
-        command = os.environ.get(name, "").strip()
-        if command:
-            # A launcher before it and flags after it stay.
-            variables[name] = _NVCC_WORD.sub(lambda _: nvcc, command)
-        elif name in _COMPILERS:
-            variables[name] = nvcc
-    return variables

@@ -100,7 +100,7 @@ class Setuptools:
             self.project = project = session.look_again()
             if not session.may_write_sources:
                 return name, False
-            if project.compiled and not session.distribution.has_ext_modules():
+            if project.builds_binaries and not session.distribution.has_ext_modules():
                 return name, True  # It is tagged as pure Python.
             is_plain = hook == "build_wheel"
             if is_plain and wheel_lacks_files(session.distribution, first, project):

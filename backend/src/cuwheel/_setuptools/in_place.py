@@ -44,8 +44,11 @@ class BuildInPlace(Command):
         project.require_complete()
         if inputs:
             inputs.add_project(project)
-        with self._built(project) as files:
+        with self._built(project) as (files, generated):
             refuse_empty_wheel(project, self._shipped())
+            if self.editable_mode:
+                places = {project.place_in_tree(name): files[name] for name in generated}
+                tree.put_generated(project, places)
             for name, built in files.items():
                 in_build = Path(str(self.build_lib), name)
                 destination = project.place_in_tree(name) if self.editable_mode else in_build
@@ -75,23 +78,26 @@ class BuildInPlace(Command):
         return self._destinations
 
     @contextmanager
-    def _built(self, project: Project) -> Iterator[dict[str, Path]]:
+    def _built(self, project: Project) -> Iterator[tuple[dict[str, Path], list[str]]]:
+        """Yield each built file by its path in the wheel, and the paths of the generated ones."""
         if builds_on_linux():
             from cuwheel._build.build import local_toolchain
             from cuwheel._build.ending import Order, carried_out
+            from cuwheel._setuptools.cuda_variables import arch_variables_hidden
 
-            order = Order(project=project, toolchain=local_toolchain(project))
+            with arch_variables_hidden(self.session):
+                order = Order(project=project, toolchain=local_toolchain(project))
             with carried_out([order]) as (result,):
                 if self.session.inputs:
                     self.session.inputs.add_build(result.build)
-                yield result.files
+                yield result.files, list(result.build.data)
         else:
             from cuwheel._setuptools.build_ext import built_by_setuptools
 
             if self.session.inputs:
                 self.session.inputs.are_steps_watched = False
-            with built_by_setuptools(project, self.distribution, self.editable_mode) as files:
-                yield files
+            with built_by_setuptools(project, self.distribution, self.editable_mode) as built:
+                yield built
 
     def _shipped(self) -> Iterator[str]:
         """Yield the files that a wheel would hold, and those that a command may have compiled."""

@@ -12,11 +12,11 @@ _PLUG_IN_GROUPS = ("[setuptools.", "[distutils.", "[egg_info.")
 _KNOWN_PLUG_INS = ("setuptools-", "wheel-", "setuptools_scm-", "vcs_versioning-")
 
 
-def has_script(pyproject: Mapping[str, Any]) -> bool:
+def has_script(pyproject: Mapping[str, Any], root: Path = Path()) -> bool:
     """Whether the project has a ``setup.py``, or commands of its own."""
-    setup_cfg = Path("setup.cfg")
+    setup_cfg = root / "setup.cfg"
     return (
-        os.path.exists("setup.py")
+        os.path.exists(root / "setup.py")
         or "cmdclass" in pyproject.get("tool", {}).get("setuptools", {})
         or (setup_cfg.is_file() and b"cmdclass" in setup_cfg.read_bytes())
     )

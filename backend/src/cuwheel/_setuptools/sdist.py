@@ -4,12 +4,11 @@ import gzip
 import os
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cuwheel._build.generators import generated
-from cuwheel._build.own_reads import OwnReads, is_project_file
 from cuwheel._build.packing import source_date
 from cuwheel._build.requirements import asks_for_cuda
 from cuwheel._console.messages import warn
@@ -19,7 +18,9 @@ from cuwheel._project.included_files import is_inside
 from cuwheel._project.project import Project
 from cuwheel._project.sdist_files import SdistFiles, paths_in_command
 from cuwheel._project.warnings import project_warnings
+from cuwheel._scan.licences import is_licence
 from cuwheel._setuptools import sdist_record
+from cuwheel._setuptools.generator_trial import try_generators
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._setuptools.session import Session
 from cuwheel._setuptools.withheld import (
@@ -28,8 +29,6 @@ from cuwheel._setuptools.withheld import (
     included_by_manifest,
     withheld_among,
 )
-from cuwheel._toolchain.discovery import DEFAULT_CUDA
-from cuwheel._toolchain.python import running_python
 from cuwheel._torch.chosen_releases import torch_modules
 from cuwheel.errors import ProjectError
 
@@ -46,9 +45,25 @@ class Sdist(_Base):
 
     def make_distribution(self) -> None:
         """Write the archive, with all that a build reads."""
+        project = self.session.look_again()
+        draft, tree, warnings = self._write_draft(project, ())
+        # Only now, since they may write into the tree that was packed.
+        outcome = try_generators(project, tree)
+        self._refuse_for_generator(project, outcome.lacking)
+        if outcome.includes:
+            draft, tree, warnings = self._write_draft(project, outcome.includes)
+        for warning in (*warnings, *outcome.warnings):
+            warn(warning)
+        os.makedirs(self.dist_dir, exist_ok=True)
+        self.archive_files = [shutil.move(draft, os.path.join(self.dist_dir, draft.name))]
+
+    def _write_draft(
+        self, project: Project, generated_includes: Collection[str]
+    ) -> tuple[Path, Path, list[str]]:
+        """Return an archive, the folder that it was made of, and the warnings that go with it."""
         session = self.session
-        project = session.look_again()
-        wanted = SdistFiles(project, session.pyproject, has_script(session.pyproject))
+        script = has_script(session.pyproject)
+        wanted = SdistFiles(project, session.pyproject, script, False, generated_includes)
         data, in_wheel = self._wheel_files()
         listed = set()
         for name in self.filelist.files:
@@ -66,25 +81,23 @@ class Sdist(_Base):
         guessed = _inside(wanted.files - wanted.included - files)
         for file in self._unused_links_out(project, guessed):
             withheld.setdefault(file, Reason.OUTSIDE)
-        self._refuse_if_needed(project, withheld)
+        self._refuse_if_needed(project, withheld, generated_includes)
         files = _inside(files | (wanted.files - withheld.keys()))
         files.discard(Path(sdist_record.FILE_NAME))
         # A wheel that is built from the sdist never sees the files that these are about.
         warnings = [*project_warnings(project), *_gaps(wanted, read, files)]
         # These speak of the running Python alone, and a release builds with others.
         passed_over = set(session.configuration.notices) if session.is_for_release else set()
-        for warning in warnings:
-            if warning not in passed_over:
-                warn(warning)
+        warnings = [warning for warning in warnings if warning not in passed_over]
         if pruned:
-            warn(
+            warnings.append(
                 f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist "
                 "lacks that, and one from the tree has it; to drop it from both, leave its "
                 "package out of `packages`, or its data out of `package-data`"
             )
         for package, names in data.items():
             data[package] = [name for name in names if Path(name) not in pruned]
-        tree = session.scratch / self.distribution.get_fullname()
+        tree = Path(tempfile.mkdtemp(dir=session.scratch), self.distribution.get_fullname())
         self.make_release_tree(str(tree), sorted(map(str, files)))
         for folder in wanted.folders:
             (tree / os.path.normpath(folder)).mkdir(parents=True, exist_ok=True)
@@ -92,11 +105,9 @@ class Sdist(_Base):
         packages = set(project.packages.values())
         others = {file for file in files - in_wheel if not packages.isdisjoint(file.parents)}
         sdist_record.write_sdist_record(tree, sdist_record.SdistRecord(data, others))
-        draft = session.scratch / f"{tree.name}.tar.gz"
+        draft = tree.parent / f"{tree.name}.tar.gz"
         _write_archive(tree, draft)
-        self._try_generators(project, tree)  # Last, since they may write into it.
-        os.makedirs(self.dist_dir, exist_ok=True)
-        self.archive_files = [shutil.move(draft, os.path.join(self.dist_dir, draft.name))]
+        return draft, tree, warnings
 
     def _private_tests(self, listed: set[Path]) -> set[Path]:
         """Return the ignored files that setuptools has taken for being named like tests."""
@@ -109,7 +120,7 @@ class Sdist(_Base):
         links = set()
         for file in files:
             is_link_out = file.is_symlink() and not file.resolve().is_relative_to(project.root)
-            if is_link_out and not shipping.is_licence(file):  # A monorepo links its licence in.
+            if is_link_out and not is_licence(file):  # A monorepo links its licence in.
                 links.add(file)
         if not links:
             return set()
@@ -118,12 +129,16 @@ class Sdist(_Base):
                 links.difference_update(Path(name) for name in paths_in_command(command))
         return links - SdistFiles(project, self.session.pyproject, False, certain=True).files
 
-    def _refuse_if_needed(self, project: Project, withheld: dict[Path, Reason]) -> None:
+    def _refuse_if_needed(
+        self, project: Project, withheld: dict[Path, Reason], generated_includes: Collection[str]
+    ) -> None:
         """Refuse an sdist that cannot build without a file which the project keeps to itself."""
         if not withheld:
             return
         script = has_script(self.session.pyproject)
-        certain = SdistFiles(project, self.session.pyproject, script, certain=True).files
+        certain = SdistFiles(
+            project, self.session.pyproject, script, True, generated_includes
+        ).files
         # A script that names such a file is likely to write it.
         script_text = Path("setup.py").read_bytes() if os.path.exists("setup.py") else b""
         needed = {}
@@ -133,38 +148,13 @@ class Sdist(_Base):
         if needed:
             raise _withheld_error("the build", needed)
 
-    def _try_generators(self, project: Project, tree: Path) -> None:
-        """Run the ``generate`` commands in the sdist, and find out why if they fail there."""
-        configuration = project.configuration
-        majors = {}
-        for major in (DEFAULT_CUDA.major, *configuration.majors):
-            majors[configuration.settings(major).generate] = major
-        majors.pop((), None)
-        for commands, major in majors.items():
-            failure = _failure_of(commands, tree, major)
-            if not failure:
-                continue
-            own = OwnReads()
-            with own.watching(project.settings):
-                works_in_project = not _failure_of(commands, project.root, major)
-            names = list(own.files - own.written)
-            for command in commands:
-                names += paths_in_command(command)
-            lacking = set()
-            for name in names:
-                file = Path(os.path.relpath(name))
-                if is_project_file(file) and file.is_file() and not (tree / file).exists():
-                    lacking.add(file)
-            withheld = withheld_among(self.distribution, lacking)
-            for file in self._unused_links_out(project, lacking):
-                withheld.setdefault(file, Reason.OUTSIDE)
-            if withheld:
-                raise _withheld_error("a generator", withheld)
-            if works_in_project:
-                warn(
-                    "the sdist may not build, since a generator fails there; list in MANIFEST.in "
-                    f"what it reads\n{failure}"
-                )
+    def _refuse_for_generator(self, project: Project, lacking: set[Path]) -> None:
+        """Refuse an sdist whose generator reads a file which the project keeps to itself."""
+        withheld = withheld_among(self.distribution, lacking)
+        for file in self._unused_links_out(project, lacking):
+            withheld.setdefault(file, Reason.OUTSIDE)
+        if withheld:
+            raise _withheld_error("a generator", withheld)
 
     def _wheel_files(self) -> tuple[dict[str, list[str]], set[Path]]:
         """Return each package's data files, and all of the tree that goes into the wheel."""
@@ -237,14 +227,6 @@ def _withheld_error(reader: str, reasons: dict[Path, Reason]) -> ProjectError:
         f"if they are meant to be published, end MANIFEST.in with a line for each, such as "
         f"`include {min(reasons).as_posix()}`; if not, the build must do without them",
     )
-
-
-def _failure_of(commands: Sequence[Sequence[str]], root: Path, major: int) -> str:
-    try:
-        with generated(commands, root, running_python(), major, os.environ):
-            return ""
-    except ProjectError as error:
-        return error.message
 
 
 def _write_archive(tree: Path, archive: Path) -> None:

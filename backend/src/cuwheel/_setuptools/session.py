@@ -40,6 +40,8 @@ class Session:
     script_reads: "OwnReads | None" = None
     """Watches a build script until setuptools has the configuration, for an sdist."""
     is_for_release: bool = False
+    arch_variables: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    """Those that tell a build script the archs: each with its earlier value, and with ours."""
     inputs: "Inputs | None" = None
     """Gathers what the build depends on, for an editable install that rebuilds."""
     project: Project = field(init=False)

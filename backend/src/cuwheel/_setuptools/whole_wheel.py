@@ -37,8 +37,9 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
 
         toolchain = local_toolchain(project)
         order = Order(project=project, toolchain=toolchain, base_wheel=base_wheel, folder=folder)
-        with carried_out([order]):
-            return base_wheel.result().name
+        with carried_out([order]) as (result,):
+            assert result.wheel is not None
+            return result.wheel.name
 
 
 def _can_fork() -> bool:

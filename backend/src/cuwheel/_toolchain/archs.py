@@ -72,6 +72,15 @@ def union_of(several: Iterable[Archs]) -> Archs:
     return Archs(tuple(sorted(machine, key=_age)), tuple(sorted(ptx, key=_age)))
 
 
+def archs_named(names: Iterable[str]) -> Archs:
+    """Return the archs of names such as ``sm_90a`` and ``compute_120``."""
+    several = []
+    for name in names:
+        kind, _, code = name.partition("_")
+        several.append(Archs(machine=(code,)) if kind == "sm" else Archs(ptx=(code,)))
+    return union_of(several)
+
+
 def choose_archs(setting: str | None, toolkit: Toolkit, *, for_torch: bool = True) -> Archs:
     """Return the archs of the setting, else of CMake's or PyTorch's variable, else the default.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cuwheel._settings.model import Settings
 from cuwheel._settings.user_cache import user_cache_dir
-from cuwheel._toolchain.folders import is_writable
+from cuwheel._toolchain.folders import is_temporary_tree, is_writable
 from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel._toolchain.toolkits_folder import chosen_toolkits_dir
 from cuwheel._toolchain.whole_installs import make_once
@@ -58,10 +58,7 @@ def _lasting_folder(settings: Settings, project_root: Path) -> Path:
     toolkits = chosen_toolkits_dir()
     if toolkits and is_writable(toolkits):
         return toolkits
-    # A frontend deletes the sdist that it has unpacked, and pip the repository that it has cloned.
-    is_cloned = any(part.startswith(("pip-req-", "pip-install-")) for part in project_root.parts)
-    is_temporary = is_cloned or (project_root / "PKG-INFO").exists()
-    if is_temporary and settings.cache_home.is_relative_to(project_root):
+    if is_temporary_tree(project_root) and settings.cache_home.is_relative_to(project_root):
         return user_cache_dir()
     return settings.cache_home
 

@@ -15,6 +15,20 @@ from elftools.elf.sections import SymbolTableSection
 # Elf64_Sym: the name, binding and type, visibility, section, value and size.
 _SYMBOL = struct.Struct("<IBBHQQ")
 _LOCAL, _GLOBAL = 0, 1
+_ENTROPY = "_ZNKSt13random_device13_M_getentropyEv"
+ENTROPY_SOURCE = f"""\
+#define _GNU_SOURCE
+#include <dlfcn.h>
+double {_ENTROPY}(const void *device) {{
+  void *runtime = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
+  double (*real)(const void *) = runtime ? dlvsym(runtime, "{_ENTROPY}", "GLIBCXX_3.4.25") : 0;
+  return real ? real(device) : 0;
+}}
+"""
+"""``std::random_device::entropy()``, the old library's one symbol that manylinux_2_28 may lack.
+
+Only the runtime that has made the device knows its layout. One without the function says 0.
+"""
 _HIDDEN_VERSION = 0x8000
 _ARCHIVE_START, _MEMBER_HEADER = len(b"!<arch>\n"), 60
 
@@ -42,6 +56,22 @@ def defer_to_shared(archive: Path, shared: Path) -> None:
                 # A symbol of section 0 is undefined.
                 _SYMBOL.pack_into(content, offset, name, _GLOBAL << 4 | kind, 0, 0, 0, 0)
     archive.write_bytes(content)
+
+
+def hide_entropy(library: Path) -> None:
+    """Keep new links from asking the old library for the one symbol of ``GLIBCXX_3.4.25``."""
+    content = bytearray(library.read_bytes())
+    elf = ELFFile(io.BytesIO(content))
+    symbols = elf.get_section_by_name(".dynsym")
+    versions = elf.get_section_by_name(".gnu.version")
+    assert isinstance(symbols, SymbolTableSection)
+    assert versions is not None
+    for index, symbol in enumerate(symbols.iter_symbols()):
+        if symbol.name == _ENTROPY:
+            offset = versions["sh_offset"] + 2 * index
+            (version,) = struct.unpack_from("<H", content, offset)
+            struct.pack_into("<H", content, offset, version | _HIDDEN_VERSION)
+    library.write_bytes(content)
 
 
 def _exported_names(library: Path) -> set[str]:

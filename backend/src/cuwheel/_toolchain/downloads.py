@@ -19,6 +19,8 @@ from cuwheel._toolchain.toolkits_folder import toolkits_dir
 from cuwheel._toolchain.whole_installs import install_whole
 
 RECORD = "cuwheel-download.json"
+CONDA_LICENCES = "share/cuwheel-licences"
+"""Where a conda prefix that cuwheel has made holds the licences of each package."""
 _FORMAT = 1
 
 
@@ -48,6 +50,14 @@ def kept_download(
     # Pythons and virtual environments hold their own path, so each folder is made in its place.
     home = places[-1]
     return install_whole(find, fill_and_record, draft=home / name, lock=home / ".locks" / name)
+
+
+def find_download(name: str) -> Path | None:
+    """Return the whole folder of this name, if there is one."""
+    for place in download_places():
+        if _description(place / name):
+            return place / name
+    return None
 
 
 def download_places() -> list[Path]:

@@ -17,3 +17,9 @@ def is_writable(folder: Path) -> bool:
         if os.path.exists(nearest):
             return os.access(nearest, os.W_OK | os.X_OK)
     return False
+
+
+def is_temporary_tree(root: Path) -> bool:
+    """Whether a frontend will delete a project: an unpacked sdist, or a clone that pip has made."""
+    is_cloned = any(part.startswith(("pip-req-", "pip-install-")) for part in root.parts)
+    return is_cloned or (root / "PKG-INFO").exists()

@@ -15,13 +15,25 @@ class Part(NamedTuple):
     """Its folder below ``site-packages/nvidia``. From CUDA 13 on, all parts share one."""
     on_pypi: bool = True
 
+    @property
+    def static_package(self) -> str:
+        """The conda package with its static libraries, if it has any."""
+        return self.conda_package.replace("-dev", "-static") if self.name in _ALSO_STATIC else ""
+
     def pypi_folder(self, major: int) -> str:
         """Return its folder in ``site-packages``."""
         return f"nvidia/{self.cu12_folder}" if major == 12 else f"nvidia/cu{major}"
 
 
 _NPP = ("c", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
+_ALSO_STATIC = (
+    *("cublas", "cufft", "cufile", "cupti", "curand", "cusolver", "cusparse", "npp"),
+    *("nvfatbin", "nvjitlink", "nvjpeg", "nvrtc"),
+)
 _CUPTI = ("cupti", "nvperf_host", "nvperf_target", "pcsamplingutil")
+
+RELOCATABLE_LIBRARIES = frozenset({"cufft_static"})
+"""Their GPU code calls the user's, so it needs the device link."""
 
 PARTS = (
     Part("cublas", ("cublas", "cublasLt", "nvblas"), ("cublas",), "libcublas-dev", "cublas"),
@@ -62,10 +74,21 @@ def part_with_library(library: str) -> Part | None:
     return None
 
 
+def static_part_with_library(library: str) -> Part | None:
+    """Find the part that holds a static library, such as ``cufft_static_nocallback``."""
+    name, is_static, _ = library.partition("_static")
+    for part in PARTS:
+        # cuSOLVER's come with cusolver_lapack_static and cusolver_metis_static.
+        is_of_it = name in (part.name, *part.libraries) or name.startswith(f"{part.name}_")
+        if is_static and is_of_it and part.static_package:
+            return part
+    return None
+
+
 def is_nvidia_library(library: str) -> bool:
     """Whether a library, shared or static, is one of CUDA's."""
     name = library.removesuffix("_static")
-    if part_with_library(name):
+    if part_with_library(name) or static_part_with_library(library):
         return True
     return name.startswith((*_OTHER_FOLDERS, "cudadevrt", "culibos"))
 

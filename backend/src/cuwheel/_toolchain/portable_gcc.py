@@ -15,7 +15,7 @@ from cuwheel.errors import ToolchainError
 _GCC = "14.3.0"  # CUDA 12.9 takes no later major.
 _BINUTILS = "2.45.1"
 _OLD_GCC = "8.5.0"  # RHEL 8's.
-_SETUP = 1
+_SETUP = 2
 """Part of the folder's name. Raise it with any change to what is done to the packages."""
 
 
@@ -80,7 +80,7 @@ def portable_gcc(machine: str, glibc: str) -> PortableGcc:
 
 def _link_old_runtime(gcc: PortableGcc, target: str) -> None:
     """Make ``-lstdc++`` and ``-lgcc_s`` ask nothing new of the system's libraries."""
-    from cuwheel._toolchain.cxx_runtime import defer_to_shared
+    from cuwheel._toolchain.cxx_runtime import ENTROPY_SOURCE, defer_to_shared, hide_entropy
 
     is_native = gcc.machine == os.uname().machine
     package = "libstdcxx-ng" if is_native else f"libstdcxx-devel_{target}"
@@ -96,20 +96,34 @@ def _link_old_runtime(gcc: PortableGcc, target: str) -> None:
         ask(gcc.program("objcopy"), "--strip-debug", source, copy)
     shutil.rmtree(old)
     defer_to_shared(archive, shared)
-    ask(gcc.program("ranlib"), archive)
+    hide_entropy(shared)
+    source, compiled = folder / "entropy.c", folder / "entropy.o"
+    source.write_text(ENTROPY_SOURCE)
+    neutral = f"-ffile-prefix-map={folder}/="
+    ask(gcc.program("gcc"), "-O2", "-fPIC", neutral, "-c", source, "-o", compiled)
+    ask(gcc.program("ar"), "rs", archive, compiled)
     (folder / "libstdc++.so").write_text(f"INPUT ( {shared.name} {archive.name} )\n")
+    for name in ("libgomp", "libatomic", "libquadmath"):  # So that a repair finds what was linked.
+        linked = (folder / f"{name}.so").resolve()
+        soname = folder / ".".join(linked.name.split(".")[:3])
+        if linked.exists() and not soname.exists():
+            soname.symlink_to(os.path.relpath(linked, folder.resolve()))
     (folder / "libgcc_s.so").write_text("GROUP ( libgcc.a libgcc_s.so.1 )\n")
 
 
 def _rewrite_specs(gcc: PortableGcc) -> None:
-    """Drop conda's run path, export nothing of libstdc++, and link all parts of glibc."""
+    """Drop conda's run path, export nothing of libstdc++, and link our own runtimes, whole."""
     specs = gcc.runtime_dir / "specs"
-    hiding = "--exclude-libs libstdc++-newer.a"
+    hiding = "--exclude-libs libstdc++-newer.a:libstdc++.a"
     text, run_paths = re.subn(r"%\{!static:-rpath [^}]*\}", hiding, specs.read_text())
     # From glibc 2.34 on these are in libc itself, so projects have stopped naming them.
     parts = "--push-state --as-needed -lpthread -ldl -lrt -lutil --pop-state"
     text, count = re.subn(r"(?m)^\*lib:\n", rf"\g<0>{parts} ", text)
-    if (run_paths, count) != (1, 1):
+    # Before any folder of the user's, which may hold a newer glibc or libstdc++, as conda's do.
+    # To the linker, "=" stands for the sysroot.
+    runtime = os.path.relpath(gcc.runtime_dir, gcc.sysroot)
+    text, firsts = re.subn(r"(?m)^\*link:\n", rf"\g<0>-L=/{runtime} -L=/usr/lib64 -L=/lib64 ", text)
+    if (run_paths, count, firsts) != (1, 1, 1):
         raise ToolchainError(f"{specs} is not as cuwheel knows it", "upgrade cuwheel")
     specs.write_text(text)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from cuwheel._console.messages import say
 from cuwheel._settings.model import Settings
@@ -19,6 +20,9 @@ from cuwheel._toolchain.python import Python, running_python
 from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel._torch.installation import PyTorch
 from cuwheel.errors import ToolchainError
+
+if TYPE_CHECKING:
+    from cuwheel._toolchain.portable_gcc import PortableGcc
 
 MACHINE_VARIABLE = "CUWHEEL_MACHINE"
 """Tells generators and templates which machine a build is for, such as ``aarch64``."""
@@ -60,6 +64,12 @@ class Toolchain:
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
     is_release: bool = False
     """Whether the binaries are for other people's machines, and may tell nothing of this one."""
+    portable_gcc: "PortableGcc | None" = None
+    """Where a release's ``cc`` and ``cxx`` come from."""
+    wrappers: Path | None = None
+    """In a release, the folder of the programs through which CMake starts those and nvcc."""
+    host_packages: Path | None = None
+    """The prefix with a release's ``host-requires``."""
     cache: Path | None = field(default=None, compare=False)
     """The folder in which nvcc's trials are remembered; None with ``cache = false``."""
     _named_hosts: dict[str, HostCompiler] = field(default_factory=dict, compare=False, init=False)

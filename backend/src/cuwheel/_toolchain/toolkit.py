@@ -39,6 +39,8 @@ class Toolkit:
     machine: str
     import_path: tuple[str, ...]
     """Where NVIDIA's PyPI packages are looked for."""
+    more_parts: tuple[Path, ...] = ()
+    """Folders laid out like those packages, with NVIDIA's static libraries."""
 
     @property
     def major(self) -> int:
@@ -73,7 +75,7 @@ class Toolkit:
             for folder in folders_matching(Path(entry, "nvidia"), "*"):
                 if self._is_of_this_major(folder.name) and folder.resolve() != self.root:
                     parts.append(folder)
-        return parts
+        return [*parts, *self.more_parts]
 
     def _is_of_this_major(self, folder_name: str) -> bool:
         """CUDA 12 has a folder for each part; later majors share one, such as ``cu13``."""

@@ -1,4 +1,4 @@
-"""Give a binary in a wheel another run path, with patchelf."""
+"""Give a binary in a wheel another run path or other names, with patchelf."""
 
 import os
 import shutil
@@ -24,25 +24,36 @@ def find_patchelf() -> str | None:
 
 def with_run_path(archive: Archive, member: ZipEntry, linkage: Linkage, spool: Spool) -> Packed:
     """Return a copy of a binary that has the run path in `linkage`; none, if that is empty."""
-    binary = spool.folder.resolve() / "binary"
-    with binary.open("wb") as unpacked:
-        unpacked.writelines(archive.chunks(member))
-    run_path = ":".join(linkage.run_path)
-    options = ["--set-rpath", run_path]
+    try:
+        return patched(archive, member, run_path_changes(linkage), spool)
+    except WheelError as error:
+        run_path = ":".join(linkage.run_path)
+        hint = f"link with the run path {run_path} as well, to need no rewrite" if run_path else ""
+        raise WheelError(error.message, error.hint or hint) from None
+
+
+def run_path_changes(linkage: Linkage) -> list[list[str]]:
+    """Return the options for each run of patchelf that it takes to set this run path."""
+    options = ["--set-rpath", ":".join(linkage.run_path)]
     if linkage.inherited:
         # Without the flag, patchelf turns a DT_RPATH into a DT_RUNPATH.
         options.insert(0, "--force-rpath")
+    # Setting a run path overwrites the old one's text. Removing one does not.
+    return [options] if linkage.run_path else [options, ["--remove-rpath"]]
+
+
+def patched(archive: Archive, member: ZipEntry, changes: list[list[str]], spool: Spool) -> Packed:
+    """Return a copy of a binary, after a run of patchelf with each list of options."""
+    binary = spool.folder.resolve() / "binary"
+    with binary.open("wb") as unpacked:
+        unpacked.writelines(archive.chunks(member))
     try:
-        # Setting a run path overwrites the old one's text. Removing one does not.
-        _run_patchelf(options, binary)
-        if not run_path:
-            _run_patchelf(["--remove-rpath"], binary)
+        for options in changes:
+            _run_patchelf(options, binary)
     except subprocess.CalledProcessError as error:
-        hint = f"link with the run path {run_path} as well, to need no rewrite" if run_path else ""
         raise WheelError(
             f"{archive.path}: patchelf could not rewrite the run path of {member.name}:\n"
-            f"{error.stderr.strip()}",
-            hint,
+            f"{error.stderr.strip()}"
         ) from None
     return spool.pack(file_chunks(binary), executable=member.executable, compress=True)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cuwheel._bindings.binding import BuildContext, Module
 from cuwheel._bindings.cython.templates import Templates
 from cuwheel._bindings.placeholders import GENERATED_DIR
+from cuwheel._bindings.staged_packages import PACKAGES_DIR
 from cuwheel._scan.cython import CythonSource, read_cython_source
 from cuwheel._settings.model import BuildOptions
 
@@ -85,7 +86,11 @@ class CimportWalker:
             # A .pxd names its headers as they lie beside it, or on its package's include path.
             header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
         folders = tuple(dict.fromkeys(header_dirs))
-        options = options.extended(BuildOptions(include_dirs=folders, package_dirs=folders))
+        of_numpy = tuple(name for name in folders if name.startswith(f"{PACKAGES_DIR}/numpy"))
+        found = BuildOptions(
+            include_dirs=folders, package_dirs=folders, system_include_dirs=of_numpy
+        )
+        options = options.extended(found)
         return CythonNeeds(options, language or "c++", exports, tuple(sorted(constants)))
 
     def _files_of(self, module: Module) -> list[str]:

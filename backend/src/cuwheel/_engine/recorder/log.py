@@ -32,6 +32,8 @@ class Observations:
     scripts: set[str] = field(default_factory=set)
     """A script's interpreter takes all variables at once, so it may have read any."""
     asked_processor: bool = False
+    created: set[str] = field(default_factory=set)
+    """The files that it made, of which some may be gone again."""
     obstacle: str | None = None
     """Why the result cannot be used again, whatever stays the same."""
 
@@ -73,7 +75,7 @@ def read_logs(
     """
     notes = read_notes(paths, stage)
     created = {note.name for note in notes if note.action == "w" and note.kind == "-"}
-    seen = Observations(variables=set(_LOADER_VARIABLES))
+    seen = Observations(variables=set(_LOADER_VARIABLES), created=created)
     seen.obstacle = why_unwatched(notes, program, stage)
     for name in _LOADER_FILES:
         seen.found[name] = ""

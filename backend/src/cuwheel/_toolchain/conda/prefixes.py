@@ -1,25 +1,37 @@
 """Install packages from conda-forge, through the mirror that the user has configured."""
 
 import asyncio
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuwheel._console.credentials import without_credentials
 from cuwheel._console.messages import say
 from cuwheel._toolchain.conda.condarc import Channel, configured_channel
+from cuwheel._toolchain.downloads import CONDA_LICENCES
 from cuwheel._toolchain.origins import forget_origins
 from cuwheel.errors import ToolchainError
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 """conda's name for each machine."""
 
-_OLDEST_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_OLDEST_GLIBC = "2.28"
 
 
 class NotOnCondaForge(ToolchainError):
     """The channel answered, and has no packages that fit."""
+
+
+class _Destination(NamedTuple):
+    """Where packages go, and what they are for. ``install_packages`` explains each."""
+
+    prefix: Path
+    machine: str | None
+    glibc: str
+    final_folder: Path | None
+    seen_as: Path | None
 
 
 def install_packages(
@@ -28,12 +40,15 @@ def install_packages(
     prefix: Path,
     *,
     machine: str | None = None,
+    glibc: str = _OLDEST_GLIBC,
     final_folder: Path | None = None,
+    seen_as: Path | None = None,
 ) -> dict[str, str]:
     """Install packages into a new prefix, and return each one's version.
 
-    ``machine`` is the one that they are for, if not this one. A toolkit's prefix will be moved
-    into ``final_folder``, under the name of its CUDA release.
+    They are for this very system, or else for any ``machine`` with that ``glibc``. A toolkit's
+    prefix will be moved into ``final_folder``, under the name of its CUDA release. Packages that
+    note their prefix in their files are given ``seen_as``.
     """
     try:
         from rattler.exceptions import SolverError
@@ -50,8 +65,8 @@ def install_packages(
         with tempfile.TemporaryDirectory(
             prefix=".packages-", dir=prefix, ignore_cleanup_errors=True
         ) as packages:
-            work = _install(what, channel, specs, prefix, machine, final_folder, Path(packages))
-            return asyncio.run(work)
+            destination = _Destination(prefix, machine, glibc, final_folder, seen_as)
+            return asyncio.run(_install(what, channel, specs, destination, Path(packages)))
     except Exception as error:  # py-rattler's errors have no common base.
         cause = str(error).strip().replace(channel.made_up_address, channel.address)
         message = f"{what} could not be installed from {channel.address}: {cause}"
@@ -66,13 +81,12 @@ async def _install(
     what: str,
     channel: Channel,
     specs: Sequence[str],
-    prefix: Path,
-    machine: str | None,
-    final_folder: Path | None,
+    destination: _Destination,
     packages: Path,
 ) -> dict[str, str]:
     import rattler
 
+    prefix, machine, glibc, final_folder, seen_as = destination
     subdir = rattler.Subdir(SUBDIRS[machine]) if machine else rattler.Subdir.current()
     transfers = await _connect(channel, specs, [str(subdir), "noarch"])
     records = await rattler.solve(
@@ -80,7 +94,7 @@ async def _install(
         specs,
         gateway=transfers.gateway,
         platforms=[subdir, "noarch"],
-        virtual_packages=_virtual_packages(is_foreign=machine is not None),
+        virtual_packages=_virtual_packages(glibc if machine else None),
         channel_relations="disabled",  # A channel must not lead to another.
     )
     versions = {record.name.normalized: str(record.version) for record in records}
@@ -92,11 +106,18 @@ async def _install(
         prefix,
         cache_dir=packages / "unpacked",
         platform=subdir,
-        alternative_target_prefix=final_folder / versions["cuda-version"] if final_folder else None,
+        alternative_target_prefix=final_folder / versions["cuda-version"]
+        if final_folder
+        else seen_as,
         execute_link_scripts=False,
         reporter=_Progress(len(records)),  # type: ignore[arg-type]
     )
     forget_origins(prefix)
+    for record in records:  # A library that is copied into a wheel ships with these.
+        for licences in packages.glob(
+            f"unpacked/{record.name.normalized}-{record.version}-*/info/licenses"
+        ):
+            shutil.copytree(licences, prefix / CONDA_LICENCES / record.name.normalized)
     return versions
 
 
@@ -120,13 +141,13 @@ async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str
     return through_openssl
 
 
-def _virtual_packages(is_foreign: bool) -> list[Any]:
-    """Describe the system that the packages will run on."""
+def _virtual_packages(glibc: str | None) -> list[Any]:
+    """Describe the system that the packages are for: an old one with that glibc, or this one."""
     import rattler
 
     packages: list[Any] = []
-    if is_foreign:
-        for name, version in _OLDEST_SYSTEM.items():
+    if glibc:
+        for name, version in {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}.items():
             facts = rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
             packages.append(rattler.GenericVirtualPackage(*facts))
         return packages

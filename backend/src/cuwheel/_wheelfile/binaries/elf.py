@@ -12,7 +12,8 @@ HEADER_SIZE = 64
 
 _ELF_64_LITTLE_ENDIAN = ELF_MAGIC + b"\2\1"
 _MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}  # By e_machine.
-_PT_LOAD, _PT_DYNAMIC = 1, 2
+_PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
+_PF_X = 1
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
 _LONGEST_DYNAMIC_SEGMENT = 1 << 16
 _LONGEST_STRING = 1 << 16
@@ -27,12 +28,15 @@ class Linkage(NamedTuple):
     inherited: bool
     """The run path is a DT_RPATH, which also serves the libraries that this one loads."""
     soname: str
+    executable_stack: bool = False
+    """Whether loading it makes the stack executable."""
 
 
 class _Segment(NamedTuple):
     """A program header. `offset` and `size` are those in the file."""
 
     kind: int
+    flags: int
     offset: int
     address: int
     size: int
@@ -75,9 +79,9 @@ def loaded_size(head: bytes) -> int:
 
 
 def _read_segments(read_at: ReadAt, header: bytes) -> list[_Segment]:
-    # e_phoff and e_phnum; then p_type, p_offset, p_vaddr and p_filesz of each 56-byte Elf64_Phdr.
+    # e_phoff and e_phnum; then p_type, p_flags, p_offset, p_vaddr and p_filesz of each Elf64_Phdr.
     table, count = struct.unpack_from("<32xQ16xH", header)
-    rows = struct.iter_unpack("<I4xQQ8xQ16x", read_at(table, 56 * count))
+    rows = struct.iter_unpack("<IIQQ8xQ16x", read_at(table, 56 * count))
     return [_Segment(*row) for row in rows]
 
 
@@ -99,7 +103,15 @@ def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage | None:
         run_path=tuple(entry for entry in run_path.split(":") if entry),
         inherited=not texts[_DT_RUNPATH],
         soname="".join(texts[_DT_SONAME]),
+        executable_stack=_needs_executable_stack(header, segments),
     )
+
+
+def _needs_executable_stack(header: bytes, segments: list[_Segment]) -> bool:
+    for segment in segments:
+        if segment.kind == _PT_GNU_STACK:
+            return bool(segment.flags & _PF_X)
+    return elf_machine(header) == "x86_64"  # There, that is what saying nothing means.
 
 
 def _dynamic_entries(read_at: ReadAt, segments: list[_Segment]) -> list[tuple[int, int]]:

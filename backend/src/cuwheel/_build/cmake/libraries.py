@@ -1,0 +1,172 @@
+"""Make targets of what a CMake core has installed, and give modules its headers and archives."""
+
+import mmap
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._bindings.binding import BINARIES_DIR
+from cuwheel._bindings.shared_library import unique_file_name
+from cuwheel._build.any_python import uses_python
+from cuwheel._build.cmake.arguments import PREFIX
+from cuwheel._build.cmake.installs import Install
+from cuwheel._wheelfile.contents import inspect_paths
+from cuwheel._build.generated_files import files_in_packages
+from cuwheel._engine.stage import WORK_DIR, Stage
+from cuwheel._planner.target import Kind, Prebuilt, Target
+from cuwheel._project.project import Project
+from cuwheel._settings.model import BuildOptions
+from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.binaries.sonames import nvidia_library
+from cuwheel._wheelfile.output import file_chunks
+from cuwheel.errors import ProjectError
+
+_ARCHIVES = "cmake-archives"
+_CUDA_CALL = re.compile(rb"\0_*cuda[A-Z]\w+\0")
+
+
+@dataclass
+class CMakeProducts:
+    """All that the cores of one build add to it."""
+
+    options: BuildOptions = field(default_factory=BuildOptions)
+    """The folders of their headers and static libraries."""
+    libraries: dict[str, Target] = field(default_factory=dict)
+    """By names such as ``pkg.core``, each after those that it loads."""
+    data: dict[str, str] = field(default_factory=dict)
+    """The other files that ship: each path in the wheel, and its name in the stage."""
+    cuda_archives: set[str] = field(default_factory=set)
+    """The static libraries that call CUDA, by the linker's names."""
+    relocatable_archives: set[str] = field(default_factory=set)
+    """Those of them whose GPU code still needs the device link."""
+    archs: set[str] = field(default_factory=set)
+    """Those of all their GPU code."""
+
+
+class _Library(NamedTuple):
+    file: str
+    """Its name in the stage."""
+    package: str
+    short_name: str
+    """Such as ``libcore.so``."""
+    linkage: Linkage
+    key: str
+
+    @property
+    def name(self) -> str:
+        """Such as ``pkg.core``."""
+        return f"{self.package}.{self.short_name.removeprefix('lib').removesuffix('.so')}"
+
+
+def cmake_products(
+    installs: Sequence[Install], project: Project, stage: Stage, editable: bool
+) -> CMakeProducts:
+    """Sort the installed files into libraries, archives, headers and data."""
+    products = CMakeProducts()
+    libraries: dict[str, _Library] = {}
+    for install in installs:
+        if install.folder.is_dir():
+            for library in _take_in(install, project, stage, products):
+                soname = library.linkage.soname or library.short_name
+                if libraries.setdefault(soname, library) != library:
+                    raise ProjectError(
+                        f"{library.key}: two installed libraries are called {soname}",
+                        "have CMake install it once",
+                    )
+    needs = {}
+    for soname, library in libraries.items():
+        needs[soname] = [name for name in library.linkage.needed if name in libraries]
+    for soname in TopologicalSorter(needs).static_order():
+        library = libraries[soname]
+        loaded = [libraries[name].name for name in needs[soname]]
+        products.libraries[library.name] = _target(library, soname, loaded, editable)
+    return products
+
+
+def _take_in(
+    install: Install, project: Project, stage: Stage, products: CMakeProducts
+) -> Iterator[_Library]:
+    """Add a core's headers, archives and data to the products, and yield its shared libraries."""
+    core, prefix = install.core, install.folder / PREFIX
+    mounted = stage.mount(f"cmake/{core.name}", install.folder)
+    folders = BuildOptions(
+        include_dirs=(f"{mounted}/{PREFIX}/include",) if (prefix / "include").is_dir() else (),
+        library_dirs=(f"{WORK_DIR}/{_ARCHIVES}",),
+    )
+    products.options = products.options.extended(folders)
+    for path in files_in_packages(project, prefix):
+        products.data[path] = f"{mounted}/{PREFIX}/{path}"
+
+    files = {}
+    for file in sorted(install.folder.rglob("*")):
+        if file.is_file() and not file.is_symlink():
+            files[file.relative_to(install.folder).as_posix()] = file
+    for name, binary in inspect_paths(files).items():
+        file, path = files[name], name.removeprefix(f"{PREFIX}/")
+        stem, is_shared, _ = file.name.partition(".so")
+        if file.suffix == ".a":
+            stage.mount(f"{_ARCHIVES}/{file.name}", file)
+            _note_cuda_in(file, products)
+        elif binary.linkage and is_shared:
+            _refuse_module(file, core.key)
+            package = os.path.dirname(path).replace("/", ".") if path in products.data else ""
+            # A wheel cannot hold the links from libcore.so to libcore.so.1.2.
+            for each in list(products.data):
+                if (prefix / each).resolve() == file.resolve():
+                    del products.data[each]
+            place = package or core.package
+            yield _Library(f"{mounted}/{name}", place, f"{stem}.so", binary.linkage, core.key)
+        else:
+            continue
+        products.archs |= binary.archs
+
+
+def _target(library: _Library, soname: str, loaded: Sequence[str], editable: bool) -> Target:
+    """Describe it as one of the project's own libraries, under a soname that no other has."""
+    folder = library.package.replace(".", "/")
+    path = f"{folder}/{unique_file_name(library.name, editable)}"
+    of_nvidia = filter(None, map(nvidia_library, library.linkage.needed))
+    return Target(
+        name=f"{folder}/{library.short_name}",
+        kind=Kind.SHARED_LIBRARY,
+        output=f"{BINARIES_DIR}/{path}",
+        options=BuildOptions(libraries=(*loaded, *of_nvidia)),
+        files={path: f"{BINARIES_DIR}/{path}"},
+        run_paths=tuple(entry for entry in library.linkage.run_path if _outlasts_the_build(entry)),
+        prebuilt=Prebuilt(library.file, soname),
+        declared_in=library.key,
+    )
+
+
+def _outlasts_the_build(entry: str) -> bool:
+    """Whether a run path leads into the wheel or to a library that is installed on the machine."""
+    if entry.startswith(("$ORIGIN", "${ORIGIN}")):
+        return True
+    is_cuwheels = any(part.startswith(("cuwheel-", "cuda-homes")) for part in Path(entry).parts)
+    return os.path.isdir(entry) and not is_cuwheels
+
+
+def _note_cuda_in(archive: Path, products: CMakeProducts) -> None:
+    name = archive.stem.removeprefix("lib")
+    with (
+        archive.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        if _CUDA_CALL.search(content):
+            products.cuda_archives.add(name)
+        is_linked = content.find(b"cmake_device_link.o") >= 0
+        if content.find(b"__cudaRegisterLinkedBinary") >= 0 and not is_linked:
+            products.relocatable_archives.add(name)
+
+
+def _refuse_module(file: Path, key: str) -> None:
+    if uses_python(file_chunks(file)):
+        raise ProjectError(
+            f"{key}: {file.name} uses Python's API, and a CMake core is built once for all Pythons",
+            "leave it out with `targets` or `defines`, name its sources under "
+            "[tool.cuwheel.modules], and give that table the core in `libraries`",
+        )

@@ -1,0 +1,167 @@
+"""Configure, build and install one CMake core."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cuwheel._build.cmake.arguments import PREFIX, CMakeCall
+from cuwheel._console.messages import say
+from cuwheel._project.causes import listing
+from cuwheel._project.cmake_cores import CMakeCore
+from cuwheel._settings.tables import nearest
+from cuwheel._toolchain.file_dates import clear_dates
+from cuwheel.errors import CompileError, ProjectError
+
+_API = ".cmake/api/v1"
+_LIBRARY_TYPES = ("SHARED_LIBRARY", "STATIC_LIBRARY", "MODULE_LIBRARY")
+_PROGRESS = re.compile(r"\[\d+/\d+\] ")
+_FIRST_ERROR = re.compile(r"^(?:FAILED: |CMake Error|ninja: error)", re.M)
+_INSTALLS_A_TARGET = re.compile(rb" TYPE (?:EXECUTABLE|MODULE|SHARED_LIBRARY|STATIC_LIBRARY) (?!OPT)")
+_LINES_SHOWN = 60
+
+
+class CMakeError(CompileError):
+    """CMake or ninja failed. The message holds the part of the log that says why."""
+
+
+class CMakeRun:
+    """The runs of CMake in one build folder."""
+
+    def __init__(self, core: CMakeCore, call: CMakeCall, folder: Path) -> None:
+        self._core = core
+        self._call = call
+        self._folder = folder
+        self._targets: dict[str, Any] = {}
+
+    def configure(self, defines: Mapping[str, str]) -> None:
+        """Write ninja's files anew, and read which targets there are."""
+        folder, core = self._folder, self._core
+        # Or a variable that was once set, and an option's old default, would stay for ever.
+        (folder / "CMakeCache.txt").unlink(missing_ok=True)
+        shutil.rmtree(folder / _API, ignore_errors=True)
+        (folder / _API / "query").mkdir(parents=True)
+        for question in ("codemodel-v2", "cmakeFiles-v1"):
+            (folder / _API / "query" / question).touch()
+        command = ["-S", str(core.root / core.source), "-B", str(folder), "-G", "Ninja"]
+        command += [f"-D{name}={value}" for name, value in defines.items()]
+        self._cmake("configure", [*command, "--no-warn-unused-cli"])
+
+        (configuration,) = self._reply("codemodel-v2-*.json")["configurations"]
+        for entry in configuration["targets"]:
+            self._targets[entry["name"]] = self._reply(entry["jsonFile"])
+        for name in core.table.targets:
+            if name not in self._targets and name != "all":
+                guess = nearest(name, self._targets)
+                known = f"there are {listing(sorted(self._targets), most=12)}"
+                raise ProjectError(
+                    f"{core.key}.targets: CMake has no target {name}",
+                    f"did you mean {guess}?" if guess else known,
+                )
+
+    def build(self, jobs: int) -> None:
+        """Build the table's targets, or all."""
+        command = ["--build", str(self._folder), "--parallel", str(jobs)]
+        command += ["--target", *(self._core.table.targets or ["all"])]
+        output = self._cmake("build", command)
+        warnings = [line for line in output.splitlines() if not line.startswith("ninja: ")]
+        if warnings:
+            say("\n".join(warnings))
+
+    def install(self, destination: Path) -> None:
+        """Fill an empty folder with what it installs, and with the libraries that have no rule."""
+        if self._core.table.targets:  # The install would stop at a target that was not built.
+            for script in self._folder.rglob("cmake_install.cmake"):
+                script.write_bytes(_INSTALLS_A_TARGET.sub(rb"\g<0>OPTIONAL ", script.read_bytes()))
+        command = ["--install", str(self._folder), "--prefix", f"/{PREFIX}"]
+        self._cmake("install", command, DESTDIR=str(destination))
+        folder = destination / PREFIX / "lib"
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in self._uninstalled_libraries():
+            shutil.copyfile(file, folder / file.name)
+        clear_dates(destination)
+
+    def files_read(self) -> set[str]:
+        """List the sources, headers, libraries and CMake files that lie outside its own folder."""
+        source = self._core.root / self._core.source
+        paths = set()
+        for entry in self._reply("cmakeFiles-v1-*.json")["inputs"]:
+            if not entry.get("isCMake"):
+                paths.add(source / entry["path"])
+        for line in self._ninja("deps").splitlines():
+            if line.startswith("    "):
+                paths.add(self._folder / line.strip())
+        for name in shlex.split(self._ninja("inputs", *(self._core.table.targets or ["all"]))):
+            paths.add(self._folder / name)
+        names = {os.path.normpath(path) for path in paths}
+        return {name for name in names if not Path(name).is_relative_to(self._folder)}
+
+    def _uninstalled_libraries(self) -> Iterator[Path]:
+        """Yield the named targets that have no install rule, and the shared ones that they need."""
+        libraries = {}
+        for target in self._targets.values():
+            if target["type"] in _LIBRARY_TYPES:
+                libraries[target["id"]] = target
+        installed = [target for target in libraries.values() if "install" in target]
+        named = [each for each in libraries.values() if each["name"] in self._core.table.targets]
+        wanted = named + installed or list(libraries.values())
+        for target in wanted:  # The list grows.
+            for dependency in target.get("dependencies", ()):
+                other = libraries.get(dependency["id"])
+                if other and other["type"] == "SHARED_LIBRARY" and other not in wanted:
+                    wanted.append(other)
+            file = self._folder / target["artifacts"][0]["path"]
+            if "install" not in target and file.exists():
+                yield file
+
+    def _reply(self, pattern: str) -> Any:
+        return json.loads(next((self._folder / _API / "reply").glob(pattern)).read_bytes())
+
+    def _ninja(self, *tool: str) -> str:
+        command = [self._call.ninja, "-t", *tool]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, check=False)
+        return os.fsdecode(done.stdout)
+
+    def _cmake(self, action: str, arguments: Sequence[str], **more: str) -> str:
+        """Run CMake and show ninja's progress. Return all else that it printed."""
+        core, lines = self._core, []
+        variables = {**self._call.variables, "NINJA_STATUS": "[%f/%t] ", **more}
+        with subprocess.Popen(
+            [self._call.cmake, *arguments],
+            cwd=self._folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="backslashreplace",
+        ) as process:
+            with contextlib.ExitStack() as on_error:
+                on_error.callback(process.terminate)
+                for line in process.stdout or ():
+                    if _PROGRESS.match(line):
+                        say(f"cmake {core.name}: {line.rstrip()}")
+                    else:
+                        lines.append(line)
+                on_error.pop_all()
+        output = "".join(lines)
+        if process.returncode:
+            raise CMakeError(f"{core.key}: CMake could not {action} it:\n{_the_cause(output)}")
+        return output
+
+
+def _the_cause(output: str) -> str:
+    """Return a log from shortly before its first error on; of a long one, both ends."""
+    first = _FIRST_ERROR.search(output)
+    start = max(0, output.count("\n", 0, first.start()) - 5) if first else -_LINES_SHOWN
+    lines = output.rstrip().splitlines()[start:]
+    if len(lines) > 2 * _LINES_SHOWN:
+        left_out = f"... {len(lines) - 2 * _LINES_SHOWN} lines ..."
+        lines = [*lines[:_LINES_SHOWN], left_out, *lines[-_LINES_SHOWN:]]
+    return "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,119 @@
+"""Finish what auditwheel has begun, so that a repaired wheel behaves as the plain one did.
+
+That gives back the run paths and the OpenMP runtime's name, and adds each copy's licence.
+"""
+
+import glob
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuwheel._merge.library_licences import Origin, origin_of
+from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.contents import Binaries, inspect_paths
+from cuwheel._wheelfile.patchelf import patched, run_path_changes
+from cuwheel._wheelfile.rewrite import Draft
+
+BUNDLED_LICENCES = "licenses/bundled"
+"""The folder in ``.dist-info`` with the licences of others' code."""
+
+_RENAMED = re.compile(r"([^.]+)-([0-9a-f]{8})(\..+)")
+# With two of these in a process, the first binds the main thread to one core, and the second
+# then sees no other. Under its usual name, the loader takes just one.
+_OPENMP_RUNTIME = re.compile(r"lib(?:gomp|omp|iomp5)\.so")
+_FROM_ORIGIN = ("$ORIGIN", "${ORIGIN}")
+
+
+class CopiedLibrary(NamedTuple):
+    """A library that was copied into a wheel."""
+
+    name: str
+    origin: Origin | None
+
+    def __str__(self) -> str:
+        described = (
+            f" ({self.origin.description})" if self.origin and self.origin.description else ""
+        )
+        if self.origin and self.origin.licences:
+            return f"copied in {self.name}{described}, with its licence"
+        return (
+            f"warning: copied in {self.name}{described}, and found no licence for it; put that "
+            "beside the library, or name it in `license-files`"
+        )
+
+
+def complete_repair(
+    draft: Draft, before: Binaries, after: Binaries, folders: Sequence[Path]
+) -> list[CopiedLibrary]:
+    """Mend the draft of a repaired wheel. ``folders`` are those that the copies may be from."""
+    copied = []
+    usual_names: dict[str, str] = {}
+    for path in sorted(after.keys() - before.keys()):
+        name = posixpath.basename(path)
+        renamed = _RENAMED.fullmatch(name)
+        if not renamed:  # It is one of the wheel's own programs, which auditwheel has moved.
+            continue
+        original = renamed[1] + renamed[3]
+        source = _source_of(original, renamed[2], folders)
+        origin = origin_of(source) if source else None
+        copied.append(CopiedLibrary(original, origin))
+        if origin:
+            _add_licences(draft, origin)
+        if source and _OPENMP_RUNTIME.match(original):
+            linkage = inspect_paths({name: source})[name].linkage
+            usual_names[name] = linkage.soname if linkage and linkage.soname else original
+
+    for path, binary in after.items():
+        if binary.linkage is None:
+            continue
+        earlier = before[path].linkage if path in before else None
+        changes = _changes(binary.linkage, earlier, usual_names)
+        if changes:
+            draft.files[path] = patched(
+                draft.archive, draft.archive.members[path], changes, draft.spool
+            )
+        folder, name = posixpath.split(path)
+        if name in usual_names:
+            draft.files[f"{folder}/{usual_names[name]}"] = draft.files.pop(path)
+    return copied
+
+
+def _changes(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str]) -> list[list[str]]:
+    """Return patchelf's options for one binary."""
+    changes = []
+    if now.soname in usual_names:
+        changes.append(["--set-soname", usual_names[now.soname]])
+    for name in now.needed:
+        if name in usual_names:
+            changes.append(["--replace-needed", name, usual_names[name]])
+    # auditwheel drops each entry that leaves the wheel, though a dlopen may need it.
+    entries = [*(earlier.run_path if earlier else ()), *now.run_path]
+    kept = tuple(dict.fromkeys(entry for entry in entries if entry.startswith(_FROM_ORIGIN)))
+    if kept != now.run_path:
+        changes += run_path_changes(now._replace(run_path=kept))
+    return changes
+
+
+def _source_of(name: str, start_of_hash: str, folders: Iterable[Path]) -> Path | None:
+    """Find the file of which auditwheel has made a copy, by the hash in the copy's name."""
+    for folder in folders:
+        for file in sorted(folder.glob(f"{glob.escape(name.partition('.')[0])}.so*")):
+            if file.is_file():
+                with file.open("rb") as stream:
+                    digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                if digest.startswith(start_of_hash):
+                    return file.resolve()
+    return None
+
+
+def _add_licences(draft: Draft, origin: Origin) -> None:
+    texts: dict[str, bytes] = {}
+    for file in origin.licences:
+        text = file.read_bytes()
+        if text not in texts.values():
+            texts[f"{len(texts)}-{file.name}" if file.name in texts else file.name] = text
+    for name, text in texts.items():
+        draft.add(f"{draft.dist_info}/{BUNDLED_LICENCES}/{origin.name}/{name}", text)
