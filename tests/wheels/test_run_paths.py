@@ -66,7 +66,8 @@ def test_what_auditwheel_vendored_loads_from_the_right_major(tmp_path, monkeypat
         wheel = make_wheel(tmp_path / "plain", basic(major) | files | {"aid/__init__.py": ""})
         with monkeypatch.context() as patch:
             patch.setenv("LD_LIBRARY_PATH", str(tmp_path / str(major)))
-            inputs.append(f"{major}={repair_wheel(wheel, tmp_path / f'in{major}', [])}")
+            repaired, _ = repair_wheel(wheel, tmp_path / f"in{major}", [])
+        inputs.append(f"{major}={repaired}")
         shutil.rmtree(tmp_path / str(major))
     merged = merge(tmp_path, *inputs)
     assert "manylinux" in merged.name

@@ -196,7 +196,7 @@ def test_a_top_level_module_with_what_auditwheel_vendored(tmp_path, monkeypatch)
         files = {f"_x{EXTENSION}": extension(tmp_path / "_x.so", "answer()", core)}
         with monkeypatch.context() as patch:
             patch.setenv("LD_LIBRARY_PATH", str(core.parent))
-            repaired = repair_wheel(make_wheel(tmp_path, files), tmp_path / f"in{major}", [])
+            repaired, _ = repair_wheel(make_wheel(tmp_path, files), tmp_path / f"in{major}", [])
         inputs.append(f"{major}={repaired}")
     core.unlink()
     site = merged_site(tmp_path, inputs)

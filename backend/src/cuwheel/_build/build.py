@@ -62,7 +62,7 @@ def open_build(project: Project) -> Iterator["Build"]:
     """Plan a project's build on this machine, for a look at its steps."""
     toolchain = local_toolchain(project)
     with open_stage(project.root) as stage:
-        yield Build(project, toolchain, stage, CMakeInstalls(stage.cleanup, may_build=False))
+        yield Build(project, toolchain, stage)
 
 
 class Build:
@@ -73,17 +73,17 @@ class Build:
         project: Project,
         toolchain: Toolchain,
         stage: Stage,
-        cmake: CMakeInstalls,
         editable: bool = False,
         gpu_code: SharedGpuCode | None = None,
+        cmake: CMakeInstalls | None = None,
     ) -> None:
         self.project = project
         self.toolchain = toolchain
         self._editable = editable
-        self._cmake = cmake
+        self._cmake = cmake or CMakeInstalls(stage.cleanup, may_build=False)
         self._gpu_code = gpu_code or SharedGpuCode()
         refuse_leftovers(project)
-        unlinked = ProjectTargets(project, toolchain, stage, editable, cmake)
+        unlinked = ProjectTargets(project, toolchain, stage, editable, self._cmake)
         self.installs = unlinked.installs
         """Those of its CMake cores."""
         self.data = unlinked.data

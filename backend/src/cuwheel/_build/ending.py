@@ -94,7 +94,7 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
             with order.at_work():
                 stage = stages.enter_context(open_stage(order.project.root))
                 editable = order.base_wheel is None
-                build = Build(order.project, order.toolchain, stage, cmake, editable, gpu_code)
+                build = Build(order.project, order.toolchain, stage, editable, gpu_code, cmake)
                 order.accept(build)
             builds.append(build)
             announcements += order.announcements(build)

@@ -11,7 +11,7 @@ from cuwheel._engine.runner import Runner, Usage
 from cuwheel._engine.stage import Stage
 from cuwheel.errors import CompileError
 
-_WORKING_FILES = (".d", ".salt")
+_WORKING_FILES = (".d", ".report", ".salt")
 
 
 class KilledError(CompileError):

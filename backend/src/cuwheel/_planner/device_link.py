@@ -33,7 +33,8 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
         command.append("-G")
     if tools.toolchain.is_release and (tools.toolchain.debug or "-G" in call.user_flags):
         # nvlink then records its working file's name, which has a process id unless it is kept.
-        command += ["--keep", f"--keep-dir={os.path.dirname(output)}"]
+        tools.stage.make_room_for(f"{output}.kept/")
+        command += ["--keep", f"--keep-dir={output}.kept"]
     if target.kind is Kind.FATBIN:
         command.append("-fatbin")
     command += compression_flags(tools.toolchain, call.user_flags)
