@@ -23,10 +23,10 @@ jobs:
           python-version: "3.11"
       - name: Install qemu, which tests the Arm wheels
         run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends qemu-user
-      - run: make release
-      - name: Check that the tag names this version
-        if: github.ref_type == 'tag'
-        run: test -f "dist/mypkg-${GITHUB_REF_NAME#v}.tar.gz"
+      - if: github.event_name != 'push'
+        run: make release
+      - if: github.event_name == 'push'
+        run: make .venv/backend && .venv/bin/cuwheel release --strict --tag "$GITHUB_REF_NAME"
       - uses: actions/upload-artifact@v4
         with:
           name: dist

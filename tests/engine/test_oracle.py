@@ -88,6 +88,7 @@ class Oracle:
             str(path)
             for path in touched - covered - written - set(map(real, step.optional_outputs))
             if absent.isdisjoint(path.parents)
+            and not is_the_loaders(path, answers["library"])
             and not NO_INPUT.match(str(path))
             and not str(path).startswith(scratch)
             and not path.name.startswith("ld-linux")  # The recorder's own need, as an auditor.
@@ -98,6 +99,15 @@ class Oracle:
         missed = [f"{title}: {path}" for title, paths in self.missed.items() for path in paths]
         assert not missed, "\n".join(missed)
         assert {tool for tool, count in self.checked.items() if count > 10} == set(tools)
+
+
+def is_the_loaders(path, libraries):
+    """Whether the loader's search for one of these libraries explains a look at a path."""
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    is_on_path = any(path.is_relative_to(os.path.realpath(folder)) for folder in folders)
+    is_a_folder = not path.is_file() and ".so" not in path.name
+    is_searched = is_on_path and (path.name in libraries or is_a_folder)
+    return bool(libraries) and (is_searched or path == Path("/etc/ld.so.cache"))
 
 
 def unescaped(text):

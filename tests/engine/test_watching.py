@@ -145,12 +145,13 @@ def test_a_variable_that_nvccs_shell_expands_in_an_options_file(project, cuda13)
         assert built.value() == number
 
 
-def test_line_information_holds_the_sources_dates(project, cuda13):
-    # A text of its own, or another test may have cached this source with this date.
-    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL + "// To be dated.\n"})
-    project.build(archs="75", nvcc_flags="-lineinfo")
+def test_line_information_holds_no_date(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    first = project.build(archs="75", nvcc_flags="-lineinfo")
     os.utime(project.package / "_cpp/m.cu", (1e9, 1e9))
-    assert "nvcc _cpp/m.cu" in warm_like_cold(project, archs="75", nvcc_flags="-lineinfo").ran
+    second = warm_like_cold(project, archs="75", nvcc_flags="-lineinfo")
+    assert second.ran == []
+    assert second.wheel.read_bytes() == first.wheel.read_bytes()
 
 
 def test_a_launcher_that_adds_a_flag(project, tmp_path):

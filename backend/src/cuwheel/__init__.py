@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cuwheel._kernels.load import load
     from cuwheel._project.modules import extension_sources
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["extension_sources", "fuse", "load"]
 
 # Imported on first use: every build imports this file, and most need none of them.

@@ -84,8 +84,8 @@ class Result:
 
 
 @contextmanager
-def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
-    """Plan, run, check and pack. The wheels stay, and the loose files last for the block."""
+def planned(orders: Sequence[Order]) -> Iterator[list[Build]]:
+    """Plan a build for each order. Their stages last for the block."""
     with ExitStack() as stages:
         builds = []
         announcements = []
@@ -100,7 +100,13 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
             announcements += order.announcements(build)
         for line in dict.fromkeys(announcements):
             say(line)
+        yield builds
 
+
+@contextmanager
+def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
+    """Plan, run, check and pack. The wheels stay, and the loose files last for the block."""
+    with planned(orders) as builds:
         results = _run(orders, builds)
 
         for result in results:

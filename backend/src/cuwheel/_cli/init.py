@@ -12,6 +12,8 @@ from cuwheel._settings.configuration import read_pyproject
 from cuwheel._settings.tables import spelled
 from cuwheel.errors import ProjectError
 
+_MOST_JOBS = 256  # In one matrix of GitHub Actions.
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
@@ -25,6 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="(default: cython)",
     )
     add("--name", help="the project's name (default: the folder's)")
+    add(
+        "--shards",
+        type=_count,
+        default=0,
+        metavar="N",
+        help="have the workflow compile on N runners, and keep an index on GitHub Pages",
+    )
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= _MOST_JOBS):
+        raise argparse.ArgumentTypeError(f"give a number from 1 to {_MOST_JOBS}")
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,9 +47,9 @@ def run(args: argparse.Namespace) -> int:
     root: Path = args.project.resolve()
     is_new = not any(map(_is_part_of_a_project, root.glob("*")))
     if is_new:
-        files = starter.new_project(_checked(args.name or root.name), args.binding)
+        files = starter.new_project(_checked(args.name or root.name), args.binding, args.shards)
     else:
-        files = starter.project_files()
+        files = starter.project_files(args.shards)
     pyproject = read_pyproject(root)
     for name, text in files.items():
         file = root / name

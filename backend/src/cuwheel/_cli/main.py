@@ -18,6 +18,7 @@ _SUMMARIES = {
     "init": "write a new package, with a test and a release workflow",
     "build": "build a wheel for each CUDA major, merge them and check the result",
     "release": "build the sdist and every Linux wheel, ready for PyPI",
+    "index": "add wheels to a static package index",
     "merge": "merge the wheels of several CUDA majors into one",
     "check": "check a merged wheel's top level, RECORD and binaries",
     "plan": "list modules and sources, and what would rerun and why",

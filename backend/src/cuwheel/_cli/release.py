@@ -1,6 +1,7 @@
 """``cuwheel release``: the sdist and every Linux wheel, ready for PyPI."""
 
 import argparse
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -29,7 +30,10 @@ _OPTIONS = {
     "manylinux": "GLIBC",
     "exclude": "SONAMES",
     "test-torch": "RELEASES",
+    "index": "URL",
+    "size-limit": "SIZE",
 }
+_MOST_SHARDS = 1000
 _PACKAGES = (
     "auditwheel",
     "build",
@@ -38,6 +42,7 @@ _PACKAGES = (
     "pip",
     "rattler",
     "remotezip",
+    "trove_classifiers",
     "twine",
     "yaml",
 )
@@ -54,12 +59,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-test", action="store_true", help="neither import the wheels nor run test-command"
     )
     parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="stop unless PyPI will take the files, and every wheel has been imported",
+    )
+    parser.add_argument("--tag", help="stop unless this git tag names the project's version")
+    sharding = parser.add_mutually_exclusive_group()
+    sharding.add_argument(
+        "--shard",
+        type=_shard,
+        metavar="I/N",
+        help="run only share I of N of the compiles, and write them as one file",
+    )
+    sharding.add_argument(
+        "--shards", type=Path, metavar="DIR", help="finish the release from such files"
+    )
+    parser.add_argument(
         "-o", "--output-dir", type=Path, default="dist", metavar="DIR", help="(default: dist)"
     )
 
 
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", text, re.ASCII)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= _MOST_SHARDS:
+        raise argparse.ArgumentTypeError(
+            f"give I/N, as in 2/8, with I from 1 to N and N up to {_MOST_SHARDS}"
+        )
+    return int(found[1]), int(found[2])
+
+
 def run(args: argparse.Namespace) -> int:
-    """Make the release, and print its table."""
+    """Make the release, or one shard of it, and print what it has written."""
     require_linux()
     root = project_folder(args)
     refuse_cuda_setting(args)
@@ -71,12 +101,22 @@ def run(args: argparse.Namespace) -> int:
     settings = release_settings(read_pyproject(root), options)
     if args.output_dir.exists() and not args.output_dir.is_dir():
         raise ProjectError(f"{args.output_dir} is a file", "give -o a folder")
+    if args.strict and args.no_test:
+        raise ProjectError("--strict needs every wheel to be imported", "leave out --no-test")
     for package in _PACKAGES:
         require_package(package, "release")
     from cuwheel._release.release import Release, ReleaseRequest
+    from cuwheel._release.shards import Shard
 
     request = ReleaseRequest(
-        root, settings, config_settings(args), not args.no_test, args.output_dir
+        root=root,
+        settings=settings,
+        config_settings=config_settings(args),
+        test=not args.no_test,
+        output_dir=args.output_dir,
+        strict=args.strict,
+        tag=args.tag,
+        shards=args.shards.absolute() if args.shards else None,
     )
     with (
         # A hook's Python warnings are raised again in this process, for each Python and major.
@@ -86,8 +126,9 @@ def run(args: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch,
         leaving_no_children(),
     ):
-        table = Release(request, Path(scratch).resolve(), logs).run()
+        release = Release(request, Path(scratch).resolve(), logs)
+        result = release.run_shard(Shard(*args.shard)) if args.shard else release.run()
     for text in dict.fromkeys(str(each.message) for each in raised):
         warn(text)
-    print(table)
+    print(result)
     return 0

@@ -4,7 +4,6 @@ What is known before a step runs (its command and inputs) names a folder. Each f
 earlier run: what that run turned out to depend on, its log and its outputs.
 """
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from cuwheel._engine.files import Files
 from cuwheel._engine.recorder.log import Observations
 from cuwheel._engine.step import Plan, Report, Step
 from cuwheel._engine.store import Store, digest_of
+from cuwheel._engine.tool_folders import ToolFolders
 
 _RUNS_KEPT = 16
 
@@ -33,7 +33,8 @@ class StepCache:
     """The kept runs of one plan's steps."""
 
     def __init__(self, plan: Plan, store: Store, files: Files) -> None:
-        self.dependencies = Dependencies(plan.stage, plan.environment, files)
+        self._tools = ToolFolders(plan.tool_folders)
+        self.dependencies = Dependencies(plan.stage, plan.environment, files, self._tools)
         self._stage = plan.stage
         self._store = store
         self._files = files
@@ -42,17 +43,17 @@ class StepCache:
         """Return the part of a step's key that needs no run."""
         context = dict(step.context)
         for name, files in step.code.items():
-            context[name] = _digest([self._files.state(file) for file in files])
+            context[name] = self._digest([self._files.state(file) for file in files])
         return {
             "command": list(step.command),
-            "context": context,
+            "context": dict(sorted(context.items())),
             "inputs": {name: self._files.state(name) for name in step.inputs},
             "writes": [*step.outputs, *step.optional_outputs],
         }
 
     def key(self, step: Step) -> str:
         """Return the name of the cache's folder for this step's runs."""
-        key = _digest(self.known_beforehand(step))
+        key = self._digest(self.known_beforehand(step))
         return f"runs/{key[:2]}/{key[2:]}"
 
     def find(self, step: Step) -> CacheEntry | None:
@@ -69,7 +70,7 @@ class StepCache:
         if data is None:
             return None
         end = 8 + int.from_bytes(data[:8])
-        return CacheEntry(name, json.loads(bytes(data[8:end])), data[end:])
+        return CacheEntry(name, self._tools.from_json(bytes(data[8:end]).decode()), data[end:])
 
     def restore(self, entry: CacheEntry) -> Report:
         """Write a kept run's outputs into the stage, and return what it reported."""
@@ -102,13 +103,12 @@ class StepCache:
             "log": report.log,
             "files_read": list(report.files_read),
         }
-        header, folder = json.dumps(facts).encode(), self.key(step)
-        name = f"{folder}/{_digest(answers)}"
+        header, folder = self._tools.to_json(facts).encode(), self.key(step)
+        name = f"{folder}/{self._digest(answers)}"
         self._store.write(name, b"".join((len(header).to_bytes(8), header, *outputs.values())))
         for old in self._store.newest_in(folder)[_RUNS_KEPT:]:
             self._store.remove(old)
         return name
 
-
-def _digest(facts: object) -> str:
-    return digest_of(json.dumps(facts, sort_keys=True).encode())
+    def _digest(self, facts: object) -> str:
+        return digest_of(self._tools.to_json(facts).encode())

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._engine.files import FOLDER, MISSING, Files
+from cuwheel._engine.loader import Loader
 from cuwheel._engine.recorder.log import Observations
 from cuwheel._engine.stage import Stage
 from cuwheel._engine.store import digest_of
+from cuwheel._engine.tool_folders import ToolFolders
 
 Answers = dict[str, Any]
 """For each kind of question, each subject's answer. Under ``absent``, the names by their folder."""
@@ -22,7 +24,7 @@ _JOINT = "\0"  # Between the names in one subject, since no name can hold it.
 _CHANGES = {
     "listing": "what {} holds has changed",
     "real path": "{} leads elsewhere",
-    "date": "the date of {} changed",
+    "library": "the loader finds another {}",
     "twins": "the date of {}, which has an identical twin, changed",
     "program": "PATH leads to another {}",
     "variable": "{} changed",
@@ -34,7 +36,11 @@ _CHANGES = {
 class Dependencies:
     """Answers questions about one plan's files and variables."""
 
-    def __init__(self, stage: Stage, environment: Mapping[str, str], files: Files) -> None:
+    def __init__(
+        self, stage: Stage, environment: Mapping[str, str], files: Files, tools: ToolFolders
+    ) -> None:
+        self._tools = tools
+        self._loader = Loader(stage, environment)
         self._stage = stage
         self._environment = environment
         self._files = files
@@ -42,8 +48,8 @@ class Dependencies:
         self._answered: dict[tuple[str, str], str] = {}
         self._askers: dict[str, Callable[[str], str]] = {
             "listing": self._listing,
-            "real path": lambda name: os.path.realpath(stage.path(name)),
-            "date": lambda name: str(files.date(name)),
+            "real path": self._real_path,
+            "library": lambda name: " ".join(self._loader.candidates(name)),
             "twins": self._equal_dates,
             "program": self._program,
             "variable": self._variable,
@@ -63,7 +69,7 @@ class Dependencies:
         subjects: dict[str, Iterable[str]] = {
             "listing": map(_JOINT.join, seen.listed),
             "real path": self._followed_links(seen),
-            "date": seen.dated,
+            "library": seen.libraries,
             "twins": _twins(states),
             "program": programs | seen.searched_programs,
             "variable": seen.variables - {"PATH"},
@@ -104,6 +110,7 @@ class Dependencies:
             folder, slash, leaf = name.rpartition("/")
             while (
                 folder
+                and os.path.normpath(folder) not in self._path_folders  # It may come, and be empty.
                 and not self._stage.is_in_work_dir(folder)
                 and self._files.state(folder) == MISSING
             ):
@@ -120,11 +127,14 @@ class Dependencies:
         absolute = [name for name in seen.found if name.startswith("/")]
         followed = []
         for name in seen.resolved:
-            real = self._ask("real path", name)
+            real = os.path.realpath(self._stage.path(name))
             place = real if self._files.state(name) == FOLDER else os.path.dirname(real)
             if name.startswith("/") or any(each.startswith(f"{place}/") for each in absolute):
                 followed.append(name)
         return followed
+
+    def _real_path(self, name: str) -> str:
+        return self._tools.as_given(os.path.realpath(self._stage.path(name)))
 
     def _listing(self, subject: str) -> str:
         folder, pattern = subject.split(_JOINT)
@@ -139,16 +149,21 @@ class Dependencies:
         for folder in self._path_folders:
             path = self._stage.path(os.path.join(folder, name))
             if os.access(path, os.X_OK) and os.path.isfile(path):
-                return folder
+                return self._real_path(folder) if os.path.isabs(folder) else folder
         return ""
 
     def _variable(self, name: str) -> str:
         # Only a digest, since a value may be a secret.
-        return _digest([self._environment[name]]) if name in self._environment else ""
+        return (
+            _digest([self._tools.named(self._environment[name])])
+            if name in self._environment
+            else ""
+        )
 
     def _all_variables(self, _: str) -> str:
         variables = self._environment.items()
-        return _digest(sorted(f"{name}={value}" for name, value in variables if name != "PATH"))
+        lines = sorted(f"{name}={value}" for name, value in variables if name != "PATH")
+        return _digest(self._tools.named(line) for line in lines)
 
 
 def _twins(states: Mapping[str, str]) -> list[str]:

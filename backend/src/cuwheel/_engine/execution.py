@@ -25,6 +25,7 @@ class Performed(NamedTuple):
     """Every file that it read. None if its result was not kept."""
     answers: Answers | None = None
     """What it depended on. None if its result was not kept."""
+    entry: str = ""
 
 
 class Execution:
@@ -66,7 +67,10 @@ class Execution:
         report = self.cache.restore(entry)
         self._history.note_entry(step, entry.name)
         self.outcomes[step.name] = Outcome(
-            cached=True, files_read=report.files_read, answers=entry.facts["answers"]
+            cached=True,
+            files_read=report.files_read,
+            answers=entry.facts["answers"],
+            entry=entry.name,
         )
         return report.log
 
@@ -93,8 +97,9 @@ class Execution:
         else:
             answers = self.cache.dependencies.answers_for(seen)
             by_products = self.plan.by_products(step, seen.created)
-            self._history.note_entry(step, self.cache.keep(step, answers, report, by_products))
-            return Performed(report, list(seen.found), answers)
+            entry = self.cache.keep(step, answers, report, by_products)
+            self._history.note_entry(step, entry)
+            return Performed(report, list(seen.found), answers, entry)
         return Performed(report)
 
     def why(self, step: Step) -> str:

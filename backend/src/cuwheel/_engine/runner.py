@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuwheel._engine.files import Files
+from cuwheel._engine.loader import Loader
 from cuwheel._engine.processes import Processes
-from cuwheel._engine.recorder.library import RecorderLibrary
+from cuwheel._engine.recorder.library import LOG_VARIABLE, RecorderLibrary
 from cuwheel._engine.recorder.log import Observations, ToolHabits, read_logs
 from cuwheel._engine.stage import Stage
 
@@ -55,6 +56,8 @@ class Runner:
         self._scratch = scratch
         self.unkeyed_variables: dict[str, str] = {}
         """More variables for the step's programs, which may change their speed and nothing else."""
+        self.writes_line_information = False
+        """If so, even a program that is not watched gets the recorder, which hides dates."""
 
     def run(self, command: Sequence[str], habits: ToolHabits = _NO_HABITS) -> tuple[int, str]:
         """Run a program and watch it. Return its exit status and all that it printed."""
@@ -80,6 +83,9 @@ class Runner:
         self, command: Sequence[str], variables: Mapping[str, str]
     ) -> tuple[int, str]:
         """Run a program without the plan's variables. The caller answers for what it reads."""
+        if self.writes_line_information and LOG_VARIABLE not in variables:
+            preload = (self._recorder.variables("", variables) or {}).get("LD_PRELOAD")
+            variables = {**variables, "LD_PRELOAD": preload} if preload else variables
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.processes.start(command, {**variables, **self.unkeyed_variables}, **streams)
         assert process.stdout is not None
@@ -120,4 +126,5 @@ class Runner:
 
     def read_logs(self, logs: Sequence[str], program: str, habits: ToolHabits) -> Observations:
         """Return what logs say of a program and those that it started."""
-        return read_logs(logs, program, self.stage, self._scratch, habits)
+        loader = Loader(self.stage, self.processes.environment)
+        return read_logs(logs, program, self.stage, self._scratch, habits, loader)

@@ -154,6 +154,7 @@ class Scheduler:
                 files_read=result.report.files_read,
                 answers=result.answers,
                 usage=usage,
+                entry=result.entry,
             )
         elif isinstance(result, KilledError) and self._try_again(task, usage):
             return

@@ -103,7 +103,7 @@ class Stage:
         self._texts[written] = content
         self.make_room_for(written)
         Path(self.path(written)).write_bytes(content)
-        os.utime(self.path(written), (0, 0))  # A tool may copy the date into its output.
+        os.utime(self.path(written), (0, 0))  # gcc goes by dates to tell equal headers apart.
         return written
 
     def borrow(self, name: str, path: str) -> str:

@@ -37,6 +37,8 @@ class Outcome(NamedTuple):
     """What it was seen to depend on. None if some of that could not be seen."""
     usage: Usage | None = None
     """What it took, if it ran."""
+    entry: str = ""
+    """The name of its entry in the cache, if it has one."""
 
 
 Outcomes = Mapping[str, Outcome]
@@ -109,11 +111,14 @@ class Plan:
         steps: Iterable[Step],
         environment: Mapping[str, str],
         c_compilers: Sequence[str] = (),
+        tool_folders: Sequence[str] = (),
     ) -> None:
         self.stage = stage
         self.environment = without_recorder(environment)
         self.c_compilers = c_compilers
         """Those that can build the recorder for this machine."""
+        self.tool_folders = tool_folders
+        """Those whose place changes no result, and so is in no key."""
         self._makers: dict[str, Step] = {}
         for step in steps:
             for output in step.outputs:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from cuwheel._console.messages import warn
 
-FORMAT = 3
+FORMAT = 4
 _DIGEST_LENGTH = 64
 _CLEARED = ("steps", "nvcc-trials", "sources", "cmake")
 _LEDGER = "ledger"
@@ -70,11 +70,10 @@ class Store:
             return None
         path = self.folder / name
         try:
-            data = memoryview(path.read_bytes())
+            content = unsealed(name, path.read_bytes())
         except OSError:
             return None
-        content = data[_DIGEST_LENGTH:]
-        if data[:_DIGEST_LENGTH] == _seal(name, content):
+        if content is not None:
             return content
         self._warn_once(f"a damaged entry of the cache {self.folder} is being rebuilt")
         self.remove(name)
@@ -90,7 +89,7 @@ class Store:
             self.folder.mkdir(mode=0o700, exist_ok=True)  # It may have been cleared.
             for folder in reversed(Path(name).parents[:-1]):
                 (self.folder / folder).mkdir(exist_ok=True)
-            partial.write_bytes(_seal(name, content) + content)
+            partial.write_bytes(sealed(name, content))
             partial.replace(path)
         except (FileNotFoundError, FileExistsError):
             pass  # The cache is being cleared or pruned, so a folder came and went.
@@ -189,6 +188,17 @@ class Store:
         if text not in self._warnings:
             self._warnings.add(text)
             warn(text)
+
+
+def sealed(name: str, content: bytes | memoryview) -> bytes:
+    """Return a file's content with the digest by which damage shows."""
+    return _seal(name, content) + content
+
+
+def unsealed(name: str, data: bytes) -> memoryview | None:
+    """Return the content of a sealed file, or None if it is damaged."""
+    content = memoryview(data)[_DIGEST_LENGTH:]
+    return content if data[:_DIGEST_LENGTH] == _seal(name, content) else None
 
 
 def _seal(name: str, content: bytes | memoryview) -> bytes:

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cuwheel._console.messages import say
-from cuwheel._engine.recorder.log import ToolHabits
 from cuwheel._engine.runner import Runner
 from cuwheel._engine.step import Report, Step
 from cuwheel._planner.compiler_prefix import prefix_context
 from cuwheel._planner.depfile import headers_in
-from cuwheel._planner.diagnosis import HABITS, LateCompileError, run_or_fail
+from cuwheel._planner.diagnosis import LateCompileError, run_or_fail
 from cuwheel._planner.neutral_paths import renaming_flags
 from cuwheel._planner.target import SourceFile
 from cuwheel._planner.tools import Tools
@@ -112,7 +111,7 @@ def user_flags(
 
 
 def compiling(
-    tools: Tools, compiler: HostCompiler, prefix: Sequence[str], habits: ToolHabits = HABITS
+    tools: Tools, compiler: HostCompiler, prefix: Sequence[str]
 ) -> Callable[[Step, Runner], Report]:
     """Return the ``perform`` of a compile, which reports the headers that it included."""
 
@@ -122,7 +121,7 @@ def compiling(
             log = tools.prefix.compile(prefix, compiler, runner, step)
         else:
             command = [*step.command, "-MD", "-MF", depfile]
-            log = run_or_fail(tools.toolchain, runner, step, command, habits)
+            log = run_or_fail(tools.toolchain, runner, step, command)
         return Report(log, headers_in(tools.stage.path(depfile)))
 
     return perform

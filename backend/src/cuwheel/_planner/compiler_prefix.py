@@ -21,6 +21,7 @@ from cuwheel._planner.depfile import headers_in
 from cuwheel._planner.diagnosis import (
     HABITS,
     fail_unless_ok,
+    note_line_information,
     note_processor_flags,
     run_or_fail,
 )
@@ -80,6 +81,7 @@ class CompilerPrefix:
         for name in ("CCACHE_EXTRAFILES", "SCCACHE_EXTRAFILES"):
             theirs = variables.get(name)
             variables[name] = f"{theirs}{os.pathsep}{salt}" if theirs else str(salt)
+        note_line_information(runner, step.command)
         status, output = runner.run_unwatched([*prefix, *step.command], variables)
         beside = f"{glob.escape(step.name.removesuffix('.o'))}.*"  # Such as coverage notes.
         runner.seen.created.update(glob.glob(beside, root_dir=stage.folder))
@@ -152,8 +154,6 @@ def _fingerprint(runner: Runner) -> str:
     for name in sorted(seen.found):
         if not name.startswith("/etc/ld.so."):
             facts.append(runner.files.state(name))
-    for name in sorted(seen.dated):
-        facts.append(str(runner.files.date(name)))
     for name in sorted(environment if seen.scripts else seen.variables):
         if name != "PATH":
             facts.append(f"{name}={environment.get(name)}")

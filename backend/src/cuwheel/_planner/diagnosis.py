@@ -15,9 +15,8 @@ from cuwheel._torch.installation import HEADER_NAME
 from cuwheel._torch.matching_toolkit import INCLUDED_PARTS, lacks_included_parts
 from cuwheel.errors import CompileError
 
-HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"), copy_dates=("ptxas",))
-"""NVIDIA's front ends get code in which ``__DATE__`` is text already. ptxas writes the sources'
-dates into line information."""
+HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"))
+"""NVIDIA's front ends get code in which ``__DATE__`` is text already."""
 _KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
 NOT_IN_A_RELEASE = (
@@ -39,6 +38,9 @@ _KILLED = re.compile(
 )
 _AFTER_PARSING = re.compile(
     r"^(?:ptxas|fatbinary)\b.*\b(?:error|fatal)\b|^nvcc error\s*: '(?:[^']*/)?ptxas'", re.M
+)
+_MAY_WRITE_LINES = re.compile(
+    r"-G$|--device-debug|--?(?:lineinfo|generate-line-info|optf|options-file)"
 )
 _MAY_ASK_PROCESSOR = re.compile(
     r"=native|(?:^|[=,'])(?:@(?!\.cuwheel/)|-optf|--options-file|--?specs|--config)"
@@ -93,13 +95,18 @@ def run_or_fail(
     runner: Runner,
     step: Step,
     command: Sequence[str],
-    habits: ToolHabits = HABITS,
 ) -> str:
     """Run one of a step's commands and return what it printed, or raise with a hint."""
-    status, output = runner.run(command, habits)
+    note_line_information(runner, command)
+    status, output = runner.run(command, HABITS)
     fail_unless_ok(toolchain, runner.stage, step, status, output)
     note_processor_flags(runner, command)
     return output
+
+
+def note_line_information(runner: Runner, command: Sequence[str]) -> None:
+    """Have nvcc write the same line information whether or not its step is watched."""
+    runner.writes_line_information |= any(map(_MAY_WRITE_LINES.match, command))
 
 
 def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:

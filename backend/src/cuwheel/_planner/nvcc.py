@@ -24,7 +24,7 @@ from cuwheel._planner.device_code import (
     compression_flags,
     is_relocatable,
 )
-from cuwheel._planner.diagnosis import HABITS, run_or_fail
+from cuwheel._planner.diagnosis import run_or_fail
 from cuwheel._planner.neutral_paths import linked_compiler, with_linked_folders
 from cuwheel._planner.nvcc_quoting import (
     plain_name,
@@ -165,13 +165,11 @@ def _step(
     # ccache and its kin know objects only, and keep none of nvcc's other files.
     is_plain_object = mode == "-c" and "--keep" not in mode_flags
     prefix = tools.prefix.words(host, nvcc=True) if is_plain_object else ()
-    # With -G, ptxas copies the sources' dates. But for PTX it only checks, and writes nothing.
-    habits = HABITS._replace(copy_dates=()) if mode == "-ptx" else HABITS
     return Step(
         tool="nvcc",
         subject=source.subject,
         command=nvcc_command(tools, source, output, options, mode, mode_flags),
-        perform=compiling(tools, host, prefix, habits),
+        perform=compiling(tools, host, prefix),
         context=prefix_context(prefix),
         inputs=(source.name, *source.members),
         outputs=(output,),

@@ -25,6 +25,9 @@ from cuwheel._planner.tools import Tools
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.archs import Archs
 
+HOST_HALF = "-host.o"
+"""What the name of a host half has after that of its object."""
+
 _UNNAMED = f"{GPU_CODE_SYMBOL}unnamed"
 # nvcc defines `fatbinData` in a line of assembly and uses it in C, so a macro renames only the use.
 _POINTING_OUTSIDE = through_nvcc([f"-DfatbinData={_UNNAMED}"])
@@ -63,7 +66,7 @@ class SplitObject(NamedTuple):
     @property
     def host_half(self) -> str:
         """The object before it is known whose GPU code it gets."""
-        return f"{self.output}-host.o"
+        return self.output + HOST_HALF
 
     @property
     def proof(self) -> str:

@@ -21,6 +21,7 @@ from cuwheel._release.logs import Log
 from cuwheel._release.matrix import Cell, name_for_platform
 from cuwheel._scan.licences import licences_above
 from cuwheel._settings.flag_paths import PathRole, paths_in
+from cuwheel._toolchain.downloads import download_places
 from cuwheel._torch.release.held import TorchChoice, narrowed_metadata
 from cuwheel._wheelfile.rewrite import Draft
 
@@ -57,7 +58,13 @@ class CellBuild(Order):
         # A cross compiler cannot build the library that watches this machine's programs.
         foreign = (self.toolchain.cc.found, self.toolchain.cxx.found)
         compilers = [path for path in plan.c_compilers if path not in foreign]
-        return Plan(plan.stage, steps, plan.environment, [*compilers, self.native_cc])
+        return Plan(
+            plan.stage,
+            steps,
+            plan.environment,
+            [*compilers, self.native_cc],
+            [str(folder) for folder in download_places()],
+        )
 
     def accept(self, build: Build) -> None:
         """Refuse flags that would tie the wheel to this machine."""

@@ -9,10 +9,13 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 3
 
@@ -72,3 +75,25 @@ def _running_processes() -> Iterator[_Process]:
         state, parent = fields.split()[:2]
         if state != "Z":
             yield _Process(int(folder.name), int(parent), name)
+
+
+def side_by_side(work: Callable[[_T], _R], items: Iterable[_T], jobs: int) -> list[_R]:
+    """Work on the items side by side. After a failure, no more of them start."""
+    pool = ThreadPoolExecutor(jobs)
+    futures: list[Future[_R]] = []
+    try:
+        for item in items:
+            futures.append(pool.submit(work, item))
+        wait(futures, return_when=FIRST_EXCEPTION)
+        pool.shutdown(wait=False, cancel_futures=True)
+        wait([future for future in futures if not future.cancelled()])
+    except KeyboardInterrupt:
+        pool.shutdown(wait=False, cancel_futures=True)
+        # Only this thread gets the signal, and the others may go on to start another program.
+        while any(future.running() for future in futures):
+            stop_children()
+            time.sleep(0.05)
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]

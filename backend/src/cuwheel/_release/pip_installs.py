@@ -15,12 +15,14 @@ from packaging.version import Version
 
 from cuwheel._console.credentials import note_credentials, split_user, without_credentials
 from cuwheel._console.messages import say
+from cuwheel._release import posing
 from cuwheel._release.logs import Log
 from cuwheel._release.matrix import is_foreign
 from cuwheel._release.package_index import pip_settings, pip_variables, require_answers
 from cuwheel._toolchain.downloads import kept_download, short_digest
 from cuwheel._toolchain.file_dates import clear_dates
 from cuwheel._toolchain.origins import forget_origins
+from cuwheel._toolchain.toolchain import MACHINE_VARIABLE
 from cuwheel.errors import CuwheelError, ProjectError
 
 _OLDEST_ARM_GLIBC = 17
@@ -31,7 +33,8 @@ def build_environment(python: Path, label: str, requirements: Iterable[str], log
     """Return a virtual environment of a Python that holds just these requirements."""
     wanted = _listed(requirements)
     description = f"Build requirements for Python {label} ({', '.join(wanted)})"
-    settings, variables = pip_settings(), pip_variables()
+    # On PYTHONPATH, a package would count as installed.
+    settings, variables = pip_settings(), pip_variables() | {"PYTHONPATH": ""}
     # As for pip, build constraints take the others' place. `python -m build` takes those too.
     if settings.build_constraints:
         variables["PIP_CONSTRAINT"] = variables["PIP_BUILD_CONSTRAINT"]
@@ -58,7 +61,7 @@ def package_folder(
         say(f"cuwheel: installing {', '.join(wanted)} for Python {label} on {machine}")
         install_into(folder, python, machine, glibc, wanted, log)
 
-    digest = _digest(glibc, wanted, pip_settings().constraints)
+    digest = _digest(f"{glibc} {machine}", wanted, pip_settings().constraints)
     return kept_download(f"packages-{label}-{machine}-{digest}", description, fill)
 
 
@@ -66,14 +69,16 @@ def install_into(
     folder: Path, python: Path, machine: str, glibc: str, requirements: Sequence[str], log: Log
 ) -> None:
     """Install packages into a plain folder. Those for another machine must be wheels."""
-    options = [f"--target={folder}"]
+    options, variables = [f"--target={folder}"], pip_variables() | {"PYTHONPATH": ""}
     if is_foreign(machine):
+        # --platform chooses among wheels, but pip would still read markers as this machine.
+        variables |= {"PYTHONPATH": posing.PYTHON_PATH, MACHINE_VARIABLE: machine}
         minors = range(int(glibc.partition(".")[2]), _OLDEST_ARM_GLIBC - 1, -1)
         options.append("--only-binary=:all:")
         for minor in minors:
             options.append(f"--platform=manylinux_2_{minor}_{machine}")
         options.append(f"--platform=manylinux2014_{machine}")
-    _pip_install(python, options, requirements, pip_variables(), log)
+    _pip_install(python, options, requirements, variables, log)
     _check_and_clean(folder)
 
 
@@ -151,8 +156,7 @@ def _pip_install(
         require_answers(names)
     hint = "check the requirements and the network, then run the command again"
     try:
-        # On PYTHONPATH, a package would count as installed.
-        log.run("pip", command, variables | {"PYTHONPATH": ""}, hint=hint)
+        log.run("pip", command, variables, hint=hint)
     except CuwheelError:
         if _count_servers() == 1:  # Of an index that fails, pip says only that it found no version.
             require_answers(names)

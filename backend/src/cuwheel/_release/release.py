@@ -2,19 +2,19 @@
 
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from cuwheel._build.ending import Result, carried_out
 from cuwheel._build.packing import source_date
-from cuwheel._console.messages import say, warn
+from cuwheel._console.messages import say
 from cuwheel._engine.jobs import budget_for
+from cuwheel._engine.store import Store
 from cuwheel._merge.copied_libraries import CopiedLibrary
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
@@ -22,7 +22,7 @@ from cuwheel._project.project import Project
 from cuwheel._release import refusals
 from cuwheel._release.any_python import one_for_each_machine, serves_any_python, without_repeats
 from cuwheel._release.cell_build import CellBuild
-from cuwheel._release.children import stop_children
+from cuwheel._release.children import side_by_side
 from cuwheel._release.frontend import Frontend, HookResult
 from cuwheel._release.logs import Log
 from cuwheel._release.majors import default_cuda, linked_parts
@@ -33,24 +33,23 @@ from cuwheel._release.matrix import (
     choose_machines,
     choose_pythons,
     choose_variants,
-    is_foreign,
 )
-from cuwheel._release.output_folder import deliver
+from cuwheel._release.pip_installs import parse_requirement
+from cuwheel._release.publishing import check_tag, deliver_release, report_faults
+from cuwheel._release.pypi_rules import project_faults
+from cuwheel._release.shards import Shard, report_on_shards, run_shard, take_in_shards
 from cuwheel._release.source import ReleaseConfiguration, SettingTexts, build_source, for_hooks
-from cuwheel._release.summary import ReleasedWheel, format_table, upload_warnings
-from cuwheel._release.testing import Tester, obstacle_to_testing
+from cuwheel._release.summary import ReleasedWheel, format_table
+from cuwheel._release.testing import Tester
 from cuwheel._release.toolchains import ReleaseTools
+from cuwheel._release.trial_report import try_wheels
 from cuwheel._settings.model import CPU
 from cuwheel._settings.platforms import Platform
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._toolchain.portable_python import conda_python
 from cuwheel._torch.release.cells import TorchWheels
-from cuwheel._torch.release.tested_with import Tried, describe_trials
 from cuwheel._wheelfile.merged_package import major_name
-
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,10 @@ class ReleaseRequest:
     config_settings: SettingTexts
     test: bool
     output_dir: Path
+    strict: bool = False
+    tag: str | None = None
+    shards: Path | None = None
+    """The folder with the compiles that other machines have run."""
 
 
 class Release:
@@ -76,12 +79,13 @@ class Release:
         common = configuration.settings()
         self._jobs = budget_for(common.jobs).steps
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
-        self._cache_dir = scratch / "cache"
+        self._cache_dir, self._cache_size = scratch / "cache", common.cache_size
         if common.cache:
             self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
 
         say("cuwheel: building the sdist")
         self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
+        self._check_source(configuration.pyproject)
         project = Project(root, configuration, self._source.layout)
         cuda = settings.cuda
         if cuda is None:
@@ -111,7 +115,7 @@ class Release:
     def run(self) -> str:
         """Build, repair, merge, check and test every wheel, deliver them, and return the table."""
         request = self._request
-        variants = one_for_each_machine(self._variants) if self._may_build_once else self._variants
+        variants = self._first_variants()
         builds, wheels = self._build(variants)
         if variants != self._variants and not all(
             serves_any_python(each.name) for each in wheels.values()
@@ -119,16 +123,17 @@ class Release:
             say("cuwheel: a library uses Python's API, so each Python gets a wheel of its own")
             builds, wheels = self._build(self._variants)
         wheels = without_repeats(wheels)
-        files = [self._source.sdist, *wheels.values()]
-        log = self._log("twine")
-        twine = [sys.executable, "-P", "-m", "twine", "--no-color", "check"]
-        with log.naming_errors():
-            log.run("`twine check`", [*twine, *files])
+        self._twine_check(list(wheels.values()))
         tested = self._test(wheels, builds)
 
-        sdist, *delivered = deliver(files, request.output_dir)
-        for warning in upload_warnings(files):
-            warn(warning)
+        sdist, *delivered = deliver_release(
+            self._source.sdist,
+            list(wheels.values()),
+            request.settings,
+            request.output_dir,
+            request.strict,
+        )
+        report_faults(self._faults, strict=False)  # Again, since the compiles have hidden them.
         rows = []
         for variant, path in zip(wheels, delivered, strict=True):
             drivers = {}
@@ -138,6 +143,32 @@ class Release:
             torch = str(self._torch.choices.get(variant) or "")
             rows.append(ReleasedWheel(path, tested[variant], drivers, torch))
         return format_table(sdist, rows, request.settings.manylinux)
+
+    def run_shard(self, shard: Shard) -> Path:
+        """Run one share of the compiles, and return the file that holds them."""
+        cells = self._prepare_cells(self._first_variants())
+        return run_shard(cells, shard, self._request.root, self._request.output_dir.absolute())
+
+    def _first_variants(self) -> list[Variant]:
+        return one_for_each_machine(self._variants) if self._may_build_once else self._variants
+
+    def _check_source(self, pyproject: Mapping[str, Any]) -> None:
+        """Find what would keep the release off PyPI, as far as the sdist shows it."""
+        request, source = self._request, self._source
+        if request.tag is not None:
+            check_tag(request.tag, source.version)
+        requirements = map(parse_requirement, pyproject.get("build-system", {}).get("requires", ()))
+        self._faults = list(project_faults(source.pkg_info, requirements))
+        report_faults(self._faults, request.strict)
+        self._twine_check([source.sdist])
+
+    def _twine_check(self, files: Sequence[Path]) -> None:
+        log = self._log("twine")
+        with log.naming_errors():
+            log.run(
+                "`twine check`",
+                [sys.executable, "-P", "-m", "twine", "--no-color", "check", *files],
+            )
 
     def _build(self, variants: Sequence[Variant]) -> tuple[list[CellBuild], dict[Variant, Path]]:
         """Build, repair and merge the wheels of these variants."""
@@ -150,18 +181,22 @@ class Release:
         folder = Path(tempfile.mkdtemp(prefix="wheels-", dir=self._scratch))
         for build in builds:
             build.folder = folder / str(build.cell)
+        shards = self._request.shards
+        taken = take_in_shards(shards, Store(self._cache_dir, self._cache_size)) if shards else []
         # The repair may copy a library that a generator or CMake has made.
         with carried_out(builds) as results:
             self._tools.check_scripts()
+            if shards:
+                report_on_shards(taken, results, shards)
             say("cuwheel: repairing, merging and checking")
-            outcomes = self._each(self._repair, results)
+            outcomes = side_by_side(self._repair, results, self._jobs)
         repaired, lines = {}, []
         for build, (wheel, copied) in zip(builds, outcomes, strict=True):
             repaired[build.cell] = wheel
             lines += [f"cuwheel: {build.cell.variant.machine}: {library}" for library in copied]
         for line in dict.fromkeys(lines):
             say(line)
-        merged = self._each(partial(self._merge, repaired, folder), variants)
+        merged = side_by_side(partial(self._merge, repaired, folder), variants, self._jobs)
         return builds, dict(zip(variants, merged, strict=True))
 
     def _prepare_cells(self, variants: Sequence[Variant]) -> list[CellBuild]:
@@ -171,7 +206,7 @@ class Release:
             conda_python(python)
         # In this order, two that wait for one build environment do not start together.
         pairs = list(product(self._majors, pythons))
-        results = dict(zip(pairs, self._each(self._run_hooks, pairs), strict=True))
+        results = dict(zip(pairs, side_by_side(self._run_hooks, pairs, self._jobs), strict=True))
         builds = []
         for variant in variants:
             for major in self._majors:
@@ -244,71 +279,11 @@ class Release:
         return merged.path
 
     def _test(self, wheels: dict[Variant, Path], builds: Sequence[CellBuild]) -> dict[Variant, str]:
-        """Test the wheels that can be, and say of each how it was tested."""
         request = self._request
         if not request.test:
             return dict.fromkeys(wheels, "no: --no-test")
-        obstacles = {variant: obstacle_to_testing(variant) for variant in wheels}
         tester = Tester(request.root, request.settings, self._scratch)
-
-        def test(build: CellBuild) -> list[Tried]:
-            variant = build.cell.variant
-            say(f"cuwheel: testing {build.cell}")
-            with build.log.naming_errors():
-                return tester.test(wheels[variant], build, self._tools.gccs[variant.machine])
-
-        testable = []
-        for build in builds:
-            if build.cell.variant in wheels and not obstacles[build.cell.variant]:
-                testable.append(build)
-        # A project's tests may share a GPU, a port or their own folder.
-        jobs = 1 if request.settings.test_command else None
-        trials: dict[Variant, list[Tried]] = {variant: [] for variant in wheels}
-        for build, tried in zip(testable, self._each(test, testable, jobs), strict=True):
-            trials[build.cell.variant] += tried
-
-        tested = {}
-        for variant, obstacle in obstacles.items():
-            if obstacle:
-                tested[variant] = f"no: {obstacle}"
-            else:
-                tested[variant] = self._describe_tests(variant, trials[variant])
-        return tested
-
-    def _describe_tests(self, variant: Variant, trials: list[Tried]) -> str:
-        done = "imports, test-command" if self._request.settings.test_command else "imports"
-        if is_foreign(variant.machine):
-            done += " (qemu)"
-        torch = self._torch.choices.get(variant)
-        if not torch:
-            return done
-        described = describe_trials(done, torch, trials)
-        if not any(trial.ran for trial in trials):
-            warn(f"{variant} was not tested: {described.removeprefix('no: ')}")
-        return described
+        return try_wheels(tester, wheels, builds, self._jobs, request.strict)
 
     def _log(self, name: str) -> Log:
         return Log(self._logs, name)
-
-    def _each(
-        self, work: Callable[[_T], _R], items: Iterable[_T], jobs: int | None = None
-    ) -> list[_R]:
-        """Work on the items side by side. After a failure, no more of them start."""
-        pool = ThreadPoolExecutor(jobs or self._jobs)
-        futures: list[Future[_R]] = []
-        try:
-            for item in items:
-                futures.append(pool.submit(work, item))
-            wait(futures, return_when=FIRST_EXCEPTION)
-            pool.shutdown(wait=False, cancel_futures=True)
-            wait([future for future in futures if not future.cancelled()])
-        except KeyboardInterrupt:
-            pool.shutdown(wait=False, cancel_futures=True)
-            # Only this thread gets the signal, and the others may go on to start another program.
-            while any(future.running() for future in futures):
-                stop_children()
-                time.sleep(0.05)
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return [future.result() for future in futures]

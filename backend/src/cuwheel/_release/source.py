@@ -27,6 +27,8 @@ class Source:
     requires_python: str
     requirements: Sequence[str]
     extras: Sequence[str]
+    version: str = ""
+    pkg_info: bytes = b""
 
     def unpack(self, scratch: Path) -> Path:
         """Return a fresh copy of the tree, since a build script may write into it."""
@@ -51,13 +53,16 @@ def build_source(root: Path, config_settings: SettingTexts, scratch: Path, log: 
     with tarfile.open(result.file) as archive:
         stream = archive.extractfile(f"{result.file.name.removesuffix('.tar.gz')}/PKG-INFO")
         assert stream is not None
-        metadata = BytesHeaderParser().parsebytes(stream.read())
+        pkg_info = stream.read()
+    metadata = BytesHeaderParser().parsebytes(pkg_info)
     return Source(
         result.file,
         result.handover.layout,
         metadata.get("Requires-Python", ""),
         metadata.get_all("Requires-Dist", []),
         metadata.get_all("Provides-Extra", []),
+        metadata["Version"],
+        pkg_info,
     )
 
 

@@ -1,6 +1,6 @@
 """The table that ends a release."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.sizes import format_size
 from cuwheel._wheelfile.wheel import open_wheel
 
-_PYPI_LIMIT = 100 * 2**20
 _OLDEST_DRIVERS = {12: 525, 13: 580}
 _HEADINGS = ("file", "size", "archs", "glibc", "driver", "torch", "tested")
 
@@ -42,20 +41,6 @@ def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> st
         cells = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
         lines.append("  ".join(cells).rstrip())
     return "\n".join(lines)
-
-
-def upload_warnings(files: Sequence[Path]) -> Iterator[str]:
-    """Yield what PyPI would refuse, and ``twine check`` does not look at."""
-    for file in files:
-        size = file.stat().st_size
-        if size > _PYPI_LIMIT:
-            yield (
-                f"{file.name} has {format_size(size)}, and PyPI takes 100 MB unless it has raised "
-                "the project's limit; build for fewer `archs`, or set `compress = true` for CUDA "
-                "12 too"
-            )
-    if any("+" in file.name for file in files):
-        yield "PyPI takes no version with a +; release from a clean, tagged commit"
 
 
 def _archs(builds: Sequence[CudaBuild]) -> str:

@@ -16,12 +16,17 @@ from installer.sources import WheelFile
 
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._build.any_python import uses_python
-from cuwheel._console.messages import warn
+from cuwheel._console.messages import say, warn
 from cuwheel._merge.input_majors import folder_spelling
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, markers_of
-from cuwheel._release.pip_installs import link_or_copy, package_folder, requirements_for
+from cuwheel._release.pip_installs import (
+    install_into,
+    link_or_copy,
+    package_folder,
+    requirements_for,
+)
 from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._settings.model import CPU
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
@@ -29,7 +34,7 @@ from cuwheel._toolchain.conda.prefixes import NotOnCondaForge
 from cuwheel._toolchain.parts import part_with_library
 from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._toolchain.portable_python import conda_python, site_packages
-from cuwheel._torch.installation import PyTorch
+from cuwheel._torch.installation import PyTorch, torch_in
 from cuwheel._torch.release.tested_with import Tried, placeholder_requirement, torches_to_test_with
 from cuwheel._torch.requirement import is_torch
 from cuwheel._wheelfile.merged_package import major_name
@@ -64,14 +69,40 @@ class Tester:
     settings: ReleaseSettings
     scratch: Path
 
-    def test(self, wheel: Path, build: CellBuild, gcc: PortableGcc) -> list[Tried]:
+    def test(self, wheel: Path, build: CellBuild) -> list[Tried]:
         """Test a wheel under one cell's major. Returns what a PyTorch extension was tried with."""
         trials = []
         for python in build.cell.variant.tested_with:
             for torch in self._torches(build, python):
                 with tempfile.TemporaryDirectory(prefix="test-", dir=self.scratch) as folder:
-                    ran = self._test(wheel, build, gcc, python, torch, Path(folder))
+                    ran = self._test(wheel, build, python, torch, Path(folder))
                 if torch:
+                    trials.append(Tried(torch, build.cell.major, ran))
+        return trials
+
+    def test_with_a_new_torch(self, wheel: Path, builds: Sequence[CellBuild]) -> list[Tried]:
+        """Test a wheel's cells with the newest PyTorch that it was built for, installed for that.
+
+        It is not kept, since one for each Python and machine would fill a runner's disk.
+        """
+        first = builds[0]
+        assert first.torch is not None
+        python, machine = first.cell.variant.tested_with[0], first.cell.variant.machine
+        wanted = f"torch{first.torch.allowed & f'=={max(first.torch.releases)}.*'}"
+        say(f"cuwheel: installing {wanted} to test {first.cell.variant}")
+        trials = []
+        with tempfile.TemporaryDirectory(prefix="torch-", dir=self.scratch) as packages:
+            with first.log.naming_errors():
+                glibc = self.settings.manylinux
+                install_into(
+                    Path(packages), conda_python(python), machine, glibc, [wanted], first.log
+                )
+            torch = torch_in(Path(packages, "torch"))
+            for build in builds:
+                if build.cell.major == CPU or torch.cuda_major in (None, build.cell.major):
+                    folder = Path(tempfile.mkdtemp(prefix="test-", dir=self.scratch))
+                    with build.log.naming_errors():
+                        ran = self._test(wheel, build, python, torch, folder)
                     trials.append(Tried(torch, build.cell.major, ran))
         return trials
 
@@ -88,12 +119,13 @@ class Tester:
         self,
         wheel: Path,
         build: CellBuild,
-        gcc: PortableGcc,
         python: PythonVersion,
         torch: PyTorch | None,
         folder: Path,
     ) -> bool:
         """Return False if it could not be tested, for want of a PyTorch with CUDA."""
+        gcc = build.toolchain.portable_gcc
+        assert gcc is not None
         log, major, prefix = build.log, build.cell.major, folder / "environment"
         with open_wheel(wheel) as opened:
             name, declared = opened.name, opened.metadata.get_all("Requires-Dist", [])

@@ -43,7 +43,12 @@ _VARIABLES = {
     for name, key in KEYS.items()
     if Scope.PROJECT in key.scope
 }
-_OTHER_VARIABLES = {"CUWHEEL_MACHINE", "CUWHEEL_SYSTEM_DIRS", "CUWHEEL_TOOLKITS_DIR"}
+_OTHER_VARIABLES = {
+    "CUWHEEL_MACHINE",
+    "CUWHEEL_STUB_PAGE",
+    "CUWHEEL_SYSTEM_DIRS",
+    "CUWHEEL_TOOLKITS_DIR",
+}
 
 
 @dataclass

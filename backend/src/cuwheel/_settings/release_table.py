@@ -166,6 +166,15 @@ class ReleaseSettings:
         "Libraries to keep out of the wheels, such as `libmpi*`.",
         "NVIDIA's and PyTorch's",
     )
+    index: str | None = _key(
+        None,
+        values.URL,
+        "The package index that will hold the wheels which are too big for PyPI.",
+        "none",
+    )
+    size_limit: int = _key(
+        100 * 2**20, values.SIZE, "The largest file that PyPI takes for this project.", "`100MiB`"
+    )
     test_command: tuple[str, ...] = _key(
         (),
         _list(_command),

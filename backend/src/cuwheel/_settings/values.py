@@ -129,6 +129,15 @@ def _text(value: object) -> str:
     return value.strip()
 
 
+def _url(value: object) -> str:
+    url = _text(value)
+    if not re.fullmatch(r"(?i)https?://[^\s/@?#]+(?:/[^\s?#]*)?", url):
+        raise ValueError(
+            "an http or https address with no password and no ?, since it is published"
+        )
+    return url
+
+
 def _one_of(*words: str) -> ValueType:
     """Make the type of a choice between a few words."""
 
@@ -326,6 +335,7 @@ RUNTIME = _one_of("static", "shared")
 SIZE = ValueType("size", _size, {"type": "string"})
 TABLE = ValueType("table", _table, {"type": ["object", "string"]})
 TORCH = ValueType("list", torch_releases, {"type": ["array", "string", "number"]})
+URL = ValueType("string", _url, {"type": "string"})
 VARIANTS = ValueType("list of tables", _variants, {"type": "array", "items": DEFINES.schema})
 WITHOUT_CUDA = _one_of("skip", "host-only")
 WORDS = ValueType("list", _words, _STRINGS)

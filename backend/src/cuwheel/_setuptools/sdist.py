@@ -235,7 +235,6 @@ def _write_archive(tree: Path, archive: Path) -> None:
     def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
         member.uname = member.gname = ""
-        # Otherwise a source keeps its date, which nvcc writes into line information.
         member.mtime = int(member.mtime) if date is None else date
         member.mode = 0o755 if member.mode & 0o100 else 0o644
         return member

@@ -1,4 +1,4 @@
-"""Give files one fixed date, since nvcc copies a source's date into line information."""
+"""Give files one fixed date, so that gcc tells equal headers apart in the same way everywhere."""
 
 import os
 from pathlib import Path

@@ -166,7 +166,11 @@ def _compiler_at(
                 prefix = prefix or (os.path.realpath(path),)
                 path = namesake
                 break
-    return HostCompiler(os.path.abspath(path), language, prefix, flags)
+    # On most systems /bin is /usr/bin, and commands must not differ by which comes first on PATH.
+    folder, name = os.path.split(os.path.abspath(path))
+    if folder in ("/bin", "/sbin", "/usr/sbin"):
+        folder = os.path.realpath(folder)
+    return HostCompiler(os.path.join(folder, name), language, prefix, flags)
 
 
 def _is_posing(program: str) -> bool:

@@ -157,7 +157,7 @@ def translate_once(
 def _as_python_reads(seen: Observations, patterns: list[str], stage: Stage) -> Observations:
     """Correct what the worker observed by what is known of how it was run."""
     # It got no other variables. And bytecode stands for its source, which Python looked at too.
-    seen.variables, seen.scripts = set(_PASSED), set()
+    seen.variables, seen.scripts = (seen.variables & set(_PASSED)) | {"PYTHONHOME"}, set()
     seen.found = {name: each for name, each in seen.found.items() if "__pycache__" not in name}
     seen.absent = {name for name in seen.absent if "__pycache__" not in name}
     # A folder that was listed for x.cython-*.pxd may gain any other file.

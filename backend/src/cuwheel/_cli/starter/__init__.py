@@ -25,23 +25,32 @@ def package_name(project: str) -> str:
     return re.sub(r"[-_.]+", "_", project).lower()
 
 
-def project_files() -> dict[str, str]:
+def project_files(shards: int = 0) -> dict[str, str]:
     """Return the files that suit any project, by their paths."""
     return {
         "pyproject.toml": _text("build-system"),
         ".gitignore": _text("gitignore"),
-        ".github/workflows/release.yml": _text("release.yml"),
+        ".github/workflows/release.yml": _workflow(shards),
     }
 
 
-def new_project(name: str, binding: str) -> dict[str, str]:
+def _workflow(shards: int) -> str:
+    """Return the release's workflow; with ``shards``, the one that also has an index on Pages."""
+    parts = {"NUMBERS": str(list(range(1, shards + 1)))}
+    for name in ("head", "setup", "cache", "publish"):
+        text = _text(f"release-{name}.yml", BEFORE_PUBLISH="index" if shards else "build")
+        parts[name.upper()] = text if name == "head" else text.rstrip("\n")
+    return _text("release-sharded.yml" if shards else "release.yml", **parts)
+
+
+def new_project(name: str, binding: str, shards: int = 0) -> dict[str, str]:
     """Return all the files of a project with one module, by their paths."""
     package = package_name(name)
     folder = f"src/{package}"
     kind = binding if binding in _GENERATE_A_FOLDER else "extension"
     words = {"NAME": name, "PACKAGE": package}
     words["MORE"] = _text("torch-project", **words) if binding == "torch" else ""
-    files = project_files() | {
+    files = project_files(shards) | {
         "pyproject.toml": "\n".join([_text("build-system"), _text("project", **words)]),
         f"{folder}/__init__.py": _text(f"{kind}-init", **words),
         f"{folder}/{_MODULE_FILES[binding]}": _text(binding, **words),

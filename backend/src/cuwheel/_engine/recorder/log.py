@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._engine.loader import LOADER_CACHE, Loader
 from cuwheel._engine.stage import Stage
 
 # What these hold is no input: processes, the kernel's settings and open descriptors.
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
 # The loader reads these before any library can watch it.
-_LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
-_LOADER_VARIABLES = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_PRELOADS = "/etc/ld.so.preload"
+_LOADER_VARIABLES = ("LD_AUDIT", "LD_PRELOAD")
 
 
 @dataclass
@@ -25,8 +26,8 @@ class Observations:
     listed: set[tuple[str, str]] = field(default_factory=set)
     """Each folder that was listed, with the pattern of the entries that mattered."""
     resolved: set[str] = field(default_factory=set)
-    dated: set[str] = field(default_factory=set)
-    """Files whose date went into the result."""
+    libraries: set[str] = field(default_factory=set)
+    """The names that the loader has searched for."""
     searched_programs: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
     scripts: set[str] = field(default_factory=set)
@@ -52,8 +53,6 @@ class ToolHabits(NamedTuple):
 
     ignore_the_clock: Collection[str] = ()
     """They ask for the time of day, and their output does not hold it."""
-    copy_dates: Collection[str] = ()
-    """Their output holds the date of each file whose status they ask for."""
 
 
 class Note(NamedTuple):
@@ -67,7 +66,12 @@ class Note(NamedTuple):
 
 
 def read_logs(
-    paths: Sequence[str], program: str, stage: Stage, scratch: str, habits: ToolHabits
+    paths: Sequence[str],
+    program: str,
+    stage: Stage,
+    scratch: str,
+    habits: ToolHabits,
+    loader: Loader,
 ) -> Observations:
     """Return what ``program``, and all that it started, observed.
 
@@ -77,8 +81,7 @@ def read_logs(
     created = {note.name for note in notes if note.action == "w" and note.kind == "-"}
     seen = Observations(variables=set(_LOADER_VARIABLES), created=created)
     seen.obstacle = why_unwatched(notes, program, stage)
-    for name in _LOADER_FILES:
-        seen.found[name] = ""
+    seen.found[_PRELOADS] = ""
     for note in notes:
         match note.action:
             case "v":
@@ -91,11 +94,20 @@ def read_logs(
                 seen.obstacle = f"{note.program} read the clock"
             case "n":
                 seen.obstacle = f"{note.program} connected to another program"
-            case "o" | "s" | "l" | "r" | "x" | "S":
+            case "b":
+                seen.libraries.add(note.name)
+            case "B" if loader.is_on_path(note.name):
+                pass  # The library's name stands for it.
+            case "o" | "B" | "l" | "r" | "x" | "S":
                 if note.name == "/proc/cpuinfo":
                     seen.asked_processor = True
                 elif note.name not in created and not _is_scratch(note, stage, scratch):
-                    _add_path(seen, note, habits)
+                    _add_path(seen, note)
+    if seen.libraries:
+        seen.variables.discard("LD_LIBRARY_PATH")
+    else:  # This loader does not tell what it searches for, so all of its lists count.
+        seen.variables.add("LD_LIBRARY_PATH")
+        seen.found[LOADER_CACHE] = ""
     return seen
 
 
@@ -164,7 +176,7 @@ def _is_scratch(note: Note, stage: Stage, scratch: str) -> bool:
     return note.kind == "f" and not stage.owns(os.path.normpath(name))
 
 
-def _add_path(seen: Observations, note: Note, habits: ToolHabits) -> None:
+def _add_path(seen: Observations, note: Note) -> None:
     if note.kind == "-":
         seen.absent.add(note.name)
     elif note.kind == "p":
@@ -176,5 +188,3 @@ def _add_path(seen: Observations, note: Note, habits: ToolHabits) -> None:
         # A program can find its own real path, and a folder's descriptor leads to one.
         if note.action in "rSl":
             seen.resolved.add(note.name)
-        if note.action == "s" and note.program in habits.copy_dates:
-            seen.dated.add(note.name)

@@ -28,7 +28,8 @@
 
 enum action {
   LOOK = 'o',     // opened for reading, or asked about
-  STAT = 's',     // asked for its status, which holds its date
+  LIBRARY = 'b',  // sought by the loader, by its bare name
+  ON_LIBRARY_PATH = 'B',  // looked at by the loader, for LD_LIBRARY_PATH
   LIST = 'l',     // listed, as a folder
   RESOLVE = 'r',  // asked for its real path
   WRITE = 'w',
@@ -139,9 +140,20 @@ OPEN(open) OPEN(open64) OPEN(__open_2) OPEN(__open64_2)
 OPENAT(openat) OPENAT(openat64) OPENAT(__openat_2) OPENAT(__openat64_2)
 FOPEN(fopen) FOPEN(fopen64) FOPEN(freopen) FOPEN(freopen64)
 
+// ptxas copies each source's date into line information, so a fresh checkout would give other code.
+// To its readers, 0 means that the date is not known.
+static long undated(long failed, long status) {
+  if (!failed && !strcmp(program_invocation_short_name, "ptxas"))
+    ((struct stat *)status)->st_mtim = (struct timespec){0};
+  return failed;
+}
+
 // Programs that were linked before glibc 2.33 call the forms with an x, which take a version first.
-#define STATUS(name, at, path, result, flags) \
-  BEFORE_KERNEL(name, note_path(STAT, at, TEXT(path)), SYS_newfstatat, at, path, result, flags)
+#define STATUS(name, at, path, result, flags)                                 \
+  REPLACE(long, name, ANY_ARGUMENTS) {                                        \
+    note_path(LOOK, at, TEXT(path));                                          \
+    return undated(syscall(SYS_newfstatat, at, path, result, flags), result); \
+  }
 #define STATUSES(bits)                                      \
   STATUS(stat##bits, AT_FDCWD, a, b, 0)                     \
   STATUS(lstat##bits, AT_FDCWD, a, b, AT_SYMLINK_NOFOLLOW)  \
@@ -150,7 +162,7 @@ FOPEN(fopen) FOPEN(fopen64) FOPEN(freopen) FOPEN(freopen64)
   STATUS(__lxstat##bits, AT_FDCWD, b, c, AT_SYMLINK_NOFOLLOW) \
   STATUS(__fxstatat##bits, b, c, d, e)
 STATUSES() STATUSES(64)
-BEFORE_LIBC(statx, note_path(STAT, a, TEXT(b)))
+BEFORE_LIBC(statx, note_path(LOOK, a, TEXT(b)))
 
 #define ON_PATH(name, action) BEFORE_LIBC(name, note_path(action, AT_FDCWD, TEXT(a)))
 BEFORE_KERNEL(access, note_path(LOOK, AT_FDCWD, TEXT(a)), SYS_faccessat, AT_FDCWD, a, b)
@@ -300,23 +312,33 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *unused)
 BEFORE_LIBC(dlclose, dl_iterate_phdr(note_library, NULL))
 
 // Note a folder of the loader's, with those below it that hold libraries for certain processors.
-static void note_library_folder(const char *folder, int length) {
+static void note_library_folder(char action, const char *folder, int length) {
   static const char *const below[] = {"", "/glibc-hwcaps", "/tls", "/haswell", "/avx512_1",
                                       "/x86_64", "/aarch64", "/atomics", NULL};
   for (const char *const *each = below; *each; each++) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s%s", length ?: 1, length ? folder : ".", *each);
-    note_path(LOOK, AT_FDCWD, path);
+    note_path(action, AT_FDCWD, path);
   }
+}
+
+static int is_on_library_path(const char *folder) {
+  for (const char *entry = value_in(environ, "LD_LIBRARY_PATH"); entry && *entry;) {
+    size_t whole = strcspn(entry, ":"), length = whole;
+    while (length > 1 && entry[length - 1] == '/') length--;
+    if (strlen(folder) == length && !strncmp(folder, entry, length)) return 1;
+    entry += whole + (entry[whole] == ':');
+  }
+  return 0;
 }
 
 // The loader learns which folders are absent before any library can listen, and asks no more.
 static void note_library_folders(void) {
   for (const char *folder = value_in(environ, "LD_LIBRARY_PATH"); folder && *folder;) {
     int length = strcspn(folder, ":");
-    note_library_folder(folder, length);
+    note_library_folder(ON_LIBRARY_PATH, folder, length);
     folder += length;
-    if (*folder && !*++folder) note_library_folder("", 0);
+    if (*folder && !*++folder) note_library_folder(ON_LIBRARY_PATH, "", 0);
   }
 #ifdef __GLIBC__
   Dl_serinfo size;
@@ -324,8 +346,10 @@ static void note_library_folders(void) {
   Dl_serinfo *search = __builtin_alloca(size.dls_size);
   search->dls_size = size.dls_size, search->dls_cnt = size.dls_cnt;
   if (dlinfo(_r_debug.r_map, RTLD_DI_SERINFO, search)) return;
-  for (unsigned i = 0; i < search->dls_cnt; i++)
-    note_library_folder(search->dls_serpath[i].dls_name, strlen(search->dls_serpath[i].dls_name));
+  for (unsigned i = 0; i < search->dls_cnt; i++) {
+    const char *folder = search->dls_serpath[i].dls_name;
+    if (!is_on_library_path(folder)) note_library_folder(LOOK, folder, strlen(folder));
+  }
 #endif
 }
 
@@ -395,11 +419,13 @@ unsigned la_version(unsigned version) { return version; }
 
 char *la_objsearch(const char *name, uintptr_t *cookie, unsigned origin) {
   const char *slash = strrchr(name, '/');
-  if (slash || origin != LA_SER_ORIG) note_path(LOOK, AT_FDCWD, name);
+  char action = origin == LA_SER_LIBPATH ? ON_LIBRARY_PATH : LOOK;
+  if (slash || origin != LA_SER_ORIG) note_path(action, AT_FDCWD, name);
+  else note_word(LIBRARY, name);
   if (slash) {  // The loader tries no other library in a folder that it has found absent.
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", (int)(slash - name), name);
-    note_path(LOOK, AT_FDCWD, folder);
+    note_path(action, AT_FDCWD, folder);
   }
   return (char *)name;
 }

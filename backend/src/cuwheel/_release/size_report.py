@@ -1,0 +1,154 @@
+"""Say what the bytes of a wheel are, and what each remedy would save."""
+
+import io
+import lzma
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from cuwheel._toolchain.archs import archs_named
+from cuwheel._wheelfile.binaries.elf import ELF_MAGIC
+from cuwheel._wheelfile.binaries.gpu_code import (
+    FATBIN_HEADER,
+    FATBIN_MAGIC,
+    fatbin_size,
+    read_image,
+)
+from cuwheel._wheelfile.sizes import format_size
+from cuwheel._wheelfile.wheel import open_wheel
+
+_REST = "all else"
+_SAMPLE = 8 * 2**20
+_LONGEST_HEADER = 4096
+
+
+class WheelBytes:
+    """A wheel's packed bytes, by build and by arch. A file's are split as its parts compress."""
+
+    def __init__(self, wheel: Path) -> None:
+        self.sizes: dict[str, Counter[str]] = {}
+        self._samples: dict[str, bytearray] = {}
+        self._line_info: Counter[str] = Counter()
+        with open_wheel(wheel) as opened:
+            builds = opened.recorded_builds()
+            outside = f"cu{builds[0].major}" if len(builds) == 1 else "shared"
+            for path, member in opened.archive.members.items():
+                tree = re.search(r"(?:^|/)(cu\d\d|cpu)/", path)
+                build = tree[1] if tree else outside
+                parts = self._parts(build, b"".join(opened.archive.chunks(member)))
+                sizes = self.sizes.setdefault(build, Counter())
+                for name, size in parts.items():
+                    sizes[name] += member.packed_size * size // parts.total()
+
+    def table(self) -> list[str]:
+        """Return a row for each arch, with a column for each build."""
+        builds = sorted(self.sizes)
+        names: set[str] = set()
+        for sizes in self.sizes.values():
+            names.update(sizes)
+        rows = [["", *builds, "in all"]]
+        for name in (*archs_named(names - {_REST}).names, _REST):
+            cells = [self.sizes[build][name] for build in builds]
+            rows.append(
+                [name, *(format_size(size) if size else "" for size in (*cells, sum(cells)))]
+            )
+        return [f"{row[0]:<12}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in rows]
+
+    def remedies(self) -> Iterator[str]:
+        """Yield each way to a smaller wheel, with what it would save."""
+        majors = sorted(build for build in self.sizes if build.startswith("cu"))
+        for build in majors:
+            saved = self._saved_by_compression(build)
+            if saved:
+                driver = ", which needs driver 550" if build == "cu12" else ""
+                yield (
+                    f"about {format_size(saved)} by `compress = true` under "
+                    f"[tool.cuwheel.{build}]{driver}"
+                )
+        total: Counter[str] = sum(self.sizes.values(), Counter())
+        ptx = sum(size for name, size in total.items() if name.startswith("compute_"))
+        if ptx and any(name.startswith("sm_") for name in total):
+            yield f"{format_size(ptx)} by leaving PTX out of `archs`; later GPUs then get no code"
+        if len(majors) > 1:
+            oldest, newest = self.sizes[majors[0]], self.sizes[majors[-1]]
+            in_both = [name for name in oldest if name.startswith("sm_") and name in newest]
+            if len(in_both) > 1:
+                last = archs_named(in_both).names[-1]
+                yield (
+                    f"{format_size(oldest[last])} by leaving {last} to {majors[-1]} alone; each "
+                    "arch that you drop saves its figure above"
+                )
+            yield f"{format_size(oldest.total())} by releasing with --cuda {majors[-1][2:]} alone"
+        elif len(total) > 2:
+            yield "the figure above for each arch that you leave out of `archs`"
+        if self._line_info.total():
+            yield f"about {format_size(self._line_info.total())} by leaving out -lineinfo and -G"
+
+    def _parts(self, build: str, content: bytes) -> Counter[str]:
+        """Weigh a file's code for each arch, and all the rest, by how each compresses."""
+        parts: Counter[str] = Counter()
+        view, position = memoryview(content), 0
+        for start, end, arch in _images_in(content):
+            parts[_REST] += _packed(view[position:start])
+            parts[arch or _REST] += _packed(view[start:end])
+            position = end
+            self._line_info[build] += _line_info_in(content[start:end])
+            sample = self._samples.setdefault(build, bytearray())
+            sample += view[start : min(end, start + _SAMPLE - len(sample))]
+        parts[_REST] += _packed(view[position:]) if parts else 1
+        return parts
+
+    def _saved_by_compression(self, build: str) -> int:
+        """Estimate it from a sample. nvcc's compression looks far back, as LZMA does."""
+        sample = bytes(self._samples.get(build, b""))
+        if not sample:
+            return 0
+        share = len(lzma.compress(sample, preset=3)) / len(zlib.compress(sample))
+        gpu_code = self.sizes[build].total() - self.sizes[build][_REST]
+        return int(gpu_code * (1 - share)) if share < 0.9 else 0
+
+
+def _packed(data: bytes | memoryview) -> int:
+    return len(zlib.compress(data))
+
+
+def _images_in(content: bytes) -> Iterator[tuple[int, int, str]]:
+    """Yield where each image of each fatbin starts and ends, and its arch."""
+    start = content.find(FATBIN_MAGIC)
+    while start >= 0:
+        position = start + FATBIN_HEADER.size
+        end = min(position + fatbin_size(content[start:position]), len(content))
+        while position < end:
+            image = read_image(content[position : position + _LONGEST_HEADER])
+            if image is None:
+                break
+            yield position, position + image.size, image.arch
+            position += image.size
+        start = content.find(FATBIN_MAGIC, position)
+
+
+def _line_info_in(image: bytes) -> int:
+    """Return the packed size of a cubin's debug sections; 0 if compression hides them."""
+    header_size = int.from_bytes(image[4:8], "little")
+    if not image.startswith(ELF_MAGIC, header_size) or b".debug_line" not in image:
+        return 0
+    try:
+        sections = ELFFile(io.BytesIO(image[header_size:])).iter_sections()
+        return sum(
+            _packed(each.data()) for each in sections if re.search(r"debug_(?!frame)", each.name)
+        )
+    except ELFError:
+        return 0
+
+
+def size_report(wheel: Path) -> str:
+    """Return the table and the remedies for a wheel that is too big."""
+    found = WheelBytes(wheel)
+    lines = [f"the bytes of {wheel.name}:", *found.table()]
+    lines += [f"save {remedy}" for remedy in found.remedies()]
+    return "\n  ".join(lines)
