@@ -50,6 +50,19 @@ def test_editable_installs(tmp_path, cuda12, cuda13, package, mode):
     assert user.build().value("user._m") == 113
 
 
+def test_a_broken_editable_install_does_not_stop_another_projects_build(project, tmp_path):
+    project.write({"_m.cpp": plain_module() + returning(1)})
+    python, folder = venv_with_our_tools(tmp_path / "venv"), project.output_folder()
+    wheel = folder / project.hook("build_editable", folder)[0]
+    zipfile.ZipFile(wheel).extractall(next(tmp_path.glob("venv/lib/*/site-packages")))
+    project.write({"_m.cpp": "#error broken"})
+
+    other = Project(tmp_path / "other", "other", "src/other")
+    other.python = python
+    assert other.write({"_m.cpp": plain_module() + returning(2)}).build().value("other._m") == 2
+    assert "rebuilding it failed" in run(python, "-c", "import pkg", cwd="/", status=1).stderr
+
+
 def test_an_editable_install_removes_its_own_superseded_binaries_and_no_others(project):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1), "_theirs.abi3.so": ""})
     project.hook("build_editable", project.output_folder())

@@ -1,7 +1,9 @@
 """A CMake core in plain, editable and merged builds."""
 
 import os
+import sys
 import tarfile
+import zipfile
 
 import pytest
 
@@ -93,6 +95,67 @@ def test_an_editable_install_follows_an_edit_and_leaves_nothing_in_a_wheel(proje
     assert output(code).splitlines()[-1] == "221"
     assert output(code) == "221"
     assert not any("editable" in name for name in project.build().names)
+
+
+DATA_RULES = """
+file(STRINGS VERSION version)
+include(${CMAKE_CURRENT_SOURCE_DIR}/local.cmake OPTIONAL)
+file(WRITE ${CMAKE_BINARY_DIR}/version.txt "${version}")
+set(tables ${CMAKE_CURRENT_SOURCE_DIR}/tables)
+file(GLOB maps maps/*)
+install(DIRECTORY ${tables}/ DESTINATION pkg/data)
+install(FILES ${CMAKE_BINARY_DIR}/version.txt ${maps} DESTINATION pkg/data)
+"""
+
+
+def with_data(project, more=""):
+    files = {"VERSION": "1", "tables/deep/a.dat": "a", "maps/m.dat": "m"}
+    files["CMakeLists.txt"] = LISTS + DATA_RULES + more
+    project.write(FILES | {f"/native/{name}": text for name, text in files.items()})
+    return project.configure(TABLE)
+
+
+def test_installed_data_ships_through_the_sdist_and_private_files_do_not(project):
+    with_data(project, "install(FILES key.txt DESTINATION pkg/data RENAME other.txt OPTIONAL)")
+    private = {"/native/tables/token.txt": "1st", "/native/tables/notes.txt": "2nd"}
+    rules = {"/.gitignore": "token.txt\nkey.txt", "/MANIFEST.in": "exclude native/tables/notes.txt"}
+    built = project.write(private | rules | {"/native/key.txt": "3rd"}).build()
+    data = {name for name in built.names if "/data/" in name}
+    assert data == {"pkg/data/deep/a.dat", "pkg/data/m.dat", "pkg/data/version.txt"}
+    assert "leaves out native/key.txt" in built.log
+
+    run(sys.executable, "-m", "build", "-nx", "-o", project.root.parent / "both", project.root)
+    (wheel,) = project.root.parent.glob("both/*.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if "/data/" in name} == data
+
+    project.write({"/MANIFEST.in": "include native/tables/token.txt"})
+    assert "pkg/data/token.txt" in project.build().names
+
+
+def test_an_editable_install_follows_what_cmake_itself_reads(project, editable):
+    output = editable(with_data(project))
+    code = (
+        "import pathlib, pkg; files = pathlib.Path(pkg.__path__[0], 'data').rglob('[!.]*.*')\n"
+        "print(*sorted(file.read_text() for file in files))"
+    )
+    assert output(code) == "1 a m"
+    for name, text, expected in [
+        ("VERSION", "2", "2 a m"),
+        ("local.cmake", "set(version 3)", "3 a m"),
+        ("tables/deep/a.dat", "b", "3 b m"),
+        ("tables/deep/c.dat", "c", "3 b c m"),
+        ("maps/n.dat", "n", "3 b c m n"),
+    ]:
+        project.write({f"/native/{name}": text})
+        assert output(code) == expected
+    assert output(f"import sys; sys.stderr = sys.stdout\n{code}") == "3 b c m n"
+
+
+def test_a_misspelt_option_is_named(project):
+    project.write(FILES | {"/native/CMakeLists.txt": LISTS + 'option(WITH_EXTRAS "" OFF)'})
+    log = project.configure(TABLE + "defines = { WITH_EXTRA = true, OTHER = 1 }").build().log
+    assert "does not use WITH_EXTRA; did you mean WITH_EXTRAS?" in log
+    assert "OTHER" not in log
 
 
 def test_a_failure_shows_the_log_and_the_key(project):

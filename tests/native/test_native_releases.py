@@ -193,6 +193,15 @@ def test_a_static_library_of_nvidias_is_installed_when_named(project, tmp_path, 
     assert "--with cufft_static" in log
 
 
+def test_a_library_with_its_version_before_the_ending_gets_its_licence(project, tmp_path):
+    name = "libseven-r0.3.so"  # As OpenBLAS names its own.
+    folder = prebuilt(tmp_path / "seven/lib", "int seven(void) { return 7; }", name=name)
+    (folder / "libseven.so").symlink_to(name)
+    (tmp_path / "seven/LICENSE").write_text("Seven's terms")
+    done = release(linking_seven(project, folder), *ONE)
+    assert f"copied in {name}, with its licence" in done.stderr
+
+
 def test_the_cxx_runtime_is_the_processes_own(project, tmp_path):
     """A static copy is left out, a newer one in ``library-dirs`` is passed over."""
     folder = prebuilt(tmp_path / "conda/lib", "int seven(void) { return 7; }")

@@ -71,7 +71,9 @@ def published(tmp_path_factory):
         {"_m.cpp": plain_module() + returning(42), "noise.py": NOISE, "/LICENSE": "Terms"}
     )
     with serving(top / "pypi") as pypi, serving(top / "own") as own:
-        project.configure(f'[tool.cuwheel.release]\nindex = "{own.url}/simple"\nsize-limit = "20kB"')
+        project.configure(
+            f'[tool.cuwheel.release]\nindex = "{own.url}/simple"\nsize-limit = "20kB"'
+        )
         release(project, "--python", f"{THIS_PYTHON[1]},3.14t", "--strict")
         dist = project.root / "dist"
         assert sorted(file.name for file in dist.iterdir()) == ["for-index", "pkg-1.0.tar.gz"]

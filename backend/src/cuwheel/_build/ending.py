@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cuwheel._build.any_python import name_for_any_python
 from cuwheel._build.build import Build
-from cuwheel._build.cmake.installs import CMakeInstalls
+from cuwheel._build.cmake.installs import CMakeInstalls, PrivateAmong
 from cuwheel._build.finished_binaries import (
     binaries_in_tree,
     check_binaries,
@@ -46,6 +46,8 @@ class Order:
     """The wheel that setuptools makes, with no built file. An editable install has none."""
     folder: Path = Path()
     """Where the whole wheel goes."""
+    private_among: PrivateAmong | None = None
+    """Picks the files that may not ship. A release needs none: its sdist holds no such file."""
 
     def at_work(self) -> AbstractContextManager[None]:
         """Return the context of all that is done for this order alone."""
@@ -89,7 +91,8 @@ def planned(orders: Sequence[Order]) -> Iterator[list[Build]]:
     with ExitStack() as stages:
         builds = []
         announcements = []
-        gpu_code, cmake = SharedGpuCode(), CMakeInstalls(stages)
+        gpu_code = SharedGpuCode()
+        cmake = CMakeInstalls(stages, private_among=orders[0].private_among if orders else None)
         for order in orders:
             with order.at_work():
                 stage = stages.enter_context(open_stage(order.project.root))

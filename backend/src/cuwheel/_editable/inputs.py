@@ -95,10 +95,14 @@ class Inputs:
                 self._add_step(outcome, plan.stage)
         for install in build.installs:
             self._cache_folders += (str(install.folder.parent),)
-            self.add_files(install.files_read)
-            for folder in {os.path.dirname(path) for path in install.files_read}:
+            self.add_files(install.reads.files)
+            for path in install.reads.absent:
+                self.add_absent(path)
+            for folder in {os.path.dirname(path) for path in install.reads.files}:
                 if self._is_own(folder):  # CMake may find its sources by a glob.
                     self._list(folder, _LISTED_ENDINGS)
+            for folder in filter(self._is_own, install.reads.folders):
+                self._list(folder, _ANY_ENDING)
         if build.toolchain.torch:
             self.add_files([build.toolchain.torch.folder / "version.py"])
 

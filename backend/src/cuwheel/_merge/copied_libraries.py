@@ -100,7 +100,7 @@ def _changes(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str])
 def _source_of(name: str, start_of_hash: str, folders: Iterable[Path]) -> Path | None:
     """Find the file of which auditwheel has made a copy, by the hash in the copy's name."""
     for folder in folders:
-        for file in sorted(folder.glob(f"{glob.escape(name.partition('.')[0])}.so*")):
+        for file in sorted(folder.glob(f"{glob.escape(name.partition('.')[0])}.*")):
             if file.is_file():
                 with file.open("rb") as stream:
                     digest = hashlib.file_digest(stream, "sha256").hexdigest()

@@ -113,7 +113,7 @@ class CellBuild(Order):
                 path = Path(stage.path(found.path))
                 folders.append(path if found.role is PathRole.LIBRARY_FOLDER else path.parent)
         for install in build.installs:
-            folders += [Path(name).parent for name in sorted(install.files_read) if ".so" in name]
+            folders += [Path(name).parent for name in sorted(install.reads.files) if ".so" in name]
         if self.toolchain.host_packages:
             folders.append(self.toolchain.host_packages / "lib")
         self.library_dirs = list(dict.fromkeys(folder.resolve() for folder in folders))
@@ -124,7 +124,7 @@ def _vendored_licences(build: Build) -> set[Path]:
     root = build.project.root
     names = [*build.files_read, *map(str, build.project.module_files)]
     for install in build.installs:
-        names += [os.path.relpath(name, root) for name in install.files_read]
+        names += [os.path.relpath(name, root) for name in install.reads.files]
     files = {Path(os.path.normpath(name)) for name in names if is_inside(name)}
     return licences_above(root, (file for file in files if not file.is_relative_to(WORK_DIR)))
 

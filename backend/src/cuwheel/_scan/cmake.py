@@ -4,6 +4,7 @@ Its folder may be a whole repository. So this takes only code, and the files tha
 """
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ _COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|#.*')
 _WORD = re.compile(r'[^\s()";]+')
 _FOLDER_VARIABLE = re.compile(r"\$\{\w*(?:SOURCE|LIST)_DIR\}/")
 _VARIABLE = re.compile(r"\$\{[^}]*\}")
+_COMMAND = re.compile(r"(\w+)\s*\(([^()]*)\)")
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_COPIES = ("DIRECTORY", "FILES", "COPY", "INSTALL")
+_MOST_VALUES = 1000
 _ASKS_FOR_CUDA = re.compile(
     r"\b(?i:project|enable_language|check_language|find_package)\s*\([^)]*\bCUDA(?:Toolkit)?\b"
 )
@@ -40,6 +45,7 @@ def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
     found = CMakeFiles()
     others: set[Path] = set()
     words: set[str] = set()
+    texts: dict[Path, str] = {}
     walked: list[Path] = []
     folders = [source]
     for folder in folders:  # The list grows, as with add_subdirectory(../common).
@@ -56,6 +62,7 @@ def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
                 named = _named_paths(root, own_words, (file.parent, source))
                 found.files |= {file, *(path for path in named if (root / path).is_file())}
                 found.folders |= {path for path in named if (root / path).is_dir()}
+                texts[file] = text
                 # `..` alone is an include path, and no reason to take all that lies there.
                 folders += sorted(named & found.folders - set(source.parents))
             elif file.suffix.lower() in (*_C_ENDINGS, *_OTHER_CODE_ENDINGS) or is_licence(file):
@@ -66,8 +73,48 @@ def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
         if file.suffix in _C_ENDINGS:
             for named_there in named_files.named_in_file(root / file, None):
                 words.update(named_there.included)
-    found.files |= _named_among(others, words)
+    found.files |= _named_among(others, words) | _copied_files(root, source, texts)
     return found
+
+
+def _copied_files(root: Path, source: Path, texts: dict[Path, str]) -> set[Path]:
+    """Return what ``install`` and ``file(COPY)`` take: whole folders, and globs like ``a/*``."""
+    values: dict[str, list[str]] = {}
+    copied: list[tuple[Path, str]] = []
+    for file, text in texts.items():
+        for name, arguments in _COMMAND.findall(text):
+            command, words = name.lower(), _WORD.findall(arguments)
+            if len(words) < 2:
+                continue
+            if command in ("set", "foreach"):
+                values.setdefault(words[0], []).extend(words[1:])
+            elif words[0] in ("APPEND", "GLOB", "GLOB_RECURSE"):
+                values.setdefault(words[1], []).extend(words[2:])
+            # With FILES_MATCHING its patterns choose, as other globs do.
+            elif words[0] in _COPIES and "DESTINATION" in words and "FILES_MATCHING" not in words:
+                copied += [(file, word) for word in words[1 : words.index("DESTINATION")]]
+    files: set[Path] = set()
+    for file, word in copied:
+        for value in _values_of(word, values):
+            folder, name = os.path.split(value)
+            is_glob = glob.has_magic(name)
+            place = f"{folder or '.'}/" if is_glob else value
+            for path in _named_paths(root, {place}, (file.parent, source)):
+                below = [path] if (root / path).is_file() else _files_below(root, path)
+                files.update(each for each in below if not is_glob or each.match(name))
+    return files
+
+
+def _values_of(word: str, values: dict[str, list[str]]) -> list[str]:
+    """Return a word with each value in turn that the CMake files ever give to its variables."""
+    words = [word]
+    for each in words:  # The list grows.
+        known = [found for found in _REFERENCE.finditer(each) if found[1] in values]
+        if known and len(words) < _MOST_VALUES:
+            for value in values[known[0][1]]:
+                if known[0][0] not in value:
+                    words.append(each.replace(known[0][0], value))
+    return words
 
 
 def _files_below(root: Path, top: Path) -> Iterator[Path]:

@@ -15,6 +15,7 @@ from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._scan.source_rule import looks_like_source
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._setuptools.session import Session
+from cuwheel._setuptools.withheld import private_among
 from cuwheel._toolchain.toolchain import builds_on_linux
 
 
@@ -86,7 +87,9 @@ class BuildInPlace(Command):
             from cuwheel._setuptools.cuda_variables import arch_variables_hidden
 
             with arch_variables_hidden(self.session):
-                order = Order(project=project, toolchain=local_toolchain(project))
+                order = Order(
+                    project=project, toolchain=local_toolchain(project), private_among=private_among
+                )
             with carried_out([order]) as (result,):
                 if self.session.inputs:
                     self.session.inputs.add_build(result.build)

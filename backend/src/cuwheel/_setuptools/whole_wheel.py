@@ -4,7 +4,7 @@ import multiprocessing
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -36,10 +36,22 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
             base_wheel = cleanup.enter_context(_forked_call(build_base_wheel))
 
         toolchain = local_toolchain(project)
-        order = Order(project=project, toolchain=toolchain, base_wheel=base_wheel, folder=folder)
+        order = Order(
+            project=project,
+            toolchain=toolchain,
+            base_wheel=base_wheel,
+            folder=folder,
+            private_among=_private_among,
+        )
         with carried_out([order]) as (result,):
             assert result.wheel is not None
             return result.wheel.name
+
+
+def _private_among(files: Collection[Path]) -> set[Path]:
+    from cuwheel._setuptools.withheld import private_among  # This imports setuptools.
+
+    return private_among(files)
 
 
 def _can_fork() -> bool:

@@ -33,6 +33,13 @@ def withheld_among(distribution: Distribution, files: Collection[Path]) -> dict[
     return reasons
 
 
+def private_among(files: Collection[Path]) -> set[Path]:
+    """Return the withheld ones that ``MANIFEST.in`` does not ask for, in a build from the tree."""
+    distribution = Distribution()  # The manifest's commands take nothing from it.
+    withheld = set(withheld_among(distribution, files))
+    return withheld - included_by_manifest(distribution, withheld)
+
+
 def excluded_by_manifest(distribution: Distribution, files: Collection[Path]) -> set[Path]:
     """Return those that ``MANIFEST.in`` would take out of a list that started with them."""
     return set(files) - _after_manifest(distribution, files, start=files)

@@ -36,6 +36,8 @@ class Python:
         """List the places where a package of this dotted name may lie, best first."""
         folders = [Path(entry, *name.split(".")) for entry in self.import_path]
         for finder in self.import_hooks:
+            if hasattr(finder, "cuwheel_packages"):
+                continue  # It finds nothing, and would start its own project's rebuild.
             spec = finder.find_spec(name, None)
             if spec and spec.submodule_search_locations:
                 folders += [Path(folder) for folder in spec.submodule_search_locations]

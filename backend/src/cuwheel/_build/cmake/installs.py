@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._build.cmake.arguments import PREFIX, CMakeCall
 from cuwheel._build.cmake.kept_folder import BuildRecord, kept_place, locked, signature_of
+from cuwheel._build.cmake.reads import CMakeReads
 from cuwheel._build.cmake.run import CMakeError, CMakeRun
 from cuwheel._console.messages import say
 from cuwheel._engine.jobs import budget_for
@@ -36,13 +37,24 @@ class Install(NamedTuple):
     core: CMakeCore
     folder: Path
     """``DESTDIR``, which holds the prefix."""
-    files_read: frozenset[str] = frozenset()
+    reads: CMakeReads
+    private: Collection[Path] = ()
+    """The files among those that the project keeps to itself. These paths start at its root."""
+
+
+PrivateAmong = Callable[[Collection[Path]], Collection[Path]]
 
 
 class CMakeInstalls:
     """Builds cores for the orders of one run. What they install lasts until ``cleanup`` ends."""
 
-    def __init__(self, cleanup: contextlib.ExitStack, may_build: bool = True) -> None:
+    def __init__(
+        self,
+        cleanup: contextlib.ExitStack,
+        may_build: bool = True,
+        private_among: PrivateAmong | None = None,
+    ) -> None:
+        self._private_among = private_among
         self._cleanup = cleanup
         self._may_build = may_build
         self._made: dict[tuple[str, str | None], list[Install]] = {}
@@ -66,11 +78,14 @@ class CMakeInstalls:
                 if not toolchain.is_release:
                     folder = kept_place(settings, core.root, core.name, *build) or folder
                 if call is None:  # A plan goes by what the last build has installed.
-                    installs.append(Install(core, folder / "install"))
+                    installs.append(Install(core, folder / "install", CMakeReads(core.root)))
                     continue
                 self._cleanup.enter_context(locked(folder))
                 given = _Given(call, defines[core.name], list(installs), toolchain, settings)
-                installs.append(_install(core, folder, given))
+                install = _install(core, folder, given)
+                if self._private_among:
+                    install = install._replace(private=self._private_among(install.reads.own_files))
+                installs.append(install)
         return self._made.get(build, [])
 
 
@@ -104,7 +119,9 @@ def _install(core: CMakeCore, folder: Path, given: _Given) -> Install:
         run.install(destination)
     except CMakeError as error:
         raise CMakeError(error.message, _remedy(core, error.message, toolchain)) from None
-    return Install(core, destination, frozenset(files_read))
+    reads = run.own_reads()
+    reads.files |= files_read
+    return Install(core, destination, reads)
 
 
 def _all_defines(core: CMakeCore, folder: Path, given: _Given) -> dict[str, str]:

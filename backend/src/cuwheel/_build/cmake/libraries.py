@@ -1,5 +1,6 @@
 """Make targets of what a CMake core has installed, and give modules its headers and archives."""
 
+import filecmp
 import mmap
 import os
 import re
@@ -16,8 +17,10 @@ from cuwheel._build.cmake.arguments import PREFIX
 from cuwheel._build.cmake.installs import Install
 from cuwheel._wheelfile.contents import inspect_paths
 from cuwheel._build.generated_files import files_in_packages
+from cuwheel._console.messages import warn
 from cuwheel._engine.stage import WORK_DIR, Stage
 from cuwheel._planner.target import Kind, Prebuilt, Target
+from cuwheel._project.causes import listing
 from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions
 from cuwheel._wheelfile.binaries.elf import Linkage
@@ -98,7 +101,7 @@ def _take_in(
         library_dirs=(f"{WORK_DIR}/{_ARCHIVES}",),
     )
     products.options = products.options.extended(folders)
-    for path in files_in_packages(project, prefix):
+    for path in _data_that_ships(install, project):
         products.data[path] = f"{mounted}/{PREFIX}/{path}"
 
     files = {}
@@ -123,6 +126,36 @@ def _take_in(
         else:
             continue
         products.archs |= binary.archs
+
+
+def _data_that_ships(install: Install, project: Project) -> list[str]:
+    """List the installed data, apart from the copies of files that the project keeps to itself."""
+    core, prefix = install.core, install.folder / PREFIX
+    paths = list(files_in_packages(project, prefix))
+    private = set(install.private)
+    if not paths or not private:
+        return paths
+    by_size: dict[int, list[Path]] = {}
+    for file in install.reads.own_files:
+        by_size.setdefault((core.root / file).stat().st_size, []).append(file)
+    shipped, left_out = [], set()
+    for path in paths:  # CMake may have renamed or staged a file, so only its bytes tell.
+        size = (prefix / path).stat().st_size
+        origins = set()
+        for file in by_size.get(size, ()):
+            may_be_it = size > 0 or file.name == os.path.basename(path)
+            if may_be_it and filecmp.cmp(core.root / file, prefix / path, shallow=False):
+                origins.add(file)
+        if origins and origins <= private:
+            left_out |= origins
+        else:
+            shipped.append(path)
+    if left_out:
+        warn(
+            f"{core.key}: the wheel leaves out {listing(sorted(left_out))}, which git ignores or "
+            "MANIFEST.in excludes; to ship such a file, name it in MANIFEST.in"
+        )
+    return shipped
 
 
 def _target(library: _Library, soname: str, loaded: Sequence[str], editable: bool) -> Target:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._build.cmake.arguments import PREFIX, CMakeCall
-from cuwheel._console.messages import say
+from cuwheel._build.cmake.reads import CMakeReads
+from cuwheel._console.messages import say, warn
 from cuwheel._project.causes import listing
 from cuwheel._project.cmake_cores import CMakeCore
 from cuwheel._settings.tables import nearest
@@ -24,6 +25,9 @@ _LIBRARY_TYPES = ("SHARED_LIBRARY", "STATIC_LIBRARY", "MODULE_LIBRARY")
 _PROGRESS = re.compile(r"\[\d+/\d+\] ")
 _FIRST_ERROR = re.compile(r"^(?:FAILED: |CMake Error|ninja: error)", re.M)
 _INSTALLS_A_TARGET = re.compile(rb" TYPE (?:EXECUTABLE|MODULE|SHARED_LIBRARY|STATIC_LIBRARY) (?!OPT)")
+_UNUSED = re.compile(r"variables were not used by the project:\n\n((?:    .*\n)+)")
+_OPTION = re.compile(r"^(\w+):(?:BOOL|STRING|PATH|FILEPATH)=", re.M)
+_TRACE = "trace.json"
 _LINES_SHOWN = 60
 
 
@@ -51,7 +55,8 @@ class CMakeRun:
             (folder / _API / "query" / question).touch()
         command = ["-S", str(core.root / core.source), "-B", str(folder), "-G", "Ninja"]
         command += [f"-D{name}={value}" for name, value in defines.items()]
-        self._cmake("configure", [*command, "--no-warn-unused-cli"])
+        command += ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={_TRACE}"]
+        self._warn_of_misspelt_defines(self._cmake("configure", command))
 
         (configuration,) = self._reply("codemodel-v2-*.json")["configurations"]
         for entry in configuration["targets"]:
@@ -64,6 +69,16 @@ class CMakeRun:
                     f"{core.key}.targets: CMake has no target {name}",
                     f"did you mean {guess}?" if guess else known,
                 )
+
+    def _warn_of_misspelt_defines(self, log: str) -> None:
+        """A define may be unused in this build alone, so name only one that is like an option."""
+        unused = _UNUSED.search(log)
+        own = {name.partition(":")[0] for name in self._core.table.defines}
+        cache = (self._folder / "CMakeCache.txt").read_text("utf-8", "replace")
+        for name in sorted(own.intersection(unused[1].split() if unused else ())):
+            guess = nearest(name, set(_OPTION.findall(cache)) - {name}, likeness=0.85)
+            if guess:
+                warn(f"{self._core.key}.defines: CMake does not use {name}; did you mean {guess}?")
 
     def build(self, jobs: int) -> None:
         """Build the table's targets, or all."""
@@ -101,6 +116,20 @@ class CMakeRun:
             paths.add(self._folder / name)
         names = {os.path.normpath(path) for path in paths}
         return {name for name in names if not Path(name).is_relative_to(self._folder)}
+
+    def own_reads(self) -> CMakeReads:
+        """List what CMake's own commands have read or installed, after a run that has succeeded."""
+        source = self._core.root / self._core.source
+        reads = CMakeReads(self._core.root)
+        reads.add_trace(self._folder / _TRACE, source)
+        (self._folder / _TRACE).unlink()
+        (configuration,) = self._reply("codemodel-v2-*.json")["configurations"]
+        for directory in configuration["directories"]:
+            for rule in self._reply(directory["jsonFile"])["installers"]:
+                for path in rule["paths"] if rule["type"] in ("file", "directory") else ():
+                    name = path if isinstance(path, str) else path["from"]
+                    reads.add_copied(os.path.normpath(source / name))
+        return reads
 
     def _uninstalled_libraries(self) -> Iterator[Path]:
         """Yield the named targets that have no install rule, and the shared ones that they need."""
