@@ -114,10 +114,12 @@ class Build:
         found = archs_named(self._cmake_archs)
         asked = archs_named(self._cmake_archs & set(self.toolchain.archs.names))
         # A static library of NVIDIA's brings code for more GPUs than the core's own runs on.
-        return union_of([built_archs(self.toolchain, self.targets), asked if asked.names else found])
+        return union_of(
+            [built_archs(self.toolchain, self.targets), asked if asked.names else found]
+        )
 
     def notices(self) -> list[str]:
-        """Return a line for each limit on GPUs, drivers or libraries that the user may not expect."""
+        """Return a line for each limit on GPUs, drivers or libraries that may surprise a user."""
         lines = list(build_notices(self.toolchain, self.targets, self.archs))
         return lines + cmake_notices(self.toolchain, self._cmake_archs)
 
@@ -177,7 +179,9 @@ class Build:
         for target in self.targets:
             if target.kind is not Kind.FOLDER:
                 shared.update(shared_libraries(toolchain, target))
-        return [CudaBuild(toolchain.require_toolkit().release, self.archs.names, tuple(sorted(shared)))]
+        return [
+            CudaBuild(toolchain.require_toolkit().release, self.archs.names, tuple(sorted(shared)))
+        ]
 
     def _for_later_torches(self) -> Iterator[tuple[list[Target], Plan]]:
         """Plan what each later release adds to the wheel, in a stage of its own."""

@@ -14,10 +14,15 @@ from cuwheel._bindings.placeholders import (
     as_written,
     has_placeholder,
 )
-from cuwheel._build.generated_files import WRITTEN_IN_TREE, files_in_packages, signatures_in_packages, written_into_packages
+from cuwheel._build.generated_files import (
+    WRITTEN_IN_TREE,
+    files_in_packages,
+    signatures_in_packages,
+    written_into_packages,
+)
+from cuwheel._build.generators import generated
 from cuwheel._build.pkg_config import HOST_PACKAGES, with_pkg_config
 from cuwheel._build.tool_variables import cuda_home_for, tool_variables
-from cuwheel._build.generators import generated
 from cuwheel._console.messages import say, warn
 from cuwheel._engine.stage import Stage
 from cuwheel._project import causes

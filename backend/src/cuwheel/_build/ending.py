@@ -161,7 +161,7 @@ def _check(result: Result, others: Binaries) -> list[CudaBuild]:
 
 
 def _may_serve_any_python(result: Result) -> bool:
-    """Whether it has shared libraries alone, and none of them was compiled with Python's headers."""
+    """Whether it has shared libraries alone, and none was compiled with Python's headers."""
     project = result.order.project
     if project.modules or not (project.builds_binaries or project.layout.extensions):
         return False

@@ -5,15 +5,13 @@ They come from cuwheel's own steps, from a kept ``setup.py``, or from the tree a
 
 import os
 import sysconfig
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._project.packages import files_by_package
 from cuwheel._project.project import Project
 from cuwheel._scan.source_rule import EDITABLE_MARK, SOURCES_FOLDER
 from cuwheel._toolchain.parts import part_with_library, remedy_for
-from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
 from cuwheel._wheelfile.binaries.misfits import (
     Misfit,
     find_misfits,
@@ -24,8 +22,6 @@ from cuwheel._wheelfile.binaries.sonames import nvidia_library
 from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.contents import Binaries, inspect_paths
 from cuwheel._wheelfile.faults import format_faults
-from cuwheel._wheelfile.output import file_chunks
-from cuwheel._wheelfile.zip_reader import Archive
 from cuwheel.errors import ProjectError
 
 

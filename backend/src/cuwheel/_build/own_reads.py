@@ -12,9 +12,9 @@ from types import FrameType
 from typing import Any
 
 from cuwheel._engine.files import recorder_signature
-from cuwheel._engine.recorder.own_programs import watching_children
 from cuwheel._engine.recorder.library import LOG_VARIABLE, RecorderLibrary
 from cuwheel._engine.recorder.log import read_notes, why_unwatched
+from cuwheel._engine.recorder.own_programs import watching_children
 from cuwheel._engine.stage import Stage, open_stage
 from cuwheel._planner.configured_engine import engine_for
 from cuwheel._settings.model import Settings

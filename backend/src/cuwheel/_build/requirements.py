@@ -11,7 +11,12 @@ from cuwheel._settings.model import CPU, BuildOptions, Settings
 from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain import discovery
 from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
-from cuwheel._toolchain.parts import Part, part_with_library, pypi_requirements, static_part_with_library
+from cuwheel._toolchain.parts import (
+    Part,
+    part_with_library,
+    pypi_requirements,
+    static_part_with_library,
+)
 from cuwheel._toolchain.static_libraries import with_static_libraries
 from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._toolchain.toolkit import Toolkit

@@ -11,11 +11,11 @@ from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
 from cuwheel._build import run_paths
 from cuwheel._build.cmake.installs import CMakeInstalls, Install
 from cuwheel._build.cmake.libraries import CMakeProducts, cmake_products
-from cuwheel._build.variants import with_variants
 from cuwheel._build.completion import completed
 from cuwheel._build.cpu_build import select_for_cpu
 from cuwheel._build.for_gpus import select_for_gpus
 from cuwheel._build.unity import with_unity
+from cuwheel._build.variants import with_variants
 from cuwheel._engine.stage import Stage
 from cuwheel._planner.target import Kind, Target
 from cuwheel._project.cmake_cores import CMakeCore
@@ -51,7 +51,9 @@ class ProjectTargets:
         if self.is_cpu_build:
             modules, settings, self.left_out = select_for_cpu(project, settings)
             cores = [core for core in cores if core.table.without_cuda != "skip"]
-        self.modules, self.settings, self.data = completed(project, modules, settings, toolchain, stage)
+        self.modules, self.settings, self.data = completed(
+            project, modules, settings, toolchain, stage
+        )
         self.installs: list[Install] = []
         self.from_cmake = CMakeProducts()
         if cmake and cores:
@@ -62,7 +64,9 @@ class ProjectTargets:
             options = self.settings.options.extended(self.from_cmake.options)
             self.settings = replace(self.settings, options=options)
         if toolchain.gpus:
-            self.modules, self.left_out = select_for_gpus(self.modules, self.settings, toolchain, toolchain.gpus)
+            self.modules, self.left_out = select_for_gpus(
+                self.modules, self.settings, toolchain, toolchain.gpus
+            )
         packages = StagedPackages(project.root, project.packages, toolchain, stage)
         self.context = BuildContext(
             toolchain, stage, self.settings, packages, editable, self.modules
@@ -201,7 +205,9 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
         target,
         options=replace(target.options, libraries=tuple(rest)),
         links=(*target.links, *links.values()),
-        links_relocatable=not (RELOCATABLE_LIBRARIES | from_cmake.relocatable_archives).isdisjoint(rest),
+        links_relocatable=not (RELOCATABLE_LIBRARIES | from_cmake.relocatable_archives).isdisjoint(
+            rest
+        ),
     )
 
 

@@ -11,7 +11,9 @@ from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
 from cuwheel.errors import ProjectError
 
 
-def cuda_home_for(toolchain: Toolchain, settings: Settings, root: Path, scratch: Path) -> Path | None:
+def cuda_home_for(
+    toolchain: Toolchain, settings: Settings, root: Path, scratch: Path
+) -> Path | None:
     """Return the toolkit's folder as such tools expect it, if the build has a toolkit."""
     if toolchain.toolkit is None or not builds_on_linux():
         return None

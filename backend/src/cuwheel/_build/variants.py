@@ -33,7 +33,9 @@ def _variant(
     digest = digest_of(os.fsencode("\0".join([source.name, *defines])))[:12]
     name = f"variant-{digest}-{plain_name(os.path.basename(source.name))}"
     # Only Linux's stage has links to the project.
-    path = os.path.join("..", source.name) if stage.root else Path(stage.path(source.name)).as_posix()
+    path = (
+        os.path.join("..", source.name) if stage.root else Path(stage.path(source.name)).as_posix()
+    )
     text = f'#include "{path}"\n'
     return source._replace(
         name=stage.write(name, os.fsencode(text)),

@@ -64,7 +64,7 @@ class CMakeCall:
             self._add_release()
 
     def search_defines(self, prefixes: Sequence[Path], folders: Sequence[Path]) -> dict[str, str]:
-        """Return where it looks, with more ``prefixes``. A release sees only those and ``folders``."""
+        """Return where it looks. A release sees only its own prefixes, these and ``folders``."""
         prefixes = [*prefixes, *self.prefixes]
         defines = {"CMAKE_PREFIX_PATH": ";".join(map(str, prefixes))}
         gcc, toolkit = self._toolchain.portable_gcc, self._toolchain.toolkit
@@ -175,4 +175,6 @@ class CMakeCall:
             qemu = shutil.which(f"qemu-{toolchain.machine}")
             if qemu:
                 search = f"LD_LIBRARY_PATH={gcc.runtime_dir}:{gcc.sysroot / 'lib64'}"
-                self.defines["CMAKE_CROSSCOMPILING_EMULATOR"] = f"{qemu};-L;{gcc.sysroot};-E;{search}"
+                self.defines["CMAKE_CROSSCOMPILING_EMULATOR"] = (
+                    f"{qemu};-L;{gcc.sysroot};-E;{search}"
+                )

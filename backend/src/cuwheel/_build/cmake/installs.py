@@ -71,7 +71,9 @@ class CMakeInstalls:
         if cores and build not in self._made:
             temporary = tempfile.TemporaryDirectory(prefix="cuwheel-cmake-")
             scratch = Path(self._cleanup.enter_context(temporary)).resolve()
-            call = CMakeCall(toolchain, settings, cores[0].root, scratch) if self._may_build else None
+            call = (
+                CMakeCall(toolchain, settings, cores[0].root, scratch) if self._may_build else None
+            )
             installs = self._made[build] = []
             for core in cores:
                 folder = scratch / core.name
@@ -101,12 +103,14 @@ class _Given(NamedTuple):
 
 def _install(core: CMakeCore, folder: Path, given: _Given) -> Install:
     call, toolchain = given.call, given.toolchain
-    toolkit = f" and CUDA {toolchain.toolkit.release}" if toolchain.toolkit else ""
-    say(f"cuwheel: CMake builds {core.name} for {toolchain.machine}{toolkit if core.uses_cuda else ''}")
+    cuda = f" and CUDA {toolchain.toolkit.release}" if toolchain.toolkit and core.uses_cuda else ""
+    say(f"cuwheel: CMake builds {core.name} for {toolchain.machine}{cuda}")
     if core.uses_cuda:
         call.check_cuda_host()
     build, destination = folder / "build", folder / "install"
-    record = BuildRecord(build, _unseen_by_ninja(core, toolchain), [str(file) for file in core.files])
+    record = BuildRecord(
+        build, _unseen_by_ninja(core, toolchain), [str(file) for file in core.files]
+    )
     run = CMakeRun(core, call, build)
     shutil.rmtree(destination, ignore_errors=True)
     try:
@@ -169,4 +173,6 @@ def _remedy(core: CMakeCore, log: str, toolchain: Toolchain) -> str:
         return f"{NOT_IN_A_RELEASE}; and {in_sdist}"
     if (core.root / "PKG-INFO").exists() and _MISSING_SOURCE.search(log):
         return in_sdist
-    return "set CMake's options with `defines` in this table, and choose what to build with `targets`"
+    return (
+        "set CMake's options with `defines` in this table, and choose what to build with `targets`"
+    )

@@ -22,7 +22,7 @@ _UNUSED_SECONDS = 14 * 24 * 3600
 
 
 def kept_place(settings: Settings, root: Path, *facts: object) -> Path | None:
-    """Return the folder in the cache for one core of this tree; None if it would not serve again."""
+    """Return the cache's folder for one core of this tree; None if it would not serve again."""
     store = Store(settings.cache_home, settings.cache_size, settings.cache)
     if not store.usable or is_temporary_tree(root):
         return None

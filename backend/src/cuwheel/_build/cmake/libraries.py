@@ -15,7 +15,6 @@ from cuwheel._bindings.shared_library import unique_file_name
 from cuwheel._build.any_python import uses_python
 from cuwheel._build.cmake.arguments import PREFIX
 from cuwheel._build.cmake.installs import Install
-from cuwheel._wheelfile.contents import inspect_paths
 from cuwheel._build.generated_files import files_in_packages
 from cuwheel._console.messages import warn
 from cuwheel._engine.stage import WORK_DIR, Stage
@@ -25,6 +24,7 @@ from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.binaries.sonames import nvidia_library
+from cuwheel._wheelfile.contents import inspect_paths
 from cuwheel._wheelfile.output import file_chunks
 from cuwheel.errors import ProjectError
 

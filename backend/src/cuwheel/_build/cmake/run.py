@@ -24,7 +24,9 @@ _API = ".cmake/api/v1"
 _LIBRARY_TYPES = ("SHARED_LIBRARY", "STATIC_LIBRARY", "MODULE_LIBRARY")
 _PROGRESS = re.compile(r"\[\d+/\d+\] ")
 _FIRST_ERROR = re.compile(r"^(?:FAILED: |CMake Error|ninja: error)", re.M)
-_INSTALLS_A_TARGET = re.compile(rb" TYPE (?:EXECUTABLE|MODULE|SHARED_LIBRARY|STATIC_LIBRARY) (?!OPT)")
+_INSTALLS_A_TARGET = re.compile(
+    rb" TYPE (?:EXECUTABLE|MODULE|SHARED_LIBRARY|STATIC_LIBRARY) (?!OPT)"
+)
 _UNUSED = re.compile(r"variables were not used by the project:\n\n((?:    .*\n)+)")
 _OPTION = re.compile(r"^(\w+):(?:BOOL|STRING|PATH|FILEPATH)=", re.M)
 _TRACE = "trace.json"
@@ -161,24 +163,26 @@ class CMakeRun:
         """Run CMake and show ninja's progress. Return all else that it printed."""
         core, lines = self._core, []
         variables = {**self._call.variables, "NINJA_STATUS": "[%f/%t] ", **more}
-        with subprocess.Popen(
-            [self._call.cmake, *arguments],
-            cwd=self._folder,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="backslashreplace",
-        ) as process:
-            with contextlib.ExitStack() as on_error:
-                on_error.callback(process.terminate)
-                for line in process.stdout or ():
-                    if _PROGRESS.match(line):
-                        say(f"cmake {core.name}: {line.rstrip()}")
-                    else:
-                        lines.append(line)
-                on_error.pop_all()
+        with (
+            subprocess.Popen(
+                [self._call.cmake, *arguments],
+                cwd=self._folder,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="backslashreplace",
+            ) as process,
+            contextlib.ExitStack() as on_error,
+        ):
+            on_error.callback(process.terminate)
+            for line in process.stdout or ():
+                if _PROGRESS.match(line):
+                    say(f"cmake {core.name}: {line.rstrip()}")
+                else:
+                    lines.append(line)
+            on_error.pop_all()
         output = "".join(lines)
         if process.returncode:
             raise CMakeError(f"{core.key}: CMake could not {action} it:\n{_the_cause(output)}")
