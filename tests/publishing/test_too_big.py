@@ -74,9 +74,11 @@ def published(tmp_path_factory):
         project.configure(
             f'[tool.cuwheel.release]\nindex = "{own.url}/simple"\nsize-limit = "20kB"'
         )
-        release(project, "--python", f"{THIS_PYTHON[1]},3.14t", "--strict")
         dist = project.root / "dist"
-        assert sorted(file.name for file in dist.iterdir()) == ["for-index", "pkg-1.0.tar.gz"]
+        release(project, *THIS_PYTHON, "--no-test", "--size-limit", "1MB")  # Its wheel must go.
+        release(project, "--python", f"{THIS_PYTHON[1]},3.14t", "--strict")
+        assert [file.name for file in dist.glob("*.*")] == ["pkg-1.0.tar.gz"]
+        assert "give " in cuwheel("index", dist, "-o", top / "own/simple", status=1).stderr
         run(sys.executable, "-m", "twine", "check", dist / "pkg-1.0.tar.gz")
         cuwheel("index", dist / "pkg-1.0.tar.gz", packaging_wheel(top), "-o", top / "pypi")
         cuwheel(
@@ -104,3 +106,13 @@ def test_the_stub_takes_no_other_file_than_was_released(published, tmp_path):
     finally:
         wheel.write_bytes(good)
     assert "does not have the hash that it was released with" in done.stdout + done.stderr
+
+
+def test_the_stub_tells_a_missing_file_from_a_missing_page(published, tmp_path):
+    url, files = published
+    moved = files.rename(files.with_name("moved"))
+    try:
+        done = install("pip", url, tmp_path, "pkg", status=1)
+    finally:
+        moved.rename(files)
+    assert "the page lists it, but 127.0.0.1 does not serve it" in done.stdout + done.stderr

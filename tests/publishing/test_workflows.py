@@ -184,6 +184,7 @@ def repository(top, options, table):
 @pytest.mark.parametrize("shards", [0, 2])
 def test_a_pushed_tag_ends_in_a_wheel_that_installs(tmp_path, shards):
     need_release_tools()
+    need_program("curl")
     options, table = (("--shards", shards), 'size-limit = "20kB"') if shards else ((), "")
     workflow = repository(tmp_path, options, table)
     (tmp_path / "web/pages").mkdir(parents=True)
@@ -197,6 +198,7 @@ def test_a_pushed_tag_ends_in_a_wheel_that_installs(tmp_path, shards):
         == "42\n"
     )
     assert any("releases/download/v1.0" in path for path in web.requests) == bool(shards)
+    assert (tmp_path / "artifacts/times/cuwheel-shard-times.json").exists() == bool(shards)
 
 
 @pytest.mark.slow

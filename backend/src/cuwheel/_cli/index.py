@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from cuwheel._console.messages import say
+from cuwheel._console.messages import say, warn
+from cuwheel._release.output_folder import FOR_INDEX
 from cuwheel._release.static_index import add_to_index
 from cuwheel._settings import values
 from cuwheel.errors import ProjectError
@@ -32,6 +33,13 @@ def run(args: argparse.Namespace) -> int:
         raise ProjectError("--files-url is not valid", f"give {expected}") from None
     files: list[Path] = []
     for path in args.files:
+        if not path.exists():
+            raise ProjectError(f"{path} does not exist")
+        # Such a folder is for PyPI. A stub that was listed would keep the real sdist out for good.
+        if (path / FOR_INDEX).is_dir():
+            raise ProjectError(f"{path} has the files for PyPI", f"give {path / FOR_INDEX}")
+        if path.name.endswith(".tar.gz") and (path.parent / FOR_INDEX / path.name).exists():
+            warn(f"{path} is for PyPI; your own index takes the files in {path.parent / FOR_INDEX}")
         if path.is_dir():
             files += [*sorted(path.glob("*.whl")), *sorted(path.glob("*.tar.gz"))]
         elif not path.name.endswith(".whl.metadata"):  # An earlier run has left those.

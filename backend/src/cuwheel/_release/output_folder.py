@@ -16,6 +16,9 @@ from packaging.utils import (
 
 from cuwheel._console.messages import say
 
+FOR_INDEX = "for-index"
+"""The output's subfolder for a project's own index."""
+
 _MACHINES = ("x86_64", "aarch64")
 
 
@@ -62,6 +65,13 @@ def set_aside_superseded(wheel: Path) -> None:
     for other in sorted(wheel.parent.glob("*.whl")):
         if other != wheel and _identity(other) == _identity(wheel):
             _move_to_previous(other)
+
+
+def set_aside_like(wheel: Path) -> None:
+    """Move an earlier wheel at this path to ``previous/``, with any that it would replace."""
+    set_aside_superseded(wheel)
+    if wheel.exists():
+        _move_to_previous(wheel)
 
 
 def _move_to_previous(file: Path) -> None:

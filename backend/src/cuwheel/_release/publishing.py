@@ -8,14 +8,12 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from cuwheel._console.messages import say, warn
-from cuwheel._release.output_folder import deliver
+from cuwheel._release.output_folder import FOR_INDEX, deliver, set_aside_like
 from cuwheel._release.pypi_rules import file_faults
 from cuwheel._release.size_report import size_report
 from cuwheel._release.stub import write_stub
 from cuwheel._settings.release_table import ReleaseSettings
 from cuwheel.errors import ProjectError
-
-FOR_INDEX = "for-index"
 
 
 def check_tag(tag: str, version: str) -> None:
@@ -66,6 +64,9 @@ def deliver_release(
         return deliver(for_pypi, folder)
 
     delivered = deliver([sdist, *wheels], folder / FOR_INDEX)
+    for wheel in wheels:
+        if wheel not in for_pypi:  # Or the upload to PyPI would take an earlier run's.
+            set_aside_like(folder / wheel.name)
     deliver(for_pypi, folder)
     say(
         f"cuwheel: {folder / FOR_INDEX} has all the files, for `cuwheel index` and {settings.index}"

@@ -77,7 +77,12 @@ def _download(wheel: str, destination: Path) -> None:
         raise OSError("the page does not list it")
     digest = hashlib.sha256()
     address = urldefrag(urljoin(base, links.by_name[wheel])).url
-    with urlopen(address, timeout=_TIMEOUT_SECONDS) as source, destination.open("wb") as file:
+    try:
+        source = urlopen(address, timeout=_TIMEOUT_SECONDS)
+    except OSError as error:
+        host = urlsplit(address).hostname
+        raise OSError(f"the page lists it, but {host} does not serve it: {error}") from None
+    with source, destination.open("wb") as file:
         while chunk := source.read(2**20):
             digest.update(chunk)
             file.write(chunk)
