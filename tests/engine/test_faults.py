@@ -22,7 +22,7 @@ ALL_STEPS = ["c++ _cpp/m.cpp", "c++ _m.cpp", "link pkg._m"]
 def cache(project, tmp_path):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
     project.env["CUWHEEL_CACHE_DIR"] = tmp_path / "cache"
-    return tmp_path / "cache/steps-v3"
+    return tmp_path / "cache/steps-v4"
 
 
 def entries(cache):

@@ -53,6 +53,15 @@ def test_a_build_requirement_on_this_machine_is_a_fault(url):
     assert "file: URL" in found
 
 
+def test_a_file_of_just_the_limit_fits(tmp_path):
+    wheel = tmp_path / "pkg-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("pkg.py", "")
+    size = wheel.stat().st_size
+    assert not list(file_faults(wheel, size))
+    assert "the limit is" in next(iter(file_faults(wheel, size - 1)))
+
+
 def test_a_wheel_that_unpacks_to_too_much_is_a_fault(tmp_path):
     wheel = tmp_path / "pkg-1.0-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

@@ -10,7 +10,6 @@ import pytest
 from cuwheel._project.layout import ProjectLayout
 from cuwheel._release.matrix import choose_pythons, choose_variants
 from cuwheel._release.output_folder import deliver
-from cuwheel._release.summary import upload_warnings
 from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
 from cuwheel._setuptools.handover import hand_over, take_over
@@ -125,14 +124,6 @@ def test_a_delivery_that_fails_changes_nothing(tmp_path):
         deliver(files, earlier.parent)
     assert os.listdir(earlier.parent) == [earlier.name]
     assert earlier.read_text() == "dist"
-
-
-def test_a_file_past_pypis_limit_gets_a_warning(tmp_path):
-    fits, large = touch(tmp_path, "pkg-1.tar.gz", "pkg-1-py3-none-any.whl")
-    os.truncate(fits, 100 * 2**20)
-    os.truncate(large, 100 * 2**20 + 1)
-    (warning,) = upload_warnings([fits, large])
-    assert warning.startswith(large.name)
 
 
 def test_half_a_download_is_never_used_or_listed(tmp_path, monkeypatch):
