@@ -83,7 +83,8 @@ def test_shared_libraries_come_from_pypi_merged_or_not(
     if repair != "no":
         need_module("auditwheel")
         for major, half in halves.items():
-            halves[major] = Built(repair_wheel(half.wheel, project.output_folder(), ()), "")
+            repaired, _ = repair_wheel(half.wheel, project.output_folder(), ())
+            halves[major] = Built(repaired, "")
     folder = project.output_folder()
     cuwheel("merge", *(half.wheel for half in halves.values()), "-o", folder)
     merged = Built(next(folder.glob("*.whl")), "")
