@@ -89,11 +89,11 @@ def _tables(description: str, kind: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     for name, table in (
-        ("settings.md", markdown_table()),
-        ("release.md", short_table(RELEASE_KEYS)),
-        ("cmake.md", short_table(CMAKE_KEYS)),
+        ("reference/settings.md", markdown_table()),
+        ("guides/release.md", short_table(RELEASE_KEYS)),
+        ("guides/cmake.md", short_table(CMAKE_KEYS)),
     ):
-        page = Path(__file__).with_name(name)
+        page = Path(__file__).parent / name
         before, after = re.split(r"\| Key \|.*\n(?:\|.*\n)*", page.read_text())
         page.write_text(f"{before}{table}\n{after}")
     schema = json.dumps(json_schema(), indent=2) + "\n"

@@ -10,7 +10,9 @@ from support.needs import need_module, need_program
 from support.projects import KERNEL, PYX, REPOSITORY, Project, plain_module, returning
 
 SECTIONS = dict(
-    re.findall(r"^## (.+)\n((?:(?!## ).*\n)*)", (REPOSITORY / "docs/recipes.md").read_text(), re.M)
+    re.findall(
+        r"^## (.+)\n((?:(?!## ).*\n)*)", (REPOSITORY / "docs/guides/recipes.md").read_text(), re.M
+    )
 )
 SCALE = {"_scale.cpp": plain_module("_scale")}
 WRITES_A_KERNEL = f"import sys; open(sys.argv[1] + '/k.cu', 'w').write({KERNEL!r})"

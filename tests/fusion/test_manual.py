@@ -1,4 +1,4 @@
-"""Run the examples and commands of docs/fusion.md, and check its tables."""
+"""Run the examples and commands of docs/kernel-tools/fusion.md, and check its tables."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from cuwheel import ops
 from support.needs import need_module, need_nvcc
 from support.projects import REPOSITORY, run
 
-PAGE = (REPOSITORY / "docs/fusion.md").read_text(encoding="utf-8")
+PAGE = (REPOSITORY / "docs/kernel-tools/fusion.md").read_text(encoding="utf-8")
 CALL, TORCH, GRAPH, WHEEL, EXPORT = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
 
 LOAD_EXPORT = """

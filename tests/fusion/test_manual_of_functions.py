@@ -1,4 +1,4 @@
-"""Run the examples of docs/fusion-functions.md, and check its tables."""
+"""Run the examples of docs/kernel-tools/fusion-functions.md, and check its tables."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from cuwheel._kernels.fusion import numpy_functions, torch_functions
 from support.needs import need_module
 from support.projects import REPOSITORY, run
 
-PAGE = (REPOSITORY / "docs/fusion-functions.md").read_text(encoding="utf-8")
+PAGE = (REPOSITORY / "docs/kernel-tools/fusion-functions.md").read_text(encoding="utf-8")
 
 
 def listed(heading):

@@ -1,4 +1,4 @@
-"""Run the example of docs/export.md."""
+"""Run the example of docs/kernel-tools/export.md."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from support.projects import REPOSITORY, cuwheel, run
 
 SOURCE, COMMAND, LISTING, USAGE, _ = (
     block.partition("\n")[2]
-    for block in (REPOSITORY / "docs/export.md").read_text().split("```")[1::2]
+    for block in (REPOSITORY / "docs/kernel-tools/export.md").read_text().split("```")[1::2]
 )
 
 

@@ -1,4 +1,4 @@
-"""Run the examples of docs/kernels.md, and its benchmarks."""
+"""Run the examples of docs/kernel-tools/kernels.md, and its benchmarks."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ import pytest
 from support.needs import need_nvcc
 from support.projects import REPOSITORY, run
 
-PAGE = (REPOSITORY / "docs/kernels.md").read_text(encoding="utf-8")
+PAGE = (REPOSITORY / "docs/kernel-tools/kernels.md").read_text(encoding="utf-8")
 
 
 def blocks(language):

@@ -1,4 +1,4 @@
-"""Run the examples and commands of docs/pytorch.md."""
+"""Run the examples and commands of docs/kernel-tools/pytorch.md."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 import cuwheel
 from support import projects
 
-PAGE = (projects.REPOSITORY / "docs/pytorch.md").read_text(encoding="utf-8")
+PAGE = (projects.REPOSITORY / "docs/kernel-tools/pytorch.md").read_text(encoding="utf-8")
 FENCED = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 SOURCE, LOADING, COMPILING, NEW_KERNEL, OVERRIDING = FENCED
 

@@ -70,7 +70,7 @@ def test_bad_options_are_refused_before_any_download(
 
 
 def test_the_manual_has_every_key_and_a_valid_example():
-    page = (REPOSITORY / "docs/release.md").read_text()
+    page = (REPOSITORY / "docs/guides/release.md").read_text()
     assert (
         runpy.run_path(REPOSITORY / "docs/update_settings.py")["short_table"](RELEASE_KEYS) in page
     )

@@ -1,4 +1,4 @@
-"""Run every command and example of docs/merging.md and docs/selector.md."""
+"""Run every command and example of docs/guides/one-wheel.md and docs/concepts/selector.md."""
 
 import os
 import re
@@ -48,14 +48,17 @@ def merged(tmp_path):
 
 
 def test_the_layout(merged):
-    shown = [line.split()[0].rstrip("…") for line in blocks("merging.md", "text")[0].splitlines()]
+    shown = [
+        line.split()[0].rstrip("…")
+        for line in blocks("guides/one-wheel.md", "text")[0].splitlines()
+    ]
     names = [name for name in contents(merged) if ".dist-info/" not in name]
     assert all(name.startswith(tuple(shown)) for name in names)
     assert all(any(name.startswith(start) for name in names) for start in shown)
 
 
 def test_merge_check_and_include_dir(tmp_path, merged):
-    output = shell("".join(blocks("merging.md", "sh")[1:]), tmp_path)
+    output = shell("".join(blocks("guides/one-wheel.md", "sh")[1:]), tmp_path)
     assert output.count("ok, with builds for CUDA 12 and 13") == 2
     assert Path(output.splitlines()[-1], "demo/__init__.py").read_text() == "BUILT_FOR = 13\n"
 
@@ -69,7 +72,7 @@ def test_build(tmp_path):
     (tmp_path / "src/demo/__init__.py").touch()
     module = 'cdef extern from "cuda.h":\n    int CUDA_VERSION\nprint(CUDA_VERSION // 1000)\n'
     (tmp_path / "src/demo/_x.pyx").write_text(module)
-    printed = shell(blocks("merging.md", "sh")[0], tmp_path)
+    printed = shell(blocks("guides/one-wheel.md", "sh")[0], tmp_path)
     assert list(tmp_path.glob("dist/*.whl")) == [tmp_path / printed.strip()]
     site = install(tmp_path / printed.strip(), tmp_path)
     assert python(site, "import demo._x", DEMO_CUDA_MAJOR=12) == "12"
@@ -77,6 +80,6 @@ def test_build(tmp_path):
 
 
 def test_the_selector(tmp_path, merged):
-    (example,) = blocks("selector.md", "python")
+    (example,) = blocks("concepts/selector.md", "python")
     assert re.fullmatch(r"1[23]\n.+", python(tmp_path / "site-packages", example))
-    assert shell(*blocks("selector.md", "sh"), tmp_path) == "12\n"
+    assert shell(*blocks("concepts/selector.md", "sh"), tmp_path) == "12\n"

@@ -161,7 +161,7 @@ def test_pyinstaller_needs_no_option(site, tmp_path):
 
 @pytest.mark.slow
 def test_nuitka_with_the_recipe_that_the_error_gives(site, tmp_path):
-    manual = (ROOT / "docs/freezing.md").read_text()
+    manual = (ROOT / "docs/guides/freezing.md").read_text()
     (example,) = (line for line in manual.splitlines() if line.startswith("nuitka "))
     (recipe,) = (word for word in shlex.split(example) if "$SITE" in word)
     recipes = [recipe, recipe.replace("demo", "acme/flat")]

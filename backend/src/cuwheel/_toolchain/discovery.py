@@ -1,4 +1,4 @@
-"""Choose the toolkit for a build. docs/toolkits.md gives the order."""
+"""Choose the toolkit for a build. docs/reference/toolkits.md gives the order."""
 
 import os
 import re
