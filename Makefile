@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # Most tests start cuwheel anew, which must not compile it each time.
 PYTEST := $(BIN)/python -m compileall -q backend/src && PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: wheel release quick test test-all test-gpu lint docs toolkits benchmark clean
+.PHONY: wheel release quick test test-all test-gpu lint docs site toolkits benchmark clean
 
 wheel: .venv/backend
 	$(BIN)/cuwheel build --cuda 12,13 --install-toolkits -o dist
@@ -34,8 +34,13 @@ lint: .venv/test .venv/lint .venv/torch-types
 	PYTHONPATH=.venv/torch-types $(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Rewrites the parts of the manual that come from the code.
 docs: .venv/backend
-	$(BIN)/python docs/update_settings.py
+	$(BIN)/python docs/generate.py
+
+# The manual as a site, in site/. A broken link or a page that the navigation omits fails it.
+site: .venv/docs
+	$(BIN)/mkdocs build --strict
 
 benchmark: .venv/benchmark toolkits
 	$(BIN)/python benchmarks/build_speed.py $(ARGS)
@@ -47,7 +52,7 @@ toolkits: .venv/backend
 	done
 
 clean:
-	rm -rf .venv .tools build dist
+	rm -rf .venv .tools build dist site
 
 .venv/backend: backend/pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -60,6 +65,6 @@ clean:
 	rm -rf $@
 	$(PIP) --no-deps --no-compile --target $@ --group torch
 
-.venv/test .venv/torch .venv/gpu .venv/lint .venv/benchmark: pyproject.toml .venv/backend
+.venv/test .venv/torch .venv/gpu .venv/lint .venv/docs .venv/benchmark: pyproject.toml .venv/backend
 	$(PIP) --group $(@F)
 	touch $@

@@ -47,7 +47,7 @@ defines = ["MINE"]
 rdc = false
 """
 
-REFERENCE = runpy.run_path(REPOSITORY / "docs/update_settings.py")
+REFERENCE = runpy.run_path(REPOSITORY / "docs/generate.py")
 
 
 def settings(toml="", given=None, major=None):
@@ -165,7 +165,8 @@ def test_the_schema_accepts_every_key_and_no_other():
 
 def test_the_reference_and_the_schema_on_disk_are_the_models():
     """`make docs` rewrites them."""
-    assert REFERENCE["short_table"](CMAKE_KEYS) in (REPOSITORY / "docs/guides/cmake.md").read_text()
+    cmake_page = (REPOSITORY / "docs/reference/cmake.md").read_text()
+    assert REFERENCE["short_table"](CMAKE_KEYS) in cmake_page
     assert REFERENCE["markdown_table"]() in (REPOSITORY / "docs/reference/settings.md").read_text()
     assert (
         json.loads((REPOSITORY / "docs/settings.schema.json").read_text())

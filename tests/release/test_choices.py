@@ -70,10 +70,9 @@ def test_bad_options_are_refused_before_any_download(
 
 
 def test_the_manual_has_every_key_and_a_valid_example():
-    page = (REPOSITORY / "docs/guides/release.md").read_text()
-    assert (
-        runpy.run_path(REPOSITORY / "docs/update_settings.py")["short_table"](RELEASE_KEYS) in page
-    )
+    table = runpy.run_path(REPOSITORY / "docs/generate.py")["short_table"](RELEASE_KEYS)
+    page = (REPOSITORY / "docs/reference/release.md").read_text()
+    assert table in page
     example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
     assert release_settings(example, {}).test_command == ("pytest", "{project}/tests")
 
