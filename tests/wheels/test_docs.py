@@ -1,4 +1,4 @@
-"""Run every command and example of docs/guides/one-wheel.md and docs/concepts/selector.md."""
+"""Run every command and example of the manual's pages on merging and on the selector."""
 
 import os
 import re
@@ -58,7 +58,8 @@ def test_the_layout(merged):
 
 
 def test_merge_check_and_include_dir(tmp_path, merged):
-    output = shell("".join(blocks("guides/one-wheel.md", "sh")[1:]), tmp_path)
+    *guide, include_dir = blocks("guides/one-wheel.md", "sh")[1:]
+    output = shell("".join([*guide, *blocks("reference/merging.md", "sh"), include_dir]), tmp_path)
     assert output.count("ok, with builds for CUDA 12 and 13") == 2
     assert Path(output.splitlines()[-1], "demo/__init__.py").read_text() == "BUILT_FOR = 13\n"
 
