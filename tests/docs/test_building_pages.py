@@ -1,6 +1,7 @@
 """Follow the pages on building."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -8,13 +9,15 @@ import pytest
 
 from support.environments import pypi_packages
 from support.manual import add_to_pyproject, blocks, follow
-from support.projects import run
+from support.projects import KERNEL, REPOSITORY, run
 
 
 @pytest.mark.slow
 def test_moving_from_setup_py(fast):
     shutil.move(fast.package / "_cpp", fast.root / "csrc")
-    add_to_pyproject(fast, *blocks("docs/guides/new-project.md", "toml"))
+    backend, settings = blocks("docs/guides/move-in.md", "toml")
+    assert backend in (REPOSITORY / "docs/guides/new-project.md").read_text()
+    add_to_pyproject(fast, settings)
     assert fast.build().output("import fast; print(fast.scale.__name__)") == "scale"
 
 
@@ -51,6 +54,17 @@ def test_linking(fast, run_folder, cuda12):
     assert record["builds"][0]["shared_libraries"] == ["cudart", "nvrtc"]
 
 
+@pytest.mark.slow
+def test_keeping_a_cmake_core(fast):
+    (lists,) = re.findall(
+        r"```cmake\n(.*?)```", (REPOSITORY / "docs/guides/recipes.md").read_text(), re.S
+    )
+    fast.write({"/native/CMakeLists.txt": lists, "/native/core.cu": KERNEL})
+    add_to_pyproject(fast, *blocks("docs/guides/cmake.md", "toml"))
+    code = "import ctypes, fast; print(ctypes.CDLL(fast.__path__[0] + '/libcore.so')._Z5valuev())"
+    assert fast.build().output(code) == "13"
+
+
 def test_cache(fast, tmp_path):
     fast.env["CUWHEEL_CACHE_DIR"] = tmp_path / "cache"
-    assert "4 of 4 steps would run" in follow(*blocks("docs/concepts/cache.md", "sh"), fast)
+    assert "4 of 4 steps would run" in follow("".join(blocks("docs/concepts/cache.md", "sh")), fast)

@@ -44,7 +44,7 @@ SHAPES = {
         {"/wrap/solver.pyx": PYX, "/wrap/ops.cc": plain_module("ops"), "/csrc/a/k.cu": KERNEL},
         {"Solver": 13, "fast.ops": 13},
     ),
-    "nanobind or the C API, for every later Python": (
+    "One wheel for every later Python": (
         {"/csrc/bindings.cpp": plain_module("ext") + returning(1)},
         {"fast.ext": 1},
     ),
@@ -54,7 +54,7 @@ SHAPES = {
         {"fast._scale": 1},
     ),
     "A CMake core": (SCALE | {"/native/core.cu": KERNEL}, {"fast._scale": 13}),
-    "One source, compiled several times": (
+    "One source compiled several times": (
         SCALE | {"_cpp/scale/spread.cpp": SPREAD, "_cpp/scale/sum.cpp": SUM},
         {"fast._scale": 6},
     ),
@@ -78,7 +78,7 @@ SHAPES = {
         SCALE | {"_cpp/scale/a.cpp": "static int two = 2;", "_cpp/scale/b.cpp": returning("two")},
         {"fast._scale": 2},
     ),
-    "One `.cu` for the CPU and the GPU": ({"/csrc/both.cu": BOTH}, {"fast.gpu": 1, "fast.cpu": 0}),
+    "One source for the CPU and the GPU": ({"/csrc/both.cu": BOTH}, {"fast.gpu": 1, "fast.cpu": 0}),
     "Generated sources": (SCALE | {"/tools/gen.py": WRITES_A_KERNEL}, {"fast._scale": 13}),
     "Headers from a build requirement": (
         SCALE
