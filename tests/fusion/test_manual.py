@@ -1,4 +1,4 @@
-"""Run the examples and commands of docs/kernel-tools/fusion.md, and check its tables."""
+"""Run the manual's examples and commands for fused functions, and check fusion.md's tables."""
 
 import re
 import shlex
@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 from cuwheel import ops
+from support.manual import blocks
 from support.needs import need_module, need_nvcc
 from support.projects import REPOSITORY, run
 
 PAGE = (REPOSITORY / "docs/kernel-tools/fusion.md").read_text(encoding="utf-8")
-CALL, TORCH, GRAPH, WHEEL, EXPORT = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
+CALL, WHEEL, EXPORT, GRAPH = blocks("docs/kernel-tools/fusion.md", "python")
+TORCH, _, _ = blocks("docs/kernel-tools/torch-compile.md", "python")
 
 LOAD_EXPORT = """
 import pathlib, sys

@@ -14,7 +14,7 @@ PAGE = (REPOSITORY / "docs/kernel-tools/fusion-functions.md").read_text(encoding
 
 
 def listed(heading):
-    return re.findall(r"`(\w+)`", PAGE.partition(f"| | {heading} |")[2].partition("\n\n")[0])
+    return re.findall(r"`(\w+)`", PAGE.partition(f"| Group | {heading} |")[2].partition("\n\n")[0])
 
 
 @pytest.mark.parametrize(

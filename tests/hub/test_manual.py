@@ -10,7 +10,7 @@ import pytest
 from support.needs import need_module
 from support.projects import REPOSITORY, cuwheel, run
 
-SOURCE, COMMAND, LISTING, USAGE, _ = (
+SOURCE, COMMAND, LISTING, USAGE = (
     block.partition("\n")[2]
     for block in (REPOSITORY / "docs/kernel-tools/export.md").read_text().split("```")[1::2]
 )

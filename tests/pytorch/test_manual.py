@@ -1,4 +1,4 @@
-"""Run the examples and commands of docs/kernel-tools/pytorch.md."""
+"""Run the examples and commands of docs/kernel-tools/pytorch.md, also under torch.compile."""
 
 import re
 import shlex
@@ -8,10 +8,12 @@ import pytest
 
 import cuwheel
 from support import projects
+from support.manual import blocks
 
 PAGE = (projects.REPOSITORY / "docs/kernel-tools/pytorch.md").read_text(encoding="utf-8")
 FENCED = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-SOURCE, LOADING, COMPILING, NEW_KERNEL, OVERRIDING = FENCED
+SOURCE, LOADING, NEW_KERNEL, OVERRIDING = FENCED
+_, COMPILING, _ = blocks("docs/kernel-tools/torch-compile.md", "python")
 
 
 @pytest.fixture(scope="module")
