@@ -11,7 +11,6 @@ theme:
   name: material
   font: false # The reader's own fonts, so that a page loads nothing from another host.
   features:
-    - content.code.copy
     - navigation.footer
     - navigation.indexes
     - navigation.sections
