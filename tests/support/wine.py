@@ -13,8 +13,14 @@ from support.projects import REPOSITORY
 _PYTHON = REPOSITORY / ".tools/windows/python.exe"
 # Outside the checkout, since it holds a link to the root folder.
 _PREFIX = Path.home() / ".cache/cuwheel-tests/wine"
-# Wine's WMI is incomplete, and the platform module does without when it cannot be imported.
-_SITECUSTOMIZE = 'import sys\nsys.modules["_wmi"] = None\n'
+# Wine's WMI is incomplete and it lacks CopyFile2. Python does without what it cannot find.
+_SITECUSTOMIZE = """\
+import _winapi, os, sys
+sys.modules["_wmi"] = None
+del _winapi.CopyFile2
+if "STANDIN_PROGRAM_FILES" in os.environ:  # Wine sets this one anew for each program.
+    os.environ["ProgramFiles(x86)"] = os.environ["STANDIN_PROGRAM_FILES"]
+"""
 
 
 def windows_path(path):
@@ -22,11 +28,11 @@ def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
-def windows_python(*arguments, cwd, path=(), packages=(), check=True, **variables):
+def windows_python(*arguments, cwd, path=(), packages=(), programs=(), check=True, **variables):
     """Run it in `cwd`, with the folders in `path` first on its import path.
 
     A Path among the arguments gets its Windows name. `packages` are taken from the tests' own
-    environment. With `check`, the run must succeed.
+    environment, and `programs` are folders for PATH. With `check`, the run must succeed.
     """
     wine = need_program("wine")
     if not _PYTHON.exists():
@@ -35,7 +41,7 @@ def windows_python(*arguments, cwd, path=(), packages=(), check=True, **variable
         "WINEPREFIX": str(_PREFIX),
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "mscoree,mshtml=",  # Or it would offer to download .NET and a browser.
-        "WINEPATH": windows_path(_PYTHON.with_name("Library") / "bin"),
+        "WINEPATH": ";".join(map(windows_path, [_PYTHON.with_name("Library") / "bin", *programs])),
         "PYTHONIOENCODING": "utf-8",
     }
     _PREFIX.parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +53,8 @@ def windows_python(*arguments, cwd, path=(), packages=(), check=True, **variable
         _link_libraries(Path(libraries), packages)
         folders = [*path, REPOSITORY / "backend/src", libraries]
         settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
+        for name in ("CUDA_PATH", "CUDA_HOME", "CUWHEEL_SYSTEM_DIRS"):
+            settings.pop(name, None)
         settings |= {name: str(value) for name, value in variables.items()}
         pipes = {"input": "", "capture_output": True, "encoding": "utf-8", "errors": "replace"}
         result = subprocess.run([wine, _PYTHON, *words], cwd=cwd, env=settings, **pipes)

@@ -8,7 +8,6 @@ from cuwheel._console.exits import errors_as_messages as _errors_as_messages
 from cuwheel._project.modules import extension_sources
 from cuwheel._settings.configuration import ConfigSettings as _ConfigSettings
 from cuwheel._setuptools.hooks import Setuptools as _Setuptools
-from cuwheel._toolchain.toolchain import builds_on_linux as _builds_on_linux
 
 __all__ = [
     "build_editable",
@@ -81,8 +80,7 @@ def build_wheel(
 ) -> str:
     """Write the wheel, and return its name."""
     with _hook(config_settings) as setuptools:
-        # A release adds the modules by itself, and on other systems setuptools compiles them.
-        if setuptools.is_for_release or not _builds_on_linux():
+        if setuptools.is_for_release:  # A release adds the modules by itself.
             name = setuptools.build("build_wheel", wheel_directory, metadata_directory)
             setuptools.hand_over(setuptools.project)
             return name

@@ -211,8 +211,9 @@ class Binding:
     @property
     def binary_suffix(self) -> str:
         """How the name of an extension's file ends."""
-        limited = self.build.settings.limited_api
-        return ".abi3.so" if limited else self.build.toolchain.python.extension_suffix
+        if self.build.settings.limited_api:
+            return ".pyd" if os.name == "nt" else ".abi3.so"
+        return self.build.toolchain.python.extension_suffix
 
     def python_api(self) -> BuildOptions:
         """Return the options that give Python's and NumPy's headers, and choose the limited API."""

@@ -22,6 +22,8 @@ from cuwheel._build.notices import (
 from cuwheel._build.requirements import (
     asks_for_cuda,
     choose_toolkit,
+    is_built_by_setuptools,
+    is_for_rocm,
     uses_torch,
     why_no_toolkit_is_wanted,
 )
@@ -54,6 +56,8 @@ def local_toolchain(project: Project) -> Toolchain:
     toolchain = find_toolchain(
         settings, toolkit, device_code=device_code, for_torch=for_torch, gpus=gpus
     )
+    if is_built_by_setuptools(project):
+        toolchain = replace(toolchain, by_setuptools=True, for_rocm=is_for_rocm(project))
     return with_project_torch(toolchain.for_wheel(settings), project)
 
 

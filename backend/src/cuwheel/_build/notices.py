@@ -1,6 +1,7 @@
 """What a build's choices mean for the machines that its wheel can run on."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from cuwheel._settings.model import BuildOptions
 from cuwheel._settings.values import CpuBuild
 from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.parts import nvjitlink_requirement
-from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
+from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._toolchain.toolkit import Toolkit
 
 _COMPRESS_MODE = re.compile(r"-compress-mode[= ,](\w+)")
@@ -44,8 +45,8 @@ def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
         return ""
     if built.settings.cpu_build is CpuBuild.ALWAYS:
         why = 'cuda = "none"'
-    elif not builds_on_linux() and built.left_out:
-        why = "cuwheel runs nvcc on Linux only"
+    elif sys.platform == "darwin":
+        why = "macOS has no CUDA"
     else:
         why = reason or "no CUDA toolkit was found"
     lines = "".join(f"\ncuwheel:   left out {line}" for line in built.left_out)

@@ -1,10 +1,12 @@
 """What a project needs in order to build: a toolkit or none, and which Python packages."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable
 
 from cuwheel._build.cpu_build import select_for_cpu
-from cuwheel._build.other_systems.without_nvcc import find_headers, refuse_device_code
+from cuwheel._build.other_systems.toolkit_headers import find_headers
 from cuwheel._console.messages import say, warn
 from cuwheel._project.project import Project
 from cuwheel._settings.model import CPU, BuildOptions, Settings
@@ -31,7 +33,7 @@ from cuwheel._torch.requirement import is_torch
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
-_FOR_CMAKE = ("cmake>=3.26", "ninja>=1.11", "patchelf>=0.14.5")
+_CMAKE, _NINJA, _PATCHELF = "cmake>=3.26", "ninja>=1.11", "patchelf>=0.14.5"
 
 
 def asks_for_cuda(project: Project) -> bool:
@@ -58,6 +60,27 @@ def needs_toolkit(project: Project) -> bool:
     return project.settings.cpu_build is CpuBuild.NEVER and asks_for_cuda(project)
 
 
+def is_for_rocm(project: Project) -> bool:
+    """Whether its GPU code is built for AMD's GPUs, since the installed PyTorch is."""
+    torch = torch_to_follow(project)
+    if not torch or torch.other_vendor != "ROCm" or project.settings.cpu_build is CpuBuild.ALWAYS:
+        return False
+    return asks_for_cuda(project)
+
+
+def is_built_by_setuptools(project: Project) -> bool:
+    """Whether setuptools and PyTorch run its compilers, in place of the engine."""
+    return not builds_on_linux() or is_for_rocm(project)
+
+
+def _headers_will_do(project: Project) -> bool:
+    """Whether a toolkit with no nvcc serves, as on other systems one often has no more."""
+    if builds_on_linux():
+        return False
+    needs_nvcc = project.has_device_code(project.settings) or torch_modules(project)
+    return sys.platform == "darwin" or not needs_nvcc
+
+
 def why_no_toolkit_is_wanted(project: Project) -> str:
     """Say why the build is for the CPU whatever toolkits there are, if it is."""
     choice = project.settings.cpu_build
@@ -70,8 +93,10 @@ def why_no_toolkit_is_wanted(project: Project) -> str:
 def choose_toolkit(project: Project) -> Toolkit | None:
     """Find the project's toolkit. One that needs none still gets one where found."""
     settings = project.settings
-    if not project.builds_binaries or why_no_toolkit_is_wanted(project):
+    if not project.builds_binaries or why_no_toolkit_is_wanted(project) or is_for_rocm(project):
         return None
+    if _headers_will_do(project):
+        return find_headers(project)
     request, limit = _request(project)
     torch = torch_to_follow(project)
     if not needs_toolkit(project):
@@ -121,8 +146,9 @@ def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
     names = {_project_name(requirement) for requirement in declared}
     modules, of_major = project.compiled, []
     choice = project.settings.cpu_build
-    if not builds_on_linux():
-        refuse_device_code(project)
+    if is_for_rocm(project):
+        of_major = list(project.settings.build_requires)
+    elif _headers_will_do(project):
         toolkit, request = find_headers(project), project.settings.cuda
         # The requirements of the major that is asked for may bring its headers.
         chosen = toolkit or request
@@ -135,13 +161,23 @@ def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
             modules = select_for_cpu(project.for_major(CPU), settings).modules
     elif asks_for_cuda(project):
         of_major = _cuda_requirements(project)
-    tools = set(torch_build_requirements(project) if builds_on_linux() else ())
-    if project.cmake_cores and builds_on_linux():
-        tools.update(_FOR_CMAKE)
+    tools = {*torch_build_requirements(project), *_programs(project)}
     settings = project.settings
     for module in modules:
         tools.update(module.binding.requirements(module, project.root.joinpath, settings))
     return sorted(tool for tool in tools if _project_name(tool) not in names) + of_major
+
+
+def _programs(project: Project) -> list[str]:
+    """List the requirements that bring the programs which its build runs."""
+    programs = []
+    if project.cmake_cores:
+        programs += [_CMAKE, _NINJA, _PATCHELF] if builds_on_linux() else [_CMAKE, _NINJA]
+    if project.libraries and os.name == "nt":
+        programs.append(_CMAKE)  # It lists the symbols that a DLL exports.
+    if torch_modules(project) and is_built_by_setuptools(project):
+        programs.append(_NINJA)
+    return programs
 
 
 def _has_no_toolkit(project: Project) -> bool:
@@ -173,7 +209,7 @@ def _cuda_requirements(project: Project) -> list[str]:
             return list(settings.build_requires)
         say(
             f"cuwheel: no CUDA {request} toolkit was found, so the build asks for NVIDIA's "
-            f"compiler from PyPI; `cuwheel toolkit install {request}` would keep one"
+            f"compiler from PyPI; to keep one, {discovery.how_to_install(request)}"
         )
         extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
     version = toolkit.release if toolkit else str(request)

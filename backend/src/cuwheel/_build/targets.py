@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from cuwheel._bindings.binding import BuildContext, Module
 from cuwheel._bindings.placeholders import GENERATED, GENERATED_DIR, with_site_folders
@@ -41,11 +42,11 @@ class ProjectTargets:
         editable: bool = False,
         cmake: CMakeInstalls | None = None,
     ) -> None:
-        toolkit = toolchain.toolkit
-        project = project.for_major(toolkit.major if toolkit else CPU)
+        major = toolchain.settings_major
+        project = project.for_major(major)
         modules, cores = project.compiled, project.cmake_cores
-        settings = project.settings_for(toolkit)
-        self.is_cpu_build = toolkit is None and settings.cpu_build is not CpuBuild.NEVER
+        settings = project.configuration.settings(major)
+        self.is_cpu_build = major == CPU and settings.cpu_build is not CpuBuild.NEVER
         self.left_out: list[str] = []
         """What it does without, for want of a toolkit or of archs for its GPUs."""
         if self.is_cpu_build:
@@ -80,8 +81,8 @@ def _cmake_defines(core: CMakeCore, toolchain: Toolchain, stage: Stage) -> dict[
     python, major = toolchain.python, toolchain.package_major
     defines = {}
     for name, value in core.table.defines.items():
-        value = value.replace(GENERATED, os.path.realpath(stage.path(GENERATED_DIR)))
-        value = value.replace("{project}", str(core.root))
+        value = value.replace(GENERATED, Path(stage.path(GENERATED_DIR)).resolve().as_posix())
+        value = value.replace("{project}", core.root.as_posix())
         defines[name] = with_site_folders(value, python, major, f"{core.key}.defines")
     return defines
 
@@ -98,7 +99,7 @@ def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
         if source:
             header_sources.append(source)
     header_dirs = [os.path.dirname(source) for source in header_sources]
-    macros = ("CUWHEEL_WITH_CUDA",) if build.toolchain.toolkit else ()
+    macros = ("CUWHEEL_WITH_CUDA",) if build.toolchain.settings_major != CPU else ()
     targets = []
     for module in modules:
         folders = (*header_dirs, *map(str, module.include_dirs))
@@ -182,7 +183,7 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
     built = dict(built)
     for name, library in from_cmake.libraries.items():  # These also go by CMake's own names.
         if name in built:
-            leaf = os.path.basename(library.name).removeprefix("lib").removesuffix(".so")
+            leaf = Path(library.name).stem.removeprefix("lib")
             built.setdefault(leaf, built[name])
     direct = [built[name] for name in target.options.libraries if name in built]
     links = {library.name: library for library in direct}
@@ -196,7 +197,9 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
     for name in target.options.libraries:
         if name in short_names:
             continue
-        is_absent = unlinked.is_cpu_build and is_nvidia_library(name)  # A .pxd may bring one in.
+        # A .pxd may bring one into a CPU build. PyTorch for ROCm loads AMD's counterparts itself.
+        has_none = unlinked.is_cpu_build or unlinked.context.toolchain.for_rocm
+        is_absent = has_none and is_nvidia_library(name)
         if name not in unlinked.settings.shared_libraries and name not in built and not is_absent:
             rest.append(name)
     if from_cmake.cuda_archives.intersection(rest):

@@ -2,22 +2,38 @@
 
 import contextlib
 import os
+import shutil
+import sysconfig
 from pathlib import Path
 
 from cuwheel._settings.model import Settings
 from cuwheel._toolchain import script_variables as scripts
 from cuwheel._toolchain.archs import Archs
-from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
-from cuwheel.errors import ProjectError
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel.errors import ProjectError, ToolchainError
 
 
 def cuda_home_for(
     toolchain: Toolchain, settings: Settings, root: Path, scratch: Path
 ) -> Path | None:
     """Return the toolkit's folder as such tools expect it, if the build has a toolkit."""
-    if toolchain.toolkit is None or not builds_on_linux():
+    if toolchain.toolkit is None or not toolchain.toolkit.nvcc.exists():  # Headers may do.
         return None
     return scripts.home_for_scripts(toolchain.toolkit, settings, root, scratch)
+
+
+def required_program(toolchain: Toolchain, name: str, user: str) -> str:
+    """Find a build requirement's program, even in an environment that is not activated."""
+    # First the program in the package, since its script would start a Python.
+    folders = [str(package / "data/bin") for package in toolchain.python.package_folders(name)]
+    folders += [toolchain.environment.get("PATH", os.defpath), sysconfig.get_path("scripts")]
+    path = shutil.which(name, path=os.pathsep.join(folders))
+    if path is None:
+        raise ToolchainError(
+            f"{user} needs {name}, which is not installed",
+            f"run `pip install {name}`, or build with isolation",
+        )
+    return path
 
 
 def archs_for_tools(toolchain: Toolchain, settings: Settings) -> Archs:

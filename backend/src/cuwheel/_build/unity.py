@@ -64,7 +64,7 @@ def _joined(members: list[SourceFile], stem: str, stage: Stage) -> SourceFile:
         code = cpp.without_comments(cpp.read(Path(stage.path(member.name))))
         macros = sorted({name for name, _ in cpp.macros_in(code)})
         lines += [f'#pragma push_macro("{name}")' for name in macros]
-        lines.append(f'#include "{os.path.join("..", member.name)}"')
+        lines.append(f'#include "{stage.as_included(member.name)}"')
         lines += [f'#pragma pop_macro("{name}")' for name in macros]
     name = stage.write(stem + _ending(first), os.fsencode("\n".join([*lines, ""])))
     release = f" for {first.compiled_for}" if first.compiled_for else ""

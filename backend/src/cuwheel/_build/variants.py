@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
 from cuwheel._engine.stage import Stage
 from cuwheel._engine.store import digest_of
@@ -32,11 +31,7 @@ def _variant(
         raise ProjectError(f"{source.name}: `variants` cannot include this name", "rename the file")
     digest = digest_of(os.fsencode("\0".join([source.name, *defines])))[:12]
     name = f"variant-{digest}-{plain_name(os.path.basename(source.name))}"
-    # Only Linux's stage has links to the project.
-    path = (
-        os.path.join("..", source.name) if stage.root else Path(stage.path(source.name)).as_posix()
-    )
-    text = f'#include "{path}"\n'
+    text = f'#include "{stage.as_included(source.name)}"\n'
     return source._replace(
         name=stage.write(name, os.fsencode(text)),
         shown_as=f"{source.subject} ({' '.join(defines)})",

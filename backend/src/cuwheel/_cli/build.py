@@ -29,6 +29,7 @@ from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import CudaRequest, cuda_request
 from cuwheel._toolchain.discovery import find_toolkit, require_toolkit
 from cuwheel._toolchain.static_libraries import with_static_libraries
+from cuwheel._toolchain.toolchain import require_linux
 from cuwheel._torch.chosen_releases import FOR_EVERY_MAJOR, installed_torch
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
@@ -119,6 +120,10 @@ def _check_arguments(args: argparse.Namespace) -> None:
     refuse_cuda_setting(args)
     if args.exclude and not args.repair:
         raise ProjectError("--exclude has no effect without --repair", "add --repair")
+    if args.install_toolkits:
+        require_linux("--install-toolkits", "use NVIDIA's installer, or conda-forge's packages")
+    if args.repair:
+        require_linux("--repair", "leave it out, since PyPI takes this system's wheels as they are")
     require_package("build", "build")
     if args.repair:
         require_package("auditwheel", "repair")

@@ -90,7 +90,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def run(args: argparse.Namespace) -> int:
     """Make the release, or one shard of it, and print what it has written."""
-    require_linux()
+    require_linux("`cuwheel release`", "make this system's wheel with `cuwheel build --cuda 12,13`")
     root = project_folder(args)
     refuse_cuda_setting(args)
     options = {}

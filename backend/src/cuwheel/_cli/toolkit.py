@@ -11,6 +11,7 @@ from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._toolchain.downloads import kept_downloads
 from cuwheel._toolchain.parts import PARTS, static_part_with_library
 from cuwheel._toolchain.static_libraries import install_static
+from cuwheel._toolchain.toolchain import require_linux
 from cuwheel._toolchain.toolkits_folder import Install, installed_toolkits, toolkits_dir
 from cuwheel._torch.matching_toolkit import lacks_included_parts
 from cuwheel.errors import ToolchainError
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
             lines.append(f"{description}: {folder}")
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
+    require_linux("`cuwheel toolkit install`", "use NVIDIA's installer, or conda-forge's packages")
     if args.version is None and (args.parts or args.torch is None):
         raise ToolchainError("no version of CUDA was given", "give 12, 13, or a minor such as 12.9")
     request = None if args.version is None else _parsed(values.cuda_request, args.version)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,9 @@ def budget_for(jobs: int | None) -> Budget:
 
 def default_budget(system: Path = Path("/")) -> Budget:
     """Return what the usable cores and memory allow."""
+    if sys.platform != "linux":
+        count = os.cpu_count() or 1
+        return Budget(count, count, count * USUAL_MEMORY)
     cores = [len(os.sched_getaffinity(0))]
     memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _control_groups(system):

@@ -69,6 +69,10 @@ class Stage:
                 os.symlink(self.root / above[0], self.path(above[0]))
         return name
 
+    def as_included(self, name: str) -> str:
+        """Return the path by which a file that was written into the stage includes a name."""
+        return os.path.join("..", name)
+
     def link_parents(self) -> None:
         """Make ``..`` show what the project's parent holds, and so on upwards.
 

@@ -35,7 +35,7 @@ from cuwheel._settings.model import BuildOptions, Settings
 from cuwheel._toolchain.archs import Archs, choose_archs
 from cuwheel._toolchain.discovery import find_toolkit, require_toolkit
 from cuwheel._toolchain.driver import driver_version, gpu_capabilities, installed_capabilities
-from cuwheel._toolchain.toolchain import Toolchain, find_toolchain
+from cuwheel._toolchain.toolchain import Toolchain, find_toolchain, require_linux
 from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel._torch.installation import HEADER_NAME, PyTorch, described_torch
 from cuwheel._torch.matching_toolkit import (
@@ -138,6 +138,7 @@ def local_toolchain(
     settings: Settings, torch: PyTorch | None = None, *, to_run_here: bool = True
 ) -> Toolchain:
     """Find this machine's tools, for the archs of the settings or else for its GPUs."""
+    require_linux("compiling a kernel at run time")
     if to_run_here:
         toolkit = _toolkit_to_run_here(settings.cuda, torch)
     else:
@@ -153,6 +154,7 @@ def local_toolchain(
 
 def launcher_toolchain(settings: Settings) -> Toolchain:
     """Find the tools for host code alone, which asks nothing of the driver or of a GPU."""
+    require_linux("compiling a kernel at run time")
     return find_toolchain(settings, require_toolkit(settings.cuda), device_code=False)
 
 

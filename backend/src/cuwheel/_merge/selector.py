@@ -22,6 +22,7 @@ from cuwheel._merge.selector_facts import (
 from cuwheel._wheelfile.merged_package import selector_header
 
 _PARTS = (
+    "dlls",
     "machine",
     "gpus",
     "choice",

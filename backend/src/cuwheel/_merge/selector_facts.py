@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cuwheel._merge.input_majors import folder_spelling, name_without_cuda
 from cuwheel._merge.input_wheels import InputWheel
 from cuwheel._merge.merged_requirements import ByExtra, extra_for_major
-from cuwheel._torch.installation import LIBRARY_FILES
+from cuwheel._torch.installation import LIBRARY_DLLS, LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheelfile.binaries.sonames import nvidia_library
 
@@ -16,11 +16,12 @@ _TOOLKIT = "cuda_toolkit"
 
 def facts_for_choice(wheels: Sequence[InputWheel]) -> dict[str, object]:
     """Return the arguments of the selector's ``choose`` that describe the builds."""
+    of_torch = (*LIBRARY_FILES, *LIBRARY_DLLS)
     return {
         "gpu_code": {wheel.major: _gpu_code(wheel) for wheel in wheels},
         "versioned": _versioned_distributions(wheels),
         "needs": _distinctive_needs(wheels),
-        "links_torch": any(_loaded(wheel).intersection(LIBRARY_FILES) for wheel in wheels),
+        "links_torch": any(_loaded(wheel).intersection(of_torch) for wheel in wheels),
     }
 
 
@@ -43,7 +44,7 @@ def distributions_that_count(wheels: Sequence[InputWheel]) -> set[str]:
     distributions = set(_versioned_distributions(wheels))
     for names in _distinctive_needs(wheels).values():
         for name in names:
-            if ".so" not in name:
+            if not is_nvidia_library(name):
                 distributions.add(name)
     return distributions
 

@@ -72,11 +72,16 @@ def user_nvcc_flags(toolchain: Toolchain, options: BuildOptions) -> list[str]:
     return [*before, *options.nvcc_flags, *after]
 
 
-def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
-    """Choose and check the host compiler, and gather the user's flags for nvcc."""
+def refuse_arch_flags(options: BuildOptions) -> None:
+    """Refuse archs among the ``nvcc-flags``, where the build record would not know of them."""
     for flag in options.nvcc_flags:
         if ARCH_FLAG.match(flag):
             raise ProjectError(f"{flag} cannot be among the nvcc flags", "set `archs`")
+
+
+def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
+    """Choose and check the host compiler, and gather the user's flags for nvcc."""
+    refuse_arch_flags(options)
     toolchain = tools.toolchain
     _, flags = _split_off_host_compiler(toolchain, options)
     host = nvcc_host_compiler(toolchain, options)
@@ -195,7 +200,7 @@ def nvcc_command(
     host_flags += [flag for flag in given if not _NOT_UNDER_NVCC.fullmatch(flag)]
     start = [
         *call.start,
-        *_standard_flag(given, call.user_flags),
+        *standard_flag(given, call.user_flags),
         *_reproducible_flags(tools, call.host, source.name),
     ]
     start += through_nvcc(with_linked_folders(tools.stage, call.host, host_flags))
@@ -230,7 +235,7 @@ def _split_off_host_compiler(
     return compiler, others
 
 
-def _standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list[str]:
+def standard_flag(host_flags: Sequence[str], nvcc_flags: Sequence[str]) -> list[str]:
     """Give nvcc the C++ standard of the host flags, unless its own flags name one."""
     if any(re.match(r"--?std\b", flag) for flag in nvcc_flags):
         return []

@@ -12,6 +12,8 @@ from cuwheel._settings.values import CpuBuild, CudaRequest, Scalar, TorchRelease
 
 CPU = 0
 """Stands for the major in a build with no toolkit."""
+ROCM = -1
+"""Stands for it in a build for AMD's GPUs, which takes no major's table."""
 
 
 class Scope(Flag):

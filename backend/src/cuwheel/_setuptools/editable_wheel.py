@@ -28,11 +28,11 @@ def build_editable(
     logging.getLogger("setuptools.command.editable_wheel").setLevel(logging.ERROR)
     with rebuild.building(str(root)):
         if not settings.rebuild:
-            return setuptools.build("build_editable", folder, metadata_directory)
+            return _build(setuptools, folder, metadata_directory)
         setuptools.inputs = inputs = Inputs(root)
         own = OwnReads()
         with own.watching(settings):
-            name = setuptools.build("build_editable", folder, metadata_directory)
+            name = _build(setuptools, folder, metadata_directory)
         project, script = setuptools.project, has_script(setuptools.pyproject)
         generates = any(each.generate for each in project.all_settings)
         if script or not inputs.are_steps_watched:
@@ -49,6 +49,16 @@ def build_editable(
                 scripts.append(path)
         recipe = make_recipe(project, config_settings, environment, scripts)
         _add_import_hook(Path(folder, name), recipe, watched)
+    return name
+
+
+def _build(setuptools: Setuptools, folder: str, metadata_directory: str | None) -> str:
+    name = setuptools.build("build_editable", folder, metadata_directory)
+    if os.name == "nt":
+        from cuwheel._build.other_systems.dll_search import add_editable_dll_search
+
+        with rewrite_wheel(Path(folder, name), Path(folder, name)) as draft:
+            add_editable_dll_search(draft, setuptools.placed)
     return name
 
 

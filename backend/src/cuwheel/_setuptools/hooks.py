@@ -35,6 +35,8 @@ class Setuptools:
 
     project: Project
     """As the tree was at the end of the last ``build``."""
+    placed: list[Path]
+    """The files that the last ``build`` has put into the tree."""
     inputs: "Inputs | None" = None
     """If it is set, a build in place adds to it what it depends on."""
 
@@ -96,7 +98,7 @@ class Setuptools:
         """Return the wheel's name, and whether a second run would make another wheel."""
         with self._session(hook, read_only=False) as session:
             name = self._run(hook, folder, metadata_directory=metadata)
-            first = session.first_project
+            first, self.placed = session.first_project, session.placed
             self.project = project = session.look_again()
             if not session.may_write_sources:
                 return name, False

@@ -1,7 +1,4 @@
-"""The sub-command that builds the modules within setuptools' own run.
-
-That is for an editable install, and for any build on a system other than Linux.
-"""
+"""The sub-command that builds the modules into the tree, for an editable install."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +13,6 @@ from cuwheel._scan.source_rule import looks_like_source
 from cuwheel._setuptools.own_code import has_script
 from cuwheel._setuptools.session import Session
 from cuwheel._setuptools.withheld import private_among
-from cuwheel._toolchain.toolchain import builds_on_linux
 
 
 class BuildInPlace(Command):
@@ -36,8 +32,8 @@ class BuildInPlace(Command):
         self.set_undefined_options("build", ("build_lib", "build_lib"))
 
     def run(self) -> None:
-        """Build the modules into the tree, or into the build folder."""
-        if builds_on_linux() and not self.editable_mode:
+        """Build the modules into the tree."""
+        if not self.editable_mode:
             return  # A wheel gets its modules after setuptools has finished.
         from cuwheel._editable import tree
 
@@ -47,17 +43,15 @@ class BuildInPlace(Command):
             inputs.add_project(project)
         with self._built(project) as (files, generated):
             refuse_empty_wheel(project, self._shipped())
-            if self.editable_mode:
-                places = {project.place_in_tree(name): files[name] for name in generated}
-                tree.put_generated(project, places)
+            places = {project.place_in_tree(name): files[name] for name in generated}
+            tree.put_generated(project, places)
             for name, built in files.items():
                 in_build = Path(str(self.build_lib), name)
-                destination = project.place_in_tree(name) if self.editable_mode else in_build
+                destination = project.place_in_tree(name)
                 tree.put(built, destination)
                 self._destinations[str(in_build)] = str(destination)
-        if not self.editable_mode:
-            return
         outputs = {Path(name) for name in self._destinations.values()}
+        self.session.placed = sorted(outputs)
         outputs.update(self._setuptools_binaries())
         tree.remove_leftovers(project, outputs)
         if inputs:
@@ -81,26 +75,25 @@ class BuildInPlace(Command):
     @contextmanager
     def _built(self, project: Project) -> Iterator[tuple[dict[str, Path], list[str]]]:
         """Yield each built file by its path in the wheel, and the paths of the generated ones."""
-        if builds_on_linux():
-            from cuwheel._build.build import local_toolchain
-            from cuwheel._build.ending import Order, carried_out
-            from cuwheel._setuptools.cuda_variables import arch_variables_hidden
+        from cuwheel._build.build import local_toolchain
+        from cuwheel._build.ending import Order, carried_out
+        from cuwheel._setuptools.cuda_variables import arch_variables_hidden
 
-            with arch_variables_hidden(self.session):
-                order = Order(
-                    project=project, toolchain=local_toolchain(project), private_among=private_among
-                )
-            with carried_out([order]) as (result,):
-                if self.session.inputs:
-                    self.session.inputs.add_build(result.build)
-                yield result.files, list(result.build.data)
-        else:
-            from cuwheel._setuptools.build_ext import built_by_setuptools
+        with arch_variables_hidden(self.session):
+            toolchain = local_toolchain(project)
+        if toolchain.by_setuptools:
+            from cuwheel._setuptools.other_systems import built_by_setuptools
 
             if self.session.inputs:
                 self.session.inputs.are_steps_watched = False
-            with built_by_setuptools(project, self.distribution, self.editable_mode) as built:
-                yield built
+            with built_by_setuptools(project, toolchain, self.distribution, editable=True) as built:
+                yield built.files, built.generated
+            return
+        order = Order(project=project, toolchain=toolchain, private_among=private_among)
+        with carried_out([order]) as (result,):
+            if self.session.inputs:
+                self.session.inputs.add_build(result.build)
+            yield result.files, list(result.build.data)
 
     def _shipped(self) -> Iterator[str]:
         """Yield the files that a wheel would hold, and those that a command may have compiled."""

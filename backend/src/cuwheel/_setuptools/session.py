@@ -44,6 +44,8 @@ class Session:
     """Those that tell a build script the archs: each with its earlier value, and with ours."""
     inputs: "Inputs | None" = None
     """Gathers what the build depends on, for an editable install that rebuilds."""
+    placed: list[Path] = field(default_factory=list)
+    """The files that an editable install has built into the tree."""
     project: Project = field(init=False)
     """Known once setuptools has read the configuration, as are the fields below."""
     distribution: Any = field(init=False)

@@ -1,6 +1,7 @@
 """Build a wheel: setuptools packs its Python files and metadata, and the engine its modules."""
 
 import multiprocessing
+import sys
 import tempfile
 import threading
 import traceback
@@ -36,6 +37,12 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
             base_wheel = cleanup.enter_context(_forked_call(build_base_wheel))
 
         toolchain = local_toolchain(project)
+        if toolchain.by_setuptools:
+            from cuwheel._setuptools.other_systems import complete_wheel
+
+            name = base_wheel.result().name
+            complete_wheel(project, toolchain, base_wheel.result(), folder / name)
+            return name
         order = Order(
             project=project,
             toolchain=toolchain,
@@ -56,6 +63,8 @@ def _private_among(files: Collection[Path]) -> set[Path]:
 
 def _can_fork() -> bool:
     """Whether this process may fork: it has no other thread, and is no worker of a process pool."""
+    if sys.platform != "linux":
+        return False
     return threading.active_count() == 1 and not multiprocessing.current_process().daemon
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cuwheel._settings.values import OLDEST_CUDA_MAJOR, CudaRequest
 from cuwheel._toolchain.folders import folders_matching
-from cuwheel._toolchain.toolkit import Toolkit, toolkit_of
+from cuwheel._toolchain.toolkit import NVCC, Toolkit, toolkit_of
 from cuwheel._toolchain.toolkits_folder import installed_toolkits, toolkits_dir
 from cuwheel.errors import ToolchainError
 
@@ -76,8 +76,15 @@ def require_toolkit(request: CudaRequest | None) -> Toolkit:
     raise ToolchainError(
         f"no CUDA {wanted} toolkit was found{passed_over}\n"
         f"  searched: {variables}, the build environment, {folders}",
-        f"run `cuwheel toolkit install {wanted}`, or set CUDA_PATH to one",
+        f"{how_to_install(wanted)}, or set CUDA_PATH to one",
     )
+
+
+def how_to_install(request: CudaRequest) -> str:
+    """Say how to get a toolkit on this system."""
+    if os.name == "nt":
+        return f"install CUDA {request} with NVIDIA's installer or from conda-forge"
+    return f"run `cuwheel toolkit install {request}`"
 
 
 def variable_warnings(chosen: Toolkit) -> Iterator[str]:
@@ -93,7 +100,7 @@ def variable_warnings(chosen: Toolkit) -> Iterator[str]:
 
 def _leads_to(root: Path, toolkit: Toolkit) -> bool:
     try:
-        return toolkit_of(root / "bin/nvcc", "").root == toolkit.root
+        return toolkit_of(root / "bin" / NVCC, "").root == toolkit.root
     except ToolchainError:
         return False
 
@@ -104,6 +111,9 @@ def _folders_in(variable: str, default: str = "") -> list[Path]:
 
 
 def _system_folders() -> list[Path]:
+    if os.name == "nt":
+        usual = Path(os.environ.get("PROGRAMFILES", ""), "NVIDIA GPU Computing Toolkit/CUDA")
+        return _folders_in("CUWHEEL_SYSTEM_DIRS", str(usual))
     return _folders_in("CUWHEEL_SYSTEM_DIRS", "/usr/local:/opt")
 
 
@@ -118,23 +128,32 @@ def _newest_first(folders: Iterable[Path]) -> list[Path]:
 def _places() -> Iterator[tuple[str, Path]]:
     for variable in _VARIABLES:
         for root in _folders_in(variable):
-            yield variable, root / "bin/nvcc"
-    for origin, nvcc in _likely_places():
-        if os.path.isfile(nvcc):  # Unlike pathlib, it passes over a folder that is closed to us.
-            yield origin, nvcc
+            yield variable, root / "bin" / NVCC
+    for origin, folder in _likely_folders():
+        # Unlike pathlib, this passes over a folder that is closed to us.
+        if os.path.isfile(folder / NVCC):
+            yield origin, folder / NVCC
 
 
-def _likely_places() -> Iterator[tuple[str, Path]]:
+def _likely_folders() -> Iterator[tuple[str, Path]]:
     for entry in sys.path:
         for root in _newest_first(folders_matching(Path(entry, "nvidia"), "cu[0-9][0-9]")):
-            yield "the build environment's PyPI packages", root / "bin/nvcc"
+            yield "the build environment's PyPI packages", root / "bin"
     for variable in _CONDA_VARIABLES:
         for root in _folders_in(variable):
-            yield variable, root / "bin/nvcc"
+            yield variable, root / ("Library/bin" if os.name == "nt" else "bin")
     for folder in _folders_in("PATH"):
-        yield "PATH", folder / "nvcc"
+        yield "PATH", folder
+    for variable in release_variables():
+        yield variable, Path(os.environ[variable], "bin")
     for install in installed_toolkits():
-        yield "cuwheel's own installs", install.root / "bin/nvcc"
+        yield "cuwheel's own installs", install.root / "bin"
     for folder in _system_folders():
-        for root in _newest_first(folders_matching(folder, "cuda*")):
-            yield "the system's folders", root / "bin/nvcc"
+        for root in _newest_first(folders_matching(folder, "v*" if os.name == "nt" else "cuda*")):
+            yield "the system's folders", root / "bin"
+
+
+def release_variables() -> list[str]:
+    """List the variables that NVIDIA's installer for Windows sets, as ``CUDA_PATH_V13_0``."""
+    names = [Path(name) for name in os.environ if name.startswith("CUDA_PATH_V")]
+    return [str(name) for name in _newest_first(names)]

@@ -1,6 +1,7 @@
 """What this machine's NVIDIA driver says of itself and its GPUs."""
 
 import ctypes
+import os
 
 _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
@@ -9,7 +10,7 @@ _CAPABILITY_MINOR = 76
 def _library_with(function: str) -> ctypes.CDLL | None:
     """Load the driver. A library of its name that lacks the function is no driver."""
     try:
-        library = ctypes.CDLL("libcuda.so.1")
+        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return None
     return library if hasattr(library, function) else None
@@ -41,7 +42,7 @@ def gpu_capabilities() -> list[int]:
 def installed_capabilities() -> set[int]:
     """Return those of all GPUs, visible or not, or none if NVML fails. The driver stays idle."""
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
     except OSError:
         return set()
     if nvml.nvmlInit_v2():  # NVML returns 0 for success.

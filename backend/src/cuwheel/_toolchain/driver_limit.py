@@ -44,10 +44,11 @@ def driver_limit() -> DriverLimit | None:
         cause = f"this machine's driver supports CUDA {version[0]}.{version[1]}, not {major}"
         remedy = f"update the driver; {elsewhere}"
         if version[0] >= OLDEST_CUDA_MAJOR:
-            remedy = f"run `cuwheel toolkit install {version[0]}`, or {remedy}"
+            remedy = f"{discovery.how_to_install(CudaRequest(version[0]))}, or {remedy}"
         return DriverLimit(CudaRequest(version[0]), cause, remedy)
     newest_gpu = max(driver.installed_capabilities(), default=0) if major >= 13 else 0
     if 0 < newest_gpu < _OLDEST_GPU_OF_CUDA_13:
         cause = f"this machine's GPU is sm_{newest_gpu}, which CUDA {major} does not support"
-        return DriverLimit(CudaRequest(12), cause, f"run `cuwheel toolkit install 12`; {elsewhere}")
+        request = CudaRequest(12)
+        return DriverLimit(request, cause, f"{discovery.how_to_install(request)}; {elsewhere}")
     return None

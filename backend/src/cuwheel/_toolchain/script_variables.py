@@ -14,7 +14,7 @@ from cuwheel._settings.model import Settings
 from cuwheel._toolchain import cuda_home
 from cuwheel._toolchain.archs import Archs, parse_archs
 from cuwheel._toolchain.own_gpus import parse_gpus
-from cuwheel._toolchain.toolkit import Toolkit
+from cuwheel._toolchain.toolkit import NVCC, Toolkit
 
 NVCC_WRAPPER = "cuwheel-nvcc-wrapper"
 """A release has a program of this name. It is given nvcc's path, and then nvcc's arguments."""
@@ -36,7 +36,7 @@ def home_for_scripts(
     toolkit: Toolkit, settings: Settings, root: Path, scratch: Path, editable: bool = False
 ) -> Path:
     """Return a folder that shows the toolkit as ``/usr/local/cuda`` would."""
-    if cuda_home.is_cuda_home(toolkit):
+    if os.name == "nt" or cuda_home.is_cuda_home(toolkit):  # Few may make links on Windows.
         return toolkit.root
     from_pypi = toolkit.pypi_parts or toolkit.root.parent.name == "nvidia"
     if editable and from_pypi:  # The build environment goes, and the install stays.
@@ -64,7 +64,7 @@ def wrapped_home(home: Path, wrapper: str, twin: Path) -> Path:
 def toolkit_variables(home: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that lead to a toolkit's folder, apart from ``PATH``."""
     variables = dict.fromkeys(_HOMES, str(home))
-    nvcc = str(home / "bin/nvcc")
+    nvcc = str(home / "bin" / NVCC)
     for name in (*_COMPILERS, *_COMPILERS_IF_SET):
         command = environment.get(name, "").strip()
         if command:

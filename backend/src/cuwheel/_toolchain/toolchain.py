@@ -9,7 +9,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from cuwheel._console.messages import say
-from cuwheel._settings.model import Settings
+from cuwheel._settings.model import CPU, ROCM, Settings
+from cuwheel._settings.platforms import this_platform
 from cuwheel._settings.values import OLDEST_TORCH, TorchRelease
 from cuwheel._toolchain import host
 from cuwheel._toolchain.archs import Archs, choose_archs, parse_archs
@@ -62,6 +63,10 @@ class Toolchain:
     """Whether GPU code is compressed for size, as it may be for a wheel."""
     compiler_prefix: tuple[str, ...] = ()
     """The ``launcher`` setting: a program such as ccache, which goes before each compiler."""
+    by_setuptools: bool = False
+    """Whether setuptools and PyTorch run the compilers, and not the engine."""
+    for_rocm: bool = False
+    """Whether PyTorch compiles the GPU code for AMD's GPUs. There is no toolkit then."""
     is_release: bool = False
     """Whether the binaries are for other people's machines, and may tell nothing of this one."""
     portable_gcc: "PortableGcc | None" = None
@@ -79,6 +84,13 @@ class Toolchain:
     def package_major(self) -> int:
         """The major whose files a build takes from a merged package that is installed."""
         return self.toolkit.major if self.toolkit else DEFAULT_CUDA.major
+
+    @property
+    def settings_major(self) -> int:
+        """The major whose table of settings holds; ``CPU`` or ``ROCM`` with no toolkit."""
+        if self.toolkit:
+            return self.toolkit.major
+        return ROCM if self.for_rocm else CPU
 
     def with_settings(self, settings: Settings) -> "Toolchain":
         """Return it with the settings that hold for all of a build's steps."""
@@ -135,13 +147,10 @@ def builds_on_linux() -> bool:
     return sys.platform == "linux" and not os.environ.get("_CUWHEEL_AS_ON_ANOTHER_SYSTEM")
 
 
-def require_linux() -> None:
+def require_linux(what: str, remedy: str = "run it under WSL 2 or in a Linux container") -> None:
     """Refuse any other system."""
     if sys.platform != "linux":
-        raise ToolchainError(
-            f"this runs on Linux only, and this is {sys.platform}",
-            "build under WSL 2 or in a Linux container",
-        )
+        raise ToolchainError(f"{what} runs on Linux only", remedy)
 
 
 def find_toolchain(
@@ -157,8 +166,7 @@ def find_toolchain(
     Without ``device_code`` no archs are chosen, so that a machine-wide setting cannot fail.
     ``for_torch`` says whether PyTorch's variable may choose them.
     """
-    require_linux()
-    machine = os.uname().machine
+    machine = this_platform().machine
     environment = MappingProxyType({**os.environ, MACHINE_VARIABLE: machine})
     cxx = host.cxx_compiler(environment)
     archs = Archs()

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from cuwheel._settings.platforms import this_platform
 from cuwheel._toolchain.folders import folders_matching
 from cuwheel._toolchain.probe import ask
 from cuwheel.errors import ToolchainError
+
+NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 
 _TARGETS = ("targets/{machine}-linux", "targets/sbsa-linux", ".")
 # NVIDIA's PyPI packages that keep a folder of their own under every major.
@@ -55,7 +58,7 @@ class Toolkit:
     @property
     def nvcc(self) -> Path:
         """The path of its nvcc."""
-        return self.root / "bin/nvcc"
+        return self.root / "bin" / NVCC
 
     @property
     def excludes_jetson(self) -> bool:
@@ -95,6 +98,8 @@ class Toolkit:
         target = self.include_dir.parent
         folders = [target / "lib64", target / "lib", target / f"lib/{self.machine}-linux-gnu"]
         folders += [part / "lib" for part in self.pypi_parts]
+        if os.name == "nt":
+            folders += [folder / "lib/x64" for folder in (target, *self.pypi_parts)]
         folders += [folder / "nvvm/lib64" for folder in (self.root, *self.pypi_parts)]
         stubs = [folder / "stubs" for folder in folders]
         present = []
@@ -105,11 +110,25 @@ class Toolkit:
 
     def library(self, name: str) -> Path | None:
         """Find the file that ``-l<name>`` should mean. PyPI's have versioned names only."""
+        if os.name == "nt":
+            return self._windows_library(name)
         for folder in self.library_dirs:
             for pattern in (f"lib{name}.so", f"lib{name}.so.*", f"lib{name}.a"):
                 found = sorted(folder.glob(pattern))
                 if found:
                     return found[0]
+        return None
+
+    def _windows_library(self, name: str) -> Path | None:
+        """Find an import library; or else the DLL, since most of PyPI's packages hold no more."""
+        for folder in self.library_dirs:
+            if (folder / f"{name}.lib").is_file():
+                return folder / f"{name}.lib"
+        dll = re.compile(rf"{re.escape(name)}(?:64)?_[\d_]+\.dll")  # As nvrtc64_130_0.dll.
+        for part in (self.root, *self.pypi_parts):
+            for file in sorted(part.glob("bin/**/*.dll")):
+                if dll.fullmatch(file.name):
+                    return file
         return None
 
     @cached_property
@@ -125,12 +144,15 @@ class Toolkit:
         return sorted(codes, key=lambda code: (int(code.rstrip("af")), code))
 
     def newest_host_compiler(self, family: str) -> int | None:
-        """Return the newest major of gcc or clang that its headers accept."""
+        """Return the newest major of gcc or clang, or the newest ``_MSC_VER``, that it accepts."""
         path = self.include_dir / "crt/host_config.h"
         text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
         if family == "gcc":
             found = re.search(r"#if __GNUC__ > (\d+)", text)
             return int(found[1]) if found else None
+        if family == "msvc":
+            found = re.search(r"#if _MSC_VER < \d+ \|\| _MSC_VER >= (\d+)", text)
+            return int(found[1]) - 1 if found else None
         limits = re.findall(r"__clang_major__ >= (\d+)", text)
         if not limits:
             return None
@@ -170,7 +192,7 @@ def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
     if not release:
         raise ToolchainError(f"{nvcc} does not say which CUDA release it is")
     root = real.parent.parent
-    machine = os.uname().machine
+    machine = this_platform().machine
     includes = [root / target.format(machine=machine) / "include" for target in _TARGETS]
     if root == Path("/usr/lib/nvidia-cuda-toolkit"):
         includes.append(Path("/usr/include"))  # Debian's and Ubuntu's own package.

@@ -1,5 +1,6 @@
 """Choose the PyTorch releases that a project is built against."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from cuwheel._console.messages import say
 from cuwheel._project.project import Project
 from cuwheel._settings.values import CudaRequest, TorchRelease
 from cuwheel._toolchain.python import running_python
-from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
 from cuwheel._torch.extension import Torch
 from cuwheel._torch.installation import PyTorch, first_torch, kept_headers
 from cuwheel._torch.matching_toolkit import request_beside, with_included_parts
@@ -39,7 +40,9 @@ def installed_torch(project: Project | None = None) -> PyTorch | None:
 def torch_to_follow(project: Project) -> PyTorch | None:
     """Return the PyTorch beside which the wheel must run, where the build is for just that one."""
     is_for_others = project.settings.torch or FOR_EVERY_MAJOR in project.configuration.private
-    return installed_torch(project) if torch_modules(project) and not is_for_others else None
+    if not torch_modules(project) or (is_for_others and builds_on_linux()):
+        return None
+    return installed_torch(project)
 
 
 def cuda_request(project: Project) -> CudaRequest | None:
@@ -48,13 +51,16 @@ def cuda_request(project: Project) -> CudaRequest | None:
     torch = torch_to_follow(project)
     if torch:
         elsewhere = f"; to build for another machine's, add -C torch={torch.release}"
+        if not builds_on_linux():
+            elsewhere = "; for both majors, build under a PyTorch for each and run `cuwheel merge`"
         return request_beside(torch.require_supported(), asked, elsewhere)
     return asked
 
 
 def torch_build_requirements(project: Project) -> list[str]:
     """Ask the frontend for PyTorch, if the build has no other way to its headers."""
-    if not torch_modules(project) or project.settings.torch or installed_torch(project):
+    has_headers = project.settings.torch and builds_on_linux()
+    if not torch_modules(project) or has_headers or installed_torch(project):
         return []
     locked = version_locked_by_uv()
     if locked:
@@ -75,7 +81,9 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
         return toolchain
     allowed, installed = declared_versions(project), installed_torch(project)
     releases = project.settings.torch
-    if releases:
+    if toolchain.by_setuptools:
+        torches = [_for_cpp_extension(installed, modules[0], toolchain, releases)]
+    elif releases:
         torches = [_headers(each, installed, toolchain.machine, allowed) for each in releases]
     elif installed:
         torches = [installed.require_supported()]
@@ -105,6 +113,28 @@ def with_torches(toolchain: Toolchain, torches: list[PyTorch], allowed: Specifie
         shares_gpu_code=bool(later) or toolchain.is_release,
         allowed_torches=(min(releases), max(releases)),
     )
+
+
+def _for_cpp_extension(
+    installed: PyTorch | None,
+    module: Module,
+    toolchain: Toolchain,
+    releases: Sequence[TorchRelease],
+) -> PyTorch:
+    """Return the installed PyTorch. Its own build code serves no other, nor another device."""
+    if installed is None or (releases and installed.release not in releases):
+        named = f" {releases[-1]}" if releases else ""
+        raise ToolchainError(
+            f"on this system {module.name} is built by the installed PyTorch, and PyTorch{named} "
+            "is not installed",
+            "install it, and build with --no-build-isolation",
+        )
+    if toolchain.toolkit and toolchain.archs.names and not installed.cuda:
+        raise ToolchainError(
+            f"this project has device code, and {installed} has no CUDA",
+            "install one for CUDA from PyTorch's own index, and build with --no-build-isolation",
+        )
+    return installed.require_supported()
 
 
 def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> None:

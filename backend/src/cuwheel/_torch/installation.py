@@ -16,6 +16,7 @@ from cuwheel.errors import ToolchainError
 
 LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
 LIBRARY_FILES = tuple(f"lib{name}.so" for name in LIBRARIES)
+LIBRARY_DLLS = tuple(f"{name}.dll" for name in LIBRARIES)
 HEADER_NAME = re.compile(r"(?:ATen|c10|torch)/")
 
 

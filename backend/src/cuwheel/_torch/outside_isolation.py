@@ -63,8 +63,10 @@ def _likely_pythons() -> list[Path]:
     if uv:
         return _pythons_under_uv(uv)
     # pip only hides its environment from the import path. A new one may record who made it.
-    makers = re.findall(r"^command = (.+/bin/[^/]+) -m venv ", _own_configuration(), re.M)
+    makers = re.findall(r"^command = (.+[/\\][^/\\]+) -m venv ", _own_configuration(), re.M)
     pythons = [Path(python) for python in (sys.executable, *makers)]
+    if os.name == "nt":  # There an environment is on PATH, whoever has started the build.
+        return pythons + [Path(folder, "python.exe") for folder in os.get_exec_path()]
     return pythons + _active("VIRTUAL_ENV", "CONDA_PREFIX")
 
 

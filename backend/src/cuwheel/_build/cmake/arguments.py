@@ -4,11 +4,16 @@ import os
 import re
 import shlex
 import shutil
-import sysconfig
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuwheel._build.tool_variables import archs_for_tools, cuda_home_for, tool_variables
+from cuwheel._build.tool_variables import (
+    archs_for_tools,
+    cuda_home_for,
+    required_program,
+    tool_variables,
+)
 from cuwheel._engine.recorder.own_programs import without_recorder
 from cuwheel._planner.device_code import compression_flags
 from cuwheel._settings.model import Settings
@@ -16,7 +21,7 @@ from cuwheel._settings.values import CpuBuild
 from cuwheel._toolchain import script_variables as scripts
 from cuwheel._toolchain.host import HostCompiler, check_host_compiler
 from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel.errors import ToolchainError
+from cuwheel._toolchain.toolkit import NVCC
 
 PREFIX = "cuwheel-prefix"
 """The install's prefix, below ``DESTDIR``. A binary that records it names no real folder."""
@@ -38,7 +43,8 @@ class CMakeCall:
         # An editable install learns from ninja what was read, and need not watch CMake.
         self.variables = without_recorder(tool_variables(toolchain, settings, self._home))
         self.variables["CMAKE_INSTALL_MODE"] = "COPY"
-        self.cmake, self.ninja = self._program("cmake"), self._program("ninja")
+        self.cmake = required_program(toolchain, "cmake", "a CMake core")
+        self.ninja = required_program(toolchain, "ninja", "a CMake core")
         python = toolchain.python.with_packages or toolchain.python.executable
         self.defines = {
             "CMAKE_MAKE_PROGRAM": self.ninja,
@@ -79,20 +85,6 @@ class CMakeCall:
                 defines[f"CMAKE_FIND_ROOT_PATH_MODE_{kind}"] = "ONLY"
         return defines
 
-    def _program(self, name: str) -> str:
-        """Find a build requirement's program, even in an environment that is not activated."""
-        for package in self._toolchain.python.package_folders(name):
-            if (package / "data/bin" / name).is_file():  # Its script would start a Python first.
-                return str(package / "data/bin" / name)
-        folders = [self.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
-        path = shutil.which(name, path=os.pathsep.join(folders))
-        if path is None:
-            raise ToolchainError(
-                f"a CMake core needs {name}, which is not installed",
-                f"run `pip install {name}`, or build with isolation",
-            )
-        return path
-
     def _path_of(self, compiler: HostCompiler) -> str:
         wrappers = self._toolchain.wrappers
         if wrappers:
@@ -101,7 +93,8 @@ class CMakeCall:
 
     def _add_flags(self, variable: str, *flags: str) -> None:
         """Put flags before the user's. In a variable, they join those that CMake starts from."""
-        self.variables[variable] = f"{shlex.join(flags)} {self.variables.get(variable, '')}".strip()
+        words = subprocess.list2cmdline(flags) if os.name == "nt" else shlex.join(flags)
+        self.variables[variable] = f"{words} {self.variables.get(variable, '')}".strip()
 
     def _add_compilers(self) -> None:
         toolchain = self._toolchain
@@ -111,7 +104,10 @@ class CMakeCall:
             launcher = toolchain.compiler_prefix or compiler.prefix
             if launcher:
                 self.defines[f"CMAKE_{language}_COMPILER_LAUNCHER"] = ";".join(launcher)
-        if not toolchain.debug:
+        if os.name == "nt":
+            self.defines["CMAKE_MSVC_RUNTIME_LIBRARY"] = "MultiThreadedDLL"  # Python's.
+            self.defines["CMAKE_WINDOWS_EXPORT_ALL_SYMBOLS"] = "ON"  # As on Linux.
+        elif not toolchain.debug:
             self._add_flags("LDFLAGS", "-s")
 
     def _add_toolkit(self, home: Path, settings: Settings) -> None:
@@ -119,9 +115,11 @@ class CMakeCall:
         toolkit, archs = toolchain.require_toolkit(), archs_for_tools(toolchain, settings)
         host = self._path_of(toolchain.cuda_host)
         flags = ["-Wno-deprecated-gpu-targets"]
+        if os.name == "nt":
+            flags += ["--use-local-env", "-Xcompiler=/Zc:preprocessor"]
         flags += compression_flags(toolchain, toolchain.flags_in("CUDAFLAGS"))
         self.defines |= {
-            "CMAKE_CUDA_COMPILER": str(home / "bin/nvcc"),
+            "CMAKE_CUDA_COMPILER": str(home / "bin" / NVCC),
             "CMAKE_CUDA_HOST_COMPILER": host,
             "CMAKE_CUDA_ARCHITECTURES": scripts.as_cmake_list(archs),
             "CMAKE_CUDA_RUNTIME_LIBRARY": "Shared" if toolchain.shared_runtime else "Static",
@@ -136,18 +134,20 @@ class CMakeCall:
         self._add_flags("CUDAFLAGS", *flags)
         if toolchain.compiler_prefix and "ccache" in os.path.basename(toolchain.compiler_prefix[0]):
             self.defines["CMAKE_CUDA_COMPILER_LAUNCHER"] = ";".join(toolchain.compiler_prefix)
+        self.prefixes += [home, toolkit.include_dir.parent]
+        if os.name == "nt":
+            return
         if toolkit.pypi_parts:  # CMake asks nvcc for the headers, and it knows only its own.
             for variable in ("CFLAGS", "CXXFLAGS"):
                 self._add_flags(variable, f"-idirafter{home / 'include'}")
         # CMake then takes the folder for the linker's own, and keeps it out of run paths.
         self._add_flags("LDFLAGS", f"-L{home / 'lib64'}")
-        self.prefixes += [home, toolkit.include_dir.parent]
 
     def check_cuda_host(self) -> None:
         """Refuse a compiler that is too new for the toolkit, before CMake says so less clearly."""
         toolchain = self._toolchain
         flags = " ".join(value for name, value in self.variables.items() if "FLAGS" in name)
-        if toolchain.toolkit and "-allow-unsupported-compiler" not in flags:
+        if os.name != "nt" and toolchain.toolkit and "-allow-unsupported-compiler" not in flags:
             check_host_compiler(toolchain.cuda_host, toolchain.toolkit)
 
     def _add_release(self) -> None:

@@ -77,12 +77,13 @@ class CMakeInstalls:
             installs = self._made[build] = []
             for core in cores:
                 folder = scratch / core.name
-                if not toolchain.is_release:
+                if not (toolchain.is_release or toolchain.by_setuptools):
                     folder = kept_place(settings, core.root, core.name, *build) or folder
                 if call is None:  # A plan goes by what the last build has installed.
                     installs.append(Install(core, folder / "install", CMakeReads(core.root)))
                     continue
-                self._cleanup.enter_context(locked(folder))
+                if folder.parent != scratch:
+                    self._cleanup.enter_context(locked(folder))
                 given = _Given(call, defines[core.name], list(installs), toolchain, settings)
                 install = _install(core, folder, given)
                 if self._private_among:
@@ -135,6 +136,8 @@ def _all_defines(core: CMakeCore, folder: Path, given: _Given) -> dict[str, str]
         named += [Path(item) for item in value.split(";") if os.path.isabs(item)]
     prefixes = [install.folder / PREFIX for install in given.earlier]
     defines = given.call.defines | given.call.search_defines(prefixes, [core.root, folder, *named])
+    if os.name == "nt":  # CMake writes some of these into files where a backslash is an escape.
+        defines = {name: value.replace("\\", "/") for name, value in defines.items()}
     for name, value in given.defines.items():
         if name == "CMAKE_PREFIX_PATH":
             value = f"{value};{defines[name]}"

@@ -62,7 +62,7 @@ class _Library(NamedTuple):
     @property
     def name(self) -> str:
         """Such as ``pkg.core``."""
-        return f"{self.package}.{self.short_name.removeprefix('lib').removesuffix('.so')}"
+        return f"{self.package}.{Path(self.short_name).stem.removeprefix('lib')}"
 
 
 def cmake_products(
@@ -110,8 +110,8 @@ def _take_in(
             files[file.relative_to(install.folder).as_posix()] = file
     for name, binary in inspect_paths(files).items():
         file, path = files[name], name.removeprefix(f"{PREFIX}/")
-        stem, is_shared, _ = file.name.partition(".so")
-        if file.suffix == ".a":
+        stem, is_shared, _ = file.name.partition(".dll" if os.name == "nt" else ".so")
+        if file.suffix in (".a", ".lib"):
             stage.mount(f"{_ARCHIVES}/{file.name}", file)
             _note_cuda_in(file, products)
         elif binary.linkage and is_shared:
@@ -122,7 +122,7 @@ def _take_in(
                 if (prefix / each).resolve() == file.resolve():
                     del products.data[each]
             place = package or core.package
-            yield _Library(f"{mounted}/{name}", place, f"{stem}.so", binary.linkage, core.key)
+            yield _Library(f"{mounted}/{name}", place, stem + is_shared, binary.linkage, core.key)
         else:
             continue
         products.archs |= binary.archs
@@ -161,6 +161,15 @@ def _data_that_ships(install: Install, project: Project) -> list[str]:
 def _target(library: _Library, soname: str, loaded: Sequence[str], editable: bool) -> Target:
     """Describe it as one of the project's own libraries, under a soname that no other has."""
     folder = library.package.replace(".", "/")
+    if os.name == "nt":  # A DLL cannot be renamed. It is linked by the .lib of its name.
+        path = f"{folder}/{library.short_name}"
+        return Target(
+            name=path,
+            kind=Kind.SHARED_LIBRARY,
+            output=f"{BINARIES_DIR}/{path}",
+            files={path: library.file},
+            prebuilt=Prebuilt(f"{WORK_DIR}/{_ARCHIVES}/{Path(path).stem}.lib", soname),
+        )
     path = f"{folder}/{unique_file_name(library.name, editable)}"
     of_nvidia = filter(None, map(nvidia_library, library.linkage.needed))
     return Target(

@@ -114,8 +114,9 @@ class CMakeRun:
         for line in self._ninja("deps").splitlines():
             if line.startswith("    "):
                 paths.add(self._folder / line.strip())
-        for name in shlex.split(self._ninja("inputs", *(self._core.table.targets or ["all"]))):
-            paths.add(self._folder / name)
+        inputs = self._ninja("inputs", *(self._core.table.targets or ["all"]))
+        for name in shlex.split(inputs, posix=os.name != "nt"):
+            paths.add(self._folder / name.strip('"'))
         names = {os.path.normpath(path) for path in paths}
         return {name for name in names if not Path(name).is_relative_to(self._folder)}
 
@@ -147,9 +148,10 @@ class CMakeRun:
                 other = libraries.get(dependency["id"])
                 if other and other["type"] == "SHARED_LIBRARY" and other not in wanted:
                     wanted.append(other)
-            file = self._folder / target["artifacts"][0]["path"]
-            if "install" not in target and file.exists():
-                yield file
+            for artifact in target["artifacts"][:2]:  # A DLL has its import library.
+                file = self._folder / artifact["path"]
+                if "install" not in target and file.exists():
+                    yield file
 
     def _reply(self, pattern: str) -> Any:
         return json.loads(next((self._folder / _API / "reply").glob(pattern)).read_bytes())

@@ -1,1 +1,1 @@
-"""Builds on Windows and macOS: the same targets, compiled by setuptools, with no nvcc."""
+"""Builds on Windows and macOS, and for ROCm: the same targets, compiled without the engine."""

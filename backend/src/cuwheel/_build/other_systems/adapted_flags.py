@@ -1,6 +1,8 @@
 """Adapt gcc's flags, which the settings and the bindings hold, to MSVC and to Apple's linker."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable
 
 from cuwheel.errors import ProjectError
@@ -27,7 +29,7 @@ _CHANGES_MEANING = re.compile(
     r"|trivial-auto-var-init=zero|sso-struct=.*)"
     r"|-mlong-double-(?:80|128)|-imacros.*|-Wp,.*|-Wl,--(?:wrap|defsym).*|@.*"
 )
-_ONLY_FOR_ELF = re.compile(r"-Wl,(?:--gc-sections|-soname,.*)")
+_ONLY_FOR_ELF = re.compile(r"-Wl,(?:--gc-sections|--disable-new-dtags|-z,now|-soname,.*)")
 
 
 def for_msvc(flags: Iterable[str]) -> list[str]:
@@ -50,6 +52,10 @@ def for_msvc(flags: Iterable[str]) -> list[str]:
     return kept
 
 
-def for_unix(flags: Iterable[str]) -> list[str]:
-    """Return the flags without those that cuwheel adds for Linux's linkers."""
-    return [flag for flag in flags if not _ONLY_FOR_ELF.fullmatch(flag)]
+def for_this_system(flags: Iterable[str]) -> list[str]:
+    """Return the flags as this system's usual compiler and linker take them."""
+    if os.name == "nt":
+        return for_msvc(flags)
+    if sys.platform == "darwin":
+        return [flag for flag in flags if not _ONLY_FOR_ELF.fullmatch(flag)]
+    return list(flags)

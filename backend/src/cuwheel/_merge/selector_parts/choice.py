@@ -120,7 +120,7 @@ def installed_needs(
     sonames = set()
     for names in needs.values():
         for name in names:
-            if ".so" in name:
+            if ".so" in name or name.endswith(".dll"):
                 sonames.add(name)
     if not sonames:
         return distributions, distributions

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from cuwheel._merge.selector_parts.dlls import nvidia_dll_folders
+
 
 def lines_of(path: str, is_header: bool = False) -> list[str]:
     """A file's lines, or those of its header, which ends at an empty one."""
@@ -82,6 +84,10 @@ def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
             if any(os.access(f"{folder}/{name}", os.F_OK) for folder in folders):
                 present.add(name)
         return present
+
+    if os.name == "nt":
+        near, far = nvidia_dll_folders(0)
+        return present_in([*near, sys.prefix]), present_in([*near, sys.prefix, *far])
 
     folders = [f"{sys.prefix}/lib", sys.prefix]  # A frozen program keeps its own in the second.
     for site in sys.path:

@@ -11,7 +11,12 @@ def name_the_extra(error: Exception, libraries: list[str], extra: str) -> None:
     """Add the remedy to an error in which the loader names one of these libraries as missing."""
     remedy = f"; `pip install '{extra}'` brings NVIDIA's libraries for this build"
     text = str(error)
-    if remedy in text or not any(text.startswith(f"{name}: ") for name in libraries):
+    is_named = any(text.startswith(f"{name}: ") for name in libraries)
+    if text.startswith(("DLL load failed", "Could not find module")):  # Windows names none.
+        absent = sorted(set(libraries) - installed_libraries(set(libraries))[1])
+        remedy = f" {', '.join(absent)} was not found{remedy}"
+        is_named = bool(absent)
+    if remedy in text or not is_named:
         return
     error.args = (text + remedy,)
     if isinstance(error, ImportError):

@@ -1,5 +1,7 @@
 """A PyTorch extension: a package with a loader, and a binary for each PyTorch release."""
 
+import os
+from dataclasses import replace
 from functools import cached_property
 
 from cuwheel._bindings.binding import BINARIES_DIR, Binding, Module
@@ -11,7 +13,6 @@ from cuwheel._scan.sources import Locate, SourceCode
 from cuwheel._settings.model import BuildOptions, Settings
 from cuwheel._settings.values import TorchRelease
 from cuwheel._toolchain.parts import is_nvidia_library
-from cuwheel._toolchain.toolchain import builds_on_linux
 from cuwheel._torch.exports import known_exports
 from cuwheel._torch.extension.load_library import (
     code_with_load_library,
@@ -32,7 +33,12 @@ static PyModuleDef_Slot slots[] = {{
 #endif
     {{0, nullptr}}}};
 static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}", nullptr, 0, nullptr, slots}};
+#ifdef _MSC_VER
+#pragma comment(linker, "/alternatename:PyInit_{name}=PyInit_{name}_by_default")
+extern "C" PyObject* PyInit_{name}_by_default() {{
+#else
 extern "C" __attribute__((weak, visibility("default"))) PyObject* PyInit_{name}() {{
+#endif
   return PyModuleDef_Init(&definition);
 }}
 """
@@ -86,7 +92,10 @@ class Torch(Binding):
 
             target = with_generated_binding(target, toolchain, stage)
         if is_looked_for(module, self._code_with_load_library):
-            target = with_loadable_file(target, module, self, releases, needs)
+            if os.name == "nt":  # It gets the one binary itself, as from PyTorch's own build.
+                target = replace(target, files={module.path + self.binary_suffix: output})
+            else:
+                target = with_loadable_file(target, module, self, releases, needs)
         return linked_with_torch(target, python=self._may_call_python(use))
 
     @cached_property
@@ -129,7 +138,7 @@ class Torch(Binding):
         is_tied = torch.is_snapshot and not use.is_stable
         snapshot = (torch.version, torch.commit) if is_tied else None
         if toolchain.toolkit is None:
-            return Needs(snapshot)
+            return Needs(snapshot, rocm=toolchain.for_rocm)
         parts = (module, *self.build.libraries_of(module))
         has_kernels = any(part.needs_nvcc(settings) for part in parts)
         options = module.options_with(settings)
@@ -170,7 +179,7 @@ class Torch(Binding):
             first = torch_options(torch, stage, name) if reads_torch else common
             if reads_torch and toolchain.shares_gpu_code and file.suffix == ".cu":
                 first = first.extended(without_release_in_paths(torch))
-            options = first.extended(given)
+            options = given if toolchain.by_setuptools else first.extended(given)
             (source,) = self.source_files(module, [file], options)
             if reads_torch:
                 release = f"PyTorch {torch.release}"
@@ -204,10 +213,10 @@ class Torch(Binding):
         return use.target_version or toolchain.allowed_torches[0]
 
     def _refuse_impossible(self, module: Module, use: TorchUse) -> None:
-        if not builds_on_linux():
+        if self.build.toolchain.by_setuptools and use.entry is Entry.GENERATED:
             raise ProjectError(
-                f"{module.name} is a PyTorch extension, which cuwheel builds on Linux only",
-                "on other systems, build it in setup.py with torch.utils.cpp_extension",
+                f"{module.name} has no binding, and cuwheel generates one for CUDA on Linux only",
+                "bind its functions with PYBIND11_MODULE or TORCH_LIBRARY",
             )
         if self.build.toolchain.torch is None:
             raise ProjectError(

@@ -18,7 +18,7 @@ from cuwheel._torch.extension.loader import Needs, binary_stem
 from cuwheel._torch.requirement import FAR_FUTURE
 
 _SOURCE = Path(__file__).with_name("load_library.c")
-_LABEL = r"(\+(cpu|cu[0-9]+))?"
+_LABEL = r"(\+(cpu|cu[0-9]+|rocm[0-9.]+))?"
 
 
 def code_with_load_library(build: BuildContext) -> str:
@@ -83,4 +83,5 @@ def _pattern(release: str, needs: Needs) -> str:
         version, commit = re.escape(needs.snapshot[0]), re.escape(needs.snapshot[1])
     else:
         version = rf"{first.major}\.{first.minor}\.[0-9]+{_LABEL}"
-    return f"^{version} {cuda} None {commit}"
+    hip = "[0-9][^ ]*" if needs.rocm else "None"
+    return f"^{version} {cuda} {hip} {commit}"

@@ -25,6 +25,8 @@ class Needs(NamedTuple):
     """The major that a PyTorch with CUDA must have."""
     runtime: int | None = None
     """The major of the CUDA runtime, if a shared one is to come from PyTorch."""
+    rocm: bool = False
+    """Whether it is built for AMD's GPUs."""
 
 
 def binary_stem(release: str) -> str:

@@ -18,6 +18,7 @@ def _load(
     nvidia: bool,
     cuda: int | None,
     runtime: int | None,
+    rocm: bool,
 ) -> None:
     """``binaries`` maps a release such as 2.12, or 2.10+ for all from it on, to a file's stem.
 
@@ -53,6 +54,8 @@ def _load(
 
     if nvidia and vendor:
         raise refusal(f"is built for {held} on NVIDIA's GPUs", "install a PyTorch for CUDA")
+    if rocm and vendor != "ROCm":
+        raise refusal(f"is built for {held} with ROCm", "install a PyTorch for ROCm", True)
     release = next((each for each in binaries if _serves(each, version)), None)
     if release is None:
         raise refusal(f"is built for {held}", install, can_build=True)
@@ -67,7 +70,10 @@ def _load(
         # The dynamic loader tells what it missed only in its text.
         symbol = re.search(r"undefined symbol: (\w+)(, version libcudart)?", str(error))
         lacks_runtime = runtime and f"libcudart.so.{runtime}: cannot open" in str(error)
-        if not torch.version.cuda and (lacks_runtime or (symbol and "cuda" in symbol[1].lower())):
+        # Windows does not say which DLL it missed.
+        lacks_library = nvidia and re.search("DLL load failed|_cuda.so", str(error))
+        lacks_function = symbol and "cuda" in symbol[1].lower()
+        if not torch.version.cuda and (lacks_runtime or lacks_library or lacks_function):
             remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
             refused = refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy)
             # A release's import test reads this, to tell the case from a broken wheel.

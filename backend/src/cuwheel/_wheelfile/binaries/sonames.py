@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.binaries.mark import Mark, MarkOrigin
-from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library
+from cuwheel._wheelfile.binaries.nvidia import as_soname, is_nvidia_library
 
 _Bounds = tuple[int | None, int | None]
 
@@ -24,7 +24,7 @@ _OWN_NUMBERS = {"cufft": _CUFFT, "cufftw": _CUFFT, "cusolver": _CUSOLVER, "cusol
 
 def nvidia_library(soname: str) -> str | None:
     """Return the linker's name for one of NVIDIA's libraries, such as ``cublas``; else None."""
-    found = _SONAME.fullmatch(posixpath.basename(soname))
+    found = _SONAME.fullmatch(as_soname(posixpath.basename(soname)))
     return found[1] if found and is_nvidia_library(f"lib{found[1]}.so") else None
 
 
@@ -41,7 +41,7 @@ def soname_marks(linkage: Linkage) -> Iterator[Mark]:
 
 def _majors_of(soname: str) -> _Bounds | None:
     """Return the oldest and the newest major that have a library of this soname, if known."""
-    found = _SONAME.fullmatch(posixpath.basename(soname))
+    found = _SONAME.fullmatch(as_soname(posixpath.basename(soname)))
     if not found or not found[2]:
         return None
     name, number = found[1], int(found[2])

@@ -1,0 +1,42 @@
+"""Lets Windows find the DLLs that this package's binaries need."""
+
+import os
+import sys
+
+from cuwheel._merge.selector_parts.dlls import nvidia_dll_folders
+
+
+def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) -> None:
+    """Python looks for a binary's DLLs only beside it, in the system's folders and in these."""
+    folders = [os.path.join(os.path.dirname(__file__), folder) for folder in own_folders]
+    in_environment, of_toolkits = nvidia_dll_folders(major)
+    for name in of_nvidia:
+        holders = [
+            each for each in in_environment + of_toolkits if os.path.isfile(f"{each}/{name}")
+        ]
+        if not holders:
+            continue
+        folders.append(holders[0])
+        # For CUDA 12, PyPI keeps the DLLs that this one needs in other folders.
+        if major == 12 and holders[0] in in_environment:
+            folders += [each for each in in_environment if os.path.basename(each) == "bin"]
+        if name.startswith(("nvrtc", "cudnn")):  # They load their own parts through PATH.
+            os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + holders[0]
+    for folder in dict.fromkeys(map(os.path.abspath, folders)):
+        if os.path.isdir(folder):
+            vars(os)["add_dll_directory"](folder)
+
+
+def become_binary(name: str, file: str) -> None:
+    """Import the binary beside this file in its place, where no package could add the folders."""
+    import importlib.util
+
+    path = os.path.join(os.path.dirname(__file__), file)
+    package_path = getattr(sys.modules.pop(name), "__path__", None)
+    spec = importlib.util.spec_from_file_location(
+        name, path, submodule_search_locations=package_path
+    )
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)

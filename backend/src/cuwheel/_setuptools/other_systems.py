@@ -1,0 +1,123 @@
+"""Build a project without the engine: on Windows and macOS, and for ROCm."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from setuptools import Distribution
+
+from cuwheel._bindings.cython.translator import translate_once
+from cuwheel._build.cmake.installs import CMakeInstalls
+from cuwheel._build.finished_binaries import check_binaries
+from cuwheel._build.leftovers import refuse_leftovers
+from cuwheel._build.notices import build_notices, built_archs, cpu_notice, gpus_notice
+from cuwheel._build.other_systems.dll_search import add_dll_search
+from cuwheel._build.other_systems.limits import refuse_impossible
+from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
+from cuwheel._build.packing import wheel_date
+from cuwheel._build.requirements import asks_for_cuda, why_no_toolkit_is_wanted
+from cuwheel._build.targets import ProjectTargets, linked_targets
+from cuwheel._console.messages import say
+from cuwheel._planner.target import Target
+from cuwheel._project.project import Project
+from cuwheel._project.strays import refuse_empty_wheel
+from cuwheel._setuptools.msvc import check_msvc
+from cuwheel._setuptools.target_builder import TargetBuilder
+from cuwheel._setuptools.withheld import private_among
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._wheelfile import build_record
+from cuwheel._wheelfile.build_record import CudaBuild
+from cuwheel._wheelfile.contents import inspect_members, inspect_paths
+from cuwheel._wheelfile.rewrite import rewrite_wheel
+
+
+class Built(NamedTuple):
+    """What has been built of a project."""
+
+    files: dict[str, Path]
+    """Each file, by its path in the wheel."""
+    generated: list[str]
+    """The paths of those that generators and CMake have written, apart from libraries."""
+    record: list[CudaBuild]
+
+
+@contextmanager
+def unlinked_stage(root: Path) -> Iterator[UnlinkedStage]:
+    """Make a stage for a project, for a while."""
+    with ExitStack() as cleanup:
+        temporary = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuwheel-"))
+        yield UnlinkedStage(Path(temporary).resolve(), root, cleanup)
+
+
+@contextmanager
+def built_by_setuptools(
+    project: Project, toolchain: Toolchain, distribution: Distribution, editable: bool
+) -> Iterator[Built]:
+    """Compile and link. The files last for the block."""
+    refuse_impossible(project, toolchain)
+    refuse_leftovers(project)
+    settings = project.configuration.settings(toolchain.settings_major)
+    with unlinked_stage(project.root) as stage:
+        if project.builds_binaries:
+            builder = TargetBuilder(toolchain, settings, stage, distribution)
+            toolchain = builder.toolchain
+        if os.name == "nt" and toolchain.archs.names:
+            flags = [flag for options in settings.all_options() for flag in options.nvcc_flags]
+            check_msvc(toolchain, flags)
+        cmake = CMakeInstalls(stage.cleanup, private_among=private_among)
+        unlinked = ProjectTargets(project, toolchain, stage, editable, cmake)
+        targets = linked_targets(project, unlinked)
+        record = announce(project, unlinked, targets)
+        for target in targets:
+            for step in target.generators:
+                translate_once(step, unlinked.context, stage.folders)
+        files = {}
+        for target in targets:
+            if target.output:
+                builder.build(target)
+            for path, name in target.files.items():
+                if os.path.exists(stage.path(name)):  # Headers are optional.
+                    files[path] = Path(stage.path(name))
+        yield Built(files, list(unlinked.data), record)
+
+
+def announce(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:
+    """Say what a build is for, and return its entry for the build record, if it uses CUDA."""
+    toolchain = unlinked.context.toolchain
+    toolkit, archs = toolchain.toolkit, built_archs(toolchain, targets)
+    if unlinked.installs and not archs.names:
+        archs = toolchain.archs
+    lines = [cpu_notice(unlinked, why_no_toolkit_is_wanted(project))]
+    record = []
+    if toolkit and project.builds_binaries and asks_for_cuda(project):
+        record.append(CudaBuild(toolkit.release, archs.names))
+        names = f" for {', '.join(archs.names)}" if archs.names else ""
+        lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{names}")
+        lines.append(gpus_notice(toolchain, archs, unlinked.left_out))
+        lines += [f"cuwheel: {notice}" for notice in build_notices(toolchain, targets, archs)]
+    if toolchain.torch:
+        purpose = ", which builds the GPU code for ROCm" if toolchain.for_rocm else ""
+        lines.append(f"cuwheel: {toolchain.torch} at {toolchain.torch.folder}{purpose}")
+    for line in filter(None, lines):
+        say(line)
+    return record
+
+
+def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, wheel: Path) -> None:
+    """Write setuptools' wheel again, with the built files and the build record."""
+    with (
+        built_by_setuptools(project, toolchain, Distribution(), editable=False) as built,
+        rewrite_wheel(base_wheel, wheel, date=wheel_date()) as draft,
+    ):
+        for path, file in built.files.items():
+            draft.add_file(path, file)
+        if not built.files:
+            refuse_empty_wheel(project, draft.files)
+        ours, theirs = inspect_paths(built.files), inspect_members(draft.archive, built.files)
+        record = check_binaries(project, built.record, ours, theirs)
+        if os.name == "nt":
+            add_dll_search(draft, built.files, {**theirs, **ours}, record)
+        draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
