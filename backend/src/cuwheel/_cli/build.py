@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_requests,
         default="12,13",
         metavar="VERSIONS",
-        help="majors or minors, such as 12.9,13 (default: 12,13)",
+        help="the CUDA majors or minors to build for, such as 12.9,13 (default: 12,13)",
     )
     parser.add_argument(
         "--torch",
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type="torch={}".format,
         metavar="RELEASES",
-        help="short for -C torch=RELEASES",
+        help="the PyTorch releases to build for, such as 2.11,2.12; short for -C torch=RELEASES",
     )
     add_output_arguments(parser)
     parser.add_argument(

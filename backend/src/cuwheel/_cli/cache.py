@@ -11,12 +11,12 @@ from cuwheel._wheelfile.sizes import format_size
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    actions = parser.add_subparsers(dest="action", required=True)
+    actions = parser.add_subparsers(dest="action", required=True, help="what to do")
     parser.set_defaults(size=None)
     actions.add_parser("info", help="show where the cache is, and how large")
     prune = actions.add_parser("prune", help="remove the least recently used steps")
     prune.add_argument(
-        "--size", type=_size, help="the size to keep, such as 500MB; by default `cache-size`"
+        "--size", type=_size, help="the size to keep, such as 500MB (default: the setting cache-size)"
     )
     actions.add_parser("clear", help="remove every cached step; installed toolkits stay")
 

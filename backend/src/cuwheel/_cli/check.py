@@ -16,7 +16,7 @@ from cuwheel.errors import WheelError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``cuwheel check``."""
     parser.add_argument(
-        "wheels", nargs="+", type=wheel_paths, metavar="WHEEL", help="a merged wheel"
+        "wheels", nargs="+", type=wheel_paths, metavar="WHEEL", help="a merged wheel to check"
     )
     parser.add_argument(
         "--allow",

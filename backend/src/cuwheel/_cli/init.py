@@ -18,13 +18,20 @@ _MOST_JOBS = 256  # In one matrix of GitHub Actions.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("project", nargs="?", default=".", type=Path, metavar="DIR", help="(default: .)")
+    add(
+        "project",
+        nargs="?",
+        default=".",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write into (default: the current one)",
+    )
     add(
         "--binding",
         type=spelled,
         choices=starter.BINDINGS,
         default="cython",
-        help="(default: cython)",
+        help="how a new package calls its CUDA code from Python (default: cython)",
     )
     add("--name", help="the project's name (default: the folder's)")
     add(

@@ -8,43 +8,43 @@ import argparse
 import importlib
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from cuwheel import __version__
 from cuwheel._console.exits import errors_as_messages
 from cuwheel._console.messages import say
 
-_SUMMARIES = {
-    "init": "write a new package, with a test and a release workflow",
-    "build": "build a wheel for each CUDA major, merge them and check the result",
-    "release": "build the sdist and every Linux wheel, ready for PyPI",
-    "index": "add wheels to a static package index",
-    "merge": "merge the wheels of several CUDA majors into one",
-    "check": "check a merged wheel's top level, RECORD and binaries",
-    "plan": "list modules and sources, and what would rerun and why",
-    "doctor": "show the toolkits, compilers and driver, and what to fix",
-    "toolkit": "install or list CUDA toolkits",
-    "cache": "inspect, prune or clear the build cache",
-    "include-dir": "print the folder from which to cimport an installed package",
-    "new-kernel": "write a starter folder for one PyTorch operator",
-    "export": "write a Hugging Face Kernels project",
+SECTIONS = {
+    "build a project": {
+        "init": "write a new package, with a test and a release workflow",
+        "plan": "list modules and sources, and what would rerun and why",
+        "build": "build a wheel for each CUDA major, merge them and check the result",
+        "release": "build the sdist and every Linux wheel, ready for PyPI",
+    },
+    "work with finished wheels": {
+        "merge": "merge the wheels of several CUDA majors into one",
+        "check": "check a merged wheel's top level, RECORD and binaries",
+        "index": "add wheels to a static package index",
+        "include-dir": "print the folder from which to cimport an installed package",
+    },
+    "look after this machine": {
+        "doctor": "show the toolkits, compilers and driver, and what to fix",
+        "toolkit": "install or list CUDA toolkits",
+        "cache": "inspect, prune or clear the build cache",
+    },
+    "kernel tools": {
+        "new-kernel": "write a starter folder for one PyTorch operator",
+        "export": "write a Hugging Face Kernels project",
+    },
 }
+"""Each command with its summary, under its heading in ``cuwheel --help``."""
 _DOWNLOADING = ("build", "release", "toolkit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the ``cuwheel`` command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="cuwheel", description="Build and merge CUDA wheels.")
-    parser.add_argument("--version", action="version", version=f"cuwheel {__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in _SUMMARIES.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:
-            command = importlib.import_module(f"cuwheel._cli.{name.replace('-', '_')}")
-            command.add_arguments(subparser)
-            subparser.set_defaults(run=command.run)
-    args = parser.parse_args(words)
+    args = _parser(with_arguments=words[:1]).parse_args(words)
     sys.excepthook = _say_traceback
     with errors_as_messages():
         if words[0] in _DOWNLOADING:
@@ -52,6 +52,51 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             forget_origins_in_toolkits()
         return int(args.run(args))
+
+
+def full_parser() -> argparse.ArgumentParser:
+    """Return the parser with the arguments of every command, for the manual's reference."""
+    return _parser(with_arguments=_summaries())
+
+
+def _parser(with_arguments: Collection[str]) -> argparse.ArgumentParser:
+    """Return a parser that knows every command by name, and imports only some of them."""
+    parser = argparse.ArgumentParser(
+        prog="cuwheel",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=f"Build, merge and release CUDA wheels.\n\n{_listing()}",
+        epilog="`cuwheel COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"cuwheel {__version__}")
+    # argparse would list the commands without headings.
+    subparsers = parser.add_subparsers(
+        prog="cuwheel", required=True, metavar="COMMAND", help=argparse.SUPPRESS
+    )
+    for name, summary in _summaries().items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in with_arguments:
+            command = importlib.import_module(f"cuwheel._cli.{name.replace('-', '_')}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    return parser
+
+
+def _summaries() -> dict[str, str]:
+    summaries: dict[str, str] = {}
+    for commands in SECTIONS.values():
+        summaries |= commands
+    return summaries
+
+
+def _listing() -> str:
+    lines = []
+    for heading, commands in SECTIONS.items():
+        lines.append(f"{heading}:")
+        for name, summary in commands.items():
+            lines.append(f"  {name:<13}{summary}")
+        lines.append("")
+    return "\n".join(lines)
 
 
 def _say_traceback(_kind: object, error: BaseException, _frames: object) -> None:

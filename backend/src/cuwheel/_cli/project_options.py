@@ -9,9 +9,22 @@ from cuwheel.errors import ProjectError, ToolchainError
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare ``DIR`` and ``-C``."""
-    add = parser.add_argument
-    add("project", nargs="?", default=".", type=Path, metavar="DIR", help="(default: .)")
-    add("-C", "--config-setting", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument(
+        "project",
+        nargs="?",
+        default=".",
+        type=Path,
+        metavar="DIR",
+        help="the folder with the pyproject.toml (default: the current one)",
+    )
+    parser.add_argument(
+        "-C",
+        "--config-setting",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting for this run, such as archs=80,90; may be repeated",
+    )
 
 
 def config_settings(args: argparse.Namespace) -> dict[str, list[str]]:

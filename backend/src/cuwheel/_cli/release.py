@@ -33,6 +33,7 @@ _OPTIONS = {
     "index": "URL",
     "size-limit": "SIZE",
 }
+_NAMES = ("CPython", "CUDA", "Python", "PyTorch")  # They keep their capitals in a help text.
 _MOST_SHARDS = 1000
 _PACKAGES = (
     "auditwheel",
@@ -54,6 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, metavar in _OPTIONS.items():
         key = RELEASE_KEYS[name]
         text = f"{key.meaning.removesuffix('.')} (default: {key.default_text})".replace("`", "")
+        if not text.startswith(_NAMES):
+            text = text[0].lower() + text[1:]
         parser.add_argument(f"--{name}", action="append", dest=name, metavar=metavar, help=text)
     parser.add_argument(
         "--no-test", action="store_true", help="neither import the wheels nor run test-command"
@@ -72,10 +75,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run only share I of N of the compiles, and write them as one file",
     )
     sharding.add_argument(
-        "--shards", type=Path, metavar="DIR", help="finish the release from such files"
+        "--shards", type=Path, metavar="DIR", help="finish the release from the shards' files"
     )
     parser.add_argument(
-        "-o", "--output-dir", type=Path, default="dist", metavar="DIR", help="(default: dist)"
+        "-o",
+        "--output-dir",
+        type=Path,
+        default="dist",
+        metavar="DIR",
+        help="the folder for the sdist and the wheels (default: dist)",
     )
 
 

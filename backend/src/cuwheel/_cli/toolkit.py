@@ -21,9 +21,9 @@ _T = TypeVar("_T")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    actions = parser.add_subparsers(dest="action", required=True)
+    actions = parser.add_subparsers(dest="action", required=True, help="what to do")
     install = actions.add_parser("install", help="install a toolkit from conda-forge")
-    install.add_argument("version", nargs="?", help="12, 13, or a minor such as 12.9")
+    install.add_argument("version", nargs="?", help="the version of CUDA: 12, 13, or a minor such as 12.9")
     install.add_argument(
         "--torch", metavar="RELEASES", help="fetch the headers of these PyTorch releases too"
     )
