@@ -10,7 +10,7 @@ import pytest
 
 from cuwheel._release.shares import TIMES_FILE, Piece, shares_of
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
-from support.projects import KERNEL, PYX, Project, cuwheel
+from support.projects import KERNEL, PYX, STEP, Project, cuwheel
 from support.releases import delivered, need_release_tools, release
 
 OPTIONS = ("--python", "3.12,3.14t", "--no-test", "-C", "archs=80", "-C", "nvcc-flags=-lineinfo")
@@ -59,7 +59,7 @@ def on_a_new_machine(home, *arguments, changes=None):
 
 
 def compiled(log):
-    return sorted(re.findall(r"^\[\d+/\d+\] ((?:nvcc|c\+\+) .+) \([\d.]+ s\)$", log, re.M))
+    return sorted(re.findall(rf"{STEP}((?:nvcc|c\+\+) .+) \([\d.]+ s\)$", log, re.M))
 
 
 @pytest.fixture(scope="module")

@@ -115,8 +115,9 @@ def test_only_arm_gets_jetsons_archs(first):
 
 
 def test_gpu_code_is_compiled_once_for_all_pythons(first):
-    compiled = re.findall(r"^\[\d+/\d+\] nvcc \S+ \([\d.]+ s\)$", first[1].stderr, re.M)
-    assert len(compiled) == 4  # Two machines, two majors.
+    step = r"^\[\d+/\d+\] cp3\d+t?-(\S+): nvcc \S+ \([\d.]+ s\)$"
+    compiled = sorted(re.findall(step, first[1].stderr, re.M))
+    assert compiled == ["aarch64-cu12", "aarch64-cu13", "x86_64-cu12", "x86_64-cu13"]
 
 
 def test_the_shell_is_ignored_aloud_and_no_absolute_run_path_ships(first, tmp_path):
@@ -151,7 +152,8 @@ def test_with_no_cache_and_another_umask_it_gives_the_same_bytes(first, tmp_path
         done = release(project, *ONE, "--no-test", "-C", "cache=false")
     finally:
         os.umask(earlier)
-    assert len(re.findall(r"^\[\d+/\d+\] nvcc \S+ \([\d.]+ s\)$", done.stderr, re.M)) == 2
+    compiled = re.findall(r"^\[\d+/\d+\] (\S+): nvcc \S+ \([\d.]+ s\)$", done.stderr, re.M)
+    assert sorted(compiled) == ["cu12", "cu13"]
     assert [row[3] for row in rows(done).values()] == ["no: --no-test"]
     assert delivered(project).items() <= delivered(first[0]).items()
 
@@ -324,7 +326,7 @@ def test_a_failure_names_its_cell_and_log_and_keeps_the_compiles(project, tmp_pa
     assert "not for Arm" in log
 
     checked_by(project, "raise SystemExit('a wrong sum')")
-    error, log = failure()
+    error, log = failure("-v")
     assert "cuwheel: error: cp312-x86_64-cpu: `test-command` in Python 3.12 failed" in error
     assert "a wrong sum" in log
     assert "c++ _m.cpp (cached)" in error

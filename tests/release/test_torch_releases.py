@@ -98,7 +98,7 @@ def test_a_release_outside_the_requirement_is_refused():
 def released(project, *arguments):
     for name in ("auditwheel", "rattler", "torch", "twine", "remotezip"):
         need_module(name)
-    done = cuwheel("release", "-C", "archs=75", *arguments, cwd=project.root)
+    done = cuwheel("release", "-v", "-C", "archs=75", *arguments, cwd=project.root)
     (wheel,) = project.root.glob("dist/*.whl")
     return Built(Path(shutil.copy(wheel, project.output_folder())), done.stderr), done.stdout
 
@@ -163,7 +163,7 @@ def test_no_source_is_compiled_more_often_than_it_must_be(several):
     assert sum("kernel.cu" in title for title in steps) == 6
     assert sum("kernel.cu" in title for title in built.ran) <= 2
     assert sum(title.startswith("c++ _bound.cpp") for title in built.ran) <= 3
-    assert not re.search(r"installing.*torch", built.log)
+    assert not re.search(r"^cuwheel: installing.*torch", built.log, re.M)
 
 
 @pytest.mark.slow

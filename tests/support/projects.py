@@ -57,6 +57,9 @@ __global__ void fill(int* out) { *out = 1; }
 int value() { int version; cudaRuntimeGetVersion(&version); return version / 1000; }
 """
 
+# What stands before a step's title: its count, and a label such as `cp312-cu13: `.
+STEP = r"^\[\d+/\d+\] (?:[\w-]+: )?"
+
 # setuptools would load the plug-ins of the tests' own tools, and so take twice as long.
 _HOOK = f"""\
 import importlib.metadata, json, os, sys
@@ -104,8 +107,8 @@ def cuwheel(*arguments, **options):
 class Built:
     def __init__(self, wheel, log, python=sys.executable):
         self.wheel, self.log, self.python = wheel, log, python
-        self.ran = sorted(re.findall(r"^\[\d+/\d+\] (.+) \([\d.]+ s\)$", log, re.M))
-        self.cached = sorted(re.findall(r"^\[\d+/\d+\] (.+) \(cached\)$", log, re.M))
+        self.ran = sorted(re.findall(rf"{STEP}(.+) \([\d.]+ s\)$", log, re.M))
+        self.cached = sorted(re.findall(rf"{STEP}(.+) \(cached\)$", log, re.M))
 
     @property
     def names(self):
@@ -171,13 +174,14 @@ class Project:
         return Path(tempfile.mkdtemp(prefix="out-", dir=self.root.parent))
 
     def build(self, env=None, **settings):
-        folder = self.output_folder()
+        """Verbose by default, so that the log does not depend on what other tests have cached."""
+        folder, settings = self.output_folder(), {"verbose": "true"} | settings
         name, log = self.hook("build_wheel", folder, settings=settings, env=env)
         return Built(folder / name, log, self.python)
 
     def failure(self, env=None, **settings):
         """The message of a build that fails cleanly: no traceback, and nothing left behind."""
-        folder = self.output_folder()
+        folder, settings = self.output_folder(), {"verbose": "true"} | settings
         _, log = self.hook("build_wheel", folder, settings=settings, env=env, status=1)
         assert "Traceback" not in log, log
         assert log.count("cuwheel: error:") == 1, log
@@ -201,7 +205,7 @@ class Project:
     def merged(self, *arguments):
         """Its one wheel for both majors."""
         folder = self.output_folder()
-        command = ("build", self.root, "--cuda", "12,13", "--no-isolation", "-o", folder)
+        command = ("build", self.root, "--cuda", "12,13", "--no-isolation", "-v", "-o", folder)
         log = cuwheel(*command, *arguments, env=self.env).stderr
         return Built(next(folder.glob("*.whl")), log, self.python)
 

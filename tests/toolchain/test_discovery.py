@@ -193,7 +193,8 @@ def test_installing_a_toolkit(project, bare, tmp_path):
 
     (home / ".partial/prefix").mkdir(parents=True)  # As kill -9 would leave it.
     done = cuwheel("toolkit", "install", "13", "--with", "nvrtc,driver", env=env)
-    assert "[1/" in done.stderr
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("cuwheel: installing CUDA 13 from conda-forge: ")
     assert not (home / ".partial").exists()
     assert cuwheel("toolkit", "list", env=env).stdout == done.stdout
     assert cuwheel("toolkit", "install", "13", "--with", "NVRTC", env=env).stderr == ""

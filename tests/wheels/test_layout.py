@@ -202,7 +202,8 @@ def test_progress_shows_on_a_terminal_only_and_the_sizes_come_last(tmp_path):
     assert " KiB " in lines[-1]
 
     ours, terminal = pty.openpty()
-    subprocess.run([sys.executable, "-m", "cuwheel", *arguments], stderr=terminal, check=True)
+    command = [sys.executable, "-m", "cuwheel", *arguments]
+    subprocess.run(command, stderr=terminal, env=os.environ | {"CI": "", "TERM": ""}, check=True)
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(terminal)

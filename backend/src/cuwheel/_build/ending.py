@@ -22,6 +22,7 @@ from cuwheel._build.finished_binaries import (
 from cuwheel._build.generated_files import WRITTEN_IN_TREE
 from cuwheel._build.packing import DeflatedFiles, wheel_date
 from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
+from cuwheel._build.step_labels import step_labels
 from cuwheel._console.messages import say
 from cuwheel._engine.stage import WORK_DIR, open_stage
 from cuwheel._engine.step import Outcome, Plan
@@ -131,7 +132,7 @@ def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
         plans += [order.adapted(plan) for plan in build.plans]
         if order.base_wheel:
             engine.abort_if_failed(order.base_wheel)
-    outcomes = engine.run_together(plans)
+    outcomes = engine.run_together(plans, labels=step_labels(builds))
 
     results = []
     in_order = iter(outcomes)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheel._bindings.placeholders import GENERATED, with_site_folders
+from cuwheel._console.progress import working
 from cuwheel._settings.tables import TOP
 from cuwheel._toolchain.file_dates import clear_dates
 from cuwheel._toolchain.python import Python
@@ -47,7 +48,9 @@ def generated(
         outputs = []
         for command in commands:
             words = [filled(word) for word in command]
-            outputs.append(_run(words, " ".join(command), root, variables))
+            shown = " ".join(command)
+            with working(f"generating: {shown}"):
+                outputs.append(_run(words, shown, root, variables))
         clear_dates(Path(folder))
         yield folder, "".join(outputs).rstrip()
 

@@ -18,7 +18,9 @@ from cuwheel._cli.project_options import (
     require_package,
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
-from cuwheel._console.messages import relay, say
+from cuwheel._console.messages import is_verbose, say, set_verbose
+from cuwheel._console.progress import working
+from cuwheel._console.relay import relay, relay_setting
 from cuwheel._merge.check import format_report
 from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
@@ -78,8 +80,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Build a wheel for each major, merge and check them, and print the merged wheel's path."""
     _check_arguments(args)
+    configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
+    set_verbose(configuration.settings().verbose)
     if args.install_toolkits:
-        configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
         _install_missing(args.cuda, configuration)
         releases = configuration.settings().torch
         if releases:
@@ -88,7 +91,11 @@ def run(args: argparse.Namespace) -> int:
     args.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cuwheel-build-", dir=args.output_dir) as name:
         scratch = Path(name).absolute()
-        inputs = [_build_wheel(request, args, scratch) for request in args.cuda]
+        inputs = []
+        for index, request in enumerate(args.cuda):
+            later = [f"CUDA {each}" for each in args.cuda[index + 1 :]]
+            with working(f"CUDA {request}; then {', '.join([*later, 'the merge'])}"):
+                inputs.append(_build_wheel(request, args, scratch))
         merged, report = merge_and_check(
             inputs, scratch, output_dir=args.output_dir, name=args.name, packages=args.package
         )
@@ -147,10 +154,12 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     command = [sys.executable, "-P", "-m", "build", "--wheel", f"--outdir={folder}"]
     torch = installed_torch()
     own_torch = f"{FOR_EVERY_MAJOR}={torch.folder if torch else os.devnull}"
-    for setting in (*args.config_setting, f"cuda={request}", own_torch):
+    for setting in (*args.config_setting, f"cuda={request}", own_torch, relay_setting()):
         command.append(f"--config-setting={setting}")
     if args.no_isolation:
         command.append("--no-isolation")
+    if is_verbose():
+        command.append("--verbose")
     variables = dict(os.environ)
     if not args.no_isolation and importlib.util.find_spec("pip"):
         variables = pip_variables()
@@ -166,7 +175,8 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
             )
     if args.repair:
         say(f"cuwheel: repairing {path.name}")
-        path, copied = repair_wheel(path, folder / "repaired", args.exclude)
+        with working("repairing"):
+            path, copied = repair_wheel(path, folder / "repaired", args.exclude)
         for library in copied:
             say(f"cuwheel: {library}")
     kept = args.output_dir / folder.name / path.name

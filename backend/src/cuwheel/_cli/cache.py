@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions.add_parser("info", help="show where the cache is, and how large")
     prune = actions.add_parser("prune", help="remove the least recently used steps")
     prune.add_argument(
-        "--size", type=_size, help="the size to keep, such as 500MB (default: the setting cache-size)"
+        "--size",
+        type=_size,
+        help="the size to keep, such as 500MB (default: the setting cache-size)",
     )
     actions.add_parser("clear", help="remove every cached step; installed toolkits stay")
 

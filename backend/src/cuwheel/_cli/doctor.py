@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cuwheel import __version__
 from cuwheel._cli.project_options import add_project_arguments, config_settings
+from cuwheel._console.progress import working
 from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.stage import open_stage
 from cuwheel._planner.configured_engine import engine_for
@@ -104,5 +105,6 @@ def _compile_trial(toolchain: Toolchain, settings: Settings) -> None:
         source = SourceFile(stage.write("trial.cu", _TRIAL))
         trial = Target("trial", Kind.SHARED_LIBRARY, f"{source.name}.so", (source,), options)
         plan = plan_targets([trial], toolchain, stage)
-        engine_for(replace(settings, cache=False)).run(plan, quiet=True)
+        with working("compiling a trial kernel"):
+            engine_for(replace(settings, cache=False)).run(plan, quiet=not settings.verbose)
     print(f"a trial kernel compiled and linked for {', '.join(toolchain.archs.names)}")

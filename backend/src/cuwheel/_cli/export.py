@@ -14,10 +14,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", type=Path, help="a .cu, a folder of them, or a .py that assigns CUDA_SRC")
     add("--name", required=True, help="the kernel's name: lower case, with hyphens")
     add("--repo-id", required=True, metavar="OWNER/NAME", help="its repository on the Hub")
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder in which to write the project, as DIR/NAME/")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder in which to write the project, as DIR/NAME/",
+    )
     add("--license", default="unknown", help="its licence, such as MIT (default: %(default)s)")
     add("--archs", help="GPU archs, such as 80,90a (default: all that the builder supports)")
-    add("-I", dest="include_dirs", type=Path, action="append", metavar="DIR", help="a folder of headers; may be repeated")
+    add(
+        "-I",
+        dest="include_dirs",
+        type=Path,
+        action="append",
+        metavar="DIR",
+        help="a folder of headers; may be repeated",
+    )
     add("-D", dest="defines", action="append", metavar="NAME[=VALUE]", help="define a macro")
     add(
         "--nvcc-flags",

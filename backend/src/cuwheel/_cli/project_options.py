@@ -8,7 +8,7 @@ from cuwheel.errors import ProjectError, ToolchainError
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare ``DIR`` and ``-C``."""
+    """Declare ``DIR``, ``-C`` and ``-v``."""
     parser.add_argument(
         "project",
         nargs="?",
@@ -24,6 +24,20 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KEY=VALUE",
         help="a setting for this run, such as archs=80,90; may be repeated",
+    )
+    add_verbose_argument(parser)
+
+
+def add_verbose_argument(parser: argparse.ArgumentParser) -> None:
+    """Declare ``-v``, which is short for ``-C verbose=true``."""
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        dest="config_setting",
+        action="append_const",
+        const="verbose=true",
+        default=[],
+        help="also show what is routine, such as cached steps and the output of other tools",
     )
 
 

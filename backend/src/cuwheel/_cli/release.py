@@ -14,6 +14,7 @@ from cuwheel._cli.project_options import (
     require_package,
 )
 from cuwheel._console.messages import warn
+from cuwheel._console.progress import working
 from cuwheel._release.children import leaving_no_children
 from cuwheel._release.logs import log_folder
 from cuwheel._release.shell import neutral_shell
@@ -125,6 +126,7 @@ def run(args: argparse.Namespace) -> int:
         strict=args.strict,
         tag=args.tag,
         shards=args.shards.absolute() if args.shards else None,
+        is_shard=args.shard is not None,
     )
     with (
         # A hook's Python warnings are raised again in this process, for each Python and major.
@@ -133,8 +135,9 @@ def run(args: argparse.Namespace) -> int:
         log_folder() as logs,
         tempfile.TemporaryDirectory(prefix="cuwheel-release-") as scratch,
         leaving_no_children(),
+        working("release") as progress,
     ):
-        release = Release(request, Path(scratch).resolve(), logs)
+        release = Release(request, Path(scratch).resolve(), logs, progress)
         result = release.run_shard(Shard(*args.shard)) if args.shard else release.run()
     for text in dict.fromkeys(str(each.message) for each in raised):
         warn(text)

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from cuwheel._cli.project_options import require_package
+from cuwheel._cli.project_options import add_verbose_argument, config_settings, require_package
+from cuwheel._console.messages import set_verbose
 from cuwheel._settings import values
+from cuwheel._settings.configuration import Configuration
 from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._toolchain.downloads import kept_downloads
 from cuwheel._toolchain.parts import PARTS, static_part_with_library
@@ -23,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     actions = parser.add_subparsers(dest="action", required=True, help="what to do")
     install = actions.add_parser("install", help="install a toolkit from conda-forge")
-    install.add_argument("version", nargs="?", help="the version of CUDA: 12, 13, or a minor such as 12.9")
+    install.add_argument(
+        "version", nargs="?", help="the version of CUDA: 12, 13, or a minor such as 12.9"
+    )
     install.add_argument(
         "--torch", metavar="RELEASES", help="fetch the headers of these PyTorch releases too"
     )
@@ -37,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"more parts, separated by commas: {', '.join(part.name for part in PARTS)}; "
         "and static libraries, such as cufft_static",
     )
+    add_verbose_argument(install)
     actions.add_parser("list", help="list the toolkits, and all that releases have installed")
 
 
@@ -49,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
     require_linux("`cuwheel toolkit install`", "use NVIDIA's installer, or conda-forge's packages")
+    set_verbose(Configuration({}, config_settings(args)).settings().verbose)
     if args.version is None and (args.parts or args.torch is None):
         raise ToolchainError("no version of CUDA was given", "give 12, 13, or a minor such as 12.9")
     request = None if args.version is None else _parsed(values.cuda_request, args.version)

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cuwheel._console.messages import say
+from cuwheel._console.records import Kind
+from cuwheel._console.screen import screen
 from cuwheel.errors import CuwheelError
 
 _INTERRUPTED = 130
@@ -22,10 +23,12 @@ def errors_as_messages() -> Iterator[None]:
     try:
         yield
     except (CuwheelError, OSError) as error:
-        say(f"cuwheel: error: {error}")
+        screen.clear()
+        screen.write(f"cuwheel: error: {error}", Kind.ERROR)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
-        say("cuwheel: interrupted")
+        screen.clear()
+        screen.write("cuwheel: interrupted", Kind.ERROR)
         raise SystemExit(_INTERRUPTED) from None
     finally:
         for number, handler in earlier.items():

@@ -1,21 +1,19 @@
 """Messages for the person who is watching."""
 
-import os
-import subprocess
-import sys
-from collections.abc import Mapping, Sequence
-
 from cuwheel._console.credentials import without_credentials
+from cuwheel._console.screen import screen
+
+VERBOSE_VARIABLE = "CUWHEEL_VERBOSE"
 
 given_warnings: list[str] = []
 """All that this process has warned of, for a hook to hand on to the release that calls it."""
 
+_verbose = False
+
 
 def say(text: str) -> None:
     """Print a line on standard error, without the credentials of any address in it."""
-    # One write, so that lines from parallel steps never interleave.
-    sys.stderr.write(f"{without_credentials(text)}\n")
-    sys.stderr.flush()
+    screen.write(text)
 
 
 def warn(text: str) -> None:
@@ -24,20 +22,18 @@ def warn(text: str) -> None:
     say(f"cuwheel: warning: {text}")
 
 
-def relay(command: Sequence[str | os.PathLike[str]], variables: Mapping[str, str]) -> int:
-    """Run a program, say each line that it prints, and return its exit status."""
-    with subprocess.Popen(
-        command,
-        env=variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="backslashreplace",
-    ) as process:
-        try:
-            for line in process.stdout or ():
-                say(line.removesuffix("\n"))
-        except BaseException:
-            process.terminate()
-            raise
-    return process.returncode
+def chatter(text: str) -> None:
+    """Print what only ``-v`` shows, such as the output of a tool that has done its work."""
+    if _verbose and text.strip():
+        say(text.rstrip())
+
+
+def is_verbose() -> bool:
+    """Whether the user has asked for all the output."""
+    return _verbose
+
+
+def set_verbose(verbose: bool) -> None:
+    """Follow ``-v`` or the setting ``verbose``. A hook or a command calls this at its start."""
+    global _verbose
+    _verbose = verbose

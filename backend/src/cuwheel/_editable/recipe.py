@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from cuwheel._console.messages import warn
+from cuwheel._console.messages import VERBOSE_VARIABLE, warn
 from cuwheel._editable.installed.state import Recipe
 from cuwheel._engine.store import digest_of
 from cuwheel._project.project import Project
@@ -57,7 +57,9 @@ def make_recipe(
     variables["PYTHONPATH"] = _search_path(kept, variables["PYTHONPATH"], project.root)
     variables["PATH"] = _search_path(programs, variables["PATH"], project.root)
     sites = [*kept, *lasting]
-    return Recipe(str(project.root), _imports(project), dict(config_settings), variables, sites)
+    # One verbose install must not make every later import so.
+    settings = {key: value for key, value in config_settings.items() if key != "verbose"}
+    return Recipe(str(project.root), _imports(project), settings, variables, sites)
 
 
 def _search_path(first: list[str], value: str | None, root: Path) -> str | None:
@@ -96,7 +98,7 @@ def _imports(project: Project) -> dict[str, str]:
 def _variables(environment: Mapping[str, str], scripts: Iterable[str]) -> dict[str, str | None]:
     variables = {name: environment.get(name) for name in _STEERING.split()}
     for name, given in environment.items():
-        if name.startswith("CUWHEEL_"):
+        if name.startswith("CUWHEEL_") and name != VERBOSE_VARIABLE:
             variables[name] = given
     # A script's own variables, such as WITH_CUDA=1. Switches, flags and paths are no secrets.
     for script in scripts:

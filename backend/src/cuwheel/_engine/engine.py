@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from graphlib import TopologicalSorter
 from typing import Any
 
+from cuwheel._console.screen import screen
 from cuwheel._engine.costs import Costs
 from cuwheel._engine.digests import KnownDigests
 from cuwheel._engine.execution import Execution
 from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.recorder.library import RecorderLibrary
+from cuwheel._engine.reporter import Reporter
 from cuwheel._engine.scheduler import Endings, Scheduler
 from cuwheel._engine.step import Outcomes, Plan, Step
 from cuwheel._engine.store import Store
@@ -34,11 +37,17 @@ class Engine:
         return self.run_together([plan], quiet=quiet, keep_going=keep_going)[0]
 
     def run_together(
-        self, plans: Sequence[Plan], *, quiet: bool = False, keep_going: bool = False
+        self,
+        plans: Sequence[Plan],
+        *,
+        labels: Sequence[str] = (),
+        quiet: bool = False,
+        keep_going: bool = False,
     ) -> list[Outcomes]:
         """Run several plans in one budget. A step that they have in common runs for one of them.
 
-        The first error stops them all. The cache keeps the steps that have ended.
+        The first error stops them all. The cache keeps the steps that have ended. ``labels`` has a
+        word for each plan, such as ``cu13``, which the user sees before its steps.
         """
         recorders: dict[tuple[str, ...], RecorderLibrary] = {}
         executions = []
@@ -48,9 +57,11 @@ class Engine:
                 recorders[compilers] = RecorderLibrary(self.store, compilers)
             executions.append(Execution(plan, self.store, self._digests, recorders[compilers]))
         budget, costs = budget_for(self._jobs), Costs(self.store)
-        scheduler = Scheduler(executions, budget, costs, self._endings, quiet, keep_going)
+        reporter = Reporter(sum(len(plan.steps) for plan in plans), labels, quiet)
+        scheduler = Scheduler(executions, budget, costs, self._endings, reporter, keep_going)
         try:
-            scheduler.run()
+            with nullcontext() if quiet else screen.showing(reporter.progress.lines):
+                scheduler.run()
         except BaseException:
             scheduler.stop()
             raise
@@ -63,6 +74,7 @@ class Engine:
             costs.save()
             self._digests.save()
             self.store.keep_within_limit()
+        reporter.mention_held_back()
         return [execution.outcomes for execution in executions]
 
     def abort_if_failed(self, other_work: Future[Any]) -> None:

@@ -13,6 +13,7 @@ from cuwheel._engine.costs import Costs
 from cuwheel._engine.execution import Execution, Performed
 from cuwheel._engine.job_queue import Job, JobQueue
 from cuwheel._engine.jobs import Budget
+from cuwheel._engine.reporter import Reporter
 from cuwheel._engine.runner import Usage
 from cuwheel._engine.sharing import SharedSteps, Task
 from cuwheel._engine.step import KilledError, Outcome, Step
@@ -32,14 +33,14 @@ class Scheduler:
         budget: Budget,
         costs: Costs,
         endings: Endings,
-        quiet: bool,
+        reporter: Reporter,
         keep_going: bool,
     ) -> None:
         self._executions = executions
         self._budget = budget
         self._costs = costs
         self._endings = endings
-        self._quiet = quiet
+        self._reporter = reporter
         self._keep_going = keep_going
         self._steps: dict[Task, Step] = {}
         needs: dict[Task, list[Task]] = {}
@@ -58,7 +59,6 @@ class Scheduler:
         self._usages: dict[Task, Usage] = {}
         self._memory_after_kill: dict[Task, int] = {}
         self._waiting_by_kin: Counter[Hashable] = Counter()
-        self._finished = 0
 
     def run(self) -> None:
         """Return once every step has an outcome."""
@@ -127,6 +127,7 @@ class Scheduler:
             thread = threading.Thread(target=self._perform, args=[task], daemon=True)
             thread.start()
             self._running[task] = thread
+            self._reporter.started(task, self._steps[task])
 
     def _perform(self, task: Task) -> None:
         usage, start = self._usages[task], time.monotonic()
@@ -143,6 +144,7 @@ class Scheduler:
             assert isinstance(result, BaseException)
             raise result
         self._running.pop(task).join()
+        self._reporter.stopped(task)
         step, usage = self._steps[task], self._usages.pop(task)
         seconds = self._missed.end(task, time.monotonic())
         if isinstance(result, Performed):
@@ -184,12 +186,5 @@ class Scheduler:
     def _finish(self, task: Task, log: str) -> None:
         execution = self._executions[task.plan]
         self._order.done(task)
-        self._finished += 1
-        if not self._quiet:
-            outcome = execution.outcomes[task.name]
-            note = " (cached)" if outcome.cached else ""
-            if outcome.usage:
-                note = f" ({outcome.usage.seconds:.1f} s)"
-            say(f"[{self._finished}/{len(self._steps)}] {self._steps[task].title}{note}")
-        if log.strip():
-            say(execution.plan.stage.with_real_paths(log.rstrip()))
+        messages = execution.plan.stage.with_real_paths(log.rstrip())
+        self._reporter.finished(task, self._steps[task], execution.outcomes[task.name], messages)

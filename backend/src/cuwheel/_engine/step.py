@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cuwheel._console.messages import VERBOSE_VARIABLE
 from cuwheel._engine.dependencies import Answers
 from cuwheel._engine.recorder.own_programs import without_recorder
 from cuwheel._engine.runner import Runner, Usage
@@ -115,6 +116,8 @@ class Plan:
     ) -> None:
         self.stage = stage
         self.environment = without_recorder(environment)
+        # A script's key has every variable, and this one must change no result.
+        self.environment.pop(VERBOSE_VARIABLE, None)
         self.c_compilers = c_compilers
         """Those that can build the recorder for this machine."""
         self.tool_folders = tool_folders

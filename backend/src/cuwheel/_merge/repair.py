@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from cuwheel._console.messages import chatter
 from cuwheel._merge.copied_libraries import CopiedLibrary, complete_repair
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
@@ -68,6 +69,7 @@ def _run_auditwheel(wheel: Path, folder: Path, exclude: Iterable[str], options: 
         errors="replace",
         check=False,
     )
+    chatter(result.stdout + result.stderr)
     repaired = list(folder.glob("*.whl"))
     if result.returncode or not repaired:
         # Its last line has the cause, whether that ends a usage message or a traceback.

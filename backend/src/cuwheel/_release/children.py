@@ -9,10 +9,12 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from cuwheel._console.progress import working
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -77,8 +79,19 @@ def _running_processes() -> Iterator[_Process]:
             yield _Process(int(folder.name), int(parent), name)
 
 
-def side_by_side(work: Callable[[_T], _R], items: Iterable[_T], jobs: int) -> list[_R]:
-    """Work on the items side by side. After a failure, no more of them start."""
+def side_by_side(title: str, work: Callable[[_T], _R], items: Sequence[_T], jobs: int) -> list[_R]:
+    """Work on some wheels side by side, with a bar. After a failure, no more of them start."""
+    with working(title, len(items), "wheels") as progress:
+
+        def counted(item: _T) -> _R:
+            result = work(item)
+            progress.advance()
+            return result
+
+        return _in_threads(counted, items, jobs)
+
+
+def _in_threads(work: Callable[[_T], _R], items: Iterable[_T], jobs: int) -> list[_R]:
     pool = ThreadPoolExecutor(jobs)
     futures: list[Future[_R]] = []
     try:

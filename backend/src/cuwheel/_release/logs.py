@@ -4,11 +4,14 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from cuwheel._console.credentials import without_credentials
+from cuwheel._console.messages import chatter
+from cuwheel._console.progress import working
 from cuwheel.errors import CuwheelError
 
 _LINES_SHOWN = 20
@@ -39,7 +42,7 @@ class Log:
         """Run a program and return its output. If it fails, the error has the last lines."""
         self.write(f"$ {shlex.join(map(str, command))}")
         # Not a pipe, which a program's background job would hold open.
-        with tempfile.TemporaryFile() as printed:
+        with tempfile.TemporaryFile() as printed, working(f"{self.name}: {what}"):
             try:
                 status = subprocess.call(
                     command,
@@ -55,6 +58,7 @@ class Log:
             output = without_credentials(printed.read().decode(errors="backslashreplace"))
         if output:
             self.write(output)
+            chatter(textwrap.indent(output, f"{self.name}: "))
         if status:
             ending = f"was ended by signal {-status}" if status < 0 else "failed"
             last_lines = output.splitlines()[-_LINES_SHOWN:]

@@ -12,7 +12,8 @@ from typing import Any
 
 from cuwheel._build.ending import Result, carried_out
 from cuwheel._build.packing import source_date
-from cuwheel._console.messages import say
+from cuwheel._console.messages import say, set_verbose
+from cuwheel._console.progress import Progress
 from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.store import Store
 from cuwheel._merge.copied_libraries import CopiedLibrary
@@ -34,6 +35,7 @@ from cuwheel._release.matrix import (
     choose_pythons,
     choose_variants,
 )
+from cuwheel._release.phases import Phase, phase_title
 from cuwheel._release.pip_installs import parse_requirement
 from cuwheel._release.publishing import check_tag, deliver_release, report_faults
 from cuwheel._release.pypi_rules import project_faults
@@ -65,24 +67,30 @@ class ReleaseRequest:
     tag: str | None = None
     shards: Path | None = None
     """The folder with the compiles that other machines have run."""
+    is_shard: bool = False
 
 
 class Release:
     """Making it builds the sdist and installs the tools. ``run`` does the rest."""
 
-    def __init__(self, request: ReleaseRequest, scratch: Path, logs: Path) -> None:
+    def __init__(
+        self, request: ReleaseRequest, scratch: Path, logs: Path, progress: Progress
+    ) -> None:
         self._request, self._scratch, self._logs = request, scratch, logs
+        self._progress = progress
         root, settings = request.root, request.settings
         source_date()  # A bad one is refused here, before the hooks trip over it.
         machines = choose_machines(settings.machine)
         configuration = ReleaseConfiguration(root, request.config_settings)
         common = configuration.settings()
+        set_verbose(common.verbose)
         self._jobs = budget_for(common.jobs).steps
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
         self._cache_dir, self._cache_size = scratch / "cache", common.cache_size
         if common.cache:
             self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
 
+        self._begin(Phase.SDIST)
         say("cuwheel: building the sdist")
         self._source = build_source(root, request.config_settings, scratch, self._log("sdist"))
         self._check_source(configuration.pyproject)
@@ -94,6 +102,7 @@ class Release:
         refusals.check_project(project, self._majors, machines)
         pythons = choose_pythons(settings.python, self._source.requires_python)
         variants = choose_variants(pythons, machines, configuration.limited_api)
+        self._begin(Phase.TOOLS)
         self._torch = TorchWheels(project, self._source, settings, variants)
         self._variants = self._torch.variants
         # Shared libraries alone are likely to serve every Python, unless the project's own code
@@ -188,15 +197,18 @@ class Release:
             self._tools.check_scripts()
             if shards:
                 report_on_shards(taken, results, shards)
+            self._begin(Phase.REPAIR)
             say("cuwheel: repairing, merging and checking")
-            outcomes = side_by_side(self._repair, results, self._jobs)
+            outcomes = side_by_side("repairing", self._repair, results, self._jobs)
         repaired, lines = {}, []
         for build, (wheel, copied) in zip(builds, outcomes, strict=True):
             repaired[build.cell] = wheel
             lines += [f"cuwheel: {build.cell.variant.machine}: {library}" for library in copied]
         for line in dict.fromkeys(lines):
             say(line)
-        merged = side_by_side(partial(self._merge, repaired, folder), variants, self._jobs)
+        self._begin(Phase.MERGE)
+        merge = partial(self._merge, repaired, folder)
+        merged = side_by_side("merging", merge, variants, self._jobs)
         return builds, dict(zip(variants, merged, strict=True))
 
     def _prepare_cells(self, variants: Sequence[Variant]) -> list[CellBuild]:
@@ -204,9 +216,11 @@ class Release:
         pythons = dict.fromkeys(variant.python for variant in variants)
         for python in pythons:
             conda_python(python)
+        self._begin(Phase.BUILD)
         # In this order, two that wait for one build environment do not start together.
         pairs = list(product(self._majors, pythons))
-        results = dict(zip(pairs, side_by_side(self._run_hooks, pairs, self._jobs), strict=True))
+        base_wheels = side_by_side("packing Python files", self._run_hooks, pairs, self._jobs)
+        results = dict(zip(pairs, base_wheels, strict=True))
         builds = []
         for variant in variants:
             for major in self._majors:
@@ -282,8 +296,13 @@ class Release:
         request = self._request
         if not request.test:
             return dict.fromkeys(wheels, "no: --no-test")
+        self._begin(Phase.TEST)
         tester = Tester(request.root, request.settings, self._scratch)
         return try_wheels(tester, wheels, builds, self._jobs, request.strict)
+
+    def _begin(self, phase: Phase) -> None:
+        last = Phase.TEST if self._request.test else Phase.MERGE
+        self._progress.title = phase_title(phase, Phase.BUILD if self._request.is_shard else last)
 
     def _log(self, name: str) -> Log:
         return Log(self._logs, name)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from cuwheel import __version__
 from cuwheel._build.ending import Result, planned
+from cuwheel._build.step_labels import step_labels
 from cuwheel._console.messages import say, warn
 from cuwheel._engine import store as cache
 from cuwheel._engine.step import Outcomes
@@ -65,7 +66,7 @@ def run_shard(cells: Sequence[CellBuild], shard: Shard, root: Path, folder: Path
         share = shares_of(pieces, shard.among, recorded_times(root))[shard.number - 1]
         say(f"cuwheel: shard {shard} has {len(share)} of the {len(pieces)} files to compile")
         engine = builds[0].engine
-        outcomes = engine.run_together(plans_for(share, plans))
+        outcomes = engine.run_together(plans_for(share, plans), labels=step_labels(builds))
     file = folder / f"shard-{shard.number}-of-{shard.among}.zip"
     _write(file, share, outcomes, engine.store)
     return file

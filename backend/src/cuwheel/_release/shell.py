@@ -14,7 +14,7 @@ _IGNORED = re.compile(
     r"|(CUDAFE|NVLINK|NVVM|OCG|PTXAS)_FLAGS|AUDITWHEEL_\w+|CONDA_BUILD_SYSROOT"
     r"|_PYTHON_(HOST_PLATFORM|SYSCONFIGDATA_NAME)|DIST_EXTRA_CONFIG"
     # These few say where and how fast to build, and never what.
-    r"|CUWHEEL_(?!(CACHE(_DIR|_SIZE)?|JOBS|LAUNCHER|TOOLKITS_DIR|SYSTEM_DIRS)$)\w+"
+    r"|CUWHEEL_(?!(CACHE(_DIR|_SIZE)?|JOBS|LAUNCHER|TOOLKITS_DIR|SYSTEM_DIRS|VERBOSE)$)\w+"
 )
 _FOR_STEPS = re.compile(r"HOME|PATH|SOURCE_DATE_EPOCH|XDG_\w+|(S?CCACHE|DISTCC|ICECC)_\w+")
 # The Python that runs cuwheel may need these. The ones that a release brings must not get them.

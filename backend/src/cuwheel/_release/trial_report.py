@@ -31,7 +31,8 @@ def try_wheels(
     # A project's tests may share a GPU, a port or their own folder.
     jobs = 1 if tester.settings.test_command else jobs
     trials: dict[Variant, list[Tried]] = {variant: [] for variant in wheels}
-    for build, tried in zip(testable, side_by_side(test, testable, jobs), strict=True):
+    results = side_by_side("testing", test, testable, jobs)
+    for build, tried in zip(testable, results, strict=True):
         trials[build.cell.variant] += tried
 
     tested = {}

@@ -309,6 +309,9 @@ def _from_environment() -> _Layer:
 def _from_frontend(config_settings: ConfigSettings) -> _Layer:
     layer = _Layer()
     for given, value in config_settings.items():
+        if spelled(given) == "verbose":  # It was setuptools' key first, and is read as there.
+            last = value[-1] if isinstance(value, list | tuple) and value else value
+            layer.general["verbose"] = str(last).strip().lower() not in ("false", "no", "0", "off")
         if _belongs_to_setuptools(given):
             continue
         name = spelled(given).removeprefix("tool.").removeprefix("cuwheel.")

@@ -251,6 +251,9 @@ class Settings:
         "usable cores, bounded by memory",
     )
     debug: bool = _setting(False, values.BOOLEAN, "Symbols, no optimisation, no strip.", "false")
+    verbose: bool = _setting(
+        False, values.BOOLEAN, "Also show cached steps, and the output of other tools.", "false"
+    )
     cache: bool = _setting(True, values.BOOLEAN, "Whether steps are cached.", "true")
     cache_dir: str | None = _setting(None, values.PATH, "Its folder.", "`~/.cache/cuwheel`")
     cache_size: int = _setting(5 * 10**9, values.SIZE, "The cache's size limit.", "`5GB`")

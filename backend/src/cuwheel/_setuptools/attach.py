@@ -4,7 +4,6 @@ For the length of a hook, a tiny ``.dist-info`` on ``sys.path`` declares setupto
 point. That works beside a user's ``setup.py``, ``distclass``, ``cmdclass`` and other plug-ins.
 """
 
-import logging
 import os
 import re
 import sys
@@ -22,6 +21,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from cuwheel._console.messages import warn
 from cuwheel._project.project import Project
 from cuwheel._settings.configuration import Configuration
+from cuwheel._setuptools.chatter import set_level_of_chatter
 from cuwheel._setuptools.in_place import BuildInPlace
 from cuwheel._setuptools.large_files import LargeFiles
 from cuwheel._setuptools.layout_of import layout_of
@@ -71,9 +71,7 @@ def plug_in(distribution: Distribution) -> None:
     read_configuration = distribution.parse_config_files
 
     def parse_config_files(*args: Any, **options: Any) -> None:
-        # A line for each package and copied file would bury the compilers' output.
-        logging.getLogger().setLevel(logging.WARNING)
-        distribution.verbose = False
+        set_level_of_chatter(distribution)
         try:
             read_configuration(*args, **options)
             distribution.set_defaults()  # type: ignore[attr-defined]

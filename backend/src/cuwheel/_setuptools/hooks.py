@@ -6,6 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cuwheel._console import records
+from cuwheel._console.messages import set_verbose
+from cuwheel._console.screen import screen
 from cuwheel._project.layout import plain_src_layout
 from cuwheel._project.project import Project
 from cuwheel._settings.configuration import (
@@ -41,8 +44,10 @@ class Setuptools:
     """If it is set, a build in place adds to it what it depends on."""
 
     def __init__(self, config_settings: ConfigSettings | None) -> None:
+        screen.relayed_to = str((config_settings or {}).get(records.SETTING, ""))
         self.pyproject = read_pyproject(Path.cwd())
         self.configuration = Configuration(self.pyproject, config_settings)
+        set_verbose(self.configuration.settings().verbose)
         self.their_settings = setuptools_settings(config_settings)
         self.is_for_release = handover.SETTING in self.configuration.private
         """Whether ``cuwheel release`` is the caller, which compiles the modules by itself."""

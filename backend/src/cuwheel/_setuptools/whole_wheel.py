@@ -1,6 +1,7 @@
 """Build a wheel: setuptools packs its Python files and metadata, and the engine its modules."""
 
 import multiprocessing
+import os
 import sys
 import tempfile
 import threading
@@ -13,9 +14,13 @@ from pathlib import Path
 from cuwheel._build.build import local_toolchain
 from cuwheel._build.ending import Order, carried_out
 from cuwheel._build.packing import source_date
+from cuwheel._console.messages import say
+from cuwheel._console.screen import screen
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import may_write_sources
 from cuwheel.errors import CuwheelError
+
+_STDOUT, _STDERR = 1, 2
 
 
 def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | None) -> str:
@@ -34,7 +39,8 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
         else:
             # Beside the steps, setuptools adds little to a build that compiles nothing.
             project, _ = setuptools.read_project()
-            base_wheel = cleanup.enter_context(_forked_call(build_base_wheel))
+            printed = Path(scratch, "setuptools.log")
+            base_wheel = cleanup.enter_context(_forked_call(build_base_wheel, printed))
 
         toolchain = local_toolchain(project)
         if toolchain.by_setuptools:
@@ -69,13 +75,23 @@ def _can_fork() -> bool:
 
 
 @contextmanager
-def _forked_call(function: Callable[[], Path]) -> Iterator[Future[Path]]:
-    """Start the call in a forked process, and end that with the block if it still runs."""
+def _forked_call(function: Callable[[], Path], printed: Path) -> Iterator[Future[Path]]:
+    """Start the call in a forked process, and end that with the block if it still runs.
+
+    On a terminal, its output waits until then in the file ``printed``.
+    """
     context = multiprocessing.get_context("fork")
     receiving, sending = context.Pipe(duplex=False)
     future: Future[Path] = Future()
 
+    # Straight to a terminal, the process's output would run into the live lines.
+    is_held = screen.is_live and not screen.relayed_to
+
     def answer() -> None:
+        if is_held:
+            with printed.open("ab") as stream:
+                os.dup2(stream.fileno(), _STDOUT)
+                os.dup2(stream.fileno(), _STDERR)
         try:
             sending.send((function(), None))
         except (CuwheelError, OSError, SystemExit, KeyboardInterrupt) as error:
@@ -103,3 +119,5 @@ def _forked_call(function: Callable[[], Path]) -> Iterator[Future[Path]]:
         if not future.done():
             process.terminate()
         process.join()
+        if printed.exists() and printed.stat().st_size:
+            say(printed.read_text(errors="backslashreplace").rstrip())

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cuwheel._console.credentials import without_credentials
+from cuwheel._console.progress import working
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.folders import folders_matching, is_writable
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
@@ -42,7 +43,8 @@ def kept_download(
         return None
 
     def fill_and_record(folder: Path) -> Path:
-        fill(folder)
+        with working(description):
+            fill(folder)
         record = {"format": _FORMAT, "description": without_credentials(description)}
         (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         return folder

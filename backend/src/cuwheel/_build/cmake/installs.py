@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cuwheel._build.cmake.arguments import PREFIX, CMakeCall
 from cuwheel._build.cmake.kept_folder import BuildRecord, kept_place, locked, signature_of
 from cuwheel._build.cmake.reads import CMakeReads
-from cuwheel._build.cmake.run import CMakeError, CMakeRun
+from cuwheel._build.cmake.run import CMakeError, CMakeRun, cmake_label
 from cuwheel._console.messages import say
 from cuwheel._engine.jobs import budget_for
 from cuwheel._planner.diagnosis import NOT_IN_A_RELEASE
@@ -112,7 +112,7 @@ def _install(core: CMakeCore, folder: Path, given: _Given) -> Install:
     record = BuildRecord(
         build, _unseen_by_ninja(core, toolchain), [str(file) for file in core.files]
     )
-    run = CMakeRun(core, call, build)
+    run = CMakeRun(core, call, build, cmake_label(core, toolchain))
     shutil.rmtree(destination, ignore_errors=True)
     try:
         run.configure(_all_defines(core, folder, given))

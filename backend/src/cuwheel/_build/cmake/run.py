@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -13,16 +14,19 @@ from typing import Any
 
 from cuwheel._build.cmake.arguments import PREFIX, CMakeCall
 from cuwheel._build.cmake.reads import CMakeReads
-from cuwheel._console.messages import say, warn
+from cuwheel._console.messages import chatter, say, warn
+from cuwheel._console.progress import working
 from cuwheel._project.causes import listing
 from cuwheel._project.cmake_cores import CMakeCore
 from cuwheel._settings.tables import nearest
 from cuwheel._toolchain.file_dates import clear_dates
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._wheelfile.merged_package import major_name
 from cuwheel.errors import CompileError, ProjectError
 
 _API = ".cmake/api/v1"
 _LIBRARY_TYPES = ("SHARED_LIBRARY", "STATIC_LIBRARY", "MODULE_LIBRARY")
-_PROGRESS = re.compile(r"\[\d+/\d+\] ")
+_PROGRESS = re.compile(r"\[(?P<done>\d+)/(?P<total>\d+)\] ")
 _FIRST_ERROR = re.compile(r"^(?:FAILED: |CMake Error|ninja: error)", re.M)
 _INSTALLS_A_TARGET = re.compile(
     rb" TYPE (?:EXECUTABLE|MODULE|SHARED_LIBRARY|STATIC_LIBRARY) (?!OPT)"
@@ -40,8 +44,9 @@ class CMakeError(CompileError):
 class CMakeRun:
     """The runs of CMake in one build folder."""
 
-    def __init__(self, core: CMakeCore, call: CMakeCall, folder: Path) -> None:
+    def __init__(self, core: CMakeCore, call: CMakeCall, folder: Path, label: str) -> None:
         self._core = core
+        self._title = f"{label}: cmake {core.name}" if label else f"cmake {core.name}"
         self._call = call
         self._folder = folder
         self._targets: dict[str, Any] = {}
@@ -58,7 +63,9 @@ class CMakeRun:
         command = ["-S", str(core.root / core.source), "-B", str(folder), "-G", "Ninja"]
         command += [f"-D{name}={value}" for name, value in defines.items()]
         command += ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={_TRACE}"]
-        self._warn_of_misspelt_defines(self._cmake("configure", command))
+        log = self._cmake("configure", command)
+        chatter(log)
+        self._warn_of_misspelt_defines(log)
 
         (configuration,) = self._reply("codemodel-v2-*.json")["configurations"]
         for entry in configuration["targets"]:
@@ -97,7 +104,7 @@ class CMakeRun:
             for script in self._folder.rglob("cmake_install.cmake"):
                 script.write_bytes(_INSTALLS_A_TARGET.sub(rb"\g<0>OPTIONAL ", script.read_bytes()))
         command = ["--install", str(self._folder), "--prefix", f"/{PREFIX}"]
-        self._cmake("install", command, DESTDIR=str(destination))
+        chatter(self._cmake("install", command, DESTDIR=str(destination)))
         folder = destination / PREFIX / "lib"
         folder.mkdir(parents=True, exist_ok=True)
         for file in self._uninstalled_libraries():
@@ -166,6 +173,7 @@ class CMakeRun:
         core, lines = self._core, []
         variables = {**self._call.variables, "NINJA_STATUS": "[%f/%t] ", **more}
         with (
+            working(f"{self._title}: {action}", unit="steps") as progress,
             subprocess.Popen(
                 [self._call.cmake, *arguments],
                 cwd=self._folder,
@@ -180,8 +188,10 @@ class CMakeRun:
         ):
             on_error.callback(process.terminate)
             for line in process.stdout or ():
-                if _PROGRESS.match(line):
-                    say(f"cmake {core.name}: {line.rstrip()}")
+                count = _PROGRESS.match(line)
+                if count:
+                    progress.done, progress.total = int(count["done"]), int(count["total"])
+                    say(f"{count[0]}{self._title}: {line[count.end() :].rstrip()}")
                 else:
                     lines.append(line)
             on_error.pop_all()
@@ -189,6 +199,16 @@ class CMakeRun:
         if process.returncode:
             raise CMakeError(f"{core.key}: CMake could not {action} it:\n{_the_cause(output)}")
         return output
+
+
+def cmake_label(core: CMakeCore, toolchain: Toolchain) -> str:
+    """Return the words before its steps: another machine than this one, and the CUDA major."""
+    words = []
+    if toolchain.machine != platform.machine():
+        words.append(toolchain.machine)
+    if toolchain.toolkit and core.uses_cuda:
+        words.append(major_name(toolchain.toolkit.major))
+    return "-".join(words)
 
 
 def _the_cause(output: str) -> str:

@@ -164,7 +164,7 @@ def _run_build(recipe: state.Recipe, folder: str) -> tuple[int, str]:
     with process:
         try:
             for line in process.stdout or ():
-                if is_watched and not line.endswith(" (cached)\n"):
+                if is_watched:
                     _show(line)
                 if not _PROGRESS_LINE.match(line):
                     messages.append(line)
@@ -178,7 +178,7 @@ def _variables(recipe: state.Recipe) -> dict[str, str]:
     """Return today's variables, with those that steer the build as they were at the install."""
     variables = {}
     for name, value in os.environ.items():
-        if not name.startswith("CUWHEEL_"):
+        if name == "CUWHEEL_VERBOSE" or not name.startswith("CUWHEEL_"):
             variables[name] = value
     for name, then in recipe.variables.items():
         if then is None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuwheel._console.credentials import without_credentials
-from cuwheel._console.messages import say
+from cuwheel._console.messages import chatter, say
+from cuwheel._console.progress import Progress, transferring, working
 from cuwheel._toolchain.conda.condarc import Channel, configured_channel
 from cuwheel._toolchain.downloads import CONDA_LICENCES
 from cuwheel._toolchain.origins import forget_origins
@@ -57,7 +58,6 @@ def install_packages(
             f"installing {what} needs py-rattler", "install cuwheel with its `toolkits` extra"
         ) from None
     channel = configured_channel()
-    say(f"cuwheel: looking up {what} on conda-forge")
     try:
         # Inside the prefix, what a killed run leaves goes with that.
         prefix.mkdir(parents=True, exist_ok=True)
@@ -86,32 +86,38 @@ async def _install(
 ) -> dict[str, str]:
     import rattler
 
+    from cuwheel._toolchain.conda.rattler_transfers import size_of
+
     prefix, machine, glibc, final_folder, seen_as = destination
     subdir = rattler.Subdir(SUBDIRS[machine]) if machine else rattler.Subdir.current()
-    transfers = await _connect(channel, specs, [str(subdir), "noarch"])
-    records = await rattler.solve(
-        [transfers.url],
-        specs,
-        gateway=transfers.gateway,
-        platforms=[subdir, "noarch"],
-        virtual_packages=_virtual_packages(glibc if machine else None),
-        channel_relations="disabled",  # A channel must not lead to another.
-    )
+    with working(f"looking up {what} on conda-forge"):
+        transfers = await _connect(channel, specs, [str(subdir), "noarch"])
+        records = await rattler.solve(
+            [transfers.url],
+            specs,
+            gateway=transfers.gateway,
+            platforms=[subdir, "noarch"],
+            virtual_packages=_virtual_packages(glibc if machine else None),
+            channel_relations="disabled",  # A channel must not lead to another.
+        )
     versions = {record.name.normalized: str(record.version) for record in records}
     size = sum(record.size or 0 for record in records)
-    say(f"cuwheel: installing {what}: {len(records)} packages, {size / 1e6:.0f} MB")
-    await transfers.fetch_packages(records, packages)
-    await rattler.install(
-        records,
-        prefix,
-        cache_dir=packages / "unpacked",
-        platform=subdir,
-        alternative_target_prefix=final_folder / versions["cuda-version"]
-        if final_folder
-        else seen_as,
-        execute_link_scripts=False,
-        reporter=_Progress(len(records)),  # type: ignore[arg-type]
-    )
+    megabytes = f"{size / 1e6:.0f} MB"
+    say(f"cuwheel: installing {what} from conda-forge: {len(records)} packages, {megabytes}")
+    with transferring("downloading", size, megabytes, lambda: size_of(packages)):
+        await transfers.fetch_packages(records, packages)
+    with working("unpacking", len(records), "packages") as progress:
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=packages / "unpacked",
+            platform=subdir,
+            alternative_target_prefix=final_folder / versions["cuda-version"]
+            if final_folder
+            else seen_as,
+            execute_link_scripts=False,
+            reporter=_Reporter(progress),  # type: ignore[arg-type]
+        )
     forget_origins(prefix)
     for record in records:  # A library that is copied into a wheel ships with these.
         for licences in packages.glob(
@@ -158,15 +164,14 @@ def _virtual_packages(glibc: str | None) -> list[Any]:
     return packages
 
 
-class _Progress:
-    """Prints a line for each package. py-rattler calls the methods that it finds."""
+class _Reporter:
+    """Counts the packages. py-rattler calls the methods that it finds."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._done = 0
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
 
     def on_link_start(self, operation: int, package_name: str) -> int:
         """Count a package as it is unpacked."""
-        self._done += 1
-        say(f"[{self._done}/{self._total}] {package_name}")
+        self._progress.advance()
+        chatter(f"[{self._progress.done}/{self._progress.total}] {package_name}")
         return operation

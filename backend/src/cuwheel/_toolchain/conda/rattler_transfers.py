@@ -93,7 +93,7 @@ class Transfers:
         """Do a transfer, and again if it breaks off. rattler itself retries only a request."""
         has_stalled = False
         for retries_left in range(self._channel.retries, -1, -1):
-            size = _size(written)
+            size = size_of(written)
             try:
                 return await self._unless_stalled(what, start(), written)
             except TimeoutError:
@@ -101,7 +101,7 @@ class Transfers:
                     raise
                 has_stalled = True
             except Exception:  # py-rattler's errors have no common base.
-                if _size(written) == size or not retries_left:
+                if size_of(written) == size or not retries_left:
                     raise
             say(f"cuwheel: the download of {what} failed; trying again")
             if written.is_file():
@@ -113,11 +113,11 @@ class Transfers:
         timeout = self._channel.timeout
         task = asyncio.ensure_future(transfer)
         pauses_between_retries = 2 ** min(self._channel.retries, 6)
-        size, deadline = _size(written), time.monotonic() + timeout + pauses_between_retries
+        size, deadline = size_of(written), time.monotonic() + timeout + pauses_between_retries
         try:
             while not task.done():
-                if _size(written) != size:
-                    size, deadline = _size(written), time.monotonic() + timeout
+                if size_of(written) != size:
+                    size, deadline = size_of(written), time.monotonic() + timeout
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"timed out: nothing of {what} came for {timeout:g} s")
                 await asyncio.wait([task], timeout=_POLL_SECONDS)
@@ -134,7 +134,8 @@ def check_digest(record: Any, file: Path) -> None:
             raise ToolchainError(f"the {algorithm} of {file.name} is not the one in the index")
 
 
-def _size(place: Path) -> int:
+def size_of(place: Path) -> int:
+    """Count the bytes that have arrived in a file or a folder."""
     total = 0
     for path in (place, *place.rglob("*")):
         with contextlib.suppress(FileNotFoundError):
