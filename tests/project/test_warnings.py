@@ -68,6 +68,54 @@ def test_a_normal_project_gets_no_warning(project):
     assert warnings(REPOSITORY) == ""
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"/cli/tool.cu": "int main(int, char**) {}", "/cli/options.cpp": ""},
+        {"tool.cpp": "int main() {}"},
+        {"/bindings/fit.cpp": "#include <Python.h>\nvoid mexFunction() {}"},
+        {"/bindings/Fit.cpp": "JNIEXPORT void JNICALL Java_Fit_run() {}"},
+        {"/csrc/checks.cpp": "#include <gtest/gtest.h>"},
+        {"/matlab/helpers.cpp": "", "/include/plan.f90": ""},
+        {"/csrc/test_plan.cu": "", "/csrc/plan_bench.cpp": ""},
+        {"/CMakeLists.txt": "add_library(cpu cpu/fit.cpp)", "/cpu/fit.cpp": ""},
+        {"/cpu/CMakeLists.txt": "file(GLOB all *.cpp)", "/cpu/fit.cpp": ""},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_a_source_with_another_use_gets_no_warning(project, files):
+    assert warnings(project.write({"_m.pyx": ""} | files).root) == ""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"/csrc/k.cu": "// int main() {}\n#ifdef SELF_TEST\nint main() {}\n#endif"},
+        {"/csrc/latest.cu": ""},
+        {"/java/test_ops.cpp": "#include <pybind11/pybind11.h>"},
+        {"/lib/b.cpp": "", "/lib/CMakeLists.txt": "add_library(x a.cpp b.cpp)"},
+        {"/lib/b.cpp": "", "/lib/main.cpp": "int main() {}"},
+        {"test_data.cu": ""},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_a_source_that_may_be_forgotten_keeps_it_until_it_is_excluded(project, files):
+    table = "[tool.cuwheel.modules.'pkg._m']\nsources = ['lib/a.cpp']"
+    project.write({"_m.pyx": "", "/lib/a.cpp": ""} | files).configure(table)
+    (warning,) = warnings(project.root).splitlines()
+    assert "`exclude-sources`" in warning
+    name = warning.partition(" is not built")[0]
+    assert name.endswith(next(iter(files)).lstrip("/"))
+    project.configure(f"[tool.cuwheel]\nexclude-sources = ['{name}']\n{table}")
+    assert warnings(project.root) == ""
+
+
+def test_what_a_cmake_core_inside_a_package_builds_gets_no_warning(project):
+    project.write({"native/CMakeLists.txt": "add_library(core a.cpp)", "native/a.cpp": ""})
+    project.configure("[tool.cuwheel.cmake.core]\nsource = 'src/pkg/native'")
+    assert warnings(project.root) == ""
+
+
 def test_cuda_code_that_goes_nowhere_is_an_error(project):
     project.write({"kernels.cu": ""})
     assert "its wheel would hold nothing of src/pkg/kernels.cu" in project.failure()

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cuwheel._project import causes
+from cuwheel._project import causes, other_uses
 from cuwheel._project.included_files import Includes
 from cuwheel._project.project import Project
 from cuwheel._scan import source_rule
@@ -57,6 +57,9 @@ def stray_sources(project: Project) -> list[Path]:
     if strays:
         included = _included_files(project, built)
         strays = [file for file in strays if file not in included]
+    if strays:
+        for_others = _with_other_uses(project, strays, built)
+        strays = [file for file in strays if file not in for_others]
     return strays
 
 
@@ -82,6 +85,35 @@ def refuse_empty_wheel(project: Project, shipped: Iterable[str]) -> None:
 def is_set_aside(folder_name: str) -> bool:
     """Whether a folder's name says that it is not meant for the wheel."""
     return _ASIDE.fullmatch(folder_name) is not None
+
+
+def _with_other_uses(project: Project, strays: list[Path], built: set[Path]) -> set[Path]:
+    """Return the strays that are programs, other languages' bindings, or built by other tools."""
+    root = project.root
+    # In a project that builds nothing, a source is far likelier to have been forgotten.
+    builds_some = bool(built or project.cmake_cores)
+    doubtful = []
+    for file in strays:
+        is_placed_for_us = source_rule.SOURCES_FOLDER in file.parts or (
+            file in project.package_files and (source_rule.has_module_name(file) or not builds_some)
+        )
+        if not is_placed_for_us:
+            doubtful.append(file)
+    programs = {file for file in doubtful if other_uses.is_program(root / file)}
+    doubtful = [file for file in doubtful if not other_uses.is_for_python(root / file)]
+    outside = [file for file in doubtful if file not in project.package_files]
+    found = programs | {file for file in outside if other_uses.is_named_for_another_use(file)}
+    if not builds_some:
+        return found
+
+    # Beside a source that is built, one that is left out is worth a word whoever else builds it.
+    in_use = {file.parent for file in built}
+    apart = [file for file in outside if file.parent not in in_use]
+    with_programs = {file.parent for file in programs}
+    found.update(file for file in apart if file.parent in with_programs)
+    for core in project.cmake_cores:
+        apart += core.files.intersection(doubtful)
+    return found | other_uses.built_by_others(root, apart)
 
 
 def _included_files(project: Project, built: set[Path]) -> set[Path]:

@@ -14,6 +14,7 @@ from cuwheel._scan.cython import declares_python_code, read_cython_source
 from cuwheel._settings.tables import nearest
 
 _MOST_READ = 2**22
+_IF_MEANT = "To leave {} out with no warning, use `exclude-sources` under [tool.cuwheel]"
 
 
 def project_warnings(project: Project) -> Iterator[str]:
@@ -116,10 +117,11 @@ def _stray_warnings(project: Project) -> Iterator[str]:
             cause = _wrong_ending(file) if entry else _why_not_built(project, file)
             by_cause.setdefault(cause, []).append(file)
     for cause, files in by_cause.items():
-        verb = "is" if len(files) == 1 else "are"
-        yield f"{causes.listing(files, most=8)} {verb} not built: {cause}"
+        verb, them = ("is", "it") if len(files) == 1 else ("are", "them")
+        listing = causes.listing(files, most=8)
+        yield f"{listing} {verb} not built: {cause}. {_IF_MEANT.format(them)}"
     for entry in unclaimed:
-        yield _unclaimed(project, entry)
+        yield f"{_unclaimed(project, entry)}. {_IF_MEANT.format('it')}"
 
 
 def _entry_of_sources_folder(project: Project, file: Path) -> Path | None:
