@@ -86,7 +86,7 @@ def test_a_file_that_a_step_turns_out_to_read_joins_its_key(shop):
     shop.run(steps)
     shop.write(b="9")
     with open_stage(shop.root) as stage:
-        reasons = [why for _, why in shop.engine().explain(Plan(stage, steps, {}))]
+        reasons = [why and why.text for _, why in shop.engine().explain(Plan(stage, steps, {}))]
     assert reasons == ["b changed"]
     assert shop.run(steps) == "19"
 

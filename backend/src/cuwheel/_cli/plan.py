@@ -10,8 +10,10 @@ from typing import Any
 
 from cuwheel._bindings.placeholders import as_written
 from cuwheel._build.build import Build, open_build
+from cuwheel._build.lacking_parts import lacking_parts
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
-from cuwheel._console.messages import say
+from cuwheel._console.messages import is_verbose, say
+from cuwheel._engine.reasons import Cause
 from cuwheel._engine.stage import WORK_DIR
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import has_script
@@ -59,13 +61,21 @@ def _plan(build: Build) -> dict[str, Any]:
         reasons = {step.name: why for step, why in build.engine.explain(plan)}
         for name, step in plan.steps.items():
             reason = reasons[name]
-            steps.append({"step": step.title, "cached": reason is None, "reason": reason})
+            steps.append(
+                {
+                    "step": step.title,
+                    "cached": reason is None,
+                    "reason": reason.text if reason else None,
+                    "cause": reason.cause.value if reason else None,
+                }
+            )
     record = build.record
     return {
         "cuda": record[0].cuda if record else None,
         "archs": list(record[0].archs) if record else [],
         "modules": modules,
         "steps": steps,
+        "lacks": [lack._asdict() for lack in lacking_parts(build)],
     }
 
 
@@ -77,11 +87,31 @@ def _as_text(plan: dict[str, Any]) -> str:
         lines.append(f"{module['name']} ({module['binding']})")
         for source in module["sources"]:
             lines.append(f"  {source}")
-    stale = [step for step in plan["steps"] if not step["cached"]]
-    lines.append(f"{len(stale)} of {len(plan['steps'])} steps would run")
-    for step in stale:
-        lines.append(f"  {step['step']}: {step['reason']}")
+    lines += _step_lines(plan["steps"])
+    for lack in plan["lacks"]:
+        lines.append(f"the toolkit lacks {lack['part']}, and {lack['needed_by']}")
+        lines.append(f"  {lack['remedy']}")
     return "\n".join(lines)
+
+
+def _step_lines(steps: list[dict[str, Any]]) -> list[str]:
+    """Give each step that would run a line, but only count those with no story of their own."""
+    stale = [step for step in steps if not step["cached"]]
+    heading = f"{len(stale)} of {len(steps)} steps would run"
+    new = [step for step in stale if Cause(step["cause"]) is Cause.NEW]
+    if is_verbose() or len(new) <= 1:
+        listed = stale
+    else:
+        listed = [step for step in stale if Cause(step["cause"]) is Cause.DIFFERS]
+    if stale and not listed:
+        return [f"{heading}, since they are not in the cache; -v lists them"]
+    lines = [heading]
+    for step in listed:
+        lines.append(f"  {step['step']}: {step['reason']}")
+    if len(listed) < len(stale):
+        more = len(stale) - len(listed)
+        lines.append(f"  {more} more are not in the cache, or wait for others; -v lists them")
+    return lines
 
 
 def _compile_commands(build: Build) -> Iterator[dict[str, Any]]:

@@ -12,6 +12,7 @@ from cuwheel._engine.costs import Costs
 from cuwheel._engine.digests import KnownDigests
 from cuwheel._engine.execution import Execution
 from cuwheel._engine.jobs import budget_for
+from cuwheel._engine.reasons import Cause, Reason
 from cuwheel._engine.recorder.library import RecorderLibrary
 from cuwheel._engine.reporter import Reporter
 from cuwheel._engine.scheduler import Endings, Scheduler
@@ -88,7 +89,7 @@ class Engine:
 
         other_work.add_done_callback(notify)
 
-    def explain(self, plan: Plan) -> Iterator[tuple[Step, str | None]]:
+    def explain(self, plan: Plan) -> Iterator[tuple[Step, Reason | None]]:
         """Yield each step with the reason why it would run, or None if the cache holds it.
 
         Plans that would run together must be explained in their order.
@@ -99,11 +100,11 @@ class Engine:
         for name in TopologicalSorter(needs).static_order():
             awaited = [each for each in needs[name] if each not in execution.outcomes]
             if awaited:
-                yield plan.steps[name], f"after {plan.steps[awaited[0]].title}"
+                yield plan.steps[name], Reason(Cause.WAITS, f"after {plan.steps[awaited[0]].title}")
                 continue
             others = plan.steps[name].after_others
             if not all(os.path.exists(other.stage.path(other.name)) for other in others):
-                yield plan.steps[name], "after the steps that it shares"
+                yield plan.steps[name], Reason(Cause.WAITS, "after the steps that it shares")
                 continue
             step = execution.prepare(name)
             is_cached = execution.restore(step) is not None

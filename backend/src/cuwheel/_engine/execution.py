@@ -10,6 +10,7 @@ from cuwheel._engine.digests import KnownDigests
 from cuwheel._engine.files import Files, file_clock
 from cuwheel._engine.history import History
 from cuwheel._engine.processes import Processes
+from cuwheel._engine.reasons import Reason
 from cuwheel._engine.recorder.library import RecorderLibrary
 from cuwheel._engine.runner import Runner, Usage
 from cuwheel._engine.step import Outcome, Plan, Report, Step
@@ -102,9 +103,10 @@ class Execution:
             return Performed(report, list(seen.found), answers, entry)
         return Performed(report)
 
-    def why(self, step: Step) -> str:
+    def why(self, step: Step) -> Reason:
         """Say why the cache does not hold the step."""
-        return self.plan.stage.with_real_paths(self._history.why(step))
+        cause, text = self._history.why(step)
+        return Reason(cause, self.plan.stage.with_real_paths(text))
 
     def close(self) -> None:
         """End the helper processes, and note which entries served this build."""

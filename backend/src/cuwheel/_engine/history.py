@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from cuwheel._engine.cache import StepCache
+from cuwheel._engine.reasons import NOT_IN_THE_CACHE, Cause, Reason
 from cuwheel._engine.step import Step
 from cuwheel._engine.store import Store, digest_of
 
@@ -36,14 +37,19 @@ class History:
             self._store.write(self._name, json.dumps(dict(self._steps)).encode())
         self._store.mark_used(self._name)
 
-    def why(self, step: Step) -> str:
-        """Name the first difference between a step and its last run."""
+    def why(self, step: Step) -> Reason:
+        """Say why the cache does not hold a step."""
+        difference = self._first_difference(step)
+        return Reason(Cause.DIFFERS, difference) if difference else NOT_IN_THE_CACHE
+
+    def _first_difference(self, step: Step) -> str | None:
+        """Name the first difference between a step and its last run, if that is known."""
         last = self._stored.get(step.name, {})
         if last.get("key") == self._cache.key(step):
             return f"it cannot be cached: {last['obstacle']}"
         entry = self._cache.load(last["entry"]) if "entry" in last else None
         if entry is None:
-            return "not in the cache"
+            return None
         then, now = entry.facts, self._cache.known_beforehand(step)
         if then["command"] != now["command"]:
             added = [f"+{word}" for word in now["command"] if word not in then["command"]]
@@ -53,4 +59,4 @@ class History:
             for name in (*now[part], *then[part]):
                 if then[part].get(name) != now[part].get(name):
                     return f"{name} changed"
-        return self._cache.dependencies.first_difference(then["answers"]) or "not in the cache"
+        return self._cache.dependencies.first_difference(then["answers"])

@@ -43,6 +43,11 @@ class CMakeCore:
         """Whether it has CUDA code, or looks for the toolkit."""
         return self._read.uses_cuda
 
+    @property
+    def cuda_targets(self) -> set[str]:
+        """NVIDIA's libraries that its CMake files name, whether or not this build links them."""
+        return self._read.cuda_targets
+
     @cached_property
     def _read(self) -> CMakeFiles:
         return read_cmake_folder(self.root, self.source)

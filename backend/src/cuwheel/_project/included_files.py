@@ -35,6 +35,8 @@ class Includes:
         """Those that a ``..`` leads through, and which must therefore exist."""
         self.outside: dict[str, Path] = {}
         """Each included name that leaves the project, and a file that uses it."""
+        self.others: dict[str, Path] = {}
+        """Each included name that is no file of the project's, and a file that uses it."""
         self._macros: dict[str, list[_Text]] = defaultdict(list)
         self._defined_by_flags = {"__cplusplus"}
         self._computed: list[_Text] = []
@@ -100,6 +102,8 @@ class Includes:
                 found.append(plain)
         if written and not found:
             self.outside.setdefault(name, user)
+        if not written:
+            self.others.setdefault(name, user)
         return found[:1] if self._certain else found
 
     def _named_in(self, file: Path) -> Iterator[Path]:

@@ -38,6 +38,8 @@ class CMakeFiles:
     files: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)
     uses_cuda: bool = False
+    cuda_targets: set[str] = field(default_factory=set)
+    """NVIDIA's libraries that it names: ``cufft`` for ``CUDA::cufft``."""
 
 
 def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
@@ -57,6 +59,7 @@ def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
                 text = _COMMENT.sub(r"\1", (root / file).read_text("utf-8", "replace"))
                 if not any(map(_NOT_THE_CORE.fullmatch, file.parts[len(folder.parts) :])):
                     found.uses_cuda |= _ASKS_FOR_CUDA.search(text) is not None
+                    found.cuda_targets.update(re.findall(r"\bCUDA::(\w+)", text))
                 own_words = set(_WORD.findall(text))
                 words |= own_words
                 named = _named_paths(root, own_words, (file.parent, source))
