@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 import cuwheel
 from cuwheel._console.credentials import without_credentials
-from cuwheel._console.messages import warn
+from cuwheel._console.messages import given_warnings, warn
 from cuwheel._release.logs import Log
 from cuwheel._release.pip_installs import build_environment, parse_requirement, requirements_for
 from cuwheel._release.shell import isolated_variables, search_path
@@ -71,7 +71,8 @@ class Frontend:
             learned = self._take_over()
             file = self._builder().build("sdist", self._folder, self._config_settings)
         for warning in sorted({*learned.warnings, *self._take_over().warnings}):
-            warn(warning)
+            if warning not in given_warnings:  # A release may build its sdist twice.
+                warn(warning)
         return HookResult(Path(file), self._environment, learned)
 
     def build_base_wheel(self) -> HookResult:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,8 @@ _FOR_STEPS = re.compile(r"HOME|PATH|SOURCE_DATE_EPOCH|XDG_\w+|(S?CCACHE|DISTCC|I
 # The Python that runs cuwheel may need these. The ones that a release brings must not get them.
 _FOR_THIS_PYTHON = re.compile(r"LD_LIBRARY_PATH|PYTHON\w+|VIRTUAL_ENV")
 _DEFAULT_DATE = "1577836800"  # The start of 2020.
+_DEFAULT_DATE_IN_A_VERSION = re.compile(r"20200101|20\.1\.1(?!\d)")
+_DAY = 24 * 60 * 60
 
 
 @contextmanager
@@ -41,6 +44,17 @@ def neutral_shell() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(earlier)
+
+
+def date_for_version(version: str) -> str | None:
+    """Return today as a ``SOURCE_DATE_EPOCH``, if a version seems to hold the default date.
+
+    setuptools-scm and others date the version of a tree that has uncommitted changes.
+    """
+    is_default = os.environ.get("SOURCE_DATE_EPOCH") == _DEFAULT_DATE
+    if not is_default or not _DEFAULT_DATE_IN_A_VERSION.search(version):
+        return None
+    return str(int(time.time()) // _DAY * _DAY)  # Midnight, so that it repeats all day.
 
 
 def step_variables() -> dict[str, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from cuwheel._project.layout import ProjectLayout
 from cuwheel._release.frontend import Frontend
 from cuwheel._release.logs import Log
+from cuwheel._release.shell import date_for_version
 from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.model import Settings
 from cuwheel._toolchain.python import running_python
@@ -43,12 +44,25 @@ class Source:
 
 def build_source(root: Path, config_settings: SettingTexts, scratch: Path, log: Log) -> Source:
     """Build the sdist with the running Python, so that a fault shows before any large download."""
+    source = _build_sdist(root, config_settings, scratch, log, {})
+    today = date_for_version(source.version)
+    if today:
+        dated = _build_sdist(root, config_settings, scratch, log, {"SOURCE_DATE_EPOCH": today})
+        if dated.version != source.version:  # Or it is just like that date, as 20.1.1 is.
+            return dated
+    return source
+
+
+def _build_sdist(
+    root: Path, config_settings: SettingTexts, scratch: Path, log: Log, variables: Mapping[str, str]
+) -> Source:
     python = running_python()
     label = python.cache_tag.replace("cpython-3", "3.")
     with log.naming_errors():
         frontend = Frontend(
             root, Path(python.executable), label, for_hooks(config_settings), scratch, log
         )
+        frontend.variables |= variables
         result = frontend.build_sdist()
     with tarfile.open(result.file) as archive:
         stream = archive.extractfile(f"{result.file.name.removesuffix('.tar.gz')}/PKG-INFO")
