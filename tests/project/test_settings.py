@@ -211,8 +211,8 @@ def test_a_mistake_with_no_known_cause_gets_no_guess(project, monkeypatch):
     assert "hint" not in project.write({"/pyproject.toml": "[project"}).failure()
     with pytest.raises(ProjectError, match="the keys here are"):
         settings(given={"cuda-architectures": "80"})
-    monkeypatch.setenv("CUWHEEL_VERBOSE", "1")
-    assert list(Configuration().misspellings) == ["CUWHEEL_VERBOSE is not read"]
+    monkeypatch.setenv("CUWHEEL_COLOURS", "1")
+    assert list(Configuration().misspellings) == ["CUWHEEL_COLOURS is not read"]
 
 
 def test_a_free_threaded_python_passes_over_the_limited_api(monkeypatch):

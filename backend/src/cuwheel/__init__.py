@@ -27,4 +27,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _FUNCTIONS:
         return getattr(importlib.import_module(_FUNCTIONS[name]), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    message = f"module {__name__!r} has no attribute {name!r}"
+    if name in ("build_sdist", "build_wheel", "build_editable"):
+        message += '; in pyproject.toml, set build-backend = "cuwheel.backend"'
+    raise AttributeError(message)

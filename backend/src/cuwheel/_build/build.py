@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cuwheel._build.by_products import keep_by_products
 from cuwheel._build.cmake.installs import CMakeInstalls
+from cuwheel._build.cmake.table_names import refuse_table_names
 from cuwheel._build.for_gpus import chosen_gpus
 from cuwheel._build.leftovers import refuse_leftovers, refuse_leftovers_read
 from cuwheel._build.notices import (
@@ -98,6 +99,7 @@ class Build:
         self.left_out = unlinked.left_out
         """What it does without, for want of a toolkit or of archs for its GPUs."""
         self.targets = linked_targets(project, unlinked)
+        refuse_table_names(self.installs, self.targets, toolchain, stage)
         self.plan = plan_targets(self.targets, toolchain, stage, self._gpu_code)
         self._planned = [(self.targets, self.plan), *self._for_later_torches()]
         self.plans = [plan for _, plan in self._planned]

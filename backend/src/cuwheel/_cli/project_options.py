@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from cuwheel._settings.configuration import read_pyproject
 from cuwheel.errors import ProjectError, ToolchainError
 
 
@@ -55,6 +56,11 @@ def project_folder(args: argparse.Namespace) -> Path:
     folder: Path = args.project.resolve()
     if not (folder / "pyproject.toml").is_file():
         raise ProjectError(f"{folder} has no pyproject.toml", "give the project's folder")
+    if read_pyproject(folder).get("build-system", {}).get("build-backend") == "cuwheel":
+        raise ProjectError(
+            'pyproject.toml: build-backend = "cuwheel" names a module that has no hooks',
+            'set build-backend = "cuwheel.backend"',
+        )
     return folder
 
 

@@ -57,6 +57,8 @@ class CheckReport:
     """Where RECORD and the wheel's files disagree."""
     other_major: list[str] = field(default_factory=list)
     """The binaries that belong to another major than their build, with the evidence."""
+    is_unmerged: bool = False
+    """Whether it is one build's wheel, with no selector and no folder for any major."""
 
     @property
     def ok(self) -> bool:
@@ -91,6 +93,8 @@ def check_wheel(
             builds.append(folders.get(CPU, "cpu"))
         _check_top_level(report, package, builds, sizes, allow)
         report.missing += _missing_builds(package, builds, inits, sizes)
+    has_selector = bool(modules) or any(packages.values())
+    report.is_unmerged = len(recorded) < 2 and not has_selector and not report.builds
     report.missing += _builds_without_code(report.builds, sizes)
     report.missing += _missing_modules(modules, sizes)
     for package, folders in packages.items():
@@ -123,6 +127,12 @@ def format_report(path: Path, report: CheckReport) -> str:
         lines.append(f"  RECORD   {fault}")
     for fault in report.other_major:
         lines.append(f"  major    {fault}")
+    if report.is_unmerged:
+        lines.append(
+            "  this is no merged wheel, and only those can pass; a wheel for one CUDA major needs "
+            "no check, and `cuwheel build` or `cuwheel merge` makes one for several"
+        )
+        return "\n".join(lines)
     if report.other_major:
         lines.append("  build each input with its own major's toolkit, and merge again")
     if report.stray:

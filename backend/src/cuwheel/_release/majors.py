@@ -4,6 +4,7 @@ import tarfile
 from pathlib import Path
 
 from cuwheel._build.requirements import asks_for_cuda, linked_libraries
+from cuwheel._console.messages import say
 from cuwheel._project.project import Project
 from cuwheel._scan.named_files import named_in_text
 from cuwheel._settings.model import CPU
@@ -35,7 +36,14 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
     if settings.cpu_build is not CpuBuild.NEVER:
         return (_NONE, *_BOTH)
     links_cuda = any(map(is_nvidia_library, linked_libraries(project.all_options())))
-    if asks_for_cuda(project) or links_cuda or _has_cuda(sdist):
+    if links_cuda or project.has_device_code(settings) or _has_cuda(sdist):
+        return _BOTH
+    if asks_for_cuda(project):
+        setting = "`archs` is set" if settings.archs else "a setting is for CUDA"
+        say(
+            f"cuwheel: no source uses CUDA, but {setting}, so the release is for CUDA 12 and 13; "
+            "for one without CUDA, leave that out or pass --cuda none"
+        )
         return _BOTH
     return (_NONE,)
 

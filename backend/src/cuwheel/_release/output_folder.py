@@ -74,6 +74,22 @@ def set_aside_like(wheel: Path) -> None:
         _move_to_previous(wheel)
 
 
+def set_aside_index_files(sdist: Path) -> None:
+    """Move an earlier release's ``for-index/`` to ``previous/``, unless another project uses it."""
+    stale = sdist.parent / FOR_INDEX
+    files = [*stale.glob("*.whl"), *stale.glob("*.tar.gz")]
+    if {_name_and_version(file)[0] for file in files} != {_name_and_version(sdist)[0]}:
+        return
+    previous = sdist.parent / "previous"
+    place, number = previous, 1
+    while (place / FOR_INDEX).exists():
+        number += 1
+        place = previous / str(number)
+    place.mkdir(parents=True, exist_ok=True)
+    stale.rename(place / FOR_INDEX)
+    say(f"cuwheel: this release has no `index`; moved the earlier {FOR_INDEX}/ to {place}")
+
+
 def _move_to_previous(file: Path) -> None:
     """Move a file to ``previous/``, or to a numbered folder there if another has its name."""
     previous = file.parent / "previous"

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from cuwheel._console.messages import say, warn
-from cuwheel._release.output_folder import FOR_INDEX, deliver, set_aside_like
+from cuwheel._release.output_folder import FOR_INDEX, deliver, set_aside_index_files, set_aside_like
 from cuwheel._release.pypi_rules import file_faults
 from cuwheel._release.size_report import size_report
 from cuwheel._release.stub import write_stub
@@ -61,7 +61,9 @@ def deliver_release(
     )
     report_faults(faults, strict, hint)
     if not settings.index:
-        return deliver(for_pypi, folder)
+        delivered = deliver(for_pypi, folder)
+        set_aside_index_files(delivered[0])
+        return delivered
 
     delivered = deliver([sdist, *wheels], folder / FOR_INDEX)
     for wheel in wheels:

@@ -26,6 +26,11 @@ NAMED_TABLES = (*TARGET_TABLES, "cmake")
 """Each of these holds one table for each thing that is built."""
 CLOSE = 0.7
 """Less alike than this, a name is another word and no misspelling."""
+RELEASE_ONLY_KEYS = (
+    *("python", "machine", "manylinux", "host-requires", "exclude", "index", "size-limit"),
+    *("test-command", "test-torch", "test-requires"),
+)
+"""The keys that only ``release_table.py`` has. A build does not import that file."""
 
 _MAJOR_TABLE = re.compile(r"cu(\d\d)|cpu")
 _PLACES = {
@@ -69,6 +74,11 @@ def entries(table: object, where: str) -> Table:
 def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
     """Check that a key belongs in its table, and read its value."""
     key = KEYS.get(name)
+    if key is None and name in RELEASE_ONLY_KEYS:
+        hint = "put it under [tool.cuwheel.release]"
+        if name == "exclude":
+            hint = f"did you mean exclude-sources? If it names libraries, {hint}"
+        raise ProjectError(f"{where}: this setting does not go here", hint)
     if key is None:
         valid = [name for name, key in KEYS.items() if scope in key.scope]
         tables = ["files"]

@@ -1,0 +1,72 @@
+"""Slips that earlier users made get an answer that names the slip."""
+
+import sys
+import tarfile
+
+import pytest
+
+from cuwheel._release.majors import default_cuda
+from cuwheel._release.publishing import deliver_release
+from cuwheel._settings.configuration import Configuration
+from cuwheel._settings.model import KEYS
+from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
+from cuwheel._settings.tables import RELEASE_ONLY_KEYS
+from cuwheel.errors import ProjectError
+from support import cmake_projects
+from support.in_process import as_the_build_sees
+from support.needs import need_module
+from support.projects import cuwheel, plain_module, returning, run
+
+
+def test_check_says_that_it_is_for_merged_wheels(project):
+    wheel = project.write({"_m.cpp": plain_module() + returning(1)}).build().wheel
+    report = cuwheel("check", wheel, status=1).stdout
+    assert "this is no merged wheel" in report
+    assert "--allow" not in report
+
+
+def test_a_release_says_that_archs_made_it_one_for_cuda(project, capsys):
+    sdist = project.write({"_m.cpp": plain_module()}).root.parent / "sdist.tar"
+    with tarfile.open(sdist, "w") as archive:
+        archive.add(project.root, "pkg-1.0")
+    seen = as_the_build_sees(project, Configuration({}, {"archs": "75"}))
+    assert [request.major for request in default_cuda(seen, sdist)] == [12, 13]
+    assert "no source uses CUDA, but `archs` is set" in capsys.readouterr().err
+
+
+def test_a_key_of_the_release_table_is_sent_there():
+    assert set(RELEASE_ONLY_KEYS) == RELEASE_KEYS.keys() - KEYS.keys()
+    with pytest.raises(ProjectError, match=r"put it under \[tool.cuwheel.release\]"):
+        Configuration({"tool": {"cuwheel": {"host-requires": ["fftw"]}}})
+
+
+def test_the_backends_short_name_is_put_right(project):
+    need_module("build")
+    file = project.root / "pyproject.toml"
+    file.write_text(file.read_text().replace("cuwheel.backend", "cuwheel"))
+    remedy = 'set build-backend = "cuwheel.backend"'
+    assert remedy in cuwheel("release", project.root, status=1).stderr
+    done = run(sys.executable, "-m", "build", "-nw", cwd=project.root, status=1)
+    assert remedy in done.stdout + done.stderr
+
+
+def test_libraries_that_name_a_cmake_table_are_told_its_libraries(project):
+    for name in ("cmake", "ninja"):
+        need_module(name)
+    project.write(cmake_projects.FILES | cmake_projects.MODULE)
+    table = "[tool.cuwheel.cmake.native]\nsource = 'native'"
+    log = project.configure(f"[tool.cuwheel]\nlibraries = ['native']\n{table}").failure()
+    assert "`libraries` names native, which is a CMake table and no library" in log
+    assert "hint: name the libraries that it makes: base, core, helper" in log
+    assert "] cmake native: Building CXX object" in log
+
+
+def test_a_release_without_an_index_sets_the_earlier_ones_files_aside(project):
+    sdist, dist = project.sdist(), project.root / "dist"
+    with_index = release_settings({}, {"index": "https://example.invalid/simple/"})
+    for place in ("previous", "previous/2"):
+        deliver_release(sdist, [], with_index, dist, strict=False)
+        assert (dist / "for-index").is_dir()
+        deliver_release(sdist, [], release_settings({}, {}), dist, strict=False)
+        assert not (dist / "for-index").exists()
+        assert (dist / place / "for-index" / sdist.name).is_file()
