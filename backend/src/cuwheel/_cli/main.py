@@ -38,6 +38,7 @@ SECTIONS = {
     },
 }
 """Each command with its summary, under its heading in ``cuwheel --help``."""
+_SUMMARIES = {name: text for section in SECTIONS.values() for name, text in section.items()}
 _DOWNLOADING = ("build", "release", "toolkit")
 
 
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def full_parser() -> argparse.ArgumentParser:
     """Return the parser with the arguments of every command, for the manual's reference."""
-    return _parser(with_arguments=_summaries())
+    return _parser(with_arguments=_SUMMARIES)
 
 
 def _parser(with_arguments: Collection[str]) -> argparse.ArgumentParser:
@@ -73,20 +74,13 @@ def _parser(with_arguments: Collection[str]) -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(
         prog="cuwheel", required=True, metavar="COMMAND", help=argparse.SUPPRESS
     )
-    for name, summary in _summaries().items():
+    for name, summary in _SUMMARIES.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name in with_arguments:
             command = importlib.import_module(f"cuwheel._cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     return parser
-
-
-def _summaries() -> dict[str, str]:
-    summaries: dict[str, str] = {}
-    for commands in SECTIONS.values():
-        summaries |= commands
-    return summaries
 
 
 def _listing() -> str:
