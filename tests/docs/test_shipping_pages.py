@@ -33,7 +33,7 @@ def test_moving_from_cudaextension(tmp_path):
     files["/ext.cpp"] += "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}\n"
     project = Project(tmp_path / "knn", "simple_knn", "simple_knn")
     project.write(files | {"/pyproject.toml": pyproject})
-    plan = cuwheel("plan", cwd=project.root).stdout
+    plan = cuwheel("plan", "-v", cwd=project.root).stdout
     assert "simple_knn._C" in plan
     for name in sources:
         assert f"{name} for PyTorch" in plan

@@ -22,7 +22,7 @@ def linked(project):
 
 
 def compiled_by_cmake(built):
-    return [line.rpartition("/")[2] for line in built.log.splitlines() if "] Building" in line]
+    return [line.rpartition("/")[2] for line in built.log.splitlines() if ": Building" in line]
 
 
 def test_a_module_and_ctypes_share_the_library_that_cmake_installs(project):
@@ -153,7 +153,11 @@ def test_an_editable_install_follows_what_cmake_itself_reads(project, editable):
 
 def test_a_misspelt_option_is_named(project):
     project.write(FILES | {"/native/CMakeLists.txt": LISTS + 'option(WITH_EXTRAS "" OFF)'})
-    log = project.configure(TABLE + "defines = { WITH_EXTRA = true, OTHER = 1 }").build().log
+    log = (
+        project.configure(TABLE + "defines = { WITH_EXTRA = true, OTHER = 1 }")
+        .build(verbose="false")
+        .log
+    )
     assert "does not use WITH_EXTRA; did you mean WITH_EXTRAS?" in log
     assert "OTHER" not in log
 

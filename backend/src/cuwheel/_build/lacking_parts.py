@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from cuwheel._build.build import Build
 from cuwheel._build.requirements import linked_libraries
-from cuwheel._merge.repair import system_folders
 from cuwheel._project.included_files import Includes
+from cuwheel._toolchain.folders import system_folders
 from cuwheel._toolchain.parts import (
     is_nvidia_library,
     part_with_header,

@@ -13,12 +13,13 @@ from cuwheel._cli.merge import add_output_arguments, print_summary
 from cuwheel._cli.project_options import (
     add_project_arguments,
     config_settings,
+    follow_verbose_argument,
     project_folder,
     refuse_cuda_setting,
     require_package,
 )
 from cuwheel._cli.toolkit import fetch_torch_headers
-from cuwheel._console.messages import is_verbose, say, set_verbose
+from cuwheel._console.messages import is_verbose, say
 from cuwheel._console.progress import working
 from cuwheel._console.relay import relay, relay_setting
 from cuwheel._merge.check import format_report
@@ -80,9 +81,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Build a wheel for each major, merge and check them, and print the merged wheel's path."""
     _check_arguments(args)
-    configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
-    set_verbose(configuration.settings().verbose)
+    follow_verbose_argument(args)
     if args.install_toolkits:
+        configuration = Configuration(read_pyproject(project_folder(args)), config_settings(args))
         _install_missing(args.cuda, configuration)
         releases = configuration.settings().torch
         if releases:

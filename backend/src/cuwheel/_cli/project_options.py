@@ -4,7 +4,8 @@ import argparse
 import importlib.util
 from pathlib import Path
 
-from cuwheel._settings.configuration import read_pyproject
+from cuwheel._console.messages import set_verbose
+from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel.errors import ProjectError, ToolchainError
 
 
@@ -40,6 +41,12 @@ def add_verbose_argument(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="also show what is routine, such as cached steps and the output of other tools",
     )
+
+
+def follow_verbose_argument(args: argparse.Namespace) -> None:
+    """Follow ``-v``, ``-C verbose`` or the variable, in a command that reads no other setting."""
+    given = {key: value for key, value in config_settings(args).items() if key == "verbose"}
+    set_verbose(Configuration({}, given).settings().verbose)
 
 
 def config_settings(args: argparse.Namespace) -> dict[str, list[str]]:

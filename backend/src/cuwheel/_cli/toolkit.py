@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from cuwheel._cli.project_options import add_verbose_argument, config_settings, require_package
-from cuwheel._console.messages import set_verbose
+from cuwheel._cli.project_options import (
+    add_verbose_argument,
+    follow_verbose_argument,
+    require_package,
+)
 from cuwheel._settings import values
-from cuwheel._settings.configuration import Configuration
 from cuwheel._toolchain.discovery import find_toolkit
 from cuwheel._toolchain.downloads import kept_downloads
 from cuwheel._toolchain.parts import PARTS, static_part_with_library
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(lines) or f"No toolkit is installed in {toolkits_dir()}")
         return 0
     require_linux("`cuwheel toolkit install`", "use NVIDIA's installer, or conda-forge's packages")
-    set_verbose(Configuration({}, config_settings(args)).settings().verbose)
+    follow_verbose_argument(args)
     if args.version is None and (args.parts or args.torch is None):
         raise ToolchainError("no version of CUDA was given", "give 12, 13, or a minor such as 12.9")
     request = None if args.version is None else _parsed(values.cuda_request, args.version)

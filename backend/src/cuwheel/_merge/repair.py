@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cuwheel._console.messages import chatter
 from cuwheel._merge.copied_libraries import CopiedLibrary, complete_repair
+from cuwheel._toolchain.folders import system_folders
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
 from cuwheel._wheelfile.contents import Binaries, binaries_in_wheel
@@ -43,12 +44,6 @@ def folders_in_run_paths(binaries: Binaries) -> list[Path]:
         if binary.linkage:
             folders += [Path(entry) for entry in binary.linkage.run_path if entry.startswith("/")]
     return folders
-
-
-def system_folders(machine: str) -> list[Path]:
-    """List the folders that hold a system's libraries."""
-    names = ("/usr/local/lib", f"/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")
-    return [Path(name) for name in names]
 
 
 def _loaders_folders(binaries: Binaries) -> list[Path]:

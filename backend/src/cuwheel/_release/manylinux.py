@@ -5,16 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cuwheel._merge.copied_libraries import CopiedLibrary
-from cuwheel._merge.repair import (
-    LibraryNotFoundError,
-    folders_in_run_paths,
-    repair_wheel,
-    system_folders,
-)
+from cuwheel._merge.repair import LibraryNotFoundError, folders_in_run_paths, repair_wheel
 from cuwheel._release import refusals
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.matrix import name_for_platform
 from cuwheel._settings.release_table import ReleaseSettings
+from cuwheel._toolchain.folders import system_folders
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.contents import Binaries, binaries_in_wheel
 from cuwheel._wheelfile.patchelf import with_run_path

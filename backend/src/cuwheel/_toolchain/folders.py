@@ -11,6 +11,12 @@ def folders_matching(parent: Path, pattern: str) -> list[Path]:
     return sorted(parent / name for name in glob.glob(f"{pattern}/", root_dir=parent))
 
 
+def system_folders(machine: str) -> list[Path]:
+    """List the folders that hold a system's libraries."""
+    names = ("/usr/local/lib", f"/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib")
+    return [Path(name) for name in names]
+
+
 def is_writable(folder: Path) -> bool:
     """Whether this user can add to the folder, or make it if it is absent."""
     for nearest in (folder, *folder.parents):

@@ -6,9 +6,9 @@ from pathlib import Path
 from cuwheel._build.cmake.arguments import PREFIX
 from cuwheel._build.cmake.installs import Install
 from cuwheel._engine.stage import Stage
-from cuwheel._merge.repair import system_folders
 from cuwheel._planner.target import Target
 from cuwheel._project.causes import listing
+from cuwheel._toolchain.folders import system_folders
 from cuwheel._toolchain.parts import is_nvidia_library
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
