@@ -5,14 +5,13 @@ reference/commands.md.
 """
 
 import argparse
-import importlib
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cuwheel._cli import main
+from cuwheel._cli.main import full_parser
 from cuwheel._settings.model import CMAKE_KEYS, KEYS, Key, Scope
 from cuwheel._settings.platforms import PLATFORM_TABLES
 from cuwheel._settings.release_table import RELEASE_KEYS
@@ -98,20 +97,11 @@ def commands_page() -> str:
     argparse's own help differs between Python versions, so this reads the parser's actions.
     """
     overview, sections = ["| Command | What it does |", "|---|---|"], []
-    for name, summary, parser in _subcommands(_full_parser()):
+    for name, summary, parser in _subcommands(full_parser()):
         overview.append(f"| [`{name}`](#cuwheel-{name}) | {_sentence(summary)} |")
         opening = f"{_sentence(summary)} See {_READ_MORE[name]}."
         sections += _section("##", f"cuwheel {name}", opening, parser)
     return "\n\n".join([_COMMANDS_HEAD.rstrip(), "\n".join(overview), *sections]) + "\n"
-
-
-def _full_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser()
-    subparsers = parser.add_subparsers()
-    for name, summary in main._SUMMARIES.items():
-        command = importlib.import_module(f"cuwheel._cli.{name.replace('-', '_')}")
-        command.add_arguments(subparsers.add_parser(name, help=summary))
-    return parser
 
 
 def _subcommands(

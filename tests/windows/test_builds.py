@@ -101,7 +101,9 @@ def test_commands_past_32_kb(project, nvcc_13):
     last = macros[-1].partition("=")[0]
     flags = [f"/EXPORT:an_alias_{'x' * 80}_{number}=PyInit__m" for number in range(400)]
     sized = 'constexpr char text[] = TEXT; static_assert(sizeof text == 5, "");\n'
-    project.write({"_m.cpp": plain_module() + f"int part();\n{sized}" + returning(f"part() + {last}")})
+    project.write(
+        {"_m.cpp": plain_module() + f"int part();\n{sized}" + returning(f"part() + {last}")}
+    )
     project.write({"_cpp/m.cu": sized + returning(last, "part")})
     macros.append('TEXT="a, b"')
     project.configure(f"[tool.cuwheel]\ndefines = {macros}\nlink-flags = {flags}")

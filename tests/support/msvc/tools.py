@@ -100,7 +100,14 @@ def cl(arguments, variables):
                 written.seek(18)
                 written.write(bytes(2))
         return status
-    dialect = ["-fms-extensions", "-ferror-limit=3", "-nostdinc", "-isystem", unix(variables["INCLUDE"]), "-w"]
+    dialect = [
+        "-fms-extensions",
+        "-ferror-limit=3",
+        "-nostdinc",
+        "-isystem",
+        unix(variables["INCLUDE"]),
+        "-w",
+    ]
     dialect += ["-undef", "-D_WIN32", "-D_WIN64", "-D_M_X64=100", "-D_M_AMD64=100"]
     dialect += [f"-D_MSC_VER={version}", f"-D_MSC_FULL_VER={version}35207", "-D_MSVC_LANG=201703L"]
     return run([*CLANG, *dialect, *flags, *ending])

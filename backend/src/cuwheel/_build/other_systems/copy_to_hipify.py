@@ -27,7 +27,10 @@ def copied_for_hipify(jobs: Sequence[Compile], stage: UnlinkedStage, copy: Path)
 
     def moved(path: str) -> str:
         for folder, place in places.items():
-            if Path(path).is_relative_to(folder) and (place / Path(path).relative_to(folder)).exists():
+            if (
+                Path(path).is_relative_to(folder)
+                and (place / Path(path).relative_to(folder)).exists()
+            ):
                 return str(place / Path(path).relative_to(folder))
         return path
 
