@@ -1,4 +1,4 @@
-"""A stand-in for Visual Studio under Wine, which setuptools, nvcc and CMake find as the real one."""
+"""A stand-in for Visual Studio under Wine. setuptools, nvcc and CMake take it for real."""
 
 import shutil
 import sys
