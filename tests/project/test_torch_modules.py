@@ -203,8 +203,8 @@ def test_kernels_in_a_library_are_not_built_for_another_vendors_pytorch(project,
         '[tool.cuwheel]\nmodules."pkg._C".libraries = ["pkg.kernels"]\n'
         'shared-libraries."pkg.kernels".sources = ["kernel.cu"]'
     )
-    project.env["PYTHONPATH"] = claimed_torch(tmp_path, "2.13.0", None, tmp_path, hip="7.2.0")
-    assert "could never load under PyTorch 2.13.0, which is for ROCm" in project.failure()
+    project.env["PYTHONPATH"] = claimed_torch(tmp_path, "2.13.0", None, tmp_path, xpu="2025")
+    assert "could never load under PyTorch 2.13.0, which is for XPU" in project.failure()
 
 
 def test_a_named_release_is_never_an_installed_snapshot(beside, cuda13):

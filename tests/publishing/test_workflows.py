@@ -39,7 +39,7 @@ GIT = (
 )
 
 
-@pytest.mark.parametrize("options", [(), ("--shards", "3")])
+@pytest.mark.parametrize("options", [(), ("--shards", "3"), ("--binding", "torch")])
 def test_actionlint_passes_it(tmp_path, options):
     cuwheel("init", tmp_path / "pkg", *options)
     run(need_program("actionlint"), tmp_path / "pkg/.github/workflows/release.yml")
@@ -60,6 +60,7 @@ class GitHub:
             text.replace("https://${{ github.repository_owner }}.github.io", self.url)
         )
         done = []
+        del workflow["jobs"]["windows"]  # tests/windows runs its commands.
         for name, job in workflow["jobs"].items():
             assert job.get("needs") == (done[-1] if done else None)
             numbers = job.get("strategy", {}).get("matrix", {}).get("number", [0])

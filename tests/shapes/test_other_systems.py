@@ -1,4 +1,4 @@
-"""On Windows and macOS, setuptools compiles all that has no device code.
+"""On Windows and macOS, setuptools and nvcc compile without the engine.
 
 The workflow runs this file on both. On Linux, a variable chooses that path.
 """
@@ -9,7 +9,7 @@ import pytest
 
 from cuwheel._build.other_systems.adapted_flags import for_msvc
 from cuwheel.errors import ProjectError
-from support.projects import KERNEL, PYX, plain_module, returning
+from support.projects import KERNEL, PYX, cuwheel, plain_module, returning
 
 GENERATOR = "import sys; open(sys.argv[1] + '/made.h', 'w').write('#define MADE 3')"
 
@@ -74,21 +74,57 @@ def test_a_toolkit_is_known_by_its_headers(project, tmp_path):
     assert "no headers of CUDA 13 were found" in project.failure(cuda="13")
 
 
-def test_device_code_is_refused_or_left_out(project):
+@pytest.mark.skipif(sys.platform != "linux", reason="tests/windows has its like for Windows")
+def test_device_code_with_rdc_and_a_library_of_the_project(project, cuda13):
+    built = with_device_code(project, "75").build()
+    assert "nvcc compiles" in built.log
+    assert built.record["builds"][0]["archs"] == ["sm_75"]
+    assert built.value("pkg._m") // 1000 == 13
+
+
+@pytest.mark.gpu
+def test_that_code_runs_on_a_gpu(project):
+    assert with_device_code(project, "native").build().value() % 1000 == 42
+
+
+def with_device_code(project, archs):
+    """Its value is 1000 times the runtime's major, and on a GPU 42 more."""
+    caller = """
+        __device__ int other();
+        int major();
+        __global__ void call(int* out) { *out = other(); }
+        int value() {
+          int result = 0, *out;
+          if (cudaMalloc(&out, sizeof result) == cudaSuccess) {
+            call<<<1, 1>>>(out);
+            cudaMemcpy(&result, out, sizeof result, cudaMemcpyDeviceToHost);
+          }
+          return 1000 * major() + result;
+        }
+    """
+    project.write({"_m.cpp": plain_module(), "/core.cu": KERNEL.replace("value", "major")})
+    project.write({"_cpp/m/a.cu": caller, "_cpp/m/b.cu": "__device__ int other() { return 42; }"})
+    return project.configure(f"""
+        [tool.cuwheel]
+        cuda = "13"
+        archs = "{archs}"
+        shared-libraries."pkg.core".sources = ["core.cu"]
+        modules."pkg._m" = {{ rdc = true, libraries = ["pkg.core"] }}
+    """)
+
+
+def test_a_cpu_build_leaves_device_code_out(project):
     project.write({"_m.cpp": plain_module() + returning(1), "_k.cu": KERNEL})
-    assert "nvcc on Linux only, and these have device code: pkg._k" in project.failure()
-    built = project.build(cuda="optional")
+    built = project.build(cuda="none")
     assert "left out pkg._k" in built.log
     assert built.value() == 1
 
 
-def test_linking_a_library_of_the_project_is_refused(project):
-    project.write({"_m.cpp": plain_module(), "/v.cpp": returning(1)}).configure("""
-        [tool.cuwheel]
-        shared-libraries."pkg.core".sources = ["v.cpp"]
-        modules."pkg._m".libraries = ["pkg.core"]
-    """)
-    assert '"pkg._m": it links pkg.core' in project.failure()
+def test_plan_lists_the_sources(project):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)})
+    text = cuwheel("plan", project.root, env=project.env).stdout
+    assert "src/pkg/_cpp/m.cpp" in text.replace("\\", "/")
+    assert "2 of 2 steps would run, since this build has no cache" in text
 
 
 def test_flags_for_msvc():
@@ -118,7 +154,7 @@ def test_one_that_msvc_has_no_spelling_for_is_refused(flag):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Wine stands in for Windows")
-def test_under_wine_as_far_as_the_missing_compiler(project):
+def test_under_wine_the_hooks_that_need_no_compiler(project):
     from support.wine import windows_python
 
     project.write({"_m.pyx": PYX, "_cpp/m.cpp": returning(1), "/gen.py": GENERATOR})
@@ -132,7 +168,3 @@ def test_under_wine_as_far_as_the_missing_compiler(project):
 
     assert hook("get_requires_for_build_wheel()").stdout.strip() == "['Cython>=3.1']"
     assert hook("build_sdist('dist')").stdout.strip() == "pkg-1.0.tar.gz"
-    log = hook("build_wheel('dist')", check=False).stderr
-    assert "cuwheel: cython _m.pyx" in log
-    assert "Microsoft Visual C++ 14.0 or greater is required" in log
-    assert "Traceback" not in log

@@ -3,7 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from cuwheel._build.build import open_build
+from cuwheel._build.build import Build, local_toolchain
+from cuwheel._engine.stage import open_stage
 from cuwheel._project.layout import ProjectLayout
 from cuwheel._project.project import Project
 from cuwheel._settings.configuration import Configuration, read_pyproject
@@ -16,5 +17,6 @@ def as_the_build_sees(project, configuration):
 @contextlib.contextmanager
 def planned(project, **settings):
     configuration = Configuration(read_pyproject(project.root), settings)
-    with open_build(as_the_build_sees(project, configuration)) as build:
-        yield build
+    seen = as_the_build_sees(project, configuration)
+    with open_stage(project.root) as stage:
+        yield Build(seen, local_toolchain(seen), stage)

@@ -10,7 +10,7 @@ from support.wine import windows_python
 
 NVCC_13 = [f"nvidia-{name}==13.0.*" for name in ("cuda-nvcc", "nvvm", "cuda-crt", "cuda-runtime")]
 RUNTIME_12 = ["nvidia-cuda-runtime-cu12==12.9.*", "nvidia-cuda-nvcc-cu12==12.9.*"]
-PROGRAMS = ["cmake", "ninja"]
+PROGRAMS = ["cmake", "colorama", "ninja"]
 
 
 def windows_packages(run_folder, name, requirements):
@@ -44,6 +44,10 @@ class WindowsProject(Project):
     def call(self, hook, folder, **options):
         code = f"import sys; from cuwheel import backend; print(backend.{hook}(sys.argv[1]))"
         return self.python_for_windows("-c", code, folder, **options)
+
+    def cuwheel(self, *arguments, **options):
+        packages = ["build", "pyproject_hooks"]
+        return self.python_for_windows("-m", "cuwheel", *arguments, packages=packages, **options)
 
     def installed(self, hook="build_wheel", **options):
         """Build a wheel, and return the folder that it is unpacked into and the build's log."""

@@ -17,11 +17,12 @@ CLANG = ["clang", "--target=x86_64-w64-windows-gnu"]
 FOR_CL = {
     r"[DU].+": r"-\g<0>",
     r"std:c(\+\+)?(\d\d)": r"-std=gnu\1\2",
-    r"O[12d]|Ob\d|GL|GR|Gd|FS|Z[7i]|Fd.*|EHsc|MD|W\d|wd\d+|bigobj|utf-8|Zc:.+|showIncludes": "",
-    r"c|E|nologo|T[CP]": "",
+    r"O[12d]|RTC1|Ob\d|GL|GR|Gd|FS|Z[7i]|Fd.*|EHsc|MD|W\d|wd\d+|bigobj|utf-8|Zc:.+": "",
+    r"c|E|nologo|T[CP]|showIncludes": "",
 }
 FOR_LINK = r"nologo|ltcg|incremental(?::no)?|manifest(?:uac|file)?(?::.*)?|machine:x64|debug"
 FOR_LINK += r"|pdb:.*|version:.*|subsystem:console"
+FOR_LINK += r"|shared"  # CMake gives this for a CUDA library, and link.exe only warns of it.
 
 
 def unix(path):
@@ -82,6 +83,9 @@ def cl(arguments, variables):
             flags += ["-include", unix(option[2:])]
         elif option[:2] == "Fo":
             flags += ["-o", unix(option[2:])]
+        elif re.fullmatch(r'D\w+="C:.+"', option):  # nvcc names a file to include.
+            macro, path, _ = option.split('"')
+            flags.append(f'-{macro}"{unix(path)}"')
         else:
             flags += translated(option)
     if source is None:
@@ -150,7 +154,7 @@ def link(arguments, variables):
             flags.append(found[0] if found else f"-l{name.lower().removesuffix('.lib')}")
     # As link.exe, it exports and imports only what it is told to.
     strict = "-Wl,--exclude-all-symbols,--disable-auto-import"
-    for name in ("oldnames", "shell32", "advapi32"):  # MinGW has these under other names.
+    for name in ("oldnames", "Shell32", "Advapi32"):  # MinGW has these under other names.
         strict += f",-Xlink=-nodefaultlib:{name}"
     for name in ("libgcc.a", "libmingw32.a"):
         path = subprocess.check_output([f"{MINGW}g++", f"-print-file-name={name}"], text=True)

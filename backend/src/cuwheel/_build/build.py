@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,14 +59,6 @@ def local_toolchain(project: Project) -> Toolchain:
     if is_built_by_setuptools(project):
         toolchain = replace(toolchain, by_setuptools=True, for_rocm=is_for_rocm(project))
     return with_project_torch(toolchain.for_wheel(settings), project)
-
-
-@contextmanager
-def open_build(project: Project) -> Iterator["Build"]:
-    """Plan a project's build on this machine, for a look at its steps."""
-    toolchain = local_toolchain(project)
-    with open_stage(project.root) as stage:
-        yield Build(project, toolchain, stage)
 
 
 class Build:

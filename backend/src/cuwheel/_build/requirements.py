@@ -29,7 +29,7 @@ from cuwheel._torch.chosen_releases import (
     torch_to_follow,
 )
 from cuwheel._torch.matching_toolkit import require_toolkit_because
-from cuwheel._torch.requirement import is_torch
+from cuwheel._torch.requirement import requires_torch
 
 _PYPI_COMPILER = ["nvcc", "nvvm", "crt", "cudart", "cccl"]
 _FIRST_MAJOR_WITH_PYPI_NVCC = 13
@@ -49,10 +49,7 @@ def asks_for_cuda(project: Project) -> bool:
 
 def uses_torch(project: Project) -> bool:
     """Whether the project has a PyTorch module, or requires PyTorch to build or to run."""
-    pyproject = project.configuration.pyproject
-    to_build = pyproject.get("build-system", {}).get("requires", ())
-    to_run = pyproject.get("project", {}).get("dependencies", ())
-    return bool(torch_modules(project)) or any(is_torch(str(line)) for line in (*to_build, *to_run))
+    return bool(torch_modules(project)) or requires_torch(project.configuration.pyproject)
 
 
 def needs_toolkit(project: Project) -> bool:

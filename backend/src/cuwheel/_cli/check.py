@@ -9,7 +9,9 @@ import re
 import sys
 from pathlib import Path
 
+from cuwheel._console.messages import say
 from cuwheel._merge.check import CheckReport, check_wheel, format_report
+from cuwheel._merge.trial_imports import import_modules
 from cuwheel.errors import WheelError
 
 
@@ -32,6 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MAJORS",
         help="the majors to expect (default: those in the build record, else 12,13)",
     )
+    parser.add_argument(
+        "--import",
+        dest="to_import",
+        type=_majors,
+        default=[],
+        metavar="MAJORS",
+        help="also import the wheel's compiled modules with these majors, in this Python",
+    )
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each wheel")
 
 
@@ -41,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
     for path in itertools.chain.from_iterable(args.wheels):
         try:
             report = check_wheel(path, allow=args.allow, majors=args.cuda)
+            if report.ok:
+                _try_imports(path, args.to_import)
         except WheelError as error:
             failure = {"wheel": str(path), "ok": False, "error": error.message}
             print_text(json.dumps(failure) if args.json else f"FAILED {error}")
@@ -50,6 +62,12 @@ def run(args: argparse.Namespace) -> int:
             if not report.ok:
                 all_ok = False
     return 0 if all_ok else 1
+
+
+def _try_imports(path: Path, majors: list[int]) -> None:
+    for major in majors:
+        names = import_modules(path, major)
+        say(f"cuwheel: imported with CUDA {major}: {', '.join(names)}")
 
 
 def wheel_paths(text: str) -> list[Path]:

@@ -10,6 +10,7 @@ from cuwheel._cli import starter
 from cuwheel._console.messages import say
 from cuwheel._settings.configuration import read_pyproject
 from cuwheel._settings.tables import spelled
+from cuwheel._torch.requirement import requires_torch
 from cuwheel.errors import ProjectError
 
 _MOST_JOBS = 256  # In one matrix of GitHub Actions.
@@ -53,11 +54,11 @@ def run(args: argparse.Namespace) -> int:
     """Write the files that are not there, and print their paths."""
     root: Path = args.project.resolve()
     is_new = not any(map(_is_part_of_a_project, root.glob("*")))
+    pyproject = read_pyproject(root)
     if is_new:
         files = starter.new_project(_checked(args.name or root.name), args.binding, args.shards)
     else:
-        files = starter.project_files(args.shards)
-    pyproject = read_pyproject(root)
+        files = starter.project_files(args.shards, requires_torch(pyproject))
     for name, text in files.items():
         file = root / name
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -4,19 +4,24 @@ import argparse
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from cuwheel._bindings.binding import Module
 from cuwheel._bindings.placeholders import as_written
-from cuwheel._build.build import Build, open_build
+from cuwheel._build.build import Build, local_toolchain
 from cuwheel._build.lacking_parts import lacking_parts
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
 from cuwheel._console.messages import is_verbose, say
 from cuwheel._engine.reasons import Cause
-from cuwheel._engine.stage import WORK_DIR
+from cuwheel._engine.stage import WORK_DIR, open_stage
+from cuwheel._project.project import Project
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel._setuptools.own_code import has_script
+from cuwheel._toolchain.toolchain import Toolchain
+from cuwheel._wheelfile.build_record import CudaBuild
+from cuwheel.errors import ProjectError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,24 +43,63 @@ def run(args: argparse.Namespace) -> int:
         project, _ = setuptools.read_project()
         if not has_script(setuptools.pyproject):
             project.require_complete()
-        with open_build(project) as build:
-            plan = _plan(build)
-            for notice in (build.cpu_notice, build.gpus_notice):
-                if notice:
-                    say(notice)
-            if args.compile_commands:
-                path = Path("compile_commands.json")
-                path.write_text(json.dumps(list(_compile_commands(build)), indent=2) + "\n")
-                say(f"cuwheel: wrote {path.absolute()}")
+        toolchain = local_toolchain(project)
+        if toolchain.by_setuptools:
+            plan = _plan_of_setuptools(project, toolchain, args.compile_commands)
+        else:
+            plan = _plan_of_engine(project, toolchain, args.compile_commands)
     print(json.dumps(plan, indent=2) if args.json else _as_text(plan))
     return 0
 
 
-def _plan(build: Build) -> dict[str, Any]:
-    modules = []
-    for module in build.modules:
+def _plan_of_engine(project: Project, toolchain: Toolchain, write_commands: bool) -> dict[str, Any]:
+    with open_stage(project.root) as stage:
+        build = Build(project, toolchain, stage)
+        plan = _outline(build.modules, build.record)
+        plan["steps"] = _steps(build)
+        plan["lacks"] = [lack._asdict() for lack in lacking_parts(build)]
+        for notice in (build.cpu_notice, build.gpus_notice):
+            if notice:
+                say(notice)
+        if write_commands:
+            path = Path("compile_commands.json")
+            path.write_text(json.dumps(list(_compile_commands(build)), indent=2) + "\n")
+            say(f"cuwheel: wrote {path.absolute()}")
+    return plan
+
+
+def _plan_of_setuptools(
+    project: Project, toolchain: Toolchain, write_commands: bool
+) -> dict[str, Any]:
+    from cuwheel._setuptools.other_systems import planned_by_setuptools
+
+    if write_commands:
+        raise ProjectError(
+            "setuptools makes the compile commands of this build, so cuwheel cannot list them",
+            "leave out --compile-commands",
+        )
+    modules, record, sources = planned_by_setuptools(project, toolchain)
+    plan = _outline(modules, record)
+    why = {"cached": False, "reason": "this build has no cache", "cause": Cause.NO_CACHE.value}
+    plan["steps"] = [{"step": f"compile {source}", **why} for source in sources]
+    return plan
+
+
+def _outline(modules: Sequence[Module], record: Sequence[CudaBuild]) -> dict[str, Any]:
+    listed = []
+    for module in modules:
         sources = [as_written(file) for file in module.files]
-        modules.append({"name": module.name, "binding": module.binding.name, "sources": sources})
+        listed.append({"name": module.name, "binding": module.binding.name, "sources": sources})
+    return {
+        "cuda": record[0].cuda if record else None,
+        "archs": list(record[0].archs) if record else [],
+        "modules": listed,
+        "steps": [],
+        "lacks": [],
+    }
+
+
+def _steps(build: Build) -> list[dict[str, Any]]:
     steps = []
     for plan in build.plans:
         reasons = {step.name: why for step, why in build.engine.explain(plan)}
@@ -69,14 +113,7 @@ def _plan(build: Build) -> dict[str, Any]:
                     "cause": reason.cause.value if reason else None,
                 }
             )
-    record = build.record
-    return {
-        "cuda": record[0].cuda if record else None,
-        "archs": list(record[0].archs) if record else [],
-        "modules": modules,
-        "steps": steps,
-        "lacks": [lack._asdict() for lack in lacking_parts(build)],
-    }
+    return steps
 
 
 def _as_text(plan: dict[str, Any]) -> str:
@@ -98,6 +135,8 @@ def _step_lines(steps: list[dict[str, Any]]) -> list[str]:
     """Give each step that would run a line, but only count those with no story of their own."""
     stale = [step for step in steps if not step["cached"]]
     heading = f"{len(stale)} of {len(steps)} steps would run"
+    if stale and Cause(stale[0]["cause"]) is Cause.NO_CACHE:
+        return [f"{heading}, since {stale[0]['reason']}"]
     new = [step for step in stale if Cause(step["cause"]) is Cause.NEW]
     if is_verbose() or len(new) <= 1:
         listed = stale

@@ -13,6 +13,8 @@ class Cause(Enum):
     """A step that it needs would run."""
     DIFFERS = "differs"
     """Something is not as in its last run, or that run could not be kept."""
+    NO_CACHE = "no-cache"
+    """setuptools or PyTorch runs it, in every build."""
 
 
 class Reason(NamedTuple):

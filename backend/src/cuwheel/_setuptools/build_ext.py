@@ -22,8 +22,8 @@ class _Idle(build_ext):
         """Do nothing."""
 
 
-def idle_build_ext(distribution: Distribution) -> Any:
+def idle_build_ext(distribution: Distribution | None = None) -> Any:
     """Return a command that has set its compiler up for this Python, and has built nothing."""
-    command = _Idle(distribution)
+    command = _Idle(distribution or Distribution())
     run_build_ext(command, [Extension("any", [])])
     return command

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from setuptools.errors import PlatformError
+from setuptools.errors import CCompilerError, PlatformError
 
 from cuwheel._build.tool_variables import required_program
+from cuwheel._settings.model import Settings
+from cuwheel._setuptools.build_ext import idle_build_ext
 from cuwheel._toolchain.host import HostCompiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile.binaries.pe import exported_names
@@ -27,7 +29,7 @@ def set_up(compiler: Any) -> None:
         return
     try:
         compiler.initialize()
-    except PlatformError:
+    except (PlatformError, CCompilerError):  # Which one depends on setuptools' version.
         raise ToolchainError("MSVC was not found", _GET_MSVC) from None
     if not os.path.isabs(compiler.cc):
         is_told = os.environ.get("DISTUTILS_USE_SDK")
@@ -51,23 +53,32 @@ def with_msvc(toolchain: Toolchain, compiler: Any) -> Toolchain:
     return replace(toolchain, cc=cl, cxx=cl, cuda_host=cl, environment=variables)
 
 
-def msvc_version(toolchain: Toolchain) -> tuple[int, int]:
+def described_msvc() -> str:
+    """Return the path and the version of the cl.exe that a build would use."""
+    compiler = idle_build_ext().compiler
+    set_up(compiler)
+    major, minor = _version(compiler.cc)
+    return f"{compiler.cc}, MSVC {major}.{minor}"
+
+
+def _version(path: str) -> tuple[int, int]:
     """Ask cl.exe for its version, such as 19.44. Its words are in the user's language."""
-    path = toolchain.cxx.path
-    done = subprocess.run([path], env=toolchain.environment, capture_output=True, check=False)
+    done = subprocess.run([path], capture_output=True, check=False)
     found = re.search(rb"(\d\d)\.(\d\d)\.\d+", done.stderr)
     if not found:
         raise ToolchainError(f"{path} does not say which version it is", _GET_MSVC)
     return int(found[1]), int(found[2])
 
 
-def check_msvc(toolchain: Toolchain, nvcc_flags: Sequence[str]) -> None:
+def check_msvc(toolchain: Toolchain, settings: Settings) -> None:
     """Refuse an MSVC that is too new for the toolkit, before nvcc does so for every file."""
     toolkit = toolchain.require_toolkit()
-    variables = [value for name, value in toolchain.environment.items() if "FLAGS" in name]
-    if any("-allow-unsupported-compiler" in each for each in (*nvcc_flags, *variables)):
+    flags = [value for name, value in toolchain.environment.items() if "FLAGS" in name]
+    for options in settings.all_options():
+        flags += options.nvcc_flags
+    if any("-allow-unsupported-compiler" in each for each in flags):
         return
-    limit, (major, minor) = toolkit.newest_host_compiler("msvc"), msvc_version(toolchain)
+    limit, (major, minor) = toolkit.newest_host_compiler("msvc"), _version(toolchain.cxx.path)
     if limit is not None and 100 * major + minor > limit:
         raise ToolchainError(
             f"this is MSVC {major}.{minor}, and CUDA {toolkit.release} accepts MSVC "

@@ -2,13 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from setuptools import Distribution
 
+from cuwheel._bindings.binding import Module
 from cuwheel._bindings.cython.translator import translate_once
 from cuwheel._build.cmake.installs import CMakeInstalls
 from cuwheel._build.finished_binaries import check_binaries
@@ -24,7 +25,6 @@ from cuwheel._console.messages import say
 from cuwheel._planner.target import Target
 from cuwheel._project.project import Project
 from cuwheel._project.strays import refuse_empty_wheel
-from cuwheel._setuptools.msvc import check_msvc
 from cuwheel._setuptools.target_builder import TargetBuilder
 from cuwheel._setuptools.withheld import private_among
 from cuwheel._toolchain.toolchain import Toolchain
@@ -64,13 +64,10 @@ def built_by_setuptools(
         if project.builds_binaries:
             builder = TargetBuilder(toolchain, settings, stage, distribution)
             toolchain = builder.toolchain
-        if os.name == "nt" and toolchain.archs.names:
-            flags = [flag for options in settings.all_options() for flag in options.nvcc_flags]
-            check_msvc(toolchain, flags)
         cmake = CMakeInstalls(stage.cleanup, private_among=private_among)
         unlinked = ProjectTargets(project, toolchain, stage, editable, cmake)
         targets = linked_targets(project, unlinked)
-        record = announce(project, unlinked, targets)
+        record = _announce(project, unlinked, targets)
         for target in targets:
             for step in target.generators:
                 translate_once(step, unlinked.context, stage.folders)
@@ -84,7 +81,23 @@ def built_by_setuptools(
         yield Built(files, list(unlinked.data), record)
 
 
-def announce(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:
+def planned_by_setuptools(
+    project: Project, toolchain: Toolchain
+) -> tuple[Sequence[Module], list[CudaBuild], list[str]]:
+    """Return a build's modules, its record and the sources that it compiles. No compiler runs."""
+    refuse_impossible(project, toolchain)
+    with unlinked_stage(project.root) as stage:
+        cmake = CMakeInstalls(stage.cleanup, may_build=False)
+        unlinked = ProjectTargets(project, toolchain, stage, False, cmake)
+        targets = linked_targets(project, unlinked)
+        record = _announce(project, unlinked, targets)
+    sources = []
+    for target in targets:
+        sources += [source.subject for source in target.sources]
+    return unlinked.modules, record, sources
+
+
+def _announce(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:
     """Say what a build is for, and return its entry for the build record, if it uses CUDA."""
     toolchain = unlinked.context.toolchain
     toolkit, archs = toolchain.toolkit, built_archs(toolchain, targets)

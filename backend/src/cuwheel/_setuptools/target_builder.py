@@ -30,12 +30,18 @@ class TargetBuilder:
     """Builds targets one after another, and the sources of each side by side."""
 
     def __init__(
-        self, toolchain: Toolchain, settings: Settings, stage: UnlinkedStage, of: Distribution
+        self,
+        toolchain: Toolchain,
+        settings: Settings,
+        stage: UnlinkedStage,
+        distribution: Distribution | None = None,
     ) -> None:
-        self._command = idle_build_ext(of)
+        self._command = idle_build_ext(distribution)
         self._compiler: Any = self._command.compiler
         self._is_msvc = self._compiler.compiler_type == "msvc"
         self.toolchain = msvc.with_msvc(toolchain, self._compiler) if self._is_msvc else toolchain
+        if self._is_msvc and toolchain.archs.names:
+            msvc.check_msvc(self.toolchain, settings)
         self._settings, self._stage = settings, stage
         self._objects: dict[str, str] = {}
         self._built: dict[str, str] = {}
@@ -195,9 +201,8 @@ class TargetBuilder:
         marker = self._stage.write(
             f"{_marker(target)}.c", f"void {_marker(target)}() {{}}".encode()
         )
-        objects.append(
-            self._object(Compile(self._stage.path(marker), "its mark", target.options, ()))
-        )
+        job = Compile(self._stage.path(marker), f"{target.name} (marker)", target.options, ())
+        objects.append(self._object(job))
         definition = folder / "exports.def"
         if target.sources:
             msvc.write_exports(objects, definition, self.toolchain)

@@ -40,8 +40,9 @@ class TorchBuilder:
         """Add the objects of some sources to an extension, and the libraries that they need."""
         say(f"cuwheel: {self._torch} compiles {', '.join(job.subject for job in jobs)}")
         start = self._stage.project_root
+        not_copied: tuple[str, ...] = ()
         if self._toolchain.for_rocm:
-            start = self._folder / "sources"
+            start, not_copied = self._folder / "sources", jobs[0].include_dirs
             jobs = copied_for_hipify(jobs, self._stage, start)
         with self._cpp_extension() as cpp_extension, chdir(start):
             extensions = [self._extension(cpp_extension, into.name, each) for each in _groups(jobs)]
@@ -58,7 +59,8 @@ class TorchBuilder:
                         ext.sources,
                         output_dir=str(folder / str(len(into.extra_objects))),
                         macros=ext.define_macros,
-                        include_dirs=ext.include_dirs,
+                        # The tree has the included files that have no usual ending.
+                        include_dirs=list(dict.fromkeys([*ext.include_dirs, *not_copied])),
                         extra_postargs=ext.extra_compile_args,
                     )
 
@@ -86,10 +88,12 @@ class TorchBuilder:
         extension: Extension = kind(
             name if name.replace(".", "").isidentifier() else "library",
             [job.path for job in group],
-            include_dirs=list(first.include_dirs),
+            # Of two headers with one name, hipify translates the last, and compilers read the first.
+            include_dirs=list(reversed(first.include_dirs)),
             define_macros=macros,
             extra_compile_args={"cxx": _for_ninja(host), "nvcc": _for_ninja(device)},
         )
+        extension.include_dirs[: len(first.include_dirs)] = first.include_dirs
         if self._settings.limited_api:
             extension.libraries.remove("torch_python")
         return extension

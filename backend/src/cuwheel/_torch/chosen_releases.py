@@ -94,7 +94,7 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
         )
     settings = project.settings
     if not all(Torch.use_in(each, project.root.joinpath, settings).is_stable for each in modules):
-        _compare_with_requirement(torches, allowed)
+        _compare_with_requirement(torches, allowed, toolchain)
     return with_torches(toolchain, torches, allowed)
 
 
@@ -137,7 +137,9 @@ def _for_cpp_extension(
     return installed.require_supported()
 
 
-def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> None:
+def _compare_with_requirement(
+    torches: list[PyTorch], allowed: SpecifierSet, toolchain: Toolchain
+) -> None:
     """Refuse a wheel that pip would install with another PyTorch, and say if it holds only some."""
     outside = [torch for torch in torches if not allows(allowed, torch.release)]
     if outside:
@@ -147,10 +149,8 @@ def _compare_with_requirement(torches: list[PyTorch], allowed: SpecifierSet) -> 
         )
     if len(allowed_releases(allowed)) > len(torches):
         held = ", ".join(str(torch.release) for torch in torches)
-        say(
-            f"cuwheel: this wheel is for PyTorch {held} alone, though the project allows more; "
-            "`cuwheel release` makes one to publish"
-        )
+        line = f"cuwheel: this wheel is for PyTorch {held} alone, though the project allows more"
+        say(line if toolchain.by_setuptools else f"{line}; `cuwheel release` makes one to publish")
 
 
 def _headers(

@@ -1,6 +1,7 @@
 """Which versions of PyTorch a project's requirements allow."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -18,6 +19,13 @@ def is_torch(line: str) -> bool:
         return Requirement(line).name.lower() == "torch"
     except InvalidRequirement:
         return False  # setuptools says what is wrong with it.
+
+
+def requires_torch(pyproject: Mapping[str, Any]) -> bool:
+    """Whether a project asks for PyTorch, to build or to run."""
+    to_build = pyproject.get("build-system", {}).get("requires", ())
+    to_run = pyproject.get("project", {}).get("dependencies", ())
+    return any(is_torch(str(line)) for line in (*to_build, *to_run))
 
 
 def allowed_versions(

@@ -38,8 +38,7 @@ def copied_for_hipify(jobs: Sequence[Compile], stage: UnlinkedStage, copy: Path)
         _copy_code(folder, places)
     copied = []
     for job in jobs:
-        # The folders themselves come last, for a file with an ending that was not copied.
-        include_dirs = dict.fromkeys([*map(moved, job.include_dirs), *job.include_dirs])
+        include_dirs = map(moved, job.include_dirs)
         copied.append(job._replace(path=moved(job.path), include_dirs=tuple(include_dirs)))
     return copied
 

@@ -25,22 +25,28 @@ def package_name(project: str) -> str:
     return re.sub(r"[-_.]+", "_", project).lower()
 
 
-def project_files(shards: int = 0) -> dict[str, str]:
+def project_files(shards: int, uses_torch: bool) -> dict[str, str]:
     """Return the files that suit any project, by their paths."""
     return {
         "pyproject.toml": _text("build-system"),
         ".gitignore": _text("gitignore"),
-        ".github/workflows/release.yml": _workflow(shards),
+        ".github/workflows/release.yml": _workflow(shards, uses_torch),
     }
 
 
-def _workflow(shards: int) -> str:
+def _workflow(shards: int, uses_torch: bool) -> str:
     """Return the release's workflow; with ``shards``, the one that also has an index on Pages."""
-    parts = {"NUMBERS": str(list(range(1, shards + 1)))}
+    parts = {"NUMBERS": str(list(range(1, shards + 1))), "WINDOWS": _windows_job(uses_torch)}
     for name in ("head", "setup", "cache", "publish"):
         text = _text(f"release-{name}.yml", BEFORE_PUBLISH="index" if shards else "build")
         parts[name.upper()] = text if name == "head" else text.rstrip("\n")
     return _text("release-sharded.yml" if shards else "release.yml", **parts)
+
+
+def _windows_job(uses_torch: bool) -> str:
+    steps = _text("release-windows-torch.yml" if uses_torch else "release-windows-plain.yml")
+    settings = _text("release-windows-torch-settings.yml") if uses_torch else ""
+    return _text("release-windows.yml", SETTINGS=settings, STEPS=steps.rstrip("\n")).rstrip("\n")
 
 
 def new_project(name: str, binding: str, shards: int = 0) -> dict[str, str]:
@@ -50,7 +56,7 @@ def new_project(name: str, binding: str, shards: int = 0) -> dict[str, str]:
     kind = binding if binding in _GENERATE_A_FOLDER else "extension"
     words = {"NAME": name, "PACKAGE": package}
     words["MORE"] = _text("torch-project", **words) if binding == "torch" else ""
-    files = project_files(shards) | {
+    files = project_files(shards, binding == "torch") | {
         "pyproject.toml": "\n".join([_text("build-system"), _text("project", **words)]),
         f"{folder}/__init__.py": _text(f"{kind}-init", **words),
         f"{folder}/{_MODULE_FILES[binding]}": _text(binding, **words),
