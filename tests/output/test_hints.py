@@ -7,6 +7,7 @@ import pytest
 
 from cuwheel._release.majors import default_cuda
 from cuwheel._release.publishing import deliver_release
+from cuwheel._release.undeclared_libraries import undeclared_libraries
 from cuwheel._settings.configuration import Configuration
 from cuwheel._settings.model import KEYS
 from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
@@ -70,3 +71,51 @@ def test_a_release_without_an_index_sets_the_earlier_ones_files_aside(project):
         deliver_release(sdist, [], release_settings({}, {}), dist, strict=False)
         assert not (dist / "for-index").exists()
         assert (dist / place / "for-index" / sdist.name).is_file()
+
+
+@pytest.mark.parametrize(
+    ("declared", "lacking"),
+    [
+        ([], ["cu12", "cu13"]),
+        (['nvidia-cublas-cu12; extra == "cu12"', 'nvidia-cublas; extra == "test"'], ["cu13"]),
+        (["cuda-toolkit[cuBLAS]"], []),
+        (["torch>=2.10"], []),
+    ],
+)
+def test_a_release_names_the_extras_for_nvidias_libraries(project, declared, lacking):
+    settings = {"tool": {"cuwheel": {"libraries": ["cublas", "cuda", "z"]}}}
+    seen = as_the_build_sees(project, Configuration(settings))
+    lines = undeclared_libraries(seen, declared, [0, 12, 13]).splitlines()[1:]
+    assert lines == [f'  {each} = ["cuda-toolkit[cublas]=={each[2:]}.*"]' for each in lacking]
+
+
+def test_plan_names_what_a_script_cannot_import(project):
+    project.write({"/setup.py": "import not_installed_here"})
+    message = cuwheel("plan", project.root, status=1).stderr
+    assert "imports not_installed_here" in message
+    assert "Traceback" not in message
+
+
+def test_a_module_that_is_declared_twice(project):
+    script = "from setuptools import *; setup(ext_modules=[Extension('top', ['top.cpp'])])"
+    project.write({"/setup.py": script, "/top.cpp": plain_module("top")})
+    project.configure('[tool.cuwheel.modules.top]\nsources = ["top.cpp"]')
+    assert "is told to build top too" in cuwheel("plan", project.root, status=1).stderr
+
+
+def test_a_cores_cuda_target_in_a_cpu_build(project):
+    need_module("cmake")
+    lists = """
+        cmake_minimum_required(VERSION 3.26)
+        project(core CXX)
+        add_library(core_c SHARED core.cpp)
+        if(CMAKE_CUDA_COMPILER)
+          add_library(core_cuda SHARED core.cu)
+        endif()
+    """
+    project.write({"/CMakeLists.txt": lists, "/core.cpp": "int f() { return g; }", "/core.cu": ""})
+    table = '[tool.cuwheel]\ncuda = "none"\ncmake.core.targets = ["{}"]'
+    project.configure(table.format("core_cuda"))
+    assert "core (CMake" in cuwheel("plan", project.root).stdout
+    assert "under [tool.cuwheel.cu12.cmake.core] and" in project.failure()
+    assert "hint:" not in project.configure(table.format("core_c")).failure()

@@ -75,4 +75,6 @@ def _link_libraries(folder, more):
 def _start(wine, variables):
     """Start Wine's services, which would otherwise hold a program's pipes open for some seconds."""
     nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    subprocess.run([wine, "cmd", "/c", "exit"], env=variables, check=True, **nowhere)
+    command = [wine, "cmd", "/c", "exit"]
+    if subprocess.run(command, env=variables, **nowhere).returncode:  # They were just ending.
+        subprocess.run(command, env=variables, check=True, **nowhere)

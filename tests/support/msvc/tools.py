@@ -63,7 +63,7 @@ def cl(arguments, variables):
     if "-link" in arguments:  # nvcc has it link a program, for CMake to learn from.
         objects = [word for word in arguments if word.endswith(".obj")]
         rest = arguments[arguments.index("-link") + 1 : -1]
-        return link([*objects, *rest, "/NODEFAULTLIB:LIBCMT", "/OUT:a.exe"], variables)
+        return link([*objects, *rest, "/OUT:a.exe"], variables)
     version = variables.get("STANDIN_MSC_VER", "1944")
     if not {"/nologo", "-nologo"} & set(arguments):  # nvcc learns the machine from this line.
         name = "Microsoft (R) C/C++ Optimizing Compiler"
@@ -112,6 +112,7 @@ def cl(arguments, variables):
         unix(variables["INCLUDE"]),
         "-w",
     ]
+    dialect.append("-fkeep-static-consts")  # nvlink reads one to learn an object's name.
     dialect += ["-undef", "-D_WIN32", "-D_WIN64", "-D_M_X64=100", "-D_M_AMD64=100"]
     dialect += [f"-D_MSC_VER={version}", f"-D_MSC_FULL_VER={version}35207", "-D_MSVC_LANG=201703L"]
     return run([*CLANG, *dialect, *flags, *ending])
@@ -154,7 +155,7 @@ def link(arguments, variables):
             flags.append(found[0] if found else f"-l{name.lower().removesuffix('.lib')}")
     # As link.exe, it exports and imports only what it is told to.
     strict = "-Wl,--exclude-all-symbols,--disable-auto-import"
-    for name in ("oldnames", "Shell32", "Advapi32"):  # MinGW has these under other names.
+    for name in ("oldnames", "Shell32", "Advapi32", "LIBCMT"):  # MinGW has other names for these.
         strict += f",-Xlink=-nodefaultlib:{name}"
     for name in ("libgcc.a", "libmingw32.a"):
         path = subprocess.check_output([f"{MINGW}g++", f"-print-file-name={name}"], text=True)

@@ -144,7 +144,7 @@ def _gpu_limits(archs: Archs) -> Iterator[str]:
     served = dict.fromkeys(map(_gpus_of, (*archs.machine, *archs.ptx)))
     yield (
         f"with no portable PTX, it runs only on GPUs of compute capability {', '.join(served)}; "
-        f"add compute_{archs.newest.rstrip('af')} to the archs for later ones"
+        f"add {archs.newest.rstrip('af')}+PTX to the archs for later ones"
     )
 
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import posixpath
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     # A user's setup.py may print, and standard output is for the plan alone.
     with contextlib.chdir(project_folder(args)), contextlib.redirect_stdout(sys.stderr):
         setuptools = Setuptools(config_settings(args))
-        project, _ = setuptools.read_project()
+        project = _read_project(setuptools)
         if not has_script(setuptools.pyproject):
             project.require_complete()
         toolchain = local_toolchain(project)
@@ -48,8 +49,20 @@ def run(args: argparse.Namespace) -> int:
             plan = _plan_of_setuptools(project, toolchain, args.compile_commands)
         else:
             plan = _plan_of_engine(project, toolchain, args.compile_commands)
+        cores = project.for_major(toolchain.settings_major).cmake_cores
+        plan["cmake"] = [{"name": each.name, "source": each.source.as_posix()} for each in cores]
     print(json.dumps(plan, indent=2) if args.json else _as_text(plan))
     return 0
+
+
+def _read_project(setuptools: Setuptools) -> Project:
+    try:
+        return setuptools.read_project()[0]
+    except ModuleNotFoundError as error:
+        raise ProjectError(
+            f"the project's own build code imports {error.name}, which is not installed",
+            "`cuwheel plan` runs in this Python, so install the build's requirements here",
+        ) from None
 
 
 def _plan_of_engine(project: Project, toolchain: Toolchain, write_commands: bool) -> dict[str, Any]:
@@ -124,6 +137,9 @@ def _as_text(plan: dict[str, Any]) -> str:
         lines.append(f"{module['name']} ({module['binding']})")
         for source in module["sources"]:
             lines.append(f"  {source}")
+    for core in plan["cmake"]:
+        lines.append(f"{core['name']} (CMake, whose own steps are not counted here)")
+        lines.append(f"  {posixpath.normpath(core['source'] + '/CMakeLists.txt')}")
     lines += _step_lines(plan["steps"])
     for lack in plan["lacks"]:
         lines.append(f"the toolkit lacks {lack['part']}, and {lack['needed_by']}")

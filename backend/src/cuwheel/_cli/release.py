@@ -140,6 +140,12 @@ def run(args: argparse.Namespace) -> int:
         release = Release(request, Path(scratch).resolve(), logs, progress)
         result = release.run_shard(Shard(*args.shard)) if args.shard else release.run()
     for text in dict.fromkeys(str(each.message) for each in raised):
-        warn(text)
+        warn(_without_banner(text))
     print(result)
     return 0
+
+
+def _without_banner(text: str) -> str:
+    """Take the frame of stars and the empty lines out of one of setuptools' warnings."""
+    lines = [line.strip() for line in text.splitlines() if line.strip("!* ")]
+    return "\n  ".join(lines)

@@ -23,8 +23,6 @@ def why_no_module(
 ) -> str:
     """Say why the name of a module's table is none of the modules."""
     package, _, leaf = name.rpartition(".")
-    if name in layout.extensions:
-        return "setuptools builds it too; give it its options there, or delete that extension"
     if name in layout.packages:
         return "that is a package, and a table is for one module"
     for other in modules:

@@ -114,6 +114,11 @@ class _Finder:
         if self._settings.sources_vary:  # Their tables are for other majors or machines.
             accounted_for |= self._excluded
         for name in sorted(tables.keys() - accounted_for):
+            if name in self._layout.extensions:
+                raise ProjectError(
+                    f"{_key(name)}: setuptools is told to build {name} too",
+                    "delete that extension from setup.py or `ext-modules`, or delete this table",
+                )
             cause = causes.why_no_module(self._root, self._layout, name, self._modules)
             self.absent.append(ProjectError(f"{_key(name)}: no such module", cause))
         self._add_shared_utility()

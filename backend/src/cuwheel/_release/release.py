@@ -12,7 +12,7 @@ from typing import Any
 
 from cuwheel._build.ending import Result, carried_out
 from cuwheel._build.packing import source_date
-from cuwheel._console.messages import say, set_verbose
+from cuwheel._console.messages import say, set_verbose, warn
 from cuwheel._console.progress import Progress
 from cuwheel._engine.jobs import budget_for
 from cuwheel._engine.store import Store
@@ -45,6 +45,7 @@ from cuwheel._release.summary import ReleasedWheel, format_table
 from cuwheel._release.testing import Tester
 from cuwheel._release.toolchains import ReleaseTools
 from cuwheel._release.trial_report import try_wheels
+from cuwheel._release.undeclared_libraries import undeclared_libraries
 from cuwheel._settings.model import CPU
 from cuwheel._settings.platforms import Platform
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
@@ -100,6 +101,9 @@ class Release:
             cuda = default_cuda(project, self._source.sdist)
         self._majors = [each.major for each in cuda]
         refusals.check_project(project, self._majors, machines)
+        lacking = undeclared_libraries(project, self._source.requirements, self._majors)
+        if lacking:
+            warn(lacking)
         pythons = choose_pythons(settings.python, self._source.requires_python)
         variants = choose_variants(pythons, machines, configuration.limited_api)
         self._begin(Phase.TOOLS)

@@ -44,7 +44,7 @@ _IMPORTS = Path(__file__).with_name("import_modules.py")
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
 _IMPORT_HINT = (
     "a package that it needs belongs in `dependencies`, and one of NVIDIA's libraries in the "
-    "extras cu12 and cu13"
+    "extras cu12 and cu13; load a library of your own by its path in the package"
 )
 
 

@@ -88,7 +88,7 @@ class TorchBuilder:
         extension: Extension = kind(
             name if name.replace(".", "").isidentifier() else "library",
             [job.path for job in group],
-            # Of two headers with one name, hipify translates the last, and compilers read the first.
+            # Of two headers with one name, hipify takes the last, and compilers the first.
             include_dirs=list(reversed(first.include_dirs)),
             define_macros=macros,
             extra_compile_args={"cxx": _for_ninja(host), "nvcc": _for_ninja(device)},

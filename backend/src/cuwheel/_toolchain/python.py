@@ -50,7 +50,7 @@ class Python:
                 return folder
         raise ToolchainError(
             f"this project needs {package}, which is not installed",
-            f"run `pip install {package}`, or build with isolation",
+            f"run `pip install {package}`; only an isolated build installs it by itself",
         )
 
 

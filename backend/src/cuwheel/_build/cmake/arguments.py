@@ -59,10 +59,12 @@ class CMakeCall:
         }
         self.prefixes: list[Path] = []
         """Where it looks for packages and libraries."""
+        self.hides_cuda = not self._home and settings.cpu_build is not CpuBuild.NEVER
+        """Whether this is the CPU build of a project in which CUDA is optional."""
         self._add_compilers()
         if self._home:
             self._add_toolkit(self._home, settings)
-        elif settings.cpu_build is not CpuBuild.NEVER:  # Or it would find a toolkit by itself.
+        elif self.hides_cuda:  # Or it would find a toolkit by itself.
             self.defines["CMAKE_CUDA_COMPILER"] = "NOTFOUND"
             self.defines["CMAKE_DISABLE_FIND_PACKAGE_CUDA"] = "ON"
             self.defines["CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit"] = "ON"

@@ -29,6 +29,7 @@ _MISSING_PACKAGE = re.compile(
     r"|\.h\w*: No such file"
 )
 _MISSING_SOURCE = re.compile(r"Cannot find source|does not exist|not an existing|cannot find")
+_IN_A_SOURCE = re.compile(r"(?::\d+:\d+|\(\d+\)): error")
 
 
 class Install(NamedTuple):
@@ -176,6 +177,8 @@ def _remedy(core: CMakeCore, log: str, toolchain: Toolchain) -> str:
         return f"{NOT_IN_A_RELEASE}; and {in_sdist}"
     if (core.root / "PKG-INFO").exists() and _MISSING_SOURCE.search(log):
         return in_sdist
+    if _IN_A_SOURCE.search(log):
+        return ""  # No option of CMake's would help.
     return (
         "set CMake's options with `defines` in this table, and choose what to build with `targets`"
     )

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -18,6 +17,7 @@ from cuwheel._console.messages import chatter, say, warn
 from cuwheel._console.progress import working
 from cuwheel._project.causes import listing
 from cuwheel._project.cmake_cores import CMakeCore
+from cuwheel._settings.platforms import this_platform
 from cuwheel._settings.tables import nearest
 from cuwheel._toolchain.file_dates import clear_dates
 from cuwheel._toolchain.toolchain import Toolchain
@@ -72,12 +72,20 @@ class CMakeRun:
             self._targets[entry["name"]] = self._reply(entry["jsonFile"])
         for name in core.table.targets:
             if name not in self._targets and name != "all":
-                guess = nearest(name, self._targets)
-                known = f"there are {listing(sorted(self._targets), most=12)}"
                 raise ProjectError(
-                    f"{core.key}.targets: CMake has no target {name}",
-                    f"did you mean {guess}?" if guess else known,
+                    f"{core.key}.targets: CMake has no target {name}", self._why_no_target(name)
                 )
+
+    def _why_no_target(self, name: str) -> str:
+        known = f"there are {listing(sorted(self._targets), most=12)}"
+        if self._call.hides_cuda:
+            tables = [f"[tool.cuwheel.{each}.cmake.{self._core.name}]" for each in ("cu12", "cu13")]
+            return (
+                f"this is the build without CUDA, in which {known}; name a target that needs CUDA "
+                f"under {' and '.join(tables)}"
+            )
+        guess = nearest(name, self._targets)
+        return f"did you mean {guess}?" if guess else known
 
     def _warn_of_misspelt_defines(self, log: str) -> None:
         """A define may be unused in this build alone, so name only one that is like an option."""
@@ -204,7 +212,7 @@ class CMakeRun:
 def cmake_label(core: CMakeCore, toolchain: Toolchain) -> str:
     """Return the words before its steps: another machine than this one, and the CUDA major."""
     words = []
-    if toolchain.machine != platform.machine():
+    if toolchain.machine != this_platform().machine:
         words.append(toolchain.machine)
     if toolchain.toolkit and core.uses_cuda:
         words.append(major_name(toolchain.toolkit.major))
