@@ -74,6 +74,8 @@ nav:
       - reference/pytorch-extensions.md
       - reference/merging.md
       - reference/release.md
+      - reference/other-systems.md
+      - reference/output.md
       - reference/speed.md
   - Troubleshooting: troubleshooting.md
   - Kernel tools:

@@ -2,6 +2,7 @@
 
 import sys
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,8 @@ from cuwheel._settings.configuration import Configuration
 from cuwheel._settings.model import KEYS
 from cuwheel._settings.release_table import RELEASE_KEYS, release_settings
 from cuwheel._settings.tables import RELEASE_ONLY_KEYS
+from cuwheel._settings.values import TorchRelease
+from cuwheel._torch.release.tested_with import Tried, describe_trials
 from cuwheel.errors import ProjectError
 from support import cmake_projects
 from support.in_process import as_the_build_sees
@@ -119,3 +122,11 @@ def test_a_cores_cuda_target_in_a_cpu_build(project):
     assert "core (CMake" in cuwheel("plan", project.root).stdout
     assert "under [tool.cuwheel.cu12.cmake.core] and" in project.failure()
     assert "hint:" not in project.configure(table.format("core_c")).failure()
+
+
+def test_the_table_names_the_builds_that_were_not_imported():
+    torch = SimpleNamespace(version="2.13.0+cpu", release=TorchRelease(2, 13))
+    choice = SimpleNamespace(is_stable=False, releases=[TorchRelease(2, 12), torch.release])
+    trials = [Tried(torch, 0, ran=True), Tried(torch, 12, ran=False)]
+    text = describe_trials("imports", choice, trials, built=[0, 12, 13])
+    assert text == "imports under 2.13.0+cpu (cpu); not cu12, cu13, 2.12"

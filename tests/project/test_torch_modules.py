@@ -137,6 +137,7 @@ def test_a_plain_build_is_compared_with_the_requirement(beside, cuda13):
     [
         ('torch.ops.load_library(next(here.glob("_C*.so")))', True),
         ('torch.ops.load_library(find_spec(f"{name}_cuda").origin)', True),
+        ('from . import _C\n  # torch.ops.load_library(next(here.glob("_C*.so")))', False),
         ('from . import _C\ntorch.ops.load_library("libother.so")', False),
         ("print(find_spec('numpy').origin)", False),
     ],

@@ -78,7 +78,9 @@ class CellBuild(Order):
 
     def announcements(self, build: Build) -> list[str]:
         """Return only what limits the wheel. The table at the end says the rest."""
-        lines = [build.cpu_notice] if build.left_out else []
+        lines = []
+        for line in build.left_out:
+            lines.append(f"cuwheel: the CPU build: left out {line}")
         if self.toolchain.toolkit:
             for notice in build.notices():
                 lines.append(f"cuwheel: CUDA {self.cell.major}: {notice}")

@@ -58,7 +58,8 @@ def package_folder(
     description = f"Packages for Python {label} on {machine} ({', '.join(wanted)})"
 
     def fill(folder: Path) -> None:
-        say(f"cuwheel: installing {', '.join(wanted)} for Python {label} on {machine}")
+        shown = [each for each in wanted if "placeholder-torch" not in each]  # It is empty.
+        say(f"cuwheel: installing {', '.join(shown)} for Python {label} on {machine}")
         install_into(folder, python, machine, glibc, wanted, log)
 
     digest = _digest(f"{glibc} {machine}", wanted, pip_settings().constraints)

@@ -53,7 +53,7 @@ def project_faults(pkg_info: bytes, build_requirements: Iterable[Requirement]) -
         if urlsplit(requirement.url or "").scheme.endswith("file"):
             yield (
                 f"the build requirement {requirement.name} has a file: URL, which only this "
-                "machine can follow; give a version, or a URL that anyone can reach"
+                "machine can follow; give a URL that anyone can reach"
             )
 
 

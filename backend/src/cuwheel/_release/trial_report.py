@@ -45,7 +45,8 @@ def try_wheels(
         if is_foreign(variant.machine):
             done += " (qemu)"
         if torch and not obstacle:
-            done = describe_trials(done, torch, trials[variant])
+            majors = [build.cell.major for build in own]
+            done = describe_trials(done, torch, trials[variant], majors)
             if not _any_ran(trials[variant]):
                 obstacle = done.removeprefix("no: ")
                 warn(f"{variant} was not tested: {obstacle}")

@@ -18,6 +18,7 @@ from cuwheel._torch.extension.loader import Needs, binary_stem
 from cuwheel._torch.requirement import FAR_FUTURE
 
 _SOURCE = Path(__file__).with_name("load_library.c")
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.M)
 _LABEL = r"(\+(cpu|cu[0-9]+|rocm[0-9.]+))?"
 
 
@@ -28,8 +29,8 @@ def code_with_load_library(build: BuildContext) -> str:
     for folder in build.packages.own.values():
         if not is_generated_package(root / folder):
             texts += [file.read_text("utf-8", "replace") for file in (root / folder).glob("*.py")]
-    calling = [text for text in texts if "load_library" in text]
-    return "\n".join(calling)
+    without_comments = [_COMMENT_LINE.sub("", text) for text in texts]
+    return "\n".join(text for text in without_comments if "load_library" in text)
 
 
 def is_looked_for(module: Module, python_code: str) -> bool:

@@ -86,7 +86,9 @@ def placeholder_requirement(torch: PyTorch) -> str:
     return f"torch @ {(kept / name).as_uri()}"
 
 
-def describe_trials(done: str, choice: TorchChoice, trials: Sequence[Tried]) -> str:
+def describe_trials(
+    done: str, choice: TorchChoice, trials: Sequence[Tried], built: Sequence[int]
+) -> str:
     """Say which combinations of PyTorch and CUDA a wheel was tested with, and which it was not."""
     if not trials:
         return "no: no PyTorch for it is here; see --test-torch"
@@ -102,12 +104,11 @@ def describe_trials(done: str, choice: TorchChoice, trials: Sequence[Tried]) -> 
     for version, majors in majors_by_version.items():
         combinations.append(f"{version} ({' '.join(majors)})")
     text = f"{done} under {', '.join(combinations)}"
+    others = [major_name(each) for each in sorted(set(built) - {trial.major for trial in ran})]
     if not choice.is_stable:
         tested = {trial.torch.release for trial in ran}
-        others = [str(release) for release in choice.releases if release not in tested]
-        if others:
-            text += f"; not {', '.join(others)}"
-    return text
+        others += [str(release) for release in choice.releases if release not in tested]
+    return f"{text}; not {', '.join(others)}" if others else text
 
 
 def _link_with_requirements(torch: PyTorch, folder: Path) -> None:
