@@ -47,8 +47,11 @@ def test_a_module_with_a_kernel(project, cpu_torch, nvcc_13, tmp_path):
     for name in ("c10_cuda", "torch_cuda"):
         (package / f"lib/{name}.lib").write_text("!<arch>\n")
     kernel = KERNEL.replace("version / 1000", "sizeof TEXT * CUDART_VERSION / 1000")
-    project.write({"_C.cpp": WITH_A_KERNEL, "_cpp/C.cu": kernel})
-    project.configure("[tool.cuwheel]\ndefines = ['TEXT=\"a, b\"']")
+    project.write({"_C.cpp": WITH_A_KERNEL, "_cpp/C.cu": '#include "own.h"\n' + kernel})
+    project.write({"/my headers/own.h": ""})
+    past_32_kb = [f"A_MACRO_WITH_A_LONG_NAME_{'X' * 60}_{number}" for number in range(400)]
+    defines = ['TEXT="a, b"', *past_32_kb]
+    project.configure(f"[tool.cuwheel]\ninclude-dirs = ['my headers']\ndefines = {defines}")
     project.sites += [package.parent, cpu_torch, nvcc_13]
     site, _ = project.installed()
     done = project.python_for_windows("-c", SIZE, sites=[site, cpu_torch, nvcc_13])

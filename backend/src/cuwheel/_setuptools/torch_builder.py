@@ -4,6 +4,7 @@ import os
 import re
 import site
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
@@ -21,7 +22,7 @@ from cuwheel._console.messages import say
 from cuwheel._engine.jobs import budget_for
 from cuwheel._settings.model import Settings
 from cuwheel._setuptools.build_ext import run_build_ext
-from cuwheel._setuptools.msvc import set_up
+from cuwheel._setuptools.msvc import in_response_file, set_up
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import CompileError, ToolchainError
 
@@ -83,20 +84,39 @@ class TorchBuilder:
             host += compiles.macro_flags(first.options)
             if any(job.is_device_code for job in group):
                 device = compiles.nvcc_flags(first, toolchain, stage)
+        include_dirs = first.include_dirs
+        if os.name == "nt" and not toolchain.for_rocm:
+            host, device = self._with_includes_and_short(host, device, include_dirs)
+            include_dirs = ()
         is_for_gpu = toolchain.for_rocm or (toolchain.toolkit and self._torch.cuda)
         kind = cpp_extension.CUDAExtension if is_for_gpu else cpp_extension.CppExtension
         extension: Extension = kind(
             name if name.replace(".", "").isidentifier() else "library",
             [job.path for job in group],
             # Of two headers with one name, hipify takes the last, and compilers the first.
-            include_dirs=list(reversed(first.include_dirs)),
+            include_dirs=list(reversed(include_dirs)),
             define_macros=macros,
             extra_compile_args={"cxx": _for_ninja(host), "nvcc": _for_ninja(device)},
         )
-        extension.include_dirs[: len(first.include_dirs)] = first.include_dirs
+        extension.include_dirs[: len(include_dirs)] = include_dirs
         if self._settings.limited_api:
             extension.libraries.remove("torch_python")
         return extension
+
+    def _with_includes_and_short(
+        self, host: list[str], device: list[str], include_dirs: Sequence[str]
+    ) -> tuple[list[str], list[str]]:
+        """Return cl.exe's and nvcc's flags, in files if Windows could not start the commands."""
+        folder = Path(tempfile.mkdtemp(prefix="", dir=self._folder))
+        includes = [f"-I{each}" for each in include_dirs]
+        # PyTorch adds a standard and archs of its own, unless it sees some.
+        standards = [flag for flag in host if flag.startswith("/std:")]
+        others = [flag for flag in host if flag not in standards]
+        host = standards + in_response_file(includes + others, folder / "host")
+        archs = [flag for flag in device if flag.startswith("-gencode")]
+        others = [flag for flag in device if flag not in archs]
+        command = ["nvcc", *map(compiles.for_nvcc_exe, includes), *others]
+        return host, archs + compiles.shortened(command, folder / "device")[1:]
 
     @contextmanager
     def _cpp_extension(self) -> Iterator[Any]:

@@ -94,7 +94,7 @@ def nvcc_flags(job: Compile, toolchain: Toolchain, stage: UnlinkedStage) -> list
         flags.append("-rdc=true")
     if os.name == "nt":
         host = [*_FOR_MSVC_UNDER_NVCC, *for_msvc(host), *macro_flags(options)]
-        flags += map(_for_nvcc_exe, host)
+        flags += map(for_nvcc_exe, host)
     else:
         flags += through_nvcc([*host, *macro_flags(options)])
     return flags + [flag for flag in own_nvcc_flags(options, stage) if flag not in LTO_FLAGS]
@@ -109,7 +109,7 @@ def own_nvcc_flags(options: BuildOptions, stage: UnlinkedStage) -> list[str]:
     for word in words:
         found = _HOST_OPTION.fullmatch(word)
         if found:
-            flags += map(_for_nvcc_exe, for_msvc(re.split("[, ]", found[1] or next(words, ""))))
+            flags += map(for_nvcc_exe, for_msvc(re.split("[, ]", found[1] or next(words, ""))))
         else:
             flags.append(word)
     return flags
@@ -136,7 +136,7 @@ def nvcc_command(
     command = nvcc_start(toolchain)
     as_for_gcc = [flag.replace("/std:", "-std=") for flag in job.options.cxx_flags]
     command += standard_flag(as_for_gcc, job.options.nvcc_flags)
-    command += [_for_nvcc_exe(f"-I{folder}") for folder in job.include_dirs]
+    command += [for_nvcc_exe(f"-I{folder}") for folder in job.include_dirs]
     return [*command, *nvcc_flags(job, toolchain, stage), "-c", job.path, "-o", output]
 
 
@@ -161,7 +161,7 @@ def shortened(command: Sequence[str], file: Path) -> list[str]:
     return [command[0], f'--options-file="{file.as_posix()}"', *staying]
 
 
-def _for_nvcc_exe(flag: str) -> str:
+def for_nvcc_exe(flag: str) -> str:
     """Spell a flag of the host compiler's for nvcc, which splits each value at its commas."""
     if flag.startswith(("-D", "-U")):
         return re.sub(r'[\\,"]', r"\\\g<0>", flag)
