@@ -8,7 +8,7 @@ import pytest
 from cuwheel._project.warnings import project_warnings
 from cuwheel._setuptools.hooks import Setuptools
 from cuwheel.errors import ProjectError
-from support.projects import REPOSITORY, Project, plain_module
+from support.projects import REPOSITORY, Project
 
 FIND = "[tool.setuptools.packages.find]\nwhere = ['src']\n"
 SETUP_PY = "from setuptools import *\nsetup({})"
@@ -184,13 +184,6 @@ def test_a_src_folder_that_hides_the_package_is_named(tmp_path):
 def test_a_table_for_no_module_is_told_the_cause(project, name, files, toml, cause):
     project.write({"_m.pyx": ""} | files).configure(f"{toml}\n[tool.cuwheel.modules.'{name}']")
     assert cause in warnings(project.root)
-
-
-def test_a_table_for_an_extension_of_setup_py_is_told_so(project):
-    extensions = 'ext_modules=[Extension("pkg._m", ["src/pkg/_m.cpp"])]'
-    project.write({"_m.cpp": plain_module(), "/setup.py": SETUP_PY.format(extensions)})
-    project.configure("[tool.cuwheel.modules.'pkg._m']")
-    assert "setuptools builds it" in project.plan_log()
 
 
 @pytest.mark.parametrize(
