@@ -127,6 +127,14 @@ def test_plan_lists_the_sources(project):
     assert "2 of 2 steps would run, since this build has no cache" in text
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs nvcc")
+def test_a_failed_compile_names_what_the_toolkit_lacks(project, cuda13):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": "#include <nvjpeg.h>\n" + KERNEL})
+    if cuda13.library("nvjpeg"):
+        pytest.skip("this toolkit is whole")
+    assert "the toolkit lacks nvjpeg" in project.failure(cuda="13", archs="75")
+
+
 def test_flags_for_msvc():
     given = ["-std=gnu++20", "-Wextra", "-fopenmp", '-DS="a b"', "/bigobj", "-fPIC", "x.lib"]
     assert for_msvc(given) == ["/std:c++20", "/openmp", '-DS="a b"', "/bigobj", "x.lib"]
@@ -139,6 +147,13 @@ def test_flags_for_msvc():
         (["-include", "C:/config.h"], "/FIC:/config.h"),
         (["-isystem", "third/include"], "-Ithird/include"),
         (["-funsigned-char"], "/J"),
+        (["-std:c++20"], "/std:c++20"),
+        (["-Zc:__cplusplus"], "/Zc:__cplusplus"),
+        (["-bigobj"], "/bigobj"),
+        (["-mavx2"], "/arch:AVX2"),
+        (["-IC:/include"], "-IC:/include"),
+        (["-L", "C:/lib"], "/LIBPATH:C:/lib"),
+        (["-LIBPATH:C:/lib"], "/LIBPATH:C:/lib"),
         (["-fpack-struct=2"], "/Zp2"),
     ],
 )

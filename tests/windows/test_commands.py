@@ -71,6 +71,27 @@ def test_each_major_of_a_merged_wheel_loads_its_own_runtime(project, nvcc_13, ru
     assert "cudart64_13.dll" in checked.stderr
 
 
+def test_settings_for_linux_and_a_dll_that_is_absent(project, nvcc_13, tmp_path):
+    toolkit = as_installer_lays_it(nvcc_13, tmp_path / "toolkit", "bin/x64")
+    project.write({"_m.cpp": plain_module() + VERSIONS}).configure("""
+        [tool.cuwheel]
+        libraries = ["m", "dl"]
+        link-flags = ["-lcudart", "-lpthread"]
+        cxx-flags = ["-Wall", "-march=skylake"]
+    """)
+    site, log = project.installed(CUDA_PATH=toolkit)
+    assert "left out for MSVC: -march=skylake;" in log
+    done = project.python_for_windows("-c", "import pkg._m", sites=[site], check=False)
+    assert "cudart64_13.dll was not found" in done.stderr
+
+
+def test_a_folder_that_nvcc_cannot_name(project, nvcc_13, tmp_path):
+    project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
+    project.sites.append(nvcc_13)
+    project.root = project.root.rename(tmp_path / "\u5f20\u4f1f")
+    assert "move the project to a folder with a plain name" in project.failure(LC_ALL="C.UTF-8")
+
+
 def test_plan_and_doctor(project, nvcc_13):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
     project.sites.append(nvcc_13)

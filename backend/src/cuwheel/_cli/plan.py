@@ -12,7 +12,7 @@ from typing import Any
 from cuwheel._bindings.binding import Module
 from cuwheel._bindings.placeholders import as_written
 from cuwheel._build.build import Build, local_toolchain
-from cuwheel._build.lacking_parts import lacking_parts
+from cuwheel._build.lacking_parts import Planned, lacking_parts
 from cuwheel._cli.project_options import add_project_arguments, config_settings, project_folder
 from cuwheel._console.messages import is_verbose, say
 from cuwheel._engine.reasons import Cause
@@ -70,7 +70,8 @@ def _plan_of_engine(project: Project, toolchain: Toolchain, write_commands: bool
         build = Build(project, toolchain, stage)
         plan = _outline(build.modules, build.record)
         plan["steps"] = _steps(build)
-        plan["lacks"] = [lack._asdict() for lack in lacking_parts(build)]
+        planned = Planned(project, toolchain, stage, build.targets, build.installs)
+        plan["lacks"] = [lack._asdict() for lack in lacking_parts(planned)]
         for notice in (build.cpu_notice, build.gpus_notice):
             if notice:
                 say(notice)
@@ -91,10 +92,11 @@ def _plan_of_setuptools(
             "setuptools makes the compile commands of this build, so cuwheel cannot list them",
             "leave out --compile-commands",
         )
-    modules, record, sources = planned_by_setuptools(project, toolchain)
+    modules, record, sources, lacks = planned_by_setuptools(project, toolchain)
     plan = _outline(modules, record)
     why = {"cached": False, "reason": "this build has no cache", "cause": Cause.NO_CACHE.value}
     plan["steps"] = [{"step": f"compile {source}", **why} for source in sources]
+    plan["lacks"] = [lack._asdict() for lack in lacks]
     return plan
 
 

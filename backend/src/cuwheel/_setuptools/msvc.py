@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 
 from setuptools.errors import CCompilerError, PlatformError
 
+from cuwheel._build.other_systems.adapted_flags import lost_to_msvc
 from cuwheel._build.tool_variables import required_program
+from cuwheel._console.messages import say
 from cuwheel._settings.model import Settings
 from cuwheel._setuptools.build_ext import idle_build_ext
 from cuwheel._toolchain.host import HostCompiler
@@ -85,6 +88,35 @@ def check_msvc(toolchain: Toolchain, settings: Settings) -> None:
             f"{limit / 100:.2f} at most",
             f"use a newer toolkit; or install the build tools 14.{limit % 100 // 10}x, run "
             f"`vcvarsall x64 -vcvars_ver=14.{limit % 100 // 10}` and set DISTUTILS_USE_SDK=1",
+        )
+
+
+def check_paths_for_nvcc(toolchain: Toolchain, project_root: Path) -> None:
+    """Refuse a folder that nvcc cannot name. It reads its arguments in the system's code page."""
+    remedies = {
+        tempfile.gettempdir(): "set TEMP and TMP to a folder",
+        str(project_root): "move the project to a folder",
+        str(toolchain.require_toolkit().root): "install the toolkit in a folder",
+    }
+    for folder, remedy in remedies.items():
+        try:
+            folder.encode("mbcs")
+        except UnicodeEncodeError:
+            raise ToolchainError(
+                f"nvcc cannot open {folder}, since this system's code page lacks a letter of it",
+                f"{remedy} with a plain name",
+            ) from None
+
+
+def mention_lost_flags(settings: Settings) -> None:
+    """Say which of the settings' flags MSVC does not get."""
+    lost = []
+    for options in settings.all_options():
+        lost += lost_to_msvc((*options.cxx_flags, *options.c_flags, *options.link_flags))
+    if lost:
+        say(
+            f"cuwheel: left out for MSVC: {' '.join(dict.fromkeys(lost))}; give its own flags, "
+            "which start with /, under [tool.cuwheel.windows]"
         )
 
 

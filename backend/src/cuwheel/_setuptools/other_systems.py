@@ -13,6 +13,7 @@ from cuwheel._bindings.binding import Module
 from cuwheel._bindings.cython.translator import translate_once
 from cuwheel._build.cmake.installs import CMakeInstalls
 from cuwheel._build.finished_binaries import check_binaries
+from cuwheel._build.lacking_parts import Lack, Planned, lacking_parts
 from cuwheel._build.leftovers import refuse_leftovers
 from cuwheel._build.notices import build_notices, built_archs, cpu_notice, gpus_notice
 from cuwheel._build.other_systems.dll_search import add_dll_search
@@ -32,6 +33,7 @@ from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.build_record import CudaBuild
 from cuwheel._wheelfile.contents import inspect_members, inspect_paths
 from cuwheel._wheelfile.rewrite import rewrite_wheel
+from cuwheel.errors import CompileError
 
 
 class Built(NamedTuple):
@@ -74,27 +76,41 @@ def built_by_setuptools(
         files = {}
         for target in targets:
             if target.output:
-                builder.build(target)
+                with _naming_lacks(Planned(project, toolchain, stage, targets, unlinked.installs)):
+                    builder.build(target)
             for path, name in target.files.items():
                 if os.path.exists(stage.path(name)):  # Headers are optional.
                     files[path] = Path(stage.path(name))
         yield Built(files, list(unlinked.data), record)
 
 
+@contextmanager
+def _naming_lacks(planned: Planned) -> Iterator[None]:
+    """Add what the toolkit lacks to a compiler's failure, whose own words go past cuwheel."""
+    try:
+        yield
+    except CompileError as error:
+        lines = []
+        for lack in lacking_parts(planned):
+            lines.append(f"the toolkit lacks {lack.part}, and {lack.needed_by}: {lack.remedy}")
+        raise CompileError(error.message, "\n".join(lines) or error.hint) from None
+
+
 def planned_by_setuptools(
     project: Project, toolchain: Toolchain
-) -> tuple[Sequence[Module], list[CudaBuild], list[str]]:
-    """Return a build's modules, its record and the sources that it compiles. No compiler runs."""
+) -> tuple[Sequence[Module], list[CudaBuild], list[str], list[Lack]]:
+    """Return a build's modules, record and sources, and what its toolkit lacks. Nothing runs."""
     refuse_impossible(project, toolchain)
     with unlinked_stage(project.root) as stage:
         cmake = CMakeInstalls(stage.cleanup, may_build=False)
         unlinked = ProjectTargets(project, toolchain, stage, False, cmake)
         targets = linked_targets(project, unlinked)
         record = _announce(project, unlinked, targets)
+        lacks = lacking_parts(Planned(project, toolchain, stage, targets, unlinked.installs))
     sources = []
     for target in targets:
         sources += [source.subject for source in target.sources]
-    return unlinked.modules, record, sources
+    return unlinked.modules, record, sources, lacks
 
 
 def _announce(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:

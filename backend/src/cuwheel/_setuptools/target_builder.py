@@ -11,7 +11,7 @@ from typing import Any
 from setuptools import Distribution, Extension, errors
 
 from cuwheel._build.other_systems import compiles
-from cuwheel._build.other_systems.adapted_flags import for_this_system
+from cuwheel._build.other_systems.adapted_flags import for_this_system, libraries_for_msvc
 from cuwheel._build.other_systems.compiles import Compile
 from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
 from cuwheel._console.messages import say
@@ -40,8 +40,11 @@ class TargetBuilder:
         self._compiler: Any = self._command.compiler
         self._is_msvc = self._compiler.compiler_type == "msvc"
         self.toolchain = msvc.with_msvc(toolchain, self._compiler) if self._is_msvc else toolchain
+        if self._is_msvc:
+            msvc.mention_lost_flags(settings)
         if self._is_msvc and toolchain.archs.names:
             msvc.check_msvc(self.toolchain, settings)
+            msvc.check_paths_for_nvcc(self.toolchain, stage.project_root)
         self._settings, self._stage = settings, stage
         self._objects: dict[str, str] = {}
         self._built: dict[str, str] = {}
@@ -172,6 +175,8 @@ class TargetBuilder:
     def _libraries(self, target: Target, extension: Extension) -> list[str]:
         """List the libraries to link by name: the settings', PyTorch's, the runtime, Python's."""
         names = [*target.options.libraries, *extension.libraries]
+        if self._is_msvc:
+            names = libraries_for_msvc(names, target.options.link_flags)
         toolkit = self.toolchain.toolkit
         if toolkit and "cudart" not in names:
             runtime = (

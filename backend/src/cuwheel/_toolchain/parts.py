@@ -1,5 +1,6 @@
 """NVIDIA's libraries: what each is called by the linker, on PyPI and on conda-forge."""
 
+import os
 from typing import NamedTuple
 
 
@@ -144,6 +145,8 @@ def nvjitlink_requirement(version: str) -> str:
 def remedy_for(part: Part, version: str) -> str:
     """Say how to get a missing part."""
     command = f"run `cuwheel toolkit install {version} --with {part.name}`"
+    if os.name == "nt":
+        command = f"install conda-forge's {part.conda_package} or NVIDIA's whole toolkit"
     if not part.on_pypi:
         return f"{command}, and point CUDA_PATH at that toolkit if another comes first"
     requirements = " and ".join(f'"{each}"' for each in pypi_requirements([part.name], version))

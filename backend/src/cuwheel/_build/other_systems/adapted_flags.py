@@ -19,9 +19,26 @@ _FOR_MSVC = {
     r"-fpack-struct=(\d+)": r"/Zp\1",
     r"-include(.+)": r"/FI\1",
     r"-i(?:system|quote|dirafter)(.+)": r"-I\1",
-    r"/.*|-[DIU].+|.*\.(?:lib|obj)": r"\g<0>",
+    r"-mavx": "/arch:AVX",
+    r"-mavx2": "/arch:AVX2",
+    r"-mavx512f": "/arch:AVX512",
+    r"-LIBPATH:(.+)|-L(.+)": r"/LIBPATH:\1\2",
+    r"/.*|-[DIU].+": r"\g<0>",
+    # MSVC takes its own flags with a dash too.
+    r"-([A-Za-z-]+:.+|bigobj|utf-8|openmp|permissive-|EH[acrs]+|GR-?|Z[7i]|wd\d+)": r"/\1",
+    r".*\.(?:lib|obj)": r"\g<0>",
 }
-_VALUE_FOLLOWS = ("-D", "-I", "-U", "-include", "-imacros", "-isystem", "-iquote", "-idirafter")
+_VALUE_FOLLOWS = (
+    "-D",
+    "-I",
+    "-L",
+    "-U",
+    "-include",
+    "-imacros",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+)
 # MSVC has nothing like these, and without them a program would compute something else.
 _CHANGES_MEANING = re.compile(
     r"-f(?:wrapv|wrapv-pointer|no-strict-overflow|trapv|short-enums|single-precision-constant"
@@ -29,6 +46,9 @@ _CHANGES_MEANING = re.compile(
     r"|trivial-auto-var-init=zero|sso-struct=.*)"
     r"|-mlong-double-(?:80|128)|-imacros.*|-Wp,.*|-Wl,--(?:wrap|defsym).*|@.*"
 )
+_NEVER_MISSED = re.compile(r"-[WOgl].*|-w|-fPIC|-fvisibility.*|-fdiagnostics.*|-pthread|-pedantic")
+# What gcc's programs link by these names, MSVC's runtime holds.
+_IN_MSVCS_RUNTIME = ("atomic", "c", "dl", "gomp", "m", "pthread", "rt", "stdc++", "stdc++fs")
 _ONLY_FOR_ELF = re.compile(r"-Wl,(?:--gc-sections|--disable-new-dtags|-z,now|-soname,.*)")
 
 
@@ -50,6 +70,25 @@ def for_msvc(flags: Iterable[str]) -> list[str]:
                 kept.append(found.expand(spelling))
                 break
     return kept
+
+
+def lost_to_msvc(flags: Iterable[str]) -> list[str]:
+    """Return the flags that ``for_msvc`` drops, apart from those that nobody would miss."""
+    lost = []
+    words = iter(flags)
+    for flag in words:
+        if flag in _VALUE_FOLLOWS:
+            flag += next(words, "")
+        is_kept = any(re.fullmatch(pattern, flag) for pattern in _FOR_MSVC)
+        if not (is_kept or _NEVER_MISSED.fullmatch(flag) or _CHANGES_MEANING.fullmatch(flag)):
+            lost.append(flag)
+    return lost
+
+
+def libraries_for_msvc(names: Iterable[str], link_flags: Iterable[str]) -> list[str]:
+    """Return the libraries to link by name, with those of ``-l`` flags."""
+    by_flags = [flag.removeprefix("-l") for flag in link_flags if re.fullmatch(r"-l[^:]+", flag)]
+    return [name for name in (*names, *by_flags) if name not in _IN_MSVCS_RUNTIME]
 
 
 def for_this_system(flags: Iterable[str]) -> list[str]:

@@ -85,7 +85,7 @@ def nvcc_flags(job: Compile, toolchain: Toolchain, stage: UnlinkedStage) -> list
     options = job.options
     refuse_arch_flags(options)
     given = [stage.with_real_paths(flag) for flag in options.cxx_flags]
-    host = [flag for flag in given if not flag.startswith(("-std=", "/std:", "-flto"))]
+    host = [flag for flag in given if not flag.startswith(("-std=", "/std:", "-std:", "-flto"))]
     if not options.keeps_asserts:
         host.append("-DNDEBUG")
     flags = ["-Wno-deprecated-gpu-targets", *arch_flags(toolchain, options)]
@@ -134,7 +134,7 @@ def nvcc_command(
 ) -> list[str]:
     """Return the command that compiles a ``.cu`` file."""
     command = nvcc_start(toolchain)
-    as_for_gcc = [flag.replace("/std:", "-std=") for flag in job.options.cxx_flags]
+    as_for_gcc = [re.sub("^[-/]std:", "-std=", flag) for flag in job.options.cxx_flags]
     command += standard_flag(as_for_gcc, job.options.nvcc_flags)
     command += [for_nvcc_exe(f"-I{folder}") for folder in job.include_dirs]
     return [*command, *nvcc_flags(job, toolchain, stage), "-c", job.path, "-o", output]

@@ -2,12 +2,17 @@
 
 import os
 import sys
+from types import ModuleType
 
 from cuwheel._merge.selector_parts.dlls import nvidia_dll_folders
 
 
-def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) -> None:
-    """Python looks for a binary's DLLs only beside it, in the system's folders and in these."""
+def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) -> list[str]:
+    """Python looks for a binary's DLLs only beside it, in the system's folders and in these.
+
+    Returns those of NVIDIA's DLLs that are in none of these.
+    """
+    absent = []
     folders = [os.path.join(os.path.dirname(__file__), folder) for folder in own_folders]
     in_environment, of_toolkits = nvidia_dll_folders(major)
     for name in of_nvidia:
@@ -15,6 +20,7 @@ def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) ->
             each for each in in_environment + of_toolkits if os.path.isfile(f"{each}/{name}")
         ]
         if not holders:
+            absent.append(name)
             continue
         folders.append(holders[0])
         # For CUDA 12, PyPI keeps the DLLs that this one needs in other folders.
@@ -25,6 +31,37 @@ def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) ->
     for folder in dict.fromkeys(map(os.path.abspath, folders)):
         if os.path.isdir(folder):
             vars(os)["add_dll_directory"](folder)
+    return absent
+
+
+def name_absent_dlls(absent: list[str], modules: list[str]) -> None:
+    """Windows does not say which DLL it has missed, so add that to these modules' errors."""
+    from importlib import machinery
+
+    class Loader(machinery.ExtensionFileLoader):
+        def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
+            try:
+                return super().create_module(spec)
+            except ImportError as error:
+                error.add_note(
+                    f"{', '.join(absent)} was not found; install NVIDIA's package with it from "
+                    "PyPI, or set CUDA_PATH to a toolkit"
+                )
+                raise
+
+    class Finder:
+        def find_spec(self, name: str, path: list[str], target: object = None) -> object:
+            if name.rpartition(".")[2] not in modules:
+                return None
+            spec = machinery.PathFinder.find_spec(name, path)
+            if spec is None or type(spec.loader) is not machinery.ExtensionFileLoader:
+                return None
+            spec.loader = Loader(name, str(spec.origin))
+            return spec
+
+    finders = vars(sys)["meta_path"]
+    if absent and machinery.PathFinder in finders:
+        finders.insert(finders.index(machinery.PathFinder), Finder())
 
 
 def become_binary(name: str, file: str) -> None:

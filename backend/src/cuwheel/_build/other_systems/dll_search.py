@@ -98,7 +98,9 @@ def _loader(binaries: Binaries, paths: Iterable[str], place: str | None, major: 
         lambda _: "\n" + search[search.index("def ") :],
         Path(dll_loader.__file__).read_text("utf-8"),
     )
-    return f"{code}\n\nadd_dll_folders({folders!r}, {of_nvidia!r}, {major})\n"
+    modules = sorted({Path(path).name.partition(".")[0] for path in paths if path.endswith(".pyd")})
+    code += f"\n\nabsent = add_dll_folders({folders!r}, {of_nvidia!r}, {major})\n"
+    return f"{code}name_absent_dlls(absent, {modules!r})\n"
 
 
 def _with_import_first(code: bytes) -> bytes:

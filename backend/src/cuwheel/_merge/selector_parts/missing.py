@@ -9,7 +9,8 @@ from cuwheel._merge.selector_parts.machine import installed_libraries
 
 def name_the_extra(error: Exception, libraries: list[str], extra: str) -> None:
     """Add the remedy to an error in which the loader names one of these libraries as missing."""
-    remedy = f"; `pip install '{extra}'` brings NVIDIA's libraries for this build"
+    quote = '"' if sys.platform == "win32" else "'"  # cmd.exe knows no other.
+    remedy = f"; `pip install {quote}{extra}{quote}` brings NVIDIA's libraries for this build"
     text = str(error)
     is_named = any(text.startswith(f"{name}: ") for name in libraries)
     if text.startswith(("DLL load failed", "Could not find module")):  # Windows names none.

@@ -73,7 +73,7 @@ def _load(
         # Windows does not say which DLL it missed.
         lacks_library = nvidia and re.search("DLL load failed|_cuda.so", str(error))
         lacks_function = symbol and "cuda" in symbol[1].lower()
-        if not torch.version.cuda and (lacks_runtime or lacks_library or lacks_function):
+        if not (torch.version.cuda or rocm) and (lacks_runtime or lacks_library or lacks_function):
             remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
             refused = refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy)
             # A release's import test reads this, to tell the case from a broken wheel.
@@ -98,7 +98,9 @@ def _how_to_build(name: str) -> str:
     import importlib.metadata
     import json
     import shlex
-    from urllib.parse import unquote, urlsplit
+    import subprocess
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
 
     # pip's cache may hold a wheel that it has built for another PyTorch.
     words = ["pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
@@ -113,10 +115,11 @@ def _how_to_build(name: str) -> str:
     elif "dir_info" in origin:
         if origin["dir_info"].get("editable"):
             words.append("-e")
-        words.append(unquote(urlsplit(origin["url"]).path))
+        words.append(url2pathname(urlsplit(origin["url"]).path))
     else:  # From a file or a repository. On an index, its name may be a stranger's.
         return ""
-    return f"build it for this PyTorch with `{shlex.join(words)}`"
+    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return f"build it for this PyTorch with `{command}`"
 
 
 def _load_beside(namespace: dict[str, Any], binaries: dict[str, str]) -> None:
@@ -198,4 +201,8 @@ def _serves(release: str, version: str) -> bool:
 
 def _requirement(releases: list[str]) -> str:
     newest = releases[-1]
-    return f"'torch>={newest[:-1]}'" if newest.endswith("+") else f"'torch=={newest}.*'"
+    return _quoted(f"torch>={newest[:-1]}" if newest.endswith("+") else f"torch=={newest}.*")
+
+
+def _quoted(word: str) -> str:
+    return f'"{word}"' if os.name == "nt" else f"'{word}'"
