@@ -27,6 +27,7 @@ def release(request, run_folder):
         archive = folder / "release.tar"
         run(*git, "archive", "-o", archive, commit, "backend/src", "docs/settings.schema.json")
         run(need_program("tar"), "-xf", archive, "-C", folder)
+        run(sys.executable, "-m", "compileall", "-q", folder)  # Each hook starts it anew.
 
     return once(run_folder / request.param, make)
 

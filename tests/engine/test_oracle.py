@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-import cuwheel
+from cuwheel._cli.main import main
 from cuwheel._engine.cache import StepCache
 from cuwheel._engine.execution import Execution
 from cuwheel._engine.processes import Processes
 from support.in_process import planned
 from support.needs import need_module, need_program
-from support.projects import KERNEL, PYX, plain_module, returning, run
+from support.projects import KERNEL, PYX, REPOSITORY, plain_module, returning, run
 
 TEXT = r"(?:\\x[0-9a-f]{2})*"
 CALL = re.compile(rf'^(\d+) +(\w+)\((?:\w+<({TEXT})>, )?"({TEXT})"(.*)', re.M)
@@ -194,9 +194,11 @@ def test_nvcc_with_threads(project, oracle, cuda13):
 @pytest.mark.slow
 def test_pytorch_sources_and_their_export(oracle, tmp_path, cuda13, capfd):
     need_module("torch")
-    fused = cuwheel.fuse(lambda x: x + 1)
-    fused.export(tmp_path, name="one", repo_id="a/b", dtypes=["float32"], archs="75", build=True)
-    assert "warning" not in capfd.readouterr().err
+    # The stable ABI's headers take a third of the time, and the same tools read them.
+    (source,) = (REPOSITORY / "tests/hub/sources/stable").glob("*.cu")
+    words = [source, "--cpp", source.with_name("torch_binding.cpp"), "-o", tmp_path, "--build"]
+    main(["export", *map(str, words), "--name", "one", "--repo-id", "a/b", "--archs", "75"])
+    assert capfd.readouterr().err.count("warning") == 1  # These sources call for one, on a schema.
     weakened = ["objcopy"] if "objcopy" in oracle.checked else []  # With a CPU build of PyTorch.
     oracle.assert_all_covered("nvcc", "c++", "link", *weakened)
 

@@ -52,7 +52,7 @@ def test_the_export_loads_without_cuwheel(tmp_path):
     need_nvcc()
     need_module("kernels")
     need_module("torch")
-    run(sys.executable, "-c", EXPORT, cwd=tmp_path)
+    assert "cuwheel: warning" not in run(sys.executable, "-c", EXPORT, cwd=tmp_path).stderr
     schema = run(sys.executable, "-c", LOAD_EXPORT, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert f"The operator is `{schema.strip().partition('::')[2]}`" in PAGE
 

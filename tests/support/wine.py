@@ -1,5 +1,6 @@
 """Run Python for Windows under Wine, with this library, setuptools and packaging on its path."""
 
+import functools
 import importlib.util
 import os
 import subprocess
@@ -48,28 +49,37 @@ def windows_python(*arguments, cwd, path=(), packages=(), programs=(), check=Tru
     once(_PREFIX, lambda _: _start(wine, settings))  # The first start fills the prefix.
     _start(wine, settings)
     words = [windows_path(each) if isinstance(each, Path) else str(each) for each in arguments]
-    with tempfile.TemporaryDirectory() as libraries:
-        Path(libraries, "sitecustomize.py").write_text(_SITECUSTOMIZE)
-        _link_libraries(Path(libraries), packages)
-        folders = [*path, REPOSITORY / "backend/src", libraries]
-        settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
-        for name in ("CUDA_PATH", "CUDA_HOME", "CUWHEEL_SYSTEM_DIRS"):
-            settings.pop(name, None)
-        settings |= {name: str(value) for name, value in variables.items()}
-        pipes = {"input": "", "capture_output": True, "encoding": "utf-8", "errors": "replace"}
-        result = subprocess.run([wine, _PYTHON, *words], cwd=cwd, env=settings, **pipes)
+    folders = [*path, REPOSITORY / "backend/src", _libraries(*packages)]
+    settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
+    # Or each start would compile cuwheel, setuptools and PyTorch for this other Python.
+    settings["PYTHONPYCACHEPREFIX"] = windows_path(Path(_scratch().name, "bytecode"))
+    for name in ("CUDA_PATH", "CUDA_HOME", "CUWHEEL_SYSTEM_DIRS", "PYTHONDONTWRITEBYTECODE"):
+        settings.pop(name, None)
+    settings |= {name: str(value) for name, value in variables.items()}
+    pipes = {"input": "", "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+    result = subprocess.run([wine, _PYTHON, *words], cwd=cwd, env=settings, **pipes)
     assert not (check and result.returncode), result.stdout + result.stderr
     return result
 
 
-def _link_libraries(folder, more):
+@functools.cache
+def _scratch():
+    """A folder that lasts as long as this process."""
+    return tempfile.TemporaryDirectory(prefix="wine-")
+
+
+@functools.cache
+def _libraries(*more):
     """Link the tests' own pure-Python packages, with the metadata that holds their entry points."""
+    folder = Path(tempfile.mkdtemp(dir=_scratch().name))
+    (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     for name in ("packaging", "setuptools", "_distutils_hack", *more):
         origin = Path(importlib.util.find_spec(name).origin)
         package = origin.parent if origin.stem == "__init__" else origin
         for each in (package, *package.parent.glob(f"{name}-*.dist-info")):
             if not (folder / each.name).exists():
                 (folder / each.name).symlink_to(each)
+    return folder
 
 
 def _start(wine, variables):
