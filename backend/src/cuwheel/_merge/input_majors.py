@@ -49,6 +49,11 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
     return evidence[0][0]
 
 
+def major_variable(name: str) -> str:
+    """Return the variable by which a distribution's users choose its build."""
+    return f"{folder_spelling(name).upper()}_CUDA_MAJOR"
+
+
 def folder_spelling(name: str) -> str:
     """Return a distribution's name as its ``.dist-info`` folder spells it."""
     return canonicalize_name(name).replace("-", "_")

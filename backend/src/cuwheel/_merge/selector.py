@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._merge import freezing
-from cuwheel._merge.input_majors import folder_spelling
+from cuwheel._merge.input_majors import major_variable
 from cuwheel._merge.input_wheels import InputWheel, cuda_builds
 from cuwheel._merge.merged_layout import MergedLayout, dotted
 from cuwheel._merge.merged_requirements import ByExtra
@@ -30,6 +30,7 @@ _PARTS = (
     "agreement",
     "frozen",
     "add_ons",
+    "failed_imports",
     "missing",
     "activation",
 )
@@ -70,7 +71,7 @@ def selector_sources(
     wheels: Sequence[InputWheel], layout: MergedLayout, name: str, requirements: ByExtra
 ) -> dict[str, bytes]:
     """Return the selector of each package and of each module outside them, by its path."""
-    variable = f"{folder_spelling(name).upper()}_CUDA_MAJOR"
+    variable = major_variable(name)
     with_cuda = cuda_builds(wheels)
     facts = facts_for_choice(with_cuda) | facts_of_requirements(with_cuda, name, requirements)
     has_cpu = len(with_cuda) < len(wheels)

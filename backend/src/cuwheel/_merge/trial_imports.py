@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from cuwheel._merge.input_majors import folder_spelling
+from cuwheel._merge.input_majors import major_variable
 from cuwheel._merge.package_paths import module_name, module_selectors, selectors
 from cuwheel._wheelfile.merged_package import major_name
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
@@ -28,7 +28,7 @@ def import_modules(path: Path, major: int) -> list[str]:
     What they require must be installed already.
     """
     with open_wheel(path) as wheel:
-        variable = f"{folder_spelling(wheel.name).upper()}_CUDA_MAJOR"
+        variable = major_variable(wheel.name)
         names = _importable(wheel, major)
     with tempfile.TemporaryDirectory(prefix="cuwheel-") as folder:
         with zipfile.ZipFile(path) as archive:

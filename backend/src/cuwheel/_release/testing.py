@@ -17,7 +17,7 @@ from installer.sources import WheelFile
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._build.any_python import uses_python
 from cuwheel._console.messages import say, warn
-from cuwheel._merge.input_majors import folder_spelling
+from cuwheel._merge.input_majors import major_variable
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, markers_of
@@ -150,7 +150,7 @@ class Tester:
         variables = isolated_variables() | {
             "PATH": search_path(prefix / "bin"),
             "VIRTUAL_ENV": str(prefix),
-            f"{folder_spelling(name).upper()}_CUDA_MAJOR": choice,
+            major_variable(name): choice,
         }
         if library_dirs:
             variables["LD_LIBRARY_PATH"] = _joined(library_dirs)

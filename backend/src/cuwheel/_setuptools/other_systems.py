@@ -28,6 +28,7 @@ from cuwheel._project.project import Project
 from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._setuptools.target_builder import TargetBuilder
 from cuwheel._setuptools.withheld import private_among
+from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.build_record import CudaBuild
@@ -69,7 +70,8 @@ def built_by_setuptools(
         cmake = CMakeInstalls(stage.cleanup, private_among=private_among)
         unlinked = ProjectTargets(project, toolchain, stage, editable, cmake)
         targets = linked_targets(project, unlinked)
-        record = _announce(project, unlinked, targets)
+        record = _record(project, unlinked, targets)
+        _announce(project, unlinked, targets, uses_cuda=bool(record))
         for target in targets:
             for step in target.generators:
                 translate_once(step, unlinked.context, stage.folders)
@@ -105,7 +107,8 @@ def planned_by_setuptools(
         cmake = CMakeInstalls(stage.cleanup, may_build=False)
         unlinked = ProjectTargets(project, toolchain, stage, False, cmake)
         targets = linked_targets(project, unlinked)
-        record = _announce(project, unlinked, targets)
+        record = _record(project, unlinked, targets)
+        _announce(project, unlinked, targets, uses_cuda=bool(record))
         lacks = lacking_parts(Planned(project, toolchain, stage, targets, unlinked.installs))
     sources = []
     for target in targets:
@@ -113,16 +116,29 @@ def planned_by_setuptools(
     return unlinked.modules, record, sources, lacks
 
 
-def _announce(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:
-    """Say what a build is for, and return its entry for the build record, if it uses CUDA."""
+def _record(project: Project, unlinked: ProjectTargets, targets: list[Target]) -> list[CudaBuild]:
+    """Return the build record: one entry, or none for a build without CUDA."""
+    toolkit = unlinked.context.toolchain.toolkit
+    if not (toolkit and project.builds_binaries and asks_for_cuda(project)):
+        return []
+    return [CudaBuild(toolkit.release, _archs(unlinked, targets).names)]
+
+
+def _archs(unlinked: ProjectTargets, targets: list[Target]) -> Archs:
+    """Return the archs of the targets, or else those that CMake is given."""
     toolchain = unlinked.context.toolchain
-    toolkit, archs = toolchain.toolkit, built_archs(toolchain, targets)
-    if unlinked.installs and not archs.names:
-        archs = toolchain.archs
+    archs = built_archs(toolchain, targets)
+    return toolchain.archs if unlinked.installs and not archs.names else archs
+
+
+def _announce(
+    project: Project, unlinked: ProjectTargets, targets: list[Target], uses_cuda: bool
+) -> None:
+    """Say which CUDA and which PyTorch a build is for."""
+    toolchain = unlinked.context.toolchain
     lines = [cpu_notice(unlinked, why_no_toolkit_is_wanted(project))]
-    record = []
-    if toolkit and project.builds_binaries and asks_for_cuda(project):
-        record.append(CudaBuild(toolkit.release, archs.names))
+    if uses_cuda:
+        toolkit, archs = toolchain.require_toolkit(), _archs(unlinked, targets)
         names = f" for {', '.join(archs.names)}" if archs.names else ""
         lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{names}")
         lines.append(gpus_notice(toolchain, archs, unlinked.left_out))
@@ -130,9 +146,9 @@ def _announce(project: Project, unlinked: ProjectTargets, targets: list[Target])
     if toolchain.torch:
         purpose = ", which builds the GPU code for ROCm" if toolchain.for_rocm else ""
         lines.append(f"cuwheel: {toolchain.torch} at {toolchain.torch.folder}{purpose}")
-    for line in filter(None, lines):
-        say(line)
-    return record
+    for line in lines:
+        if line:
+            say(line)
 
 
 def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, wheel: Path) -> None:

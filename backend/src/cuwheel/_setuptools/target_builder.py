@@ -85,8 +85,7 @@ class TargetBuilder:
             jobs = [job for job in jobs if job not in cpp]
         with ThreadPoolExecutor(budget_for(self._settings.jobs).steps) as pool:
             extension.extra_objects += pool.map(self._object, jobs)
-        needs_device_link = any(map(is_relocatable, target.device_options))
-        if self.toolchain.toolkit and (needs_device_link or target.links_relocatable):
+        if self._needs_device_link(target):
             extension.extra_objects.append(self._device_link(target, extension.extra_objects))
         return extension
 
@@ -114,6 +113,11 @@ class TargetBuilder:
             )
         self._objects[repr(job)] = output
         return output
+
+    def _needs_device_link(self, target: Target) -> bool:
+        if self.toolchain.toolkit is None:
+            return False
+        return target.links_relocatable or any(map(is_relocatable, target.device_options))
 
     def _device_link(self, target: Target, objects: Sequence[str]) -> str:
         """Link the relocatable GPU code of the objects and of static libraries into one object."""
@@ -186,8 +190,7 @@ class TargetBuilder:
                 names.append(runtime)
         elif "cudart_static" in names:
             names.remove("cudart_static")
-        needs_device_link = any(map(is_relocatable, target.device_options))
-        if toolkit and (needs_device_link or target.links_relocatable):
+        if self._needs_device_link(target):
             names.append("cudadevrt")
         extension.libraries = list(dict.fromkeys(names))
         return list(self._command.get_libraries(extension))

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cuwheel.errors import ProjectError
 
@@ -55,10 +55,7 @@ _ONLY_FOR_ELF = re.compile(r"-Wl,(?:--gc-sections|--disable-new-dtags|-z,now|-so
 def for_msvc(flags: Iterable[str]) -> list[str]:
     """Return the flags that MSVC has too, in its spelling. It refuses many of the others."""
     kept = []
-    words = iter(flags)
-    for flag in words:
-        if flag in _VALUE_FOLLOWS:
-            flag += next(words, "")
+    for flag in _joined_to_values(flags):
         if _CHANGES_MEANING.fullmatch(flag):
             raise ProjectError(
                 f"MSVC has no flag like {flag}, and the code may mean something else without it",
@@ -75,10 +72,7 @@ def for_msvc(flags: Iterable[str]) -> list[str]:
 def lost_to_msvc(flags: Iterable[str]) -> list[str]:
     """Return the flags that ``for_msvc`` drops, apart from those that nobody would miss."""
     lost = []
-    words = iter(flags)
-    for flag in words:
-        if flag in _VALUE_FOLLOWS:
-            flag += next(words, "")
+    for flag in _joined_to_values(flags):
         is_kept = any(re.fullmatch(pattern, flag) for pattern in _FOR_MSVC)
         if not (is_kept or _NEVER_MISSED.fullmatch(flag) or _CHANGES_MEANING.fullmatch(flag)):
             lost.append(flag)
@@ -98,3 +92,12 @@ def for_this_system(flags: Iterable[str]) -> list[str]:
     if sys.platform == "darwin":
         return [flag for flag in flags if not _ONLY_FOR_ELF.fullmatch(flag)]
     return list(flags)
+
+
+def _joined_to_values(flags: Iterable[str]) -> Iterator[str]:
+    """Yield ``-D N=2`` and its like as one word."""
+    words = iter(flags)
+    for flag in words:
+        if flag in _VALUE_FOLLOWS:
+            flag += next(words, "")
+        yield flag

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from types import ModuleType
 
 from cuwheel._merge.selector_parts.dlls import nvidia_dll_folders
+from cuwheel._merge.selector_parts.failed_imports import watch_extensions
 
 
 def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) -> list[str]:
@@ -36,32 +36,15 @@ def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) ->
 
 def name_absent_dlls(absent: list[str], modules: list[str]) -> None:
     """Windows does not say which DLL it has missed, so add that to these modules' errors."""
-    from importlib import machinery
-
-    class Loader(machinery.ExtensionFileLoader):
-        def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
-            try:
-                return super().create_module(spec)
-            except ImportError as error:
-                error.add_note(
-                    f"{', '.join(absent)} was not found; install NVIDIA's package with it from "
-                    "PyPI, or set CUDA_PATH to a toolkit"
-                )
-                raise
-
-    class Finder:
-        def find_spec(self, name: str, path: list[str], target: object = None) -> object:
-            if name.rpartition(".")[2] not in modules:
-                return None
-            spec = machinery.PathFinder.find_spec(name, path)
-            if spec is None or type(spec.loader) is not machinery.ExtensionFileLoader:
-                return None
-            spec.loader = Loader(name, str(spec.origin))
-            return spec
-
-    finders = vars(sys)["meta_path"]
-    if absent and machinery.PathFinder in finders:
-        finders.insert(finders.index(machinery.PathFinder), Finder())
+    if not absent:
+        return
+    note = (
+        f"{', '.join(absent)} was not found; install NVIDIA's package with it from PyPI, or set "
+        "CUDA_PATH to a toolkit"
+    )
+    watch_extensions(
+        lambda name: name.rpartition(".")[2] in modules, lambda error: error.add_note(note)
+    )
 
 
 def become_binary(name: str, file: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cuwheel._build.other_systems import dll_loader
-from cuwheel._merge.selector_parts import dlls
+from cuwheel._merge.selector_parts import dlls, failed_imports
 from cuwheel._wheelfile.binaries.misfits import fitting_majors
 from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library
 from cuwheel._wheelfile.build_record import CudaBuild
@@ -92,14 +92,12 @@ def _loader(binaries: Binaries, paths: Iterable[str], place: str | None, major: 
     folders, of_nvidia = _needs(binaries, paths)
     if place is not None:
         folders = [posixpath.relpath(f"/{folder}", f"/{place}") for folder in folders]
-    search = Path(dlls.__file__).read_text("utf-8")
-    code = re.sub(
-        r"from cuwheel.*\n",
-        lambda _: "\n" + search[search.index("def ") :],
-        Path(dll_loader.__file__).read_text("utf-8"),
-    )
+    code = ""
+    for part in (dll_loader, dlls, failed_imports):  # As one file, they need not import each other.
+        text = Path(str(part.__file__)).read_text("utf-8")
+        code += re.sub(r"(?m)^from cuwheel.*\n", "", text) + "\n\n"
     modules = sorted({Path(path).name.partition(".")[0] for path in paths if path.endswith(".pyd")})
-    code += f"\n\nabsent = add_dll_folders({folders!r}, {of_nvidia!r}, {major})\n"
+    code += f"absent = add_dll_folders({folders!r}, {of_nvidia!r}, {major})\n"
     return f"{code}name_absent_dlls(absent, {modules!r})\n"
 
 

@@ -5,6 +5,7 @@ modules as it can, and its annotations quote every type that is not built in.
 Start at ``activation.py``.
 """
 
+from collections.abc import Callable as Callable
 from types import ModuleType as ModuleType
 from typing import Any
 

@@ -1,9 +1,8 @@
 """Say how to get one of NVIDIA's libraries that a build cannot load."""
 
 import sys
-from importlib import machinery
 
-from cuwheel._merge.selector_parts import ModuleType
+from cuwheel._merge.selector_parts.failed_imports import watch_extensions
 from cuwheel._merge.selector_parts.machine import installed_libraries
 
 
@@ -27,28 +26,8 @@ def name_the_extra(error: Exception, libraries: list[str], extra: str) -> None:
 def watch_submodules(package: str, libraries: list[str], extra: str) -> None:
     """Have the package's extensions name the extra too, if they are imported after it."""
     _, found = installed_libraries(set(libraries))
-    if found.issuperset(libraries):
-        return
-
-    class Loader(machinery.ExtensionFileLoader):
-        def create_module(self, spec: machinery.ModuleSpec) -> "ModuleType":
-            try:
-                return super().create_module(spec)
-            except ImportError as error:
-                name_the_extra(error, libraries, extra)
-                raise
-
-    class Finder:
-        def find_spec(self, name: str, path: list[str], target: object = None) -> object:
-            if not name.startswith(f"{package}."):
-                return None
-            spec = machinery.PathFinder.find_spec(name, path)
-            if spec is None or type(spec.loader) is not machinery.ExtensionFileLoader:
-                return None
-            spec.loader = Loader(name, str(spec.origin))
-            return spec
-
-    # Just before Python's own, so that every other hook still comes first.
-    finders = vars(sys)["meta_path"]
-    if machinery.PathFinder in finders:
-        finders.insert(finders.index(machinery.PathFinder), Finder())
+    if not found.issuperset(libraries):
+        watch_extensions(
+            lambda name: name.startswith(f"{package}."),
+            lambda error: name_the_extra(error, libraries, extra),
+        )
