@@ -7,7 +7,7 @@ import pytest
 
 from cuwheel._merge import relocation
 from cuwheel._merge.repair import repair_wheel
-from cuwheel._wheelfile import patchelf
+from cuwheel._toolchain import patchelf
 from cuwheel._wheelfile.merged_package import build_folder
 from support.needs import need_module, need_program
 from wheels.factory import (
@@ -123,7 +123,7 @@ def test_without_patchelf_it_is_refused_by_name(tmp_path, no_patchelf):
 
 def test_a_failure_of_patchelf_is_passed_on(tmp_path, monkeypatch):
     monkeypatch.setattr(patchelf, "find_patchelf", lambda: shutil.which("false"))
-    assert "could not rewrite the run path of demo/_x.so" in refusal(tmp_path, *leaving(tmp_path))
+    assert "demo/_x.so: patchelf could not rewrite it" in refusal(tmp_path, *leaving(tmp_path))
 
 
 def test_a_run_path_out_of_site_packages(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuwheel._wheelfile.binaries.elf import ELF_MAGIC
 from cuwheel._wheelfile.output import file_chunks
-from cuwheel._wheelfile.wheel import open_wheel
+from cuwheel._wheelfile.zip_reader import Archive
 
 ANY_PYTHON = "py3-none"
 
@@ -17,18 +17,16 @@ _PYTHON_NAME = re.compile(rb"\0(?:_?Py[A-Z_]\w*|libpython3[\w.]*)\0")
 _OVERLAP = 256
 
 
-def name_for_any_python(name: str, base_wheel: Path, built: Mapping[str, Path]) -> str:
+def name_for_any_python(name: str, base_wheel: Archive, built: Mapping[str, Path]) -> str:
     """Return a wheel's file name with the tags ``py3-none``, if all its binaries allow that."""
     if not _CPYTHON_TAGS.search(name):
         return name
-    with open_wheel(base_wheel) as wheel:
-        archive = wheel.archive
-        if any(_FOR_ONE_PYTHON.search(path) for path in (*archive.members, *built)):
-            return name
-        if any(uses_python(file_chunks(file)) for file in built.values()):
-            return name
-        if any(uses_python(archive.chunks(member)) for member in archive.members.values()):
-            return name
+    if any(_FOR_ONE_PYTHON.search(path) for path in (*base_wheel.members, *built)):
+        return name
+    if any(uses_python(file_chunks(file)) for file in built.values()):
+        return name
+    if any(uses_python(base_wheel.chunks(member)) for member in base_wheel.members.values()):
+        return name
     return _CPYTHON_TAGS.sub(ANY_PYTHON, name)
 
 

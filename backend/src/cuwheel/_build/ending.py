@@ -82,8 +82,9 @@ class Result:
     files: dict[str, Path]
     """Each built file, by its path in the wheel."""
     binaries: Binaries
-    """What those of them hold that are compiled code."""
-    wheel: Path | None = None
+    """All the compiled code that users get: what was built, and what the project has brought."""
+    draft: Draft | None = None
+    """The whole wheel. An editable install has none."""
 
 
 @contextmanager
@@ -109,8 +110,11 @@ def planned(orders: Sequence[Order]) -> Iterator[list[Build]]:
 
 @contextmanager
 def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
-    """Plan, run, check and pack. The wheels stay, and the loose files last for the block."""
-    with planned(orders) as builds:
+    """Plan, run, check and pack. Each wheel is a draft in the block, and is written at its end.
+
+    The loose files last for the block too.
+    """
+    with planned(orders) as builds, ExitStack() as drafts:
         results = _run(orders, builds)
 
         for result in results:
@@ -119,7 +123,10 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
                 if order.base_wheel is None:
                     _check(result, binaries_in_tree(order.project))
                 else:
-                    result.wheel = _check_and_pack(result, order.base_wheel.result())
+                    base_wheel = order.base_wheel.result()
+                    rewriting = rewrite_wheel(base_wheel, order.folder, date=wheel_date())
+                    result.draft = drafts.enter_context(rewriting)
+                    _check_and_pack(result, result.draft)
         yield results
 
 
@@ -158,7 +165,9 @@ def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
 def _check(result: Result, others: Binaries) -> list[CudaBuild]:
     """Check all the compiled code that users get, and return the entries of the build record."""
     build = result.build
-    return check_binaries(build.project, build.record, result.binaries, others)
+    record = check_binaries(build.project, build.record, result.binaries, others)
+    result.binaries = {**others, **result.binaries}
+    return record
 
 
 def _may_serve_any_python(result: Result) -> bool:
@@ -169,33 +178,28 @@ def _may_serve_any_python(result: Result) -> bool:
     return not any(name.endswith("/Python.h") for name in result.build.files_read)
 
 
-def _check_and_pack(result: Result, base_wheel: Path) -> Path:
-    """Write setuptools' wheel again, with the built files and the build record."""
+def _check_and_pack(result: Result, draft: Draft) -> None:
+    """Add the built files and the build record to the draft of setuptools' wheel."""
     order, store = result.order, result.build.engine.store
-    name = order.wheel_name(base_wheel.name)
+    name = order.wheel_name(draft.path.name)
     if _may_serve_any_python(result):
-        name = name_for_any_python(name, base_wheel, result.files)
-    wheel = order.folder / name
-    date = wheel_date()
-    with rewrite_wheel(base_wheel, wheel, date=date) as draft:
-        packed = DeflatedFiles(store, date).pack_all(result.files)
-        for path, in_stage in result.build.data.items():
-            is_rival = path in draft.files and draft.files[path].hash != packed[path].hash
-            if is_rival and not in_stage.startswith(f"{WORK_DIR}/{WRITTEN_IN_TREE}/"):
-                raise ProjectError(
-                    f"{path} is generated, and the tree has another file for that place",
-                    "delete or rename one of them",
-                )
-        draft.files |= packed
-        if name != base_wheel.name:
-            draft.set_tags(name)
-        order.amend(draft, result.build)
-
-        # The draft is whole. A check that every wheel must pass goes here.
-        if not result.files:
-            refuse_empty_wheel(order.project, draft.files)
-        record = _check(result, inspect_members(draft.archive, skipped=result.files))
-
-        draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
+        name = name_for_any_python(name, draft.archive, result.files)
+    draft.rename(name)
+    packed = DeflatedFiles(store, wheel_date()).pack_all(result.files)
     store.keep_within_limit()
-    return wheel
+    for path, in_stage in result.build.data.items():
+        is_rival = path in draft.files and draft.files[path].hash != packed[path].hash
+        if is_rival and not in_stage.startswith(f"{WORK_DIR}/{WRITTEN_IN_TREE}/"):
+            raise ProjectError(
+                f"{path} is generated, and the tree has another file for that place",
+                "delete or rename one of them",
+            )
+    draft.files |= packed
+    order.amend(draft, result.build)
+
+    # The draft is whole. A check that every wheel must pass goes here.
+    if not result.files:
+        refuse_empty_wheel(order.project, draft.files)
+    record = _check(result, inspect_members(draft.archive, skipped=result.files))
+
+    draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))

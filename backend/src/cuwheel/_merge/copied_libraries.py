@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuwheel._merge.library_licences import Origin, origin_of
+from cuwheel._toolchain.patchelf import Patch
 from cuwheel._wheelfile.binaries.elf import Linkage
 from cuwheel._wheelfile.contents import Binaries, inspect_paths
-from cuwheel._wheelfile.patchelf import patched, run_path_changes
+from cuwheel._wheelfile.patching import patched
 from cuwheel._wheelfile.rewrite import Draft
 
 BUNDLED_LICENCES = "licenses/bundled"
@@ -70,31 +71,31 @@ def complete_repair(
         if binary.linkage is None:
             continue
         earlier = before[path].linkage if path in before else None
-        changes = _changes(binary.linkage, earlier, usual_names)
-        if changes:
-            draft.files[path] = patched(
-                draft.archive, draft.archive.members[path], changes, draft.spool
-            )
+        patch = _patch(binary.linkage, earlier, usual_names)
+        if patch.runs():
+            draft.files[path] = patched(draft.files[path], patch, draft.spool, shown_as=path)
         folder, name = posixpath.split(path)
         if name in usual_names:
             draft.files[f"{folder}/{usual_names[name]}"] = draft.files.pop(path)
     return copied
 
 
-def _changes(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str]) -> list[list[str]]:
-    """Return patchelf's options for one binary."""
-    changes = []
-    if now.soname in usual_names:
-        changes.append(["--set-soname", usual_names[now.soname]])
+def _patch(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str]) -> Patch:
+    """Return what is to change in one binary."""
+    patch = Patch(soname=usual_names.get(now.soname, ""), inherited=now.inherited)
     for name in now.needed:
         if name in usual_names:
-            changes.append(["--replace-needed", name, usual_names[name]])
+            patch.needed[name] = usual_names[name]
     # auditwheel drops each entry that leaves the wheel, though a dlopen may need it.
-    entries = [*(earlier.run_path if earlier else ()), *now.run_path]
-    kept = tuple(dict.fromkeys(entry for entry in entries if entry.startswith(_FROM_ORIGIN)))
+    kept = entries_from_origin([*(earlier.run_path if earlier else ()), *now.run_path])
     if kept != now.run_path:
-        changes += run_path_changes(now._replace(run_path=kept))
-    return changes
+        patch.run_path = kept
+    return patch
+
+
+def entries_from_origin(run_path: Iterable[str]) -> tuple[str, ...]:
+    """Keep the entries of a run path that hold on any machine, each once."""
+    return tuple(dict.fromkeys(entry for entry in run_path if entry.startswith(_FROM_ORIGIN)))
 
 
 def _source_of(name: str, start_of_hash: str, folders: Iterable[Path]) -> Path | None:

@@ -5,8 +5,9 @@ import re
 
 from cuwheel._merge.input_wheels import InputWheel
 from cuwheel._merge.merged_layout import MergedLayout
+from cuwheel._toolchain.patchelf import Patch, find_patchelf
 from cuwheel._wheelfile.output import Packed, Spool
-from cuwheel._wheelfile.patchelf import find_patchelf, with_run_path
+from cuwheel._wheelfile.patching import patched
 from cuwheel.errors import WheelError
 
 _FROM_ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?")
@@ -51,8 +52,9 @@ def relocate(wheel: InputWheel, path: str, layout: MergedLayout, spool: Spool) -
             "install patchelf (pip install patchelf) and cuwheel rewrites it; or link with the "
             f"run path {repointed(broken[0])} as well",
         )
-    patched = linkage._replace(run_path=tuple(repointed(entry) for entry in entries))
-    return with_run_path(wheel.original.archive, file.member, patched, spool)
+    run_path = tuple(repointed(entry) for entry in entries)
+    patch = Patch(run_path=run_path, inherited=linkage.inherited)
+    return patched(file, patch, spool, shown_as=f"{wheel.path}: {path}")
 
 
 def check_shared_binaries(wheel: InputWheel, layout: MergedLayout) -> None:

@@ -3,17 +3,22 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cuwheel._console.messages import chatter
 from cuwheel._merge.copied_libraries import CopiedLibrary, complete_repair
 from cuwheel._toolchain.folders import system_folders
+from cuwheel._toolchain.patchelf import tool_search_path
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
-from cuwheel._wheelfile.contents import Binaries, binaries_in_wheel
-from cuwheel._wheelfile.patchelf import tool_search_path
-from cuwheel._wheelfile.rewrite import rewrite_wheel
+from cuwheel._wheelfile.contents import Binaries, inspect_members
+from cuwheel._wheelfile.output import Packed, write_wheel
+from cuwheel._wheelfile.record import read_record
+from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
+from cuwheel._wheelfile.wheel import Wheel, open_wheel
 from cuwheel.errors import WheelError
 
 
@@ -21,20 +26,69 @@ class LibraryNotFoundError(WheelError):
     """auditwheel cannot find a library that it would have to copy into the wheel."""
 
 
-def repair_wheel(
-    wheel: Path, folder: Path, exclude: Iterable[str], search: Sequence[Path] = ()
-) -> tuple[Path, list[CopiedLibrary]]:
-    """Write a manylinux wheel into the empty `folder`, with no library of NVIDIA's or PyTorch's.
+class Repair(NamedTuple):
+    """The outcome of a repair."""
 
-    Libraries come from the folders in `search`, or else from where this machine's loader looks.
+    binaries: Binaries
+    """The wheel's compiled code, now with the libraries that were copied in."""
+    copied: list[CopiedLibrary]
+
+
+def repair_wheel(
+    wheel: Path, folder: Path, exclude: Iterable[str]
+) -> tuple[Path, list[CopiedLibrary]]:
+    """Write a manylinux wheel into `folder`, with libraries from where this machine loads them."""
+    with rewrite_wheel(wheel, folder) as draft:
+        repair = repair_draft(draft, inspect_members(draft.archive, skipped=()), exclude)
+    return draft.path, repair.copied
+
+
+def repair_draft(
+    draft: Draft, binaries: Binaries, exclude: Iterable[str], search: Sequence[Path] = ()
+) -> Repair:
+    """Copy in the libraries that manylinux lacks, and give the draft auditwheel's tags.
+
+    They come from the folders in `search`, if there are any. NVIDIA's and PyTorch's stay out.
     """
-    before = binaries_in_wheel(wheel)
     options = [f"--ldpaths={os.pathsep.join(map(str, search))}"] if search else []
-    repaired = _run_auditwheel(wheel, folder, exclude, options)
-    after = binaries_in_wheel(repaired)
-    with rewrite_wheel(repaired, repaired) as draft:
-        copied = complete_repair(draft, before, after, search or _loaders_folders(before))
-    return repaired, copied
+    with tempfile.TemporaryDirectory(dir=draft.spool.folder) as scratch:
+        sample = Path(scratch, draft.path.name)
+        _write_sample(sample, draft, binaries)
+        repaired = _run_auditwheel(sample, Path(scratch, "repaired"), exclude, options)
+        with open_wheel(repaired) as theirs:
+            changed = _changed_files(theirs, draft)
+            draft.files |= changed
+            after = {name: each for name, each in binaries.items() if name not in changed}
+            after |= inspect_members(theirs.archive, theirs.archive.members.keys() - changed)
+            copied = complete_repair(draft, binaries, after, search or _loaders_folders(binaries))
+            _compress_files_from(theirs, draft)
+    draft.rename(repaired.name)
+    return Repair(after, copied)
+
+
+def _write_sample(path: Path, draft: Draft, binaries: Binaries) -> None:
+    """Write the part of a wheel that auditwheel reads. It unpacks all that it is given, twice."""
+    files = {}
+    for name in (*binaries, f"{draft.dist_info}/METADATA", f"{draft.dist_info}/WHEEL"):
+        files[name] = draft.files[name]
+    write_wheel(path, files, draft.dist_info, draft.spool)
+
+
+def _changed_files(theirs: Wheel, draft: Draft) -> dict[str, Packed]:
+    """Return the files that auditwheel has added or changed."""
+    changed = {}
+    for name, row in read_record(theirs.archive, f"{theirs.dist_info}/RECORD").items():
+        is_same = name in draft.files and draft.files[name].hash == row.hash
+        if row.hash and not is_same:  # RECORD itself has no hash.
+            changed[name] = Packed(theirs.archive.members[name], row.hash, theirs.archive)
+    return changed
+
+
+def _compress_files_from(theirs: Wheel, draft: Draft) -> None:
+    """Give the draft its own copy of each file that still lies in auditwheel's wheel."""
+    for name, file in draft.files.items():
+        if file.store is theirs.archive:
+            draft.files[name] = draft.spool.pack(file.chunks(), executable=file.member.executable)
 
 
 def folders_in_run_paths(binaries: Binaries) -> list[Path]:
@@ -54,6 +108,8 @@ def _loaders_folders(binaries: Binaries) -> list[Path]:
 
 def _run_auditwheel(wheel: Path, folder: Path, exclude: Iterable[str], options: list[str]) -> Path:
     command = [sys.executable, "-P", "-m", "auditwheel", "repair", f"--wheel-dir={folder}"]
+    # Most of its files come back as they were, and the draft has those compressed already.
+    command.append("--zip-compression-level=0")
     for name in (*DRIVER_LIBRARIES, *TOOLKIT_LIBRARIES, *LIBRARY_FILES, *exclude):
         command.append(f"--exclude={name}")
     result = subprocess.run(

@@ -47,7 +47,6 @@ def without_repeats(wheels: Mapping[Variant, Path]) -> dict[Variant, Path]:
 
 def _for_one_python(wheel: Path, variant: Variant) -> Path:
     tags = f"cp3{variant.python.minor}-{variant.python.abi}"
-    retagged = wheel.with_name(wheel.name.replace(f"-{ANY_PYTHON}-", f"-{tags}-"))
-    with rewrite_wheel(wheel, retagged) as draft:
-        draft.set_tags(retagged.name)
-    return retagged
+    with rewrite_wheel(wheel, wheel.parent) as draft:
+        draft.rename(wheel.name.replace(f"-{ANY_PYTHON}-", f"-{tags}-"))
+    return draft.path

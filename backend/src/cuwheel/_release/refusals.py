@@ -18,7 +18,7 @@ from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._toolchain.toolkits_folder import toolkits_dir
 from cuwheel._wheelfile.binaries.elf import HEADER_SIZE, elf_machine
 from cuwheel._wheelfile.contents import Binaries
-from cuwheel._wheelfile.wheel import open_wheel
+from cuwheel._wheelfile.rewrite import Draft
 from cuwheel.errors import ProjectError
 
 _X86_FLAG = re.compile(r"-m(?:arch=(?:x86|core|haswell|skylake|znver)|s?sse|avx|fma|f16c|bmi|64$)")
@@ -114,27 +114,25 @@ def check_planned_flags(build: Build) -> None:
                 check_flags(step.command, plan.stage.folder)
 
 
-def check_for_local_paths(wheel: Path, binaries: Binaries, tree: Path) -> None:
+def check_for_local_paths(draft: Draft, binaries: Binaries, tree: Path) -> None:
     """Refuse a binary into which the project's own code has put one of the release's folders."""
     names = set()
     for folder in (toolkits_dir(), user_cache_dir(), tree.parent):
         names.add(os.fsencode(f"{folder}/"))
         names.add(os.fsencode(f"{folder.resolve()}/"))
-    with open_wheel(wheel) as opened:
-        archive = opened.archive
-        for member, binary in binaries.items():
-            content = b"".join(archive.chunks(archive.members[member]))
-            if binary.linkage:  # The repair takes absolute folders out of the run path.
-                for entry in binary.linkage.run_path:
-                    if entry.startswith("/"):
-                        content = content.replace(os.fsencode(entry), b"")
-            for name in sorted(names, key=len, reverse=True):
-                if name in content:
-                    raise ProjectError(
-                        f"{member} holds the path {os.fsdecode(name)} of this machine",
-                        "have the build script or the generator keep absolute paths out of "
-                        "macros, strings and #line directives",
-                    )
+    for member, binary in binaries.items():
+        content = b"".join(draft.files[member].chunks())
+        if binary.linkage:  # The repair takes absolute folders out of the run path.
+            for entry in binary.linkage.run_path:
+                if entry.startswith("/"):
+                    content = content.replace(os.fsencode(entry), b"")
+        for name in sorted(names, key=len, reverse=True):
+            if name in content:
+                raise ProjectError(
+                    f"{member} holds the path {os.fsdecode(name)} of this machine",
+                    "have the build script or the generator keep absolute paths out of "
+                    "macros, strings and #line directives",
+                )
 
 
 def _check_paths(project: Project) -> None:

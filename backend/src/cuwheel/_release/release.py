@@ -280,11 +280,13 @@ class Release:
         return {**self._request.config_settings, **self._torch.config_settings, **cuda}
 
     def _repair(self, result: Result) -> tuple[Path, list[CopiedLibrary]]:
+        """Repair a cell's draft, and return where its wheel will be and what was copied in."""
         build = result.order
         assert isinstance(build, CellBuild)
-        assert result.wheel is not None
+        assert result.draft is not None
         with build.log.naming_errors():
-            return make_manylinux(result.wheel, build, self._request.settings)
+            copied = make_manylinux(result.draft, result.binaries, build, self._request.settings)
+        return result.draft.path, copied
 
     def _merge(self, repaired: dict[Cell, Path], folder: Path, variant: Variant) -> Path:
         inputs = [InputPath(repaired[Cell(variant, major)], major) for major in self._majors]

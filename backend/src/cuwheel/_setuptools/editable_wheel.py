@@ -57,7 +57,7 @@ def _build(setuptools: Setuptools, folder: str, metadata_directory: str | None) 
     if os.name == "nt":
         from cuwheel._build.other_systems.dll_search import add_editable_dll_search
 
-        with rewrite_wheel(Path(folder, name), Path(folder, name)) as draft:
+        with rewrite_wheel(Path(folder, name), Path(folder)) as draft:
             add_editable_dll_search(draft, setuptools.placed)
     return name
 
@@ -65,7 +65,7 @@ def _build(setuptools: Setuptools, folder: str, metadata_directory: str | None) 
 def _add_import_hook(wheel: Path, recipe: state.Recipe, watched: state.Watched) -> None:
     """Write the wheel again, with the hook's code, its state, and a ``.pth`` file to start it."""
     package = rebuild.PACKAGE_PREFIX + re.sub(r"\W", "_", wheel.name.partition("-")[0].lower())
-    with rewrite_wheel(wheel, wheel) as draft:
+    with rewrite_wheel(wheel, wheel.parent) as draft:
         start = f"import {package}.finder; {package}.finder.install()\n"
         draft.add(f"{package}.pth", start.encode())
         draft.add(f"{package}/{state.FILE_NAME}", state.dump_state(recipe, watched))

@@ -25,7 +25,7 @@ class LargeFiles(bdist_wheel):
         super().run()  # type: ignore[no-untyped-call,unused-ignore]
         if self._set_aside:
             wheel = Path(self.distribution.dist_files[-1][2])
-            with rewrite_wheel(wheel, wheel) as draft:
+            with rewrite_wheel(wheel, wheel.parent) as draft:
                 for name, path in self._set_aside.items():
                     draft.add_file(name, path)
                     path.unlink()

@@ -151,11 +151,11 @@ def _announce(
             say(line)
 
 
-def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, wheel: Path) -> None:
+def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, folder: Path) -> None:
     """Write setuptools' wheel again, with the built files and the build record."""
     with (
         built_by_setuptools(project, toolchain, Distribution(), editable=False) as built,
-        rewrite_wheel(base_wheel, wheel, date=wheel_date()) as draft,
+        rewrite_wheel(base_wheel, folder, date=wheel_date()) as draft,
     ):
         for path, file in built.files.items():
             draft.add_file(path, file)

@@ -46,9 +46,8 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
         if toolchain.by_setuptools:
             from cuwheel._setuptools.other_systems import complete_wheel
 
-            name = base_wheel.result().name
-            complete_wheel(project, toolchain, base_wheel.result(), folder / name)
-            return name
+            complete_wheel(project, toolchain, base_wheel.result(), folder)
+            return base_wheel.result().name
         order = Order(
             project=project,
             toolchain=toolchain,
@@ -57,8 +56,8 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
             private_among=_private_among,
         )
         with carried_out([order]) as (result,):
-            assert result.wheel is not None
-            return result.wheel.name
+            assert result.draft is not None
+            return result.draft.path.name
 
 
 def _private_among(files: Collection[Path]) -> set[Path]:

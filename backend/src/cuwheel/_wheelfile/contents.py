@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
 from cuwheel._wheelfile.output import file_chunks
-from cuwheel._wheelfile.wheel import open_wheel
 from cuwheel._wheelfile.zip_reader import Archive
 
 Binaries = Mapping[str, Binary]
@@ -32,9 +31,3 @@ def inspect_members(archive: Archive, skipped: Collection[str]) -> Binaries:
         if binary:
             binaries[name] = binary
     return binaries
-
-
-def binaries_in_wheel(wheel: Path) -> Binaries:
-    """Describe all the compiled code in a wheel."""
-    with open_wheel(wheel) as opened:
-        return inspect_members(opened.archive, skipped=())

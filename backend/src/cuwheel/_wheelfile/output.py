@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from cuwheel._wheelfile.progress import ProgressCallback, progress
 from cuwheel._wheelfile.record import format_hash, format_record
-from cuwheel._wheelfile.zip_reader import Timestamp, ZipEntry
+from cuwheel._wheelfile.zip_reader import Timestamp, ZipEntry, inflate
 from cuwheel._wheelfile.zip_writer import ZipWriter
 
 _BUFFER = 256 * 1024
@@ -31,6 +31,11 @@ class Packed(NamedTuple):
     """The hash of the uncompressed content, as RECORD writes it."""
     store: PackedSource
     """Where the compressed bytes are read from."""
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the uncompressed content."""
+        packed = self.store.packed_chunks(self.member)
+        return inflate(packed) if self.member.method == zipfile.ZIP_DEFLATED else packed
 
 
 class Spool:

@@ -16,8 +16,10 @@ from cuwheel.errors import WheelError
 class Draft:
     """The new wheel's files by their paths. At first they are the old wheel's, `archive`."""
 
-    def __init__(self, archive: Archive, scratch: Path, date: Timestamp | None) -> None:
+    def __init__(self, archive: Archive, path: Path, scratch: Path, date: Timestamp | None) -> None:
         self.archive = archive
+        self.path = path
+        """Where the new wheel will be."""
         self.dist_info = find_dist_info(archive.members, str(archive.path))
         record = f"{self.dist_info}/RECORD"
         self.spool = Spool(scratch, date or archive.members[record].modified)
@@ -40,11 +42,14 @@ class Draft:
         executable = bool(path.stat().st_mode & 0o100)
         self.files[name] = self.spool.pack(file_chunks(path), executable=executable)
 
-    def set_tags(self, file_name: str) -> None:
-        """Make ``WHEEL`` state the tags that are in a wheel's file name."""
+    def rename(self, file_name: str) -> None:
+        """Give the wheel another file name, and make ``WHEEL`` state the tags in that."""
+        if file_name == self.path.name:
+            return
+        self.path = self.path.with_name(file_name)
         name = f"{self.dist_info}/WHEEL"
         lines = []
-        for line in self.archive.read_text(name).splitlines():
+        for line in b"".join(self.files[name].chunks()).decode().splitlines():
             if line and not line.startswith("Tag:"):
                 lines.append(f"{line}\n")
         _, _, _, tags = parse_wheel_filename(file_name)
@@ -53,20 +58,18 @@ class Draft:
 
 
 @contextmanager
-def rewrite_wheel(
-    source: Path, destination: Path, *, date: Timestamp | None = None
-) -> Iterator[Draft]:
-    """Yield a draft of the wheel `source`, and write it with a new RECORD when the block ends.
+def rewrite_wheel(source: Path, folder: Path, *, date: Timestamp | None = None) -> Iterator[Draft]:
+    """Yield a draft of the wheel `source`, and write it into `folder` when the block ends.
 
-    `destination` may be `source`, and is untouched after an error. Every file gets `date` if that
+    It may replace `source`, and nothing is written after an error. Every file gets `date` if that
     is given. Otherwise the old files keep theirs, and new ones get that of the old RECORD.
     """
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=destination.parent) as scratch:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=folder) as scratch:
         written = Path(scratch, "wheel")
         with source.open("rb") as stream:
-            draft = Draft(Archive(source, stream), Path(scratch), date)
+            draft = Draft(Archive(source, stream), folder / source.name, Path(scratch), date)
             yield draft
             write_wheel(written, draft.files, draft.dist_info, draft.spool)
         # Only now, because Windows cannot replace a file that is open.
-        written.replace(destination)
+        written.replace(draft.path)

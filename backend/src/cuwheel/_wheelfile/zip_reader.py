@@ -88,7 +88,7 @@ class Archive:
         """
         content = self.packed_chunks(member)
         if member.method == zipfile.ZIP_DEFLATED:
-            content = _inflate(content)
+            content = inflate(content)
         size = crc = 0
         try:
             for chunk in content:
@@ -214,7 +214,7 @@ def _name_fault(name: str) -> str:
     return ""
 
 
-def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+def inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
     """Decompress a raw deflate stream, in pieces of bounded size."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     for data in packed:
