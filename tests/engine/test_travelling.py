@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from cuwheel._engine import loader
+from cuwheel._engine import library_search
 from cuwheel._engine.stage import open_stage
 from support.needs import need_program
 from support.projects import KERNEL, PYX, plain_module, returning, run
@@ -56,7 +56,7 @@ def test_the_loaders_cache_counts_only_for_the_libraries_in_question(tmp_path, m
     def candidates():
         run(ldconfig, "-X", "-i", "-C", tmp_path / "cache", tmp_path / "lib")
         with open_stage() as stage:
-            return loader.Loader(stage, {}).candidates("libm.so.6")
+            return library_search.Loader(stage, {}).candidates("libm.so.6")
 
     def add(name):
         run(
@@ -69,7 +69,7 @@ def test_the_loaders_cache_counts_only_for_the_libraries_in_question(tmp_path, m
             tmp_path / "lib" / name,
         )
 
-    monkeypatch.setattr(loader, "LOADER_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(library_search, "LOADER_CACHE", tmp_path / "cache")
     (tmp_path / "lib").mkdir()
     before = candidates()
     add("libunused.so.1")

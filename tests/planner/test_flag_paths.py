@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from cuwheel._settings.flag_paths import paths_in, with_paths_replaced
+from cuwheel._settings.flag_paths import libraries_in, paths_in, with_paths_replaced
 from support.projects import plain_module, returning
 
 H, L, F = "HEADER_FOLDER", "LIBRARY_FOLDER", "OTHER"
@@ -56,3 +56,16 @@ def test_dot_dot_is_the_projects_parent_for_every_tool(project):
     built = project.write({"/../hundred.pxi": "cdef int hundred = 200\n"}).build()
     assert built.value("pkg._c") == 200
     assert project.write({"/../one.h": "#define ONE 2\n"}).build().value() == 12
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ("-lm -L. -l z", ["m", "z"]),
+        ("-Wl,--as-needed,-lcublas -Xlinker -lm", ["cublas", "m"]),
+        ("-l:libm.a", [":libm.a"]),
+        ("-lineinfo libm.a", []),
+    ],
+)
+def test_libraries_in_flags(flags, names):
+    assert libraries_in(flags.split()) == names

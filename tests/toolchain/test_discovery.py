@@ -4,10 +4,13 @@ import sys
 
 import pytest
 
+from cuwheel._build.requirements import needs_toolkit
+from cuwheel._settings.configuration import Configuration, read_pyproject
 from cuwheel._settings.values import CudaRequest
 from cuwheel._toolchain import discovery
 from cuwheel._toolchain.toolkit import toolkit_of
 from support.environments import pypi_packages, without_toolkits
+from support.in_process import as_the_build_sees
 from support.needs import need_module, need_program
 from support.projects import KERNEL, cuwheel, plain_module, returning, run
 
@@ -157,6 +160,29 @@ def test_what_needs_no_toolkit(project, bare):
     assert built.record["builds"] == []
     log = project.write({"_cpp/m.cpp": "#include <cuda_runtime.h>\n"}).failure(bare)
     assert 'set cuda = "13"' in log
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'libraries = ["cublas"]',
+        'link-flags = ["-lcublas"]',
+        'link-flags = ["-Wl,-lcufft_static"]',
+        'cuda-runtime = "shared"',
+        'modules."pkg._m".rdc = true',
+        'modules."pkg._m".archs = "80"',
+        'modules."pkg._m".nvcc-flags = ["-O3"]',
+    ],
+)
+def test_what_needs_a_toolkit(project, setting):
+    def needs_one():
+        configuration = Configuration(read_pyproject(project.root))
+        return needs_toolkit(as_the_build_sees(project, configuration))
+
+    project.write({"_m.cpp": plain_module()})
+    assert not needs_one()
+    project.configure(f"[tool.cuwheel]\n{setting}")
+    assert needs_one()
 
 
 def test_build_requirements(project, bare, cuda12):

@@ -96,7 +96,8 @@ def test_plan_and_doctor(project, nvcc_13):
     project.write({"_m.cpp": plain_module(), "_cpp/m.cu": KERNEL})
     project.sites.append(nvcc_13)
     plan = json.loads(project.cuwheel("plan", "--json").stdout)
-    assert (plan["cuda"], plan["archs"]) == ("13.0", ["sm_75"])
+    assert plan["cuda"] == "13.0"
+    assert plan["archs"] == ["sm_75"]
     assert plan["modules"][0]["sources"] == ["src/pkg/_m.cpp", "src/pkg/_cpp/m.cu"]
     report = project.cuwheel("doctor").stdout
     assert "cl.exe, MSVC 19.44" in report

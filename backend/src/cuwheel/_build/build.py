@@ -16,7 +16,9 @@ from cuwheel._build.notices import (
     built_archs,
     cmake_notices,
     cpu_notice,
+    cuda_announcements,
     gpus_notice,
+    torch_announcements,
     unshipped_libraries,
 )
 from cuwheel._build.requirements import (
@@ -122,22 +124,12 @@ class Build:
 
     def announcements(self) -> list[str]:
         """Return the lines that say what it is built with, and where the result will not run."""
-        toolchain = self.toolchain
         lines = []
         if self._uses_cuda:
-            toolkit = toolchain.require_toolkit()
-            names = self.archs.names
-            archs = f" for {', '.join(names)}" if names else ""
-            lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{archs}")
-            if self.gpus_notice:
-                lines.append(self.gpus_notice)
-            for notice in self.notices():
-                lines.append(f"cuwheel: {notice}")
+            lines += cuda_announcements(self.toolchain, self.archs, self.left_out, self.notices())
         elif self.cpu_notice:
             lines.append(self.cpu_notice)
-        if toolchain.torch:
-            for torch in (toolchain.torch, *toolchain.later_torches):
-                lines.append(f"cuwheel: {torch} at {torch.folder}")
+        lines += torch_announcements(self.toolchain)
         for warning in unshipped_libraries(self.project.root, self.targets):
             lines.append(f"cuwheel: warning: {warning}")
         return lines

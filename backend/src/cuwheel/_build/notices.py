@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +63,27 @@ def gpus_notice(toolchain: Toolchain, archs: Archs, left_out: Sequence[str]) -> 
         lines.append(f"cuwheel:   none of the project's archs runs on {gpu / 10}")
     lines += [f"cuwheel:   left out {line}" for line in left_out]
     return "\n".join(lines)
+
+
+def cuda_announcements(
+    toolchain: Toolchain, archs: Archs, left_out: Sequence[str], notices: Iterable[str]
+) -> list[str]:
+    """Return the lines that say which CUDA a build has, and where the result will not run."""
+    toolkit = toolchain.require_toolkit()
+    names = f" for {', '.join(archs.names)}" if archs.names else ""
+    lines = [f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{names}"]
+    if toolchain.gpus:
+        lines.append(gpus_notice(toolchain, archs, left_out))
+    return lines + [f"cuwheel: {notice}" for notice in notices]
+
+
+def torch_announcements(toolchain: Toolchain) -> list[str]:
+    """Return a line for each PyTorch that a build is for."""
+    if toolchain.torch is None:
+        return []
+    purpose = ", which builds the GPU code for ROCm" if toolchain.for_rocm else ""
+    torches = (toolchain.torch, *toolchain.later_torches)
+    return [f"cuwheel: {torch} at {torch.folder}{purpose}" for torch in torches]
 
 
 def cmake_notices(toolchain: Toolchain, built: set[str]) -> list[str]:

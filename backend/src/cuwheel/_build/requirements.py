@@ -14,8 +14,8 @@ from cuwheel._settings.values import CpuBuild, CudaRequest
 from cuwheel._toolchain import discovery
 from cuwheel._toolchain.driver_limit import DriverLimit, driver_limit
 from cuwheel._toolchain.parts import (
-    Part,
     part_with_library,
+    parts_with_libraries,
     pypi_requirements,
     static_part_with_library,
 )
@@ -39,12 +39,12 @@ _CMAKE, _NINJA, _PATCHELF = "cmake>=3.26", "ninja>=1.11", "patchelf>=0.14.5"
 def asks_for_cuda(project: Project) -> bool:
     """Whether the project's settings or sources call for a CUDA toolkit."""
     settings = project.settings
-    return (
-        project.configuration.mentions_cuda
-        or project.has_device_code(settings)
-        or bool(_linked_parts(settings))
-        or any(map(static_part_with_library, linked_libraries(settings.all_options())))
-    )
+    if project.configuration.mentions_cuda or project.has_device_code(settings):
+        return True
+    for name in foreign_libraries(settings):
+        if part_with_library(name) or static_part_with_library(name):
+            return True
+    return False
 
 
 def uses_torch(project: Project) -> bool:
@@ -124,11 +124,13 @@ def linked_libraries(tables: Iterable[BuildOptions]) -> set[str]:
     """List what some tables link, by ``libraries`` or by flags."""
     names: set[str] = set()
     for options in tables:
-        names.update(options.libraries)
-        for flag in options.link_flags:
-            if flag.startswith("-l"):
-                names.add(flag.removeprefix("-l"))
+        names.update(options.linked)
     return names
+
+
+def foreign_libraries(settings: Settings) -> set[str]:
+    """List what the settings link, apart from the project's own shared libraries."""
+    return linked_libraries(settings.all_options()) - settings.shared_libraries.keys()
 
 
 def _request(project: Project) -> tuple[CudaRequest | None, DriverLimit | None]:
@@ -195,12 +197,13 @@ def _cuda_requirements(project: Project) -> list[str]:
     toolkit = discovery.find_toolkit(request)
     request = request or discovery.DEFAULT_CUDA
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)
-    linked = _linked_parts(settings)
-    lacking = set()
-    for library, part in linked.items():
-        if part.on_pypi and not (toolkit and toolkit.library(library)):
-            lacking.add(part.name)
-    extras = sorted(lacking)
+    lacking = []
+    for options in settings.all_options():
+        # Not those in flags, since only `libraries` leads the link to one of PyPI's.
+        for name in options.libraries:
+            if name not in settings.shared_libraries and not (toolkit and toolkit.library(name)):
+                lacking.append(name)
+    extras = sorted(part.name for part in parts_with_libraries(lacking) if part.on_pypi)
     if toolkit is None:
         if request.major < _FIRST_MAJOR_WITH_PYPI_NVCC:
             return list(settings.build_requires)
@@ -211,17 +214,6 @@ def _cuda_requirements(project: Project) -> list[str]:
         extras = list(dict.fromkeys(_PYPI_COMPILER + extras))
     version = toolkit.release if toolkit else str(request)
     return [*settings.build_requires, *pypi_requirements(extras, version)]
-
-
-def _linked_parts(settings: Settings) -> dict[str, Part]:
-    """Return the part of each of NVIDIA's libraries that the project links."""
-    parts = {}
-    for options in settings.all_options():
-        for name in options.libraries:
-            part = part_with_library(name)
-            if part and name not in settings.shared_libraries:
-                parts[name] = part
-    return parts
 
 
 def _project_name(requirement: str) -> str:

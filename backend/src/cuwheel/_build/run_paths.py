@@ -11,6 +11,7 @@ from cuwheel._bindings.placeholders import SITE_DIR
 from cuwheel._planner.link import shares_runtime, toolkit_libraries
 from cuwheel._planner.target import Kind, Target
 from cuwheel._project.project import Project
+from cuwheel._settings.flag_paths import libraries_in
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.parts import pypi_library_dir
 from cuwheel._toolchain.toolchain import Toolchain
@@ -137,10 +138,7 @@ def _linked_names(toolchain: Toolchain, target: Target) -> tuple[str, ...]:
     """List the libraries in ``libraries``, those that flags name, and a shared runtime."""
     options = target.options
     flags = (*toolchain.flags_in("LDFLAGS"), *options.link_flags)
-    names = list(options.libraries)
-    for flag in flags:
-        if flag.startswith("-l"):
-            names.append(flag.removeprefix("-l"))
+    names = [*options.libraries, *libraries_in(flags)]
     if shares_runtime(toolchain, options):
         names.append("cudart")
     return tuple(names)

@@ -10,8 +10,8 @@ from cuwheel._bindings.placeholders import GENERATED, GENERATED_DIR, with_site_f
 from cuwheel._bindings.shared_library import with_short_name
 from cuwheel._bindings.staged_packages import PACKAGES_DIR, StagedPackages
 from cuwheel._build import run_paths
+from cuwheel._build.cmake.adoption import CMakeProducts, cmake_products
 from cuwheel._build.cmake.installs import CMakeInstalls, Install
-from cuwheel._build.cmake.libraries import CMakeProducts, cmake_products
 from cuwheel._build.completion import completed
 from cuwheel._build.cpu_build import select_for_cpu
 from cuwheel._build.for_gpus import select_for_gpus

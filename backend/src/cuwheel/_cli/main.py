@@ -38,7 +38,9 @@ SECTIONS = {
     },
 }
 """Each command with its summary, under its heading in ``cuwheel --help``."""
-_SUMMARIES = {name: text for section in SECTIONS.values() for name, text in section.items()}
+_SUMMARIES: dict[str, str] = {}
+for _section in SECTIONS.values():
+    _SUMMARIES.update(_section)
 _DOWNLOADING = ("build", "release", "toolkit")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cuwheel._engine.files import FOLDER, MISSING, Files
-from cuwheel._engine.loader import Loader
+from cuwheel._engine.library_search import Loader
 from cuwheel._engine.recorder.log import Observations
 from cuwheel._engine.stage import Stage
 from cuwheel._engine.store import digest_of

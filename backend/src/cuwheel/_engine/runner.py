@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuwheel._engine.files import Files
-from cuwheel._engine.loader import Loader
+from cuwheel._engine.library_search import Loader
 from cuwheel._engine.processes import Processes
 from cuwheel._engine.recorder.library import LOG_VARIABLE, RecorderLibrary
 from cuwheel._engine.recorder.log import Observations, ToolHabits, read_logs

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
-from cuwheel._wheelfile.progress import ProgressCallback, progress
+from cuwheel._wheelfile.byte_count import ProgressCallback, progress
 from cuwheel._wheelfile.record import UNLISTED, RecordRow, format_hash, read_record
 from cuwheel._wheelfile.wheel import Wheel
 from cuwheel._wheelfile.zip_reader import Archive, ZipEntry

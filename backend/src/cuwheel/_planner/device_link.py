@@ -11,7 +11,7 @@ from cuwheel._planner.nvcc import nvcc_call
 from cuwheel._planner.nvcc_quoting import refuse_shell_characters, through_nvcc
 from cuwheel._planner.target import Kind, Target
 from cuwheel._planner.tools import Tools
-from cuwheel._settings.flag_paths import PathRole, paths_with_role
+from cuwheel._settings.flag_paths import PathRole, libraries_in, paths_with_role
 from cuwheel._settings.model import BuildOptions
 
 
@@ -76,8 +76,7 @@ def _archives(tools: Tools, options: BuildOptions) -> Iterator[str]:
             folders.append(folder)
     # For each input, the places where it may lie, best first.
     choices = [[path] for path in paths_with_role(flags, PathRole.OTHER)]
-    in_flags = [flag.removeprefix("-l") for flag in flags if flag.startswith("-l")]
-    for name in (*in_flags, *options.libraries, "cudadevrt"):
+    for name in (*libraries_in(flags), *options.libraries, "cudadevrt"):
         file = name[1:] if name.startswith(":") else f"lib{name}.a"
         choices.append([f"{folder}/{file}" for folder in folders])
     for paths in choices:

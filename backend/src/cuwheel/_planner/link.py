@@ -111,9 +111,8 @@ def with_nvvm_file_name(tools: Tools, target: Target) -> Target:
     ``libnvvm.so.4``. So the binary first asks for ``libnvvm.so``, and the loader then finds the
     soname among what is loaded.
     """
-    toolkit, options = tools.toolchain.toolkit, target.options
-    links_nvvm = "nvvm" in options.libraries or "-lnvvm" in options.link_flags
-    if not (links_nvvm and toolkit and toolkit.major == 12):
+    toolkit = tools.toolchain.toolkit
+    if not ("nvvm" in target.options.linked and toolkit and toolkit.major == 12):
         return target
     source = SourceFile(tools.stage.write("nvvm-name.c", b"extern int nothing;\n"))
     soname = BuildOptions(link_flags=("-Wl,-soname,libnvvm.so",))

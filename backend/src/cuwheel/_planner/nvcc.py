@@ -37,7 +37,7 @@ from cuwheel._planner.target import Rank, SourceFile, Target
 from cuwheel._planner.tools import Tools
 from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.archs import Archs
-from cuwheel._toolchain.host import HostCompiler, check_host_compiler
+from cuwheel._toolchain.host import HostCompiler, allows_any_host_compiler, check_host_compiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel.errors import ProjectError
 
@@ -85,7 +85,7 @@ def nvcc_call(tools: Tools, options: BuildOptions) -> NvccCall:
     toolchain = tools.toolchain
     _, flags = _split_off_host_compiler(toolchain, options)
     host = nvcc_host_compiler(toolchain, options)
-    if not any(flag.endswith("-allow-unsupported-compiler") for flag in flags):
+    if not allows_any_host_compiler(flags):
         check_host_compiler(host, toolchain.require_toolkit())
     flags = with_linked_folders(tools.stage, host, tools.staged(without_dependency_flags(flags)))
     return NvccCall(nvcc_start(tools, host), tuple(without_expansion(flags)), host)

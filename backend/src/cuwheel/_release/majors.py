@@ -9,7 +9,7 @@ from cuwheel._project.project import Project
 from cuwheel._scan.named_files import named_in_text
 from cuwheel._settings.model import CPU
 from cuwheel._settings.values import CpuBuild, CudaRequest
-from cuwheel._toolchain.parts import Part, is_nvidia_library, part_with_header, part_with_library
+from cuwheel._toolchain.parts import is_nvidia_library, part_with_header
 
 _NONE = CudaRequest(CPU)
 _BOTH = (CudaRequest(12), CudaRequest(13))
@@ -46,16 +46,6 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
         )
         return _BOTH
     return (_NONE,)
-
-
-def linked_parts(project: Project) -> set[Part]:
-    """List the parts of the toolkit whose shared libraries the project links."""
-    parts = set()
-    for name in linked_libraries(project.all_options()):
-        part = part_with_library(name)
-        if part is not None:
-            parts.add(part)
-    return parts
 
 
 def _has_cuda(sdist: Path) -> bool:

@@ -80,26 +80,27 @@ def set_aside_index_files(sdist: Path) -> None:
     files = [*stale.glob("*.whl"), *stale.glob("*.tar.gz")]
     if {_name_and_version(file)[0] for file in files} != {_name_and_version(sdist)[0]}:
         return
-    previous = sdist.parent / "previous"
-    place, number = previous, 1
-    while (place / FOR_INDEX).exists():
-        number += 1
-        place = previous / str(number)
-    place.mkdir(parents=True, exist_ok=True)
+    place = _place_in_previous(stale)
     stale.rename(place / FOR_INDEX)
     say(f"cuwheel: this release has no `index`; moved the earlier {FOR_INDEX}/ to {place}")
 
 
 def _move_to_previous(file: Path) -> None:
-    """Move a file to ``previous/``, or to a numbered folder there if another has its name."""
-    previous = file.parent / "previous"
+    place = _place_in_previous(file)
+    file.replace(place / file.name)
+    say(f"cuwheel: moved the earlier {file.name} to {place}")
+
+
+def _place_in_previous(path: Path) -> Path:
+    """Make ``previous/``, or a numbered folder there if something else has the path's name."""
+    previous = path.parent / "previous"
     place, number = previous, 1
-    while (place / file.name).exists() and not filecmp.cmp(file, place / file.name, shallow=False):
+    # filecmp calls two folders different, so a folder is never replaced.
+    while (place / path.name).exists() and not filecmp.cmp(path, place / path.name, shallow=False):
         number += 1
         place = previous / str(number)
     place.mkdir(parents=True, exist_ok=True)
-    file.replace(place / file.name)
-    say(f"cuwheel: moved the earlier {file.name} to {place}")
+    return place
 
 
 def _name_and_version(file: Path) -> tuple[object, object]:

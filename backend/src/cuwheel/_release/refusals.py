@@ -79,7 +79,8 @@ def _options_in_use(project: Project) -> list[BuildOptions]:
                 if not is_used and not has_placeholder(table.pattern):
                     unused.append(table.options)
     # By identity, since another table may say the same.
-    return [each for each in project.all_options() if not any(each is other for other in unused)]
+    unused_ids = {id(each) for each in unused}
+    return [each for each in project.all_options() if id(each) not in unused_ids]
 
 
 def check_stacks(binaries: Binaries) -> None:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from cuwheel._build.ending import Result, carried_out
 from cuwheel._build.packing import source_date
+from cuwheel._build.requirements import linked_libraries
 from cuwheel._console.messages import say, set_verbose, warn
 from cuwheel._console.progress import Progress
 from cuwheel._engine.jobs import budget_for
@@ -21,12 +23,11 @@ from cuwheel._merge.input_wheels import InputPath
 from cuwheel._merge.merge import merge_and_check
 from cuwheel._project.project import Project
 from cuwheel._release import refusals
-from cuwheel._release.any_python import one_for_each_machine, serves_any_python, without_repeats
 from cuwheel._release.cell_build import CellBuild
 from cuwheel._release.children import side_by_side
 from cuwheel._release.frontend import Frontend, HookResult
 from cuwheel._release.logs import Log
-from cuwheel._release.majors import default_cuda, linked_parts
+from cuwheel._release.majors import default_cuda
 from cuwheel._release.manylinux import make_manylinux
 from cuwheel._release.matrix import (
     Cell,
@@ -35,7 +36,11 @@ from cuwheel._release.matrix import (
     choose_pythons,
     choose_variants,
 )
-from cuwheel._release.phases import Phase, phase_title
+from cuwheel._release.one_for_all_pythons import (
+    one_for_each_machine,
+    serves_any_python,
+    without_repeats,
+)
 from cuwheel._release.pip_installs import parse_requirement
 from cuwheel._release.publishing import check_tag, deliver_release, report_faults
 from cuwheel._release.pypi_rules import project_faults
@@ -50,9 +55,21 @@ from cuwheel._settings.model import CPU
 from cuwheel._settings.platforms import Platform
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._setuptools.own_code import has_script
+from cuwheel._toolchain.parts import parts_with_libraries
 from cuwheel._toolchain.portable_python import conda_python
 from cuwheel._torch.release.cells import TorchWheels
 from cuwheel._wheelfile.merged_package import major_name
+
+
+class Phase(Enum):
+    """The parts of a release, in their order."""
+
+    SDIST = "sdist"
+    TOOLS = "tools"
+    BUILD = "build"
+    REPAIR = "repair"
+    MERGE = "merge"
+    TEST = "test"
 
 
 @dataclass(frozen=True)
@@ -121,7 +138,8 @@ class Release:
         )
         parts = set()
         for machine in machines:
-            parts |= linked_parts(project.for_machine(machine))
+            linked = linked_libraries(project.for_machine(machine).all_options())
+            parts |= parts_with_libraries(linked)
         toolkits = [each for each in cuda if each.major != CPU]
         self._tools = ReleaseTools(toolkits, parts, self._variants, settings)
 
@@ -307,8 +325,16 @@ class Release:
         return try_wheels(tester, wheels, builds, self._jobs, request.strict)
 
     def _begin(self, phase: Phase) -> None:
+        """Set the first live line, such as ``release: build; then repair, merge, test``."""
         last = Phase.TEST if self._request.test else Phase.MERGE
-        self._progress.title = phase_title(phase, Phase.BUILD if self._request.is_shard else last)
+        if self._request.is_shard:
+            last = Phase.BUILD
+        phases = list(Phase)
+        later = phases[phases.index(phase) + 1 : phases.index(last) + 1]
+        title = f"release: {phase.value}"
+        if later:
+            title += f"; then {', '.join(each.value for each in later)}"
+        self._progress.title = title
 
     def _log(self, name: str) -> Log:
         return Log(self._logs, name)

@@ -57,7 +57,10 @@ class WheelBytes:
             rows.append(
                 [name, *(format_size(size) if size else "" for size in (*cells, sum(cells)))]
             )
-        return [f"{row[0]:<12}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in rows]
+        lines = []
+        for label, *columns in rows:
+            lines.append(label.ljust(12) + "".join(column.rjust(11) for column in columns))
+        return lines
 
     def remedies(self) -> Iterator[str]:
         """Yield each way to a smaller wheel, with what it would save."""

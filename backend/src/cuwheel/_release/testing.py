@@ -16,10 +16,10 @@ from installer.sources import WheelFile
 
 from cuwheel._bindings.shared_library import SharedLibrary, library_path
 from cuwheel._build.any_python import uses_python
+from cuwheel._build.requirements import linked_libraries
 from cuwheel._console.messages import say, warn
 from cuwheel._merge.input_majors import major_variable
 from cuwheel._release.cell_build import CellBuild
-from cuwheel._release.majors import linked_parts
 from cuwheel._release.matrix import Variant, is_foreign, markers_of
 from cuwheel._release.pip_installs import (
     install_into,
@@ -31,7 +31,7 @@ from cuwheel._release.shell import isolated_variables, search_path
 from cuwheel._settings.model import CPU
 from cuwheel._settings.release_table import PythonVersion, ReleaseSettings
 from cuwheel._toolchain.conda.prefixes import NotOnCondaForge
-from cuwheel._toolchain.parts import part_with_library
+from cuwheel._toolchain.parts import part_with_library, parts_with_libraries
 from cuwheel._toolchain.portable_gcc import PortableGcc
 from cuwheel._toolchain.portable_python import conda_python, site_packages
 from cuwheel._torch.installation import PyTorch, torch_in
@@ -293,7 +293,8 @@ def _driver_stand_in(build: CellBuild, folder: Path) -> list[Path]:
     """Return a folder with the toolkit's stub, if a module links a driver that is not here."""
     toolkit = build.toolchain.toolkit
     stub = toolkit.library("cuda") if toolkit else None
-    if not stub or part_with_library("cuda") not in linked_parts(build.project):
+    linked = linked_libraries(build.project.all_options())
+    if not stub or part_with_library("cuda") not in parts_with_libraries(linked):
         return []
     if not is_foreign(build.toolchain.machine) and _has_driver():
         return []

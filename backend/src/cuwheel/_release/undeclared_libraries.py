@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from cuwheel._build.requirements import linked_libraries
+from cuwheel._build.requirements import foreign_libraries
 from cuwheel._project.project import Project
 from cuwheel._release.pip_installs import parse_requirement
 from cuwheel._settings.model import CPU
-from cuwheel._toolchain.parts import part_with_library
+from cuwheel._toolchain.parts import parts_with_libraries
 from cuwheel._torch.requirement import is_torch
 from cuwheel._wheelfile.merged_package import major_name
 
@@ -23,12 +23,12 @@ def undeclared_libraries(project: Project, declared: Sequence[str], majors: Sequ
         if major == CPU:
             continue
         settings, extra = project.configuration.settings(major), major_name(major)
-        libraries = linked_libraries(settings.all_options()) - settings.shared_libraries.keys()
+        libraries = foreign_libraries(settings)
         if settings.cuda_runtime == "shared":
             libraries.add("cudart")
         required = _required_with(extra, declared)
         lacking = set()
-        for part in filter(None, map(part_with_library, libraries)):
+        for part in parts_with_libraries(libraries):
             names = (part.name, part.cu12_folder.replace("_", "-"), "[all]")
             if part.on_pypi and not any(name in required for name in names):
                 lacking.add(part.name)

@@ -37,7 +37,7 @@ ConfigSettings = Mapping[str, object]
 """Texts and lists of them from a command line; from other frontends, any JSON value."""
 
 _SETUPTOOLS_KEYS = ("editable-mode", "quiet", "verbose")
-_CUDA_KEYS = frozenset({"cuda", "archs", "cuda-runtime", "nvcc-flags", "rdc", "cpp-as-cu"})
+_CUDA_KEYS = [name for name, key in KEYS.items() if key.needs_toolkit]
 _VARIABLES = {
     f"CUWHEEL_{name.upper().replace('-', '_')}": name
     for name, key in KEYS.items()
@@ -209,13 +209,14 @@ class Configuration:
         # Of the variables only this one counts: CUWHEEL_ARCHS may be set for the whole machine.
         if isinstance(environment.general.get("cuda"), values.CudaRequest):
             return True
+        targets: list[BuildOptions] = []
+        for kind in TARGET_TABLES:
+            targets += table.general.get(kind, {}).values()
         for key in _CUDA_KEYS:
             if table.general.get(key) or frontend.general.get(key):
                 return True
-        for key in TARGET_TABLES:
-            for options in table.general.get(key, {}).values():
-                if options.nvcc_flags or options.rdc or options.archs:
-                    return True
+            if any(getattr(options, key.replace("-", "_"), None) for options in targets):
+                return True
         return False
 
 

@@ -1,4 +1,4 @@
-"""Find the paths in the flags of gcc, clang, nvcc and the linker."""
+"""Find the paths and the libraries in the flags of gcc, clang, nvcc and the linker."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -73,6 +73,18 @@ def _path_from(word: FlagPath, following: Iterator[FlagPath]) -> FlagPath | None
 def paths_with_role(flags: Sequence[str], role: PathRole) -> list[str]:
     """List the paths of one role, in their order."""
     return [found.path for found in paths_in(flags) if found.role is role]
+
+
+def libraries_in(flags: Sequence[str]) -> list[str]:
+    """List the names in ``-lm``, ``-l m`` and ``-Wl,-lm``. ``-l:libm.a`` gives ``:libm.a``."""
+    names = []
+    words = (word.path for word in _words(flags))
+    for word in words:
+        if word == "-l":
+            names.append(next(words, ""))
+        elif word.startswith("-l") and word != "-lineinfo":
+            names.append(word.removeprefix("-l"))
+    return names
 
 
 def with_paths_replaced(flags: Sequence[str], replacement: Callable[[str], str]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from cuwheel._settings import values
+from cuwheel._settings.flag_paths import libraries_in
 from cuwheel._settings.user_cache import user_cache_dir
 from cuwheel._settings.values import CpuBuild, CudaRequest, Scalar, TorchRelease, ValueType
 
@@ -39,18 +40,29 @@ class Key(NamedTuple):
     meaning: str
     default_text: str = ""
     scope: Scope = Scope.WHOLE_TARGETS
+    needs_toolkit: bool = False
+    """Whether a project that sets it thereby asks for CUDA."""
 
 
-def _option(default: object, kind: ValueType, meaning: str, text: str = "", **more: Scope) -> Any:
+def _option(
+    default: object,
+    kind: ValueType,
+    meaning: str,
+    text: str = "",
+    *,
+    scope: Scope = Scope.WHOLE_TARGETS,
+    needs_toolkit: bool = False,
+) -> Any:
     """Declare a field that is a key of the settings."""
-    return field(
-        default_factory=lambda: default, metadata={"key": Key(kind, meaning, text, **more)}
-    )
+    key = Key(kind, meaning, text, scope, needs_toolkit)
+    return field(default_factory=lambda: default, metadata={"key": key})
 
 
-def _setting(default: object, kind: ValueType, meaning: str, text: str) -> Any:
+def _setting(
+    default: object, kind: ValueType, meaning: str, text: str, *, needs_toolkit: bool = False
+) -> Any:
     """Declare a key that only ``[tool.cuwheel]`` itself takes."""
-    return _option(default, kind, meaning, text, scope=Scope.PROJECT)
+    return _option(default, kind, meaning, text, scope=Scope.PROJECT, needs_toolkit=needs_toolkit)
 
 
 def _compile_option(kind: ValueType, meaning: str, text: str = "") -> Any:
@@ -97,16 +109,27 @@ class BuildOptions:
     c_flags: tuple[str, ...] = _compile_option(
         values.FLAGS, "Flags for C files alone, after `cxx-flags`."
     )
-    nvcc_flags: tuple[str, ...] = _compile_option(values.FLAGS, "Flags for nvcc.")
+    nvcc_flags: tuple[str, ...] = _option(
+        (), values.FLAGS, "Flags for nvcc.", scope=Scope.ANY, needs_toolkit=True
+    )
     link_flags: tuple[str, ...] = _option((), values.FLAGS, "Flags for the link, as in `LDFLAGS`.")
     rdc: bool | None = _option(
-        None, values.BOOLEAN, "Relocatable device code, with the device link.", "false"
+        None,
+        values.BOOLEAN,
+        "Relocatable device code, with the device link.",
+        "false",
+        needs_toolkit=True,
     )
     cu_as_cpp: bool | None = _option(
         None, values.BOOLEAN, "Compile `.cu` files with the host compiler.", "false"
     )
     cpp_as_cu: bool | None = _option(
-        None, values.BOOLEAN, "Compile C++ files with nvcc.", "false", scope=Scope.ANY
+        None,
+        values.BOOLEAN,
+        "Compile C++ files with nvcc.",
+        "false",
+        scope=Scope.ANY,
+        needs_toolkit=True,
     )
     variants: tuple[tuple[str, ...], ...] = _option(
         (), values.VARIANTS, "Compile each file once for each set of macros.", scope=Scope.FILES
@@ -150,6 +173,11 @@ class BuildOptions:
     files: tuple[FileOptions, ...] = ()
     package_dirs: tuple[str, ...] = ()
     """Those of ``include_dirs`` that no setting named, and that may hide no system header."""
+
+    @property
+    def linked(self) -> tuple[str, ...]:
+        """The libraries that it links, by ``libraries`` or by flags."""
+        return (*self.libraries, *libraries_in(self.link_flags))
 
     def extended(self, other: "BuildOptions") -> Self:
         """Return these options with ``other`` after them.
@@ -215,6 +243,7 @@ class Settings:
         values.CUDA,
         "`12`, `13`, a minor such as `13.3`, `optional` or `none`.",
         "the first toolkit that the driver runs, else 13",
+        needs_toolkit=True,
     )
     cpu_build: CpuBuild = CpuBuild.NEVER
     """What `cuda` says where it names no version."""
@@ -230,6 +259,7 @@ class Settings:
         "GPU archs, such as `80,90a,120+PTX`, or `native`.",
         "`all-major`",
         scope=Scope.ANY,
+        needs_toolkit=True,
     )
     gpus: str | None = _setting(
         None,
@@ -263,7 +293,9 @@ class Settings:
     launcher: tuple[str, ...] = _setting(
         (), values.WORDS, "`ccache`, `sccache`, `distcc`, … for the steps that miss.", "none"
     )
-    cuda_runtime: str = _setting("static", values.RUNTIME, "`static` or `shared`.", "`static`")
+    cuda_runtime: str = _setting(
+        "static", values.RUNTIME, "`static` or `shared`.", "`static`", needs_toolkit=True
+    )
     limited_api: tuple[int, int] | None = _setting(
         None, values.LIMITED_API, "A Python version such as `3.11`, for an abi3 wheel.", "off"
     )

@@ -4,6 +4,7 @@ For the length of a hook, a tiny ``.dist-info`` on ``sys.path`` declares setupto
 point. That works beside a user's ``setup.py``, ``distclass``, ``cmdclass`` and other plug-ins.
 """
 
+import logging
 import os
 import re
 import sys
@@ -18,10 +19,9 @@ from typing import Any
 from setuptools import Distribution
 from setuptools.command.bdist_wheel import bdist_wheel
 
-from cuwheel._console.messages import warn
+from cuwheel._console.messages import is_verbose, warn
 from cuwheel._project.project import Project
 from cuwheel._settings.configuration import Configuration
-from cuwheel._setuptools.chatter import set_level_of_chatter
 from cuwheel._setuptools.in_place import BuildInPlace
 from cuwheel._setuptools.large_files import LargeFiles
 from cuwheel._setuptools.layout_of import layout_of
@@ -32,6 +32,8 @@ from cuwheel._setuptools.withheld import withheld_among
 from cuwheel.errors import ProjectError
 
 _ENTRY_POINTS = f"[setuptools.finalize_distribution_options]\ncuwheel = {__name__}:plug_in\n"
+# setuptools logs these as warnings, though nothing is amiss.
+_HARMLESS = re.compile(r"byte-compiling is disabled|no previously-included (files|directories)")
 _session: ContextVar[Session] = ContextVar("session")
 
 
@@ -71,7 +73,7 @@ def plug_in(distribution: Distribution) -> None:
     read_configuration = distribution.parse_config_files
 
     def parse_config_files(*args: Any, **options: Any) -> None:
-        set_level_of_chatter(distribution)
+        _set_level_of_chatter(distribution)
         try:
             read_configuration(*args, **options)
             distribution.set_defaults()  # type: ignore[attr-defined]
@@ -182,3 +184,18 @@ def _add_commands(distribution: Distribution, session: Session) -> None:
     if session.project.settings.limited_api:
         major, minor = session.project.settings.limited_api
         default("bdist_wheel", "py_limited_api", f"cp{major}{minor}")
+
+
+def _set_level_of_chatter(distribution: Distribution) -> None:
+    """Leave out the line for each package and copied file, which would bury the compilers'."""
+    root = logging.getLogger()
+    if is_verbose():
+        root.removeFilter(_is_news)
+        return
+    root.setLevel(logging.WARNING)
+    root.addFilter(_is_news)
+    distribution.verbose = False
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not _HARMLESS.search(record.getMessage())

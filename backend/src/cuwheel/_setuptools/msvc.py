@@ -16,7 +16,7 @@ from cuwheel._build.tool_variables import required_program
 from cuwheel._console.messages import say
 from cuwheel._settings.model import Settings
 from cuwheel._setuptools.build_ext import idle_build_ext
-from cuwheel._toolchain.host import HostCompiler
+from cuwheel._toolchain.host import HostCompiler, allows_any_host_compiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile.binaries.pe import exported_names
 from cuwheel.errors import CompileError, ToolchainError
@@ -79,7 +79,7 @@ def check_msvc(toolchain: Toolchain, settings: Settings) -> None:
     flags = [value for name, value in toolchain.environment.items() if "FLAGS" in name]
     for options in settings.all_options():
         flags += options.nvcc_flags
-    if any("-allow-unsupported-compiler" in each for each in flags):
+    if allows_any_host_compiler(flags):
         return
     limit, (major, minor) = toolkit.newest_host_compiler("msvc"), _version(toolchain.cxx.path)
     if limit is not None and 100 * major + minor > limit:

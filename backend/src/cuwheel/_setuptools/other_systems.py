@@ -15,7 +15,13 @@ from cuwheel._build.cmake.installs import CMakeInstalls
 from cuwheel._build.finished_binaries import check_binaries
 from cuwheel._build.lacking_parts import Lack, Planned, lacking_parts
 from cuwheel._build.leftovers import refuse_leftovers
-from cuwheel._build.notices import build_notices, built_archs, cpu_notice, gpus_notice
+from cuwheel._build.notices import (
+    build_notices,
+    built_archs,
+    cpu_notice,
+    cuda_announcements,
+    torch_announcements,
+)
 from cuwheel._build.other_systems.dll_search import add_dll_search
 from cuwheel._build.other_systems.limits import refuse_impossible
 from cuwheel._build.other_systems.unlinked_stage import UnlinkedStage
@@ -136,19 +142,15 @@ def _announce(
 ) -> None:
     """Say which CUDA and which PyTorch a build is for."""
     toolchain = unlinked.context.toolchain
-    lines = [cpu_notice(unlinked, why_no_toolkit_is_wanted(project))]
+    lines = []
     if uses_cuda:
-        toolkit, archs = toolchain.require_toolkit(), _archs(unlinked, targets)
-        names = f" for {', '.join(archs.names)}" if archs.names else ""
-        lines.append(f"cuwheel: CUDA {toolkit.release} at {toolkit.root}{names}")
-        lines.append(gpus_notice(toolchain, archs, unlinked.left_out))
-        lines += [f"cuwheel: {notice}" for notice in build_notices(toolchain, targets, archs)]
-    if toolchain.torch:
-        purpose = ", which builds the GPU code for ROCm" if toolchain.for_rocm else ""
-        lines.append(f"cuwheel: {toolchain.torch} at {toolchain.torch.folder}{purpose}")
-    for line in lines:
-        if line:
-            say(line)
+        archs = _archs(unlinked, targets)
+        notices = build_notices(toolchain, targets, archs)
+        lines += cuda_announcements(toolchain, archs, unlinked.left_out, notices)
+    elif unlinked.is_cpu_build:
+        lines.append(cpu_notice(unlinked, why_no_toolkit_is_wanted(project)))
+    for line in lines + torch_announcements(toolchain):
+        say(line)
 
 
 def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, folder: Path) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -110,6 +110,11 @@ def cuda_host_compiler(environment: Mapping[str, str]) -> HostCompiler | None:
     """Find the compiler that the variables choose for nvcc, if they choose one."""
     chosen = _from_variable(environment, "CUDAHOSTCXX", "c++")
     return chosen or _from_variable(environment, "NVCC_CCBIN", "c++")
+
+
+def allows_any_host_compiler(flags: Iterable[str]) -> bool:
+    """Whether nvcc is told not to mind a compiler's version. An item may hold several flags."""
+    return any("-allow-unsupported-compiler" in text for text in flags)
 
 
 def check_host_compiler(compiler: HostCompiler, toolkit: Toolkit) -> None:

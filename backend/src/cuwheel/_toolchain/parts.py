@@ -1,6 +1,7 @@
 """NVIDIA's libraries: what each is called by the linker, on PyPI and on conda-forge."""
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -73,6 +74,16 @@ def part_with_library(library: str) -> Part | None:
         if library in part.libraries:
             return part
     return None
+
+
+def parts_with_libraries(libraries: Iterable[str]) -> set[Part]:
+    """Find the parts that hold any of these libraries."""
+    parts = set()
+    for library in libraries:
+        part = part_with_library(library)
+        if part:
+            parts.add(part)
+    return parts
 
 
 def static_part_with_library(library: str) -> Part | None:

@@ -1,5 +1,6 @@
 """Choose the PyTorch releases that a project is built against."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from cuwheel._bindings.binding import Module
 from cuwheel._console.messages import say
 from cuwheel._project.project import Project
+from cuwheel._settings.configuration import Configuration
 from cuwheel._settings.values import CudaRequest, TorchRelease
 from cuwheel._toolchain.python import running_python
 from cuwheel._toolchain.toolchain import Toolchain, builds_on_linux
@@ -31,9 +33,18 @@ def torch_modules(project: Project) -> list[Module]:
 
 def installed_torch(project: Project | None = None) -> PyTorch | None:
     """Find the PyTorch of the build's environment, or else of the one that started the build."""
-    folders = list(running_python().package_folders("torch"))
-    if project and FOR_EVERY_MAJOR in project.configuration.private:
-        folders.append(Path(project.configuration.private[FOR_EVERY_MAJOR]))
+    return _search_once(project.configuration) if project else _search([])
+
+
+# The search may start other Pythons, and a hook asks many times. Each hook has its own settings.
+@functools.lru_cache(maxsize=4)
+def _search_once(configuration: Configuration) -> PyTorch | None:
+    named = configuration.private.get(FOR_EVERY_MAJOR)
+    return _search([Path(named)] if named else [])
+
+
+def _search(more_folders: Sequence[Path]) -> PyTorch | None:
+    folders = [*running_python().package_folders("torch"), *more_folders]
     return first_torch(folders) or torch_outside_isolation()
 
 

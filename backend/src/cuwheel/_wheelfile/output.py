@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from cuwheel._wheelfile.progress import ProgressCallback, progress
+from cuwheel._wheelfile.byte_count import ProgressCallback, progress
 from cuwheel._wheelfile.record import format_hash, format_record
 from cuwheel._wheelfile.zip_reader import Timestamp, ZipEntry, inflate
 from cuwheel._wheelfile.zip_writer import ZipWriter

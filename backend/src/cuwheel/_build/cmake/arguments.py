@@ -19,7 +19,7 @@ from cuwheel._planner.device_code import compression_flags
 from cuwheel._settings.model import Settings
 from cuwheel._settings.values import CpuBuild
 from cuwheel._toolchain import script_variables as scripts
-from cuwheel._toolchain.host import HostCompiler, check_host_compiler
+from cuwheel._toolchain.host import HostCompiler, allows_any_host_compiler, check_host_compiler
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._toolchain.toolkit import NVCC
 
@@ -148,8 +148,8 @@ class CMakeCall:
     def check_cuda_host(self) -> None:
         """Refuse a compiler that is too new for the toolkit, before CMake says so less clearly."""
         toolchain = self._toolchain
-        flags = " ".join(value for name, value in self.variables.items() if "FLAGS" in name)
-        if os.name != "nt" and toolchain.toolkit and "-allow-unsupported-compiler" not in flags:
+        flags = [value for name, value in self.variables.items() if "FLAGS" in name]
+        if os.name != "nt" and toolchain.toolkit and not allows_any_host_compiler(flags):
             check_host_compiler(toolchain.cuda_host, toolchain.toolkit)
 
     def _add_release(self) -> None:

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from cuwheel._settings.flag_paths import libraries_in
 from cuwheel.errors import ProjectError
 
 _FOR_MSVC = {
@@ -79,9 +80,9 @@ def lost_to_msvc(flags: Iterable[str]) -> list[str]:
     return lost
 
 
-def libraries_for_msvc(names: Iterable[str], link_flags: Iterable[str]) -> list[str]:
+def libraries_for_msvc(names: Iterable[str], link_flags: Sequence[str]) -> list[str]:
     """Return the libraries to link by name, with those of ``-l`` flags."""
-    by_flags = [flag.removeprefix("-l") for flag in link_flags if re.fullmatch(r"-l[^:]+", flag)]
+    by_flags = [name for name in libraries_in(link_flags) if not name.startswith(":")]
     return [name for name in (*names, *by_flags) if name not in _IN_MSVCS_RUNTIME]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from cuwheel._engine.loader import LOADER_CACHE, Loader
+from cuwheel._engine.library_search import LOADER_CACHE, Loader
 from cuwheel._engine.stage import Stage
 
 # What these hold is no input: processes, the kernel's settings and open descriptors.

@@ -33,7 +33,9 @@ def _launch_compiled(kernel: Any, configuration: Any, /, *given: Any, **keywords
 
 def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) -> None:
     """Launch a kernel through PyTorch's dispatcher, if a graph is being made."""
-    grid, block, stream, shared_bytes = (*configuration, None, None)[:4]
+    grid, block = configuration[:2]
+    stream = configuration[2] if len(configuration) > 2 else None
+    shared_bytes = configuration[3] if len(configuration) > 3 else None
     leaves: list[Any] = []
     form = _flatten_all(kernel, arguments, leaves)
     if torch.compiler.is_dynamo_compiling():

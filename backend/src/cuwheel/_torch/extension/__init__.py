@@ -166,7 +166,7 @@ class Torch(Binding):
     ) -> tuple[SourceFile, ...]:
         toolchain, stage = self.build.toolchain, self.build.stage
         torch, name = toolchain.require_torch(), module.name.rpartition(".")[2]
-        newest = (torch, *toolchain.later_torches)[-1]
+        newest = toolchain.later_torches[-1] if toolchain.later_torches else torch
         # A source that reads none of PyTorch's headers has one command under every release, so
         # the engine compiles it once.
         common = torch_options(torch, stage, name, "torch")

@@ -104,7 +104,8 @@ def describe_trials(
     for version, majors in majors_by_version.items():
         combinations.append(f"{version} ({' '.join(majors)})")
     text = f"{done} under {', '.join(combinations)}"
-    others = [major_name(each) for each in sorted(set(built) - {trial.major for trial in ran})]
+    untested_majors = set(built) - {trial.major for trial in ran}
+    others = [major_name(major) for major in sorted(untested_majors)]
     if not choice.is_stable:
         tested = {trial.torch.release for trial in ran}
         others += [str(release) for release in choice.releases if release not in tested]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cuwheel._wheelfile.binaries import static_libraries
+from cuwheel._wheelfile.binaries import static_traces
 from cuwheel._wheelfile.binaries.elf import ELF_MAGIC, Linkage, loaded_size, read_linkage
 from cuwheel._wheelfile.binaries.gpu_code import FATBIN_MAGIC, is_cubin
 from cuwheel._wheelfile.binaries.mark import Mark, MarkOrigin
@@ -64,14 +64,14 @@ def inspect_file(chunks: Iterator[bytes], reopen: Callable[[], Iterator[bytes]])
 
 
 def _described(search: Search, linkage: Linkage | None) -> Binary:
-    runtime, release = static_libraries.static_runtime(search.texts, search.versions)
+    runtime, release = static_traces.static_runtime(search.texts, search.versions)
     marks: list[Mark] = []
     if linkage:
         marks += soname_marks(linkage)
     if runtime:
         marks.append(runtime)
     is_nvidias = linkage and nvidia_library(linkage.soname)
-    has_older_code = is_nvidias or static_libraries.brings_older_code(search.texts)
+    has_older_code = is_nvidias or static_traces.brings_older_code(search.texts)
     for mark in search.marks:
         if has_older_code and mark.source is MarkOrigin.GPU_CODE:
             mark = mark._replace(newest=None)

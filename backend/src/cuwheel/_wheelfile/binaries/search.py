@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cuwheel._wheelfile.binaries import gpu_code, static_libraries
+from cuwheel._wheelfile.binaries import gpu_code, static_traces
 from cuwheel._wheelfile.binaries.mark import Mark
 
 # More than any trace or header that is read, so that none is cut in two.
@@ -78,11 +78,11 @@ class Search:
             for found in _positions(data, gpu_code.RELEASE_TEXT, start, end):
                 self._note(gpu_code.release_mark(data[found : found + _OVERLAP], self._is_cubin))
             return
-        for text in static_libraries.TELLING_TEXTS - self.texts:
+        for text in static_traces.TELLING_TEXTS - self.texts:
             if data.find(text, start, end + len(text) - 1) >= 0:
                 self.texts.add(text)
-        for found in _positions(data, static_libraries.VERSION_CODE, start, end):
-            version = static_libraries.stated_version(data[found : found + _OVERLAP])
+        for found in _positions(data, static_traces.VERSION_CODE, start, end):
+            version = static_traces.stated_version(data[found : found + _OVERLAP])
             if version:
                 self.versions.add(version)
 
