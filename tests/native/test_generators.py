@@ -47,6 +47,8 @@ def test_python_that_is_written_into_the_tree_ships_fresh(project):
 def test_a_file_of_the_users_is_never_replaced(project):
     writing(project, {"pkg/table.py": "N = 7"}).write({"table.py": "N = 1"})
     assert "pkg/table.py is generated, and the tree has another" in project.failure()
+    elsewhere = {"_CUWHEEL_AS_ON_ANOTHER_SYSTEM": "1"}
+    assert "pkg/table.py is generated, and the tree has another" in project.failure(elsewhere)
     _, log = project.hook("build_editable", project.output_folder(), status=1)
     assert "table.py is generated, and the tree has another" in log
     assert (project.package / "table.py").read_text() == "N = 1"

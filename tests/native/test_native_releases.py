@@ -254,6 +254,18 @@ def test_openmp_keeps_its_name_and_run_paths_stay(project, tmp_path):
     assert (site / "pkg-1.0.dist-info/licenses/bundled/vendor/a/LICENSE").read_text() == "A's terms"
 
 
+def test_a_library_that_needs_a_later_glibc_is_named(project, tmp_path):
+    """With OpenMP, whose copy the repair renames before this check."""
+    code = "int gettid(void); int seven(void) { return gettid() ? 7 : 0; }"
+    folder = prebuilt(tmp_path / "lib", code, "-Wl,--no-as-needed", "-lc")
+    linking_seven(project, folder, 'cxx-flags = ["-fopenmp"]')
+    source = '#include <omp.h>\nextern "C" int seven();\n'
+    module(project, source + returning("seven() + omp_get_max_threads()"))
+    log = release(project, *ONE, status=1).stderr
+    assert "not of glibc 2.28" in log
+    assert re.search(r"pkg.libs/libseven-\w+\.so: GLIBC_2.30", log)
+
+
 def test_an_executable_stack_is_refused(project, tmp_path):
     folder = prebuilt(tmp_path / "lib", "int seven(void) { return 7; }", "-Wl,-z,execstack")
     log = release(linking_seven(project, folder), *ONE, status=1).stderr

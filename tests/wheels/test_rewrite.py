@@ -43,7 +43,7 @@ def test_files_are_added_and_replaced_in_place(tmp_path):
     (tmp_path / "tool").chmod(0o755)
     with rewrite_wheel(wheel, wheel.parent) as draft:
         draft.add("demo/core.py", b"X = 1")
-        draft.add_file("demo/tool", tmp_path / "tool")
+        draft.files["demo/tool"] = draft.spool.pack_file(tmp_path / "tool")
     site = install(wheel, tmp_path)
     assert python(site, "import demo.core; print(demo.BUILT_FOR, demo.core.X)") == "12 1"
     assert (site / "demo/tool").stat().st_mode & 0o100
@@ -64,7 +64,7 @@ def test_an_error_leaves_the_wheel_as_it_was(tmp_path):
     wheel = make_wheel(tmp_path, basic(12))
     before = wheel.read_bytes()
     with pytest.raises(FileNotFoundError), rewrite_wheel(wheel, wheel.parent) as draft:
-        draft.add_file("demo/absent", tmp_path / "absent")
+        draft.files["demo/absent"] = draft.spool.pack_file(tmp_path / "absent")
     assert wheel.read_bytes() == before
     assert list(tmp_path.iterdir()) == [wheel]
 

@@ -5,7 +5,7 @@ machine and CUDA major, which then share one budget of jobs and the steps that a
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -32,7 +32,8 @@ from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._toolchain.toolchain import Toolchain
 from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.build_record import CudaBuild
-from cuwheel._wheelfile.contents import Binaries, inspect_members, inspect_paths
+from cuwheel._wheelfile.contents import Binaries, inspect_paths
+from cuwheel._wheelfile.output import Packed
 from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
 from cuwheel.errors import ProjectError
 
@@ -82,7 +83,7 @@ class Result:
     files: dict[str, Path]
     """Each built file, by its path in the wheel."""
     binaries: Binaries
-    """All the compiled code that users get: what was built, and what the project has brought."""
+    """What those of them hold that are compiled code."""
     draft: Draft | None = None
     """The whole wheel. An editable install has none."""
 
@@ -121,12 +122,13 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
             order = result.order
             with order.at_work():
                 if order.base_wheel is None:
-                    _check(result, binaries_in_tree(order.project))
+                    others = binaries_in_tree(order.project)
+                    check_binaries(order.project, result.build.record, result.binaries, others)
                 else:
                     base_wheel = order.base_wheel.result()
                     rewriting = rewrite_wheel(base_wheel, order.folder, date=wheel_date())
                     result.draft = drafts.enter_context(rewriting)
-                    _check_and_pack(result, result.draft)
+                    _pack(result, result.draft)
         yield results
 
 
@@ -162,14 +164,6 @@ def _run(orders: Sequence[Order], builds: Sequence[Build]) -> list[Result]:
     return results
 
 
-def _check(result: Result, others: Binaries) -> list[CudaBuild]:
-    """Check all the compiled code that users get, and return the entries of the build record."""
-    build = result.build
-    record = check_binaries(build.project, build.record, result.binaries, others)
-    result.binaries = {**others, **result.binaries}
-    return record
-
-
 def _may_serve_any_python(result: Result) -> bool:
     """Whether it has shared libraries alone, and none was compiled with Python's headers."""
     project = result.order.project
@@ -178,28 +172,43 @@ def _may_serve_any_python(result: Result) -> bool:
     return not any(name.endswith("/Python.h") for name in result.build.files_read)
 
 
-def _check_and_pack(result: Result, draft: Draft) -> None:
-    """Add the built files and the build record to the draft of setuptools' wheel."""
-    order, store = result.order, result.build.engine.store
+def _pack(result: Result, draft: Draft) -> None:
+    """Name the draft of setuptools' wheel, and make it whole."""
+    order, build = result.order, result.build
     name = order.wheel_name(draft.path.name)
     if _may_serve_any_python(result):
         name = name_for_any_python(name, draft.archive, result.files)
     draft.rename(name)
-    packed = DeflatedFiles(store, wheel_date()).pack_all(result.files)
-    store.keep_within_limit()
-    for path, in_stage in result.build.data.items():
-        is_rival = path in draft.files and draft.files[path].hash != packed[path].hash
+    order.amend(draft, build)
+    packed = DeflatedFiles(build.engine.store, wheel_date()).pack_all(result.files)
+    build.engine.store.keep_within_limit()
+    complete_draft(draft, order.project, packed, build.data, result.binaries, build.record)
+
+
+def complete_draft(
+    draft: Draft,
+    project: Project,
+    built: Mapping[str, Packed],
+    generated: Mapping[str, str],
+    binaries: Binaries,
+    own_record: Sequence[CudaBuild],
+) -> list[CudaBuild]:
+    """Add the built files and the build record, and return the record. Every system does this.
+
+    `generated` has the stage's names of some of the built files, and `binaries` describes others.
+    """
+    for path, in_stage in generated.items():
+        is_rival = path in draft.files and draft.files[path].hash != built[path].hash
         if is_rival and not in_stage.startswith(f"{WORK_DIR}/{WRITTEN_IN_TREE}/"):
             raise ProjectError(
                 f"{path} is generated, and the tree has another file for that place",
                 "delete or rename one of them",
             )
-    draft.files |= packed
-    order.amend(draft, result.build)
+    draft.files |= built
+    record = check_binaries(project, own_record, binaries, draft.binaries(skipped=built))
+    draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
 
     # The draft is whole. A check that every wheel must pass goes here.
-    if not result.files:
-        refuse_empty_wheel(order.project, draft.files)
-    record = _check(result, inspect_members(draft.archive, skipped=result.files))
-
-    draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
+    if not built:
+        refuse_empty_wheel(project, draft.files)
+    return record

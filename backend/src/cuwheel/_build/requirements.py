@@ -107,8 +107,7 @@ def choose_toolkit(project: Project) -> Toolkit | None:
     if toolkit and asks_for_cuda(project):
         if limit:
             say(f"cuwheel: the build is for CUDA {toolkit.major}, since {limit}")
-        for warning in discovery.variable_warnings(toolkit):
-            warn(warning)
+        discovery.warn_of_variables(toolkit)
     elif settings.cpu_build is not CpuBuild.NEVER:
         for candidate in discovery.candidates(limit.request if limit else None):
             warn(f"passed over {candidate}")

@@ -108,7 +108,7 @@ def _show_toolkit(toolkit: Toolkit) -> None:
     present = [p.name for p in PARTS if p.libraries and toolkit.library(p.libraries[0])]
     print(f"its libraries: {', '.join(present)}")
     for warning in discovery.variable_warnings(toolkit):
-        print(f"warning: {warning.partition(';')[0]}")
+        print(f"warning: {warning}")
     served = driver.driver_version()
     if served and served[0] < toolkit.major:
         print(f"warning: this driver cannot run CUDA {toolkit.major} code; update it")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cuwheel._merge.library_licences import Origin, origin_of
 from cuwheel._toolchain.patchelf import Patch
-from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.binaries.elf import Linkage, entries_from_origin
 from cuwheel._wheelfile.contents import Binaries, inspect_paths
 from cuwheel._wheelfile.patching import patched
 from cuwheel._wheelfile.rewrite import Draft
@@ -25,7 +25,6 @@ _RENAMED = re.compile(r"([^.]+)-([0-9a-f]{8})(\..+)")
 # With two of these in a process, the first binds the main thread to one core, and the second
 # then sees no other. Under its usual name, the loader takes just one.
 _OPENMP_RUNTIME = re.compile(r"lib(?:gomp|omp|iomp5)\.so")
-_FROM_ORIGIN = ("$ORIGIN", "${ORIGIN}")
 
 
 class CopiedLibrary(NamedTuple):
@@ -46,10 +45,9 @@ class CopiedLibrary(NamedTuple):
         )
 
 
-def complete_repair(
-    draft: Draft, before: Binaries, after: Binaries, folders: Sequence[Path]
-) -> list[CopiedLibrary]:
+def complete_repair(draft: Draft, before: Binaries, folders: Sequence[Path]) -> list[CopiedLibrary]:
     """Mend the draft of a repaired wheel. ``folders`` are those that the copies may be from."""
+    after = draft.binaries()
     copied = []
     usual_names: dict[str, str] = {}
     for path in sorted(after.keys() - before.keys()):
@@ -91,11 +89,6 @@ def _patch(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str]) -
     if kept != now.run_path:
         patch.run_path = kept
     return patch
-
-
-def entries_from_origin(run_path: Iterable[str]) -> tuple[str, ...]:
-    """Keep the entries of a run path that hold on any machine, each once."""
-    return tuple(dict.fromkeys(entry for entry in run_path if entry.startswith(_FROM_ORIGIN)))
 
 
 def _source_of(name: str, start_of_hash: str, folders: Iterable[Path]) -> Path | None:

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from cuwheel._console.messages import chatter
 from cuwheel._merge.copied_libraries import CopiedLibrary, complete_repair
@@ -14,8 +13,9 @@ from cuwheel._toolchain.folders import system_folders
 from cuwheel._toolchain.patchelf import tool_search_path
 from cuwheel._torch.installation import LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import DRIVER_LIBRARIES, TOOLKIT_LIBRARIES
-from cuwheel._wheelfile.contents import Binaries, inspect_members
+from cuwheel._wheelfile.contents import Binaries
 from cuwheel._wheelfile.output import Packed, write_wheel
+from cuwheel._wheelfile.patching import GET_PATCHELF
 from cuwheel._wheelfile.record import read_record
 from cuwheel._wheelfile.rewrite import Draft, rewrite_wheel
 from cuwheel._wheelfile.wheel import Wheel, open_wheel
@@ -26,50 +26,41 @@ class LibraryNotFoundError(WheelError):
     """auditwheel cannot find a library that it would have to copy into the wheel."""
 
 
-class Repair(NamedTuple):
-    """The outcome of a repair."""
-
-    binaries: Binaries
-    """The wheel's compiled code, now with the libraries that were copied in."""
-    copied: list[CopiedLibrary]
-
-
 def repair_wheel(
     wheel: Path, folder: Path, exclude: Iterable[str]
 ) -> tuple[Path, list[CopiedLibrary]]:
     """Write a manylinux wheel into `folder`, with libraries from where this machine loads them."""
     with rewrite_wheel(wheel, folder) as draft:
-        repair = repair_draft(draft, inspect_members(draft.archive, skipped=()), exclude)
-    return draft.path, repair.copied
+        copied = repair_draft(draft, exclude)
+    return draft.path, copied
 
 
 def repair_draft(
-    draft: Draft, binaries: Binaries, exclude: Iterable[str], search: Sequence[Path] = ()
-) -> Repair:
+    draft: Draft, exclude: Iterable[str], search: Sequence[Path] = ()
+) -> list[CopiedLibrary]:
     """Copy in the libraries that manylinux lacks, and give the draft auditwheel's tags.
 
     They come from the folders in `search`, if there are any. NVIDIA's and PyTorch's stay out.
     """
+    before = draft.binaries()
     options = [f"--ldpaths={os.pathsep.join(map(str, search))}"] if search else []
     with tempfile.TemporaryDirectory(dir=draft.spool.folder) as scratch:
         sample = Path(scratch, draft.path.name)
-        _write_sample(sample, draft, binaries)
+        _write_sample(sample, draft)
         repaired = _run_auditwheel(sample, Path(scratch, "repaired"), exclude, options)
         with open_wheel(repaired) as theirs:
-            changed = _changed_files(theirs, draft)
-            draft.files |= changed
-            after = {name: each for name, each in binaries.items() if name not in changed}
-            after |= inspect_members(theirs.archive, theirs.archive.members.keys() - changed)
-            copied = complete_repair(draft, binaries, after, search or _loaders_folders(binaries))
+            draft.files |= _changed_files(theirs, draft)
+            copied = complete_repair(draft, before, search or _loaders_folders(before))
+            # Last, since the step above replaces some of them, and each is compressed once.
             _compress_files_from(theirs, draft)
     draft.rename(repaired.name)
-    return Repair(after, copied)
+    return copied
 
 
-def _write_sample(path: Path, draft: Draft, binaries: Binaries) -> None:
+def _write_sample(path: Path, draft: Draft) -> None:
     """Write the part of a wheel that auditwheel reads. It unpacks all that it is given, twice."""
     files = {}
-    for name in (*binaries, f"{draft.dist_info}/METADATA", f"{draft.dist_info}/WHEEL"):
+    for name in (*draft.binaries(), f"{draft.dist_info}/METADATA", f"{draft.dist_info}/WHEEL"):
         files[name] = draft.files[name]
     write_wheel(path, files, draft.dist_info, draft.spool)
 
@@ -139,5 +130,5 @@ def _failure(wheel: Path, cause: str) -> WheelError:
     if "too-recent" in cause:
         return WheelError(message, "build in a manylinux image")
     if "patchelf" in cause:
-        return WheelError(message, "install cuwheel with its `repair` extra, which brings patchelf")
+        return WheelError(message, GET_PATCHELF)
     return WheelError(message)

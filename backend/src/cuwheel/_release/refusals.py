@@ -115,14 +115,14 @@ def check_planned_flags(build: Build) -> None:
                 check_flags(step.command, plan.stage.folder)
 
 
-def check_for_local_paths(draft: Draft, binaries: Binaries, tree: Path) -> None:
+def check_for_local_paths(draft: Draft, tree: Path) -> None:
     """Refuse a binary into which the project's own code has put one of the release's folders."""
     names = set()
     for folder in (toolkits_dir(), user_cache_dir(), tree.parent):
         names.add(os.fsencode(f"{folder}/"))
         names.add(os.fsencode(f"{folder.resolve()}/"))
-    for member, binary in binaries.items():
-        content = b"".join(draft.files[member].chunks())
+    for member, binary in draft.binaries().items():
+        content = draft.read(member)
         if binary.linkage:  # The repair takes absolute folders out of the run path.
             for entry in binary.linkage.run_path:
                 if entry.startswith("/"):

@@ -303,7 +303,7 @@ class Release:
         assert isinstance(build, CellBuild)
         assert result.draft is not None
         with build.log.naming_errors():
-            copied = make_manylinux(result.draft, result.binaries, build, self._request.settings)
+            copied = make_manylinux(result.draft, build, self._request.settings)
         return result.draft.path, copied
 
     def _merge(self, repaired: dict[Cell, Path], folder: Path, variant: Variant) -> Path:

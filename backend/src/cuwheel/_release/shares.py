@@ -48,9 +48,9 @@ def shares_of(pieces: Sequence[Piece], count: int, times: Mapping[str, float]) -
     guesses = {piece.name: sum(piece.guesses.values()) for piece in pieces}
     known = sorted(guesses.keys() & times.keys())
     # A new file is taken to be as much slower than its guess as the others were.
-    scale = (
-        sum(times[name] for name in known) / sum(guesses[name] for name in known) if known else 1
-    )
+    scale = 1.0
+    if known:
+        scale = sum(times[name] for name in known) / sum(guesses[name] for name in known)
     seconds = {name: times.get(name, guess * scale) for name, guess in guesses.items()}
     shares: list[list[Piece]] = [[] for _ in range(count)]
     totals = [0.0] * count

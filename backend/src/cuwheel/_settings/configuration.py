@@ -16,6 +16,7 @@ from cuwheel._settings.model import CPU, KEYS, OPTION_KEYS, BuildOptions, Scope,
 from cuwheel._settings.platforms import Platform, all_platforms, platform_table, this_platform
 from cuwheel._settings.tables import (
     CLOSE,
+    GROWING,
     NAMED_TABLES,
     TARGET_TABLES,
     TOP,
@@ -339,8 +340,11 @@ def _frontend_value(name: str, item: object) -> object:
 
 def _joined(name: str, first: Any, second: Any) -> Any:
     """Return the value of a key that ``-C`` gives twice."""
-    if name == "generate" or (name in OPTION_KEYS and KEYS[name].kind is not values.BOOLEAN):
-        return first + second if isinstance(first, tuple) else first | second
+    if name in GROWING or name in OPTION_KEYS:
+        if isinstance(first, tuple):
+            return first + second
+        if isinstance(first, dict):
+            return first | second
     if name == "torch":
         return tuple(sorted({*first, *second}))
     if name in ("archs", "gpus"):

@@ -180,20 +180,22 @@ class BuildOptions:
         return (*self.libraries, *libraries_in(self.link_flags))
 
     def extended(self, other: "BuildOptions") -> Self:
-        """Return these options with ``other`` after them.
+        """Return these options with ``other`` after them."""
+        return replace(self, **_joined_fields(self, other))
 
-        Lists grow, tables merge, and a switch that ``other`` sets wins.
-        """
-        changes: dict[str, Any] = {}
-        for option in fields(self):
-            mine, theirs = getattr(self, option.name), getattr(other, option.name)
-            if isinstance(theirs, tuple):
-                changes[option.name] = mine + theirs
-            elif isinstance(theirs, dict):
-                changes[option.name] = {**mine, **theirs}
-            elif theirs is not None:
-                changes[option.name] = theirs
-        return replace(self, **changes)
+
+def _joined_fields(first: Any, second: Any) -> dict[str, Any]:
+    """Join two tables of one class. Lists grow, tables merge, and a later single value wins."""
+    changes: dict[str, Any] = {}
+    for option in fields(first):
+        mine, theirs = getattr(first, option.name), getattr(second, option.name)
+        if isinstance(theirs, tuple):
+            changes[option.name] = mine + theirs
+        elif isinstance(theirs, dict):
+            changes[option.name] = {**mine, **theirs}
+        elif theirs is not None:
+            changes[option.name] = theirs
+    return changes
 
 
 def _cmake_key(default: object, kind: ValueType, meaning: str, text: str = "") -> Any:
@@ -224,14 +226,7 @@ class CMakeTable:
 
     def extended(self, other: "CMakeTable") -> "CMakeTable":
         """Return this table with ``other`` after it."""
-        return CMakeTable(
-            source=other.source or self.source,
-            package=other.package or self.package,
-            targets=self.targets + other.targets,
-            defines={**self.defines, **other.defines},
-            libraries=self.libraries + other.libraries,
-            without_cuda=other.without_cuda or self.without_cuda,
-        )
+        return replace(self, **_joined_fields(self, other))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ NAMED_TABLES = (*TARGET_TABLES, "cmake")
 """Each of these holds one table for each thing that is built."""
 CLOSE = 0.7
 """Less alike than this, a name is another word and no misspelling."""
+GROWING = ("generate", "exclude-sources")
+"""The lists of `Settings` that a later table or a second ``-C`` adds to, as for any option."""
 RELEASE_ONLY_KEYS = (
     *("python", "machine", "manylinux", "host-requires", "exclude", "index", "size-limit"),
     *("test-command", "test-torch", "test-requires"),
@@ -40,7 +42,6 @@ _PLACES = {
     Scope.LIBRARY: '[tool.cuwheel.shared-libraries."pkg.name"]',
     Scope.FILES: '[tool.cuwheel.files."<glob>"]',
 }
-_GROWING = ("generate", "exclude-sources")
 
 
 def nearest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str | None:
@@ -126,7 +127,7 @@ def joined_tables(general: Table, particular: Table) -> Table:
     for key in general.keys() & particular.keys():
         if is_option(key):
             joined[key] = getattr(options, key.replace("-", "_"))
-        elif key in _GROWING:
+        elif key in GROWING:
             joined[key] = general[key] + particular[key]
         elif key in NAMED_TABLES:
             joined[key] = general[key] | particular[key]

@@ -99,8 +99,7 @@ def _toolkit(request: CudaRequest | None, builds: bool) -> Toolkit | None:
     else:
         toolkit = discovery.find_toolkit(request)
     if toolkit and builds:
-        for warning in discovery.variable_warnings(toolkit):
-            warn(warning)
+        discovery.warn_of_variables(toolkit)
     if request and not toolkit:
         warn(f"no CUDA {request} toolkit was found, so the build script may see another one")
     return toolkit

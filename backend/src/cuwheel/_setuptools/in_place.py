@@ -87,7 +87,7 @@ class BuildInPlace(Command):
             if self.session.inputs:
                 self.session.inputs.are_steps_watched = False
             with built_by_setuptools(project, toolchain, self.distribution, editable=True) as built:
-                yield built.files, built.generated
+                yield built.files, list(built.generated)
             return
         order = Order(project=project, toolchain=toolchain, private_among=private_among)
         with carried_out([order]) as (result,):

@@ -27,7 +27,7 @@ class LargeFiles(bdist_wheel):
             wheel = Path(self.distribution.dist_files[-1][2])
             with rewrite_wheel(wheel, wheel.parent) as draft:
                 for name, path in self._set_aside.items():
-                    draft.add_file(name, path)
+                    draft.files[name] = draft.spool.pack_file(path)
                     path.unlink()
 
     def write_wheelfile(self, wheelfile_base: str, *args: Any, **options: Any) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from setuptools import Distribution
 from cuwheel._bindings.binding import Module
 from cuwheel._bindings.cython.translator import translate_once
 from cuwheel._build.cmake.installs import CMakeInstalls
-from cuwheel._build.finished_binaries import check_binaries
+from cuwheel._build.ending import complete_draft
 from cuwheel._build.lacking_parts import Lack, Planned, lacking_parts
 from cuwheel._build.leftovers import refuse_leftovers
 from cuwheel._build.notices import (
@@ -31,14 +31,12 @@ from cuwheel._build.targets import ProjectTargets, linked_targets
 from cuwheel._console.messages import say
 from cuwheel._planner.target import Target
 from cuwheel._project.project import Project
-from cuwheel._project.strays import refuse_empty_wheel
 from cuwheel._setuptools.target_builder import TargetBuilder
 from cuwheel._setuptools.withheld import private_among
 from cuwheel._toolchain.archs import Archs
 from cuwheel._toolchain.toolchain import Toolchain
-from cuwheel._wheelfile import build_record
 from cuwheel._wheelfile.build_record import CudaBuild
-from cuwheel._wheelfile.contents import inspect_members, inspect_paths
+from cuwheel._wheelfile.contents import inspect_paths
 from cuwheel._wheelfile.rewrite import rewrite_wheel
 from cuwheel.errors import CompileError
 
@@ -48,8 +46,8 @@ class Built(NamedTuple):
 
     files: dict[str, Path]
     """Each file, by its path in the wheel."""
-    generated: list[str]
-    """The paths of those that generators and CMake have written, apart from libraries."""
+    generated: Mapping[str, str]
+    """The stage's names of those that generators and CMake have written, apart from libraries."""
     record: list[CudaBuild]
 
 
@@ -89,7 +87,7 @@ def built_by_setuptools(
             for path, name in target.files.items():
                 if os.path.exists(stage.path(name)):  # Headers are optional.
                     files[path] = Path(stage.path(name))
-        yield Built(files, list(unlinked.data), record)
+        yield Built(files, unlinked.data, record)
 
 
 @contextmanager
@@ -159,12 +157,8 @@ def complete_wheel(project: Project, toolchain: Toolchain, base_wheel: Path, fol
         built_by_setuptools(project, toolchain, Distribution(), editable=False) as built,
         rewrite_wheel(base_wheel, folder, date=wheel_date()) as draft,
     ):
-        for path, file in built.files.items():
-            draft.add_file(path, file)
-        if not built.files:
-            refuse_empty_wheel(project, draft.files)
-        ours, theirs = inspect_paths(built.files), inspect_members(draft.archive, built.files)
-        record = check_binaries(project, built.record, ours, theirs)
+        packed = {path: draft.spool.pack_file(file) for path, file in built.files.items()}
+        binaries = inspect_paths(built.files)
+        record = complete_draft(draft, project, packed, built.generated, binaries, built.record)
         if os.name == "nt":
-            add_dll_search(draft, built.files, {**theirs, **ours}, record)
-        draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
+            add_dll_search(draft, record)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwheel._console.messages import warn
 from cuwheel._settings.values import OLDEST_CUDA_MAJOR, CudaRequest
 from cuwheel._toolchain.folders import folders_matching
 from cuwheel._toolchain.toolkit import NVCC, Toolkit, toolkit_of
@@ -87,6 +88,12 @@ def how_to_install(request: CudaRequest) -> str:
     return f"run `cuwheel toolkit install {request}`"
 
 
+def warn_of_variables(chosen: Toolkit) -> None:
+    """Warn, in a build, of each variable that names another toolkit."""
+    for warning in variable_warnings(chosen):
+        warn(f"{warning}; `cuwheel doctor` says why")
+
+
 def variable_warnings(chosen: Toolkit) -> Iterator[str]:
     """Yield a warning for ``CUDA_PATH`` or ``CUDA_HOME`` if it is set and was not followed."""
     for variable in _VARIABLES:
@@ -94,7 +101,7 @@ def variable_warnings(chosen: Toolkit) -> Iterator[str]:
         if roots and not any(_leads_to(root, chosen) for root in roots):
             yield (
                 f"{variable}={os.environ[variable]} is not the toolkit in use, which is CUDA "
-                f"{chosen.release} at {chosen.root} ({chosen.origin}); `cuwheel doctor` says why"
+                f"{chosen.release} at {chosen.root} ({chosen.origin})"
             )
 
 

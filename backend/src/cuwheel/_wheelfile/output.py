@@ -76,6 +76,10 @@ class Spool:
         )
         return Packed(member, format_hash("sha256", hasher.digest()), self)
 
+    def pack_file(self, path: Path) -> Packed:
+        """Pack a file from the disk, piece by piece. It stays executable if it is."""
+        return self.pack(file_chunks(path), executable=bool(path.stat().st_mode & 0o100))
+
     def packed_chunks(self, member: ZipEntry) -> Iterator[bytes]:
         """Yield the compressed bytes of a file that `pack` stored."""
         return file_chunks(self.folder / member.name)
@@ -97,14 +101,14 @@ def write_wheel(path: Path, files: Mapping[str, Packed], dist_info: str, spool: 
     rows = ((name, file.hash, file.member.size) for name, file in entries)
     entries.append((record_name, spool.pack([format_record(rows, record_name)])))
 
-    draft = spool.folder / "draft"
+    unfinished = spool.folder / "unfinished"
     total = sum(file.member.packed_size for _, file in entries)
-    with draft.open("wb", _BUFFER) as output, progress("writing", total) as advance:
+    with unfinished.open("wb", _BUFFER) as output, progress("writing", total) as advance:
         writer = ZipWriter(output)
         for name, file in entries:
             writer.add(name, file.member, _counted(file.store.packed_chunks(file.member), advance))
         writer.finish()
-    os.replace(draft, path)
+    os.replace(unfinished, path)
 
 
 def _counted(chunks: Iterable[bytes], advance: ProgressCallback) -> Iterator[bytes]:

@@ -6,11 +6,12 @@ from cuwheel._toolchain.patchelf import Patch, require_patchelf
 from cuwheel._wheelfile.output import Packed, Spool, file_chunks
 from cuwheel.errors import WheelError
 
+GET_PATCHELF = "install cuwheel with its `repair` extra, which brings patchelf"
+
 
 def patched(file: Packed, patch: Patch, spool: Spool, shown_as: str) -> Packed:
     """Return a copy of a binary with these changes. An error calls the binary `shown_as`."""
-    hint = "install cuwheel with its `repair` extra, which brings patchelf"
-    patchelf = require_patchelf(shown_as, hint)
+    patchelf = require_patchelf(shown_as, GET_PATCHELF)
     binary = spool.folder.resolve() / "binary"
     with binary.open("wb") as unpacked:
         unpacked.writelines(file.chunks())

@@ -1,13 +1,15 @@
 """Write a wheel again with some files added or replaced. The others are copied still compressed."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from cuwheel._wheelfile.output import Packed, Spool, file_chunks, write_wheel
+from cuwheel._wheelfile.binaries.inspection import Binary, inspect_file
+from cuwheel._wheelfile.contents import Binaries
+from cuwheel._wheelfile.output import Packed, Spool, write_wheel
 from cuwheel._wheelfile.record import find_dist_info, read_record
 from cuwheel._wheelfile.zip_reader import GET_IT_AGAIN, Archive, Timestamp
 from cuwheel.errors import WheelError
@@ -24,6 +26,7 @@ class Draft:
         record = f"{self.dist_info}/RECORD"
         self.spool = Spool(scratch, date or archive.members[record].modified)
         self.files: dict[str, Packed] = {}
+        self._inspected: dict[Packed, Binary | None] = {}
         rows = read_record(archive, record)
         for name, member in archive.members.items():
             if name == record:
@@ -37,10 +40,22 @@ class Draft:
         """Add a file with this content, or replace the one of that name."""
         self.files[name] = self.spool.pack([content])
 
-    def add_file(self, name: str, path: Path) -> None:
-        """Add a file from the disk, piece by piece. It stays executable if it is."""
-        executable = bool(path.stat().st_mode & 0o100)
-        self.files[name] = self.spool.pack(file_chunks(path), executable=executable)
+    def read(self, name: str) -> bytes:
+        """Return a file's content as it is now."""
+        return b"".join(self.files[name].chunks())
+
+    def binaries(self, skipped: Collection[str] = ()) -> Binaries:
+        """Describe the compiled code that it holds now. Each file is read only once."""
+        binaries = {}
+        for name, file in self.files.items():
+            if name in skipped:
+                continue
+            if file not in self._inspected:
+                self._inspected[file] = inspect_file(file.chunks(), file.chunks)
+            binary = self._inspected[file]
+            if binary:
+                binaries[name] = binary
+        return binaries
 
     def rename(self, file_name: str) -> None:
         """Give the wheel another file name, and make ``WHEEL`` state the tags in that."""
@@ -49,7 +64,7 @@ class Draft:
         self.path = self.path.with_name(file_name)
         name = f"{self.dist_info}/WHEEL"
         lines = []
-        for line in b"".join(self.files[name].chunks()).decode().splitlines():
+        for line in self.read(name).decode().splitlines():
             if line and not line.startswith("Tag:"):
                 lines.append(f"{line}\n")
         _, _, _, tags = parse_wheel_filename(file_name)

@@ -22,7 +22,7 @@ from cuwheel._planner.target import Kind, Prebuilt, Target
 from cuwheel._project.causes import listing
 from cuwheel._project.project import Project
 from cuwheel._settings.model import BuildOptions
-from cuwheel._wheelfile.binaries.elf import Linkage
+from cuwheel._wheelfile.binaries.elf import FROM_ORIGIN, Linkage
 from cuwheel._wheelfile.binaries.sonames import nvidia_library
 from cuwheel._wheelfile.contents import inspect_paths
 from cuwheel._wheelfile.output import file_chunks
@@ -186,7 +186,7 @@ def _target(library: _Library, soname: str, loaded: Sequence[str], editable: boo
 
 def _outlasts_the_build(entry: str) -> bool:
     """Whether a run path leads into the wheel or to a library that is installed on the machine."""
-    if entry.startswith(("$ORIGIN", "${ORIGIN}")):
+    if entry.startswith(FROM_ORIGIN):
         return True
     is_cuwheels = any(part.startswith(("cuwheel-", "cuda-homes")) for part in Path(entry).parts)
     return os.path.isdir(entry) and not is_cuwheels

@@ -109,7 +109,9 @@ def own_nvcc_flags(options: BuildOptions, stage: UnlinkedStage) -> list[str]:
     for word in words:
         found = _HOST_OPTION.fullmatch(word)
         if found:
-            flags += map(for_nvcc_exe, for_msvc(re.split("[, ]", found[1] or next(words, ""))))
+            value = found[1] or next(words, "")  # After a bare option, the value is the next word.
+            for flag in for_msvc(re.split("[, ]", value)):
+                flags.append(for_nvcc_exe(flag))
         else:
             flags.append(word)
     return flags

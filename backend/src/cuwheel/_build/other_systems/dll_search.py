@@ -4,7 +4,7 @@ import ast
 import codecs
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cuwheel._build.other_systems import dll_loader
@@ -18,11 +18,10 @@ from cuwheel._wheelfile.rewrite import Draft
 _MODULE = "_cuwheel_dlls"
 
 
-def add_dll_search(
-    draft: Draft, built: Mapping[str, Path], binaries: Binaries, record: Sequence[CudaBuild]
-) -> None:
+def add_dll_search(draft: Draft, record: Sequence[CudaBuild]) -> None:
     """Have the outermost package of each binary add the folders of its DLLs when it is imported."""
     major = record[0].major if record else 0
+    binaries = draft.binaries()
     by_package: dict[str, list[str]] = {}
     for path in sorted(binaries):
         if _needs(binaries, [path]) == ([], []):
@@ -41,11 +40,7 @@ def add_dll_search(
     for package, paths in by_package.items():
         draft.add(f"{package}/{_MODULE}.py", _loader(binaries, paths, package, major).encode())
         init = f"{package}/__init__.py"
-        if init in built:
-            code_of_init = built[init].read_bytes()
-        else:
-            code_of_init = b"".join(draft.archive.chunks(draft.archive.members[init]))
-        draft.add(init, _with_import_first(code_of_init))
+        draft.add(init, _with_import_first(draft.read(init)))
 
 
 def add_editable_dll_search(draft: Draft, placed: Iterable[Path]) -> None:

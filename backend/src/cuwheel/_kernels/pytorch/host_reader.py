@@ -37,12 +37,11 @@ def read_host_code(library: str, joined: str) -> HostCode:
         for unit in file.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs():
             found += _functions(unit.get_top_DIE(), symbols)
     found = [each for each in found if each.is_stable or each.symbol in defined]
-    return HostCode(
-        sorted(found, key=lambda function: (function.name, function.symbol)),
-        min((name for name in defined if name.startswith("PyInit_")), default=None),
-        sorted(name for name in undefined if name.startswith(CUDA_ONLY_PREFIXES)),
-        any(name.startswith(_LIBRARY_SYMBOLS) for name in undefined),
-    )
+    found.sort(key=lambda function: (function.name, function.symbol))
+    module_inits = [name for name in defined if name.startswith("PyInit_")]
+    cuda_only = sorted(name for name in undefined if name.startswith(CUDA_ONLY_PREFIXES))
+    registers = any(name.startswith(_LIBRARY_SYMBOLS) for name in undefined)
+    return HostCode(found, min(module_inits, default=None), cuda_only, registers)
 
 
 def _symbols(file: ELFFile) -> tuple[set[str], set[str]]:

@@ -1,7 +1,7 @@
 """Read what an ELF binary asks of the dynamic loader."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 ReadAt = Callable[[int, int], bytes]
@@ -9,6 +9,8 @@ ReadAt = Callable[[int, int], bytes]
 
 ELF_MAGIC = b"\x7fELF"
 HEADER_SIZE = 64
+FROM_ORIGIN = ("$ORIGIN", "${ORIGIN}")
+"""How a run path's entry starts that counts from the binary's own folder."""
 
 _ELF_64_LITTLE_ENDIAN = ELF_MAGIC + b"\2\1"
 _MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}  # By e_machine.
@@ -40,6 +42,11 @@ class _Segment(NamedTuple):
     offset: int
     address: int
     size: int
+
+
+def entries_from_origin(run_path: Iterable[str]) -> tuple[str, ...]:
+    """Keep the entries of a run path that hold on any machine, each once."""
+    return tuple(dict.fromkeys(entry for entry in run_path if entry.startswith(FROM_ORIGIN)))
 
 
 def read_linkage(read_at: ReadAt) -> Linkage | None:
