@@ -1,5 +1,6 @@
 """The first release's project builds today, and what each release stored opens whole."""
 
+import functools
 import json
 import shutil
 import sys
@@ -168,6 +169,22 @@ def upgraded(stored, tmp_path):
     return sample(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def uncached(tmp_path_factory):
+    """The bytes of today's CUDA 13 wheel for a LIMIT, built once with no cache at all."""
+
+    @functools.cache
+    def build(limit):
+        project = with_limit(sample(tmp_path_factory.mktemp("uncached")), limit)
+        return project.build(cuda="13", cache="false").wheel.read_bytes()
+
+    return build
+
+
+def with_limit(project, limit):
+    return project.write({"_include/limit.h": f"#define LIMIT {limit}\n"})
+
+
 @pytest.mark.parametrize("release", ["be04c4a"], indirect=True)
 def test_the_project_sets_every_released_key(release):
     tables = {"modules", "*", "^cu[0-9]{2}$"}
@@ -177,13 +194,15 @@ def test_the_project_sets_every_released_key(release):
 
 
 @pytest.mark.slow
-def test_the_project_builds_the_same_modules(stored, upgraded):
+def test_the_project_builds_the_same_modules(stored, upgraded, uncached):
     for major, old in stored.builds.items():
         new = upgraded.build(cuda=str(major))
         assert report(new) == report(old) == expected(major)
         assert new.wheel.name == old.wheel.name
         assert {name for name in old.names - new.names if not name.startswith("pkg/_ops/")} == set()
         assert old.record["builds"][0].items() <= new.record["builds"][0].items()
+        if major == 13:  # The old cache was not misread.
+            assert new.wheel.read_bytes() == uncached(100)
     assert "packaging>=24" in upgraded.requirements(cuda="13")
 
 
@@ -252,13 +271,10 @@ def test_an_old_toolkit_is_used(project, released, tmp_path, cuda12):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("limit", [100, 200], ids=["unchanged", "a header edited"])
-def test_the_old_cache_is_never_misread(upgraded, limit):
-    upgraded.write({"_include/limit.h": f"#define LIMIT {limit}\n"})
-    over_the_cache = upgraded.build(cuda="13")
-    assert report(over_the_cache) == expected(13, limit)
-    without = upgraded.build(cuda="13", cache="false")
-    assert over_the_cache.wheel.read_bytes() == without.wheel.read_bytes()
+def test_the_old_cache_hides_no_edit(upgraded, uncached):
+    over_the_cache = with_limit(upgraded, 200).build(cuda="13")
+    assert report(over_the_cache) == expected(13, 200)
+    assert over_the_cache.wheel.read_bytes() == uncached(200)
 
 
 @pytest.mark.slow

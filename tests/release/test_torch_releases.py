@@ -118,7 +118,7 @@ def several(tmp_path_factory):
     text = (project.root / "pyproject.toml").read_text()
     project.write({"/pyproject.toml": text.replace("requires = []", 'requires = ["torch"]')})
     releases = f"{OLDEST_TORCH},{INSTALLED},{NEWEST_TORCH}"
-    return released(project, "--python", PYTHON, "--torch", releases)
+    return released(project, "--python", PYTHON, "--torch", releases, "-C", "cxx-flags=-O0")
 
 
 @pytest.mark.slow

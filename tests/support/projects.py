@@ -13,6 +13,8 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+from support import warm_python
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 PYPROJECT = """\
@@ -77,6 +79,7 @@ from cuwheel import backend
 hook, settings, *arguments = sys.argv[1:]
 print(json.dumps(getattr(backend, hook)(*arguments, json.loads(settings))))
 """
+_COMMAND = "import runpy; runpy.run_module('cuwheel', run_name='__main__', alter_sys=True)"
 
 
 def environment(changes=None):
@@ -94,14 +97,27 @@ def run(*command, cwd=None, env=None, status=0):
         text=True,
         errors="replace",
     )
+    return _ended_with(status, done)
+
+
+def _ended_with(status, done):
     assert done.returncode == status, (
-        f"{command} gave {done.returncode}\n{done.stdout}{done.stderr}"
+        f"{done.args} gave {done.returncode}\n{done.stdout}{done.stderr}"
     )
     return done
 
 
+def _run_code(python, code, arguments, cwd=None, env=None, status=0):
+    """Run `python -P -c code`, in a fork where that makes no difference."""
+    variables = environment(env)
+    if not warm_python.serves(python, variables):
+        return run(python, "-P", "-c", code, *arguments, cwd=cwd, env=env, status=status)
+    words = [str(word) for word in arguments]
+    return _ended_with(status, warm_python.run_forked(code, words, cwd or Path.cwd(), variables))
+
+
 def cuwheel(*arguments, **options):
-    return run(sys.executable, "-m", "cuwheel", *arguments, **options)
+    return _run_code(sys.executable, _COMMAND, arguments, **options)
 
 
 class Built:
@@ -166,8 +182,8 @@ class Project:
         return [self.python, "-P", "-c", _HOOK, hook, json.dumps(settings or {}), *arguments]
 
     def hook(self, hook, *arguments, settings=None, env=None, status=0):
-        command = self.hook_command(hook, *arguments, settings=settings)
-        done = run(*command, cwd=self.root, env=self.env | (env or {}), status=status)
+        words = [hook, json.dumps(settings or {}), *arguments]
+        done = _run_code(self.python, _HOOK, words, self.root, self.env | (env or {}), status)
         return (None if status else json.loads(done.stdout.splitlines()[-1])), done.stderr
 
     def output_folder(self):
@@ -225,7 +241,8 @@ class Project:
 def warm_like_cold(project, env=None, **settings):
     """Build with the cache, and check the wheel against one built with none."""
     warm = project.build(env, **settings)
-    cold = project.build(env, **settings, cache="off")
+    # With its own order of sets, which forks of one process do not have.
+    cold = project.build((env or {}) | {"PYTHONHASHSEED": "random"}, **settings, cache="off")
     assert cold.cached == []
     assert warm.wheel.read_bytes() == cold.wheel.read_bytes()
     return warm
