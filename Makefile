@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-# Most tests start cuwheel anew, which must not compile it each time.
+# Many tests start cuwheel, pip or setuptools anew, which must not compile them each time.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m compileall -q backend/src && PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n auto --dist loadfile
 
 .PHONY: wheel release quick test test-all test-gpu lint docs site toolkits benchmark clean

@@ -40,5 +40,6 @@ def test_by_default_no_gpu_is_left_out(folder):
 
 @pytest.mark.gpu
 def test_the_example_prints_its_comment(folder):
+    need_module("kernels")
     printed = run(sys.executable, "-c", USAGE, cwd=folder, env={"HF_HUB_OFFLINE": 1}).stdout
     assert printed.splitlines() == re.findall(r"  # (.*)", USAGE)

@@ -50,11 +50,13 @@ def test_recorded_times_win_over_guesses():
     assert len(light[0]) == 3
 
 
-def on_a_new_machine(home, *arguments, changes=None):
+def on_a_new_machine(home, *arguments, changes=None, moves_toolkits=False):
+    """With its toolkits in another place, it spends most of its time on new build environments."""
     project = Project(home / "checkout").write(SOURCES | (changes or {}))
-    (home / "toolkits").symlink_to(toolkits_dir())
-    variables = {"CUWHEEL_CACHE_DIR": home / "cache", "CUWHEEL_TOOLKITS_DIR": home / "toolkits"}
-    variables |= {"LD_LIBRARY_PATH": home, "TMPDIR": home}
+    variables = {"CUWHEEL_CACHE_DIR": home / "cache", "LD_LIBRARY_PATH": home, "TMPDIR": home}
+    if moves_toolkits:
+        (home / "toolkits").symlink_to(toolkits_dir())
+        variables["CUWHEEL_TOOLKITS_DIR"] = home / "toolkits"
     return project, release(project, *OPTIONS, *arguments, env=variables).stderr
 
 
@@ -82,7 +84,7 @@ def sharded(tmp_path_factory):
 def test_the_finish_compiles_nothing_and_gives_the_same_bytes(sharded, tmp_path):
     shards, shares, files = sharded
     assert all(shares)
-    project, log = on_a_new_machine(tmp_path, "--shards", shards)
+    project, log = on_a_new_machine(tmp_path, "--shards", shards, moves_toolkits=True)
     assert compiled(log) == []
     assert "warning" not in log
     assert delivered(project) == files

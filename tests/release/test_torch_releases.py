@@ -258,5 +258,7 @@ def test_at_cuda_compiles_against_fetched_headers_alone(project, cuda12):
     need_module("remotezip")
     releases = f"{OLDEST_TORCH},{NEWEST_TORCH}"
     cuwheel("toolkit", "install", "--torch", releases)
-    built = project.write({"_C.cpp": sources.CALLS_CUDA}).build(cuda="12", torch=releases)
+    built = project.write({"_C.cpp": sources.CALLS_CUDA}).build(
+        cuda="12", torch=releases, cxx_flags="-O0"
+    )
     assert len([name for name in built.names if name.endswith(".so")]) == 2

@@ -14,8 +14,11 @@ from cuwheel._kernels.fusion.promotion import Argument
 from cuwheel._kernels.fusion.variant import KernelCall, TranslationUnit, TypedVariant
 from cuwheel._kernels.handles.naming import distinct
 
+# Not ATen/ATen.h, which takes nvcc twice as long.
 _INCLUDES = """\
-#include <ATen/ATen.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
