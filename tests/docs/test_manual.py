@@ -83,6 +83,7 @@ def test_the_tutorial_ends_with_a_wheel_for_both_majors(empty_folder, run_folder
         assert re.search(pattern, shown, re.M), pattern
 
 
+@pytest.mark.slow
 def test_a_packager_builds_with_no_index_and_no_cache(fast, tmp_path):
     (script,) = blocks("docs/guides/packagers.md", "sh")
     cache = tmp_path / "cache"

@@ -175,6 +175,7 @@ def assert_never_stale(world, edits):
     assert len(distinct) >= edits / 6
 
 
+@pytest.mark.slow
 def test_c_and_cpp(project, monkeypatch):
     edits = int(os.environ.get("RANDOM_EDITS", 30))
     assert_never_stale(World(project, monkeypatch, seed=1), edits)

@@ -123,6 +123,7 @@ def random_case(seed):
     return Graph(list(used), nodes, outputs), list(used.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 120, 40))
 def test_random_graphs(machine, first_seed):
     cases = [random_case(seed) for seed in range(first_seed, first_seed + 40)]

@@ -52,6 +52,7 @@ def test_a_number_serves_an_integer_and_a_real_part_at_once(machine):
     assert halves.get().tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_each_operation_of_the_host_on_special_values(host):
     values = [0.0, -0.0, 0.5, -2.5, 3.0, math.inf, math.nan]
     one = host.array(np.ones(1))

@@ -98,6 +98,7 @@ def test_a_header_that_the_builder_would_trip_on_is_refused(refusal, source, hea
     assert hint in refusal(source)
 
 
+@pytest.mark.slow
 def test_a_file_as_windows_saves_it_with_headers_from_elsewhere(export, tmp_path):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/value.h").write_text("#define VALUE sizeof TEXT")
@@ -114,6 +115,7 @@ def test_a_file_as_windows_saves_it_with_headers_from_elsewhere(export, tmp_path
     assert (exported.folder / table["src"][-1]).read_text().startswith('#define TEXT "a;${b}"\n')
 
 
+@pytest.mark.slow
 def test_only_force_writes_over_and_other_files_stay(export, source, tmp_path, capsys):
     """The output lies inside the source folder, and must not be taken for more source."""
     folder = export(tmp_path, tmp_path).folder
@@ -154,6 +156,7 @@ def test_a_cpp_is_not_left_out_silently(export, source, tmp_path, capsys):
     assert "fill.cpp is left out" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_nvcc_flags_reach_the_compiler_and_the_builder(export, refusal, source, tmp_path):
     source.write_text(f"#ifndef __CUDACC_RDC__\n#error no flag\n#endif\n{KERNEL}")
     assert "no flag" in refusal(source)
@@ -162,6 +165,7 @@ def test_nvcc_flags_reach_the_compiler_and_the_builder(export, refusal, source, 
     assert exported.settings["kernel"]["my_ops"]["cuda-flags"] == flags
 
 
+@pytest.mark.slow
 def test_no_path_among_the_flags_reaches_the_builder(export, refusal, source, monkeypatch):
     monkeypatch.chdir(source.parent)
     Path("include").mkdir()
@@ -176,6 +180,7 @@ def test_no_path_among_the_flags_reaches_the_builder(export, refusal, source, mo
         assert "the kernel builder will not have" in refusal(source, f"--nvcc-flags={flags}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["CUWHEEL_NVCC_FLAGS", "CUWHEEL_CXX_FLAGS"])
 def test_a_folder_from_a_variable_is_copied_and_not_named(export, source, monkeypatch, variable):
     # As far from the source as a home folder is, so that the two share little of their paths.
@@ -222,6 +227,7 @@ def test_an_include_by_an_absolute_path_is_refused(refusal, source):
     assert "the kernel builder will not have" in refusal(source)
 
 
+@pytest.mark.slow
 def test_a_copy_means_the_same_under_the_builders_flags(export, source, tmp_path):
     check = "#if defined(CUDA_KERNEL) || defined(USE_CUDA)\n#error\n#endif"
     source.write_text(f"{check}\n{KERNEL}\nvoid host() {{ (void)[] __device__ () {{}}; }}")

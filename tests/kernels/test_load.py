@@ -211,6 +211,7 @@ except ProjectError as error:
     assert re.search(expected, printed), printed
 
 
+@pytest.mark.slow
 def test_many_processes_load_at_once_and_the_next_one_compiles_nothing(load, tmp_path):
     write(tmp_path, {"k.cu": f"#define VALUE 7\n{STORE}"})
     script = """

@@ -115,6 +115,7 @@ def test_parameters_that_change_under_debugging_are_refused(load):
         load(source=source)
 
 
+@pytest.mark.slow
 def test_mypy_accepts_right_calls_and_rejects_each_wrong_one(names, tmp_path):
     need_module("mypy")
     package = on_standin(names, tmp_path).__name__

@@ -87,6 +87,7 @@ def test_what_it_installs_under_a_package_ships_there(project):
     assert built.output(CTYPES.replace("/libcore", "/lib/libcore") + "print(core.next())") == "101"
 
 
+@pytest.mark.slow
 def test_an_editable_install_follows_an_edit_and_leaves_nothing_in_a_wheel(project, editable):
     output = editable(linked(project))
     code = "import sys; sys.stderr = sys.stdout; import pkg._m; print(pkg._m.get())"
@@ -115,6 +116,7 @@ def with_data(project, more=""):
     return project.configure(TABLE)
 
 
+@pytest.mark.slow
 def test_installed_data_ships_through_the_sdist_and_private_files_do_not(project):
     with_data(project, "install(FILES key.txt DESTINATION pkg/data RENAME other.txt OPTIONAL)")
     private = {"/native/tables/token.txt": "1st", "/native/tables/notes.txt": "2nd"}
@@ -132,6 +134,7 @@ def test_installed_data_ships_through_the_sdist_and_private_files_do_not(project
     assert "pkg/data/token.txt" in project.build().names
 
 
+@pytest.mark.slow
 def test_an_editable_install_follows_what_cmake_itself_reads(project, editable):
     output = editable(with_data(project))
     code = (

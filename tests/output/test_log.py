@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.projects import KERNEL, cuwheel, plain_module, returning
 
 SETUP_PY = "from setuptools import setup\nprint('from the script')\n{}\nsetup()"
@@ -41,6 +43,7 @@ def test_the_variable_is_in_no_key_even_of_a_script(project, tmp_path):
     assert "0 steps run" in log
 
 
+@pytest.mark.slow
 def test_the_frontends_chatter_needs_v_and_our_warnings_do_not(project, cuda12, cuda13):
     project.write({"_m.cpp": plain_module() + returning(1), "stray.cpp": ""})
     project.write({"/setup.py": SETUP_PY.format("")})

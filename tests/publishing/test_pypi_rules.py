@@ -89,6 +89,7 @@ def test_a_tag_must_name_the_version(tag, is_right):
             check_tag(tag, "1.2")
 
 
+@pytest.mark.slow
 def test_cuwheel_itself_is_ready(tmp_path):
     changes = (REPOSITORY / "CHANGELOG.md").read_text()
     assert re.search(r"^## (.+)", changes, re.M)[1] == cuwheel.__version__

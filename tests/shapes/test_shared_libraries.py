@@ -34,6 +34,7 @@ def sharing(project):
     return project.write(files).configure(TABLES.format(project.name))
 
 
+@pytest.mark.slow
 def test_modules_and_ctypes_share_one_state_in_a_wheel_and_in_place(project, editable):
     sharing(project)
     assert project.build().output(COUNT.format("pkg")) == "1 2 3"

@@ -216,6 +216,7 @@ def test_mypy_sees_the_real_types(environments, tmp_path_factory):
     assert lines[4].startswith("Found 1 error")
 
 
+@pytest.mark.slow
 def test_pyright_sees_the_real_types(environments):
     need_module("pyright")
     # The package's own launcher would look for a newer release.
@@ -236,6 +237,7 @@ def test_pyright_sees_the_real_types(environments):
     assert len(lines) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["pip", "uv"])
 def test_uninstalling_leaves_nothing(wheels, tmp_path, tool):
     package, *paths = wheels
