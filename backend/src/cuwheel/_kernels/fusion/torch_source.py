@@ -14,7 +14,7 @@ from cuwheel._kernels.fusion.promotion import Argument
 from cuwheel._kernels.fusion.variant import KernelCall, TranslationUnit, TypedVariant
 from cuwheel._kernels.handles.naming import distinct
 
-# Not ATen/ATen.h, which takes nvcc twice as long.
+# Not ATen/ATen.h: nvcc would read the declaration of every operator.
 _INCLUDES = """\
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
