@@ -6,6 +6,7 @@ More than half of a small build's time goes to importing setuptools and cuwheel.
 import gc
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,13 +25,17 @@ _IMPORTED = [
 ]
 # A process reads these only as it starts.
 _AT_THE_START = ("PYTHON", "LD_", "LC_", "LANG", "GLIBC_", "SETUPTOOLS_USE", "HOME")
+_WITHOUT_CACHE = re.compile(r'cache(?:=|": ")(?:off|false)')  # After -C, or in a hook's JSON.
 _TESTS = str(Path(__file__).parents[1])
 _FIRST_ENVIRONMENT = dict(os.environ)
 
 
-def serves(python, variables):
-    """Whether a fork would behave as a new process of this Python with these variables."""
+def serves(python, arguments, variables):
+    """Whether a fork would behave as a new process of this Python would."""
     if sys.platform != "linux" or python != sys.executable:
+        return False
+    # Such runs are compared byte for byte. Forks share one hash seed, and so one order of sets.
+    if "SOURCE_DATE_EPOCH" in variables or _WITHOUT_CACHE.search(" ".join(arguments)):
         return False
     changed = set(variables.items()) ^ set(_FIRST_ENVIRONMENT.items())
     return not any(name.startswith(_AT_THE_START) for name, _ in changed)

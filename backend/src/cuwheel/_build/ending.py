@@ -195,7 +195,8 @@ def complete_draft(
 ) -> list[CudaBuild]:
     """Add the built files and the build record, and return the record. Every system does this.
 
-    `generated` has the stage's names of some of the built files, and `binaries` describes others.
+    Of the built files, `generated` has the stage's name of each that a generator or CMake wrote,
+    and `binaries` describes each that is compiled code.
     """
     for path, in_stage in generated.items():
         is_rival = path in draft.files and draft.files[path].hash != built[path].hash

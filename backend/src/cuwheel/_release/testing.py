@@ -293,8 +293,10 @@ def _driver_stand_in(build: CellBuild, folder: Path) -> list[Path]:
     """Return a folder with the toolkit's stub, if a module links a driver that is not here."""
     toolkit = build.toolchain.toolkit
     stub = toolkit.library("cuda") if toolkit else None
+    if not stub:
+        return []
     linked = linked_libraries(build.project.all_options())
-    if not stub or part_with_library("cuda") not in parts_with_libraries(linked):
+    if part_with_library("cuda") not in parts_with_libraries(linked):
         return []
     if not is_foreign(build.toolchain.machine) and _has_driver():
         return []
