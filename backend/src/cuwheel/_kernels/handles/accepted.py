@@ -5,7 +5,8 @@ import re
 from cuwheel._kernels.handles.signature import Array, Pointer, Scalar, Struct, Type
 
 _VECTOR = re.compile(
-    r"(?:u?(?:char|short|int|long|longlong)|float|double|__half|__nv_bfloat16)[24](?:_(16|32)a)?"
+    r"(?:u?(?:char|short|int|long|longlong)|float|double|__half|__nv_bfloat16)[24]"
+    r"(?:_(?P<alignment>16|32)a)?"
 )
 
 
@@ -59,7 +60,10 @@ def _alignment(kind: Type) -> int:
     if isinstance(kind, Array):
         return _alignment(kind.item)
     if isinstance(kind, Struct):
-        # Any other struct may be packed.
         vector = _VECTOR.fullmatch(kind.name)
-        return int(vector[1] or min(kind.size, 16)) if vector else 1
+        if not vector:
+            return 1  # Any struct but CUDA's vectors may be packed.
+        if vector["alignment"]:  # as in double4_32a
+            return int(vector["alignment"])
+        return min(kind.size, 16)
     return kind.size if isinstance(kind, Scalar | Pointer) else 1

@@ -77,7 +77,7 @@ class TypeReader:
 
         Pointers are followed only once, as a type may point to itself.
         """
-        declared = _referenced_type(entry)
+        declared = follow(entry, "DW_AT_type")
         if declared is None:
             return Opaque("void", 0)
         key = declared.offset, behind_pointer
@@ -125,7 +125,9 @@ class TypeReader:
                 continue
             offset = location.value
             if not isinstance(offset, int):
-                offset = DWARFExprParser(member.cu.structs).parse_expr(offset)[0].args[0]
+                # It is an expression that adds the offset to the struct's address.
+                addition = DWARFExprParser(member.cu.structs).parse_expr(offset)[0]
+                offset = addition.args[0]
             name = unescape(name_of(member))
             kind = self.type_of(member, behind_pointer)
             bit_count = number_of(member, "DW_AT_bit_size")
@@ -142,8 +144,9 @@ class TypeReader:
                 yield Field(name, offset, kind)
 
 
-def _referenced_type(entry: DIE) -> DIE | None:
-    return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
+def follow(entry: DIE, attribute: str) -> DIE | None:
+    """Return the entry that an attribute refers to, if it has that attribute."""
+    return entry.get_DIE_from_attribute(attribute) if attribute in entry.attributes else None
 
 
 def number_of(entry: DIE, attribute: str) -> int:
@@ -183,11 +186,11 @@ def _qualify(entry: DIE, underlying: Type) -> str:
 
 def is_const(owner: DIE) -> bool:
     """Return whether a variable, or what a pointer points at, is const."""
-    entry = _referenced_type(owner)
+    entry = follow(owner, "DW_AT_type")
     while entry is not None and (entry.tag in _ALIASES or entry.tag == "DW_TAG_array_type"):
         if entry.tag == "DW_TAG_const_type":
             return True
-        entry = _referenced_type(entry)
+        entry = follow(entry, "DW_AT_type")
     return False
 
 

@@ -12,7 +12,8 @@ from cuwheel._kernels.handles.signature import Array, Pointer, Signature, Struct
 
 _WORD = re.compile(r"[A-Za-z_$%][\w$]*")
 _ADDRESS = re.compile(r"\[\s*([\w$%]+)")
-_NO_CODE = re.compile(r"^[ \t]*(?:\.loc\b.*|[\w$]+:(?!:))", re.MULTILINE)
+_LINE_INFO_OR_LABEL = re.compile(r"^[ \t]*(?:\.loc\b.*|[\w$]+:(?!:))", re.MULTILINE)
+# The opcode, the first operand and the other operands of `@%p1 add.s64 %rd3, %rd1, %rd2`.
 _INSTRUCTION = re.compile(r"[\s{}]*(?:@!?\S+\s+)?([a-z][\w.:]*)\s+(\{[^}]*\}|[^,]*),?(.*)", re.S)
 _ARITHMETIC = re.compile(
     r"(mov|cvta?|add|sub|mad|mul|div|rem|neg|min|max|and|x?or|not|lop3|sh[lrf]|bf[ie]|prmt|selp"
@@ -24,7 +25,7 @@ _IN_GLOBAL_MEMORY = re.compile(r"(?!.*\b(shared|local|param|const)\b)|.*\.global
 _STORE = re.compile(r"(st|atom|red)\.")
 # Memory that dies with the launch: a block's, a thread's, and the driver's for grid.sync().
 _SCRATCH = re.compile(r"cvta\.(shared|local)|.*%envreg", re.S)
-# The driver tells a cooperative launch's barrier in these two registers.
+# The driver passes the address of a cooperative launch's barrier in these two registers.
 _GRID_BARRIER = re.compile(r"%envreg[12]\b")
 _FENCE = re.compile(r"\b(atom\.add\.release\.gpu|membar|fence)\b")
 
@@ -33,9 +34,9 @@ def with_effects(kernel: Signature, bodies: Mapping[str, str]) -> Signature:
     """Fill in what a kernel does. ``bodies`` has the PTX of each function, by its symbol."""
     called = _called(kernel.symbol, bodies)
     code = "\n".join(called.values())
-    flow, *others = [_Flow(symbol, body) for symbol, body in called.items()]
+    flow, *callees = [_Flow(symbol, body) for symbol, body in called.items()]
     read = _reach(flow.loaded_from, flow.sources)
-    used = _reach(flow.escaped, flow.sources)
+    maybe_written = _reach(flow.escaped, flow.sources)
     pointers, only_read = [], set()
     for index, parameter in enumerate(kernel.parameters):
         whole = f"{kernel.symbol}_param_{index}"
@@ -43,11 +44,12 @@ def with_effects(kernel: Signature, bodies: Mapping[str, str]) -> Signature:
             slot = f"{whole}+{offset}"
             # Through the address of a parameter, any of its pointers may be reached.
             pointers += [slot, whole]
-            if slot in read and slot not in used and whole not in flow.users:
+            if slot in read and slot not in maybe_written and whole not in flow.users:
                 only_read.add((index, offset))
     is_contained = flow.stays_within(pointers)
-    for other in others:
-        if not other.stays_within([name for name in other.users if "_param_" in name]):
+    for callee in callees:
+        own_parameters = [name for name in callee.users if "_param_" in name]
+        if not callee.stays_within(own_parameters):
             is_contained = False
     return replace(
         kernel,
@@ -62,7 +64,9 @@ class _Flow:
 
     def __init__(self, symbol: str, body: str) -> None:
         self.sources: dict[str, list[str]] = defaultdict(list)
+        """What each register is computed from."""
         self.users: dict[str, list[str]] = defaultdict(list)
+        """The reverse: the registers that are computed from each name."""
         self.loaded_from: list[str] = []
         self._global_loads: list[str] = []
         self._global_stores: list[str] = []
@@ -70,13 +74,16 @@ class _Flow:
         self.escaped: list[str] = []
         """Stored to, stored, passed to a function, or used in a way that is not known here."""
         self._parameter = re.compile(rf"\[({re.escape(symbol)}_param_\d+)(?:\+(\d+))?\]")
-        for statement in _NO_CODE.sub("", body).split(";"):
+        for statement in _LINE_INFO_OR_LABEL.sub("", body).split(";"):
             found = _INSTRUCTION.fullmatch(statement)
             if found:
                 self._add(*found.groups())
 
     def stays_within(self, pointers: Sequence[str]) -> bool:
-        """Return whether it writes only through these pointers, and reads else only variables."""
+        """Return whether it reaches global memory only through these pointers.
+
+        Reading a ``__device__`` variable is allowed too, and writing to one is not.
+        """
         known = _reach([*pointers, *self._scratch], self.users)
         names = {*self.users, *self._global_loads} - self.sources.keys()
         variables = (name for name in names if name[0] != "%" and "_param_" not in name)
@@ -88,17 +95,19 @@ class _Flow:
         addresses = _ADDRESS.findall(first + rest) if _IN_GLOBAL_MEMORY.match(opcode) else []
         slot = self._parameter.search(rest) if opcode.startswith("ld.param") else None
         if slot:
-            size = int(re.findall(r"\d+", opcode)[-1]) // 8
+            parameter, start = slot.groups()
+            size = int(re.findall(r"\d+", opcode)[-1]) // 8  # ld.param.v2.u32 gives 4
             for index, result in enumerate(re.findall(r"[\w$%]+", first)):
-                offset = int(slot[2] or 0) + index * size
-                self._link([f"{slot[1]}+{offset - offset % 8}"], [result])
+                offset = int(start or 0) + index * size
+                # Half of a pointer counts as the pointer, which starts at a multiple of 8.
+                self._link([f"{parameter}+{offset - offset % 8}"], [result])
         elif opcode.startswith("ld.param") or _ARITHMETIC.match(opcode):
             self._link(operands, results)
             if _SCRATCH.match(opcode + rest):
                 self._scratch += results
         elif _LOAD.match(opcode):
             self.loaded_from += operands
-            self._global_loads += addresses[-1:]  # A copy's first is in shared memory.
+            self._global_loads += addresses[-1:]  # cp.async's first address is in shared memory.
         elif not _HARMLESS.match(opcode):
             self.escaped += results + operands
             if _STORE.match(opcode):

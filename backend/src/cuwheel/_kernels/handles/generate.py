@@ -123,7 +123,7 @@ class _TypeWriter:
 
     def _define(self, struct: Struct) -> str:
         """Write a struct's named tuple, type alias and layout, and return its name."""
-        # A tuple's own methods cannot be fields, for type checkers.
+        # Type checkers refuse a field that has the name of a tuple's method.
         wanted = (naming.public(field.name, "field") for field in struct.fields)
         fields = naming.distinct(wanted, ("count", "index"))
         annotations = [self.annotation(field.type) for field in struct.fields]
@@ -132,6 +132,7 @@ class _TypeWriter:
             layout = self.layout(field.type)
             bits = f", {field.first_bit}, {field.bit_count}" if field.bit_count else ""
             members.append(f"_rt.Member({_quote(name)}, {field.offset}, {layout}{bits})")
+        # Last in the list, so that it is the one to get a number if its name is taken.
         name = naming.distinct([*self._taken, naming.public(struct.name, "Struct")])[-1]
         self._taken.add(name)
         self.names.append(name)
@@ -152,25 +153,23 @@ class _TypeWriter:
 
 def _handle(name: str, image: str, signature: Signature, types: _TypeWriter) -> str:
     """Return the decorated ``def`` that declares one kernel's handle."""
-    parameters, layouts = [], []
+    parameters = []
+    arguments = [_quote(signature.symbol)]  # of the decorator, Image.kernel()
     names = naming.parameter_names(signature)
     for python_name, each in zip(names, signature.parameters, strict=True):
         annotation = types.annotation(each.type)
         parameters.append(f"{python_name}: {_WITH_NUMPY_SCALARS.get(annotation, annotation)}")
-        layouts.append(types.layout(each.type))
+        arguments.append(types.layout(each.type))
     if signature.only_read:
-        layouts.append(f"only_read={sorted(signature.only_read)}")
+        arguments.append(f"only_read={sorted(signature.only_read)}")
     if signature.reaches_elsewhere:
-        layouts.append("reaches_elsewhere=True")
+        arguments.append("reaches_elsewhere=True")
     if signature.syncs_grid:
-        layouts.append("syncs_grid=True")
-    return "\n".join(
-        [
-            _wrapped(f"@{image}.kernel(", [_quote(signature.symbol), *layouts], ")"),
-            _wrapped(f"def {name}(", parameters, ") -> None:"),
-            f"    {_docstring(f'__global__ void {signature}')}",
-        ]
-    )
+        arguments.append("syncs_grid=True")
+    decorator = _wrapped(f"@{image}.kernel(", arguments, ")")
+    declaration = _wrapped(f"def {name}(", parameters, ") -> None:")
+    docstring = _docstring(f"__global__ void {signature}")
+    return f"{decorator}\n{declaration}\n    {docstring}"
 
 
 def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:
@@ -182,6 +181,7 @@ def _wrapped(opening: str, items: Sequence[str], closing: str) -> str:
 
 
 def _quote(text: str) -> str:
+    """Return a Python literal as ``repr`` does, but always in double quotes."""
     escaped = "".join('\\"' if each == '"' else repr(each)[1:-1] for each in text)
     return f'"{escaped}"'
 

@@ -76,7 +76,9 @@ def kernel_module(
     file_names: dict[str, str] = {}  # kernels.fatbin, kernels1.fatbin and so on, by output
     image_files = []
     for image in images:
-        file_names.setdefault(image.output, f"kernels{len(file_names) or ''}.fatbin")
+        if image.output not in file_names:
+            number = str(len(file_names)) if file_names else ""
+            file_names[image.output] = f"kernels{number}.fatbin"
         image_files.append(file_names[image.output])
 
     bind = _bind_step(toolchain, folder, fatbins, signatures, image_files)
@@ -132,7 +134,7 @@ def signature_target(
 
 
 def _without_lto(options: BuildOptions) -> BuildOptions:
-    """Leave a plain device link in the place of -dlto, which writes no PTX to read kernels from."""
+    """Replace -dlto with a plain device link, since -dlto writes no PTX to read kernels from."""
     if not has_lto(options):
         return options
     flags = tuple(flag for flag in options.nvcc_flags if flag not in LTO_FLAGS)
@@ -151,12 +153,12 @@ def _bind_step(
     built_ptx, sources = [], []
     for index, fatbin in enumerate(fatbins):
         built_ptx.append(fatbin.ptx)
-        # With its place, since two folders may each hold a file of one name.
+        # With its index, since two folders may each hold a file of one name.
         sources.append(f"{index}/{os.path.basename(fatbin.sources[0].name)}")
     debug_ptx = [target.output for target in signatures]
 
     def perform(step: Step, runner: Runner) -> Report:
-        # Only a miss pays for these imports.
+        # Not at the top, so that a cached build does not pay for these imports.
         from cuwheel._kernels.handles.generate import module_text
         from cuwheel._kernels.handles.reader import read_images, read_variables
 

@@ -37,9 +37,11 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     seen = set()
     result = []
     for name in wanted:
-        chosen, number = name, 1
-        while name in seen and chosen in unavailable:
-            number += 1
+        chosen = name
+        if name in seen:
+            number = 2
+            while f"{name}_{number}" in unavailable:
+                number += 1
             chosen = f"{name}_{number}"
         seen.add(name)
         unavailable.add(chosen)
@@ -106,6 +108,7 @@ def _with_types(overloads: list[Signature]) -> list[str]:
     differing = _differing_types(overloads)
     brief = [re.sub(r"\b(?:const|volatile)\b", "", text) for text in differing]
     if len({identifier(text) for text in brief}) < len(set(differing)):
+        # Some would get one name without their `const` or `*`, so the names must show those.
         brief = [text.replace("*", " ptr ") for text in differing]
     return [f"{name} {text}" for name, text in zip(_with_scope(overloads), brief, strict=True)]
 

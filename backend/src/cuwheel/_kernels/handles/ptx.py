@@ -31,6 +31,7 @@ def bodies(ptx: str) -> dict[str, str]:
     # nvcc declares every function before it defines any, so a body lasts until the next one.
     code = re.split(r"\.section\s+\.debug", ptx, maxsplit=1)[0]
     parts = _FUNCTION.split(re.sub(r"//.*", "", code))
+    # The parts are the file's opening, and then each function's symbol and its body in turn.
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
@@ -47,9 +48,13 @@ def files(ptx: str) -> dict[int, str]:
 def section(ptx: str, name: str) -> bytes:
     """Assemble a data section. Labels become 0: they stand for addresses, which no type needs."""
     found = re.search(rf"\.section\s+{re.escape(name)}\s*\{{([^}}]*)\}}", ptx)
+    if not found:
+        return b""
     assembled = bytearray()
-    for bits, values in _DATA.findall(found[1] if found else ""):
+    for width, values in _DATA.findall(found[1]):
+        bits = int(width)
         for value in values.split(","):
             number = int(value) if value.strip().lstrip("-").isdigit() else 0
-            assembled += (number % (1 << int(bits))).to_bytes(int(bits) // 8, "little")
+            unsigned = number % (1 << bits)
+            assembled += unsigned.to_bytes(bits // 8, "little")
     return bytes(assembled)

@@ -36,7 +36,7 @@ def read_images(units: Iterable[tuple[str, str, str]], subject: str) -> dict[str
     """
     images: dict[str, list[Signature]] = {}
     seen = set()
-    code = {unit: ptx.bodies(unit[2]) for unit in units}
+    code = {(image, debug, built): ptx.bodies(built) for image, debug, built in units}
     # With relocatable code, a kernel may call another file's functions.
     anywhere: dict[str, str] = {}
     for bodies in code.values():
@@ -64,7 +64,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
     symbols = {_without_hashes(symbol): symbol for symbol in entries}
     types = TypeReader(files)
     found: dict[str, Signature] = {}
-    for function in _entries(debug_ptx, "DW_TAG_subprogram"):
+    for function in _dwarf_entries(debug_ptx, "DW_TAG_subprogram"):
         mangled = name_of(function, "DW_AT_MIPS_linkage_name") or name_of(function)
         linkage_name = _without_hashes(mangled)
         symbol = symbols.get(linkage_name)
@@ -77,7 +77,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
         name = unescape(name_of(function))
         file = files.get(number_of(function, "DW_AT_decl_file"), "")
         line = number_of(function, "DW_AT_decl_line")
-        scope = _names(linkage_name)[:-1]
+        scope = _scope_and_name(linkage_name)[:-1]
         found[symbol] = Signature(symbol, name, scope, tuple(parameters), file, line)
 
     # The driver copies by the built code's sizes, so a difference would corrupt the arguments.
@@ -92,7 +92,7 @@ def read_signatures(debug_ptx: str, built_ptx: str) -> list[Signature]:
 
 def _is_the_toolkits(kernel: Signature) -> bool:
     """Return whether a kernel is not the user's: merely including CUB instantiates one."""
-    # Its file has another name where the toolkit's headers lie in a folder of the system's.
+    # The file does not tell if the toolkit's headers lie in a system folder, such as /usr/include.
     return f"{WORK_DIR}/cuda" in kernel.file or kernel.scope[:1] == ("cub",)
 
 
@@ -104,21 +104,25 @@ def read_variables(debug_ptx: str, built_ptx: str, source: str) -> list[Variable
     files = ptx.files(debug_ptx)
     types = TypeReader(files)
     found = []
-    for entry in _entries(debug_ptx, "DW_TAG_variable"):
+    for entry in _dwarf_entries(debug_ptx, "DW_TAG_variable"):
         mangled = _without_hashes(name_of(entry, "DW_AT_MIPS_linkage_name"))
         is_own = f"{WORK_DIR}/cuda" not in files.get(number_of(entry, "DW_AT_decl_file"), "")
-        # The compiler copies a const one's value into the code. _ZZ is a function's own.
-        if mangled in symbols and is_own and not is_const(entry) and not mangled.startswith("_ZZ"):
-            *scope, name = _names(mangled)
-            scope = [each for each in scope if not each.startswith("_INTERNAL_")]
-            symbol = symbols.pop(mangled)
-            found.append(Variable(symbol, name, tuple(scope), types.type_of(entry), source))
+        if mangled not in symbols or not is_own:
+            continue
+        if is_const(entry):  # The compiler copies its value into the code.
+            continue
+        if mangled.startswith("_ZZ"):  # a static variable inside a function
+            continue
+        *scope, name = _scope_and_name(mangled)
+        scope = [each for each in scope if not each.startswith("_INTERNAL_")]
+        symbol = symbols.pop(mangled)
+        found.append(Variable(symbol, name, tuple(scope), types.type_of(entry), source))
     return found
 
 
-def _entries(debug_ptx: str, tag: str) -> Iterator[DIE]:
+def _dwarf_entries(debug_ptx: str, tag: str) -> Iterator[DIE]:
     """Yield the PTX's DWARF entries of one kind."""
-    # pyelftools wants every section that it knows named, and knows more with each release.
+    # DWARFInfo requires an argument for each section, and each release of pyelftools adds some.
     sections: dict[str, Any] = dict.fromkeys(inspect.signature(DWARFInfo).parameters)
     for name in ("debug_info", "debug_abbrev"):
         data = ptx.section(debug_ptx, f".{name}")
@@ -134,12 +138,14 @@ def _without_hashes(symbol: str) -> str:
     """Return a symbol without the parts that differ between two compilations."""
     prefix = _PRIVATE_PREFIX.match(symbol)
     if prefix:
-        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
+        # The number is the length of the file's id, which follows with one more underscore.
+        id_length = int(prefix[1])
+        symbol = symbol[prefix.end() + id_length + 1 :]
     return _FILE_HASH.sub(r"\g<1>00000000\g<2>00000000", symbol)
 
 
-def _names(symbol: str) -> tuple[str, ...]:
-    """Return a symbol's namespaces and name. A mangled one has each after its length."""
+def _scope_and_name(symbol: str) -> tuple[str, ...]:
+    """Return a symbol's namespaces and name: ``_ZN4math5scaleEPf`` gives math and scale."""
     if not symbol.startswith("_Z"):
         return (unescape(symbol),)
     is_nested = symbol.startswith("_ZN")

@@ -24,7 +24,7 @@ class Pointer:
 
     spelling: str
     target: Type | None
-    const: bool  # the target is
+    const: bool  # whether the target is const
     size: int = 8
 
 
@@ -119,4 +119,6 @@ class Variable:
 
 
 def _declare(spelling: str, name: str) -> str:
-    return f"{spelling}{name}" if spelling.endswith(("*", "&")) else f"{spelling} {name}".rstrip()
+    if spelling.endswith(("*", "&")):
+        return f"{spelling}{name}"
+    return f"{spelling} {name}".rstrip()

@@ -21,26 +21,32 @@ def host_functions_in(code: str) -> list[str]:
     names = []
     for head, body in _definitions(cpp.without_directives(code)):
         function = _FUNCTION.fullmatch(head)
-        if not function or _DEVICE_CODE.search(head) or function[2] == "main":
+        if not function or _DEVICE_CODE.search(head):
             continue
-        is_host = "<<<" in body or not _NOT_FOR_OTHERS.search(function[1].replace('"C"', ""))
-        if is_host and function[1].strip() and not function[2].isupper():
-            names.append(function[2])
+        before_name, name = function.groups()
+        is_macro = not before_name.strip() or name.isupper()
+        if is_macro or name == "main":
+            continue
+        launches_kernel = "<<<" in body
+        if launches_kernel or not _NOT_FOR_OTHERS.search(before_name.replace('"C"', "")):
+            names.append(name)
     return list(dict.fromkeys(names))
 
 
 def _definitions(code: str) -> Iterator[tuple[str, str]]:
     """Yield what stands before and inside each pair of braces that lies in no other definition."""
-    depth = start = opened = 0
+    depth = 0  # The braces of a namespace or an extern "C" do not count.
+    head_start = body_start = 0
     for mark in _PUNCTUATION.finditer(code):
         if mark[0] == "{":
-            if depth or not _OPEN_SCOPE.fullmatch(code, start, mark.start()):
-                if not depth:
-                    opened = mark.start()
+            if depth > 0:
                 depth += 1
-        elif mark[0] == "}" and depth:
+            elif not _OPEN_SCOPE.fullmatch(code, head_start, mark.start()):
+                body_start = mark.start()
+                depth = 1
+        elif mark[0] == "}" and depth > 0:
             depth -= 1
-            if not depth:
-                yield code[start:opened], code[opened : mark.end()]
-        if not depth:
-            start = mark.end()
+            if depth == 0:
+                yield code[head_start:body_start], code[body_start : mark.end()]
+        if depth == 0:
+            head_start = mark.end()

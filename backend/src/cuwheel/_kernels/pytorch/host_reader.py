@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from elftools.dwarf.die import DIE
 from elftools.elf.elffile import ELFFile
 
-from cuwheel._kernels.handles.dwarf_types import name_of
+from cuwheel._kernels.handles.dwarf_types import follow, name_of
 from cuwheel._kernels.pytorch.functions import HostCode, HostFunction
 from cuwheel._kernels.pytorch.host_types import parse
 from cuwheel._kernels.pytorch.imported_torch import CUDA_ONLY_PREFIXES
@@ -31,8 +31,9 @@ def read_host_code(library: str, joined: str) -> HostCode:
     with open(library, "rb") as stream, open(joined, "rb") as other:
         file = ELFFile(stream)
         defined, undefined = _symbols(file)
-        # A function is hidden if one of its types is, and the stable ABI's all are.
-        symbols = _symbols(ELFFile(other))[0]
+        # A function is hidden if one of its types is, and the stable ABI's types all are.
+        # Hidden functions are local in the library, but still global in the joined object.
+        symbols, _ = _symbols(ELFFile(other))
         found: list[HostFunction] = []
         for unit in file.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs():
             found += _functions(unit.get_top_DIE(), symbols)
@@ -64,9 +65,11 @@ def _functions(scope: DIE, symbols: Collection[str]) -> Iterator[HostFunction]:
             yield from _functions(entry, symbols)
         elif entry.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in entry.attributes:
             # Only a definition names the parameters, and only its declaration the function.
-            declaration = _follow(entry, "DW_AT_specification") or entry
+            declaration = follow(entry, "DW_AT_specification") or entry
             symbol = name_of(declaration, "DW_AT_linkage_name") or name_of(declaration)
-            function = _function(symbol, declaration, entry) if symbol in symbols else None
+            if symbol not in symbols:
+                continue
+            function = _function(symbol, declaration, entry)
             if function:
                 yield function
 
@@ -83,13 +86,14 @@ def _function(symbol: str, declaration: DIE, definition: DIE) -> HostFunction | 
     parameters = []
     for child in definition.iter_children():
         if child.tag == "DW_TAG_formal_parameter":
-            kind = parse(_spelling(_follow(child, "DW_AT_type")))
+            kind = parse(_spelling(follow(child, "DW_AT_type")))
             parameters.append((name_of(child), kind))
     # A function that returns `auto` has its real type on the definition.
-    returned = _follow(definition, "DW_AT_type") or _follow(declaration, "DW_AT_type")
+    returned = follow(definition, "DW_AT_type") or follow(declaration, "DW_AT_type")
     scope = tuple(name_of(parent) for parent in parents)
+    result = parse(_spelling(returned))
     function = HostFunction(
-        symbol, name, scope, tuple(parameters), parse(_spelling(returned)), symbol == name
+        symbol, name, scope, tuple(parameters), result, c_linkage=symbol == name
     )
     return function if any(kind.holds_tensor for kind in function.types) else None
 
@@ -99,8 +103,8 @@ def _spelling(entry: DIE | None) -> str:
     if entry is None:
         return "void"
     if entry.tag in _SUFFIXES:
-        return _spelling(_follow(entry, "DW_AT_type")) + _SUFFIXES[str(entry.tag)]
-    entry = _follow(entry, "DW_AT_specification") or entry
+        return _spelling(follow(entry, "DW_AT_type")) + _SUFFIXES[str(entry.tag)]
+    entry = follow(entry, "DW_AT_specification") or entry
     return "::".join(name_of(each) or "unnamed" for each in (*_parents(entry), entry))
 
 
@@ -110,8 +114,3 @@ def _parents(entry: DIE) -> list[DIE]:
     if parent is None or parent.tag == "DW_TAG_compile_unit":
         return []
     return [*_parents(parent), parent]
-
-
-def _follow(entry: DIE, attribute: str) -> DIE | None:
-    """Return the entry that an attribute refers to, if it has that attribute."""
-    return entry.get_DIE_from_attribute(attribute) if attribute in entry.attributes else None
