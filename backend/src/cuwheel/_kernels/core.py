@@ -2,7 +2,7 @@
 
 A tool reads the settings once (``current_settings``), finds its compilers (``local_toolchain``),
 describes what it wants as targets in a stage (``open_stage``), and has them built (``build``).
-The names that are only passed on here are the words in which targets are written.
+``__all__`` lists what the tools import through this module, such as ``Target``.
 """
 
 import ctypes
@@ -248,9 +248,11 @@ def _local_capabilities() -> list[int]:
     is asked, unless the driver runs already or must say which GPUs are visible.
     """
     try:
-        if ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != 0:
+        # This call fails until something has started the driver.
+        status = ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+        if status != 0:
             found = installed_capabilities()
-            if len(found) == 1:
+            if len(found) == 1:  # All GPUs are alike, so it does not matter which are visible.
                 return list(found)
     except OSError:
         pass

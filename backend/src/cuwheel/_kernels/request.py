@@ -47,7 +47,9 @@ class Request(NamedTuple):
     @property
     def uses_torch(self) -> bool:
         """Whether the text mentions PyTorch, since then it may not compile without its headers."""
-        texts = [cpp.read(file) for file in self.files] or [self.text or ""]
+        if not self.files:
+            return _needs_torch(self.text or "")
+        texts = [cpp.read(file) for file in self.files]
         return any(_needs_torch(text) for text in texts)
 
 
@@ -77,7 +79,7 @@ def make_request(
         raise ProjectError(
             f"load() takes one path, not {type(path).__name__}", "give the files' folder"
         )
-    files, own_dirs = _find(path) if path is not None else ((), ())
+    files, own_dirs = _sources_and_include_dirs(path) if path is not None else ((), ())
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
     for folder in folders:
         if not os.path.isdir(folder):
@@ -96,10 +98,15 @@ def make_request(
     return Request(files, source, settings)
 
 
+def absolute_path(path: StrPath) -> Path:
+    """Return a path that the user gave, with ``~`` expanded and with links left as they are."""
+    return Path(os.path.abspath(Path(path).expanduser()))
+
+
 def _needs_torch(text: str) -> bool:
     """Return whether a source includes PyTorch's tensors or names them, outside its comments."""
     if "torch" not in text and "ATen" not in text and "Tensor" not in text:
-        return False  # Most sources are told without being read as C++.
+        return False  # This spares most sources the slower scan below.
     if any(name.startswith(("torch/", "ATen/")) for name in cpp.included_names(text)):
         return True
     return TENSOR_TYPE.search(cpp.bare_code(text)) is not None
@@ -118,11 +125,11 @@ def _lasting_source(content: bytes, cache_home: Path) -> str:
     return str(file)
 
 
-def _find(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
+def _sources_and_include_dirs(path: StrPath) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     """Return the sources that a path means, and the folders to look for their headers in."""
     if re.search(r"\n|__global__", os.fspath(path)):
         raise ProjectError("load() was given code where a path belongs", "write load(source=...)")
-    place = Path(os.path.abspath(Path(path).expanduser()))
+    place = absolute_path(path)
     if place.is_dir():
         files = tuple(file for file in source_rule.files_below(place) if file.suffix == ".cu")
         if not files:

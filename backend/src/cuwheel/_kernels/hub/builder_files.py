@@ -78,8 +78,9 @@ def capabilities(archs: Archs) -> list[str]:
     """Return the archs as PyTorch spells them: ``9.0a``, ``12.0+PTX``."""
     spelled = []
     for code in dict.fromkeys((*archs.machine, *archs.ptx)):
-        minor = len(code.rstrip("af")) - 1
-        spelled.append(f"{code[:minor]}.{code[minor:]}{'+PTX' if code in archs.ptx else ''}")
+        last_digit = len(code.rstrip("af")) - 1
+        ptx = "+PTX" if code in archs.ptx else ""
+        spelled.append(f"{code[:last_digit]}.{code[last_digit:]}{ptx}")
     return spelled
 
 

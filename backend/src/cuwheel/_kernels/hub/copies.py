@@ -31,8 +31,10 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     ``text`` is the source that is no file, without the #line that names a file on this machine.
     """
     request, options = found.request, found.request.settings.options
-    # None stands for the text.
-    sources: list[Path | None] = [*(request.files or [None]), *request.cpp_files]
+    sources: list[Path | None] = list(request.files)
+    if not sources:
+        sources.append(None)  # It stands for the text.
+    sources += request.cpp_files
     paths = [*request.files, *request.cpp_files, *found.headers]
     searched = []
     for include_dir in options.include_dirs:
@@ -42,7 +44,8 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     layout = _Layout(paths, searched, included)
 
     def placed(path: Path) -> str:
-        return _checked_path(os.path.normpath(os.path.join(folder, layout.place_of(path))), path)
+        in_project = os.path.normpath(os.path.join(folder, layout.place_of(path)))
+        return _checked_path(in_project, path)
 
     _refuse_unreachable(found.headers, paths, searched, included)
     files = {}
@@ -63,16 +66,13 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
     for stem, path in zip(distinct(stems), sources, strict=True):
         content = path.read_bytes() if path else (text or "").encode()
         cuda = path not in request.cpp_files
-        defines = _half_defines(found) if cuda else []
-        defines += options.defines
         if path and not cuda and includes.needs_builder(path, options.include_dirs):
             # The export registers the functions itself. This copy is found before the builder's.
             beside = f"{placed(path.parent)}/{includes.REGISTRATION.name}"
             files[beside] = includes.REGISTRATION.read_bytes()
         code = f"{in_headers}\n{content.decode('latin-1')}"
-        preamble = _preamble(_undefined(found, code), defines, _prelude(found, code, cuda))
-        content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
-        # A text's name was the stage's, and it is then the only source with kernels.
+        content = _preamble(found, code, cuda).encode() + content.removeprefix(codecs.BOM_UTF8)
+        # The text's ending is kept under its path in the stage, but it is then the only ending.
         endings = found.binding.endings
         ending = endings.get(str(path)) if path else "".join(endings.values())
         if ending:
@@ -93,9 +93,10 @@ class _Layout:
         folders = [*(file.parent for file in files), *searched]
         self._root = Path(os.path.commonpath(folders or [Path("/")]))
         self._new_names: dict[Path, str] = {}
-        # Between folders this far apart lie those of the machine, such as the user's home.
         if len(self._root.parts) > 3 and not Path.home().is_relative_to(self._root):
             return
+        # Below a root such as /home, a path would give away this machine's folders and its user.
+        # So each folder that no #include names is called folder1, folder2 and so on.
         needed = set()
         for name in included:
             needed.update(name.split("/"))
@@ -171,7 +172,7 @@ def _checked_path(name: str, origin: Path) -> str:
 
 
 def _half_defines(found: Inspection) -> list[str]:
-    """Return the macros that come with PyTorch's headers, less those that a flag takes back."""
+    """Return PyTorch's macros that turn off ``__half``'s operators, unless a flag names them."""
     if found.form is Form.KERNELS:
         return []
     flags = " ".join(found.request.settings.options.nvcc_flags)
@@ -179,7 +180,7 @@ def _half_defines(found: Inspection) -> list[str]:
 
 
 def _prelude(found: Inspection, text: str, cuda: bool) -> str:
-    """Return the includes that a source may have been given here."""
+    """Return the includes that the trial build may have put before a source."""
     if found.form is Form.KERNELS or found.binding.stable_abi:
         return ""
     code = own_code(found.request)
@@ -190,18 +191,20 @@ def _prelude(found: Inspection, text: str, cuda: bool) -> str:
 
 
 def _undefined(found: Inspection, code: str) -> list[str]:
-    """Return the builder's macros that the code may test, less those that a flag gives it."""
+    """Return the builder's macros to #undef: those that the code names, and no flag does."""
     flags = " ".join(found.request.settings.options.nvcc_flags)
     return [name for name in includes.BUILDER_DEFINES if name in code and name not in flags]
 
 
-def _preamble(undefined: Sequence[str], defines: Sequence[str], prelude: str) -> str:
-    """Return the lines that give a source, under the builder, the macros and includes of here."""
+def _preamble(found: Inspection, code: str, cuda: bool) -> str:
+    """Return a copy's first lines, which give it the macros and includes of the trial build."""
     text = ""
-    for name in undefined:
+    for name in _undefined(found, code):
         text += f"#undef {name}\n"
+    defines = _half_defines(found) if cuda else []
+    defines += found.request.settings.options.defines
     for define in defines:
         name, equals, value = define.partition("=")
         text += f"#define {name} {value if equals else 1}\n"
-    text += prelude
+    text += _prelude(found, code, cuda)
     return f"{text}\n" if text else ""

@@ -19,7 +19,7 @@ from cuwheel._kernels.hub.names import checked_identity
 from cuwheel._kernels.hub.trial_build import inspect_sources
 from cuwheel._kernels.pytorch.cpp_sources import with_cpp_sources
 from cuwheel._kernels.pytorch.forms import Form, in_its_form
-from cuwheel._kernels.request import ArchsGiven, Request, StrPath, make_request
+from cuwheel._kernels.request import ArchsGiven, Request, StrPath, absolute_path, make_request
 from cuwheel.errors import ProjectError
 
 # Signatures are the same for every arch, so one will do, with every common instruction.
@@ -39,10 +39,12 @@ def export_project(
 ) -> Path:
     """Write the project into ``directory/name``, and return that folder."""
     identity = checked_identity(name, repo_id, license)
-    target = Path(os.path.abspath(Path(directory).expanduser())) / name
-    if target.exists() and not (target.is_dir() and (force or not any(target.iterdir()))):
-        hint = "pass --force to write over its files" if target.is_dir() else "choose another -o"
-        raise ProjectError(f"{target} exists", hint)
+    target = absolute_path(directory) / name
+    if target.exists():
+        if not target.is_dir():
+            raise ProjectError(f"{target} exists", "choose another -o")
+        if not force and any(target.iterdir()):
+            raise ProjectError(f"{target} exists", "pass --force to write over its files")
     settings = current_settings()
     archs = archs or settings.archs
     request = _request(settings, source, archs or _ARCH_TO_READ, target / identity.sources_folder)
@@ -50,21 +52,22 @@ def export_project(
     if source.path:
         subject = str(source.path)
     elif source.origin:
-        subject = str(source.origin[0])
+        python_file, _ = source.origin
+        subject = str(python_file)
     found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
-    options, toolchain = request.settings.options, found.toolchain
+    toolchain = found.toolchain
     copies = copy_sources(found, source.text, identity.sources_folder)
-    chosen = toolchain.archs if archs else None
-    files = project_files(
-        identity, found.binding, copies, chosen, options.nvcc_flags, source.python
-    )
+    chosen_archs = toolchain.archs if archs else None
+    nvcc_flags = request.settings.options.nvcc_flags
+    files = project_files(identity, found.binding, copies, chosen_archs, nvcc_flags, source.python)
     for file in (*request.files, *request.cpp_files, *found.headers):
         if os.path.relpath(file.resolve(), target.resolve()) in files:
             raise ProjectError(
                 f"the export would write over its source {file}", "choose another -o"
             )
 
-    variant, stable_abi = None, found.binding.stable_abi
+    variant = None
+    stable_abi = found.binding.stable_abi
     if build and not archs:
         toolchain = with_default_archs(toolchain)
     with open_stage() as stage:
@@ -124,7 +127,8 @@ def _request(
 def _write(target: Path, files: Mapping[str, bytes], variant: str | None) -> None:
     """Write the project's files.
 
-    Other files, such as a repository's, stay. A variant may hold only what its digest lists.
+    Other files, such as a repository's, stay. An earlier build of the same variant is removed,
+    since a variant's folder may hold only the files that its ``metadata.json`` lists.
     """
     earlier = sorted(path.parent.name for path in target.glob("build/*/metadata.json"))
     if variant in earlier:

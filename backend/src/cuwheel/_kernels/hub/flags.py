@@ -59,7 +59,7 @@ def _sorted(flags: Sequence[str], takes_lists: bool) -> _Sorted:
                 found.others.append(next(remaining, ""))
             continue
         values = [option["value"] or next(remaining, "")]
-        if takes_lists:
+        if takes_lists:  # nvcc reads -DA,B as two macros, unless the comma has a backslash.
             values = [each.replace("\\,", ",") for each in re.split(r"(?<!\\),", values[0])]
         if option["folder"]:
             found.folders.extend(values)
@@ -70,10 +70,11 @@ def _sorted(flags: Sequence[str], takes_lists: bool) -> _Sorted:
 
 def _refuse_paths(flags: Sequence[str]) -> None:
     """Raise if a flag that goes into ``build.toml`` has a path, wherever in it that stands."""
-    naming = [flags[each.flag] for each in paths_in(flags) if os.path.exists(each.path)]
-    naming += [flag for flag in flags if _ABSOLUTE_PATH.search(flag)]
-    if naming:
+    refused = [flags[each.flag] for each in paths_in(flags) if os.path.exists(each.path)]
+    refused += [flag for flag in flags if _ABSOLUTE_PATH.search(flag)]
+    if refused:
+        first = refused[0]
         raise ProjectError(
-            f"{naming[0]} among the flags for nvcc is a path that the kernel builder will not have",
+            f"{first} among the flags for nvcc is a path that the kernel builder will not have",
             f"{_ORIGINS}; #include a header in the source, and give its folder with -I",
         )

@@ -172,13 +172,15 @@ def _results(function: HostFunction, arguments: Sequence[SchemaArgument]) -> lis
         schema_type = _schema_type(_widened(kind))
         if not schema_type or any(each.is_view for each in (kind, *kind.items)):
             raise _no_schema(function, f"it returns a {function.result}")
-        aliases = bool(kind.reference and kind.holds_tensor)
-        if aliases and [each.type for each in written] != [schema_type]:
-            raise CompileError(
-                f"{function} has no schema: nothing tells which argument it returns",
-                "return void or a new tensor, or have exactly one Tensor& parameter",
-            )
-        results.append(SchemaArgument("", schema_type, written[0].alias if aliases else ""))
+        alias = ""
+        if kind.reference and kind.holds_tensor:
+            if len(written) != 1 or written[0].type != schema_type:
+                raise CompileError(
+                    f"{function} has no schema: nothing tells which argument it returns",
+                    "return void or a new tensor, or have exactly one Tensor& parameter",
+                )
+            alias = written[0].alias
+        results.append(SchemaArgument("", schema_type, alias))
     return results
 
 
@@ -226,10 +228,12 @@ def _wrapper(operator: Schema, function: HostFunction) -> str:
     call = f"{function.full_name}({', '.join(passed)})"
     if function.result.is_tuple and len(operator.results) == 1:
         call = f"std::get<0>({call})"
-    # Of several tensors that are taken by value, most are only read.
-    written = sorted(function.marked) or function.written_references
     if len(function.written) == 1:
         written = function.written
+    elif function.marked:
+        written = sorted(function.marked)
+    else:  # Of several tensors that are taken by value, most are only read.
+        written = function.written_references
     lines = [f"{result} op_{operator.name}({', '.join(parameters)}) {{"]
     for position in written:
         lines.append(f"    note_write({operator.arguments[position].name});")

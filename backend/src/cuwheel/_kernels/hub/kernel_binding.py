@@ -170,8 +170,9 @@ def _add_argument_call(name: str, kind: Type) -> str:
     if isinstance(kind, Pointer):
         dtypes = accepted.dtypes(kind)
         listed = ", ".join(f"ScalarType::{_SCALAR_TYPES[dtype]}" for dtype in dtypes)
-        expected = f'{{{listed}}}, "{" or ".join(dtypes)}", {accepted.alignment(kind)}'
-        return f'add_tensor("{name}", {name}, {expected})'
+        expected = " or ".join(dtypes)
+        alignment = accepted.alignment(kind)
+        return f'add_tensor("{name}", {name}, {{{listed}}}, "{expected}", {alignment})'
     assert isinstance(kind, Scalar)
     if "int" in kind.dtype:
         return f'add_integer<{kind.dtype}_t>("{name}", {name})'

@@ -30,9 +30,7 @@ from cuwheel._kernels.hub.names import Identity
 from cuwheel._kernels.hub.schema import STABLE_ABI, STABLE_DEFINE
 from cuwheel._kernels.hub.trial_build import BUILDER_OPTIONS, Inspection
 from cuwheel._kernels.pytorch.forms import Form
-from cuwheel._kernels.pytorch.imported_torch import (
-    CUDA_ONLY_PREFIXES,
-)
+from cuwheel._kernels.pytorch.imported_torch import CUDA_ONLY_PREFIXES
 from cuwheel._kernels.pytorch.torch_objects import torch_objects, torch_sources
 
 _PROJECT = f"{WORK_DIR}/export"
@@ -111,7 +109,7 @@ def build_variant(
 ) -> tuple[str, dict[str, bytes]]:
     """Build the exported project, and return the variant's name and its files."""
     variant = _variant_name(toolchain, stable_abi)
-    # Two builds with one id could not be loaded into one process.
+    # The id is a digest of the whole build: a process cannot load two builds that have one id.
     steps = steps_of(kernels, toolchain, stage)
     tools = toolchain.require_toolkit().release, toolchain.require_torch()[1:]
     recipe = variant, sorted(project.items()), [step.command for step in steps], tools
@@ -158,7 +156,7 @@ def _extension(
     if stable_abi:
         defines.append(STABLE_DEFINE)
     compiling = torch_options(torch, stage, unique).extended(BuildOptions(defines=tuple(defines)))
-    # What a CPU build of PyTorch lacks is optional. No CUDA tensor reaches it there.
+    # A CPU build of PyTorch lacks these symbols. It has no CUDA tensors, so nothing calls them.
     absent = CUDA_ONLY_PREFIXES if torch.cuda is None else ()
     extension = Target(
         name=unique,

@@ -62,8 +62,13 @@ def _function_text(operator: Schema, has_host_code: bool) -> str:
     for each in operator.arguments:
         default = f" = {each.default}" if each.default else ""
         parameters.append(f"{each.name}: {annotation(each.type)}{default}")
-    results = [annotation(each.type) for each in operator.results] or ["None"]
-    result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
+    results = [annotation(each.type) for each in operator.results]
+    if not results:
+        result = "None"
+    elif len(results) == 1:
+        result = results[0]
+    else:
+        result = f"tuple[{', '.join(results)}]"
     text = f"def {operator.name}({', '.join(parameters)}) -> {result}:\n"
     text += f'    """{operator.schema}"""\n'
     arguments = ", ".join(each.name for each in operator.arguments)

@@ -70,7 +70,7 @@ class Schema(NamedTuple):
     def dispatch_key(self) -> str:
         """The key to register the operator under.
 
-        The dispatcher picks a backend by the tensors, so it needs one that is always there.
+        The dispatcher picks a backend by a call's tensors, so CUDA needs a tensor in every call.
         """
         by_tensor = any(each.type in ("Tensor", "Tensor[]") for each in self.arguments)
         return "CUDA" if by_tensor else "CompositeExplicitAutograd"

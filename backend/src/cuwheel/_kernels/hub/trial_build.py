@@ -59,7 +59,7 @@ def inspect_sources(form: Form, request: Request, subject: str, to_build: bool) 
     torch = installation() if to_build or form is not Form.KERNELS else None
     toolchain = local_toolchain(request.settings, torch, to_run_here=to_build)
     options, code = request.settings.options, own_code(request)
-    # Sources that name a release of their own may need a later one than the project would claim.
+    # Sources that set TORCH_TARGET_VERSION themselves may need a later PyTorch than STABLE_ABI.
     has_target = "TORCH_TARGET_VERSION" in " ".join((code, *options.defines, *options.nvcc_flags))
     stable = form is Form.KERNELS or (is_stable(code) and not has_target)
     with open_stage() as stage:
@@ -98,7 +98,8 @@ def _host_functions(
             warn(warning)
     if not code.functions:
         error = no_function_error(declaring[0] if declaring else subject)
-        # Its kernels are not what a source that registers operators means to offer.
+        # After a NoHostFunctionError, in_its_form() would export the bare kernels. A source that
+        # registers operators does not mean to offer those, so it gets a plain error.
         if code.registers_operators:
             raise CompileError(error.message, error.hint)
         raise error
@@ -118,9 +119,9 @@ def _kernels(
     outcomes = build([*debug, *optimised], toolchain, stage, request.settings)
     units = []
     for source, for_types, for_writes in zip(sources, debug, optimised, strict=True):
-        units.append(
-            (source, stage.read_text(for_types.output), stage.read_text(for_writes.output))
-        )
+        debug_ptx = stage.read_text(for_types.output)
+        optimised_ptx = stage.read_text(for_writes.output)
+        units.append((source, debug_ptx, optimised_ptx))
     return kernel_binding(read_images(units, subject)), outcomes
 
 

@@ -44,7 +44,7 @@ def find_operator(text: str) -> AtenOperator:
     import_torch()
     registered = private.operator_names()
     known = {each.removeprefix("aten::") for each in registered if each.startswith("aten::")}
-    # Names may end in underscores and overloads may hold them, so only the dispatcher can tell.
+    # Try each `__` as the separator, since names have underscores too: add___Tensor is add_.Tensor.
     base, _, overload = name.partition(".")
     splits = [(base, overload)]
     for separator in re.finditer("(?=__)", name):

@@ -67,7 +67,8 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
     entries = []
     for index, (name, function) in enumerate(bound.items()):
         lines += _thunk(index, name, function)
-        docstring = f"{name}({', '.join(parameter_names(function.signature))})\n--\n\n{function}"
+        parameters = ", ".join(parameter_names(function.signature))
+        docstring = f"{name}({parameters})\n--\n\n{function}"  # Python reads a signature from it.
         entries.append(f"    method({_literal(name)}, call{index}, {_literal(docstring)}),")
     lines += ["PyMethodDef methods[] = {", *entries, "    {},", "};"]
     lines.append("const Unbound unbound[] = {")
@@ -79,7 +80,7 @@ def python_binding(host_code: HostCode, module: str, subject: str) -> str:
 
 
 def absent_functions(host_code: HostCode) -> str:
-    """Return a linker script that leads what a CPU build of PyTorch lacks to an error."""
+    """Return a linker script in which each function that a CPU build of PyTorch lacks raises."""
     lines = (f"PROVIDE_HIDDEN({name} = cuwheel_no_cuda);" for name in host_code.torch_cuda_symbols)
     return "\n".join(["/* This PyTorch has no CUDA. */", *lines, ""])
 

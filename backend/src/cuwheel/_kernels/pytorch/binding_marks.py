@@ -14,7 +14,8 @@ _LITERAL = r'"((?:\\.|[^"\\\n])*)"'
 # Adjacent literals, and what follows them in their statement.
 _STRING = re.compile(rf'(?P<text>(?:{_LITERAL}\s*)+)(?P<rest>[^;"]*)')
 _SCHEMA = re.compile(r"\s*(?:\w+::)?([\w.]+)\s*\((.*)\)\s*->(.*)")
-_MARK = re.compile(r"\bTensor[\s?\[\]]*(?:\(\s*(\w*)\s*)?!")
+# A written tensor: `Tensor!`, or `Tensor(a!)` with the alias a.
+_MARK = re.compile(r"\bTensor[\s?\[\]]*(?:\(\s*(?P<alias>\w*)\s*)?!")
 # An ops.def whose first argument is more than literals.
 _BUILT_SCHEMA = re.compile(
     rf"\bdef\s*\((?!\s*(?:(?:TORCH_SELECTIVE_SCHEMA|torch::schema)\s*\(\s*)?(?:{_LITERAL}\s*)+[,)])"
@@ -24,8 +25,11 @@ _COMMA = re.compile(r",(?![^\[]*\])")
 
 
 def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
-    """Keep the functions that the text names, with its marks. Also return a warning, or ""."""
-    # A declaration leaves no trace in an object.
+    """Keep the functions that a C++ text names, with the writes that its schemas mark.
+
+    Also return a warning, or "".
+    """
+    # The text is searched, since a declaration leaves no trace in an object file.
     words = set(re.findall(r"\w+", text))
     functions = [each for each in code.functions if each.name in words]
     text = cpp.without_comments(text)
@@ -34,24 +38,26 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
     described: set[int] = set()
     unmatched = []
     doubtful = _registered_by_macros(text, functions)
-    for string, own in followers.items():
+    for string, following_words in followers.items():
+        marks_a_write = _MARK.search(string) is not None
         fitting = []
         schema = _SCHEMA.fullmatch(string)
         if schema:
             name, listed, result = schema.groups()
             # ops.def or ops.impl names the function. With neither, it has the operator's name.
-            names = own | followers.get(name, {name})
+            names = following_words | followers.get(name, {name})
             arguments = [each for each in _COMMA.split(listed) if each.strip() not in ("", "*")]
             for index, function in enumerate(functions):
                 if function.name in names and _fits(function, arguments):
                     functions[index] = _marked(function, arguments, result)
                     fitting.append(index)
-            if not fitting and _MARK.search(string):  # A lambda or a macro may join the two.
+            if marks_a_write and not fitting:
+                # A lambda or a macro may stand between the schema and its function.
                 for function in functions:
                     if function.name in names or _fits(function, arguments):
                         doubtful.add(function.name)
         described.update(fitting)
-        if not fitting and _MARK.search(string):
+        if marks_a_write and not fitting:
             unmatched.append(string.partition("(")[0].strip())
 
     others = []
@@ -62,12 +68,14 @@ def chosen_by(text: str, code: HostCode) -> tuple[HostCode, str]:
             functions[index] = replace(function, has_unread_schema=True)
         else:
             others.append(function.name)
-    warning = (
-        f"no function fits the schema of {', '.join(unmatched)}, so torch.compile may lose a write "
-        f"of {', '.join(others)}; name the function in ops.impl, with the schema's parameters, or "
-        "declare each tensor that it writes as Tensor&"
-    )
-    return code._replace(functions=functions), warning if unmatched and others else ""
+    warning = ""
+    if unmatched and others:
+        warning = (
+            f"no function fits the schema of {', '.join(unmatched)}, so torch.compile may lose a "
+            f"write of {', '.join(others)}; name the function in ops.impl, with the schema's "
+            "parameters, or declare each tensor that it writes as Tensor&"
+        )
+    return code._replace(functions=functions), warning
 
 
 def _words_after_strings(code: str) -> dict[str, set[str]]:
@@ -97,17 +105,17 @@ def _fits(function: HostFunction, arguments: list[str]) -> bool:
 
 def _marked(function: HostFunction, arguments: list[str], result: str) -> HostFunction:
     """Return the function with what its schema says of the arguments that it writes and returns."""
-    marks = {}
+    marks = {}  # the alias of each written argument, by its position
     for position, argument in enumerate(arguments):
         mark = _MARK.search(argument)
         if mark:
-            marks[position] = mark[1]
+            marks[position] = mark["alias"]
     returned = function.returned
-    alias = _MARK.search(result)
-    if alias and alias[1] and not function.result.is_tuple:
-        for position, letter in marks.items():
+    result_mark = _MARK.search(result)
+    if result_mark and result_mark["alias"] and not function.result.is_tuple:
+        for position, alias in marks.items():
             _, kind = function.parameters[position]
-            if letter == alias[1] and kind.plain == function.result.plain:
+            if alias == result_mark["alias"] and kind.plain == function.result.plain:
                 returned = position
                 break
     return replace(function, marked=function.marked.union(marks), returned=returned)

@@ -73,7 +73,7 @@ def with_generated_binding(
 def host_code_in(stage: Stage, library: Target) -> HostCode:
     """Read the host functions of a debug library that has been built."""
     require_pyelftools()
-    # Only a miss pays for this import.
+    # Not at the top, so that a cached build does not pay for this import.
     from cuwheel._kernels.pytorch.host_reader import read_host_code
 
     return read_host_code(stage.path(library.output), stage.path(library.symbols))
@@ -86,7 +86,8 @@ def _bind_step(module: Target, library: Target, declaring: Sequence[str]) -> Ste
     def perform(step: Step, runner: Runner) -> Report:
         stage = runner.stage
         code = host_code_in(stage, library)
-        subject, warning = module.subject, ""
+        subject = module.subject
+        warning = ""
         if declaring:
             declared = "\n".join(stage.read_text(file) for file in declaring)
             code, warning = chosen_by(declared, code)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuwheel._kernels.core import source_rule
-from cuwheel._kernels.request import Request, StrPath
+from cuwheel._kernels.request import Request, StrPath, absolute_path
 from cuwheel.errors import ProjectError
 
 CppGiven = bool | StrPath | Sequence[StrPath]
@@ -19,14 +19,15 @@ def with_cpp_sources(request: Request, given: CppGiven) -> Request:
         return request
     if isinstance(given, str | os.PathLike):
         given = [given]
-    files = (
-        [_checked(path) for path in given] if isinstance(given, Sequence) else _found(request.files)
-    )
+    if isinstance(given, Sequence):
+        files = [_checked(path) for path in given]
+    else:
+        files = _found(request.files)
     return request._replace(cpp_files=tuple(dict.fromkeys(files)))
 
 
 def _checked(path: StrPath) -> Path:
-    file = Path(os.path.abspath(Path(path).expanduser()))
+    file = absolute_path(path)
     if not file.is_file():
         raise ProjectError(f"{path}: no such file")
     if file.suffix not in _SUFFIXES:
@@ -35,7 +36,7 @@ def _checked(path: StrPath) -> Path:
 
 
 def _found(files: Sequence[Path]) -> list[Path]:
-    """Find the ``.cpp`` of each ``.cu``'s name, or else the only one that is no other's."""
+    """Find ``x.cpp`` beside each ``x.cu``, or else the only C++ file nearby that has no ``.cu``."""
     if not files:
         raise ProjectError("load_cpp_source=True needs a path: source= has no .cpp beside it")
     expected = [file.with_suffix(".cpp") for file in files]

@@ -33,18 +33,18 @@ def register(
     exists = private.has_kernel(str(operator), key)
     replaced = torch.library.get_kernel(str(operator), key) if exists else None
     arguments = operator.schema.arguments
-    tensors = {i for i, argument in enumerate(arguments) if "Tensor" in str(argument.type)}
+    tensor_positions = {i for i, argument in enumerate(arguments) if "Tensor" in str(argument.type)}
     with_numbers = _numbers_as_tensors()
     state = threading.local()
 
     def kernel(keys: Any, *given: Any, **named: Any) -> Any:
         # In `x + 1`, a number stands for a tensor. Compiled code would take it for GPU memory.
-        numbers = any(i < len(given) and type(given[i]) in _NUMBERS for i in tensors)
-        if getattr(state, "inside", False) or (numbers and compiled):
+        has_number = any(i < len(given) and type(given[i]) in _NUMBERS for i in tensor_positions)
+        if getattr(state, "inside", False) or (has_number and compiled):
             if replaced is None:
                 raise NotImplementedError(f"PyTorch has no {key} kernel of its own for {operator}")
             call = functools.partial(replaced.call_boxed, keys, *given, **named)
-            return with_numbers(call) if numbers else call()
+            return with_numbers(call) if has_number else call()
         state.inside = True
         try:
             return implementation(*given, **named)

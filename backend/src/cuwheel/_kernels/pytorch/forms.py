@@ -36,7 +36,7 @@ class Form(Enum):
 def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _Result:
     """Return what ``make`` gives for the first form that fits the sources."""
     if not (request.cpp_files or request.uses_torch):
-        # What else names PyTorch may stand under an #if, and then it need not be installed.
+        # Try without PyTorch first: any other use of it may stand under an #if that is false.
         try:
             return make(Form.KERNELS, request)
         except LateCompileError:
@@ -54,10 +54,14 @@ def in_its_form(request: Request, make: Callable[[Form, Request], _Result]) -> _
     except CompileError as error:
         if error.hint or not _NO_HALF_OPERATION.search(error.message):
             raise
-        kept = [f"-U{name}" for name in HALF_DEFINES if f"-U{name}" not in options.nvcc_flags]
-        hint = "PyTorch's macros take the operators and conversions of __half and __nv_bfloat16 "
-        hint += f"away; these flags for nvcc bring them back: {' '.join(kept)}"
-        raise CompileError(error.message, hint if kept else "") from None
+        missing = [f"-U{name}" for name in HALF_DEFINES if f"-U{name}" not in options.nvcc_flags]
+        hint = ""
+        if missing:
+            hint = (
+                "PyTorch's macros take the operators and conversions of __half and __nv_bfloat16 "
+                f"away; these flags for nvcc bring them back: {' '.join(missing)}"
+            )
+        raise CompileError(error.message, hint) from None
 
 
 def _with_torch(request: Request, code: str, make: Callable[[Form, Request], _Result]) -> _Result:
@@ -72,13 +76,13 @@ def _with_torch(request: Request, code: str, make: Callable[[Form, Request], _Re
 
 
 def _implied_options(request: Request, code: str) -> BuildOptions:
-    """Return the macros that the sources take for granted: a Hub kernel's are its builder's."""
+    """Return the macros that the sources take for granted, such as those of the Hub's builder."""
     folders = request.settings.options.include_dirs
     if any(includes.needs_builder(file, folders) for file in request.cpp_files):
         defines = includes.BUILDER_DEFINES
         flags = tuple(f"-U{name}" for name in HALF_DEFINES)
     else:
-        # Or the stable headers would not declare the stream functions.
+        # Without USE_CUDA, the stable headers do not declare the stream functions.
         defines = ("USE_CUDA",) if includes.is_stable(code) else ()
         flags = ()
     defined = {name for name, _ in cpp.macros_in(code)}

@@ -85,15 +85,20 @@ class HostFunction:
     @property
     def written_references(self) -> list[int]:
         """The positions of the tensors that it takes by a reference that is not const."""
-        return [each for each in self.written if self.parameters[each][1].is_writable_reference]
+        kinds = [kind for _, kind in self.parameters]
+        return [position for position in self.written if kinds[position].is_writable_reference]
 
     @property
     def surely_written(self) -> list[int]:
-        """The positions of the parameters that are known to be written. Many a Tensor& is not."""
-        references = self.written_references
-        is_only_output = not self.results and len(references) == 1
+        """The positions of the parameters that are known to be written.
+
+        Many functions only read a ``Tensor&``. Without a schema's marks, one counts only if the
+        function has no other and returns nothing.
+        """
         if self.marked:
             return sorted(self.marked)
+        references = self.written_references
+        is_only_output = not self.results and len(references) == 1
         return references if is_only_output else []
 
     @property

@@ -37,7 +37,8 @@ _CONTAINERS = {
 }
 _TUPLES = ("std::pair", "std::tuple")
 _INTEGER_WORDS = {"char", "int", "long", "short", "signed", "unsigned"}
-# gcc and clang order these words differently. A second `long` stays: it is another type.
+# By their sorted words without `int`, since gcc and clang order the words differently.
+# `long long` keeps its name: to C++ it is another type than int64_t.
 _INTEGERS = {
     "char signed": "int8_t",
     "char unsigned": "uint8_t",
@@ -69,11 +70,10 @@ class HostType:
     @property
     def plain(self) -> str:
         """Its spelling without ``const`` or a reference."""
-        return (
-            f"{self.name}<{', '.join(str(item) for item in self.items)}>"
-            if self.items
-            else self.name
-        )
+        if not self.items:
+            return self.name
+        arguments = ", ".join(str(item) for item in self.items)
+        return f"{self.name}<{arguments}>"
 
     @property
     def supported(self) -> bool:
@@ -128,7 +128,9 @@ def _parse(tokens: deque[str]) -> HostType:
                 items.append(_parse(tokens))
         else:
             words.append(token)
-    reference = words.pop() if words and words[-1] in ("&", "&&") else ""
+    reference = ""
+    if words and words[-1] in ("&", "&&"):
+        reference = words.pop()
     named = _named([word for word in words if word != "const"], tuple(items))
     return replace(named, const="const" in words, reference=reference)
 

@@ -33,7 +33,8 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
     kinds = [kind for _, kind in function.parameters]
     types = [_schema_type(kind) for kind in kinds]
     results = [_schema_type(kind) for kind in function.results]
-    written, returned = function.written, function.returned
+    written = function.written
+    returned = function.returned
     if not results and not written:  # A const tensor's elements can be written all the same.
         written = [position for position, kind in enumerate(kinds) if kind.holds_tensor]
     if None in (*types, *results):
@@ -49,9 +50,8 @@ def operator_fields(function: HostFunction) -> dict[str, object]:
         # torch.compile takes no operator that returns its argument, so the caller does that.
         results = []
     # The parser of schemas knows only ASCII, and keeps two words for itself.
-    spelled = distinct(
-        (name if name.isascii() else "arg" for name in names), ("Ellipsis", "NoneType")
-    )
+    ascii_names = [name if name.isascii() else "arg" for name in names]
+    spelled = distinct(ascii_names, taken=("Ellipsis", "NoneType"))
     for position in written:
         types[position] = str(types[position]).replace("Tensor", f"Tensor(a{position}!)")
     arguments = ", ".join(f"{kind} {name}" for kind, name in zip(types, spelled, strict=True))

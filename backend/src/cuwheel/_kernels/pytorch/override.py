@@ -94,8 +94,9 @@ def _find_files(root: Path, failures: Failures) -> dict[str, _OperatorFile]:
             continue
         try:
             operator = find_operator(folder.name)
-            if owners.setdefault(operator, folder.name) != folder.name:
+            if operator in owners:
                 raise ProjectError(f"{owners[operator]} is also {operator}", "keep one of them")
+            owners[operator] = folder.name
             entries[folder.name] = _OperatorFile(operator, _newest_file(folder))
         except ProjectError as error:
             failures[folder.name] = error
@@ -136,22 +137,24 @@ def _load(
     requests = {}
     settings = None  # Only a .cu needs them.
     for folder, (_, file) in entries.items():
+        if file.suffix != ".cu":
+            continue
         try:
-            if file.suffix == ".cu":
-                settings = settings or current_settings()
-                request = make_request(settings, file, archs=archs, keeps_asserts=True)
-                requests[folder] = with_cpp_sources(request, bool(load_cpp_source))
+            if settings is None:
+                settings = current_settings()
+            request = make_request(settings, file, archs=archs, keeps_asserts=True)
+            requests[folder] = with_cpp_sources(request, bool(load_cpp_source))
         except ProjectError as error:
             failures[folder] = error
     modules = load_together(requests) if requests else {}
     implementations = {}
     for folder, (operator, file) in entries.items():
         try:
-            module = modules.get(folder)
-            if isinstance(module, ModuleType):
-                implementations[folder] = _compiled_function(module, folder, operator)
-            elif module is not None:
-                failures[folder] = module
+            module_or_error = modules.get(folder)
+            if isinstance(module_or_error, ModuleType):
+                implementations[folder] = _compiled_function(module_or_error, folder, operator)
+            elif module_or_error is not None:
+                failures[folder] = module_or_error
             elif folder not in failures:
                 implementations[folder] = _python_function(file, folder)
         except ProjectError as error:

@@ -112,7 +112,8 @@ def starter(operator: AtenOperator) -> tuple[str, str]:
     header = _header(operator)
     returns_tensors = all(str(each.type) == "Tensor" for each in schema.returns)
     takes_tensor = any(kind.startswith("Tensor") for kind in types)
-    if not (header and returns_tensors and takes_tensor and _PARAMETERS.keys() >= set(types)):
+    has_cpp_types = all(kind in _PARAMETERS for kind in types)
+    if not (header and returns_tensors and takes_tensor and has_cpp_types):
         overload = operator.overload or "default"
         packet = f"torch.ops.aten.{operator.base}"
         if iskeyword(overload):
@@ -170,10 +171,12 @@ def _types(schema: Any) -> list[str]:
     """
     kinds = []
     for argument in schema.arguments:
-        written = re.search(
-            rf"[( ]([\w\[\]?]+)(\(.[^)]*\))?(\S*) {argument.name}[=,)]", str(schema)
-        )
-        kind = re.sub(r"\d", "", written[1] + written[3]) if written else ""
+        pattern = rf"[( ]([\w\[\]?]+)(\(.[^)]*\))?(\S*) {argument.name}[=,)]"
+        found = re.search(pattern, str(schema))
+        kind = ""
+        if found:
+            base, _alias, ending = found.groups()  # as in Tensor, (a!) and []
+            kind = re.sub(r"\d", "", base + ending)  # int[2] is an int[].
         kinds.append(f"{kind}!" if argument.is_write else kind)
     return kinds
 
@@ -190,6 +193,8 @@ def _header(operator: AtenOperator) -> str | None:
 
 def _result(count: int) -> str:
     """Return the C++ type that holds ``count`` tensors."""
-    if count < 2:
-        return "at::Tensor" if count else "void"
+    if count == 0:
+        return "void"
+    if count == 1:
+        return "at::Tensor"
     return f"std::tuple<{', '.join(['at::Tensor'] * count)}>"

@@ -39,9 +39,8 @@ def torch_sources(
     sources = []
     for name in names:
         own = BuildOptions()
-        if not name.endswith(".cu") and includes.needs_builder(
-            Path(stage.path(name)), given.include_dirs
-        ):
+        is_host_code = not name.endswith(".cu")
+        if is_host_code and includes.needs_builder(Path(stage.path(name)), given.include_dirs):
             header = stage.write("torch-builder/registration.h", includes.REGISTRATION.read_bytes())
             own = BuildOptions(include_dirs=(os.path.dirname(header),), defines=("CUDA_KERNEL",))
         sources.append(SourceFile(name, options=options.extended(own)))
@@ -75,7 +74,7 @@ def torch_objects(
 
 
 def debug_library(objects: Target, subject: str) -> Target:
-    """Return the library that ``reader.read_host_code`` takes."""
+    """Return the library that ``host_reader.read_host_code`` takes."""
     return Target(
         name=f"{objects.name}-debug",
         kind=Kind.DEBUG_LIBRARY,
