@@ -29,7 +29,7 @@ class Snapshot:
         self.attributes: list[tuple[object, str, object]] = []
         self.arrays: list[tuple[Any, bytes]] = []
         self.sizes: list[tuple[dict[str, object], int]] = []
-        """Each object's number of attributes: a new one may hide its class's."""
+        """Each object's ``__dict__`` and its length, since a new attribute may hide the class's."""
 
     def __bool__(self) -> bool:
         return bool(self.attributes or self.sizes)
@@ -59,8 +59,11 @@ class AttributeReads:
         self._owners: dict[int, tuple[object, dict[str, object]]] = {}
         """Each with the attributes that it had at first."""
         self._names: set[str] = set()
+        """The attributes and globals that the user's code names."""
         self._texts: set[str] = set()
+        """Its string constants."""
         self._names_in_torch: dict[int, set[str]] = {}
+        """The names that torch's own methods use, by the id of their module."""
         self._inner: list[Snapshot] = []
         for owner in owners_of(fused):
             self._note_owner(owner)
@@ -94,7 +97,8 @@ class AttributeReads:
 
     def snapshot(self) -> Snapshot:
         """Return the values that the finished trace may rest on."""
-        snapshot, seen = Snapshot(), set[int]()
+        snapshot = Snapshot()
+        seen: set[int] = set()
         for owner, at_first in self._owners.values():
             _refuse_effects(owner, at_first)
             self._copy(owner, snapshot, seen)
@@ -112,7 +116,7 @@ class AttributeReads:
         """Return a value with its containers copied, and add its objects to the snapshot."""
         if isinstance(value, _CONSTANTS) or id(value) in seen or _is_code(value):
             return value
-        if as_number(value) is not None:  # NumPy's, which cannot change either.
+        if as_number(value) is not None:  # A NumPy scalar cannot change either.
             return value
         if isinstance(value, set):
             return set(value)
@@ -187,7 +191,7 @@ def tensor_error(owner: str, name: str) -> FusionError:
 
 
 def _is_same(now: Any, kept: Any) -> bool:
-    """Whether a value is still what ``_copy`` made ``kept`` of."""
+    """Whether a value still equals ``kept``, the copy that ``_copy`` made of it."""
     if isinstance(kept, _CONSTANTS):
         # 2 and 2.0 give other dtypes, and a NaN does not equal itself.
         return type(now) is type(kept) and (now == kept or (now != now and kept != kept))
@@ -214,7 +218,8 @@ def _parts(bound: "functools.partial[Any]") -> list[object]:
 
 def _refuse_effects(owner: object, at_first: dict[str, object]) -> None:
     """Raise if the plain function would do more in each call than to compute its results."""
-    kind, own = type(owner).__name__, getattr(owner, "__dict__", {})
+    kind = type(owner).__name__
+    own = getattr(owner, "__dict__", {})
     for name, value in own.items():
         earlier = at_first.get(name)
         # What is set once, as by a cached property, is the same in each call.
@@ -237,7 +242,10 @@ def _is_module(given: object) -> bool:
 
 
 def _is_code(given: object) -> bool:
-    """Whether it counts as a global does, or is a fused function, which follows its own."""
+    """Whether its attributes are not watched: it is a module, a class, a function or the like.
+
+    That includes a fused function, which watches the attributes that it reads by itself.
+    """
     if inspect.ismodule(given) or inspect.isclass(given):
         return True
     if inspect.isroutine(given) and not inspect.ismethod(given):

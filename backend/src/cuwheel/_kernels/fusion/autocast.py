@@ -30,11 +30,13 @@ def under_autocast(graph: Graph) -> Graph | None:
             nodes.append(Node(node.name, _quotient, [narrow, node.operands[0]]))
         else:
             nodes.append(Node(node.name, _widened, [narrow]))
-    return Graph(graph.inputs, nodes, graph.outputs) if len(nodes) > len(graph.nodes) else None
+    if len(nodes) == len(graph.nodes):
+        return None
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def under_autocast_for(graph: Graph, variants: Sequence[Sequence[Argument]]) -> Graph | None:
-    """Return that graph only if it has other kernels for one of these variants."""
+    """Return the graph under autocast, or None if these variants get the same kernels from it."""
     widened = under_autocast(graph)
     if widened is None:
         return None

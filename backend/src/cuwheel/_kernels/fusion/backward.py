@@ -147,9 +147,10 @@ class _Derivation:
 
     def _reach(self, typed: TypedGraph) -> dict[str, set[int]]:
         """Return the wanted arguments that reach each value through floats alone."""
-        reach = {}
+        reach: dict[str, set[int]] = {}
         for name in typed.graph.inputs:
-            reach[name] = {self._positions[name]} & self._wanted
+            position = self._positions[name]
+            reach[name] = {position} if position in self._wanted else set()
         for node in typed.graph.nodes:
             reach[node.name] = set()
             if kind_of(typed.dtypes[node.name]) != "float" or node.op is detach:
@@ -188,7 +189,10 @@ class _Derivation:
                     is_double = typed.dtypes[name] == "float64"
                     if is_double != (typed.dtypes[node.name] == "float64"):
                         part = ops.to_float64(part) if is_double else ops.to_float32(part)
-                    gradients[name] = gradients[name] + part if name in gradients else part
+                    if name in gradients:
+                        gradients[name] = gradients[name] + part
+                    else:
+                        gradients[name] = part
 
     def _sum(self, parts: Sequence[_Part]) -> _Sum:
         """Add what several outputs give to one argument."""
@@ -255,7 +259,9 @@ def _as_float(typed: TypedGraph, values: Mapping[str, Value], operand: Operand) 
     """Return an operand as a float, so that a rule's arithmetic on it cannot wrap around."""
     if not isinstance(operand, str):
         return float(operand)
-    return values[operand] if kind_of(typed.dtypes[operand]) == "float" else values[operand] * 1.0
+    if kind_of(typed.dtypes[operand]) == "float":
+        return values[operand]
+    return values[operand] * 1.0
 
 
 def _no_derivative(node: Node, index: int) -> str:

@@ -168,7 +168,7 @@ to_float16 = _register("to_float16", "__half2float(__{T}2half({0}))", result="fl
 to_bfloat16 = _register("to_bfloat16", "__bfloat162float(__{T}2bfloat16({0}))", result="bfloat16")
 to_float32 = _any_kind("to_float32", "static_cast<float>({0})", result="float32")
 to_float64 = _any_kind("to_float64", "static_cast<double>({0})", result="float64")
-# Like any later addition, these are no names of this module, so programs may still register theirs.
+# Operations that are added later stay private here, so a program may still register those names.
 _to_uint8 = _to_small_integer("uint8")
 _to_int8 = _to_small_integer("int8")
 _to_int16 = _to_small_integer("int16")

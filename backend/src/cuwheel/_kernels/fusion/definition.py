@@ -120,7 +120,8 @@ class Definition:
         """Call the function on symbolic values."""
         values, positional, keywords = {}, [], {}
         for parameter in self.parameters:
-            value = values[parameter.name] = Value()
+            value = Value()
+            values[parameter.name] = value
             if parameter.keyword_only:
                 keywords[parameter.name] = value
             else:

@@ -1,4 +1,7 @@
-"""The derivative of each operation. At kinks and ties it is the one that PyTorch takes."""
+"""The derivative of each operation. At kinks and ties it is the one that PyTorch takes.
+
+In the rules, ``g`` is the result's gradient, ``r`` the result, and ``x`` and ``y`` the operands.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -51,21 +51,22 @@ def _registrations(
     name: str, graph: Graph, variants: Sequence[Sequence[Argument]], functions: _Functions
 ) -> list[str]:
     """Add a graph and its backwards to ``functions``, and return the Python that completes them."""
+    # The export may rename the first operator, so _PYTHON looks that one up as `forward`.
     operator = f"ops.{name}.default" if functions else "forward"
     functions[name] = graph, variants
     entries: list[str] = []
     calls: list[str] = []
     for arguments in variants:
         backward = derive(graph, arguments, range(len(arguments)))
-        own = backward.graph
-        call = "None"
-        if own:
-            own_name = f"{name.rstrip('_')}_backward_{len(calls) + 1}"
-            functions[own_name] = own, [backward.arguments]
-            call = f"ops.{own_name}.default"
-            entry = _entry(own, backward.arguments, first_order_only(own))
-            calls.append(f"register(library, {call}, {{{entry}}})")
-        entries.append(f"    {_entry(graph, arguments, f'{call}, {backward_fields(backward)}')},")
+        backward_operator = "None"
+        if backward.graph:
+            backward_name = f"{name.rstrip('_')}_backward_{len(calls) + 1}"
+            functions[backward_name] = backward.graph, [backward.arguments]
+            backward_operator = f"ops.{backward_name}.default"
+            entry = _entry(backward.graph, backward.arguments, first_order_only(backward.graph))
+            calls.append(f"register(library, {backward_operator}, {{{entry}}})")
+        fields = f"{backward_operator}, {backward_fields(backward)}"
+        entries.append(f"    {_entry(graph, arguments, fields)},")
     return [*calls, f"register(library, {operator}, {{", *entries, "})"]
 
 

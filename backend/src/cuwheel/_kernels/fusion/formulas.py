@@ -86,8 +86,11 @@ def rounded(x: Value, decimals: object) -> Value:
         raise FusionError("round() takes a constant integer for its decimals")
     if decimals == 0:
         return ops.round(x)
-    x, scale = _to_round(x), 10.0 ** abs(decimals)
-    return ops.round(x * scale) / scale if decimals > 0 else ops.round(x / scale) * scale
+    x = _to_round(x)
+    scale = 10.0 ** abs(decimals)
+    if decimals > 0:
+        return ops.round(x * scale) / scale
+    return ops.round(x / scale) * scale
 
 
 def made_finite(x: Value, nan: Any, posinf: Any, neginf: Any) -> Value:

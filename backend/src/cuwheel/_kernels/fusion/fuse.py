@@ -34,7 +34,7 @@ class Fused:
         self._key = new_key(self)
         self._trace: Trace | None = None
         self._function: Any = None  # the run time's, for that trace
-        self._functions: dict[object, Any] = {}
+        self._functions: dict[object, Any] = {}  # those of all traces so far
         # A call with this many arguments and no keyword but `out` needs no binding.
         parameters = self._definition.parameters
         self._plain_count: int | None = len(parameters)
@@ -188,7 +188,7 @@ class Fused:
             from cuwheel._kernels.fusion import jit
 
             made = jit.function(self._definition, trace)
-            # An earlier one, as after eval() and train(), has its kernels already.
+            # After eval() and then train(), an equal earlier function has its kernels already.
             self._function = self._functions.setdefault((made.identity, trace.result_count), made)
             self._trace = trace
         return self._function
@@ -207,4 +207,6 @@ def fuse(
     ahead, in a ``_<stem>.fuse.py`` or an export: each entry is one dtype for all arrays, or a tuple
     of one for each parameter.
     """
-    return functools.partial(Fused, dtypes=dtypes) if function is None else Fused(function, dtypes)
+    if function is None:
+        return functools.partial(Fused, dtypes=dtypes)
+    return Fused(function, dtypes)

@@ -34,7 +34,8 @@ class Node:
         return [each for each in self.operands if isinstance(each, str)]
 
     def __str__(self) -> str:
-        return f"{self.name} = {self.op.name}({', '.join(map(str, self.operands))})"
+        operands = ", ".join(str(each) for each in self.operands)
+        return f"{self.name} = {self.op.name}({operands})"
 
 
 @dataclass(frozen=True, init=False)
@@ -114,17 +115,22 @@ def used_names(graph: Graph) -> set[str]:
 
 
 def _with_part(parts: list[set[str]], new: set[str]) -> list[set[str]]:
-    """Add a set of names to disjoint ones. Those that it meets join it, where the first was."""
+    """Add a set of names to disjoint sets, merging it with each that it overlaps.
+
+    The merged set takes the place of the first of those, or else comes last.
+    """
     joined = set(new)
+    is_placed = False
     result: list[set[str]] = []
     for part in parts:
         if part.isdisjoint(new):
             result.append(part)
             continue
         joined |= part
-        if joined not in result:
+        if not is_placed:
             result.append(joined)
-    if joined not in result:
+            is_placed = True
+    if not is_placed:
         result.append(joined)
     return result
 

@@ -17,8 +17,9 @@ _FOR_BOOLS = {"eq", "ne", "logical_and", "logical_or", "logical_not", "where"}
 _FOR_INTEGERS = {*_FOR_BOOLS, "lt", "le", "gt", "ge", "minimum", "maximum", "clip"}
 _FOR_INTEGERS |= {"add", "sub", "mul", "neg", "abs", "square"}
 _OPERATIONS = {"bool": _FOR_BOOLS, "int": _FOR_INTEGERS, "float": set(_CODES[2:])}
-# Past these, the kernel does the work itself. The first is CW_MAX_OPERANDS in sweep.h.
-_MAX_VALUES, _MAX_NODES = 48, 1024
+# Past these limits, the kernel does the work itself.
+_MAX_VALUES = 48  # CW_MAX_OPERANDS in sweep.h
+_MAX_NODES = 1024
 
 
 def host_part(typed: TypedGraph) -> Graph | None:
@@ -56,7 +57,8 @@ def encoded(
     places: dict[str, int] = {}
 
     def add_step(name: str, *operands: int) -> int:
-        # All three operands are read, so those that a step lacks name the first place.
+        # A word has 16 bits for the operation and for each of three operands' places.
+        # The C code reads all three, so a step with fewer leaves a 0, which is a valid place.
         word = _CODES.index(name)
         for index, operand in enumerate(operands, start=1):
             word |= operand << (16 * index)

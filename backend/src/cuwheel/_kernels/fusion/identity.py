@@ -57,6 +57,6 @@ def _derivative_description(operation: Operation, derived: list[Operation]) -> o
                     partial = _description(record(operation.name, inputs, [partial]), derived)
                 partials.append(partial)
     except Exception:
-        # Only a call that wants the gradient reports this. Until then, nothing else is the same.
+        # Only a call that wants the gradient reports this. A random identity matches no other.
         return os.urandom(16)
     return partials

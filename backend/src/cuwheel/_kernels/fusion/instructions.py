@@ -11,6 +11,7 @@ import inspect
 from collections import deque
 from collections.abc import Sequence
 from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import NamedTuple
 
 from cuwheel._kernels.fusion.symbolic import StandIn
 
@@ -21,6 +22,13 @@ CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ENDS_OF_EXPRESSIONS = ("STORE_", "RETURN_VALUE", "POP_TOP")
 _NO_HOLDERS = (ModuleType, type, FrameType)
+
+
+class _Place(NamedTuple):
+    """Where an instruction's source starts and ends, each as a line and a column."""
+
+    start: tuple[int, int]
+    end: tuple[int, int]
 
 
 class Listing:
@@ -51,15 +59,17 @@ class Listing:
         whole = _place(outer)
         if whole is None:
             return []
+        first_line, _ = whole.start
         found = []
         first = self._index_at[outer.offset]
         for index in reversed(range(first)):
             place = _place(self._instructions[index])
             if place is None:
                 continue
-            if place[1][0] < whole[0][0]:  # It ends on an earlier line.
+            end_line, _ = place.end
+            if end_line < first_line:
                 break
-            if whole[0] <= place[0] and place[1] <= whole[1]:
+            if whole.start <= place.start and place.end <= whole.end:
                 found.append(self._instructions[index])
                 first = index
         # Python 3.13 joins two loads in one, which has the place of the first alone. So the
@@ -68,7 +78,8 @@ class Listing:
         if before.opname.startswith(LOCAL_LOADS) and isinstance(before.argval, tuple):
             is_load = opening.opname.startswith((*LOCAL_LOADS, *_GLOBAL_LOADS, *CONSTANT_LOADS))
             place = _place(opening)
-            if not (is_load and place is not None and place[0] == whole[0]):
+            starts_expression = place is not None and place.start == whole.start
+            if not (is_load and starts_expression):
                 found.append(before._replace(argval=before.argval[1]))
         return found[::-1]
 
@@ -119,7 +130,7 @@ def objects_in(frame: FrameType, instructions: Sequence[dis.Instruction]) -> lis
 
 def holds_stand_in(*objects: object) -> bool:
     """Whether one is a stand-in, or leads to one through items, attributes or closures."""
-    pending = deque(objects)  # The nearest come first, and nearly always one of them is it.
+    pending = deque(objects)  # Breadth first, since a stand-in is nearly always close by.
     seen: dict[int, object] = {}
     while pending:
         each = pending.popleft()
@@ -145,10 +156,11 @@ def _attribute_or_owner(owner: object, name: str) -> object:
     return owner if hasattr(type(attribute), "__get__") else attribute
 
 
-def _place(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
-    """Return the line and column of its start and its end. Python may have kept only the line."""
+def _place(instruction: dis.Instruction) -> _Place | None:
+    """Return its place in the source. Python may have kept only the line."""
     place = instruction.positions
     if place is None or place.lineno is None:
         return None
     start = place.lineno, place.col_offset or 0
-    return start, (place.end_lineno or place.lineno, place.end_col_offset or 0)
+    end = place.end_lineno or place.lineno, place.end_col_offset or 0
+    return _Place(start, end)

@@ -43,7 +43,9 @@ def runtime() -> ModuleType:
 
 def function(definition: Definition, trace: Trace) -> Any:
     """Return the run time's ``Function``, which compiles for new dtypes."""
-    name, parameters, out = definition.name, definition.parameters, definition.out_keyword
+    name = definition.name
+    parameters = definition.parameters
+    out = definition.out_keyword
     made = _function(name, trace.graph, parameters, out, trace.result_count)
     widened = under_autocast(trace.graph)
     if widened is not None:
@@ -75,7 +77,8 @@ def _function(
 
 def _backward(name: str, derived: Backward) -> Any:
     """Return the run time's ``Backward``, whose function compiles for new dtypes too."""
-    made, graph = None, derived.graph
+    made = None
+    graph = derived.graph
     if graph is not None:
         parameters = []
         for parameter, argument in zip(graph.inputs, derived.arguments, strict=True):
@@ -105,6 +108,7 @@ def _kernels(name: str, source: str, symbols: Sequence[str]) -> dict[str, object
         target = Target("fused", Kind.FATBIN, f"{file.name}.fatbin", (file,), options)
         build([target], toolchain, stage, request.settings)
         code = Path(stage.path(target.output)).read_bytes()
-    launcher, unchecked = runtime().launcher, runtime().layouts.struct(0)
+    launcher = runtime().launcher
+    unchecked = runtime().layouts.struct(0)  # No layout: call_fused packs the arguments itself.
     image = launcher.Image(code, ", ".join(toolchain.archs.names))
     return {each: launcher.Kernel(image, each.encode(), name, unchecked) for each in symbols}

@@ -39,7 +39,7 @@ def _python_files(stage: Stage, folder: str, init: str) -> dict[str, str]:
     contents = {"__init__.py": init.encode()}
     for file in sorted((_HERE / "runtime").glob("_[a-z]*.py")):
         contents[file.name] = file.read_bytes()
-    return {
-        f"{folder}/{name}": stage.write(f"fused/{folder}/{name}", content)
-        for name, content in contents.items()
-    }
+    files = {}
+    for name, content in contents.items():
+        files[f"{folder}/{name}"] = stage.write(f"fused/{folder}/{name}", content)
+    return files

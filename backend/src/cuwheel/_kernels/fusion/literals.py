@@ -27,7 +27,8 @@ def with_single_literals(cuda: str) -> str:
 
 
 def _integer(number: int, dtype: str) -> str:
-    held, suffix = integer_range(dtype), "LL" if dtype == "int64" else ""
+    held = integer_range(dtype)
+    suffix = "LL" if dtype == "int64" else ""
     if number not in held:
         raise _out_of_range(number, dtype)
     # C++ reads a sign apart from the digits, and the least integer's digits fit no type.

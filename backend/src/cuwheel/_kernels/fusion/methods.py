@@ -37,6 +37,7 @@ def find_method(value: Value, name: str) -> Callable[..., Value]:
         return partial(_call, name, lambda input: _to(input, _CASTS[name]), value)
     if name in _CONVERSIONS:
         return partial(_call, name, _CONVERSIONS[name], value)
+    # The program has added the operation if it is none of the public built-in ones.
     is_added = name in registry and registry[name] is not vars(ops).get(name)
     if is_added and not torch_functions.is_method(name):
         return partial(registry[name], value)

@@ -40,7 +40,8 @@ def fused_module_text(path: Path, shown: Path) -> tuple[str, str]:
 
     ``shown`` is the file's name in messages.
     """
-    unit, texts = TranslationUnit(), []
+    unit = TranslationUnit()
+    texts = []
     with _errors_located_in(shown):
         functions = _functions_in(path, shown)
     for name, function in functions.items():
@@ -64,13 +65,13 @@ def _errors_located_in(file: Path, subject: str = "") -> Iterator[None]:
                 place = f"{file}:{frame.lineno}"
         if isinstance(error, CuwheelError):
             raise ProjectError(f"{place}: {subject}{error.message}", error.hint) from error
-        hint = (
-            "it runs by itself during the build: it can import only cuwheel and build requirements"
-        )
-        is_out_of_reach = isinstance(error, ModuleNotFoundError) or "relative import" in str(error)
-        raise ProjectError(
-            f"{place}: {type(error).__name__}: {error}", hint if is_out_of_reach else ""
-        ) from error
+        hint = ""
+        if isinstance(error, ModuleNotFoundError) or "relative import" in str(error):
+            hint = (
+                "it runs by itself during the build: "
+                "it can import only cuwheel and build requirements"
+            )
+        raise ProjectError(f"{place}: {type(error).__name__}: {error}", hint) from error
 
 
 def _functions_in(path: Path, shown: Path) -> Mapping[str, Fused]:

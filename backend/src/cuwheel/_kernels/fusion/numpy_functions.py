@@ -65,9 +65,11 @@ def trace_function(function: Any, arguments: Sequence[Any], keywords: Mapping[st
             f"NumPy's {name} takes no keyword in a fused function, such as {next(iter(keywords))}=",
             "return the value; select with where(), and convert with astype()",
         )
-    # An operator comes here too if a NumPy number is on its left, and that is a number like any.
+    # NumPy hands `np.float32(2) * x` over as a ufunc too. It must mean the same as `2.0 * x`.
     if name in _OPERATORS and getattr(type(arguments[0]), "__module__", "") == "numpy":
-        left = arguments[0][()] if arguments[0].ndim == 0 else arguments[0]
+        left = arguments[0]
+        if left.ndim == 0:
+            left = left[()]  # This takes the number out of a 0-dim array.
         return _OPERATORS[name](left, arguments[1])
     return _promoted(name, UFUNCS[name], *arguments)
 
@@ -76,7 +78,7 @@ def _promoted(name: str, formula: Callable[..., Value], *operands: Any) -> Value
     """Apply a formula in the dtype that NumPy's function of that name computes in."""
     to_operand, to_result = _conversions(name, len(operands))
     converted = [to_operand(x, *operands) if isinstance(x, Value) else x for x in operands]
-    if name == "where":
+    if name == "where":  # The condition keeps its dtype.
         converted[0] = operands[0]
     return to_result(formula(*converted), *operands)
 
@@ -123,7 +125,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         return _promoted("clip", ops.clip, a, low, high)
     if low is not None:
         return _promoted("maximum", unlisted.at_least, a, low)
-    return copy(a) if high is None else _promoted("minimum", unlisted.at_most, a, high)
+    if high is not None:
+        return _promoted("minimum", unlisted.at_most, a, high)
+    return copy(a)
 
 
 def _round(a: Value, decimals: object = 0) -> Value:

@@ -70,7 +70,8 @@ def bind(
         most = len([each for each in parameters if not each.keyword_only])
         noun = "argument" if most == 1 else "arguments"
         raise TypeError(f"{name}() takes {most} positional {noun}, not {count}")
-    values, missing = list(given), None
+    values = list(given)
+    missing = None
     for parameter in parameters[count:]:
         value = keywords.pop(parameter.name, parameter.default)
         values.append(value)
@@ -89,7 +90,10 @@ def bind(
 def _without_held(
     name: str, held: Held, given: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[Any, ...]:
-    """Check and drop a call's held arguments. Those after one move to ``keywords``."""
+    """Check and drop a call's held arguments.
+
+    The other arguments that follow a held one by position move to ``keywords``.
+    """
     if len(given) > len(held.positional):
         most = len(held.positional)
         raise TypeError(f"{name}() takes at most {most} by position, not {len(given)}")

@@ -58,7 +58,7 @@ class Program(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """Elements for each thread: 16 bytes of every input, within 32 bytes of any array."""
+        """Elements for each thread: 16 bytes of the narrowest input, at most 32 of any array."""
         widest = max(self._element_sizes())
         read = [SIZES[each.dtype] for each in self.arrays if each.dtype != "bool"]
         return min(16 // min(read, default=widest), 32 // widest)
@@ -141,7 +141,8 @@ class _Lowering:
 
     def _input(self, name: str, variable: str) -> Input:
         """Choose the dtype in which a value is passed, and give it its variable."""
-        dtype, uses = self._typed.dtypes[name], self._uses[name]
+        dtype = self._typed.dtypes[name]
+        uses = self._uses[name]
         integers = sorted(use for use in uses if kind_of(use) == "int")
         if dtype == "int" and integers:
             dtype = min(integers, key=lambda each: SIZES[each])  # Then the call checks its range.
@@ -155,7 +156,8 @@ class _Lowering:
 
     def _statement(self, node: Node, variable: str) -> str:
         """Return the C++ declaration that computes a node into ``variable``."""
-        dtypes, op = self._operand_dtypes(node), node.op
+        op = node.op
+        dtypes = self._operand_dtypes(node)
         computed_as = dtypes[-1]
         half = self._comparison_half(node)
         words = {}  # for the placeholders

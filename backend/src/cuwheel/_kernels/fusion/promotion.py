@@ -64,7 +64,10 @@ class TypedGraph:
         return self._weak_defaults.get(dtype, dtype)
 
     def _settle_powers(self, group: Graph, default_float: str) -> None:
-        """Compute ``2 ** n`` as a float, which it is for a negative n, if no array could tell."""
+        """Compute ``2 ** n`` as a float, if that changes the dtype of no array and no result.
+
+        In Python it is an int, or a float for a negative n, and one kernel must serve both.
+        """
         as_integers = self._visible_dtypes()
         self._powers_are_real = True
         with suppress(FusionError):
@@ -96,7 +99,7 @@ class TypedGraph:
         self._weak_defaults = {"int": "int64", "float": default_float}
         self.integer_powers = []
         nodes = []
-        same: dict[Operand, Operand] = {}
+        same: dict[Operand, Operand] = {}  # what stands in for each node that is left out
         for node in group.nodes:
             operands = [same.get(each, each) for each in node.operands]
             found = self._plain(Node(node.name, node.op, operands))
@@ -127,7 +130,9 @@ class TypedGraph:
             return Node(node.name, casts[self.concrete(chosen)], [first])
         if node.op.name == "cast_like":
             return Node(node.name, casts[self.concrete(self.dtype_of(node.operands[1]))], [first])
-        return first if isinstance(node.op, Mark) and not self._keeps_marks else node
+        if isinstance(node.op, Mark) and not self._keeps_marks:
+            return first
+        return node
 
     def _typed(self, node: Node) -> Node:
         """Record what is known of a node, and return it."""

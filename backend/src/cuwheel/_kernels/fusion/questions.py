@@ -110,7 +110,7 @@ class Questions:
                 return f"branch on torch.{getattr(each, '__name__', '')}()"
             if not _is_asking(each):
                 continue
-            if each is getattr and call.arg == 2:  # With no default, it raises.
+            if each is getattr and call.arg == 2:  # With no default, it is a plain x.name.
                 continue
             if each is isinstance and self._has_only_harmless_classes(frame, operands):
                 continue
@@ -131,7 +131,7 @@ class Questions:
     def _question_of_identity(self, frame: FrameType, test: dis.Instruction) -> str | None:
         operands = self._listing.operands_of(test)
         objects = objects_in(frame, operands)
-        if len(operands) == 2 and objects and objects[0] is None:
+        if len(operands) == 2 and objects and objects[0] is None:  # as in `None is x`
             return None
         if objects and operands[-1].opname.startswith("LOAD_"):
             is_none = objects[-1] is None and operands[-1].opname in CONSTANT_LOADS

@@ -55,7 +55,8 @@ def add_operation(
 @contextmanager
 def own_operations() -> Iterator[None]:
     """Undo, at the end of the block, whatever it registered."""
-    operations, modules = dict(registry), set(sys.modules)
+    operations = dict(registry)
+    modules = set(sys.modules)
     try:
         yield
     finally:

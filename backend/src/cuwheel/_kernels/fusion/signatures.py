@@ -65,9 +65,9 @@ def parameters_of(name: str, function: Callable[..., object]) -> tuple[FusedPara
         if _is_held(each, function):
             held_defaults[each.name] = each.default
             continue
-        written = getattr(each.annotation, "__name__", each.annotation)
-        kind = written if written in KINDS else None
-        # After a held parameter, a position would mean another one than it does in Python.
+        annotation = getattr(each.annotation, "__name__", each.annotation)  # a type, or its text
+        kind = annotation if annotation in KINDS else None
+        # Held parameters are left out, so those after one no longer have their positions.
         keyword_only = each.kind is each.KEYWORD_ONLY or bool(held_defaults)
         found.append(FusedParameter(each.name, kind, default, keyword_only))
     if not found:
@@ -103,7 +103,7 @@ def _is_held(parameter: inspect.Parameter, function: Callable[..., object]) -> b
 
 
 def _branches_on(code: CodeType, parameter: str) -> bool:
-    """Tell it from the instructions, since the trace must wait for the first call."""
+    """Whether the code tests a parameter. This reads bytecode, since nothing is traced yet."""
     steps = []
     for step in dis.get_instructions(code):
         # Without the constant, `flag is True` reads as any other test of it does.
@@ -114,7 +114,8 @@ def _branches_on(code: CodeType, parameter: str) -> bool:
         names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
         if step.opname.startswith(_LOADS) and parameter in names:
             is_tested = names[-1] == parameter and following.opname.endswith(_TESTS)
-            if is_tested or parameter == "inplace":  # That one is also handed on.
+            # Any use of `inplace` counts, since it is often only passed on to torch.
+            if is_tested or parameter == "inplace":
                 return True
     return False
 

@@ -30,7 +30,8 @@ _REFUSED = {
     "prelu": ("has a weight for each channel", "use ops.leaky_relu(x, weight), which broadcasts"),
     **dict.fromkeys(("dropout", "rrelu", "bernoulli"), ("is random", _RANDOM_HINT)),
 }
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 def name_in_torch(function: object) -> str | None:
@@ -68,7 +69,7 @@ def is_method(name: str) -> bool:
 
 def trace(name: str, /, *arguments: Any, **keywords: Any) -> Value:
     """Trace torch's function or method of that name."""
-    formula = FORMULAS.get(name) or FORMULAS[name.removesuffix("_")]
+    formula = FORMULAS[name] if name in FORMULAS else FORMULAS[name.removesuffix("_")]
     is_in_place = keywords.pop("inplace", False) or name.endswith("_")
     settle = float32_under_autocast if _ALIASES.get(name, name) in _AUTOCAST else _settled
     result = settle(formulas.checked_call(name, formula, arguments, keywords))
@@ -77,7 +78,9 @@ def trace(name: str, /, *arguments: Any, **keywords: Any) -> Value:
         return result
     if is_in_place:
         return overwrite(name, first, result)
-    return sharing(result, first) if name in ("contiguous", "detach", "positive") else result
+    if name in ("contiguous", "detach", "positive"):
+        return sharing(result, first)
+    return result
 
 
 def _dtype_in_torch(value: Argument) -> str:
@@ -99,7 +102,8 @@ def _scaled(value: Any, factor: Any) -> Any:
 def _chosen(keyword: str, given: object, choices: Mapping[Any, Operation]) -> Operation:
     """Return the operation that a keyword's text selects."""
     if isinstance(given, Value) or given not in choices:
-        raise FusionError(f"{keyword}= must be one of {', '.join(map(repr, choices))}")
+        listed = ", ".join(repr(choice) for choice in choices)
+        raise FusionError(f"{keyword}= must be one of {listed}")
     return choices[given]
 
 

@@ -97,7 +97,8 @@ def _dispatch(
     function: str, names: Sequence[str], variants: Sequence[tuple[Sequence[Argument], TypedVariant]]
 ) -> list[str]:
     """Return the C++ that checks the tensors' devices, and runs the variant for their dtypes."""
-    tensors = [i for i, argument in enumerate(variants[0][0]) if argument.is_array]
+    first_arguments, _ = variants[0]  # All variants have their tensors in the same positions.
+    tensors = [i for i, argument in enumerate(first_arguments) if argument.is_array]
     first_tensor = f"a{tensors[0]}"
     body = []
     for i in tensors:
@@ -134,7 +135,8 @@ def cpp_name(text: str, fallback: str) -> str:
     """Return a lower-case ASCII name that C++ does not reserve."""
     plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
     name = "_".join(re.findall("[a-z0-9]+", plain))
-    name = name if name[:1].isalpha() else fallback + name
+    if not name[:1].isalpha():
+        name = fallback + name
     return f"{name}_" if _RESERVED.fullmatch(name) else name
 
 
@@ -149,8 +151,9 @@ def _statements(
     for group in variant.groups:
         block = [*_numbers(group, arguments, names), _launch_statement(variant, group)]
         lines += ["{", *indented(block), "}"]
-    indices = range(len(variant.results))
-    return [*lines, f"return {'r0' if len(indices) == 1 else _braced('r', indices)};"]
+    count = len(variant.results)
+    returned = "r0" if count == 1 else _braced("r", range(count))
+    return [*lines, f"return {returned};"]
 
 
 def _numbers(group: KernelCall, arguments: Sequence[Argument], names: Sequence[str]) -> list[str]:
@@ -175,12 +178,15 @@ def _numbers(group: KernelCall, arguments: Sequence[Argument], names: Sequence[s
 
 
 def _launch_statement(variant: TypedVariant, group: KernelCall) -> str:
-    def bits(index: int) -> int:
-        return sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
-
-    results = ", ".join(f"{{r{index}, {bits(index):#b}}}" for index in group.results)
+    pairs = []
+    for index in group.results:
+        # A bit for each of the kernel's arrays that this result is computed from.
+        bits = sum(1 << group.arrays.index(each) for each in variant.results[index].arrays)
+        pairs.append(f"{{r{index}, {bits:#b}}}")
+    kernel = f"reinterpret_cast<void*>({group.symbol})"
+    arrays = _braced("a", group.arrays)
+    results = ", ".join(pairs)
     numbers = _braced("&n", range(len(group.numbers)))
-    kernel, arrays = f"reinterpret_cast<void*>({group.symbol})", _braced("a", group.arrays)
     return f"cw::launch({kernel}, {group.lanes}, {arrays}, {{{results}}}, {numbers});"
 
 

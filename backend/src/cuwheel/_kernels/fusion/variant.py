@@ -95,7 +95,8 @@ class TranslationUnit:
         dtypes = dict.fromkeys(array.dtype for array in program.arrays)
         stem = "_".join(["fused", *re.findall("[A-Za-z0-9]+", name), *dtypes])
         symbol, number = stem, 1
-        while self.kernels.setdefault(symbol, program) != program:
+        while symbol in self.kernels and self.kernels[symbol] != program:
             number += 1
             symbol = f"{stem}_{number}"
+        self.kernels.setdefault(symbol, program)
         return symbol

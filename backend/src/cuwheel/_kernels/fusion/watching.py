@@ -74,10 +74,12 @@ class _Watcher:
         # An error is kept for the end, since the function could catch one that is raised here.
         if event == "opcode" and self.refusal is None:
             self.refusal = questions.refusal(frame)
-        elif event == "exception" and argument[1] is not self._last_error:
-            error = self._last_error = argument[1]
-            if self.caught is None and questions.is_caused_by_stand_in(frame, error):
-                self.caught = _caught_error(error, frame)
+        elif event == "exception":
+            _, error, _ = argument
+            if error is not self._last_error:  # Each frame that it passes reports it again.
+                self._last_error = error
+                if self.caught is None and questions.is_caused_by_stand_in(frame, error):
+                    self.caught = _caught_error(error, frame)
         elif event == "return":
             del self._running[frame]
             if holds_stand_in(argument):
@@ -96,7 +98,8 @@ class _Watcher:
 @contextmanager
 def watched(reads: AttributeReads) -> Iterator[None]:
     """Refuse, at the end of the block, what only seemed to work on stand-ins. Fill in ``reads``."""
-    watcher, outer = _Watcher(reads), current_reads()
+    watcher = _Watcher(reads)
+    outer = current_reads()
     earlier = sys.gettrace()
     _allow_instruction_events()
     _this_thread.reads = reads
@@ -105,7 +108,8 @@ def watched(reads: AttributeReads) -> Iterator[None]:
         yield
     finally:
         for frame in watcher.generators:
-            frame.f_trace, frame.f_trace_opcodes = None, False
+            frame.f_trace = None
+            frame.f_trace_opcodes = False
         sys.settrace(earlier)
         _this_thread.reads = outer
         if watcher.refusal is not None:  # Any other error may come from the wrong branch.

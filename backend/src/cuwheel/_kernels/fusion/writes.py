@@ -46,7 +46,8 @@ def overwrite(name: str, target: Value, result: Value) -> Value:
         )
     target._latest = _stored(result, target)
     for other in reached:
-        if other is not target:  # One trace serves the dtypes with which it changes, and the rest.
+        # Whether `other` changes too may depend on the dtypes, and one trace serves them all.
+        if other is not target:
             other._latest = FusionError(
                 f"a value is used after {name}() wrote to one that may have its memory",
                 "use the form that returns a new value, or clone() first",

@@ -60,9 +60,9 @@ def stream_handle(stream: Any) -> int:
 def reader_for(kind: type) -> tuple[object, Callable[..., object], object, bool]:
     """Return how to read a type's instances.
 
-    That is its table of C functions, if any, and the reader to fall back on. For a type of
-    PyTorch's, its hooks follow, and whether it only stands in for a value.
-    CuPy's arrays are read in C, which needs a dict of dtypes and a function for the stream.
+    The four items are DLPack's table of C functions or None, the reader to fall back on, PyTorch's
+    hooks or None, and whether it only stands in for a value, as a fake tensor does.
+    CuPy's arrays are read in C, so the first two are a dict of dtypes and the stream's getter.
     """
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     table = getattr(kind, "__dlpack_c_exchange_api__", None)
@@ -76,12 +76,15 @@ def reader_for(kind: type) -> tuple[object, Callable[..., object], object, bool]
         return table, _read_interface, None, False
     if "cupy" in libraries:
         return _CupyDtypes(), sys.modules["cupy"].cuda.get_current_stream, None, False
-    return table, _read_jax if libraries & {"jax", "jaxlib"} else _read_dlpack, None, False
+    if libraries & {"jax", "jaxlib"}:
+        return table, _read_jax, None, False
+    return table, _read_dlpack, None, False
 
 
 def _read_torch(tensor: Any, wants_stream: bool) -> _Report:
     """Read a tensor. Every reader is told whether this call still wants the library's stream."""
-    torch, stream = sys.modules["torch"], None
+    torch = sys.modules["torch"]
+    stream = None
     if wants_stream and tensor.is_cuda:
         stream = torch.cuda.current_stream(tensor.device).cuda_stream
     return torch.utils.dlpack.to_dlpack(tensor), stream, 0
@@ -116,7 +119,8 @@ def _read_interface(array: Any, _: bool) -> _Report | None:
     if interface.get("mask") is not None:
         raise ValueError("it has a mask, which the kernel would not see")
     typestr, shape = interface["typestr"], interface["shape"]
-    order, kind, size = typestr[0], typestr[1], int(typestr[2:].partition("[")[0])
+    order, kind = typestr[0], typestr[1]  # of a text such as "<f4" or "<M8[ns]"
+    size = int(typestr[2:].partition("[")[0])
     if order == ">" and size > 1:
         raise ValueError("it is big-endian")
     name = "bool" if kind == "b" else f"{_TYPESTR_KINDS.get(kind)}{size * 8}"

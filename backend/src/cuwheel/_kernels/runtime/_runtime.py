@@ -71,7 +71,7 @@ class Layout(NamedTuple):
     dtypes: tuple[int, ...] = ()  # that a pointer takes; none means any
     alignment: int = 1  # of what a pointer points at
     writable: bool = False  # The pointer is not const.
-    written: bool = False  # Nor is it known that the kernel only reads it.
+    written: bool = False  # It is not const, and the PTX does not show that it is only read.
 
 
 class Member(NamedTuple):
@@ -93,7 +93,10 @@ def scalar(dtype: str) -> Layout:
 def pointer(*dtypes: str, const: bool = False, alignment: int = 1) -> Layout:
     """Return the layout of a pointer that takes arrays of these dtypes, or of any if none."""
     codes = tuple(_arrays.DTYPES[dtype] for dtype in dtypes)
-    return Layout("p", 8, " or ".join(dtypes), (), codes, alignment, not const, not const)
+    expected = " or ".join(dtypes)
+    return Layout(
+        "p", 8, expected, dtypes=codes, alignment=alignment, writable=not const, written=not const
+    )
 
 
 def struct(size: int, *members: Member) -> Layout:
@@ -113,14 +116,19 @@ def raw(size: int) -> Layout:
 
 
 def _with_reads(layout: Layout, offset: int, only_read: Collection[int]) -> Layout:
-    """Return a layout at ``offset`` whose pointers at these offsets do not count as written."""
+    """Return the layout with ``written`` turned off for the pointers that ``only_read`` lists.
+
+    Its offsets count from the start of the parameter, in which this layout lies at ``offset``.
+    """
     if layout.kind == "p":
         return layout._replace(written=False) if offset in only_read else layout
     if layout.kind == "a":  # One layout serves all items, so they must agree.
         item = layout.members[0]
         starts = range(offset, offset + layout.size, item.layout.size)
         first, *others = {_with_reads(item.layout, start, only_read) for start in starts}
-        return layout if others else layout._replace(members=(item._replace(layout=first),))
+        if others:
+            return layout
+        return layout._replace(members=(item._replace(layout=first),))
     members = []
     for member in layout.members:
         marked = _with_reads(member.layout, offset + member.offset, only_read)
@@ -212,12 +220,13 @@ class Image:
 
         def make(declaration: Callable[_P, None]) -> Kernel[_P]:
             names = declaration.__code__.co_varnames
-            members, size = [], 0
+            members = []
+            size = 0
             for index, (name, layout) in enumerate(zip(names, layouts, strict=True)):
                 offsets = {offset for parameter, offset in only_read if parameter == index}
                 marked = _with_reads(layout, 0, offsets) if offsets else layout
                 members.append(Member(name, size, marked))
-                size += (layout.size + 7) // 8 * 8
+                size += (layout.size + 7) // 8 * 8  # Each parameter starts at a multiple of 8.
             parameters = Layout("s", size, ", ".join(names), tuple(members))
             kernel: Kernel[_P] = Kernel(
                 self.code, symbol.encode(), declaration.__name__, parameters, syncs_grid

@@ -10,7 +10,8 @@ from ._torch_hooks import BY_KEY, is_tracing
 from ._torch_library import define, native, operator, schema_type
 
 # A call's form is a tuple of its arguments' schema types. A struct's is a tuple in turn.
-_NULL, _BYTES = "None", "int[]"
+_NULL = "None"
+_BYTES = "int[]"
 _GEOMETRY = ("SymInt[]", "SymInt[]", "SymInt", "int?")  # grid, block, shared bytes, stream
 
 
@@ -51,7 +52,7 @@ def launch(kernel: Any, configuration: Sequence[Any], arguments: Sequence[Any]) 
 
 def _check_compiles(kernel: Any, form: tuple[Any, ...]) -> None:
     """Raise, which ends the graph, where the compiler would get a launch wrong."""
-    # It drops or reorders an operator by its tensors, and knows no more.
+    # The compiler drops and reorders operators by their tensors alone, and sees no other memory.
     if kernel.reaches_elsewhere or not _writes_a_tensor(kernel.key, form):
         raise RuntimeError(
             f"{kernel.__name__}() writes to none of its tensors, or uses memory that is none of "
@@ -102,8 +103,10 @@ def _rebuilt(form: Any, leaves: Iterator[Any]) -> Any:
 def _types(form: Any, layout: Any) -> Iterator[str]:
     """Yield the schema type of each leaf. What does not fit the layout fails at the launch."""
     if not isinstance(form, tuple):
-        if form != _NULL:
-            yield "Tensor!" if form == "Tensor" and layout.written else form
+        if form == "Tensor" and layout.written:
+            yield "Tensor!"
+        elif form != _NULL:
+            yield form
         return
     members = dict(enumerate(layout.members))
     for index, each in enumerate(form):

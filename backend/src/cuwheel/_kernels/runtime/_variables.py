@@ -19,7 +19,9 @@ class Variable:
     __slots__ = ("_declaration", "_layout", "_name", "_place")
 
     def __init__(self, image: Image, symbol: str, name: str, declaration: str, layout: Layout):
-        self._name, self._declaration, self._layout = name, declaration, layout
+        self._name = name
+        self._declaration = declaration
+        self._layout = layout
         self._place = _launcher.Kernel(image.code, symbol.encode(), name, layout)
 
     def get(self, *, device: int | None = None) -> Any:
@@ -72,6 +74,6 @@ def _decoded(layout: Layout, data: memoryview, first_bit: int = 0, bit_count: in
     bits = bit_count or 8 * layout.size
     number = int.from_bytes(data[: (first_bit + bits + 7) // 8], "little") >> first_bit
     number %= 1 << bits
-    if layout.kind == "i" and number >> (bits - 1):
+    if layout.kind == "i" and number >> (bits - 1):  # The sign bit is set.
         number -= 1 << bits
     return bool(number) if layout.kind == "b" else number

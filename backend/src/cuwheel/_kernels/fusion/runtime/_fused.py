@@ -122,7 +122,9 @@ class Function:
         choose: Callable[[Arguments], Variant],
         derive: Callable[[Arguments, _Ints], Backward],
     ) -> None:
-        self.name, self.parameters, self.identity = name, parameters, identity
+        self.name = name
+        self.parameters = parameters
+        self.identity = identity
         self.assigned = assigned
         self.under_autocast: Function | None = None
         self.returns_tuple = result_count is not None
@@ -205,10 +207,12 @@ def built(
         )
 
     def choose(given: Arguments) -> Variant:
-        return find(given)[0]
+        found, _ = find(given)
+        return found
 
     def derive(given: Arguments, _wanted: _Ints) -> Backward:
-        return find(given)[1]  # A built backward has the gradients of all float arrays.
+        _, backward = find(given)  # A built backward has the gradients of all float arrays.
+        return backward
 
     return Function(name, parameters, out, result_count, identity, assigned, choose, derive)
 

@@ -34,17 +34,25 @@ def _library_of(kind: type) -> Library:
     """Recognise a type by the packages of its bases, without importing any."""
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if kind is bool or ("numpy" in packages and kind.__name__.startswith("bool")):
-        return Library(NUMBER_CODES[bool])
+        return Library(number=NUMBER_CODES[bool])
+    if issubclass(kind, numbers.Integral):
+        return Library(number=NUMBER_CODES[int])
     if issubclass(kind, numbers.Real):
-        return Library(NUMBER_CODES[int if issubclass(kind, numbers.Integral) else float])
+        return Library(number=NUMBER_CODES[float])
     if "torch" in packages:
         torch = sys.modules["torch"]
-        return Library(None, _allocate_torch, torch.empty_like, torch.is_grad_enabled)
+        return Library(
+            allocate=_allocate_torch,
+            allocate_like=torch.empty_like,
+            is_grad_enabled=torch.is_grad_enabled,
+        )
     if "cupy" in packages:
-        return Library(None, _cupy_allocator())
+        return Library(allocate=_cupy_allocator())
     if packages & {"numba", "numba_cuda"}:
-        return Library(None, _allocate_numba)
-    return Library(None, _allocate_standard if hasattr(kind, "__array_namespace__") else None)
+        return Library(allocate=_allocate_numba)
+    if hasattr(kind, "__array_namespace__"):
+        return Library(allocate=_allocate_standard)
+    return Library()
 
 
 def _allocate_torch(

@@ -138,8 +138,9 @@ def _kinds(names: Sequence[str]) -> tuple[str | type, ...]:
 
 
 def _backward_for(function: Function, arguments: Sequence[Any], wanted: tuple[int, ...]) -> Any:
-    call, *rest = function.backward(_kinds([_kind_name(each) for each in arguments]), wanted)
-    return (lambda *given: call.call(given, None), *rest)
+    """Return the fields of a ``_fused.Backward``, with a plain callable for its function."""
+    backward, *rest = function.backward(_kinds([_kind_name(each) for each in arguments]), wanted)
+    return (lambda *given: backward.call(given, None), *rest)
 
 
 def _recorder(function: Function) -> Any:
@@ -162,7 +163,8 @@ def _define(
     wanted: tuple[int, ...] = (),
 ) -> str:
     """Define a function's operator, and return its name. ``wanted`` is for this call's backward."""
-    function, count = BY_KEY[key], len(types)
+    function = BY_KEY[key]
+    count = len(types)
     identity: list[object] = [function.identity, is_given]
     if wanted:
         # A graph from PyTorch's cache calls the backward's operator without having traced it.
@@ -199,14 +201,18 @@ def _define(
         backward_for = functools.partial(_backward_for, function)
         return rules.autograd_kernel(function.name, function.parameters, defined, backward_for)
 
+    def fake(*given: Any) -> Any:
+        return returned(allocate(*given))
+
+    written_types = ("Tensor!",) * is_given.count(True)
     name: str = define(
         function.name,
         identity,
-        (*types, *["Tensor!"] * sum(is_given)),
-        is_given.count(False),
-        run,
-        lambda *given: returned(allocate(*given)),
-        None if any(is_given) else for_autograd,
+        types=(*types, *written_types),
+        result_count=is_given.count(False),
+        kernel=run,
+        fake=fake,
+        for_autograd=None if any(is_given) else for_autograd,
     )
     return name
 
