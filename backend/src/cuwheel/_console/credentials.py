@@ -30,7 +30,9 @@ def note_credentials(address: str) -> None:
         return
     address, user = split_user(address)
     name, _, password = user.partition(":")
-    found = [password or name, *re.split(r"[/?#@]", password), *_CONDA_TOKEN.findall(address)]
+    found = [password or name]  # With no password, the user's name is a token.
+    found += re.split(r"[/?#@]", password)
+    found += _CONDA_TOKEN.findall(address)
     path = address.partition("?")[0]
     folders = path.split("/")[3:]  # What follows the scheme and the host.
     for word in (name, *folders):

@@ -77,9 +77,11 @@ class Screen:
                 _send(records.encoded(records.Kind.LIVE_LINES, records.LINE_BREAK.join(lines)))
             elif terminal.is_in_background():
                 lines = []
+            elif lines:
+                self._drawn = lines  # Before the write, so that a Ctrl-C during it erases them.
+                _send(terminal.drawing(lines))
             else:
-                self._drawn = lines or self._drawn  # So that Ctrl-C in between still erases them.
-                _send(terminal.drawing(lines) if lines else terminal.ERASE_BELOW)
+                _send(terminal.ERASE_BELOW)
             self._drawn = lines
 
     def _add(self, panel: Panel) -> None:
@@ -100,7 +102,8 @@ class Screen:
                 self._panels.remove(panel)
             if not self._panels:
                 self._stop_redrawing.set()
-                ended, self._redrawer = self._redrawer, None
+                ended = self._redrawer
+                self._redrawer = None
             with contextlib.suppress(OSError):  # A closed terminal must not stop the clean-up.
                 self.redraw()
         # No thread may be left: a process with two cannot fork safely.
@@ -109,7 +112,7 @@ class Screen:
 
     def _keep_redrawing(self, stop: threading.Event) -> None:
         if sys.platform != "win32":
-            # Or this thread would take the signal that the main one has blocked for a moment.
+            # When the main thread blocks these for a moment, they must not go to this thread.
             signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
         while not stop.wait(_REDRAW_SECONDS):
             with contextlib.suppress(OSError):

@@ -69,14 +69,15 @@ def _size() -> os.terminal_size:
 
 
 def _reads_codes() -> bool:
-    """Ask Windows' console to obey escape codes, which it would print. Other terminals do."""
+    """Whether the terminal obeys escape codes. Windows' console must first be asked to."""
     if sys.platform == "win32":
         import ctypes
         from ctypes import wintypes
 
         kernel = ctypes.WinDLL("kernel32")
         kernel.GetStdHandle.restype = wintypes.HANDLE
-        console, mode = wintypes.HANDLE(kernel.GetStdHandle(_WINDOWS_STDERR)), wintypes.DWORD()
+        console = wintypes.HANDLE(kernel.GetStdHandle(_WINDOWS_STDERR))
+        mode = wintypes.DWORD()
         if not kernel.GetConsoleMode(console, ctypes.byref(mode)):
             return False  # NUL passes for a terminal too.
         return bool(kernel.SetConsoleMode(console, mode.value | _WINDOWS_READS_CODES))
