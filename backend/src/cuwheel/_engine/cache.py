@@ -17,6 +17,7 @@ from cuwheel._engine.store import Store, digest_of
 from cuwheel._engine.tool_folders import ToolFolders
 
 _RUNS_KEPT = 16
+_LENGTH_BYTES = 8  # An entry holds the length of its facts, those facts as JSON, and the outputs.
 
 Facts = dict[str, Any]
 
@@ -69,8 +70,9 @@ class StepCache:
         data = self._store.read(name)
         if data is None:
             return None
-        end = 8 + int.from_bytes(data[:8])
-        return CacheEntry(name, self._tools.from_json(bytes(data[8:end]).decode()), data[end:])
+        facts_end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES])
+        facts = self._tools.from_json(bytes(data[_LENGTH_BYTES:facts_end]).decode())
+        return CacheEntry(name, facts, payload=data[facts_end:])
 
     def restore(self, entry: CacheEntry) -> Report:
         """Write a kept run's outputs into the stage, and return what it reported."""
@@ -82,7 +84,7 @@ class StepCache:
         return Report(entry.facts["log"], entry.facts["files_read"])
 
     def edited_file(self, seen: Observations, start: int) -> str | None:
-        """Name a file that changed while the step ran. Such a result belongs to no state."""
+        """Name a file that changed while the step ran, so that its result must not be kept."""
         for name, signature in seen.found.items():
             if name in seen.absent or self._files.changed_since(name, start, signature):
                 return name
@@ -91,11 +93,11 @@ class StepCache:
                 return folder
         return None
 
-    def keep(self, step: Step, answers: Answers, report: Report, more: Sequence[str]) -> str:
-        """Store a finished step's outputs and ``more`` files, and return the entry's name."""
+    def keep(self, step: Step, answers: Answers, report: Report, by_products: Sequence[str]) -> str:
+        """Store a finished step's outputs and by-products, and return the entry's name."""
         written = [name for name in step.optional_outputs if os.path.exists(self._stage.path(name))]
         outputs = {}
-        for name in (*step.outputs, *written, *more):
+        for name in (*step.outputs, *written, *by_products):
             outputs[name] = Path(self._stage.path(name)).read_bytes()
         facts = self.known_beforehand(step) | {
             "answers": answers,
@@ -103,9 +105,11 @@ class StepCache:
             "log": report.log,
             "files_read": list(report.files_read),
         }
-        header, folder = self._tools.to_json(facts).encode(), self.key(step)
+        header = self._tools.to_json(facts).encode()
+        length = len(header).to_bytes(_LENGTH_BYTES)
+        folder = self.key(step)
         name = f"{folder}/{self._digest(answers)}"
-        self._store.write(name, b"".join((len(header).to_bytes(8), header, *outputs.values())))
+        self._store.write(name, b"".join((length, header, *outputs.values())))
         for old in self._store.newest_in(folder)[_RUNS_KEPT:]:
             self._store.remove(old)
         return name

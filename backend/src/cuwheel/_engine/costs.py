@@ -32,7 +32,8 @@ class Costs:
         """Return what the step last took, or else the most that its tool has taken in this run."""
         identity = _identity(step)
         guess = self._most_memory_by_tool.get(step.tool, 0)
-        known = self._memory.get(identity, self._earlier["memory"].get(identity, guess))
+        earlier = self._earlier["memory"].get(identity, guess)
+        known = self._memory.get(identity, earlier)
         # Never less than is usual: an edit may have made a small file a heavy one.
         return max(int(known), USUAL_MEMORY)
 

@@ -20,7 +20,7 @@ from cuwheel._engine.tool_folders import ToolFolders
 Answers = dict[str, Any]
 """For each kind of question, each subject's answer. Under ``absent``, the names by their folder."""
 
-_JOINT = "\0"  # Between the names in one subject, since no name can hold it.
+_SEPARATOR = "\0"  # Between the names in one subject, since no name can hold it.
 _CHANGES = {
     "listing": "what {} holds has changed",
     "real path": "{} leads elsewhere",
@@ -44,12 +44,12 @@ class Dependencies:
         self._stage = stage
         self._environment = environment
         self._files = files
-        self._path_folders = list(map(os.path.normpath, os.get_exec_path(environment)))
+        self._path_folders = [os.path.normpath(each) for each in os.get_exec_path(environment)]
         self._answered: dict[tuple[str, str], str] = {}
         self._askers: dict[str, Callable[[str], str]] = {
             "listing": self._listing,
             "real path": self._real_path,
-            "library": lambda name: " ".join(self._loader.candidates(name)),
+            "library": self._library,
             "twins": self._equal_dates,
             "program": self._program,
             "variable": self._variable,
@@ -67,13 +67,13 @@ class Dependencies:
             if (folder or ".") in self._path_folders:
                 programs.add(leaf)
         subjects: dict[str, Iterable[str]] = {
-            "listing": map(_JOINT.join, seen.listed),
+            "listing": [_SEPARATOR.join((folder, pattern)) for folder, pattern in seen.listed],
             "real path": self._followed_links(seen),
             "library": seen.libraries,
             "twins": _twins(states),
             "program": programs | seen.searched_programs,
             "variable": seen.variables - {"PATH"},
-            "all variables": sorted(seen.scripts)[:1],
+            "all variables": sorted(seen.scripts)[:1],  # Every script gets the same answer.
             "processor": [""] if seen.asked_processor else [],
         }
         answers: Answers = {"file": states, "absent": self._by_folder(seen.absent)}
@@ -83,9 +83,8 @@ class Dependencies:
 
     def first_difference(self, answers: Answers) -> str | None:
         """Name something that a run depended on and that has changed since."""
-        state = self._files.state
         for name, then in answers["file"].items():
-            now = state(name)
+            now = self._files.state(name)
             if now != then:
                 return f"{name} is gone" if now == MISSING else f"{name} changed"
         for folder, leaves in answers["absent"].items():
@@ -95,10 +94,11 @@ class Dependencies:
         for question, change in _CHANGES.items():
             for subject, then in answers[question].items():
                 if self._ask(question, subject) != then:
-                    return change.format(subject.partition(_JOINT)[0])
+                    return change.format(subject.partition(_SEPARATOR)[0])
         return None
 
     def _ask(self, question: str, subject: str) -> str:
+        """Return today's answer. It is remembered, unless a step may yet change the subject."""
         if (question, subject) not in self._answered or self._stage.is_in_work_dir(subject):
             self._answered[question, subject] = self._askers[question](subject)
         return self._answered[question, subject]
@@ -108,15 +108,16 @@ class Dependencies:
         groups = defaultdict(set)
         for name in absent:
             folder, slash, leaf = name.rpartition("/")
-            while (
-                folder
-                and os.path.normpath(folder) not in self._path_folders  # It may come, and be empty.
-                and not self._stage.is_in_work_dir(folder)
-                and self._files.state(folder) == MISSING
-            ):
+            while folder and self._stands_for_its_content(folder):
                 folder, slash, leaf = folder.rpartition("/")
             groups[folder + slash].add(leaf)
         return {folder: sorted(groups[folder]) for folder in sorted(groups)}
+
+    def _stands_for_its_content(self, folder: str) -> bool:
+        """Whether a folder is absent, and a step should run again as soon as it appears."""
+        if os.path.normpath(folder) in self._path_folders:
+            return False  # A folder on PATH may appear without any of the programs looked for.
+        return not self._stage.is_in_work_dir(folder) and self._files.state(folder) == MISSING
 
     def _followed_links(self, seen: Observations) -> list[str]:
         """List the names whose real path matters.
@@ -137,15 +138,20 @@ class Dependencies:
         return self._tools.as_given(os.path.realpath(self._stage.path(name)))
 
     def _listing(self, subject: str) -> str:
-        folder, pattern = subject.split(_JOINT)
+        folder, pattern = subject.split(_SEPARATOR)
         entries = (self._files.listing(folder) or frozenset()) - {"__pycache__"}
         return _digest(sorted(fnmatch.filter(entries, pattern)))
 
+    def _library(self, name: str) -> str:
+        return " ".join(self._loader.candidates(name))
+
     def _equal_dates(self, subject: str) -> str:
-        dates = [self._files.date(name) for name in subject.split(_JOINT)]
+        """Say which twins have one date: "0 1 0" if the first and the third do."""
+        dates = [self._files.date(name) for name in subject.split(_SEPARATOR)]
         return " ".join(str(dates.index(date)) for date in dates)
 
     def _program(self, name: str) -> str:
+        """Return the first folder on PATH that holds a program, or "" if none does."""
         for folder in self._path_folders:
             path = self._stage.path(os.path.join(folder, name))
             if os.access(path, os.X_OK) and os.path.isfile(path):
@@ -153,12 +159,10 @@ class Dependencies:
         return ""
 
     def _variable(self, name: str) -> str:
+        if name not in self._environment:
+            return ""
         # Only a digest, since a value may be a secret.
-        return (
-            _digest([self._tools.named(self._environment[name])])
-            if name in self._environment
-            else ""
-        )
+        return _digest([self._tools.named(self._environment[name])])
 
     def _all_variables(self, _: str) -> str:
         variables = self._environment.items()
@@ -172,17 +176,17 @@ def _twins(states: Mapping[str, str]) -> list[str]:
     for name, state in states.items():
         if state not in (MISSING, FOLDER, _EMPTY) and ".so" not in name:
             by_content[state].append(name)
-    return [_JOINT.join(names) for names in by_content.values() if len(names) > 1]
+    return [_SEPARATOR.join(names) for names in by_content.values() if len(names) > 1]
 
 
 def _processor(_: str) -> str:
-    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    first_core, _, _ = Path("/proc/cpuinfo").read_text().partition("\n\n")
     stable = ("model", "flags", "cache size", "Features", "CPU part")
-    return _digest([line for line in first if line.startswith(stable)])
+    return _digest([line for line in first_core.splitlines() if line.startswith(stable)])
 
 
 def _digest(words: Iterable[str]) -> str:
-    return digest_of(os.fsencode(_JOINT.join(words)))
+    return digest_of(os.fsencode(_SEPARATOR.join(words)))
 
 
 _EMPTY = _digest([])

@@ -1,6 +1,6 @@
 """Files' digests, kept between builds. Hashing nvcc's programs and the headers takes 0.2 s.
 
-They go by the change time among other things, which unlike the modification time nobody can set.
+A file's signature includes its change time, which unlike the modification time nobody can set.
 """
 
 import json

@@ -57,7 +57,8 @@ class Engine:
             if compilers not in recorders:
                 recorders[compilers] = RecorderLibrary(self.store, compilers)
             executions.append(Execution(plan, self.store, self._digests, recorders[compilers]))
-        budget, costs = budget_for(self._jobs), Costs(self.store)
+        budget = budget_for(self._jobs)
+        costs = Costs(self.store)
         reporter = Reporter(sum(len(plan.steps) for plan in plans), labels, quiet)
         scheduler = Scheduler(executions, budget, costs, self._endings, reporter, keep_going)
         try:
@@ -98,13 +99,14 @@ class Engine:
         execution = Execution(plan, self.store, self._digests, recorder)
         needs = {name: plan.needs(step) for name, step in plan.steps.items()}
         for name in TopologicalSorter(needs).static_order():
+            planned = plan.steps[name]
             awaited = [each for each in needs[name] if each not in execution.outcomes]
             if awaited:
-                yield plan.steps[name], Reason(Cause.WAITS, f"after {plan.steps[awaited[0]].title}")
+                yield planned, Reason(Cause.WAITS, f"after {plan.steps[awaited[0]].title}")
                 continue
-            others = plan.steps[name].after_others
+            others = planned.after_others
             if not all(os.path.exists(other.stage.path(other.name)) for other in others):
-                yield plan.steps[name], Reason(Cause.WAITS, "after the steps that it shares")
+                yield planned, Reason(Cause.WAITS, "after the steps that it shares")
                 continue
             step = execution.prepare(name)
             is_cached = execution.restore(step) is not None

@@ -47,7 +47,8 @@ class Execution:
     def earlier_error(self, name: str) -> CompileError | None:
         """Return the error of a step that this one needs, if one has failed."""
         for need in self.plan.needs(self.plan.steps[name]):
-            if error := self.outcomes[need].error:
+            error = self.outcomes[need].error
+            if error:
                 return error
         return None
 
@@ -84,24 +85,26 @@ class Execution:
         report = step.perform(step, runner)
         if not self.keeps_results:
             return Performed(report)
-        seen, shown = runner.seen, self.plan.stage.with_real_paths
+        seen = runner.seen
+        shown = self.plan.stage.with_real_paths
         for name in step.inputs:
             seen.found.setdefault(name, "")
         if seen.obstacle:
             self._history.note_obstacle(step, seen.obstacle)
             say(f"cuwheel: `{step.title}` is not cached: {shown(seen.obstacle)}")
-        elif edited := self.cache.edited_file(seen, start):
+            return Performed(report)
+        edited = self.cache.edited_file(seen, start)
+        if edited:
             warn(
                 f"{shown(edited)} changed during `{step.title}`, so that result is not cached; "
                 "build again to include the change"
             )
-        else:
-            answers = self.cache.dependencies.answers_for(seen)
-            by_products = self.plan.by_products(step, seen.created)
-            entry = self.cache.keep(step, answers, report, by_products)
-            self._history.note_entry(step, entry)
-            return Performed(report, list(seen.found), answers, entry)
-        return Performed(report)
+            return Performed(report)
+        answers = self.cache.dependencies.answers_for(seen)
+        by_products = self.plan.by_products(step, seen.created)
+        entry = self.cache.keep(step, answers, report, by_products)
+        self._history.note_entry(step, entry)
+        return Performed(report, list(seen.found), answers, entry)
 
     def why(self, step: Step) -> Reason:
         """Say why the cache does not hold the step."""

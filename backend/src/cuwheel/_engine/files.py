@@ -37,7 +37,7 @@ class Files:
         self._states: dict[str, str] = {}
         self._statuses: dict[str, os.stat_result] = {}
         self._listings: dict[str, frozenset[str] | None] = {}
-        self._folded: dict[str, frozenset[str]] = {}
+        self._lowered_listings: dict[str, frozenset[str]] = {}
 
     def state(self, name: str) -> str:
         """Return the digest of a file's content, or ``FOLDER``, or ``MISSING``."""
@@ -55,7 +55,7 @@ class Files:
         return int(self._statuses[name].st_mtime) if name in self._statuses else 0
 
     def listing(self, folder: str) -> frozenset[str] | None:
-        """Return a folder's entries: none if it is absent, and None if it may not be listed."""
+        """Return a folder's entries: an empty set if it is absent, None if listing is forbidden."""
         if folder in self._listings:
             return self._listings[folder]
         listing: frozenset[str] | None
@@ -76,10 +76,11 @@ class Files:
             if not listing:
                 return None
             # The listing only narrows the search: links dangle, and some folders ignore case.
-            folded = self._folded.get(folder) if folder in self._listings else None
-            if folded is None:
-                folded = self._folded[folder] = frozenset(map(str.lower, listing)) | {"", ".", ".."}
-            leaves = [leaf for leaf in leaves if leaf.lower() in folded]
+            lowered = self._lowered_listings.get(folder) if folder in self._listings else None
+            if lowered is None:
+                lowered = frozenset(map(str.lower, listing)) | {"", ".", ".."}
+                self._lowered_listings[folder] = lowered
+            leaves = [leaf for leaf in leaves if leaf.lower() in lowered]
         for leaf in leaves:
             if self.state(folder + leaf) != MISSING:
                 return folder + leaf
@@ -87,7 +88,8 @@ class Files:
 
     def changed_since(self, name: str, start: int, signature_then: str) -> bool:
         """Whether a step that began at ``start`` may have read other bytes than were hashed."""
-        is_file = self.state(name) not in (MISSING, FOLDER)  # First, so that no edit gets into it.
+        # Hash the file before the checks below, so that they also see an edit during the hashing.
+        is_file = self.state(name) not in (MISSING, FOLDER)
         if self._stage.is_in_work_dir(name) or not (is_file or signature_then):
             return False
         try:
@@ -120,8 +122,10 @@ class Files:
         if self._stage.is_in_work_dir(name):
             return self._digest(path, status, remember=False)
         settled = status.st_ctime_ns < time.time_ns() - _TRUSTED_AGE_NS
+        digest = self._digest(path, status, remember=settled)
         # Whether a file can be run decides a search for a program.
-        return self._digest(path, status, settled) + ("x" if status.st_mode & 0o111 else "")
+        is_executable = status.st_mode & 0o111
+        return f"{digest}x" if is_executable else digest
 
     def _digest(self, path: str, status: os.stat_result, remember: bool) -> str:
         signature = recorder_signature(status)

@@ -47,10 +47,13 @@ class History:
         last = self._stored.get(step.name, {})
         if last.get("key") == self._cache.key(step):
             return f"it cannot be cached: {last['obstacle']}"
-        entry = self._cache.load(last["entry"]) if "entry" in last else None
+        if "entry" not in last:
+            return None
+        entry = self._cache.load(last["entry"])
         if entry is None:
             return None
-        then, now = entry.facts, self._cache.known_beforehand(step)
+        then = entry.facts
+        now = self._cache.known_beforehand(step)
         if then["command"] != now["command"]:
             added = [f"+{word}" for word in now["command"] if word not in then["command"]]
             dropped = [f"no {word}" for word in then["command"] if word not in now["command"]]

@@ -55,6 +55,7 @@ class JobQueue(Generic[_Name]):
         self._memory_of = memory_of
         """The bytes for one thread of a job. That is asked each time, since a run learns it."""
         self._waiting: list[tuple[float, int, _Name, Job]] = []
+        """A heap with the longest chain first, and of equal ones the job that came first."""
         self._arrivals = itertools.count()
         self._waiting_work = 0.0
         self._running: dict[_Name, _Running] = {}
@@ -62,7 +63,10 @@ class JobQueue(Generic[_Name]):
     @property
     def next_is_divisible(self) -> bool:
         """Whether the next job's number of threads depends on which other jobs there are."""
-        return bool(self._waiting) and self._waiting[0][-1].parts > 1
+        if not self._waiting:
+            return False
+        _, _, _, job = self._waiting[0]
+        return job.parts > 1
 
     def add(self, name: _Name, job: Job) -> None:
         """Queue a job whose needs are met."""
@@ -75,16 +79,17 @@ class JobQueue(Generic[_Name]):
         free = self._budget.threads - busy
         if not self._waiting or free < 1 or len(self._running) >= self._budget.steps:
             return None
-        *_, name, job = self._waiting[0]
-        fitting = self._free_memory() // self._memory_of(name)
+        _, _, name, job = self._waiting[0]
+        fit_in_memory = self._free_memory() // self._memory_of(name)
         if job.threads:
             threads = min(job.threads, job.parts)
         else:
-            # It keeps its threads to its end, so it takes too few only if a core would be idle.
+            # A job cannot gain threads later. So it makes do with the free ones only while a core
+            # is idle, and otherwise waits for its full share.
             most = free if busy < self._budget.steps else job.parts
-            threads = self._share(job, max(1, min(most, fitting)), now)
-        if threads > min(free, fitting) and self._running:  # What exceeds the budget runs alone.
-            return None
+            threads = self._threads_for(job, max(1, min(most, fit_in_memory)), now)
+        if threads > min(free, fit_in_memory) and self._running:
+            return None  # A job that exceeds the whole budget starts once it is alone.
         heapq.heappop(self._waiting)
         self._waiting_work -= job.work
         self._running[name] = _Running(job, threads, now)
@@ -101,15 +106,16 @@ class JobQueue(Generic[_Name]):
             free -= running.threads * self._memory_of(name)
         return free
 
-    def _share(self, job: Job, most: int, now: float) -> int:
+    def _threads_for(self, job: Job, most: int, now: float) -> int:
         """Count the fewest threads with which a job ends by the time that all known work could.
 
         Too many cost little. With too few, a job that is far longer than guessed ends alone.
         """
         work = self._waiting_work + sum(each.work_left(now) for each in self._running.values())
-        rounds = work / self._budget.steps / job.seconds
+        rounds_allowed = work / self._budget.steps / job.seconds
         choices = range(1, min(job.parts, most, self._budget.steps) + 1)
         for threads in choices:
-            if job.rounds(threads) <= rounds:
+            if job.rounds(threads) <= rounds_allowed:
                 return threads
-        return min(choices, key=job.rounds)  # Six parts need two rounds on five threads or three.
+        # The fewest among the fastest: six parts take two rounds on three threads as on five.
+        return min(choices, key=job.rounds)

@@ -31,7 +31,7 @@ def budget_for(jobs: int | None) -> Budget:
     budget = default_budget()
     if jobs:  # The user knows best how many usual steps fit. Only heavy ones are held back.
         budget = Budget(jobs, jobs, max(budget.memory, jobs * USUAL_MEMORY))
-    # PyTorch's variable, of which PyTorch too passes over any other value than a number.
+    # MAX_JOBS is PyTorch's variable. Like PyTorch, ignore a value that is not a number.
     text = os.environ.get("MAX_JOBS", "").strip()
     if text.isdecimal() and int(text) > 0:
         most = int(text)
@@ -44,17 +44,19 @@ def default_budget(system: Path = Path("/")) -> Budget:
     if sys.platform != "linux":
         count = os.cpu_count() or 1
         return Budget(count, count, count * USUAL_MEMORY)
-    cores = [len(os.sched_getaffinity(0))]
-    memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    cores = len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for group in _control_groups(system):
-        memory += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+        for limit in _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes"):
+            memory = min(memory, limit)
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         share = _numbers(group / "cpu.max") or version_1
-        if len(share) == 2:  # The quota and its period; `max` and -1 mean no quota.
-            cores.append(math.ceil(share[0] / share[1]))
-    in_memory = max(1, min(memory) // USUAL_MEMORY)
-    threads = min(int(min(cores) * _THREADS_PER_CORE), in_memory)
-    return Budget(min(*cores, in_memory), threads, min(memory))
+        if len(share) == 2:  # With no quota, `max` or -1 stands in place of the first number.
+            quota, period = share
+            cores = min(cores, math.ceil(quota / period))
+    fit_in_memory = max(1, memory // USUAL_MEMORY)
+    threads = min(int(cores * _THREADS_PER_CORE), fit_in_memory)
+    return Budget(min(cores, fit_in_memory), threads, memory)
 
 
 def _control_groups(system: Path) -> Iterator[Path]:

@@ -41,7 +41,7 @@ class Loader:
         return found + self._cached.get(name, [])
 
     def is_on_path(self, name: str) -> bool:
-        """Whether ``candidates`` stands for a look at this file or folder."""
+        """Whether a file or folder lies where ``candidates`` searches, which then covers it."""
         name = os.path.normpath(name)
         for place in (name, os.path.dirname(name) or "."):
             for folder in self._folders:

@@ -56,7 +56,7 @@ class Processes:
             return 0
         finally:
             with self._lock:
-                self._running.discard(process)  # Its number may go to another.
+                self._running.discard(process)  # Another process may now get its id.
         process.returncode = os.waitstatus_to_exitcode(status)
         # Linux starts a program's peak at that of its parent, so only a higher one tells anything.
         ours = resource.getrusage(resource.RUSAGE_SELF)

@@ -35,9 +35,11 @@ class Reporter:
             return
         lines = []
         if not self._quiet:
-            note = " (cached)" if outcome.cached else ""
+            note = ""
             if outcome.usage:
                 note = f" ({outcome.usage.seconds:.1f} s)"
+            elif outcome.cached:
+                note = " (cached)"
             count = f"[{self.progress.done}/{self.progress.total}]"
             lines.append(f"{count} {self._title(task, step)}{note}")
         if messages:

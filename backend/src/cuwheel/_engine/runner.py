@@ -62,15 +62,13 @@ class Runner:
     def run(self, command: Sequence[str], habits: ToolHabits = _NO_HABITS) -> tuple[int, str]:
         """Run a program and watch it. Return its exit status and all that it printed."""
         log = self.new_log()
-        variables, watching = (
-            self.processes.environment | self.stage_variables(),
-            self.watching(log),
-        )
+        variables = self.processes.environment | self.stage_variables()
+        watching = self.watching(log)
         status, output = self.run_unwatched(command, variables | watching)
         if not watching:
             return status, output
         program = command[0]
-        if self._recorder.path in output:  # The loader complains, as one of another libc would.
+        if self._recorder.path in output:  # A loader, such as another libc's, has refused it.
             self.seen.obstacle = f"{program} cannot be watched: it does not load the recorder"
             return self.run_unwatched(command, variables)
         if "/" not in program:
@@ -84,8 +82,9 @@ class Runner:
     ) -> tuple[int, str]:
         """Run a program without the plan's variables. The caller answers for what it reads."""
         if self.writes_line_information and LOG_VARIABLE not in variables:
-            preload = (self._recorder.variables("", variables) or {}).get("LD_PRELOAD")
-            variables = {**variables, "LD_PRELOAD": preload} if preload else variables
+            for_recorder = self._recorder.variables("", variables)
+            if for_recorder:
+                variables = {**variables, "LD_PRELOAD": for_recorder["LD_PRELOAD"]}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.processes.start(command, {**variables, **self.unkeyed_variables}, **streams)
         assert process.stdout is not None
@@ -122,7 +121,8 @@ class Runner:
         variables = self._recorder.variables(log, self.processes.environment)
         if variables is None:
             self.seen.obstacle = "no C compiler here could build the library that watches tools"
-        return variables or {}
+            return {}
+        return variables
 
     def read_logs(self, logs: Sequence[str], program: str, habits: ToolHabits) -> Observations:
         """Return what logs say of a program and those that it started."""

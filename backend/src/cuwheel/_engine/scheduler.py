@@ -47,10 +47,11 @@ class Scheduler:
         index_of = {execution.plan.stage: index for index, execution in enumerate(executions)}
         for index, execution in enumerate(executions):
             for name, step in execution.plan.steps.items():
-                self._steps[Task(index, name)] = step
-                needs[Task(index, name)] = [Task(index, n) for n in execution.plan.needs(step)]
+                task = Task(index, name)
+                self._steps[task] = step
+                needs[task] = [Task(index, need) for need in execution.plan.needs(step)]
                 for other in step.after_others:
-                    needs[Task(index, name)].append(Task(index_of[other.stage], other.name))
+                    needs[task].append(Task(index_of[other.stage], other.name))
         self._order = TopologicalSorter(needs)
         self._jobs = self._estimate(needs)
         self._missed: JobQueue[Task] = JobQueue(budget, self._memory_of)
@@ -67,12 +68,14 @@ class Scheduler:
             ready = self._order.get_ready()
             for task in sorted(ready, key=lambda task: -self._jobs[task].chain):
                 self._look_up(task)
-                # A step's share of threads, and how many of its kin miss, show after the last one.
+                # Start misses at once, unless their number of threads or of waiting kin depends
+                # on the look-ups that are still to come.
                 if not self._missed.next_is_divisible and self._steps[task].kin is None:
                     self._fill_free_slots()
             if not ready:
                 self._fill_free_slots()
-                self._end(*self._endings.get())
+                ended, result = self._endings.get()
+                self._end(ended, result)
 
     def stop(self) -> None:
         """End the running tools: gently at first, so that they remove their temporary files."""
@@ -101,11 +104,13 @@ class Scheduler:
 
     def _look_up(self, task: Task) -> None:
         execution = self._executions[task.plan]
-        if error := execution.earlier_error(task.name):
+        error = execution.earlier_error(task.name)
+        if error:
             execution.outcomes[task.name] = Outcome(cached=False, error=error)
             self._finish(task, "")
             return
-        step = self._steps[task] = execution.prepare(task.name)
+        step = execution.prepare(task.name)
+        self._steps[task] = step
         self._jobs[task] = self._job(step, self._jobs[task].afterwards)  # It may be refined.
         log = execution.restore(step)
         if log is not None:
@@ -118,10 +123,12 @@ class Scheduler:
         self._waiting_by_kin[self._steps[task].kin] += 1
 
     def _fill_free_slots(self) -> None:
+        # Choose them all first, so that none counts another of them as waiting kin.
         starting = []
         while started := self._missed.start_next(time.monotonic()):
             starting.append(started)
-            self._waiting_by_kin[self._steps[started[0]].kin] -= 1
+            task, _ = started
+            self._waiting_by_kin[self._steps[task].kin] -= 1
         for task, threads in starting:
             self._usages[task] = Usage(threads, self._waiting_by_kin[self._steps[task].kin])
             thread = threading.Thread(target=self._perform, args=[task], daemon=True)
@@ -130,7 +137,8 @@ class Scheduler:
             self._reporter.started(task, self._steps[task])
 
     def _perform(self, task: Task) -> None:
-        usage, start = self._usages[task], time.monotonic()
+        usage = self._usages[task]
+        start = time.monotonic()
         try:
             performed = self._executions[task.plan].perform(self._steps[task], usage)
         except BaseException as error:
@@ -145,12 +153,14 @@ class Scheduler:
             raise result
         self._running.pop(task).join()
         self._reporter.stopped(task)
-        step, usage = self._steps[task], self._usages.pop(task)
+        step = self._steps[task]
+        usage = self._usages.pop(task)
         seconds = self._missed.end(task, time.monotonic())
         if isinstance(result, Performed):
             self._costs.add_seconds(step, seconds)
             self._costs.add_memory(step, usage.memory)
-            log, dependencies = result.report.log, result.dependencies
+            log = result.report.log
+            dependencies = result.dependencies
             outcome = Outcome(
                 cached=False,
                 files_read=result.report.files_read,
@@ -161,7 +171,9 @@ class Scheduler:
         elif isinstance(result, KilledError) and self._try_again(task, usage):
             return
         elif self._keep_going and isinstance(result, CompileError):
-            outcome, log, dependencies = Outcome(cached=False, error=result), "", None
+            log = ""
+            dependencies = None
+            outcome = Outcome(cached=False, error=result)
         else:
             raise result
         self._executions[task.plan].outcomes[task.name] = outcome
@@ -171,7 +183,8 @@ class Scheduler:
 
     def _try_again(self, task: Task, usage: Usage) -> bool:
         """Queue a killed step with twice the memory, and then with all. False if it had all."""
-        step, allowed = self._steps[task], self._memory_of(task)
+        step = self._steps[task]
+        allowed = self._memory_of(task)
         self._costs.add_memory(step, usage.memory)  # It needs that much at least.
         if allowed >= self._budget.memory or self._budget.threads == 1:
             return False

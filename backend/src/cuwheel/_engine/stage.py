@@ -37,7 +37,9 @@ class Stage:
         self.root = root
         self.temporary = temporary
         # As deep as the project, so that each `..` has a folder of ours to lead to.
-        self.folder = temporary.joinpath(*[_NESTED_FOLDER] * len(root.parents if root else ()))
+        depth = len(root.parents) if root else 0
+        nested = [_NESTED_FOLDER] * depth
+        self.folder = temporary.joinpath(*nested)
         self.cleanup = cleanup
         """For whatever must end with the stage, such as a helper process."""
         self._mounts: dict[str, str] = {}
@@ -63,8 +65,9 @@ class Stage:
             return name
         if Path(name).is_relative_to(self.root):
             return os.path.relpath(name, self.root)
-        # A parent that may be entered but not listed yields only the entries that are asked for.
-        if above := re.match(r"(?:\.\./)+[^/]+", name):
+        # Link `../x` by its name, since `link_parents` misses it if the parent may not be listed.
+        above = re.match(r"(?:\.\./)+[^/]+", name)
+        if above:
             with contextlib.suppress(OSError):
                 os.symlink(self.root / above[0], self.path(above[0]))
         return name
@@ -87,7 +90,8 @@ class Stage:
 
     def mount(self, name: str, target: str | os.PathLike[str]) -> str:
         """Link ``.cuwheel/<name>`` to a file or folder, and return that name."""
-        mounted, real = f"{WORK_DIR}/{name}", os.path.abspath(target)
+        mounted = f"{WORK_DIR}/{name}"
+        real = os.path.abspath(target)
         if mounted not in self._mounts:
             os.makedirs(os.path.dirname(self.path(mounted)), exist_ok=True)
             os.symlink(real, self.path(mounted))
@@ -144,7 +148,8 @@ class Stage:
         if WORK_DIR not in text or not self._mounts:
             return text
         longest_first = sorted(self._mounts, key=len, reverse=True)
-        pattern = rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w.-])"
+        any_mount = "|".join(re.escape(name) for name in longest_first)
+        pattern = rf"(?:{any_mount})(?![\w.-])"
         return re.sub(pattern, lambda found: self._mounts[found[0]], text)
 
 

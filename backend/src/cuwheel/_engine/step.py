@@ -131,7 +131,7 @@ class Plan:
         self.steps = {step.name: step for step in self._makers.values()}
 
     def by_products(self, step: Step, names: Iterable[str]) -> list[str]:
-        """Return those of some files that a step's tools have left unasked, such as ``x.gcno``.
+        """Pick out of ``names`` the files that a step's tools left unasked, such as ``x.gcno``.
 
         They lie beside its output, or in the folder in which it ran.
         """
@@ -145,16 +145,15 @@ class Plan:
         return found
 
     def all_by_products(self) -> list[str]:
-        """List such files of all its steps, once they have ended."""
+        """List the by-products of all its steps, once they have ended."""
+        # Only a step's folder matters, so one step stands for all that write there.
+        step_by_folder = {os.path.dirname(name): step for name, step in self.steps.items()}
         found = set()
-        for folder, step in {
-            os.path.dirname(name): step for name, step in self.steps.items()
-        }.items():
+        for folder, step in step_by_folder.items():
             for place in ("", folder):
-                if os.path.isdir(self.stage.path(place)):
-                    names = [
-                        os.path.join(place, name) for name in os.listdir(self.stage.path(place))
-                    ]
+                path = self.stage.path(place)
+                if os.path.isdir(path):
+                    names = [os.path.join(place, name) for name in os.listdir(path)]
                     found.update(self.by_products(step, names))
         return sorted(found)
 

@@ -33,6 +33,11 @@ class Usage(NamedTuple):
     size: int
 
 
+class _File(NamedTuple):
+    path: Path
+    status: os.stat_result
+
+
 def digest_of(data: bytes | memoryview) -> str:
     """Return the SHA-256 of some bytes, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
@@ -106,9 +111,11 @@ class Store:
 
     def newest_in(self, folder: str) -> list[str]:
         """List the files in one of the cache's folders, the most recently used first."""
+        if not self.usable:
+            return []
         found = []
         with contextlib.suppress(OSError):
-            for entry in os.scandir(self.folder / folder) if self.usable else ():
+            for entry in os.scandir(self.folder / folder):
                 if not entry.name.endswith(_PARTIAL):
                     with contextlib.suppress(OSError):
                         found.append((entry.stat().st_mtime_ns, f"{folder}/{entry.name}"))
@@ -137,19 +144,20 @@ class Store:
                 ledger.write(b"%d\n" % written)
                 ledger.seek(0)
                 sizes = ledger.read().split()
-            first_or_damaged = len(sizes) == 1 or not all(map(bytes.isdigit, sizes))
-            if first_or_damaged or sum(map(int, sizes)) > self.limit:
+            # A new ledger does not count what the cache held before it.
+            new_or_damaged = len(sizes) == 1 or not all(size.isdigit() for size in sizes)
+            if new_or_damaged or sum(int(size) for size in sizes) > self.limit:
                 self.prune(self.limit, down_to=int(self.limit * _TRIMMED_SHARE))
 
     def usage(self) -> Usage:
         """Measure the cache."""
-        sizes = [status.st_size for _, status in self._files()]
+        sizes = [file.status.st_size for file in self._files()]
         return Usage(len(sizes), sum(sizes))
 
     def prune(self, limit: int, down_to: int) -> None:
         """If the cache is over the limit, remove the least recently used files."""
-        files = sorted(self._files(), key=lambda file: file[1].st_mtime_ns)
-        size = sum(status.st_size for _, status in files)
+        files = sorted(self._files(), key=lambda file: file.status.st_mtime_ns)
+        size = sum(file.status.st_size for file in files)
         target = down_to if size > limit else size
         for path, status in files:
             if path.name.endswith(_PARTIAL):
@@ -177,12 +185,12 @@ class Store:
                 folder.rename(removed)
             shutil.rmtree(removed, ignore_errors=True)
 
-    def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
+    def _files(self) -> Iterator[_File]:
         for parent, _, names in os.walk(self.folder):
             for name in names:
                 with contextlib.suppress(OSError):
                     if name != _LEDGER:
-                        yield Path(parent, name), os.stat(os.path.join(parent, name))
+                        yield _File(Path(parent, name), os.stat(os.path.join(parent, name)))
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warnings:

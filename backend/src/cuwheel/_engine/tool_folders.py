@@ -10,7 +10,7 @@ class ToolFolders:
     """Folders of tools whose results are the same wherever they lie. Keys hold a name for each."""
 
     def __init__(self, folders: Sequence[str] = ()) -> None:
-        # No command has this character.
+        # No command has the character \x7f, so a name cannot be mistaken for other text.
         self._names = {folder: f"\x7ftools{index}" for index, folder in enumerate(folders)}
         self._real = {os.path.realpath(folder): folder for folder in folders}
 
@@ -31,11 +31,16 @@ class ToolFolders:
         """Write facts with the folders' names in place of their paths."""
         text = json.dumps(facts)
         for folder, name in self._names.items():
-            text = text.replace(json.dumps(f"{folder}/")[1:-1], json.dumps(f"{name}/")[1:-1])
+            text = text.replace(_as_in_json(f"{folder}/"), _as_in_json(f"{name}/"))
         return text
 
     def from_json(self, text: str) -> Any:
         """Read such facts, with this machine's folders in them."""
         for folder, name in self._names.items():
-            text = text.replace(json.dumps(f"{name}/")[1:-1], json.dumps(f"{folder}/")[1:-1])
+            text = text.replace(_as_in_json(f"{name}/"), _as_in_json(f"{folder}/"))
         return json.loads(text)
+
+
+def _as_in_json(text: str) -> str:
+    """Return a text with JSON's escapes, and without its quotes."""
+    return json.dumps(text)[1:-1]

@@ -14,7 +14,7 @@ from cuwheel._engine.store import Store, digest_of
 LOG_VARIABLE = "_CUWHEEL_LOG"
 
 _SOURCE = Path(__file__).with_name("preload.c")
-# Before that, any auditor slows every call between libraries, and breaks some on Arm.
+# In an older glibc, LD_AUDIT slows every call between libraries, and breaks some on Arm.
 _FIRST_GLIBC_TO_AUDIT = (2, 35)
 _SPARE_TLS = "glibc.rtld.optional_static_tls"
 _SPARE_TLS_BYTES = 2**16
@@ -44,10 +44,9 @@ class RecorderLibrary:
         if self._descriptor is None:
             return None
         variables = {LOG_VARIABLE: log}
-        # After the user's own, since a sanitizer's runtime insists on being first.
-        for name in ("LD_PRELOAD", "LD_AUDIT") if _can_audit() else ("LD_PRELOAD",):
-            variables[name] = ":".join(filter(None, (environment.get(name), self.path)))
+        variables["LD_PRELOAD"] = self._appended_to(environment.get("LD_PRELOAD"))
         if _can_audit():
+            variables["LD_AUDIT"] = self._appended_to(environment.get("LD_AUDIT"))
             variables["GLIBC_TUNABLES"] = _with_spare_tls(environment.get("GLIBC_TUNABLES", ""))
         return variables
 
@@ -56,12 +55,18 @@ class RecorderLibrary:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
+    def _appended_to(self, libraries: str | None) -> str:
+        # After the user's own, since a sanitizer's runtime insists on being first.
+        return f"{libraries}:{self.path}" if libraries else self.path
+
     def _load(self) -> None:
         system = f"{os.uname().machine} {platform.libc_ver()}"
         name = f"recorder/{digest_of(_SOURCE.read_bytes() + system.encode())}"
         code: bytes | memoryview | None = self._store.read(name)
-        if code is None and (code := self._compile()):
-            self._store.write(name, code)
+        if code is None:
+            code = self._compile()
+            if code:
+                self._store.write(name, code)
         self._store.mark_used(name)
         if code:
             self._descriptor = _nameless_file()
@@ -98,4 +103,7 @@ def _with_spare_tls(tunables: str) -> str:
 
 def _can_audit() -> bool:
     name, version = platform.libc_ver()
-    return name == "glibc" and tuple(map(int, version.split(".")[:2])) >= _FIRST_GLIBC_TO_AUDIT
+    if name != "glibc":
+        return False
+    major_and_minor = tuple(int(number) for number in version.split(".")[:2])
+    return major_and_minor >= _FIRST_GLIBC_TO_AUDIT

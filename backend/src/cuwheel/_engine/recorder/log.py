@@ -26,6 +26,7 @@ class Observations:
     listed: set[tuple[str, str]] = field(default_factory=set)
     """Each folder that was listed, with the pattern of the entries that mattered."""
     resolved: set[str] = field(default_factory=set)
+    """The names whose real path it may have learned."""
     libraries: set[str] = field(default_factory=set)
     """The names that the loader has searched for."""
     searched_programs: set[str] = field(default_factory=set)
@@ -61,6 +62,7 @@ class Note(NamedTuple):
     action: str
     program: str
     kind: str
+    """What lay there: ``f`` a file, ``d`` a folder, ``p`` a pipe, ``o`` other, ``-`` nothing."""
     signature: str
     name: str
 
@@ -84,20 +86,21 @@ def read_logs(
     seen.found[_PRELOADS] = ""
     for note in notes:
         match note.action:
-            case "v":
+            case "v":  # Read a variable.
                 seen.variables.add(note.name)
-            case "p":
+            case "p":  # Searched PATH for a program.
                 seen.searched_programs.add(note.name)
-            case "i":
+            case "i":  # Interprets a script.
                 seen.scripts.add(note.name)
             case "t" if note.program not in habits.ignore_the_clock:
                 seen.obstacle = f"{note.program} read the clock"
             case "n":
                 seen.obstacle = f"{note.program} connected to another program"
-            case "b":
+            case "b":  # The loader searched for a library.
                 seen.libraries.add(note.name)
             case "B" if loader.is_on_path(note.name):
-                pass  # The library's name stands for it.
+                pass  # The loader's look at one place, which the library's "b" note covers.
+            # Opened a path, probed it for a library, listed, resolved, executed or started it.
             case "o" | "B" | "l" | "r" | "x" | "S":
                 if note.name == "/proc/cpuinfo":
                     seen.asked_processor = True
@@ -118,8 +121,9 @@ def read_notes(paths: Sequence[str], stage: Stage) -> list[Note]:
     except FileNotFoundError:
         return []  # The library removes a log that it could not finish.
     inside, above = f"{stage.folder}/", f"{stage.temporary}/"
+    records = b"".join(logs).split(b"\0")[:-1]  # Each ends in a NUL.
     notes = []
-    for record in dict.fromkeys(b"".join(logs).split(b"\0")[:-1]):
+    for record in dict.fromkeys(records):
         *fields, name = os.fsdecode(record).split("\t", 4)
         if f"{name}/".startswith(inside):
             name = name[len(inside) :].lstrip("/") or "."
@@ -141,12 +145,9 @@ def why_unwatched(notes: list[Note], program: str, stage: Stage) -> str | None:
             return f"{note.program} called {note.name}, so the files that it found were not seen"
         if note.action == "S" and _is_written_in_go(stage.path(note.name)):
             return f"{note.name} cannot be watched; Go programs make system calls by themselves"
-        is_program = note.action == "x" and note.kind == "f"
-        if (
-            is_program
-            and note.signature not in started
-            and os.access(stage.path(note.name), os.X_OK)
-        ):
+        # A program that was executed, and in which the library never noted its start.
+        is_silent = note.action == "x" and note.kind == "f" and note.signature not in started
+        if is_silent and os.access(stage.path(note.name), os.X_OK):
             return f"{note.name} cannot be watched; it may be linked statically"
     return None
 
@@ -185,6 +186,7 @@ def _add_path(seen: Observations, note: Note) -> None:
         seen.found.setdefault(note.name, note.signature if note.kind == "f" else "")
         if note.action == "l" and note.kind == "d":
             seen.listed.add((note.name, "*"))
-        # A program can find its own real path, and a folder's descriptor leads to one.
+        # "r" asks for the real path. A started program ("S") can find its own, and the descriptor
+        # of a listed folder ("l") leads to one.
         if note.action in "rSl":
             seen.resolved.add(note.name)
