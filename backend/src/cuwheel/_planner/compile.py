@@ -28,11 +28,13 @@ def host_step(
 ) -> Step:
     """Return the step that compiles a C or C++ file to an object."""
     if source.name.endswith(".c"):
-        tool, compiler = "cc", tools.toolchain.cc
+        tool = "cc"
+        compiler = tools.toolchain.cc
         start = [compiler.path]
         given = user_flags(tools, compiler, "CFLAGS", c_flags_of(options))
     else:
-        tool, compiler = "c++", tools.toolchain.cxx
+        tool = "c++"
+        compiler = tools.toolchain.cxx
         start = [compiler.path, f"-std={CXX_STANDARD}"]
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
     start += own_flags(tools, compiler, options)
@@ -67,7 +69,8 @@ def with_any_fallback(
     first = step_for(options)
     if source.fallback is None:
         return first
-    second, notice = step_for(source.fallback.options), source.fallback.notice
+    second = step_for(source.fallback.options)
+    notice = source.fallback.notice
 
     def perform(_: Step, runner: Runner) -> Report:
         try:
@@ -75,7 +78,7 @@ def with_any_fallback(
         except LateCompileError:
             raise
         except CompileError as error:
-            # If the fault is the source's own, its author need not wait to hear of it.
+            # Show the first error now: if the source is at fault, the second try fails too.
             cause = re.search(r".*\berror\b.*", error.message)
             say(f"cuwheel: {notice} {cause[0] if cause else ''}")
             return second.perform(second, runner)
@@ -129,10 +132,11 @@ def compiling(
 
 def without_dependency_flags(flags: Iterable[str]) -> list[str]:
     """Drop ``-MMD`` and its kin, which would override the dependency file that cuwheel asks for."""
-    kept, words = [], iter(flags)
+    kept = []
+    words = iter(flags)
     for flag in words:
         if flag in ("-MF", "-MT", "-MQ"):
-            next(words, None)
+            next(words, None)  # Its value is the next word.
         elif not _DEPENDENCY_FLAG.fullmatch(flag):
             kept.append(flag)
     return kept

@@ -61,7 +61,8 @@ class CompilerPrefix:
         self, prefix: Sequence[str], compiler: HostCompiler, runner: Runner, step: Step
     ) -> str:
         """Run a step's compile, write its dependency file, and return the compiler's output."""
-        toolchain, stage = self._toolchain, runner.stage
+        toolchain = self._toolchain
+        stage = runner.stage
         depfile = f"{step.name}.d"
         watched = [*step.command, "-MD", "-MF", depfile]
         if not _is_remote(prefix):
@@ -107,7 +108,7 @@ class CompilerPrefix:
         trial = self._trial(prefix, start, source, runner)
         if trial is None:
             return False
-        seen, stage = runner.seen, runner.stage
+        seen = runner.seen
         seen.add(trial)
         # A profile goes by the name of the real object, which the trial does not have.
         uses_profile = any(name.endswith(".gcda") for name in (*seen.found, *seen.absent))
@@ -115,8 +116,8 @@ class CompilerPrefix:
         if seen.obstacle or uses_profile or is_precompiled:
             return False
         # Neither the preprocessor nor another machine sees what the assembler reads.
-        for name in headers_in(stage.path(depfile)):
-            if has_assembler_read(Path(stage.path(name)).read_bytes()):
+        for name in headers_in(runner.stage.path(depfile)):
+            if has_assembler_read(Path(runner.stage.path(name)).read_bytes()):
                 return False
         return True
 
@@ -149,12 +150,14 @@ def _is_remote(prefix: Sequence[str]) -> bool:
 
 def _fingerprint(runner: Runner) -> str:
     """Return a digest of the files and variables that were read, the same on a like machine."""
-    seen, environment = runner.seen, runner.processes.environment
+    seen = runner.seen
+    environment = runner.processes.environment
     facts = []
     for name in sorted(seen.found):
         if not name.startswith("/etc/ld.so."):
             facts.append(runner.files.state(name))
-    for name in sorted(environment if seen.scripts else seen.variables):
+    variables = set(environment) if seen.scripts else seen.variables  # A script may read any.
+    for name in sorted(variables):
         if name != "PATH":
             facts.append(f"{name}={environment.get(name)}")
     return digest_of(os.fsencode(" ".join(facts)))

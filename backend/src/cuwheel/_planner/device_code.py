@@ -29,8 +29,10 @@ def archs_of(toolchain: Toolchain, options: BuildOptions) -> Archs:
         archs = parse_archs(options.archs, toolchain.require_toolkit(), "archs")
         if toolchain.gpus:
             archs = toolchain.gpus.narrowed(archs)
-    # An optimising link writes no PTX, so those archs get machine code in its place.
-    return union_of([Archs(archs.machine), Archs(archs.ptx)]) if has_lto(options) else archs
+    if has_lto(options):
+        # An optimising link writes no PTX, so the archs of the PTX get machine code instead.
+        return union_of([Archs(machine=archs.machine), Archs(machine=archs.ptx)])
+    return archs
 
 
 def joint_archs(toolchain: Toolchain, of_sources: Iterable[BuildOptions]) -> Archs:
@@ -48,7 +50,7 @@ def arch_flags(toolchain: Toolchain, options: BuildOptions) -> list[str]:
 
 def compression_flags(toolchain: Toolchain, user_flags: Sequence[str]) -> list[str]:
     """Return nvcc's flags for the ``compress`` setting, unless the user's flags say otherwise."""
-    if not toolchain.compress or any(map(_OWN_COMPRESSION.search, user_flags)):
+    if not toolchain.compress or any(_OWN_COMPRESSION.search(flag) for flag in user_flags):
         return []
     toolkit = toolchain.require_toolkit()
     if toolkit.version < (12, 8):

@@ -23,7 +23,7 @@ def device_link_step(tools: Tools, target: Target, objects: Sequence[Step], outp
     archives = list(dict.fromkeys(_archives(tools, target.options)))
     archs = joint_archs(tools.toolchain, target.device_options)
     command = [*call.start, "-dlink", "--objdir-as-tempdir", *archs.flags]
-    if any(map(has_lto, target.device_options)):
+    if any(has_lto(options) for options in target.device_options):
         command[0] = _nvcc_with_libnvvm(tools)
         if not has_lto(target.options):
             command.append("-dlto")
@@ -56,7 +56,8 @@ def _nvcc_with_libnvvm(tools: Tools) -> str:
 
     PyPI's packages keep that library in ``lib/``, so theirs is started from a folder of links.
     """
-    toolkit, expected = tools.toolchain.require_toolkit(), "nvvm/lib64/libnvvm.so"
+    toolkit = tools.toolchain.require_toolkit()
+    expected = "nvvm/lib64/libnvvm.so"
     library = toolkit.library("nvvm")
     if library is None or (toolkit.root / expected).exists():
         return tools.nvcc

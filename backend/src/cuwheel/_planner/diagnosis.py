@@ -16,7 +16,7 @@ from cuwheel._torch.matching_toolkit import INCLUDED_PARTS, lacks_included_parts
 from cuwheel.errors import CompileError
 
 HABITS = ToolHabits(ignore_the_clock=("cicc", "cudafe++"))
-"""NVIDIA's front ends get code in which ``__DATE__`` is text already."""
+"""The clock cannot reach the output of NVIDIA's front ends: ``__DATE__`` is expanded before."""
 _KILLED_HINT = "it was killed, most often for want of memory; lower `jobs`, as in -C jobs=1"
 
 NOT_IN_A_RELEASE = (
@@ -106,7 +106,8 @@ def run_or_fail(
 
 def note_line_information(runner: Runner, command: Sequence[str]) -> None:
     """Have nvcc write the same line information whether or not its step is watched."""
-    runner.writes_line_information |= any(map(_MAY_WRITE_LINES.match, command))
+    if any(_MAY_WRITE_LINES.match(word) for word in command):
+        runner.writes_line_information = True
 
 
 def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:
@@ -114,7 +115,7 @@ def note_processor_flags(runner: Runner, command: Sequence[str]) -> None:
 
     That flag may also come from a script or from a file of flags.
     """
-    if runner.seen.scripts or any(map(_MAY_ASK_PROCESSOR.search, command)):
+    if runner.seen.scripts or any(_MAY_ASK_PROCESSOR.search(word) for word in command):
         runner.seen.asked_processor = True
 
 
@@ -130,7 +131,7 @@ def running(toolchain: Toolchain) -> Callable[[Step, Runner], Report]:
 def fail_unless_ok(toolchain: Toolchain, stage: Stage, step: Step, status: int, output: str) -> str:
     """Return the output of a tool that succeeded."""
     if status:
-        killed = status in (-signal.SIGKILL, 137)
+        killed = status in (-signal.SIGKILL, 137)  # A shell reports SIGKILL as 128 + 9.
         raise failure(toolchain, step, stage.with_real_paths(output), killed)
     return output
 
@@ -153,8 +154,9 @@ def _said_once(output: str) -> str:
     """Cut an output that only repeats itself, since each of nvcc's threads meets the same error."""
     output = _NOT_PREPROCESSED.sub("", output)
     # A text that repeats itself is found again inside two copies of it, one period from the start.
-    period = output[: (output * 2).find(output, 1)]
-    return period if period.endswith("\n") else output
+    period = (output * 2).find(output, 1)
+    once = output[:period]
+    return once if once.endswith("\n") else output
 
 
 def _remedy(toolchain: Toolchain, output: str) -> str:
@@ -183,7 +185,8 @@ def _remedy(toolchain: Toolchain, output: str) -> str:
 
 def _remedy_in_cuda(toolchain: Toolchain, output: str, header: str, library: str) -> str:
     """Return the remedy if what is missing is the toolkit, or a part of it."""
-    toolkit, part = toolchain.toolkit, None
+    toolkit = toolchain.toolkit
+    part = None
     if library:
         part = part_with_library(library)
     elif header:

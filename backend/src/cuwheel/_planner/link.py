@@ -72,12 +72,13 @@ def link_step(
 
 def debug_link_step(tools: Tools, target: Target, objects: Sequence[Step]) -> Step:
     """Return the step that links objects alone. The linker relocates DWARF faster than Python."""
-    compiler, names = tools.toolchain.cxx, tuple(step.name for step in objects)
+    compiler = tools.toolchain.cxx
+    names = tuple(step.name for step in objects)
     # In a library, hidden symbols no longer show which of them were inline or static.
-    symbols = (compiler.path, "-r", "-nostdlib", "-Wl,-S", *names, "-o", target.symbols)
+    join_objects = (compiler.path, "-r", "-nostdlib", "-Wl,-S", *names, "-o", target.symbols)
 
     def perform(step: Step, runner: Runner) -> Report:
-        run_or_fail(tools.toolchain, runner, step, symbols)
+        run_or_fail(tools.toolchain, runner, step, join_objects)
         return Report(run_or_fail(tools.toolchain, runner, step, step.command))
 
     return Step(
@@ -116,8 +117,8 @@ def with_nvvm_file_name(tools: Tools, target: Target) -> Target:
         return target
     source = SourceFile(tools.stage.write("nvvm-name.c", b"extern int nothing;\n"))
     soname = BuildOptions(link_flags=("-Wl,-soname,libnvvm.so",))
-    name = Target("nvvm-name", Kind.SHARED_LIBRARY, f"{WORK_DIR}/nvvm-name.so", (source,), soname)
-    return replace(target, links=(*target.links, name))
+    empty = Target("nvvm-name", Kind.SHARED_LIBRARY, f"{WORK_DIR}/nvvm-name.so", (source,), soname)
+    return replace(target, links=(*target.links, empty))
 
 
 def _host_link(tools: Tools, target: Target, objects: Sequence[str], plain_c: bool) -> Step:
@@ -129,12 +130,15 @@ def _host_link(tools: Tools, target: Target, objects: Sequence[str], plain_c: bo
 
 
 def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
-    options, cxx = target.options, tools.toolchain.cxx
+    options = target.options
+    cxx = tools.toolchain.cxx
     call = nvcc_call(tools, options)
-    compiler, start = call.host, call.start
+    compiler = call.host
+    start = call.start
     # The newer compiler's C++ library serves the objects of both. nvcc compiles nothing here.
     if isinstance(cxx.found, str) and cxx.family == compiler.family and cxx.major > compiler.major:
-        compiler, start = cxx, nvcc_start(tools, cxx)
+        compiler = cxx
+        start = nvcc_start(tools, cxx)
     flags = [f"@{tools.response_file(objects)}", f"-L{tools.cuda_libraries(options)}"]
     flags += _flags(tools, target, compiler, "CXXFLAGS")
     flags += [f"-l{name}" for name in options.libraries if name not in _RUNTIMES]
@@ -143,7 +147,8 @@ def _nvcc_link(tools: Tools, target: Target, objects: Sequence[str]) -> Step:
     # So the objects go with the flags, and its one input is an empty archive.
     command = [*start, "-shared", "--no-device-link", runtime]
     command += through_nvcc([*flags, *_depfile_flags(target)])
-    return _linking(tools, target, objects, [*command, tools.stage.write("empty.a", b"!<arch>\n")])
+    command.append(tools.stage.write("empty.a", b"!<arch>\n"))
+    return _linking(tools, target, objects, command)
 
 
 def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) -> list[str]:
@@ -166,7 +171,8 @@ def _flags(tools: Tools, target: Target, compiler: HostCompiler, variable: str) 
     flags += tools.link_flags(target.options)
     for folder in target.run_paths:
         flags += ["-Xlinker", f"-rpath={folder}"]
-    if toolchain.is_release:  # It is portable without, and a process must keep one C++ runtime.
+    if toolchain.is_release:
+        # A release is portable without this flag, and a process must keep to one C++ runtime.
         return [flag for flag in flags if flag != "-static-libstdc++"]
     return flags
 

@@ -102,7 +102,8 @@ def nvcc_object_step(
     tools: Tools, source: SourceFile, output: str, options: BuildOptions, after: tuple[str, ...]
 ) -> Step:
     """Return the step that compiles a ``.cu`` file to an object, for every arch."""
-    flags, archs = arch_flags(tools.toolchain, options), archs_of(tools.toolchain, options)
+    flags = arch_flags(tools.toolchain, options)
+    archs = archs_of(tools.toolchain, options)
     return nvcc_step(tools, source, output, options, after, flags, archs)
 
 
@@ -122,7 +123,8 @@ def nvcc_step(
 
 def fatbin_step(tools: Tools, target: Target) -> Step:
     """Return the step that compiles a target's one source to a fatbin, and keeps its PTX."""
-    archs, kept = archs_of(tools.toolchain, target.options), f"{target.output}.kept"
+    archs = archs_of(tools.toolchain, target.options)
+    kept = f"{target.output}.kept"
     flags = [_UNREFERENCED_IS_FINE, "--keep", f"--keep-dir={kept}", *archs.flags]
     step = _device_code_step(tools, target, "-fatbin", flags)
     step = with_threads(step, archs, user_nvcc_flags(tools.toolchain, target.options))
@@ -131,7 +133,7 @@ def fatbin_step(tools: Tools, target: Target) -> Step:
     def perform(ready: Step, runner: Runner) -> Report:
         folder = Path(tools.stage.path(kept))
         folder.mkdir(exist_ok=True)
-        # With no dependency file, for which nvcc would preprocess once more. Nothing reads it.
+        # No -MD: nothing reads this step's headers, and nvcc would preprocess once more for it.
         log = run_or_fail(tools.toolchain, runner, ready, ready.command)
         # nvcc names the arch in the file's name only if there are several.
         files = list(folder.glob(f"*{ending}")) or list(folder.glob("*.ptx"))
@@ -224,12 +226,13 @@ def _split_off_host_compiler(
     toolchain: Toolchain, options: BuildOptions
 ) -> tuple[str | None, list[str]]:
     """Return the value of ``-ccbin``, and the user's other flags for nvcc."""
-    compiler, others = None, []
+    compiler = None
+    others = []
     words = iter(user_nvcc_flags(toolchain, options))
     for word in words:
         found = _HOST_FLAG.fullmatch(word)
         if found:
-            compiler = found[1] or next(words, None)
+            compiler = found[1] or next(words, None)  # -ccbin=g++, or -ccbin g++.
         else:
             others.append(word)
     return compiler, others
@@ -255,5 +258,7 @@ def _reproducible_flags(tools: Tools, host: HostCompiler, source: str) -> list[s
         inner = [f"-Xcudafe=--orig_src_path_name={name}", f"-Xcicc=--orig_src_path_name,{name}"]
         return [f"-frandom-seed={name}", *inner]
 
-    is_accepted = tools.toolchain.nvcc_accepts(naming("trial.cu"), host.path)
-    return ["--objdir-as-tempdir", *(naming(plain_name(source)) if is_accepted else ())]
+    flags = ["--objdir-as-tempdir"]
+    if tools.toolchain.nvcc_accepts(naming("trial.cu"), host.path):
+        flags += naming(plain_name(source))
+    return flags

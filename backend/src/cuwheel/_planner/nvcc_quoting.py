@@ -9,7 +9,7 @@ from cuwheel.errors import ProjectError
 _MACRO_OPTION = re.compile(r"-[DU]|--(?:un)?define-macro=?")
 _HOST_OPTION = re.compile(r"(?:-Xcompiler|--compiler-options)=?")
 _TOOL_OPTION = re.compile(r"(?:-X[a-z]+|--[a-z]+-options)=?")
-# nvcc takes one backslash away and the shell the other. What the user has escaped so stays.
+# A $ or ` gets two backslashes, however many it had: nvcc takes one away, and the shell the other.
 _EXPANDING = re.compile(r"\\*([$`])")
 _ACTIVE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|\\*([$`;&|<>()])""")
 
@@ -24,7 +24,7 @@ def through_nvcc(flags: Iterable[str]) -> list[str]:
 
 def without_expansion(nvcc_flags: Iterable[str]) -> Iterator[str]:
     """Yield the user's own flags for nvcc, with whatever its shell would act on made inert."""
-    option = ""
+    option = ""  # The flag before, such as `-D=`, if this one is its value.
     for flag in nvcc_flags:
         whole = option + flag
         if _MACRO_OPTION.match(whole):
@@ -55,9 +55,13 @@ def refuse_shell_characters(path: str) -> None:
 
 
 def _escaped(found: re.Match[str]) -> str:
-    if found[1]:
-        return f"\\\\{found[1]}"
-    return found[0] if found[0].startswith("'") else _EXPANDING.sub(r"\\\\\1", found[0])
+    """Escape a match of ``_ACTIVE_OUTSIDE_QUOTES``: a bare character, or a quoted text."""
+    text, bare_character = found[0], found[1]
+    if bare_character:
+        return f"\\\\{bare_character}"
+    if text.startswith("'"):
+        return text  # A shell expands nothing in single quotes.
+    return _EXPANDING.sub(r"\\\\\1", text)
 
 
 def _refuse(flag: str, characters: str) -> None:

@@ -27,9 +27,9 @@ def with_threads(step: Step, archs: Archs, user_flags: Sequence[str]) -> Step:
     # An arch's machine code and its PTX come from one pass.
     parts = len({*archs.machine, *archs.ptx})
     own_threads = _own_threads(user_flags)
-    if any(map(_OPTIONS_FILE.match, user_flags)):  # The file may hold --threads or --time.
+    if any(_OPTIONS_FILE.match(flag) for flag in user_flags):  # It may hold --threads or --time.
         return replace(step, parts=parts, threads=own_threads or 1)
-    has_own_table = any(map(_TIME_FLAG.match, user_flags))
+    has_own_table = any(_TIME_FLAG.match(flag) for flag in user_flags)
 
     def perform(ready: Step, runner: Runner) -> Report:
         table = runner.new_log()
@@ -63,7 +63,8 @@ def _seconds_by_phase(table: str) -> dict[str, float]:
             found = re.search(r" , (.+?) , .* , ([\d.]+) , ms$", line)
             if not found:
                 continue
+            name, milliseconds = found.groups()
             for word, phase in _PHASES.items():
-                if word in found[1]:
-                    seconds[phase] = seconds.get(phase, 0) + float(found[2]) / 1000
+                if word in name:
+                    seconds[phase] = seconds.get(phase, 0) + float(milliseconds) / 1000
     return seconds

@@ -134,15 +134,14 @@ class _Planner:
         libraries = [step for step in inputs if step.tool == "link"]
         objects = [step for step in inputs if step.tool != "link"]
         device_code = [step for step in objects if step.tool == "nvcc"]
-        is_relocatable_itself = any(map(is_relocatable, target.device_options)) and device_code
-        if is_relocatable_itself or target.links_relocatable:
+        has_relocatable = any(is_relocatable(options) for options in target.device_options)
+        if (has_relocatable and device_code) or target.links_relocatable:
             output = f"{WORK_DIR}/objects/{target.name}-device-link.o"
             device_link = device_link_step(self.tools, target, device_code or objects, output)
             objects.append(device_link)
             self.steps.append(device_link)
         if target.weak_symbols:
-            objects = [
-                link.weakening_step(self.tools, step, target.weak_symbols) for step in objects
-            ]
+            patterns = target.weak_symbols
+            objects = [link.weakening_step(self.tools, step, patterns) for step in objects]
             self.steps += objects
         return link.link_step(self.tools, target, objects, libraries)

@@ -34,5 +34,6 @@ def adopting_step(tools: Tools, target: Target) -> Step:
             fail_unless_ok(tools.toolchain, tools.stage, step, status, output)
         return Report()
 
-    command = ("patchelf", *(" ".join(options) for options in patch.runs()))
+    runs = [" ".join(options) for options in patch.runs()]
+    command = ("patchelf", *runs)
     return Step("link", target.subject, command, perform, (prebuilt.file,), (target.output,))

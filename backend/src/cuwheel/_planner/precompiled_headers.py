@@ -30,7 +30,8 @@ _HEAVY = re.compile(
     r"torch/(?:extension|script|torch|all|types|python|library|autograd|serialize/tensor)\.h"
     r"|ATen/ATen\.h"
 )
-# These put other text first or look for headers elsewhere, and debug information would tell.
+# Flags that put other text first or change the search for headers, and those under which the
+# object would show that a precompiled header was used, as debug information does.
 _RULES_OUT = re.compile(r"-(?:include|imacros|iquote|I-|U|Wp,|Xpreprocessor|g(?!0)|flto)|@")
 _ONE_MODULES_OWN = "-DTORCH_EXTENSION_NAME="
 
@@ -44,11 +45,13 @@ class PrecompiledHeaders:
 
     def sped_up(self, step: Step, source: SourceFile, options: BuildOptions) -> Step:
         """Return a C++ file's compile, which may share a header with those that start alike."""
-        tools, compiler = self._tools, self._tools.toolchain.cxx
+        tools = self._tools
+        compiler = tools.toolchain.cxx
         flags = step.command[:-4]  # Without `-c <source> -o <object>`.
         is_plain_gcc = compiler.family == "gcc" and not tools.prefix.words(compiler, nvcc=False)
         given = user_flags(tools, compiler, "CXXFLAGS", options.cxx_flags)
-        if not is_plain_gcc or tools.toolchain.debug or any(map(_RULES_OUT.match, given)):
+        is_ruled_out = any(_RULES_OUT.match(flag) for flag in given)
+        if not is_plain_gcc or tools.toolchain.debug or is_ruled_out:
             return step
         macros = [flag[2:].partition("=")[0] for flag in flags if flag.startswith("-D")]
         folders = [Path(tools.stage.path(folder)) for folder in options.include_dirs]
@@ -90,7 +93,11 @@ class _Header:
         self._flags = flags
         self._names = names
         self._lock = threading.Lock()
-        self._is_begun = self._is_there = self._holds_room = self._is_wanted_later = False
+        self._is_begun = False
+        self._is_there = False
+        self._holds_room = False
+        """Whether it has one of the places in ``_ON_DISK``."""
+        self._is_wanted_later = False
         self._users = 0
 
     @contextmanager
@@ -100,9 +107,11 @@ class _Header:
         with self._lock:
             self._users += 1
             self._is_wanted_later = waiting > 0
-            is_ours = waiting >= _LEAST_WAITING and not self._is_begun and self._take_room()
+            must_make = False
+            if waiting >= _LEAST_WAITING and not self._is_begun:
+                must_make = self._take_room()
         try:
-            if is_ours:
+            if must_make:
                 self._make(runner.sibling())
             yield self._is_there
         finally:
@@ -112,7 +121,8 @@ class _Header:
                     self._delete()
 
     def _take_room(self) -> bool:
-        self._is_begun = self._holds_room = _ON_DISK.acquire(blocking=False)
+        self._holds_room = _ON_DISK.acquire(blocking=False)
+        self._is_begun = self._holds_room
         self._stage.cleanup.callback(self._delete)  # The build may fail before its last user.
         return self._holds_room
 
@@ -123,11 +133,13 @@ class _Header:
         outputs = ("-o", f"{self.file}.gch", "-MD", "-MF", f"{self.file}.d")
         status, output = runner.run([*self._flags, "-x", "c++-header", self.file, *outputs])
         if status == 0 and not output:  # A warning belongs into each file's own log.
-            self.seen, self.files_read = runner.seen, headers_in(f"{path}.d")
+            self.files_read = headers_in(f"{path}.d")
+            self.seen = runner.seen
             self._is_there = True
 
     def _delete(self) -> None:
         if self._holds_room:
-            self._is_there = self._holds_room = False
+            self._is_there = False
+            self._holds_room = False
             Path(self._stage.path(f"{self.file}.gch")).unlink(missing_ok=True)
             _ON_DISK.release()

@@ -37,7 +37,7 @@ _NEEDS_PLAIN_COMPILE = re.compile(
 def with_gpu_library(target: Target, toolchain: Toolchain, path: str) -> Target:
     """Return a target that keeps its GPU code in the library at this path of the wheel.
 
-    It stays as it is if it has none, or none that can be taken out of its objects.
+    The target stays as it is if it has no GPU code, or some that cannot be taken out of its object.
     """
     sources = []
     for source in target.sources:
@@ -50,7 +50,7 @@ def with_gpu_library(target: Target, toolchain: Toolchain, path: str) -> Target:
             return target
     if tuple(sources) == target.sources:
         return target
-    # The real one is whole only after the last release, and no link need wait for that.
+    # Link an empty library, so that no link waits until the last release completes the real one.
     empty = empty_library(os.path.basename(path), f"{_LIBRARIES_DIR}/empty")
     target = replace(
         target, sources=tuple(sources), links=(*target.links, empty), run_paths=("$ORIGIN",)
@@ -96,7 +96,7 @@ class SharedGpuCode:
     def object_steps(self, split: SplitObject, options: BuildOptions) -> list[Step]:
         """Return the steps that make a source's object, of which the last writes it."""
         source = split.source
-        # One that reads no header of PyTorch is the same step in every plan, so it runs once.
+        # A source that reads no PyTorch header needs no twins: all plans share its one step.
         twins = self._twins[_likeness(split, options)] if source.compiled_for else []
         compile_ = _Compile(split, twins)
         twins.append(compile_)
@@ -106,6 +106,7 @@ class SharedGpuCode:
         if len(twins) == 1:
             return [whole]
         host_half = with_any_fallback(source, options, split.host_half_step)
+        previous = twins[-2]
         choice = Step(
             tool=whole.tool,
             subject=whole.subject,
@@ -113,7 +114,7 @@ class SharedGpuCode:
             perform=unrefined,
             inputs=host_half.outputs,
             outputs=whole.outputs,
-            after_others=(twins[-2].output,),
+            after_others=(previous.output,),
             refine=partial(_shared_or_whole, compile_, whole),
         )
         return [host_half, choice]
@@ -136,11 +137,11 @@ class SharedGpuCode:
 def _can_split(toolchain: Toolchain, options: BuildOptions) -> bool:
     if toolchain.debug or is_relocatable(options):
         return False
-    return not any(map(_NEEDS_PLAIN_COMPILE.match, user_nvcc_flags(toolchain, options)))
+    return not any(_NEEDS_PLAIN_COMPILE.match(flag) for flag in user_nvcc_flags(toolchain, options))
 
 
 def _likeness(split: SplitObject, options: BuildOptions) -> Hashable:
-    """Return all that makes a source's fatbin of its PTX, and its macros to tell modules apart."""
+    """Return what twins have in common: the source, its macros, and how PTX becomes a fatbin."""
     toolchain = split.tools.toolchain
     return (
         split.source.name,
@@ -159,7 +160,8 @@ def _shared_or_whole(compile_: _Compile, whole: Step, _: Outcomes) -> Step:
     proof: Proof = json.loads(split.tools.stage.read_text(split.proof))
     cause = "this nvcc's objects cannot be split"
     for twin in compile_.earlier_twins():
-        symbol, theirs = twin.facts["symbol"], twin.facts["proof"]
+        symbol = twin.facts["symbol"]
+        theirs = twin.facts["proof"]
         if symbol is None or theirs is None:
             continue
         found = difference(proof, theirs)

@@ -87,8 +87,9 @@ def check_symbols(
 
 
 def _symbols(runner: Runner, *arguments: str) -> list[_Symbol]:
-    output = runner.run(["nm", "-C", *arguments])[1]
-    return [_Symbol(*each) for each in re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)]
+    _, output = runner.run(["nm", "-C", *arguments])
+    lines = re.findall(r"^[0-9a-f ]{8,16} (\w) (.+)", output, re.M)
+    return [_Symbol(kind, name) for kind, name in lines]
 
 
 def _supplied_and_lacking(
@@ -100,7 +101,8 @@ def _supplied_and_lacking(
     in_torch = exports.symbols(with_python=with_python) if exports else set()
     # Unsorted, so that the two listings are in the same order.
     listing = ("-D", "--no-sort", "--undefined-only", target.output)
-    readable, mangled = _symbols(runner, *listing), _symbols(runner, "--no-demangle", *listing)
+    readable = _symbols(runner, *listing)
+    mangled = _symbols(runner, "--no-demangle", *listing)
     supplied, lacking = set(), set()
     for (_, name), (_, raw) in zip(readable, mangled, strict=True):
         if raw in in_torch:

@@ -80,7 +80,8 @@ class SystemHeaders:
         copy = f"headers/{digest_of(os.fsencode(folder))[:12]}"
         for entry in _entries(self._stage.path(folder)):
             is_split = any(name.startswith(f"{entry}/") for name in left_out)
-            for name in self._files(folder, entry) if is_split else [entry]:
+            names = self._files(folder, entry) if is_split else [entry]
+            for name in names:
                 if name not in left_out:
                     self._stage.mount(f"{copy}/{name}", self._stage.path(f"{folder}/{name}"))
         return f"{WORK_DIR}/{copy}"

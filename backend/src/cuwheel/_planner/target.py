@@ -114,11 +114,11 @@ class Target:
     supplied_symbols: str = ""
     """A regular expression for the start of the mangled names that it finds only when loaded."""
     torch_exports: TorchExports | None = None
-    """Where it is known, which of those names its PyTorch really has."""
+    """Which of the ``supplied_symbols`` its PyTorch really has, where that is known."""
     shares_runtime_with: str = ""
-    """A regular expression like that one. If it needs such a name, the CUDA runtime is shared."""
+    """A pattern like ``supplied_symbols``. Needing such a name makes the CUDA runtime shared."""
     gpu_library: str = ""
-    """That of its sources, if this is the last plan to add to it."""
+    """Its sources' ``gpu_library``, set only in the last plan, which writes that library."""
     links_relocatable: bool = False
     """Whether it links a static library whose GPU code still needs the device link."""
     prebuilt: Prebuilt | None = None

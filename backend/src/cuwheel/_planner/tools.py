@@ -144,22 +144,25 @@ class Tools:
         given = [*options.cxx_flags, *options.c_flags, *options.nvcc_flags]
         for variable in ("CPPFLAGS", "CFLAGS", "CXXFLAGS"):
             given += self.toolchain.flags_in(variable)
-        later = paths_with_role(
-            [flag for flag in given if not flag.startswith("-isystem")], PathRole.HEADER_FOLDER
-        )
-        later += filter(None, self.toolchain.environment.get("CPATH", "").split(os.pathsep))
+        given = [flag for flag in given if not flag.startswith("-isystem")]
+        # The folders that a folder would fall behind by becoming -isystem.
+        later = paths_with_role(given, PathRole.HEADER_FOLDER)
+        for folder in self.toolchain.environment.get("CPATH", "").split(os.pathsep):
+            if folder:
+                later.append(folder)
         changed = []
         for flag in reversed(flags):
             folder = flag.removeprefix("-I")
-            if folder in wanted and all(
-                self._entries(folder).isdisjoint(self._entries(each)) for each in later
-            ):
+            if folder in wanted and not self._shares_a_name(folder, later):
                 changed.append(f"-isystem{folder}")
                 continue
             changed.append(flag)
             if flag.startswith("-I"):
                 later.append(folder)
         return changed[::-1]
+
+    def _shares_a_name(self, folder: str, others: Sequence[str]) -> bool:
+        return any(self._entries(folder) & self._entries(other) for other in others)
 
     def _list_entries(self, folder: str) -> frozenset[str]:
         try:
