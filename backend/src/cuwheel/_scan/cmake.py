@@ -57,17 +57,20 @@ def read_cmake_folder(root: Path, source: Path) -> CMakeFiles:
         for file in _files_below(root, folder):
             if file.name == "CMakeLists.txt" or file.suffix == ".cmake":
                 text = _COMMENT.sub(r"\1", (root / file).read_text("utf-8", "replace"))
-                if not any(map(_NOT_THE_CORE.fullmatch, file.parts[len(folder.parts) :])):
-                    found.uses_cuda |= _ASKS_FOR_CUDA.search(text) is not None
+                parts_below = file.parts[len(folder.parts) :]
+                if not any(_NOT_THE_CORE.fullmatch(part) for part in parts_below):
+                    if _ASKS_FOR_CUDA.search(text):
+                        found.uses_cuda = True
                     found.cuda_targets.update(re.findall(r"\bCUDA::(\w+)", text))
                 own_words = set(_WORD.findall(text))
                 words |= own_words
                 named = _named_paths(root, own_words, (file.parent, source))
-                found.files |= {file, *(path for path in named if (root / path).is_file())}
+                found.files.add(file)
+                found.files |= {path for path in named if (root / path).is_file()}
                 found.folders |= {path for path in named if (root / path).is_dir()}
                 texts[file] = text
                 # `..` alone is an include path, and no reason to take all that lies there.
-                folders += sorted(named & found.folders - set(source.parents))
+                folders += sorted((named & found.folders) - set(source.parents))
             elif file.suffix.lower() in (*_C_ENDINGS, *_OTHER_CODE_ENDINGS) or is_licence(file):
                 found.files.add(file)
             else:
@@ -86,10 +89,10 @@ def _copied_files(root: Path, source: Path, texts: dict[Path, str]) -> set[Path]
     copied: list[tuple[Path, str]] = []
     for file, text in texts.items():
         for name, arguments in _COMMAND.findall(text):
-            command, words = name.lower(), _WORD.findall(arguments)
+            words = _WORD.findall(arguments)
             if len(words) < 2:
                 continue
-            if command in ("set", "foreach"):
+            if name.lower() in ("set", "foreach"):
                 values.setdefault(words[0], []).extend(words[1:])
             elif words[0] in ("APPEND", "GLOB", "GLOB_RECURSE"):
                 values.setdefault(words[1], []).extend(words[2:])
@@ -112,11 +115,14 @@ def _values_of(word: str, values: dict[str, list[str]]) -> list[str]:
     """Return a word with each value in turn that the CMake files ever give to its variables."""
     words = [word]
     for each in words:  # The list grows.
-        known = [found for found in _REFERENCE.finditer(each) if found[1] in values]
-        if known and len(words) < _MOST_VALUES:
-            for value in values[known[0][1]]:
-                if known[0][0] not in value:
-                    words.append(each.replace(known[0][0], value))
+        variables = [name for name in _REFERENCE.findall(each) if name in values]
+        if not variables or len(words) >= _MOST_VALUES:
+            continue
+        # The first variable only: the loop comes to the new words, and replaces the others there.
+        reference = "${" + variables[0] + "}"
+        for value in values[variables[0]]:
+            if reference not in value:
+                words.append(each.replace(reference, value))
     return words
 
 
@@ -126,7 +132,8 @@ def _files_below(root: Path, top: Path) -> Iterator[Path]:
     for parent, inner, names in os.walk(root / top, followlinks=True):
         real = os.path.realpath(parent)
         is_foreign = any(name in names or name in inner for name in _NOT_THE_PROJECTS)
-        if real in seen or (is_foreign and seen):
+        is_top = not seen
+        if real in seen or (is_foreign and not is_top):
             inner.clear()
             continue
         seen.add(real)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-_MOST_READ = 2**22  # What is longer is a table of numbers.
+_MOST_READ = 2**22  # A longer file is a table of numbers, whose rest says nothing.
 
 _CONTINUATION = re.compile(r"\\[ \t]*\n")
 # One pattern for all, so that a // in a string starts no comment, nor a " in a comment a string.

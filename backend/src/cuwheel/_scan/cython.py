@@ -19,7 +19,7 @@ _FROM = re.compile(rf"{_LEAD}from[ \t]+([\w.]+?)[ \t]*\bcimport[ \t]*(\([^)]*|[^
 _PURE_FROM = re.compile(r"from[ \t]+cython\.cimports\.?([\w.]*)[ \t]+import[ \t]*(\([^)]*|.+)")
 _INCLUDE = re.compile(rf"""{_LEAD}include[ \t]+["']([^"'\n]+)["']""", re.M)
 _EXPORT = re.compile(r"^[ \t]*(?:cdef|cpdef|ctypedef)[ \t]+(?:public|api)\b", re.M)
-# Any other .pxd only describes a C library, and shares its name by chance.
+# A .pxd with no such line only describes a C library, and has a module's name by chance.
 _DECLARES_PYTHON_CODE = re.compile(rb"^(?:cpdef|cdef(?![ \t]+(?:extern|inline)))\b", re.M)
 _HEADER_COMMENT = re.compile(r"#\s*(distutils|cython):\s*(\w+)\s*=\s*(.*)")
 
@@ -37,7 +37,7 @@ _DISTUTILS_KEYS = {
     "undef_macros": ("cxx_flags", "-U"),
 }
 _NOT_INHERITED = ("define_macros", "extra_objects", "sources", "undef_macros")
-# Those that cuwheel gives to a file which names them.
+# The compile-time constants that cuwheel gives to a file which names them.
 _CONSTANTS = (
     "CUDA_VERSION",
     "CUWHEEL_WITH_CUDA",
@@ -70,7 +70,9 @@ def read_cython_source(path: Path) -> CythonSource:
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", " ")
     code = re.sub(r"(?m)^[ \t]*#.*", "", text)
     comments = _distutils_comments(text, path)
-    language = comments.pop("language")[0].lower() if "language" in comments else None
+    language = None
+    if "language" in comments:
+        language = comments.pop("language")[0].lower()
     inherited = {key: words for key, words in comments.items() if key not in _NOT_INHERITED}
     return CythonSource(
         cimports=_cimports(code),

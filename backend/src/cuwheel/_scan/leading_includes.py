@@ -18,7 +18,7 @@ _DEEPEST = 8
 
 
 def leading_includes(source: Path, folders: Sequence[Path], macros: Collection[str]) -> list[str]:
-    """List them in their order. Including them first cannot change what the source means.
+    """List those headers in order. Including them first cannot change what the source means.
 
     The project's own headers are followed, as long as they hold nothing but includes. ``macros``
     names those that are defined on the command line.
@@ -26,21 +26,24 @@ def leading_includes(source: Path, folders: Sequence[Path], macros: Collection[s
     names: list[str] = []
 
     def holds_only_includes(file: Path, depth: int) -> bool:
+        """Add a file's includes to ``names``. Stop with False at the first line of other code."""
         code = cpp.without_comments(cpp.read(file))
         guard = _GUARD.match(code)
-        # One that is not named after its header may be a switch, as _USE_MATH_DEFINES is.
+        # A guard that is not named after its header may be a switch, as _USE_MATH_DEFINES is.
         if depth and guard and file.stem.upper() in guard[1].upper() and guard[1] not in macros:
             code = code[guard.end() :]
-        for line in map(str.strip, code.splitlines()):
-            condition, include = _IF_DEFINED.fullmatch(line), _INCLUDE.fullmatch(line)
+        for indented in code.splitlines():
+            line = indented.strip()
+            condition = _IF_DEFINED.fullmatch(line)
             if _NO_EFFECT.fullmatch(line) or (condition and condition[1] in macros):
                 continue
+            include = _INCLUDE.fullmatch(line)
             if include is None:
                 return False
-            name = include[1] or include[2]
-            own = find_header(
-                name, [file.parent, *folders] if include[1] else folders, os.path.isfile
-            )
+            quoted, bracketed = include.groups()
+            name = quoted or bracketed
+            searched = [file.parent, *folders] if quoted else folders
+            own = find_header(name, searched, os.path.isfile)
             if _GUARDED.fullmatch(name) and (own is None or name == "Python.h"):
                 names.append(name)
             elif own is None or depth == _DEEPEST or not holds_only_includes(own, depth + 1):

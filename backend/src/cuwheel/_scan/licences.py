@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _LICENCE = re.compile(r"LICEN[CS]E|COPYING|COPYRIGHT|NOTICE", re.I)
-# So ends a product's key.
+# A file such as license.key or LICENSE.json holds a product's key, and not a licence's text.
 _NO_TEXT = re.compile(
     r"\.(?:bin|cfg|conf|crt|dat|env|ini|json|jwt|key|lic|pem|toml|xml|ya?ml)", re.I
 )

@@ -84,7 +84,7 @@ class SourceCode:
                     return True
             return False
 
-        # Nearly always the quick look says no.
+        # The quick search goes first, since it nearly always finds nothing.
         return finds(self._possible_names) and finds(self._certain_names)
 
     @functools.cached_property
