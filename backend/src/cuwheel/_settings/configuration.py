@@ -107,12 +107,11 @@ class Configuration:
     ) -> None:
         self.pyproject = pyproject or {}
         """All of ``pyproject.toml``, so that nothing reads it a second time."""
-        self.private = {
-            key: str(value)
-            for key, value in (config_settings or {}).items()
-            if key.startswith("--cuwheel-")
-        }
+        self.private: dict[str, str] = {}
         """What cuwheel's own commands tell the hooks that they call. No user sets these."""
+        for key, value in (config_settings or {}).items():
+            if key.startswith("--cuwheel-"):
+                self.private[key] = str(value)
         self._written = _from_pyproject(self.pyproject)
         self._overrides = (_from_environment(), _from_frontend(config_settings or {}))
         self._platform = this_platform()
@@ -121,7 +120,8 @@ class Configuration:
     def on(self, platform: Platform) -> Self:
         """Return the same configuration as another system or machine sees it."""
         other = copy.copy(self)
-        other._platform, other._resolved = platform, {}  # noqa: SLF001
+        other._platform = platform  # noqa: SLF001
+        other._resolved = {}  # noqa: SLF001
         return other
 
     @property
@@ -131,7 +131,7 @@ class Configuration:
         by_tables: dict[frozenset[str], Platform] = {}
         for platform in (self._platform, *all_platforms()):
             by_tables.setdefault(frozenset(tables & set(platform)), platform)
-        return list(by_tables.values())[1:]
+        return list(by_tables.values())[1:]  # The first is its own platform.
 
     @property
     def _layers(self) -> tuple[_Layer, _Layer, _Layer]:
@@ -147,7 +147,10 @@ class Configuration:
         chosen: Table = {}
         for layer in self._layers:
             chosen |= layer.options(major)
-        general = {k.replace("-", "_"): v for k, v in chosen.items() if not is_option(k)}
+        general: Table = {}
+        for key, value in chosen.items():
+            if not is_option(key):
+                general[key.replace("-", "_")] = value
         if isinstance(general.get("cuda"), values.CpuBuild):
             general["cpu_build"] = general.pop("cuda")
         if _obstacle_to(general.get("limited_api")):
@@ -196,7 +199,7 @@ class Configuration:
 
     def overrides(self, key: str) -> bool:
         """Whether ``-C`` or a variable sets a key, for any major."""
-        for layer in self._layers[1:]:
+        for layer in self._overrides:
             if any(key in table for table in (layer.general, *layer.majors.values())):
                 return True
         return False
@@ -287,7 +290,8 @@ def _from_pyproject(pyproject: Mapping[str, Any]) -> _Layer:
     general: Table = {}
     for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
         where = f"{TOP}.{name}"
-        major, platform = major_of_table(name), platform_table(name)
+        major = major_of_table(name)
+        platform = platform_table(name)
         if major is not None:
             layer.majors[major] = parse_table(value, Scope.MAJOR, where)
         elif platform in layer.platforms:
@@ -317,12 +321,14 @@ def _from_frontend(config_settings: ConfigSettings) -> _Layer:
         if _belongs_to_setuptools(given):
             continue
         name = spelled(given).removeprefix("tool.").removeprefix("cuwheel.")
-        table, scope = layer.general, Scope.PROJECT
+        table = layer.general
+        scope = Scope.PROJECT
         head, dot, tail = name.partition(".")
         major = major_of_table(head)
         if dot and major is not None:  # As in cu12.archs.
             name = tail
-            table, scope = layer.majors.setdefault(major, {}), Scope.MAJOR
+            table = layer.majors.setdefault(major, {})
+            scope = Scope.MAJOR
         items = value if isinstance(value, list | tuple) else [value]
         for item in items:
             parsed = parse_value(name, _frontend_value(name, item), scope, f"-C {given}")

@@ -38,6 +38,7 @@ _NO_PATH = re.compile(r"(?:--define-macro|--?rpath(?!-)|--?soname|-[DUl](?!inein
 _FORWARDING = re.compile(
     r"-W[alp],|(?:-X(?:compiler|linker|preprocessor|assembler)|--(?:compiler|linker)-options)=?"
 )
+_LIST_ITEM = re.compile("[^,]+")
 
 
 def paths_in(flags: Sequence[str]) -> Iterator[FlagPath]:
@@ -60,13 +61,13 @@ def _path_from(word: FlagPath, following: Iterator[FlagPath]) -> FlagPath | None
         if not option:
             continue
         if option.end() < len(word.path):
-            return _from(word, option.end())._replace(role=role)
+            return _rest_of(word, option.end())._replace(role=role)
         value = next(following, None)
         return value._replace(role=role) if value else None
     if not word.path.startswith("-"):
         return word
     if "=" in word.path:
-        return _from(word, word.path.index("=") + 1)
+        return _rest_of(word, word.path.index("=") + 1)
     return None
 
 
@@ -91,7 +92,8 @@ def with_paths_replaced(flags: Sequence[str], replacement: Callable[[str], str])
     """Return the flags with each path exchanged for what the function makes of it."""
     changed = list(flags)
     for found in reversed(list(paths_in(flags))):  # Backwards, so that the positions hold.
-        flag, end = changed[found.flag], found.start + len(found.path)
+        flag = changed[found.flag]
+        end = found.start + len(found.path)
         changed[found.flag] = flag[: found.start] + replacement(found.path) + flag[end:]
     return changed
 
@@ -106,11 +108,12 @@ def _words(flags: Sequence[str]) -> Iterator[FlagPath]:
             is_forwarded = True  # The list is the next flag.
         elif forwarding or is_forwarded:
             is_forwarded = False
-            for item in re.compile("[^,]+").finditer(flag, forwarding.end() if forwarding else 0):
+            list_start = forwarding.end() if forwarding else 0
+            for item in _LIST_ITEM.finditer(flag, list_start):
                 yield whole._replace(path=item[0], start=item.start())
         else:
             yield whole
 
 
-def _from(word: FlagPath, position: int) -> FlagPath:
+def _rest_of(word: FlagPath, position: int) -> FlagPath:
     return word._replace(path=word.path[position:], start=word.start + position)

@@ -55,4 +55,6 @@ def _are_matched(parts: Sequence[str], globs: Sequence[str]) -> bool:
         return not parts
     if globs[0] == "**":
         return any(_are_matched(parts[start:], globs[1:]) for start in range(len(parts) + 1))
-    return bool(parts) and fnmatchcase(parts[0], globs[0]) and _are_matched(parts[1:], globs[1:])
+    if not parts or not fnmatchcase(parts[0], globs[0]):
+        return False
+    return _are_matched(parts[1:], globs[1:])

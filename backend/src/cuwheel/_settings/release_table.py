@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from cuwheel._settings import values
 from cuwheel._settings.model import CPU, Key
 from cuwheel._settings.platforms import MACHINES
-from cuwheel._settings.tables import CLOSE, TOP, entries, nearest, spelled
+from cuwheel._settings.tables import TOP, entries, parse_among, spelled
 from cuwheel._settings.values import CudaRequest, TorchRelease, ValueType
 from cuwheel.errors import ProjectError
 
@@ -77,7 +77,9 @@ def _cuda(value: object) -> tuple[CudaRequest, ...]:
 
 
 def _torches_or_all(value: object) -> tuple[TorchRelease, ...] | None:
-    return None if str(value).strip("[' ]").lower() == "all" else values.torch_releases(value)
+    if str(value).strip("[' ]").lower() == "all":  # As "all" or as ["all"].
+        return None
+    return values.torch_releases(value)
 
 
 def _glibc(value: object) -> str:
@@ -204,18 +206,7 @@ def release_settings(pyproject: Mapping[str, Any], options: Mapping[str, str]) -
         name = spelled(given)
         if name in chosen:
             raise ProjectError(f"{_WHERE}.{given}: set twice, in two spellings", "keep one")
-        chosen[name] = _parse(name, value, f"{_WHERE}.{given}")
+        chosen[name] = parse_among(RELEASE_KEYS, name, value, f"{_WHERE}.{given}")
     for name, value in options.items():
-        chosen[name] = _parse(name, value, f"--{name}")
+        chosen[name] = parse_among(RELEASE_KEYS, name, value, f"--{name}")
     return ReleaseSettings(**{name.replace("-", "_"): value for name, value in chosen.items()})
-
-
-def _parse(name: str, value: object, where: str) -> Any:
-    if name not in RELEASE_KEYS:
-        guess = nearest(name, RELEASE_KEYS, CLOSE)
-        hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(RELEASE_KEYS)}"
-        raise ProjectError(f"{where}: no such setting", hint)
-    try:
-        return RELEASE_KEYS[name].kind.parse(value)
-    except ValueError as expected:
-        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}") from None

@@ -1,7 +1,7 @@
 """Check one table of settings, and read its values."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from cuwheel._settings.model import (
     BuildOptions,
     CMakeTable,
     FileOptions,
+    Key,
     Scope,
 )
 from cuwheel._settings.platforms import PLATFORM_TABLES
@@ -102,11 +103,24 @@ def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
         raise ProjectError(f"{where}: {value!r} is not valid", hint) from None
 
 
+def parse_among(keys: Mapping[str, Key], name: str, value: object, where: str) -> Any:
+    """Read a value of a table that has keys of its own, as CMake's and the release's do."""
+    if name not in keys:
+        guess = nearest(name, keys, CLOSE)
+        hint = f"did you mean {guess}?" if guess else f"the keys here are {', '.join(keys)}"
+        raise ProjectError(f"{where}: no such setting", hint)
+    try:
+        return keys[name].kind.parse(value)
+    except ValueError as expected:
+        raise ProjectError(f"{where}: {value!r} is not valid", f"give {expected}") from None
+
+
 def parse_table(table: object, scope: Scope, where: str) -> Table:
     """Read a table's values, by the usual spelling of their keys."""
     parsed: Table = {}
     for given, value in entries(table, where).items():
-        name, dotted = spelled(given), f"{where}.{given}"
+        name = spelled(given)
+        dotted = f"{where}.{given}"
         if name in parsed:
             raise ProjectError(f"{dotted}: set twice, in two spellings", "keep one")
         if name == "files" and scope is not Scope.FILES:
@@ -153,18 +167,7 @@ def _cmake_tables(tables: object, where: str) -> dict[str, CMakeTable]:
         values = {}
         for given, value in entries(table, dotted).items():
             key = spelled(given)
-            if key not in CMAKE_KEYS:
-                guess = nearest(key, CMAKE_KEYS, CLOSE)
-                known = f"the keys here are {', '.join(CMAKE_KEYS)}"
-                raise ProjectError(
-                    f"{dotted}.{given}: no such setting",
-                    f"did you mean {guess}?" if guess else known,
-                )
-            try:
-                values[key.replace("-", "_")] = CMAKE_KEYS[key].kind.parse(value)
-            except ValueError as expected:
-                message = f"{dotted}.{given}: {value!r} is not valid"
-                raise ProjectError(message, f"give {expected}") from None
+            values[key.replace("-", "_")] = parse_among(CMAKE_KEYS, key, value, f"{dotted}.{given}")
         found[name] = CMakeTable(**values)
     return found
 
@@ -201,7 +204,8 @@ def is_option(key: str) -> bool:
 
 def as_options(table: Table) -> BuildOptions:
     """Return those of a parsed table's values that are options."""
-    return BuildOptions(**{k.replace("-", "_"): v for k, v in table.items() if is_option(k)})
+    options = {key.replace("-", "_"): value for key, value in table.items() if is_option(key)}
+    return BuildOptions(**options)
 
 
 def _own_options(table: Table) -> BuildOptions:

@@ -37,7 +37,8 @@ class CudaRequest(NamedTuple):
 
     def accepts(self, version: tuple[int, int]) -> bool:
         """Whether a toolkit of this version will do."""
-        return version[0] == self.major and self.minor in (None, version[1])
+        major, minor = version
+        return major == self.major and self.minor in (None, minor)
 
 
 class TorchRelease(NamedTuple):
