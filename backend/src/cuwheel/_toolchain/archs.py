@@ -50,7 +50,7 @@ class Archs(NamedTuple):
     @property
     def newest(self) -> str:
         """The code of the newest arch."""
-        return max((*self.machine, *self.ptx), key=_age)
+        return max((*self.machine, *self.ptx), key=_oldest_first)
 
     @property
     def flags(self) -> list[str]:
@@ -69,7 +69,7 @@ def union_of(several: Iterable[Archs]) -> Archs:
     for archs in several:
         machine.update(archs.machine)
         ptx.update(archs.ptx)
-    return Archs(tuple(sorted(machine, key=_age)), tuple(sorted(ptx, key=_age)))
+    return Archs(tuple(sorted(machine, key=_oldest_first)), tuple(sorted(ptx, key=_oldest_first)))
 
 
 def archs_named(names: Iterable[str]) -> Archs:
@@ -133,7 +133,10 @@ def gpus_in_word(word: str, origin: str) -> list[int]:
     if word in _NAMED:
         return [int(code) for code in _NAMED[word]]
     found = _ARCH.fullmatch(word)
-    return [int(found[2] + found[3])] if found else []
+    if not found:
+        return []
+    _, major, minor, _, _ = found.groups()
+    return [int(major + minor)]
 
 
 def _parse_word(word: str, toolkit: Toolkit, origin: str) -> Archs:
@@ -152,20 +155,22 @@ def _parse_word(word: str, toolkit: Toolkit, origin: str) -> Archs:
         return Archs(tuple(codes))
     found = _ARCH.fullmatch(word)
     if not found:
-        lto = "for link-time optimisation, add -dlto to `nvcc-flags`"
-        hint = lto if word.startswith("lto") else _valid(toolkit)
+        if word.startswith("lto"):
+            hint = "for link-time optimisation, add -dlto to `nvcc-flags`"
+        else:
+            hint = _hint_of_valid_archs(toolkit)
         raise ProjectError(f"{origin}: {word!r} is not a GPU arch", hint)
     prefix, major, minor, letter, suffix = found.groups()
     code = _checked(major + minor + letter, word, toolkit, origin)
     if prefix == "compute_" or suffix == "-virtual":
         return Archs(ptx=(code,))
-    # To CMake, whose variable that is, a bare number means machine code and PTX.
+    # CUDAARCHS is CMake's variable, and to CMake a bare number means machine code and PTX.
     if suffix == "+ptx" or (origin == "CUDAARCHS" and not prefix and not suffix):
         return Archs(machine=(code,), ptx=(code,))
     return Archs(machine=(code,))
 
 
-def _age(code: str) -> tuple[int, str]:
+def _oldest_first(code: str) -> tuple[int, str]:
     return int(code.rstrip("af")), code
 
 
@@ -184,7 +189,9 @@ def _every_family(toolkit: Toolkit) -> list[str]:
 def _of_family(name: str, toolkit: Toolkit, origin: str) -> list[str]:
     """Return those of a family's archs that the toolkit has, which must be one at least."""
     codes = [code for code in _NAMED[name] if code in toolkit.gpu_codes]
-    return codes or [_checked(_NAMED[name][0], name, toolkit, origin)]
+    if not codes:
+        raise _unsupported(_NAMED[name][0], name, toolkit, origin)
+    return codes
 
 
 def _native(origin: str) -> list[str]:
@@ -199,7 +206,7 @@ def _native(origin: str) -> list[str]:
     )
 
 
-def _valid(toolkit: Toolkit) -> str:
+def _hint_of_valid_archs(toolkit: Toolkit) -> str:
     """Say which archs the toolkit takes."""
     codes = ", ".join(toolkit.gpu_codes)
     return f"CUDA {toolkit.release} takes {codes}, names such as Ampere, all, all-major or native"
@@ -207,12 +214,17 @@ def _valid(toolkit: Toolkit) -> str:
 
 def _checked(code: str, word: str, toolkit: Toolkit, origin: str) -> str:
     """Return the code if the toolkit can build for it."""
-    if code in toolkit.gpu_codes:
-        return code
-    hint = _valid(toolkit)
+    if code not in toolkit.gpu_codes:
+        raise _unsupported(code, word, toolkit, origin)
+    return code
+
+
+def _unsupported(code: str, word: str, toolkit: Toolkit, origin: str) -> ProjectError:
+    """Return the error for an arch that the toolkit lacks, and that the user wrote as ``word``."""
+    hint = _hint_of_valid_archs(toolkit)
     if toolkit.major > 12 and code.rstrip("af") in _ONLY_ON_CUDA_12:
         hint += "; set archs that only CUDA 12 has under [tool.cuwheel.cu12]"
     elif toolkit.major == 12 and code.rstrip("af") in _ONLY_ON_CUDA_13:
         hint += "; set archs that only CUDA 13 has under [tool.cuwheel.cu13]"
     spelled = word if code in word.replace(".", "") else f"{word} ({code})"
-    raise ProjectError(f"{origin}: CUDA {toolkit.release} cannot build for {spelled}", hint)
+    return ProjectError(f"{origin}: CUDA {toolkit.release} cannot build for {spelled}", hint)

@@ -30,7 +30,8 @@ double {_ENTROPY}(const void *device) {{
 Only the runtime that has made the device knows its layout. One without the function says 0.
 """
 _HIDDEN_VERSION = 0x8000
-_ARCHIVE_START, _MEMBER_HEADER = len(b"!<arch>\n"), 60
+_ARCHIVE_START = len(b"!<arch>\n")
+_MEMBER_HEADER = 60
 
 
 def defer_to_shared(archive: Path, shared: Path) -> None:
@@ -94,6 +95,6 @@ def _members(archive: bytearray) -> Iterator[tuple[int, int]]:
     """Yield where each member of an ``ar`` archive starts, and its size."""
     header = _ARCHIVE_START
     while header < len(archive):
-        size = int(archive[header + 48 : header + 58])
+        size = int(archive[header + 48 : header + 58])  # Ten bytes, as a decimal number.
         yield header + _MEMBER_HEADER, size
-        header += _MEMBER_HEADER + size + size % 2
+        header += _MEMBER_HEADER + size + size % 2  # Members are padded to an even length.

@@ -146,17 +146,19 @@ def _likely_folders() -> Iterator[tuple[str, Path]]:
     for entry in sys.path:
         for root in _newest_first(folders_matching(Path(entry, "nvidia"), "cu[0-9][0-9]")):
             yield "the build environment's PyPI packages", root / "bin"
+    conda_programs = "Library/bin" if os.name == "nt" else "bin"
     for variable in _CONDA_VARIABLES:
         for root in _folders_in(variable):
-            yield variable, root / ("Library/bin" if os.name == "nt" else "bin")
+            yield variable, root / conda_programs
     for folder in _folders_in("PATH"):
         yield "PATH", folder
     for variable in release_variables():
         yield variable, Path(os.environ[variable], "bin")
     for install in installed_toolkits():
         yield "cuwheel's own installs", install.root / "bin"
+    pattern = "v*" if os.name == "nt" else "cuda*"
     for folder in _system_folders():
-        for root in _newest_first(folders_matching(folder, "v*" if os.name == "nt" else "cuda*")):
+        for root in _newest_first(folders_matching(folder, pattern)):
             yield "the system's folders", root / "bin"
 
 

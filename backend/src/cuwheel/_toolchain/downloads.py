@@ -64,8 +64,11 @@ def find_download(name: str) -> Path | None:
 
 def download_places() -> list[Path]:
     """List the toolkits folder and, if that is read-only, the one that takes what it lacks."""
-    first, spare = toolkits_dir(), user_cache_dir() / "toolkits"
-    return [first] if first == spare or is_writable(first) else [first, spare]
+    first = toolkits_dir()
+    spare = user_cache_dir() / "toolkits"
+    if first == spare or is_writable(first):
+        return [first]
+    return [first, spare]
 
 
 @functools.cache

@@ -18,7 +18,8 @@ def _library_with(function: str) -> ctypes.CDLL | None:
 
 def driver_version() -> tuple[int, int] | None:
     """Return the newest CUDA release that the driver serves."""
-    library, version = _library_with("cuDriverGetVersion"), ctypes.c_int()
+    library = _library_with("cuDriverGetVersion")
+    version = ctypes.c_int()
     if library is None or library.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return version.value // 1000, version.value % 1000 // 10
@@ -26,7 +27,8 @@ def driver_version() -> tuple[int, int] | None:
 
 def gpu_capabilities() -> list[int]:
     """Return each GPU's compute capability, as 90 for 9.0. This starts the driver."""
-    library, count = _library_with("cuDeviceGetCount"), ctypes.c_int()
+    library = _library_with("cuDeviceGetCount")
+    count = ctypes.c_int()
     if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
         return []
     capabilities = []
@@ -40,14 +42,18 @@ def gpu_capabilities() -> list[int]:
 
 
 def installed_capabilities() -> set[int]:
-    """Return those of all GPUs, visible or not, or none if NVML fails. The driver stays idle."""
+    """Return the compute capabilities of all GPUs, visible or not, without starting the driver.
+
+    The set is empty if NVML fails.
+    """
     try:
         nvml = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1")
     except OSError:
         return set()
     if nvml.nvmlInit_v2():  # NVML returns 0 for success.
         return set()
-    count, handle = ctypes.c_uint(), ctypes.c_void_p()
+    count = ctypes.c_uint()
+    handle = ctypes.c_void_p()
     major, minor = ctypes.c_int(), ctypes.c_int()
     found = set()
     nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))

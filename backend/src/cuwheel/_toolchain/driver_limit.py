@@ -40,13 +40,17 @@ def driver_limit() -> DriverLimit | None:
     usual = discovery.find_toolkit(None)
     major = usual.major if usual else discovery.DEFAULT_CUDA.major
     elsewhere = f"to build for another machine, pass -C cuda={major}"
-    if version[0] < major:
-        cause = f"this machine's driver supports CUDA {version[0]}.{version[1]}, not {major}"
+    driver_major, driver_minor = version
+    if driver_major < major:
+        cause = f"this machine's driver supports CUDA {driver_major}.{driver_minor}, not {major}"
+        request = CudaRequest(driver_major)
         remedy = f"update the driver; {elsewhere}"
-        if version[0] >= OLDEST_CUDA_MAJOR:
-            remedy = f"{discovery.how_to_install(CudaRequest(version[0]))}, or {remedy}"
-        return DriverLimit(CudaRequest(version[0]), cause, remedy)
-    newest_gpu = max(driver.installed_capabilities(), default=0) if major >= 13 else 0
+        if driver_major >= OLDEST_CUDA_MAJOR:
+            remedy = f"{discovery.how_to_install(request)}, or {remedy}"
+        return DriverLimit(request, cause, remedy)
+    if major < 13:
+        return None
+    newest_gpu = max(driver.installed_capabilities(), default=0)
     if 0 < newest_gpu < _OLDEST_GPU_OF_CUDA_13:
         cause = f"this machine's GPU is sm_{newest_gpu}, which CUDA {major} does not support"
         request = CudaRequest(12)

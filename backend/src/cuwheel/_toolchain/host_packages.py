@@ -77,7 +77,8 @@ def _point_at_itself(prefix: Path) -> None:
         for file in prefix.glob(pattern):
             if file.is_symlink() or not file.is_file():
                 continue
-            text, real = file.read_bytes(), os.fsencode(prefix)
+            text = file.read_bytes()
+            real = os.fsencode(prefix)
             if file.suffix == ".pc":
                 real = real.replace(b" ", b"\\ ")
             if _NEUTRAL_PREFIX.encode() in text and b"\0" not in text:

@@ -66,7 +66,9 @@ def _try(nvcc: Path, flags: Sequence[str], host_compiler: str) -> bool | None:
     if _failure(nvcc, [], host_compiler):
         return None
     failure = _failure(nvcc, flags, host_compiler)
-    return None if _MACHINE_TROUBLE.search(failure) else not failure
+    if _MACHINE_TROUBLE.search(failure):
+        return None
+    return not failure
 
 
 def _failure(nvcc: Path, flags: Sequence[str], host_compiler: str) -> str:

@@ -88,11 +88,13 @@ def parts_with_libraries(libraries: Iterable[str]) -> set[Part]:
 
 def static_part_with_library(library: str) -> Part | None:
     """Find the part that holds a static library, such as ``cufft_static_nocallback``."""
-    name, is_static, _ = library.partition("_static")
+    name, static_mark, _ = library.partition("_static")
+    if not static_mark:
+        return None
     for part in PARTS:
         # cuSOLVER's come with cusolver_lapack_static and cusolver_metis_static.
         is_of_it = name in (part.name, *part.libraries) or name.startswith(f"{part.name}_")
-        if is_static and is_of_it and part.static_package:
+        if is_of_it and part.static_package:
             return part
     return None
 
@@ -161,7 +163,5 @@ def remedy_for(part: Part, version: str) -> str:
     if not part.on_pypi:
         return f"{command}, and point CUDA_PATH at that toolkit if another comes first"
     requirements = " and ".join(f'"{each}"' for each in pypi_requirements([part.name], version))
-    return (
-        f"add {requirements} to build-requires under "
-        f"[tool.cuwheel.cu{version.partition('.')[0]}], or {command}"
-    )
+    major, _, _ = version.partition(".")
+    return f"add {requirements} to build-requires under [tool.cuwheel.cu{major}], or {command}"

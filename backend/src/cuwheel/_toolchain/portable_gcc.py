@@ -84,20 +84,21 @@ def _link_old_runtime(gcc: PortableGcc, target: str) -> None:
 
     is_native = gcc.machine == os.uname().machine
     package = "libstdcxx-ng" if is_native else f"libstdcxx-devel_{target}"
-    old, folder = gcc.prefix / "old", gcc.runtime_dir
+    old = gcc.prefix / "old"
+    folder = gcc.runtime_dir
     install_packages(f"libstdc++ {_OLD_GCC} for {gcc.machine}", [f"{package}={_OLD_GCC}"], old)
     for new in (*folder.glob("libstdc++.so*"), folder / "libgcc_s.so"):
         new.unlink()
-    shared, archive = folder / "libstdc++.so.6", folder / "libstdc++-newer.a"
-    for source, copy in (
-        (min(old.rglob("libstdc++.so.6.*")), shared),
-        (folder / "libstdc++.a", archive),
-    ):
-        ask(gcc.program("objcopy"), "--strip-debug", source, copy)
+    shared = folder / "libstdc++.so.6"
+    archive = folder / "libstdc++-newer.a"
+    old_shared = min(old.rglob("libstdc++.so.6.*"))
+    ask(gcc.program("objcopy"), "--strip-debug", old_shared, shared)
+    ask(gcc.program("objcopy"), "--strip-debug", folder / "libstdc++.a", archive)
     shutil.rmtree(old)
     defer_to_shared(archive, shared)
     hide_entropy(shared)
-    source, compiled = folder / "entropy.c", folder / "entropy.o"
+    source = folder / "entropy.c"
+    compiled = folder / "entropy.o"
     source.write_text(ENTROPY_SOURCE)
     neutral = f"-ffile-prefix-map={folder}/="
     ask(gcc.program("gcc"), "-O2", "-fPIC", neutral, "-c", source, "-o", compiled)
@@ -105,7 +106,7 @@ def _link_old_runtime(gcc: PortableGcc, target: str) -> None:
     (folder / "libstdc++.so").write_text(f"INPUT ( {shared.name} {archive.name} )\n")
     for name in ("libgomp", "libatomic", "libquadmath"):  # So that a repair finds what was linked.
         linked = (folder / f"{name}.so").resolve()
-        soname = folder / ".".join(linked.name.split(".")[:3])
+        soname = folder / ".".join(linked.name.split(".")[:3])  # libgomp.so.1 of libgomp.so.1.0.0
         if linked.exists() and not soname.exists():
             soname.symlink_to(os.path.relpath(linked, folder.resolve()))
     (folder / "libgcc_s.so").write_text("GROUP ( libgcc.a libgcc_s.so.1 )\n")
@@ -118,12 +119,13 @@ def _rewrite_specs(gcc: PortableGcc) -> None:
     text, run_paths = re.subn(r"%\{!static:-rpath [^}]*\}", hiding, specs.read_text())
     # From glibc 2.34 on these are in libc itself, so projects have stopped naming them.
     parts = "--push-state --as-needed -lpthread -ldl -lrt -lutil --pop-state"
-    text, count = re.subn(r"(?m)^\*lib:\n", rf"\g<0>{parts} ", text)
+    text, lib_specs = re.subn(r"(?m)^\*lib:\n", rf"\g<0>{parts} ", text)
     # Before any folder of the user's, which may hold a newer glibc or libstdc++, as conda's do.
     # To the linker, "=" stands for the sysroot.
     runtime = os.path.relpath(gcc.runtime_dir, gcc.sysroot)
-    text, firsts = re.subn(r"(?m)^\*link:\n", rf"\g<0>-L=/{runtime} -L=/usr/lib64 -L=/lib64 ", text)
-    if (run_paths, count, firsts) != (1, 1, 1):
+    own_folders = f"-L=/{runtime} -L=/usr/lib64 -L=/lib64"
+    text, link_specs = re.subn(r"(?m)^\*link:\n", rf"\g<0>{own_folders} ", text)
+    if run_paths != 1 or lib_specs != 1 or link_specs != 1:
         raise ToolchainError(f"{specs} is not as cuwheel knows it", "upgrade cuwheel")
     specs.write_text(text)
 

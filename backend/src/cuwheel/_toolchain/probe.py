@@ -8,6 +8,7 @@ from cuwheel.errors import ToolchainError
 
 def ask(*command: str | os.PathLike[str], folder: str | None = None) -> str:
     """Return all that the command prints, in English whatever the user's language."""
+    # NVCC_APPEND_FLAGS and its kin would add the user's flags to the question.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NVCC_")}
     try:
         done = subprocess.run(

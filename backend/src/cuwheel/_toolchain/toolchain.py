@@ -103,7 +103,7 @@ class Toolchain:
         )
 
     def for_wheel(self, settings: Settings) -> "Toolchain":
-        """Return it with those that only a wheel's build follows, and no loaded kernel's."""
+        """Return it with the settings that hold for a wheel, and not for a loaded kernel."""
         compress = self.toolkit is not None and settings.compresses_for(self.toolkit.major)
         return replace(self, compress=compress)
 

@@ -165,11 +165,10 @@ class Toolkit:
         if not found:
             return
         number = int(found[1])  # 12090 is 12.9.
-        version = number // 1000, number % 1000 // 10
-        if version != self.version:
+        major, minor = number // 1000, number % 1000 // 10
+        if (major, minor) != self.version:
             raise ToolchainError(
-                f"{self.root} mixes nvcc {self.release} with the headers of CUDA "
-                f"{version[0]}.{version[1]}",
+                f"{self.root} mixes nvcc {self.release} with the headers of CUDA {major}.{minor}",
                 f"install all its parts from one minor, as `cuda-toolkit[nvcc,cudart,cccl]=="
                 f"{self.release}.*` and `cuwheel toolkit install {self.release}` do",
             )
@@ -186,8 +185,11 @@ def toolkit_of(nvcc: Path, origin: str) -> Toolkit:
         raise ToolchainError(f"{nvcc} cannot be read: {error.strerror}") from None
     real = nvcc.resolve()
     if is_script:
-        here = re.search(r"^#\$ _HERE_=(.*)", ask(real, "--dryrun", "-E", "-x", "cu", "-"), re.M)
-        real = Path(here[1], "nvcc").resolve() if here else real
+        # In a dry run, the nvcc behind the script prints its own folder.
+        dry_run = ask(real, "--dryrun", "-E", "-x", "cu", "-")
+        here = re.search(r"^#\$ _HERE_=(.*)", dry_run, re.M)
+        if here:
+            real = Path(here[1], "nvcc").resolve()
     release = re.search(r"release (\d+)\.(\d+)", ask(real, "--version"))
     if not release:
         raise ToolchainError(f"{nvcc} does not say which CUDA release it is")

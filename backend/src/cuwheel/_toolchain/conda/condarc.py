@@ -41,7 +41,8 @@ _ALIASES = {
     "verify_ssl": "ssl_verify",
     "whitelist_channels": "allowlist_channels",
 }
-_YES, _NO = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0", "<false>")
+_YES = ("true", "yes", "on", "y", "1")
+_NO = ("false", "no", "off", "n", "0", "<false>")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Channel:
 
     @property
     def made_up_address(self) -> str:
-        """One that leads nowhere and holds no token, for a library that writes it into files."""
+        """An address that leads nowhere and holds no token, since rattler writes it into files."""
         return f"https://mirror.invalid/{short_digest(split_user(self.address)[0])}"
 
     @property

@@ -43,7 +43,8 @@ class OpenSslTransfers:
                     self._download(f"{self._channel.address}/{subdir}/repodata.json", file)
                 except requests.HTTPError as error:
                     status = None if error.response is None else error.response.status_code
-                    if status != _NOT_FOUND or subdir == "noarch":  # A channel needs only that.
+                    # A channel may lack any subdir but noarch.
+                    if status != _NOT_FOUND or subdir == "noarch":
                         raise
 
     async def fetch_packages(self, records: Sequence[Any], folder: Path) -> None:

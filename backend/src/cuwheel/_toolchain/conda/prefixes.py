@@ -59,9 +59,9 @@ def install_packages(
         ) from None
     channel = configured_channel()
     try:
-        # Inside the prefix, what a killed run leaves goes with that.
         prefix.mkdir(parents=True, exist_ok=True)
-        # A download that was given up may still be writing there.
+        # Inside the prefix, so that what a killed run leaves is removed with the prefix. Cleaning
+        # up may fail, since a download that was given up may still be writing there.
         with tempfile.TemporaryDirectory(
             prefix=".packages-", dir=prefix, ignore_cleanup_errors=True
         ) as packages:
@@ -106,29 +106,29 @@ async def _install(
     say(f"cuwheel: installing {what} from conda-forge: {len(records)} packages, {megabytes}")
     with transferring("downloading", size, megabytes, lambda: size_of(packages)):
         await transfers.fetch_packages(records, packages)
+    if final_folder:
+        seen_as = final_folder / versions["cuda-version"]
     with working("unpacking", len(records), "packages") as progress:
         await rattler.install(
             records,
             prefix,
             cache_dir=packages / "unpacked",
             platform=subdir,
-            alternative_target_prefix=final_folder / versions["cuda-version"]
-            if final_folder
-            else seen_as,
+            alternative_target_prefix=seen_as,
             execute_link_scripts=False,
             reporter=_Reporter(progress),  # type: ignore[arg-type]
         )
     forget_origins(prefix)
-    for record in records:  # A library that is copied into a wheel ships with these.
-        for licences in packages.glob(
-            f"unpacked/{record.name.normalized}-{record.version}-*/info/licenses"
-        ):
-            shutil.copytree(licences, prefix / CONDA_LICENCES / record.name.normalized)
+    # Keep the licences, since a library that is copied into a wheel ships with its own.
+    for record in records:
+        name = record.name.normalized
+        for licences in packages.glob(f"unpacked/{name}-{record.version}-*/info/licenses"):
+            shutil.copytree(licences, prefix / CONDA_LICENCES / name)
     return versions
 
 
 async def _connect(channel: Channel, specs: Sequence[str], subdirs: Sequence[str]) -> Any:
-    """Fetch the index, and return the transfers that could."""
+    """Fetch the index with rattler or else with OpenSSL, and return the transfers that worked."""
     from cuwheel._toolchain.conda.rattler_transfers import Transfers
 
     transfers = Transfers(channel)

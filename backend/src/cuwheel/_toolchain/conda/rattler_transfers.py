@@ -113,11 +113,13 @@ class Transfers:
         timeout = self._channel.timeout
         task = asyncio.ensure_future(transfer)
         pauses_between_retries = 2 ** min(self._channel.retries, 6)
-        size, deadline = size_of(written), time.monotonic() + timeout + pauses_between_retries
+        size = size_of(written)
+        deadline = time.monotonic() + timeout + pauses_between_retries
         try:
             while not task.done():
                 if size_of(written) != size:
-                    size, deadline = size_of(written), time.monotonic() + timeout
+                    size = size_of(written)
+                    deadline = time.monotonic() + timeout
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"timed out: nothing of {what} came for {timeout:g} s")
                 await asyncio.wait([task], timeout=_POLL_SECONDS)
@@ -128,7 +130,8 @@ class Transfers:
 
 def check_digest(record: Any, file: Path) -> None:
     """Refuse a package that is not the one which the index describes."""
-    algorithm, stated = ("sha256", record.sha256) if record.sha256 else ("md5", record.md5)
+    algorithm = "sha256" if record.sha256 else "md5"
+    stated = record.sha256 or record.md5
     with file.open("rb") as stream:
         if stated and hashlib.file_digest(stream, algorithm).digest() != stated:
             raise ToolchainError(f"the {algorithm} of {file.name} is not the one in the index")
@@ -162,8 +165,9 @@ def _network_variables(channel: Channel) -> dict[str, str]:
         variables[name] = channel.certificates
     if channel.proxy:
         scheme = urlsplit(split_user(channel.address)[0]).scheme
-        for name, value in ((f"{scheme}_proxy", channel.proxy), ("no_proxy", "")):
-            variables |= {name: value, name.upper(): value}
+        name = f"{scheme}_proxy"
+        variables |= {name: channel.proxy, name.upper(): channel.proxy}
+        variables |= {"no_proxy": "", "NO_PROXY": ""}
     return variables
 
 
