@@ -88,7 +88,8 @@ class Module:
 
     def shown(self, file: Path) -> str:
         """Return a file's path from the top package's folder, which is short and still unique."""
-        top = self.file.parents[self.path.count("/") - 1] if self.by_rule else Path()
+        depth = self.path.count("/")
+        top = self.file.parents[depth - 1] if self.by_rule else Path()
         return as_written(file.relative_to(top) if file.is_relative_to(top) else file)
 
 
@@ -137,7 +138,7 @@ class Binding:
     macro: ClassVar[re.Pattern[str] | None] = None
     """The code with which a C++ source defines one of its modules."""
     header: ClassVar[re.Pattern[str] | None] = None
-    """How the names of its headers start. They decide where no source has any row's macro."""
+    """How the names of its headers start. Headers count only if no source has a row's macro."""
     precedence: ClassVar[int] = 0
     """The row with the highest is asked first."""
     is_row: ClassVar[bool] = True
@@ -221,7 +222,7 @@ class Binding:
         headers = _numpy_headers(self.build.toolchain)
         if headers is not None:
             stage.mount("numpy", headers)
-        else:  # A compiler asks whether each folder exists, and must always hear the same.
+        else:  # The cache notes whether each include folder exists, so this one always does.
             os.makedirs(stage.path(f"{WORK_DIR}/numpy"), exist_ok=True)
         options = python_options(self.build.toolchain, stage)
         options = options.extended(others_headers(f"{WORK_DIR}/numpy"))
@@ -250,7 +251,7 @@ def others_headers(*folders: str) -> BuildOptions:
 
 def _numpy_headers(toolchain: Toolchain) -> Path | None:
     for numpy in toolchain.python.package_folders("numpy"):
-        for core in ("_core", "core"):  # From version 2 on, and before.
+        for core in ("_core", "core"):  # NumPy 2's folder, and NumPy 1's.
             if os.path.isdir(numpy / core / "include"):
                 return numpy / core / "include"
     return None

@@ -40,7 +40,7 @@ class Nanobind(Binding):
 
     def target(self, module: Module, options: BuildOptions, after: tuple[str, ...]) -> Target:
         """Return the extension, with the runtime."""
-        if not self.build.toolchain.python.is_free_threaded:  # There the macro is an error.
+        if not self.build.toolchain.python.is_free_threaded:  # With a GIL, the macro is an error.
             kept = (each for each in options.defines if not each.startswith("NB_FREE_THREADED"))
             options = replace(options, defines=tuple(kept))
         extension = super().target(module, options, after)
@@ -52,9 +52,10 @@ class Nanobind(Binding):
         folder = self._folder()
         defines = [] if self.build.toolchain.debug else ["NB_COMPACT_ASSERTIONS"]
         defines += [define for define in given.defines if _CHANGES_THE_ABI.match(define)]
-        flags = [
-            flag for flag in given.cxx_flags if _CHANGES_THE_ABI.match(flag.removeprefix("-D"))
-        ]
+        flags = []
+        for flag in given.cxx_flags:
+            if _CHANGES_THE_ABI.match(flag.removeprefix("-D")):
+                flags.append(flag)
         options = BuildOptions(
             include_dirs=(f"{folder}/include", f"{folder}/ext/robin_map/include"),
             defines=tuple(defines),

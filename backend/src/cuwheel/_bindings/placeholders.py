@@ -16,10 +16,11 @@ GENERATED_DIR = f"{WORK_DIR}/generate"
 SITE = "{site}"
 SITE_DIR = f"{WORK_DIR}/site"
 
-_SITE_PATH = re.compile(r"\{site\}(?:/([^/,:]+)(?=((?:/[^/,:*?\[]+)*)))?")
+# In {site}/numpy/_core/*.h, `top` is numpy and `rest` is /_core. The match ends after `top`.
+_SITE_PATH = re.compile(r"\{site\}(?:/(?P<top>[^/,:]+)(?=(?P<rest>(?:/[^/,:*?\[]+)*)))?")
 _IN_STAGE = re.compile(rf"{re.escape(SITE_DIR)}\d*(?=/)")
-_WITH_FOLDERS = ("system_include_dirs", "include_dirs", "library_dirs")
-_WITH_PATHS = (*_WITH_FOLDERS, "cxx_flags", "c_flags", "nvcc_flags", "link_flags")
+_FOLDER_FIELDS = ("system_include_dirs", "include_dirs", "library_dirs")
+_PATH_FIELDS = (*_FOLDER_FIELDS, "cxx_flags", "c_flags", "nvcc_flags", "link_flags")
 
 
 def has_placeholder(path: str | Path) -> bool:
@@ -33,7 +34,7 @@ def as_written(name: str | Path) -> str:
 
 
 class Placeholders:
-    """Turns them into names in the stage, which are the same in every build environment."""
+    """Turns placeholders into names in the stage, which are the same in every environment."""
 
     def __init__(self, python: Python, major: int, stage: Stage) -> None:
         self._python = python
@@ -49,15 +50,15 @@ class Placeholders:
                 f'set generate = [["{{python}}", "gen.py", "{GENERATED}"]]',
             )
         text = text.replace(GENERATED, GENERATED_DIR)
-        return _SITE_PATH.sub(lambda found: self._mounted(found[1], found[2], where), text)
+        return _SITE_PATH.sub(lambda found: self._mounted(found["top"], found["rest"], where), text)
 
     def fill_options(self, options: BuildOptions, where: str) -> BuildOptions:
         """Fill in the folders and flags of the table whose dotted key is ``where``."""
         filled = {}
-        for field in _WITH_PATHS:
+        for field in _PATH_FIELDS:
             key = f"{where}.{field.replace('_', '-')}"
             filled[field] = tuple(self.fill(text, key) for text in getattr(options, field))
-        for field in _WITH_FOLDERS:
+        for field in _FOLDER_FIELDS:
             for given, name in zip(getattr(options, field), filled[field], strict=True):
                 if given.startswith(SITE) and not os.path.isdir(self._stage.path(name)):
                     raise ProjectError(
@@ -82,9 +83,11 @@ class Placeholders:
 
 def with_site_folders(word: str, python: Python, major: int, where: str) -> str:
     """Fill in ``{site}`` with real paths, for a program that runs outside the stage."""
-    return _SITE_PATH.sub(
-        lambda found: str(site_folder(python, major, found[1], found[2], where)), word
-    )
+
+    def real_folder(found: re.Match[str]) -> str:
+        return str(site_folder(python, major, found["top"], found["rest"], where))
+
+    return _SITE_PATH.sub(real_folder, word)
 
 
 def site_folder(python: Python, major: int, top: str | None, rest: str, where: str) -> Path:

@@ -1,8 +1,7 @@
 """A shared library of the project's, for ctypes or for its modules to share.
 
-The loader takes any library that it has loaded under a name for that name, and many projects have
-a ``libcore.so``. So the one that modules link has the package's name in its own, and the short
-name is a second library that only leads there.
+A process loads only one library of each soname, and many projects have a ``libcore.so``. So
+modules link ``libpkg.core.so``, and ``libcore.so`` is an empty library that only loads that one.
 """
 
 from dataclasses import replace
@@ -60,12 +59,14 @@ def with_short_name(library: Target, is_linked: bool, editable: bool) -> list[Ta
     if not is_linked:
         return [replace(library, files={library.name: library.output})]
     output = f"{BINARIES_DIR}/{library.name}"
-    mark = (f"-Wl,-soname,{EDITABLE_MARK}{library.name.replace('/', '.')}",) if editable else ()
+    link_flags = []
+    if editable:
+        link_flags.append(f"-Wl,-soname,{EDITABLE_MARK}{library.name.replace('/', '.')}")
     short = Target(
         name=f"{library.name} (short name)",
         kind=Kind.SHARED_LIBRARY,
         output=output,
-        options=BuildOptions(link_flags=mark),
+        options=BuildOptions(link_flags=tuple(link_flags)),
         links=(library,),
         files={library.name: output},
         run_paths=("$ORIGIN",),

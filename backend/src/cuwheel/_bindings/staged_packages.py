@@ -73,14 +73,16 @@ class StagedPackages:
                 return
 
     def _own_roots(self) -> list[str]:
-        roots: dict[str, None] = {}
+        """List the folders, such as ``src``, in which the project's packages lie by their names."""
+        roots = []
         for name, folder in sorted(self.own.items()):
             parts = tuple(name.split("."))
             if folder.parts[-len(parts) :] == parts:
-                roots[self._stage.name_of(Path(*folder.parts[: -len(parts)]))] = None
+                root = Path(*folder.parts[: -len(parts)])
+                roots.append(self._stage.name_of(root))
             elif not self._is_mounted(name):  # `package-dir` gave the folder another name.
                 self._mount(name, (self.root / folder).resolve())
-        return list(roots)
+        return list(dict.fromkeys(roots))
 
     def _is_mounted(self, name: str) -> bool:
         return any(f"{name}.".startswith(f"{each}.") for each in self._mounted)
@@ -98,11 +100,8 @@ class StagedPackages:
             # Unlike pathlib's, this glob passes over a folder that may not be entered.
             for record in glob.glob("*.dist-info/cuwheel.json", root_dir=entry or "."):
                 for path in installed_files(Path(entry, record).parent):
-                    if (
-                        "/__init__." in path
-                        and "/__pycache__/" not in path
-                        and not path.startswith(".")
-                    ):
+                    is_init = "/__init__." in path and "/__pycache__/" not in path
+                    if is_init and not path.startswith("."):
                         yield os.path.dirname(path).replace("/", ".")
 
 

@@ -65,7 +65,7 @@ class Cython(Binding):
         # Cython's code assumes that signed integers wrap, as they do under CPython's own flags.
         # On Windows, CPython has no such flag to hand on, since MSVC has none.
         first = BuildOptions(cxx_flags=() if os.name == "nt" else ("-fwrapv",))
-        if not module.by_rule:  # It names its headers as they lie beside the module's own file.
+        if not module.by_rule:  # The generated file includes headers that lie beside the .pyx.
             beside = (os.path.dirname(pyx.name) or ".",)
             first = replace(first, include_dirs=beside, package_dirs=beside)
         generated = pyx._replace(
@@ -91,15 +91,18 @@ class Cython(Binding):
         return Translator(self.build)
 
     def _interface(self, module: Module) -> dict[str, str]:
-        """Return the filled-in templates to ship: its own ``.pxd``, and the project's others."""
-        own = f"{module.path}.pxd"
-        as_it_sees = self._walker.templates(module).interface
+        """Return the filled-in templates to ship: its own ``.pxd``, and the project's others.
+
+        A module with a table ships its own ``.pxd``, since the table may set ``cython-env``.
+        """
+        own_pxd = f"{module.path}.pxd"
+        for_module = self._walker.templates(module).interface
         without_table = replace(module, table=BuildOptions(), by_rule=True)
-        common = self._walker.templates(without_table).interface
-        theirs = {f"{name.replace('.', '/')}.pxd" for name in self.build.settings.modules}
-        shipped = {path: name for path, name in common.items() if path not in theirs}
-        if own in as_it_sees:
-            shipped[own] = as_it_sees[own]
+        for_project = self._walker.templates(without_table).interface
+        of_tables = {f"{name.replace('.', '/')}.pxd" for name in self.build.settings.modules}
+        shipped = {path: name for path, name in for_project.items() if path not in of_tables}
+        if own_pxd in for_module:
+            shipped[own_pxd] = for_module[own_pxd]
         return shipped
 
     def _is_shared_utility(self, module: Module) -> bool:
@@ -120,8 +123,8 @@ class Cython(Binding):
             output=self._output(module),
             search_path=[] if is_utility else self._walker.search_path(module),
             options=options,
-            offered=_only(named, build_constants(self.build)),
-            uname=_only(named, uname_constants(self.build)),
+            offered=_only_named(named, build_constants(self.build)),
+            uname=_only_named(named, uname_constants(self.build)),
         )
 
     def _output(self, module: Module) -> str:
@@ -129,5 +132,5 @@ class Cython(Binding):
         return f"{_GENERATED}/{module.path}{suffix}"
 
 
-def _only(names: Collection[str], constants: Mapping[str, _Value]) -> dict[str, _Value]:
+def _only_named(names: Collection[str], constants: Mapping[str, _Value]) -> dict[str, _Value]:
     return {name: value for name, value in constants.items() if name in names}

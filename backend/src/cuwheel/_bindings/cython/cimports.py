@@ -73,7 +73,9 @@ class CimportWalker:
     def _gather(self, module: Module) -> CythonNeeds:
         pyx, *others = self._files_of(module)
         first = self._read(pyx)
-        options, language, exports = first.options, first.language, first.exports_header
+        options = first.options
+        language = first.language
+        exports_header = first.exports_header
         header_dirs: list[str] = []
         constants = set(first.constants)
         for name in others:
@@ -81,8 +83,9 @@ class CimportWalker:
             options = options.extended(source.inherited_options)
             language = language or source.language
             constants.update(source.constants)
-            if not name.endswith(".pxd") or Path(name).stem == Path(pyx).stem:
-                exports = exports or source.exports_header
+            is_part_of_module = not name.endswith(".pxd") or Path(name).stem == Path(pyx).stem
+            if is_part_of_module and source.exports_header:
+                exports_header = True
             # A .pxd names its headers as they lie beside it, or on its package's include path.
             header_dirs += [os.path.dirname(name) or ".", *self._build.packages.header_dirs(name)]
         folders = tuple(dict.fromkeys(header_dirs))
@@ -91,17 +94,18 @@ class CimportWalker:
             include_dirs=folders, package_dirs=folders, system_include_dirs=of_numpy
         )
         options = options.extended(found)
-        return CythonNeeds(options, language or "c++", exports, tuple(sorted(constants)))
+        return CythonNeeds(options, language or "c++", exports_header, tuple(sorted(constants)))
 
     def _files_of(self, module: Module) -> list[str]:
         """List the ``.pyx``, then every file that it leads to, the nearest first."""
         pyx = _CythonFile(self.own_file(module), module.package)
         folders = self.search_path(module)
-        files, seen = [pyx], {pyx.name}
+        files = [pyx]
+        seen = {pyx.name}
         for file in files:  # The list grows on the way.
             self.templates(module).check(file.name)
             cimports = self._read(file.name).cimports
-            if file is pyx:
+            if file is pyx:  # Cython reads a module's own .pxd with no cimport.
                 cimports += (module.name,)
             for other in self._used_by(file, cimports, folders):
                 if other.name not in seen:
@@ -127,7 +131,8 @@ class CimportWalker:
         """Find the ``.pxd`` for a cimported name, if there is one."""
         dots = len(name) - len(name.lstrip("."))
         if dots:  # In the package a.b, ..c is a.c.
-            name = f"{package.rsplit('.', dots - 1)[0]}.{name[dots:]}".rstrip(".")
+            start = package.rsplit(".", dots - 1)[0]
+            name = f"{start}.{name[dots:]}".rstrip(".")
         if name.partition(".")[0] in _CYTHONS_OWN:
             return None
         self._build.packages.mount_installed(name)

@@ -94,7 +94,10 @@ class Templates:
         return self._outputs[file]
 
     def check(self, name: str) -> None:
-        """Refuse a result whose template failed. It may not be meant for these constants."""
+        """Raise the error of the template behind a file that a module reads, if it had one.
+
+        An unread template may fail, since it may be meant for another module's constants.
+        """
         error = self._errors.get(Path(name).as_posix())
         if error:
             raise ProjectError(error, "a template's variables come from `cython-env`")
@@ -121,7 +124,8 @@ class Templates:
             output = posixpath.join(self._folder, package.replace(".", "/"), file.stem)
             stage.make_room_for(output)
             self._outputs[file] = output
-            sources[stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)] = output
+            source = stage.path(str(file)) if file.parts[0] == WORK_DIR else str(file)
+            sources[source] = output
         request = {
             "cython": str(build.toolchain.python.requirement_folder("Cython").parent),
             "files": {source: stage.path(output) for source, output in sources.items()},
@@ -139,5 +143,6 @@ class Templates:
         )
         if done.returncode:
             raise ProjectError(f"a template ended its process: {done.stderr.strip()}")
-        for source, error in json.loads(done.stdout.splitlines()[-1]).items():
+        errors = json.loads(done.stdout.splitlines()[-1])  # A template may print too.
+        for source, error in errors.items():
             self._errors[sources[source]] = f"{source}: {error}"

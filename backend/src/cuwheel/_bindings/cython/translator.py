@@ -23,7 +23,7 @@ from cuwheel._settings.values import Scalar
 from cuwheel.errors import CompileError
 
 WORKER = Path(__file__).with_name("worker.py")
-_PASSED = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME")
+_PASSED_VARIABLES = ("LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME")
 _FORCED_VARIABLES = {"LC_ALL": "C", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC0"}
 
 
@@ -38,7 +38,7 @@ class Translation(NamedTuple):
     search_path: Sequence[str]
     options: BuildOptions
     offered: Mapping[str, Scalar]
-    """Constants that it gets only if it has no other meaning for their names."""
+    """Constants that are defined only once Cython has reported their names as unknown."""
     uname: Mapping[str, str]
     """The values of those ``UNAME_`` constants that its sources name."""
 
@@ -61,7 +61,9 @@ class Translator:
 
     def step(self, translation: Translation) -> Step:
         """Return the step that translates a module's own file."""
-        source, output, options = translation.source, translation.output, translation.options
+        source = translation.source
+        output = translation.output
+        options = translation.options
         request = {
             "source": source,
             "module": translation.module,
@@ -98,7 +100,7 @@ class Translator:
                 self._build.stage.cleanup.callback(self._channel.close)
                 self._worker_log = runner.new_log()
                 given = runner.processes.environment
-                variables = {name: given[name] for name in _PASSED if name in given}
+                variables = {name: given[name] for name in _PASSED_VARIABLES if name in given}
                 variables |= _FORCED_VARIABLES
                 variables |= runner.watching(self._worker_log)
                 python = self._build.toolchain.python.executable
@@ -156,8 +158,10 @@ def translate_once(
 
 def _as_python_reads(seen: Observations, patterns: list[str], stage: Stage) -> Observations:
     """Correct what the worker observed by what is known of how it was run."""
-    # It got no other variables. And bytecode stands for its source, which Python looked at too.
-    seen.variables, seen.scripts = (seen.variables & set(_PASSED)) | {"PYTHONHOME"}, set()
+    # No other variable of the user's reaches the worker.
+    seen.variables = (seen.variables & set(_PASSED_VARIABLES)) | {"PYTHONHOME"}
+    seen.scripts = set()
+    # Bytecode stands for its source, which Python looked at too.
     seen.found = {name: each for name, each in seen.found.items() if "__pycache__" not in name}
     seen.absent = {name for name in seen.absent if "__pycache__" not in name}
     # A folder that was listed for x.cython-*.pxd may gain any other file.

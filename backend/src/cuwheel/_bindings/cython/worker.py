@@ -110,10 +110,12 @@ def run_cython(request: dict[str, Any], constants: dict[str, Any]) -> bool:
         shared_utility_qualified_name=request["shared_utility"],
     )
     if not request["source"]:
-        options.shared_c_file_path, options.module_name = request["output"], request["module"]
+        options.shared_c_file_path = request["output"]
+        options.module_name = request["module"]
         options.shared_utility_qualified_name = None
         shared = importlib.import_module("Cython.Build.SharedModule")
-        return shared.generate_shared_module(options)[0] is None
+        error = shared.generate_shared_module(options)[0]
+        return error is None
     main = importlib.import_module("Cython.Compiler.Main")
     return not main.compile_single(request["source"], options, request["module"]).num_errors
 
