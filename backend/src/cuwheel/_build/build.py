@@ -53,7 +53,8 @@ def local_toolchain(project: Project) -> Toolchain:
         warn(warning)
     toolkit = choose_toolkit(project)
     settings = project.settings_for(toolkit)
-    device_code, for_torch = project.has_device_code(settings), uses_torch(project)
+    device_code = project.has_device_code(settings)
+    for_torch = uses_torch(project)
     gpus = chosen_gpus(project, settings) if toolkit and device_code else None
     toolchain = find_toolchain(
         settings, toolkit, device_code=device_code, for_torch=for_torch, gpus=gpus
@@ -83,12 +84,12 @@ class Build:
         refuse_leftovers(project)
         unlinked = ProjectTargets(project, toolchain, stage, editable, self._cmake)
         self.installs = unlinked.installs
-        """Those of its CMake cores."""
+        """What CMake has installed for each core."""
         self.data = unlinked.data
         """The files that generators and CMake have written for the wheel, apart from libraries."""
         self._cmake_archs = unlinked.from_cmake.archs
         self.modules = unlinked.modules
-        """Those that it builds, and the shared libraries."""
+        """The modules that it builds, and the shared libraries."""
         self.left_out = unlinked.left_out
         """What it does without, for want of a toolkit or of archs for its GPUs."""
         self.targets = linked_targets(project, unlinked)
@@ -96,14 +97,14 @@ class Build:
         self.plan = plan_targets(self.targets, toolchain, stage, self._gpu_code)
         self._planned = [(self.targets, self.plan), *self._for_later_torches()]
         self.plans = [plan for _, plan in self._planned]
-        """That one, and one for each later PyTorch release."""
+        """``plan``, and one for each later PyTorch release."""
         self.engine = engine_for(unlinked.settings)
         self.cpu_notice = cpu_notice(unlinked, why_no_toolkit_is_wanted(project))
         self.gpus_notice = gpus_notice(toolchain, self.archs, self.left_out)
         self.outcomes: Sequence[Outcomes] = ()
         """How the steps of each plan ended, once it has finished."""
         self.files_read: set[str] = set()
-        """The sources and headers that its own compiles have read, likewise."""
+        """The sources and headers that its own compiles have read, once it has finished."""
         builds_anything = bool(self.modules or self.installs)
         self._uses_cuda = bool(builds_anything and toolchain.toolkit) and asks_for_cuda(project)
 
@@ -113,9 +114,8 @@ class Build:
         found = archs_named(self._cmake_archs)
         asked = archs_named(self._cmake_archs & set(self.toolchain.archs.names))
         # A static library of NVIDIA's brings code for more GPUs than the core's own runs on.
-        return union_of(
-            [built_archs(self.toolchain, self.targets), asked if asked.names else found]
-        )
+        of_cmake = asked if asked.names else found
+        return union_of([built_archs(self.toolchain, self.targets), of_cmake])
 
     def notices(self) -> list[str]:
         """Return a line for each limit on GPUs, drivers or libraries that may surprise a user."""
@@ -174,7 +174,8 @@ class Build:
 
     def _for_later_torches(self) -> Iterator[tuple[list[Target], Plan]]:
         """Plan what each later release adds to the wheel, in a stage of its own."""
-        project, later = self.project, self.toolchain.later_torches
+        project = self.project
+        later = self.toolchain.later_torches
         known: set[str] = set()
         for target in self.targets:
             known.update(target.files)

@@ -57,7 +57,8 @@ def completed(
     """Run the generators and pkg-config, and fill in the placeholders."""
     if not (modules or settings.generate):
         return Completed([], settings, {})
-    options, files = settings.options, {}
+    options = settings.options
+    files: dict[str, str] = {}
     if settings.generate:
         files = _generate(project, settings, toolchain, stage)
         options = options.extended(BuildOptions(include_dirs=(GENERATED_DIR,)))
@@ -67,9 +68,11 @@ def completed(
         prefix = stage.mount(HOST_PACKAGES, toolchain.host_packages)
         options = options.extended(others_headers(f"{prefix}/include"))
         options = options.extended(BuildOptions(library_dirs=(f"{prefix}/lib",)))
-    settings = completion.settings = replace(settings, options=options)
+    settings = replace(settings, options=options)
+    completion.settings = settings
     modules = [completion.of(module) for module in modules]
-    if toolchain.toolkit or settings.cpu_build is CpuBuild.NEVER:  # Or it has left sources out.
+    # A CPU build has left sources out, so there a table may rightly match none.
+    if toolchain.toolkit or settings.cpu_build is CpuBuild.NEVER:
         completion.check_file_tables(options.files, modules)
         for module in modules:
             completion.check_file_tables(module.table.files, [module])
@@ -97,8 +100,9 @@ def _generate(
         files[path] = f"{GENERATED_DIR}/{path}"
     outside = []
     for file in Path(folder).rglob("*.py"):
-        if file.relative_to(folder).as_posix() not in files:
-            outside.append(f"{GENERATED}/{file.relative_to(folder).as_posix()}")
+        path = file.relative_to(folder).as_posix()
+        if path not in files:
+            outside.append(f"{GENERATED}/{path}")
     if outside:
         warn(
             f"{causes.listing(sorted(outside))} does not ship; what is for the wheel goes under a "
@@ -117,7 +121,7 @@ class _Completion:
     def of(self, module: Module) -> Module:
         """Return a module with all its sources, and with the options of each."""
         module = replace(module, table=self.filled(module.table, module.key))
-        if any(map(has_placeholder, module.files)):
+        if any(has_placeholder(file) for file in module.files):
             module = self._with_late_sources(module)
         by_file: dict[Path, BuildOptions] = {}
         for table in (*self.settings.options.files, *module.table.files):
@@ -157,14 +161,17 @@ class _Completion:
         return matches_in(self._stage, self._placeholders.fill(pattern, key))
 
     def _with_late_sources(self, module: Module) -> Module:
-        files, key = [], f"{module.key}.sources"
+        """Replace each pattern that starts with a placeholder by the sources that it matches."""
+        files = []
+        key = f"{module.key}.sources"
         given = exclusions(module.table.sources, self.settings)
         excluded = [self._placeholders.fill(pattern, key) for pattern in given]
         for file in module.files:
             if not has_placeholder(file):
                 files.append(file)
                 continue
-            found = [f for f in self._matches(file.as_posix(), key) if is_source(f, file.name)]
+            matches = self._matches(file.as_posix(), key)
+            found = [each for each in matches if is_source(each, file.name)]
             kept = [each for each in found if not is_excluded(each, excluded)]
             if not kept:
                 raise ProjectError(f"{key}: {file} matches no source", self._held_by(file))

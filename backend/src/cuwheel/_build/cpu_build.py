@@ -38,7 +38,8 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
         return library in absent_libraries or (not is_own and is_nvidia_library(library))
 
     def without_absent(options: BuildOptions) -> BuildOptions:
-        return replace(options, libraries=tuple(n for n in options.libraries if not is_absent(n)))
+        present = [name for name in options.libraries if not is_absent(name)]
+        return replace(options, libraries=tuple(present))
 
     for module in project.compiled:
         device_code = module.device_files(settings)
@@ -57,7 +58,7 @@ def select_for_cpu(project: Project, settings: Settings) -> CpuSelection:
         left_out.append(f"{module.name}: {why}")
         if module.binding.is_library:
             absent_libraries.add(module.name)
-    # What the whole project links is for those of its modules that use it.
+    # An absent library in the project's own `libraries` skips no module: few may use it.
     return CpuSelection(kept, replace(settings, options=without_absent(settings.options)), left_out)
 
 

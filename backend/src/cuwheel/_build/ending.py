@@ -15,10 +15,7 @@ from pathlib import Path
 from cuwheel._build.any_python import name_for_any_python
 from cuwheel._build.build import Build
 from cuwheel._build.cmake.installs import CMakeInstalls, PrivateAmong
-from cuwheel._build.finished_binaries import (
-    binaries_in_tree,
-    check_binaries,
-)
+from cuwheel._build.finished_binaries import binaries_in_tree, check_binaries
 from cuwheel._build.generated_files import WRITTEN_IN_TREE
 from cuwheel._build.packing import DeflatedFiles, wheel_date
 from cuwheel._build.slowest_steps import LONG_BUILD_SECONDS, slowest_steps
@@ -83,7 +80,7 @@ class Result:
     files: dict[str, Path]
     """Each built file, by its path in the wheel."""
     binaries: Binaries
-    """What those of them hold that are compiled code."""
+    """What was read from each built file that is compiled code."""
     draft: Draft | None = None
     """The whole wheel. An editable install has none."""
 

@@ -105,6 +105,7 @@ def _found_build(major: int, binaries: Binaries) -> CudaBuild:
 
 
 def _arch_order(name: str) -> tuple[bool, int, str]:
+    """Sort machine code before PTX, and each by its number: sm_90, sm_100a, compute_90."""
     kind, _, code = name.partition("_")
     return kind != "sm", int(code.rstrip("af")), code
 

@@ -20,7 +20,8 @@ def chosen_gpus(project: Project, settings: Settings) -> Gpus | None:
     """Return the GPUs of the ``gpus`` setting, or of PyTorch's variable where that counts."""
     if settings.gpus:
         return parse_gpus(settings.gpus, "gpus")
-    text, configuration = os.environ.get(_TORCHS_VARIABLE, "").strip(), project.configuration
+    text = os.environ.get(_TORCHS_VARIABLE, "").strip()
+    configuration = project.configuration
     has_archs = settings.archs or any(options.archs for options in settings.all_options())
     # Containers set the variable for the whole machine. So it yields to archs that were given
     # for this very build, and never narrows a wheel that is merged to be published.
@@ -44,13 +45,13 @@ def select_for_gpus(
         archs = [archs_of(toolchain, options) for options in _device_options(module, settings)]
         lacking = libraries_linked(module, skipped, settings)
         if lacking:
+            skipped.append(module)
             left_out.append(f"{module.name}: it links {lacking[0].name}")
         elif archs and not any(gpus.are_served_by(each) for each in archs):
+            skipped.append(module)
             left_out.append(f"{module.name}: none of its archs runs on them")
         else:
             kept.append(module)
-            continue
-        skipped.append(module)
     if skipped and not any(module.needs_nvcc(settings) for module in kept):
         raise ProjectError(
             f"{gpus.origin}: none of the project's archs runs on these GPUs",

@@ -31,7 +31,8 @@ def signatures_in_packages(project: Project) -> Signatures:
     signatures = {}
     for name, folder in project.packages.items():
         outer = project.packages.get(name.rpartition(".")[0])
-        if outer == folder.parent or not (project.root / folder).is_dir():
+        is_listed_with_outer = outer == folder.parent
+        if is_listed_with_outer or not (project.root / folder).is_dir():
             continue
         for file in source_rule.files_below(project.root / folder):
             status = file.stat()
@@ -52,7 +53,7 @@ def written_into_packages(project: Project, before: Signatures) -> dict[str, Pat
     files = {}
     for file in changed:
         if file.suffix == ".py" or file in data:
-            folder = next(parent for parent in file.parents if parent in package_of)
-            path = Path(*package_of[folder].split("."), file.relative_to(folder))
+            innermost = next(parent for parent in file.parents if parent in package_of)
+            path = Path(*package_of[innermost].split("."), file.relative_to(innermost))
             files[path.as_posix()] = project.root / file
     return files

@@ -50,15 +50,18 @@ def lacking_parts(build: Planned) -> list[Lack]:
     if toolkit is None:
         return []
     lacks: dict[str, Lack] = {}
-    for lack in (*_libraries(build, toolkit), *_headers(build, toolkit), *_cmake(build, toolkit)):
+    found = list(_lacking_libraries(build, toolkit))
+    found += _lacking_headers(build, toolkit)
+    found += _lacking_for_cmake(build, toolkit)
+    for lack in found:
         lacks.setdefault(lack.part, lack)
     return list(lacks.values())
 
 
-def _libraries(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
+def _lacking_libraries(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
     settings = build.project.settings_for(toolkit)
     tables = [*settings.all_options(), *(target.options for target in build.targets)]
-    folders = [*system_folders(toolkit.machine), *_listed(build, "LIBRARY_PATH")]
+    folders = [*system_folders(toolkit.machine), *_folders_in(build, "LIBRARY_PATH")]
     for target in build.targets:
         folders += [Path(build.stage.path(name)) for name in target.options.library_dirs]
     in_settings: set[str] = set()
@@ -67,10 +70,7 @@ def _libraries(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
     for name in sorted(linked_libraries(tables) - settings.shared_libraries.keys()):
         if not is_nvidia_library(name) or toolkit.library(name):
             continue
-        if any(
-            any(folder.glob(f"lib{name}.*")) or (folder / f"{name}.lib").exists()
-            for folder in folders
-        ):
+        if any(_holds_library(folder, name) for folder in folders):
             continue
         part = part_with_library(name)
         if part is None:
@@ -88,13 +88,17 @@ def _libraries(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
         yield Lack(part.name if part else name, f"the project links {name}", remedy)
 
 
-def _headers(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
+def _holds_library(folder: Path, name: str) -> bool:
+    return any(folder.glob(f"lib{name}.*")) or (folder / f"{name}.lib").exists()
+
+
+def _lacking_headers(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
     project, torch = build.project, build.toolchain.torch
     includes = Includes(project, certain=True)
     includes.note_flags(["-DCUWHEEL_WITH_CUDA"])
     sources = project.for_major(toolkit.major).module_files
     includes.follow(file for file in sorted(sources) if (project.root / file).is_file())
-    folders = [*toolkit.include_dirs, *map(Path, _SYSTEM_HEADERS), *_listed(build, "CPATH")]
+    folders = [*toolkit.include_dirs, *map(Path, _SYSTEM_HEADERS), *_folders_in(build, "CPATH")]
     for target in build.targets:
         folders += [Path(build.stage.path(name)) for name in target.options.include_dirs]
     for header, user in sorted(includes.others.items()):
@@ -109,7 +113,7 @@ def _headers(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
             yield Lack("the headers of cuBLAS, cuSOLVER and cuSPARSE", needed_by, remedy)
 
 
-def _cmake(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
+def _lacking_for_cmake(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
     for install in build.installs:
         core = install.core
         for name in sorted(core.cuda_targets):
@@ -119,7 +123,7 @@ def _cmake(build: Planned, toolkit: Toolkit) -> Iterator[Lack]:
                 yield Lack(part.name, f"the CMake files of {core.name} name CUDA::{name}", remedy)
 
 
-def _listed(build: Planned, variable: str) -> list[Path]:
+def _folders_in(build: Planned, variable: str) -> list[Path]:
     """Return the folders in a variable that compilers search."""
     value = build.toolchain.environment.get(variable, "")
     return [Path(entry) for entry in value.split(os.pathsep) if entry]

@@ -16,7 +16,7 @@ from cuwheel.errors import ProjectError
 
 
 def refuse_leftovers(project: Project) -> None:
-    """Refuse those that show before anything is compiled."""
+    """Refuse the leftovers that show before anything is compiled."""
     excluded = project.settings.exclude_sources
     has_script = (project.root / "setup.py").exists()  # It may be filling in the templates.
     for file in sorted(project.package_files):
@@ -38,7 +38,7 @@ def refuse_leftovers(project: Project) -> None:
 def refuse_leftovers_read(
     project: Project, targets: Sequence[Target], stage: Stage, outcomes: Outcomes
 ) -> None:
-    """Refuse those that the steps have read. A header beside its includer wins over any other."""
+    """Refuse leftovers that the steps have read: a header beside its includer hides any other."""
     of_cython = set()
     for file in project.package_files:
         if file.suffix == ".h" and is_cython_output(file):
@@ -49,7 +49,7 @@ def refuse_leftovers_read(
     for outcome in outcomes.values():
         # Cython lists no files, but was seen to read them.
         seen = outcome.answers["file"] if outcome.answers else ()
-        read = set(map(os.path.normpath, (*outcome.files_read, *seen)))
+        read = {os.path.normpath(name) for name in (*outcome.files_read, *seen)}
         included = of_cython.intersection(outcome.files_read)
         if included:
             raise ProjectError(

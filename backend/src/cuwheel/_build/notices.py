@@ -39,7 +39,7 @@ def built_archs(toolchain: Toolchain, targets: Sequence[Target]) -> Archs:
     return joint_archs(toolchain, options)
 
 
-def cpu_notice(built: ProjectTargets, reason: str = "") -> str:
+def cpu_notice(built: ProjectTargets, reason: str) -> str:
     """Say why a build is for the CPU alone, and what it leaves out; nothing for any other."""
     if not built.is_cpu_build:
         return ""
@@ -162,7 +162,7 @@ def _archs_in_variables(toolchain: Toolchain) -> Iterator[str]:
 def _gpu_limits(archs: Archs) -> Iterator[str]:
     if any(code.isdecimal() for code in archs.ptx):
         return
-    served = dict.fromkeys(map(_gpus_of, (*archs.machine, *archs.ptx)))
+    served = dict.fromkeys(_gpus_of(code) for code in (*archs.machine, *archs.ptx))
     yield (
         f"with no portable PTX, it runs only on GPUs of compute capability {', '.join(served)}; "
         f"add {archs.newest.rstrip('af')}+PTX to the archs for later ones"
@@ -170,7 +170,7 @@ def _gpu_limits(archs: Archs) -> Iterator[str]:
 
 
 def _gpus_of(code: str) -> str:
-    """Say which GPUs run an arch's code: those of its major from it on, or with ``a`` it alone."""
+    """Say which GPUs run an arch's code: ``8.6 to 8.x`` for 86, and ``9.0`` alone for 90a."""
     number = code.rstrip("af")
     capability = f"{number[:-1]}.{number[-1]}"
     return capability if code.endswith("a") else f"{capability} to {number[:-1]}.x"
@@ -180,7 +180,8 @@ def _nvjitlink_limits(toolkit: Toolkit) -> Iterator[str]:
     library = toolkit.library("nvJitLink")
     if library is None or not library.match("nvidia/*/lib/*"):
         return
-    for info in library.parents[3].glob("nvidia_nvjitlink*.dist-info"):
+    site = library.parents[3]
+    for info in site.glob("nvidia_nvjitlink*.dist-info"):
         found = _NVJITLINK_INFO.fullmatch(info.name)
         if found and (int(found[1]), int(found[2])) > toolkit.version:
             yield (

@@ -35,11 +35,12 @@ class OwnReads:
         self.absent: set[str] = set()
         self.listed: set[str] = set()
         self.unharmed: set[str] = set()
-        """Those that may have changed during the build, and were still read as they are now."""
+        """The files that are now as they were when read, even if they changed before that."""
         self.written: set[str] = set()
         self.opened: set[str] = set()
         """All that this process has opened to read, whichever code asked, and as that named it."""
         self.blind_spot = ""
+        """Why the code may have read more than was seen, if it may."""
         self._programs: set[str] = set()
         self._log = ""
         self._is_watching = False
@@ -107,13 +108,13 @@ class OwnReads:
         for note in notes:
             if not os.path.isabs(note.name):
                 continue
-            if note.action == "w":
+            if note.action == "w":  # Written.
                 self.written.add(note.name)
-            elif note.kind == "-":
+            elif note.kind == "-":  # Not there.
                 self.absent.add(note.name)
-            elif note.kind == "d" and note.action == "l":
+            elif note.kind == "d" and note.action == "l":  # A directory was listed.
                 self.listed.add(note.name)
-            elif note.kind == "f":
+            elif note.kind == "f":  # A regular file.
                 self.files.add(note.name)
                 with contextlib.suppress(OSError):
                     if recorder_signature(os.stat(note.name)) == note.signature:
@@ -122,13 +123,17 @@ class OwnReads:
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_watching:
             return
-        if event == "open" and not isinstance(arguments[0], int):
-            self._on_open(os.fsdecode(arguments[0]), arguments[2])
+        if event == "open":
+            path, _, flags = arguments[:3]
+            if not isinstance(path, int):  # A number is a descriptor.
+                self._on_open(os.fsdecode(path), flags)
         elif event == "os.rename":
-            self.written.add(os.path.abspath(os.fsdecode(arguments[1])))
-        elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            if _is_own_code(_caller()):
-                self.listed.add(os.path.abspath(os.fsdecode(arguments[0] or ".")))
+            destination = arguments[1]
+            self.written.add(os.path.abspath(os.fsdecode(destination)))
+        elif event in ("os.listdir", "os.scandir"):
+            path = arguments[0]
+            if not isinstance(path, int) and _is_own_code(_caller()):
+                self.listed.add(os.path.abspath(os.fsdecode(path or ".")))
         elif event == "subprocess.Popen":
             program, _, folder, variables = arguments
             self._on_start(os.fsdecode(program or ""), folder, variables or os.environ)

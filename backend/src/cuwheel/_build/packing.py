@@ -20,9 +20,9 @@ from cuwheel._wheelfile.zip_reader import Timestamp, ZipEntry
 from cuwheel.errors import ProjectError
 
 _EARLIEST_ZIP_TIME = 315532800
-_WORTH_CACHING = 2**15
+_LEAST_CACHED_BYTES = 2**15
 # A large binary is compressed and cached in pieces, so that it is never in memory whole.
-_PIECE = 4 * 2**20
+_PIECE_BYTES = 4 * 2**20
 
 
 def source_date() -> int | None:
@@ -58,13 +58,15 @@ class DeflatedFiles:
 
     def _pack(self, path: Path) -> Packed:
         waiting = path.with_name(f"{path.name}.deflated")
-        size, crc, hasher = path.stat().st_size, 0, hashlib.sha256()
+        size = path.stat().st_size
+        crc = 0
+        hasher = hashlib.sha256()
         with path.open("rb") as source, waiting.open("wb") as packed:
-            for start in range(0, max(size, 1), _PIECE):
-                piece = source.read(_PIECE)
+            for start in range(0, max(size, 1), _PIECE_BYTES):
+                piece = source.read(_PIECE_BYTES)
                 hasher.update(piece)
                 crc = zlib.crc32(piece, crc)
-                is_last = start + _PIECE >= size
+                is_last = start + _PIECE_BYTES >= size
                 # The digest of all so far identifies the piece too, with no second pass over it.
                 packed.write(self._deflate(piece, hasher.hexdigest(), is_last))
             packed_size = packed.tell()
@@ -88,7 +90,7 @@ class DeflatedFiles:
             deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
             ending = zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH
             deflated = deflater.compress(piece) + deflater.flush(ending)
-            if len(piece) >= _WORTH_CACHING:
+            if len(piece) >= _LEAST_CACHED_BYTES:
                 self._store.write(key, deflated)
         self._store.mark_used(key)
         return deflated

@@ -23,21 +23,24 @@ _LINK_FIELDS = {"-L": "library_dirs", "-l": "libraries"}
 def with_pkg_config(
     options: BuildOptions, key: str, toolchain: Toolchain, stage: Stage
 ) -> BuildOptions:
-    """Return the options of the table ``key``, with what pkg-config says of those that it names."""
+    """Return the options of the table ``key``, with the flags of its ``pkg-config`` packages."""
     if not options.pkg_config:
         return options
     found: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    for question, fields, other in (
+    for question, fields, field_for_rest in (
         ("--cflags", _COMPILE_FIELDS, "cxx_flags"),
         ("--libs", _LINK_FIELDS, "link_flags"),
     ):
         words = iter(_ask(question, options.pkg_config, f"{key}.pkg-config", toolchain, stage))
         for word in words:
-            option = next((each for each in fields if word.startswith(each)), None)
-            if option:
-                found[fields[option]] += (word.removeprefix(option) or next(words, ""),)
+            for option, field in fields.items():
+                if word.startswith(option):
+                    # After a bare option, as in `-isystem dir`, the value is the next word.
+                    value = word.removeprefix(option) or next(words, "")
+                    found[field] += (value,)
+                    break
             else:
-                found[other] += (word,)
+                found[field_for_rest] += (word,)
     found["system_include_dirs"] = found["include_dirs"]
     if not toolchain.is_release:  # A release copies the libraries in.
         # pkg-config names only the folders in which the loader would not look by itself.
@@ -52,7 +55,8 @@ def _ask(
 ) -> list[str]:
     variables = toolchain.environment
     program = shutil.which(variables.get("PKG_CONFIG") or "pkg-config", path=variables.get("PATH"))
-    program = program or shutil.which("pkgconf", path=variables.get("PATH"))
+    if program is None:
+        program = shutil.which("pkgconf", path=variables.get("PATH"))
     if program is None:
         raise ToolchainError(f"{key}: pkg-config was not found", "install it, or pkgconf")
     done = subprocess.run(

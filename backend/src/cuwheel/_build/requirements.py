@@ -71,7 +71,7 @@ def is_built_by_setuptools(project: Project) -> bool:
 
 
 def _headers_will_do(project: Project) -> bool:
-    """Whether a toolkit with no nvcc serves, as on other systems one often has no more."""
+    """Whether a toolkit's headers are enough. On Windows and macOS, nvcc is often missing."""
     if builds_on_linux():
         return False
     needs_nvcc = project.has_device_code(project.settings) or torch_modules(project)
@@ -83,7 +83,9 @@ def why_no_toolkit_is_wanted(project: Project) -> str:
     choice = project.settings.cpu_build
     if choice is CpuBuild.ALWAYS:
         return 'cuda = "none"'
-    torch = None if choice is CpuBuild.NEVER else torch_to_follow(project)
+    if choice is CpuBuild.NEVER:
+        return ""
+    torch = torch_to_follow(project)
     return f"{torch} has no CUDA" if torch and not torch.cuda else ""
 
 
@@ -135,21 +137,25 @@ def foreign_libraries(settings: Settings) -> set[str]:
 def _request(project: Project) -> tuple[CudaRequest | None, DriverLimit | None]:
     """Return the CUDA to look for, and the driver's limit if that is what chose it."""
     request = cuda_request(project)
-    limit = None if request else driver_limit()
-    return (limit.request if limit else request), limit
+    if request:
+        return request, None
+    limit = driver_limit()
+    if limit:
+        return limit.request, limit
+    return None, None
 
 
 def build_requirements(project: Project, declared: Iterable[str]) -> list[str]:
     """List what ``[build-system] requires`` leaves out, without failing for want of a toolkit."""
     names = {_project_name(requirement) for requirement in declared}
-    modules, of_major = project.compiled, []
+    modules = project.compiled
+    of_major: list[str] = []
     choice = project.settings.cpu_build
     if is_for_rocm(project):
         of_major = list(project.settings.build_requires)
     elif _headers_will_do(project):
-        toolkit, request = find_headers(project), project.settings.cuda
         # The requirements of the major that is asked for may bring its headers.
-        chosen = toolkit or request
+        chosen = find_headers(project) or project.settings.cuda
         major = chosen.major if chosen else CPU
         of_major = list(project.configuration.settings(major).build_requires)
     elif _has_no_toolkit(project):
@@ -170,7 +176,9 @@ def _programs(project: Project) -> list[str]:
     """List the requirements that bring the programs which its build runs."""
     programs = []
     if project.cmake_cores:
-        programs += [_CMAKE, _NINJA, _PATCHELF] if builds_on_linux() else [_CMAKE, _NINJA]
+        programs += [_CMAKE, _NINJA]
+        if builds_on_linux():
+            programs.append(_PATCHELF)
     if project.libraries and os.name == "nt":
         programs.append(_CMAKE)  # It lists the symbols that a DLL exports.
     if torch_modules(project) and is_built_by_setuptools(project):
@@ -198,7 +206,7 @@ def _cuda_requirements(project: Project) -> list[str]:
     settings = project.configuration.settings(toolkit.major if toolkit else request.major)
     lacking = []
     for options in settings.all_options():
-        # Not those in flags, since only `libraries` leads the link to one of PyPI's.
+        # A -l flag does not count: only a name in `libraries` is looked up in PyPI's folders.
         for name in options.libraries:
             if name not in settings.shared_libraries and not (toolkit and toolkit.library(name)):
                 lacking.append(name)

@@ -82,7 +82,8 @@ def _package_folders(target: Target, build: BuildContext) -> Iterator[tuple[Path
             if inside:  # Where one site lies in another, the inner one counts.
                 yield real, str(min(inside, key=lambda path: len(path.parts)))
             else:
-                yield real, name.split("/", 2)[2]
+                _, _, below_site = name.split("/", 2)  # The name is .cuwheel/site/...
+                yield real, below_site
 
 
 def _pypi_folders(toolchain: Toolchain, target: Target) -> list[str]:
@@ -118,17 +119,17 @@ def _beside_torch(toolchain: Toolchain, target: Target) -> list[str]:
 def _editable_run_paths(toolchain: Toolchain, target: Target, root: Path) -> tuple[str, ...]:
     """Return the toolkit's own folders.
 
-    Those in the build environment go with it, so their libraries are kept in the project's build/.
+    The frontend deletes the build environment, so libraries from there are kept under build/.
     """
     from_pypi = [Path(entry, "nvidia").resolve() for entry in toolchain.python.import_path]
     libraries = shared_libraries(toolchain, target).values()
     folders = []
     for folder in dict.fromkeys(path.parent for path in libraries):
-        if any(map(folder.is_relative_to, from_pypi)):
+        if any(folder.is_relative_to(nvidia) for nvidia in from_pypi):
             kept = root / "build" / f"cuwheel-cu{toolchain.require_toolkit().major}-libraries"
             kept.mkdir(parents=True, exist_ok=True)
             for library in folder.glob("*.so*"):
-                _keep(library, kept / library.name)
+                _link_or_copy(library, kept / library.name)
             folder = kept
         folders.append(str(folder))
     return tuple(folders)
@@ -148,7 +149,7 @@ def _in_toolkit(toolchain: Toolchain, target: Target) -> dict[str, Path]:
     return toolkit_libraries(toolchain, BuildOptions(libraries=_linked_names(toolchain, target)))
 
 
-def _keep(library: Path, copy: Path) -> None:
+def _link_or_copy(library: Path, copy: Path) -> None:
     copy.unlink(missing_ok=True)
     try:
         os.link(library, copy)

@@ -73,7 +73,7 @@ class ProjectTargets:
             toolchain, stage, self.settings, packages, editable, self.modules
         )
         self.targets = _targets(self.modules, self.context)
-        """One for each of ``modules``. They still name the project's libraries as any other."""
+        """One for each of ``modules``, not yet linked with the project's own libraries."""
 
 
 def _cmake_defines(core: CMakeCore, toolchain: Toolchain, stage: Stage) -> dict[str, str]:
@@ -111,7 +111,7 @@ def _targets(modules: Sequence[Module], build: BuildContext) -> list[Target]:
 
 
 def _common_options(module: Module, build: BuildContext) -> BuildOptions:
-    """Return the project's options. Its own libraries do not get one another through these."""
+    """Return the project's options; for a shared library, without the project's own libraries."""
     common, own = build.settings.options, build.settings.shared_libraries
     if not module.binding.is_library:
         return common
@@ -137,7 +137,7 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
         if target.kind is Kind.SHARED_LIBRARY:
             libraries[module.name] = target
         elif target.kind is Kind.EXTENSION and build.editable:
-            others.append(_marked(target))
+            others.append(_for_editable_install(target))
         else:
             others.append(target)
     loaded: set[str] = set()
@@ -152,9 +152,10 @@ def linked_targets(project: Project, unlinked: ProjectTargets) -> list[Target]:
 
 
 def _on_torchs_runtime(build: BuildContext) -> set[str]:
-    """Name the binaries with CUDA code whose errors another one may hand to PyTorch's check.
+    """Name the binaries that must link the shared CUDA runtime, as PyTorch does.
 
-    Each static runtime has a last error of its own, which that check would neither see nor clear.
+    One binary may launch a kernel, and another have PyTorch check for errors. A static runtime has
+    a last error of its own, which that check would neither see nor clear.
     """
     locate, settings = build.stage.path, build.settings
     names: set[str] = set()
@@ -169,7 +170,7 @@ def _on_torchs_runtime(build: BuildContext) -> set[str]:
             if issubclass(part.binding, Torch) and Torch.use_in(part, locate, settings).calls_cuda:
                 checking.append(part.name)
         for part in parts:
-            # Whether one shares it for its own calls is decided when it is linked.
+            # A binary that only checks its own calls gets the shared runtime when it is linked.
             if checking and checking != [part.name]:
                 included = part.code(locate, settings).included_names()
                 if part.needs_nvcc(settings) or any("cuda" in name for name in included):
@@ -193,34 +194,33 @@ def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectT
                 links[part.name] = part
     # A `# distutils: libraries` may still call such a library by the name that it once had.
     short_names = {name.rpartition(".")[2] for name in target.options.libraries if name in built}
+    # A .pxd may bring one of NVIDIA's into a CPU build. PyTorch for ROCm loads AMD's by itself.
+    is_without_nvidia = unlinked.is_cpu_build or unlinked.context.toolchain.for_rocm
     rest = []
     for name in target.options.libraries:
-        if name in short_names:
-            continue
-        # A .pxd may bring one into a CPU build. PyTorch for ROCm loads AMD's counterparts itself.
-        has_none = unlinked.is_cpu_build or unlinked.context.toolchain.for_rocm
-        is_absent = has_none and is_nvidia_library(name)
-        if name not in unlinked.settings.shared_libraries and name not in built and not is_absent:
+        is_own = name in built or name in short_names or name in unlinked.settings.shared_libraries
+        is_absent = is_without_nvidia and is_nvidia_library(name)
+        if not is_own and not is_absent:
             rest.append(name)
     if from_cmake.cuda_archives.intersection(rest):
         rest.append("cudart_static")  # So nvcc links it, with the runtime that the settings choose.
+    relocatable = RELOCATABLE_LIBRARIES | from_cmake.relocatable_archives
     return replace(
         target,
         options=replace(target.options, libraries=tuple(rest)),
         links=(*target.links, *links.values()),
-        links_relocatable=not (RELOCATABLE_LIBRARIES | from_cmake.relocatable_archives).isdisjoint(
-            rest
-        ),
+        links_relocatable=any(name in relocatable for name in rest),
     )
 
 
-def _marked(target: Target) -> Target:
+def _for_editable_install(target: Target) -> Target:
     """Mark an editable install's binary, and leave out its generated headers."""
     soname = BuildOptions(link_flags=(f"-Wl,-soname,{EDITABLE_MARK}{target.name}",))
     # A module that is built as a package needs all that is in it.
     package = target.name.replace(".", "/")
     is_package = f"{package}/__init__.py" in target.files
-    files = {
-        path: name for path, name in target.files.items() if is_package or name == target.output
-    }
+    files = {}
+    for path, name in target.files.items():
+        if is_package or name == target.output:
+            files[path] = name
     return replace(target, options=target.options.extended(soname), files=files)

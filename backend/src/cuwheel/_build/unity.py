@@ -24,7 +24,7 @@ def with_unity(target: Target, module: Module, stage: Stage) -> Target:
     groups: list[list[SourceFile]] = []
     for given in target.sources:
         source = given._replace(options=given.options or target.options)
-        # An #include cannot name every file.
+        # An #include cannot name a file with one of these characters.
         can_be_included = source.name in own and not {'"', "\n", "\\"} & set(source.name)
         if not (source.options and source.options.unity and can_be_included):
             sources.append(given)
@@ -38,7 +38,8 @@ def with_unity(target: Target, module: Module, stage: Stage) -> Target:
 
     units: list[SourceFile] = []
     for group in groups:
-        size = math.ceil(len(group) / math.ceil(len(group) / _MOST_SOURCES))
+        unit_count = math.ceil(len(group) / _MOST_SOURCES)
+        size = math.ceil(len(group) / unit_count)  # So 17 sources make 9 and 8, not 16 and 1.
         for start in range(0, len(group), size):
             stem = f"unity-{module.name}-{len(units)}"
             units.append(_joined(group[start : start + size], stem, stage))

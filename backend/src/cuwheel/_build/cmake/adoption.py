@@ -75,11 +75,12 @@ def cmake_products(
         if install.folder.is_dir():
             for library in _take_in(install, project, stage, products):
                 soname = library.linkage.soname or library.short_name
-                if libraries.setdefault(soname, library) != library:
+                if soname in libraries and libraries[soname] != library:
                     raise ProjectError(
                         f"{library.key}: two installed libraries are called {soname}",
                         "have CMake install it once",
                     )
+                libraries[soname] = library
     needs = {}
     for soname, library in libraries.items():
         needs[soname] = [name for name in library.linkage.needed if name in libraries]
@@ -109,20 +110,26 @@ def _take_in(
         if file.is_file() and not file.is_symlink():
             files[file.relative_to(install.folder).as_posix()] = file
     for name, binary in inspect_paths(files).items():
-        file, path = files[name], name.removeprefix(f"{PREFIX}/")
-        stem, is_shared, _ = file.name.partition(".dll" if os.name == "nt" else ".so")
+        file = files[name]
+        path = name.removeprefix(f"{PREFIX}/")
+        stem, shared_suffix, _ = file.name.partition(".dll" if os.name == "nt" else ".so")
         if file.suffix in (".a", ".lib"):
             stage.mount(f"{_ARCHIVES}/{file.name}", file)
             _note_cuda_in(file, products)
-        elif binary.linkage and is_shared:
+        elif binary.linkage and shared_suffix:
             _refuse_module(file, core.key)
             package = os.path.dirname(path).replace("/", ".") if path in products.data else ""
             # A wheel cannot hold the links from libcore.so to libcore.so.1.2.
             for each in list(products.data):
                 if (prefix / each).resolve() == file.resolve():
                     del products.data[each]
-            place = package or core.package
-            yield _Library(f"{mounted}/{name}", place, stem + is_shared, binary.linkage, core.key)
+            yield _Library(
+                file=f"{mounted}/{name}",
+                package=package or core.package,
+                short_name=stem + shared_suffix,
+                linkage=binary.linkage,
+                key=core.key,
+            )
         else:
             continue
         products.archs |= binary.archs
@@ -137,12 +144,15 @@ def _data_that_ships(install: Install, project: Project) -> list[str]:
         return paths
     by_size: dict[int, list[Path]] = {}
     for file in install.reads.own_files:
-        by_size.setdefault((core.root / file).stat().st_size, []).append(file)
-    shipped, left_out = [], set()
+        size = (core.root / file).stat().st_size
+        by_size.setdefault(size, []).append(file)
+    shipped = []
+    left_out: set[Path] = set()
     for path in paths:  # CMake may have renamed or staged a file, so only its bytes tell.
         size = (prefix / path).stat().st_size
         origins = set()
         for file in by_size.get(size, ()):
+            # All empty files are equal, so for those the name must match too.
             may_be_it = size > 0 or file.name == os.path.basename(path)
             if may_be_it and filecmp.cmp(core.root / file, prefix / path, shallow=False):
                 origins.add(file)
@@ -171,7 +181,11 @@ def _target(library: _Library, soname: str, loaded: Sequence[str], editable: boo
             prebuilt=Prebuilt(f"{WORK_DIR}/{_ARCHIVES}/{Path(path).stem}.lib", soname),
         )
     path = f"{folder}/{unique_file_name(library.name, editable)}"
-    of_nvidia = filter(None, map(nvidia_library, library.linkage.needed))
+    of_nvidia = []
+    for needed in library.linkage.needed:
+        name = nvidia_library(needed)
+        if name:
+            of_nvidia.append(name)
     return Target(
         name=f"{folder}/{library.short_name}",
         kind=Kind.SHARED_LIBRARY,

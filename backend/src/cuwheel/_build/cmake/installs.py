@@ -40,7 +40,7 @@ class Install(NamedTuple):
     """``DESTDIR``, which holds the prefix."""
     reads: CMakeReads
     private: Collection[Path] = ()
-    """The files among those that the project keeps to itself. These paths start at its root."""
+    """The files that it read and that the project keeps to itself, by paths from its root."""
 
 
 PrivateAmong = Callable[[Collection[Path]], Collection[Path]]
@@ -68,32 +68,33 @@ class CMakeInstalls:
         settings: Settings,
     ) -> list[Install]:
         """Return each core's install, with the ``defines`` of its name. Pythons share them."""
-        build = toolchain.machine, toolchain.toolkit.release if toolchain.toolkit else None
-        if cores and build not in self._made:
-            temporary = tempfile.TemporaryDirectory(prefix="cuwheel-cmake-")
-            scratch = Path(self._cleanup.enter_context(temporary)).resolve()
-            call = (
-                CMakeCall(toolchain, settings, cores[0].root, scratch) if self._may_build else None
-            )
-            installs = self._made[build] = []
-            for core in cores:
-                folder = scratch / core.name
-                if not (toolchain.is_release or toolchain.by_setuptools):
-                    folder = kept_place(settings, core.root, core.name, *build) or folder
-                if call is None:  # A plan goes by what the last build has installed.
-                    installs.append(Install(core, folder / "install", CMakeReads(core.root)))
-                    continue
-                if folder.parent != scratch:
-                    self._cleanup.enter_context(locked(folder))
-                given = _Given(call, defines[core.name], list(installs), toolchain, settings)
-                install = _install(core, folder, given)
-                if self._private_among:
-                    install = install._replace(private=self._private_among(install.reads.own_files))
-                installs.append(install)
-        return self._made.get(build, [])
+        release = toolchain.toolkit.release if toolchain.toolkit else None
+        key = (toolchain.machine, release)
+        if not cores or key in self._made:
+            return self._made.get(key, [])
+        temporary = tempfile.TemporaryDirectory(prefix="cuwheel-cmake-")
+        scratch = Path(self._cleanup.enter_context(temporary)).resolve()
+        call = CMakeCall(toolchain, settings, cores[0].root, scratch) if self._may_build else None
+        installs: list[Install] = []
+        self._made[key] = installs
+        for core in cores:
+            folder = scratch / core.name
+            if not (toolchain.is_release or toolchain.by_setuptools):
+                folder = kept_place(settings, core.root, core.name, *key) or folder
+            if call is None:  # A plan goes by what the last build has installed.
+                installs.append(Install(core, folder / "install", CMakeReads(core.root)))
+                continue
+            if folder.parent != scratch:
+                self._cleanup.enter_context(locked(folder))
+            given = _CoreInputs(call, defines[core.name], list(installs), toolchain, settings)
+            install = _install(core, folder, given)
+            if self._private_among:
+                install = install._replace(private=self._private_among(install.reads.own_files))
+            installs.append(install)
+        return installs
 
 
-class _Given(NamedTuple):
+class _CoreInputs(NamedTuple):
     """What one core is built with."""
 
     call: CMakeCall
@@ -103,7 +104,7 @@ class _Given(NamedTuple):
     settings: Settings
 
 
-def _install(core: CMakeCore, folder: Path, given: _Given) -> Install:
+def _install(core: CMakeCore, folder: Path, given: _CoreInputs) -> Install:
     call, toolchain = given.call, given.toolchain
     cuda = f" and CUDA {toolchain.toolkit.release}" if toolchain.toolkit and core.uses_cuda else ""
     say(f"cuwheel: CMake builds {core.name} for {toolchain.machine}{cuda}")
@@ -130,7 +131,7 @@ def _install(core: CMakeCore, folder: Path, given: _Given) -> Install:
     return Install(core, destination, reads)
 
 
-def _all_defines(core: CMakeCore, folder: Path, given: _Given) -> dict[str, str]:
+def _all_defines(core: CMakeCore, folder: Path, given: _CoreInputs) -> dict[str, str]:
     """Return cuwheel's variables, and then the table's, which win."""
     named = []
     for value in given.defines.values():
@@ -147,7 +148,7 @@ def _all_defines(core: CMakeCore, folder: Path, given: _Given) -> dict[str, str]
 
 
 def _unseen_by_ninja(core: CMakeCore, toolchain: Toolchain) -> list[object]:
-    """List the facts that change what is built, and no command."""
+    """List the facts that change what is built without changing any of ninja's commands."""
     programs: list[str | Path] = [toolchain.cc.path, toolchain.cxx.path, toolchain.cuda_host.path]
     if toolchain.toolkit:
         programs += toolchain.toolkit.programs
@@ -162,7 +163,7 @@ def _unseen_by_ninja(core: CMakeCore, toolchain: Toolchain) -> list[object]:
 def _remedy(core: CMakeCore, log: str, toolchain: Toolchain) -> str:
     toolkit = toolchain.toolkit
     for found in _MISSING_PART.finditer(log):
-        name = found[found.lastindex or 0]
+        name = found[found.lastindex or 0]  # The group of the alternative that has matched.
         part = part_with_library(name) or part_with_header(name)
         if part and part.libraries and toolkit and not toolkit.library(part.libraries[0]):
             return (

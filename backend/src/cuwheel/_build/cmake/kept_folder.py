@@ -63,7 +63,10 @@ class BuildRecord:
         files = {}
         for path in files_read:
             signature = signature_of(path)
-            is_settled = signature is None or signature[-1] < self._start
+            is_settled = True
+            if signature:
+                _, _, changed = signature
+                is_settled = changed < self._start
             files[path] = signature if is_settled else "changed during the build"
         record = {"tools": self._tools, "sources": self._sources, "files": files}
         self._file.write_text(json.dumps(record | {"end": time.time_ns()}))
@@ -77,8 +80,11 @@ class BuildRecord:
             return False
         for path, earlier in record["files"].items():
             now = signature_of(path)
-            if now and now != earlier and now[1] <= record["end"]:
-                return False  # It has changed, and its date does not show that.
+            if now and now != earlier:
+                _, date, _ = now
+                if date <= record["end"]:
+                    return False  # It has changed, and its date does not show that.
+        # A new file with the name of one that was read may now be included in its place.
         names_read = {os.path.basename(path) for path in record["files"]}
         new = set(self._sources) - set(record["sources"])
         return not any(os.path.basename(path) in names_read for path in new)

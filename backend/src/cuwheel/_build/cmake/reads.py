@@ -1,6 +1,7 @@
 """Learn what CMake itself has read of a project, which neither ninja nor CMake's API lists."""
 
 import glob
+import itertools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from cuwheel._scan import source_rule
 
 _READS_A_FILE = re.compile(r"READ|STRINGS|SIZE|MD5|SHA\w+|COPY_FILE")
 _COMMANDS = ("file", "include", "if", "elseif", "execute_process")
+_CODE_ENDINGS = (*source_rule.SOURCE_SUFFIXES, *source_rule.HEADER_SUFFIXES)
 
 
 @dataclass
@@ -23,7 +25,7 @@ class CMakeReads:
     absent: set[str] = field(default_factory=set)
     """The files that it has looked for in vain."""
     folders: set[str] = field(default_factory=set)
-    """Those of which it takes any file."""
+    """The folders that it copies or globs, in which any new file may count."""
 
     @property
     def own_files(self) -> set[Path]:
@@ -39,7 +41,8 @@ class CMakeReads:
                 command = call.get("cmd", "").lower()
                 if command in _COMMANDS and call["args"]:
                     starts = (os.path.dirname(call["file"]), str(source))
-                    self._add_call(command, ";".join(call["args"]).split(";"), starts)
+                    words = ";".join(call["args"]).split(";")  # An argument may be a list.
+                    self._add_call(command, words, starts)
 
     def add_copied(self, path: str | Path) -> None:
         """Add a file that is installed or copied, or a folder with all that it holds."""
@@ -58,30 +61,32 @@ class CMakeReads:
     def _add_call(self, command: str, words: list[str], starts: tuple[str, ...]) -> None:
         action = words[0] if command == "file" else ""
         if command in ("if", "elseif"):
-            asked = [words[at + 1] for at, word in enumerate(words[:-1]) if word == "EXISTS"]
+            asked = [path for word, path in itertools.pairwise(words) if word == "EXISTS"]
             self.absent.update(self._own(asked, starts, exist=False))
         elif command == "include" and "OPTIONAL" in words:
             self.absent.update(self._own(words[:1], starts, exist=False))
         elif command == "execute_process" or _READS_A_FILE.fullmatch(action):
             named = words[1:2] if action else words
-            self.files.update(filter(os.path.isfile, self._own(named, starts, exist=True)))
+            for path in self._own(named, starts, exist=True):
+                if os.path.isfile(path):
+                    self.files.add(path)
         elif action in ("COPY", "INSTALL") and "DESTINATION" in words:
             for path in self._own(words[1 : words.index("DESTINATION")], starts, exist=True):
                 self.add_copied(path)
         elif action.startswith("GLOB"):
-            patterns = [word for word in words[2:] if glob.has_magic(word)]
-            # The folders of sources are listed anyway, and only for new sources.
-            folders = [
-                os.path.dirname(each) or "."
-                for each in patterns
-                if not each.endswith((*source_rule.SOURCE_SUFFIXES, *source_rule.HEADER_SUFFIXES))
-            ]
+            folders = []
+            for pattern in words[2:]:
+                # The folders of sources are listed anyway, and only for new sources.
+                if glob.has_magic(pattern) and not pattern.endswith(_CODE_ENDINGS):
+                    folders.append(os.path.dirname(pattern) or ".")
             self.folders.update(self._own(folders, starts[:1], exist=True))
 
     def _own(self, words: Iterable[str], starts: tuple[str, ...], exist: bool) -> list[str]:
         """Return the project's paths that the words may mean, of those that exist or do not."""
         paths = []
-        for word in filter(None, words):
+        for word in words:
+            if not word:
+                continue
             for start in starts:
                 path = os.path.normpath(os.path.join(start, word))
                 if Path(path).is_relative_to(self.root) and os.path.exists(path) == exist:

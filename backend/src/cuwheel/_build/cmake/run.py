@@ -54,7 +54,7 @@ class CMakeRun:
     def configure(self, defines: Mapping[str, str]) -> None:
         """Write ninja's files anew, and read which targets there are."""
         folder, core = self._folder, self._core
-        # Or a variable that was once set, and an option's old default, would stay for ever.
+        # CMake's cache would keep a variable that was once set, and an option's old default.
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
         shutil.rmtree(folder / _API, ignore_errors=True)
         (folder / _API / "query").mkdir(parents=True)
@@ -89,10 +89,11 @@ class CMakeRun:
 
     def _warn_of_misspelt_defines(self, log: str) -> None:
         """A define may be unused in this build alone, so name only one that is like an option."""
-        unused = _UNUSED.search(log)
+        found = _UNUSED.search(log)
+        unused = found[1].split() if found else []
         own = {name.partition(":")[0] for name in self._core.table.defines}
         cache = (self._folder / "CMakeCache.txt").read_text("utf-8", "replace")
-        for name in sorted(own.intersection(unused[1].split() if unused else ())):
+        for name in sorted(own.intersection(unused)):
             guess = nearest(name, set(_OPTION.findall(cache)) - {name}, likeness=0.85)
             if guess:
                 warn(f"{self._core.key}.defines: CMake does not use {name}; did you mean {guess}?")
@@ -144,7 +145,9 @@ class CMakeRun:
         (configuration,) = self._reply("codemodel-v2-*.json")["configurations"]
         for directory in configuration["directories"]:
             for rule in self._reply(directory["jsonFile"])["installers"]:
-                for path in rule["paths"] if rule["type"] in ("file", "directory") else ():
+                if rule["type"] not in ("file", "directory"):
+                    continue
+                for path in rule["paths"]:
                     name = path if isinstance(path, str) else path["from"]
                     reads.add_copied(os.path.normpath(source / name))
         return reads
@@ -157,7 +160,9 @@ class CMakeRun:
                 libraries[target["id"]] = target
         installed = [target for target in libraries.values() if "install" in target]
         named = [each for each in libraries.values() if each["name"] in self._core.table.targets]
-        wanted = named + installed or list(libraries.values())
+        wanted = named + installed
+        if not wanted:
+            wanted = list(libraries.values())
         for target in wanted:  # The list grows.
             for dependency in target.get("dependencies", ()):
                 other = libraries.get(dependency["id"])
@@ -169,7 +174,8 @@ class CMakeRun:
                     yield file
 
     def _reply(self, pattern: str) -> Any:
-        return json.loads(next((self._folder / _API / "reply").glob(pattern)).read_bytes())
+        file = next((self._folder / _API / "reply").glob(pattern))
+        return json.loads(file.read_bytes())
 
     def _ninja(self, *tool: str) -> str:
         command = [self._call.ninja, "-t", *tool]
@@ -178,7 +184,8 @@ class CMakeRun:
 
     def _cmake(self, action: str, arguments: Sequence[str], **more: str) -> str:
         """Run CMake and show ninja's progress. Return all else that it printed."""
-        core, lines = self._core, []
+        core = self._core
+        lines = []
         variables = {**self._call.variables, "NINJA_STATUS": "[%f/%t] ", **more}
         with (
             working(f"{self._title}: {action}", unit="steps") as progress,
@@ -221,9 +228,13 @@ def cmake_label(core: CMakeCore, toolchain: Toolchain) -> str:
 
 def _the_cause(output: str) -> str:
     """Return a log from shortly before its first error on; of a long one, both ends."""
-    first = _FIRST_ERROR.search(output)
-    start = max(0, output.count("\n", 0, first.start()) - 5) if first else -_LINES_SHOWN
-    lines = output.rstrip().splitlines()[start:]
+    lines = output.rstrip().splitlines()
+    first_error = _FIRST_ERROR.search(output)
+    if first_error:
+        line_number = output.count("\n", 0, first_error.start())
+        lines = lines[max(0, line_number - 5) :]
+    else:
+        lines = lines[-_LINES_SHOWN:]
     if len(lines) > 2 * _LINES_SHOWN:
         left_out = f"... {len(lines) - 2 * _LINES_SHOWN} lines ..."
         lines = [*lines[:_LINES_SHOWN], left_out, *lines[-_LINES_SHOWN:]]

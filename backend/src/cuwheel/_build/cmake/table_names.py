@@ -37,7 +37,9 @@ def _may_be_found(name: str, target: Target, toolchain: Toolchain, stage: Stage)
     folders += system_folders(toolchain.machine)
     if toolchain.host_packages:
         folders.append(toolchain.host_packages / "lib")
-    return is_nvidia_library(name) or any(any(each.glob(f"lib{name}.*")) for each in folders)
+    if is_nvidia_library(name):
+        return True
+    return any(list(folder.glob(f"lib{name}.*")) for folder in folders)
 
 
 def _made_by(install: Install) -> list[str]:

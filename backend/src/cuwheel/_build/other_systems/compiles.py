@@ -48,8 +48,9 @@ def compiles_of(target: Target, toolchain: Toolchain, stage: UnlinkedStage) -> l
         folders: list[str] = []
         for name in options.include_dirs:
             folders += stage.folders(name)
-        for top in toolchain.toolkit.include_dirs if toolchain.toolkit else ():
-            folders += [str(top / below) for below in _BELOW_INCLUDE]
+        if toolchain.toolkit:
+            for top in toolchain.toolkit.include_dirs:
+                folders += [str(top / below) for below in _BELOW_INCLUDE]
         existing = tuple(folder for folder in dict.fromkeys(folders) if os.path.isdir(folder))
         path = _with_fitting_ending(source, options, stage)
         compiles.append(Compile(path, source.subject, options, existing))
@@ -77,7 +78,7 @@ def host_flags(job: Compile, stage: UnlinkedStage, standard: str = CXX_STANDARD)
         given = c_flags_of(job.options)
     if job.options.keeps_asserts:
         given.append("-UNDEBUG")
-    return for_this_system(map(stage.with_real_paths, given))
+    return for_this_system(stage.with_real_paths(flag) for flag in given)
 
 
 def nvcc_flags(job: Compile, toolchain: Toolchain, stage: UnlinkedStage) -> list[str]:
@@ -94,7 +95,7 @@ def nvcc_flags(job: Compile, toolchain: Toolchain, stage: UnlinkedStage) -> list
         flags.append("-rdc=true")
     if os.name == "nt":
         host = [*_FOR_MSVC_UNDER_NVCC, *for_msvc(host), *macro_flags(options)]
-        flags += map(for_nvcc_exe, host)
+        flags += [for_nvcc_exe(flag) for flag in host]
     else:
         flags += through_nvcc([*host, *macro_flags(options)])
     return flags + [flag for flag in own_nvcc_flags(options, stage) if flag not in LTO_FLAGS]
@@ -102,7 +103,7 @@ def nvcc_flags(job: Compile, toolchain: Toolchain, stage: UnlinkedStage) -> list
 
 def own_nvcc_flags(options: BuildOptions, stage: UnlinkedStage) -> list[str]:
     """Return the ``nvcc-flags``. On Windows, those for the host compiler are adapted to MSVC."""
-    words = map(stage.with_real_paths, options.nvcc_flags)
+    words = (stage.with_real_paths(flag) for flag in options.nvcc_flags)
     if os.name != "nt":
         return list(without_expansion(words))
     flags: list[str] = []
@@ -154,7 +155,8 @@ def nvcc_start(toolchain: Toolchain) -> list[str]:
 
 def shortened(command: Sequence[str], file: Path) -> list[str]:
     """Return a command for nvcc that Windows can start, with most of it in a file if need be."""
-    if os.name != "nt" or sum(len(word) + 3 for word in command) < 24000:
+    length = sum(len(word) + 3 for word in command)  # Each with a space and two quotation marks.
+    if os.name != "nt" or length < 24000:
         return list(command)
     # Within that file, nvcc has no way to say a quotation mark that is not escaped.
     staying = [word for word in command[1:] if re.search(r'(?<!\\)"', word)]

@@ -27,19 +27,18 @@ def copied_for_hipify(jobs: Sequence[Compile], stage: UnlinkedStage, copy: Path)
 
     def moved(path: str) -> str:
         for folder, place in places.items():
-            if (
-                Path(path).is_relative_to(folder)
-                and (place / Path(path).relative_to(folder)).exists()
-            ):
-                return str(place / Path(path).relative_to(folder))
+            if Path(path).is_relative_to(folder):
+                in_copy = place / Path(path).relative_to(folder)
+                if in_copy.exists():
+                    return str(in_copy)
         return path
 
     for folder in folders:
         _copy_code(folder, places)
     copied = []
     for job in jobs:
-        include_dirs = map(moved, job.include_dirs)
-        copied.append(job._replace(path=moved(job.path), include_dirs=tuple(include_dirs)))
+        include_dirs = tuple(moved(each) for each in job.include_dirs)
+        copied.append(job._replace(path=moved(job.path), include_dirs=include_dirs))
     return copied
 
 
@@ -49,12 +48,14 @@ def _copy_code(top: Path, places: dict[Path, Path]) -> None:
             inner.clear()
             continue
         inner[:] = [name for name in inner if not name.startswith(".")]
-        for file in (Path(folder, name) for name in files):
+        for name in files:
+            file = Path(folder, name)
             if file.suffix in _CODE_ENDINGS and file.is_file():
                 text = file.read_bytes()
                 # The files for `unity` and `variants` include sources by their whole paths.
                 for original, place in places.items():
-                    old, new = (f'#include "{each.as_posix()}/' for each in (original, place))
+                    old = f'#include "{original.as_posix()}/'
+                    new = f'#include "{place.as_posix()}/'
                     text = text.replace(os.fsencode(old), os.fsencode(new))
                 copy = places[top] / file.relative_to(top)
                 copy.parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ def add_dll_search(draft: Draft, record: Sequence[CudaBuild]) -> None:
     binaries = draft.binaries()
     by_package: dict[str, list[str]] = {}
     for path in sorted(binaries):
-        if _needs(binaries, [path]) == ([], []):
+        if not _needs_search(binaries, [path]):
             continue
         package = _outermost_package(path, draft)
         if package:
@@ -46,11 +46,16 @@ def add_dll_search(draft: Draft, record: Sequence[CudaBuild]) -> None:
 def add_editable_dll_search(draft: Draft, placed: Iterable[Path]) -> None:
     """Have Python add the folders when it starts, since the tree's own files stay as they are."""
     binaries = inspect_paths({file.absolute().as_posix(): file for file in placed})
-    if _needs(binaries, binaries) != ([], []):
+    if _needs_search(binaries, binaries):
         name = _MODULE + "_of_" + re.sub(r"\W", "_", draft.dist_info.partition("-")[0])
         major = fitting_majors(binaries)[-1]
         draft.add(f"{name}.py", _loader(binaries, binaries, None, major).encode())
         draft.add(f"{name}.pth", f"import {name}\n".encode())
+
+
+def _needs_search(binaries: Binaries, paths: Iterable[str]) -> bool:
+    folders, of_nvidia = _needs(binaries, paths)
+    return bool(folders or of_nvidia)
 
 
 def _needs(binaries: Binaries, paths: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -60,7 +65,9 @@ def _needs(binaries: Binaries, paths: Iterable[str]) -> tuple[list[str], list[st
     reached = list(paths)
     for path in reached:  # The list grows.
         linkage = binaries[path].linkage
-        for name in linkage.needed if linkage else ():
+        if not linkage:
+            continue
+        for name in linkage.needed:
             own = by_name.get(name.lower())
             if own is None:
                 if is_nvidia_library(name):
@@ -97,7 +104,7 @@ def _loader(binaries: Binaries, paths: Iterable[str], place: str | None, major: 
 
 
 def _with_import_first(code: bytes) -> bytes:
-    """Import the loader in an ``__init__.py``, after all that must stand first there."""
+    """Import the loader in an ``__init__.py``, after its docstring and ``__future__`` imports."""
     lines = code.removeprefix(codecs.BOM_UTF8).splitlines()
     place = 0
     while place < len(lines) and lines[place].startswith(b"#"):  # It may name the encoding.

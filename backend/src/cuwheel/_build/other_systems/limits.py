@@ -16,7 +16,8 @@ from cuwheel.errors import ProjectError, ToolchainError
 def refuse_impossible(project: Project, toolchain: Toolchain) -> None:
     """Raise for the first part of a project that this toolchain cannot build."""
     major = toolchain.settings_major
-    project, settings = project.for_major(major), project.configuration.settings(major)
+    project = project.for_major(major)
+    settings = project.configuration.settings(major)
     is_cpu_build = major == CPU and settings.cpu_build is not CpuBuild.NEVER
     for module in project.compiled:
         if module.needs_nvcc(settings) and not is_cpu_build:
@@ -30,13 +31,13 @@ def refuse_impossible(project: Project, toolchain: Toolchain) -> None:
             )
     for core in project.cmake_cores:
         if os.name != "nt" and not (is_cpu_build and core.table.without_cuda == "skip"):
-            where = "for ROCm" if toolchain.for_rocm else "on this system"
-            raise ProjectError(
-                f"{core.key}: cuwheel does not run CMake {where}",
-                "list its sources under `shared-libraries`"
-                if toolchain.for_rocm
-                else f"move the table to [tool.cuwheel.linux.cmake.{core.name}]",
-            )
+            if toolchain.for_rocm:
+                where = "for ROCm"
+                remedy = "list its sources under `shared-libraries`"
+            else:
+                where = "on this system"
+                remedy = f"move the table to [tool.cuwheel.linux.cmake.{core.name}]"
+            raise ProjectError(f"{core.key}: cuwheel does not run CMake {where}", remedy)
     if major == CPU and settings.cuda and project.builds_binaries:
         raise no_headers_error(settings.cuda)
 

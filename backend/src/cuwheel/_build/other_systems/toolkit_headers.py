@@ -53,5 +53,6 @@ def _toolkits() -> Iterator[Toolkit]:
         for header in (*root.glob("include/cuda.h"), *root.glob("targets/*/include/cuda.h")):
             found = _VERSION.search(header.read_bytes())
             if found:
-                version = int(found[1]) // 1000, int(found[1]) % 1000 // 10
+                number = int(found[1])  # 12080 is 12.8.
+                version = (number // 1000, number % 1000 // 10)
                 yield Toolkit(root, version, header.parent, origin, machine, tuple(sys.path))
