@@ -47,10 +47,13 @@ def why_no_module(
 
 
 def name_meant(given: str, modules: Iterable[str]) -> str | None:
-    """Return the module of which a name is the path, or that has more or fewer packages."""
+    """Return the module that a name may mean: ``pkg._a`` for ``_a`` or ``src/pkg/_a.pyx``."""
     dotted = given.replace("/", ".").lower()
     for module in modules:
-        if f".{module.lower()}".endswith(f".{dotted}") or f".{module.lower()}." in f".{dotted}.":
+        name = module.lower()
+        is_end_of_module = f".{name}".endswith(f".{dotted}")
+        holds_module = f".{name}." in f".{dotted}."
+        if is_end_of_module or holds_module:
             return module
     return None
 
@@ -63,8 +66,7 @@ def why_no_package(root: Path, layout: ProjectLayout, package: str) -> str:
     guess = nearest(package, layout.packages, 0.8)
     if guess:
         return f"did you mean {guess}?"
-    tops = [name for name in layout.packages if name.rpartition(".")[0] not in layout.packages]
-    return f"the packages are {listing(sorted(tops)) or 'none'}"
+    return f"the packages are {listing(layout.outermost_packages()) or 'none'}"
 
 
 def why_no_source(root: Path, pattern: str, matches: Sequence[Path], module_file: Path) -> str:
@@ -115,7 +117,8 @@ def why_not_a_package(root: Path, layout: ProjectLayout, folder: Path) -> str:
 def why_not_named_as_module(file: Path, content: bytes) -> str:
     """Say what is wrong with the name of a file in a package that seems meant as a module."""
     name, _, rest = file.name.partition(".")
-    ending, stem = f".{rest}", name.removeprefix("_")
+    ending = f".{rest}"
+    stem = name.removeprefix("_")
     endings = _rule_endings()
     has_underscore = source_rule.has_module_name(file)
     defines_module = source_rule.DEFINES_MODULE.search(content) is not None

@@ -23,14 +23,15 @@ def with_binding(module: Module, locate: Locate, settings: Settings) -> Module |
     translated = [file for file in module.files if translator_of(file)]
     if translated:
         return _translated(module, translated, chosen)
-    if chosen and chosen.endings and chosen.translates(Path(f"x{chosen.endings[0]}")):
+    if chosen and _has_own_language(chosen):
         raise ProjectError(
             f"{module.key}.binding: none of its sources is a {chosen.endings[0]} file",
             "add that to `sources`, or remove `binding`",
         )
     if chosen:
         return replace(module, binding=chosen)
-    code, options = module.code(locate, settings), module.options_with(settings)
+    code = module.code(locate, settings)
+    options = module.options_with(settings)
     for row in all_bindings():
         if row.claims(module, code, options):
             return replace(module, binding=row)
@@ -65,6 +66,11 @@ def no_binding_error(module: Module, guess: str | None = None) -> ProjectError:
         "list its .pyx, or the file with PYBIND11_MODULE, NB_MODULE or PyInit_; set `binding` "
         "if a macro hides that; a library for ctypes goes under [tool.cuwheel.shared-libraries]",
     )
+
+
+def _has_own_language(row: type[Binding]) -> bool:
+    """Whether a row's modules are defined in a file that it translates, such as a ``.pyx``."""
+    return bool(row.endings) and row.translates(Path(f"any{row.endings[0]}"))
 
 
 def _row_named(module: Module) -> type[Binding]:

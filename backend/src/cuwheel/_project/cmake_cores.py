@@ -76,11 +76,11 @@ def find_cmake_cores(
 
 
 def _only_package(layout: ProjectLayout, name: str) -> str:
-    tops = [each for each in layout.packages if each.rpartition(".")[0] not in layout.packages]
+    tops = layout.outermost_packages()
     if len(tops) != 1:
         raise ProjectError(
             f"{_key(name)}: it has no `package`, in which its shared libraries would ship",
-            f"the packages are {causes.listing(sorted(tops)) or 'none'}",
+            f"the packages are {causes.listing(tops) or 'none'}",
         )
     return tops[0]
 

@@ -19,24 +19,25 @@ def ignored_among(root: Path, files: Iterable[Path]) -> set[Path]:
     root = root.resolve()
     if (root / "PKG-INFO").exists():
         return set()  # An sdist holds what was meant to ship, wherever it is unpacked.
-    meant: dict[Path, set[Path]] = defaultdict(set)
+    files_by_path: dict[Path, set[Path]] = defaultdict(set)
     for file in files:
         for path in _paths_behind(root, file):
-            meant[path].add(file)
+            files_by_path[path].add(file)
     # An ignored pyproject.toml lies in somebody else's repository, such as a home folder.
     pyproject = root / "pyproject.toml"
-    ignored = _ask_git(root, {pyproject, *meant})
+    ignored = _ask_git(root, {pyproject, *files_by_path})
     if ignored is None or pyproject in ignored:
-        ignored = {path for path in meant if _by_ignore_files(root, path)}
+        ignored = {path for path in files_by_path if _by_ignore_files(root, path)}
     found: set[Path] = set()
     for path in ignored:
-        found.update(meant[path])
+        found.update(files_by_path[path])
     return found
 
 
 def _paths_behind(root: Path, file: Path) -> set[Path]:
     """Return a file's real path, with the links and the clones on the way to it."""
-    paths, place = set(), root
+    paths = set()
+    place = root
     for name in file.parts:
         place = place / name
         if place.is_symlink():
@@ -144,6 +145,6 @@ def _as_expression(token: str) -> str:
         return "[^/]*"
     if token == "?":
         return "[^/]"
-    if len(token) > 2:
+    if len(token) > 2:  # A class such as [a-z] or [!a-z].
         return "(?!/)" + re.sub(r"^\[!", "[^", token)
-    return re.escape(token[-1])
+    return re.escape(token[-1])  # One character, which may follow a backslash.

@@ -32,7 +32,7 @@ class Includes:
         self._certain = certain
         self.files: set[Path] = set()
         self.folders: set[Path] = set()
-        """Those that a ``..`` leads through, and which must therefore exist."""
+        """The folders that must exist for a ``..`` to lead through them, as ``a`` in ``a/../b``."""
         self.outside: dict[str, Path] = {}
         """Each included name that leaves the project, and a file that uses it."""
         self.others: dict[str, Path] = {}
@@ -79,8 +79,10 @@ class Includes:
         starts = list(files)
         while starts:
             self.files.update(walk(starts, self._named_in))
+            if not self._computed:
+                return
             # Only now are all the macros known that those files define.
-            starts = sorted(self._named_by_macros() - self._scanned) if self._computed else []
+            starts = sorted(self._named_by_macros() - self._scanned)
 
     def may_be_computed(self, file: Path) -> bool:
         """Whether macros could put this file's name together for an ``#include``."""
@@ -90,8 +92,10 @@ class Includes:
         """List the project's files that a name in the file ``user`` may mean."""
         if name not in self._on_search_path:
             self._on_search_path[name] = self._existing(name, self._search_path)
-        nearby = self._existing(name, [user.parent, Path()] if from_root else [user.parent])
-        written = nearby + self._on_search_path[name]
+        nearby = [user.parent]
+        if from_root:
+            nearby.append(Path())
+        written = self._existing(name, nearby) + self._on_search_path[name]
         found = []
         for path in written:
             plain = Path(os.path.normpath(path))
@@ -163,7 +167,11 @@ class Includes:
         return files
 
     def _existing(self, name: str, folders: Iterable[Path]) -> list[Path]:
-        return [f / name for f in folders if os.path.isfile(os.path.join(self._root, f, name))]
+        files = []
+        for folder in folders:
+            if os.path.isfile(os.path.join(self._root, folder, name)):
+                files.append(folder / name)
+        return files
 
     def _is_same(self, first: Path, second: Path) -> bool:
         return (self._root / first).resolve() == (self._root / second).resolve()

@@ -33,6 +33,11 @@ class ProjectLayout:
     top_level: Path = field(default_factory=Path)
     """The folder of the modules that lie in no package."""
 
+    def outermost_packages(self) -> list[str]:
+        """List the packages whose parent is none of the packages, sorted."""
+        packages = self.packages
+        return sorted(name for name in packages if name.rpartition(".")[0] not in packages)
+
     def named_as_data(self, root: Path) -> set[Path]:
         """List the files that ``package-data`` or ``data-files`` name."""
         files = set(self.data_files)
@@ -48,7 +53,8 @@ class ProjectLayout:
 def plain_src_layout(root: Path, pyproject: Mapping[str, Any]) -> ProjectLayout | None:
     """Read a plain src layout without starting setuptools; for any other, return None."""
     table = pyproject.get("tool", {}).get("setuptools", {})
-    data, excluded = table.get("package-data", {}), table.get("exclude-package-data", {})
+    data = table.get("package-data", {})
+    excluded = table.get("exclude-package-data", {})
     if (
         "project" not in pyproject
         or not (root / "src").is_dir()

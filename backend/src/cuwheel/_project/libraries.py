@@ -13,7 +13,7 @@ from cuwheel._settings.model import Settings
 from cuwheel._settings.tables import TOP, nearest
 from cuwheel.errors import ProjectError
 
-_A_SLIP_APART = 0.8
+_TYPO_LIKENESS = 0.8
 
 
 def find_libraries(
@@ -22,7 +22,8 @@ def find_libraries(
     """List each library after those that it links, and errors for what is absent."""
     libraries, absent = [], []
     for name in _in_linking_order(settings):
-        table, key = settings.shared_libraries[name], _key(name)
+        table = settings.shared_libraries[name]
+        key = _key(name)
         if not table.sources:
             raise ProjectError(f"{key}: it has no `sources`", "list them, as in csrc/**/*.cu")
         package = name.rpartition(".")[0]
@@ -40,7 +41,9 @@ def find_libraries(
                 )
         file, *others = dict.fromkeys(sources)
         folders = include_dirs_of(package, layout.packages, None)
-        library = Module(name, SharedLibrary, file, tuple(others), folders, key, table, False)
+        library = Module(
+            name, SharedLibrary, file, tuple(others), folders, key, table, by_rule=False
+        )
         error = missing_package(root, layout, library)
         if error:
             absent.append(error)
@@ -67,7 +70,7 @@ def check_library_names(settings: Settings, layout: ProjectLayout, modules: list
                 )
             if not own or settings.cmake:  # Only its build shows which libraries CMake makes.
                 continue
-            guess = nearest(name, own, _A_SLIP_APART) if "." in name else None
+            guess = nearest(name, own, _TYPO_LIKENESS) if "." in name else None
             if name not in own and (guess or name.rpartition(".")[0] in layout.packages):
                 raise ProjectError(
                     f"{key}.libraries: there is no shared library {name}",
@@ -91,7 +94,8 @@ def _in_linking_order(settings: Settings) -> list[str]:
     try:
         return list(TopologicalSorter(links).static_order())
     except CycleError as error:
-        circle = error.args[1][::-1]
+        _, cycle = error.args
+        circle = list(reversed(cycle))  # graphlib lists each library before the one that links it.
         raise ProjectError(
             f"{_key(circle[0])}.libraries: these link in a circle: {' -> '.join(circle)}",
             "move what they share into one library",

@@ -23,7 +23,7 @@ from cuwheel._settings.model import BuildOptions, Settings
 from cuwheel._settings.tables import TOP, nearest
 from cuwheel.errors import ProjectError
 
-_A_SLIP_APART = 0.85
+_TYPO_LIKENESS = 0.85
 
 
 def extension_sources(path_to_module_file: str | os.PathLike[str]) -> list[str]:
@@ -56,7 +56,8 @@ def include_dirs_of(package: str, packages: Packages, rule_file: Path | None) ->
     folders: list[Path] = []
     while package:
         if package in packages:
-            folder, is_innermost = packages[package], not folders
+            folder = packages[package]
+            is_innermost = not folders
             folders += [folder, folder / source_rule.SOURCES_FOLDER]
             if rule_file and is_innermost:
                 folders.append(source_rule.sources_folder_of(rule_file))
@@ -258,19 +259,20 @@ class _Finder:
             self._modules[bound.name] = bound
 
     def _rule_module_meant(self, name: str) -> str | None:
-        """Return the rule's module for which a table's name seems a slip."""
+        """Return the rule's module of which a table's name seems a misspelling."""
         by_rule = [module.name for module in self._modules.values() if module.by_rule]
         without_table = set(by_rule) - self._settings.modules.keys()
-        return causes.name_meant(name, by_rule) or nearest(name, without_table, _A_SLIP_APART)
+        return causes.name_meant(name, by_rule) or nearest(name, without_table, _TYPO_LIKENESS)
 
     def _add_shared_utility(self) -> None:
-        name, key = self._settings.cython_shared_utility, f"{TOP}.cython-shared-utility"
+        name = self._settings.cython_shared_utility
+        key = f"{TOP}.cython-shared-utility"
         if name is None or not any(each.binding is Cython for each in self._modules.values()):
             return
         if name in self._modules or name in self._layout.packages:
             raise ProjectError(f"{key}: {name} exists already", "give a new name; Cython writes it")
-        # It has no source, but for this setting.
-        module = Module(name, Cython, Path("pyproject.toml"), (), (), key, BuildOptions(), False)
+        file = Path("pyproject.toml")  # It has no source, so the file with the setting stands in.
+        module = Module(name, Cython, file, (), (), key, BuildOptions(), by_rule=False)
         error = missing_package(self._root, self._layout, module)
         if error:
             raise error

@@ -46,7 +46,7 @@ class Project:
         self.layout = replace(layout, packages=self.packages)
         self.files = files_by_package(root, self.packages)
         self.settings = settings = configuration.settings(major)
-        """Without a ``major``, those that are common to all, with the modules of each."""
+        """Without a ``major``, the settings that all majors share, with every major's modules."""
         self.modules, self.absent = find_modules(root, self.layout, self.files, settings)
         self.libraries, absent = find_libraries(root, self.layout, settings)
         self.absent += absent

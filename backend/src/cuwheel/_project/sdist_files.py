@@ -28,7 +28,7 @@ _SCRIPT_WORD = re.compile(r'[^\s(),"]+')
 class SdistFiles:
     """What the sdist may need, and what it cannot hold. Paths start at the project's root.
 
-    With ``certain`` it is only what every build reads, and none of what a build is likely to.
+    With ``certain`` it is only what every build reads, without what a build is merely likely to.
     ``generated_includes`` are the names that generated sources include.
     """
 
@@ -46,6 +46,7 @@ class SdistFiles:
         self._library_folders: set[Path] = set()
         self._libraries: set[str] = set()
         self._forced = set(generated_includes)
+        """Names that may be included though no source says so, as by ``-include``."""
         self._needed_folders: set[Path] = set()
         self.files: set[Path] = set()
         self.other_folders: set[Path] = set()
@@ -55,7 +56,7 @@ class SdistFiles:
         theirs = [file for file in project.layout.built_elsewhere if (root / file).is_file()]
         sources = {file for file in theirs if self._accepts(file)}
         for package in project.packages.values():
-            self._accepts(package)
+            self._accepts(package)  # Only to note a package that lies outside.
         for each in project.on_all_platforms:
             sources.update(file for file in each.module_files if self._accepts(file))
             self._add_platform(each, certain)
@@ -71,7 +72,8 @@ class SdistFiles:
             self.files.update(_backend_files(root, pyproject.get("build-system", {})))
         self.files = {Path(os.path.normpath(file)) for file in self.files}
         if not certain:
-            self.files |= licences_above(root, filter(is_inside, self.files))
+            inside = [file for file in self.files if is_inside(file)]
+            self.files |= licences_above(root, inside)
         for name, user in self._includes.outside.items():
             self.outside.add(f"{name} (in {user})")
 
@@ -92,9 +94,8 @@ class SdistFiles:
         # A package may hold nothing but a binary whose sources lie elsewhere.
         owners = {module.package for module in project.compiled}
         owners.update(core.package for core in project.cmake_cores)
-        self._needed_folders.update(
-            project.packages[name] for name in owners & project.packages.keys()
-        )
+        for name in owners & project.packages.keys():
+            self._needed_folders.add(project.packages[name])
         for options in project.all_options():
             self._add_options(options)
         for core in project.cmake_cores:
@@ -103,7 +104,7 @@ class SdistFiles:
             if certain:
                 self.files.add(core.source / "CMakeLists.txt")
             else:
-                self.files.update(filter(is_inside, core.files))
+                self.files.update(file for file in core.files if is_inside(file))
                 self._needed_folders |= core.folders
         if not certain:
             for settings in project.all_settings:
@@ -135,9 +136,11 @@ class SdistFiles:
         """Take what the flags name, and what their response files name in turn."""
         flags = list(_with_options_files_as_response_files(flags))
         self._includes.note_flags(flags)
-        self._libraries.update(_LIBRARY.findall(",".join(flags).replace("-l,", "-l")))
+        joined = ",".join(flags).replace("-l,", "-l")  # So that `-l m` and `-Wl,-lm` read as `-lm`.
+        self._libraries.update(_LIBRARY.findall(joined))
         for found in paths_in(flags):
             path = self._root / found.path
+            before_path = flags[found.flag][: found.start]
             if found.role is not PathRole.OTHER:
                 self._add_folder(found.path, found.role)
             elif not os.path.exists(path):
@@ -146,7 +149,7 @@ class SdistFiles:
                 continue
             elif path.is_dir():
                 self.other_folders.add(Path(os.path.normpath(found.path)))
-            elif flags[found.flag][: found.start].endswith("@"):
+            elif before_path.endswith("@"):
                 self.files.add(Path(found.path))
                 self._add_flags(_words_in(path))
             else:
@@ -212,9 +215,8 @@ class SdistFiles:
         # A listed source outside the packages usually includes the headers that lie beside it.
         for folder in {file.parent for file in sources - nearby} | self._header_folders:
             nearby.update(_files_in(self._root, folder))
-        nearby = {
-            file for file in nearby if is_inside(file) and not shipping.is_build_product(file)
-        }
+        nearby = {file for file in nearby if is_inside(file)}
+        nearby = {file for file in nearby if not shipping.is_build_product(file)}
         code = set()
         for file in nearby:
             is_own_source = file in project.package_files and shipping.is_source(file)

@@ -26,7 +26,7 @@ _MADE_BY_TOOLS = re.compile(
     r"_*(?:sk)?build(?:[-_.].*)?|cmake-build-.*|dist|node_modules|site-packages|__pycache__"
 )
 # A folder with one of these is an environment, a build folder or a project of its own.
-_SIGNS = re.compile(
+_FOREIGN_FOLDER_SIGNS = re.compile(
     r"pyvenv\.cfg|conda-meta|CACHEDIR\.TAG|CMakeCache\.txt|\.git|pyproject\.toml|setup\.py"
     r"|(?i:LICEN[CS]E|COPYING)(?:[-.].*)?"
 )
@@ -36,15 +36,17 @@ _DEVICE_CODE = re.compile(r".*\.(?:cu|ptx|cubin|fatbin|ltoir|a|o|so(?:\.[\d.]+)?
 
 
 def stray_sources(project: Project) -> list[Path]:
-    """List them, in the packages and outside, by their paths from the project's root."""
-    root, excluded = project.root, project.settings.exclude_sources
+    """List the unused sources, in the packages and outside, by paths from the project's root."""
+    root = project.root
+    excluded = project.settings.exclude_sources
     built = set(project.layout.built_elsewhere)
     for_cmake: set[Path] = set()
     for each in project.on_all_platforms:
         built |= each.module_files
         for core in each.cmake_cores:
             for_cmake |= core.files
-    for_cmake -= project.package_files  # There, a misnamed module is the likelier.
+    # In a package, an unbuilt source is likelier to be a misnamed module than CMake's.
+    for_cmake -= project.package_files
     strays = []
     for file in _candidates(project):
         is_known = file in built or file in for_cmake or is_excluded(file, excluded)
@@ -94,11 +96,11 @@ def _with_other_uses(project: Project, strays: list[Path], built: set[Path]) -> 
     builds_some = bool(built or project.cmake_cores)
     doubtful = []
     for file in strays:
-        is_placed_for_us = source_rule.SOURCES_FOLDER in file.parts or (
-            file in project.package_files and (source_rule.has_module_name(file) or not builds_some)
-        )
-        if not is_placed_for_us:
-            doubtful.append(file)
+        if source_rule.SOURCES_FOLDER in file.parts:
+            continue
+        if file in project.package_files and (source_rule.has_module_name(file) or not builds_some):
+            continue
+        doubtful.append(file)
     programs = {file for file in doubtful if other_uses.is_program(root / file)}
     doubtful = [file for file in doubtful if not other_uses.is_for_python(root / file)]
     outside = [file for file in doubtful if file not in project.package_files]
@@ -106,7 +108,7 @@ def _with_other_uses(project: Project, strays: list[Path], built: set[Path]) -> 
     if not builds_some:
         return found
 
-    # Beside a source that is built, one that is left out is worth a word whoever else builds it.
+    # A stray in the folder of a built source gets its warning even if another tool builds it.
     in_use = {file.parent for file in built}
     apart = [file for file in outside if file.parent not in in_use]
     with_programs = {file.parent for file in programs}
@@ -163,9 +165,9 @@ def _candidates(project: Project) -> Iterator[Path]:
     def is_aside(folder: Path) -> bool:
         if folder in own or source_rule.SOURCES_FOLDER in folder.parts:
             return False
-        return is_set_aside(folder.name) or _has_sign(
-            _entries(project.root / folder, _MOST_ENTRIES)
-        )
+        if is_set_aside(folder.name):
+            return True
+        return _is_foreign_folder(_entries(project.root / folder, _MOST_ENTRIES))
 
     inside = (file for file in project.package_files if source_rule.looks_like_source(file.name))
     for file in sorted({*inside, *_outside_packages(project)}):
@@ -199,7 +201,7 @@ def _below(root: Path, top: Path) -> Iterator[Path]:
         if name.startswith(".") or _MADE_BY_TOOLS.fullmatch(name) or is_set_aside(name):
             continue
         entries = _entries(root / folder, _MOST_ENTRIES)
-        if _has_sign(entries):
+        if _is_foreign_folder(entries):
             continue
         for entry in entries:
             if _is_source(entry):
@@ -209,9 +211,9 @@ def _below(root: Path, top: Path) -> Iterator[Path]:
         count += len(entries)
 
 
-def _has_sign(entries: list[os.DirEntry[str]]) -> bool:
+def _is_foreign_folder(entries: list[os.DirEntry[str]]) -> bool:
     """Whether a folder's entries show that it is not part of the project."""
-    return any(_SIGNS.fullmatch(entry.name) for entry in entries)
+    return any(_FOREIGN_FOLDER_SIGNS.fullmatch(entry.name) for entry in entries)
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:

@@ -43,7 +43,7 @@ def project_warnings(project: Project) -> Iterator[str]:
 
 def _hidden_packages(project: Project) -> Iterator[str]:
     """Yield a warning for each package that a ``src/`` with no Python hides from setuptools."""
-    is_searched = not {"packages", "py-modules", "package-dir"} & project.layout.table.keys()
+    is_searched = {"packages", "py-modules", "package-dir"}.isdisjoint(project.layout.table)
     has_python = any(file.suffix == ".py" for file in project.package_files)
     if is_searched and not has_python and project.layout.top_level == Path("src"):
         for init in sorted(project.root.glob("*/__init__.py")):
@@ -71,13 +71,11 @@ def _uncompiled_python(project: Project) -> Iterator[str]:
     for package, files in project.files.items():
         own = set(files)
         for file in files:
-            if (
-                file.suffix == ".py"
-                and file.stem != "__init__"
-                and file.with_suffix(".pxd") in own
-                and built.isdisjoint((file, file.with_suffix(".pyx")))
-                and declares_python_code(project.root / file.with_suffix(".pxd"))
-            ):
+            if file.suffix != ".py" or file.stem == "__init__":
+                continue
+            pxd = file.with_suffix(".pxd")
+            is_compiled = file in built or file.with_suffix(".pyx") in built
+            if pxd in own and not is_compiled and declares_python_code(project.root / pxd):
                 yield (
                     f"{file} has a .pxd, and ships uncompiled; to compile it, set binding = "
                     f'"cython" under [tool.cuwheel.modules."{package}.{file.stem}"]'
@@ -178,18 +176,22 @@ def _package_left_out(project: Project, file: Path) -> Path | None:
     """Return the folder that was meant as this file's package, if there is a sign of that."""
     parts = file.parent.parts
     if source_rule.SOURCES_FOLDER in parts:
-        return Path(*parts[: parts.index(source_rule.SOURCES_FOLDER)]) if parts[1:] else None
+        if len(parts) == 1:
+            return None
+        return Path(*parts[: parts.index(source_rule.SOURCES_FOLDER)])
     is_module = binding_of(project.root / file) is not None
     has_init = (project.root / file.parent / "__init__.py").exists()
     is_below_one = not set(project.packages.values()).isdisjoint(file.parents)
-    return file.parent if parts and (has_init or (is_module and is_below_one)) else None
+    looks_like_package = has_init or (is_module and is_below_one)
+    return file.parent if parts and looks_like_package else None
 
 
 def _unclaimed(project: Project, entry: Path) -> str:
     """Say why a file or folder in ``_cpp/`` is not compiled."""
+    package_folder = entry.parents[1]
     stems = {}  # The modules beside that _cpp/.
     for module in project.modules:
-        if module.by_rule and module.file.parent == entry.parents[1]:
+        if module.by_rule and module.file.parent == package_folder:
             stems[source_rule.stem_of(module.file)] = module
     stem = entry.name.partition(".")[0]
     if stem in stems:
