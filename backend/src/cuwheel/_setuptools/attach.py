@@ -54,7 +54,8 @@ def attached(hook: str, configuration: Configuration, read_only: bool) -> Iterat
             read_only=read_only,
             may_write_sources=may_write_sources(configuration.pyproject),
         )
-        token, arguments = _session.set(session), sys.argv
+        token = _session.set(session)
+        arguments = sys.argv
         sys.path.append(str(plug_in_info.parent))
         try:
             yield session
@@ -90,7 +91,8 @@ def plug_in(distribution: Distribution) -> None:
         _leave_out_private_licences(distribution, warns=is_for_archive)
         layout = layout_of(distribution, session.pyproject)
         session.project = Project(session.root, session.configuration, layout)
-        session.distribution, session.first_project = distribution, session.project
+        session.distribution = distribution
+        session.first_project = session.project
         if session.may_write_sources:
             session.first_folders = possible_packages(session.project)
         else:
@@ -178,7 +180,7 @@ def _add_commands(distribution: Distribution, session: Session) -> None:
     # may be read-only.
     default("build", "build_base", session.scratch / "build")
     default("egg_info", "egg_base", session.scratch)
-    default("build_ext", "force", 1)  # Nor can a file that Cython left in the tree.
+    default("build_ext", "force", 1)  # So that no file is reused that Cython left in the tree.
     if any(module.name == module.package for module in modules):
         default("editable_wheel", "mode", "compat")  # Its import hook only finds __init__.py.
     if session.project.settings.limited_api:
@@ -190,12 +192,12 @@ def _set_level_of_chatter(distribution: Distribution) -> None:
     """Leave out the line for each package and copied file, which would bury the compilers'."""
     root = logging.getLogger()
     if is_verbose():
-        root.removeFilter(_is_news)
+        root.removeFilter(_is_worth_showing)
         return
     root.setLevel(logging.WARNING)
-    root.addFilter(_is_news)
+    root.addFilter(_is_worth_showing)
     distribution.verbose = False
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_showing(record: logging.LogRecord) -> bool:
     return not _HARMLESS.search(record.getMessage())

@@ -8,9 +8,11 @@ from setuptools.command.build_ext import build_ext
 
 def run_build_ext(command: Any, extensions: list[Extension]) -> None:
     """Run a ``build_ext`` command on these extensions, in place of its distribution's own."""
-    theirs, command.distribution.ext_modules = command.distribution.ext_modules, extensions
+    theirs = command.distribution.ext_modules
+    command.distribution.ext_modules = extensions
     try:
-        command.force, command.debug = True, False
+        command.force = True
+        command.debug = False
         command.ensure_finalized()
         command.run()
     finally:

@@ -24,8 +24,10 @@ _CUDA_WORD = re.compile(rb"(?<![a-z])cuda|nvcc", re.IGNORECASE)
 @contextmanager
 def cuda_variables(session: Session, hook: str) -> Iterator[None]:
     """Set the variables for the length of one of setuptools' hooks."""
-    settings, scratch = session.configuration.settings(), session.scratch
-    builds, editable = hook in ("build_wheel", "build_editable"), hook == "build_editable"
+    settings = session.configuration.settings()
+    scratch = session.scratch
+    builds = hook in ("build_wheel", "build_editable")
+    editable = hook == "build_editable"
     toolkit = _toolkit(settings.cuda, builds)
     if toolkit is None:
         yield
@@ -49,7 +51,7 @@ def cuda_variables(session: Session, hook: str) -> Iterator[None]:
 
 @contextmanager
 def arch_variables_hidden(session: Session) -> Iterator[None]:
-    """Keep cuwheel's own build, within setuptools' run, from taking them for the user's."""
+    """Take back the archs that were set for the script, or cuwheel takes them for the user's."""
     during = {name: os.environ[name] for name in session.arch_variables if name in os.environ}
     _take_back(session.arch_variables)
     try:
@@ -88,7 +90,7 @@ def _arch_variables(session: Session, toolkit: Toolkit) -> dict[str, str]:
 
 
 def _toolkit(request: CudaRequest | None, builds: bool) -> Toolkit | None:
-    """Find the toolkit. Only a build needs the one that was asked for."""
+    """Find the toolkit. Only a hook that builds fails if the requested one is missing."""
     if sys.platform != "linux":
         return None
     limit = None if request else driver_limit()
@@ -113,7 +115,9 @@ def _toolkit_within(limit: DriverLimit, builds: bool) -> Toolkit | None:
     if toolkit:
         say(f"cuwheel: the build script gets CUDA {toolkit.major}, since {limit}")
         return toolkit
-    return limit.require_toolkit() if discovery.find_toolkit(None) else None
+    if discovery.find_toolkit(None):  # There is only one that is too new, so this raises.
+        return limit.require_toolkit()
+    return None
 
 
 def _shows_cuda(root: Path) -> bool:

@@ -22,7 +22,8 @@ def build_editable(
     config_settings: ConfigSettings,
 ) -> str:
     """Build the modules into the tree, write the wheel into a folder, and return its name."""
-    root, settings = Path.cwd(), setuptools.configuration.settings()
+    root = Path.cwd()
+    settings = setuptools.configuration.settings()
     environment = dict(os.environ)  # As it was before a script could change it.
     # Its only warning is a page on how editable installs work, which would end every rebuild.
     logging.getLogger("setuptools.command.editable_wheel").setLevel(logging.ERROR)
@@ -33,7 +34,8 @@ def build_editable(
         own = OwnReads()
         with own.watching(settings):
             name = _build(setuptools, folder, metadata_directory)
-        project, script = setuptools.project, has_script(setuptools.pyproject)
+        project = setuptools.project
+        script = has_script(setuptools.pyproject)
         generates = any(each.generate for each in project.all_settings)
         if script or not inputs.are_steps_watched:
             inputs.add_by_reading(project, setuptools.pyproject, script)

@@ -36,7 +36,7 @@ def try_generators(project: Project, tree: Path) -> TrialOutcome:
     majors = {}
     for major in (DEFAULT_CUDA.major, *configuration.majors):
         majors[configuration.settings(major).generate] = major
-    majors.pop((), None)
+    majors.pop((), None)  # A major with no command has nothing to try.
     outcome = TrialOutcome()
     for commands, major in majors.items():
         failure = _failure_of(commands, tree, major, outcome)
@@ -65,12 +65,12 @@ def _failure_of(commands: Commands, root: Path, major: int, outcome: TrialOutcom
     try:
         with generated(commands, root, running_python(), major, os.environ) as (folder, _):
             for file in source_rule.files_below(Path(folder)):
-                if file.suffix in _CODE_ENDINGS:
-                    for named in named_files.named_in_file(file):
+                if file.suffix not in _CODE_ENDINGS:
+                    continue
+                for named in named_files.named_in_file(file):
+                    for name in named.included:
                         # A generator may name the project's files by their full paths.
-                        outcome.includes.update(
-                            name.removeprefix(f"{root}/") for name in named.included
-                        )
+                        outcome.includes.add(name.removeprefix(f"{root}/"))
     except ProjectError as error:
         return error.message
     return ""

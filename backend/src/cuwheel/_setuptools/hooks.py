@@ -103,18 +103,19 @@ class Setuptools:
         """Return the wheel's name, and whether a second run would make another wheel."""
         with self._session(hook, read_only=False) as session:
             name = self._run(hook, folder, metadata_directory=metadata)
-            first, self.placed = session.first_project, session.placed
+            self.placed = session.placed
             self.project = project = session.look_again()
             if not session.may_write_sources:
                 return name, False
             if project.builds_binaries and not session.distribution.has_ext_modules():
                 return name, True  # It is tagged as pure Python.
             is_plain = hook == "build_wheel"
-            if is_plain and wheel_lacks_files(session.distribution, first, project):
+            if is_plain and wheel_lacks_files(session.distribution, session.first_project, project):
                 return name, True
         if possible_packages(project) <= session.first_folders:
             return name, False
-        return name, changes_the_build(project, self.read_project()[0])
+        read_again, _ = self.read_project()
+        return name, changes_the_build(project, read_again)
 
     @contextmanager
     def _session(self, hook: str, read_only: bool) -> Iterator[Session]:

@@ -37,7 +37,8 @@ class BuildInPlace(Command):
             return  # A wheel gets its modules after setuptools has finished.
         from cuwheel._editable import tree
 
-        project, inputs = self.session.look_again(), self.session.inputs
+        project = self.session.look_again()
+        inputs = self.session.inputs
         project.require_complete()
         if inputs:
             inputs.add_project(project)
@@ -99,7 +100,8 @@ class BuildInPlace(Command):
         """Yield the files that a wheel would hold, and those that a command may have compiled."""
         build_py: Any = self.get_finalized_command("build_py")
         yield from build_py.get_outputs()
-        yield from map(str, Path(str(self.build_lib)).rglob("*"))
+        for path in Path(str(self.build_lib)).rglob("*"):
+            yield str(path)
         if has_script(self.session.pyproject):
             for file in self.session.project.package_files:
                 if not looks_like_source(file.name):

@@ -10,7 +10,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from cuwheel._setuptools.session import Session
 from cuwheel._wheelfile.rewrite import rewrite_wheel
 
-_LARGE = 8 * 2**20
+_LARGE_BYTES = 8 * 2**20
 
 
 class LargeFiles(bdist_wheel):
@@ -24,7 +24,8 @@ class LargeFiles(bdist_wheel):
         self._set_aside = {}
         super().run()  # type: ignore[no-untyped-call,unused-ignore]
         if self._set_aside:
-            wheel = Path(self.distribution.dist_files[-1][2])
+            _, _, file_name = self.distribution.dist_files[-1]
+            wheel = Path(file_name)
             with rewrite_wheel(wheel, wheel.parent) as draft:
                 for name, path in self._set_aside.items():
                     draft.files[name] = draft.spool.pack_file(path)
@@ -38,7 +39,7 @@ class LargeFiles(bdist_wheel):
         top = Path(wheelfile_base).parent
         folder = Path(tempfile.mkdtemp(dir=self.session.scratch))
         for number, file in enumerate(sorted(top.rglob("*"))):
-            if file.is_file() and file.stat().st_size > _LARGE:
+            if file.is_file() and file.stat().st_size > _LARGE_BYTES:
                 # A relative link would lead nowhere from its new place.
                 move = shutil.copy if file.is_symlink() else shutil.move
                 move(file, folder / str(number))

@@ -25,7 +25,7 @@ def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> ProjectLayout:
         options = options.extended(_options_of(extension))
     for _, library in distribution.libraries or ():
         sources += library.get("sources", ())
-        headers = tuple(map(os.path.relpath, library.get("include_dirs") or ()))
+        headers = tuple(os.path.relpath(name) for name in library.get("include_dirs") or ())
         options = options.extended(BuildOptions(include_dirs=headers))
     data_files = []
     for entry in distribution.data_files or ():
@@ -48,7 +48,10 @@ def layout_of(distribution: Any, pyproject: Mapping[str, Any]) -> ProjectLayout:
 
 
 def _options_of(extension: Any) -> BuildOptions:
-    """Return an extension's paths. A script works out the absolute ones on each machine."""
+    """Return an extension's libraries and paths, without absolute paths that leave the project.
+
+    A script works those out anew on each machine.
+    """
 
     def paths(attribute: str) -> tuple[str, ...]:
         kept = []

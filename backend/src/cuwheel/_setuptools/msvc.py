@@ -38,7 +38,7 @@ def set_up(compiler: Any) -> None:
         is_told = os.environ.get("DISTUTILS_USE_SDK")
         hint = "with DISTUTILS_USE_SDK set, build in an x64 Native Tools Command Prompt"
         raise ToolchainError("MSVC's cl.exe was not found", hint if is_told else _GET_MSVC)
-    # With this flag, an object would not show which symbols a DLL is to export.
+    # With /GL, an object would not show which symbols a DLL is to export.
     compiler.compile_options = [flag for flag in compiler.compile_options if flag != "/GL"]
 
 
@@ -81,13 +81,15 @@ def check_msvc(toolchain: Toolchain, settings: Settings) -> None:
         flags += options.nvcc_flags
     if allows_any_host_compiler(flags):
         return
-    limit, (major, minor) = toolkit.newest_host_compiler("msvc"), _version(toolchain.cxx.path)
+    limit = toolkit.newest_host_compiler("msvc")  # Such as 1949, for MSVC 19.49.
+    major, minor = _version(toolchain.cxx.path)
     if limit is not None and 100 * major + minor > limit:
+        build_tools = f"14.{limit % 100 // 10}"
         raise ToolchainError(
             f"this is MSVC {major}.{minor}, and CUDA {toolkit.release} accepts MSVC "
             f"{limit / 100:.2f} at most",
-            f"use a newer toolkit; or install the build tools 14.{limit % 100 // 10}x, run "
-            f"`vcvarsall x64 -vcvars_ver=14.{limit % 100 // 10}` and set DISTUTILS_USE_SDK=1",
+            f"use a newer toolkit; or install the build tools {build_tools}x, run "
+            f"`vcvarsall x64 -vcvars_ver={build_tools}` and set DISTUTILS_USE_SDK=1",
         )
 
 

@@ -92,7 +92,7 @@ def built_by_setuptools(
 
 @contextmanager
 def _naming_lacks(planned: Planned) -> Iterator[None]:
-    """Add what the toolkit lacks to a compiler's failure, whose own words go past cuwheel."""
+    """Add what the toolkit lacks to a compiler's failure. cuwheel cannot read that one's output."""
     try:
         yield
     except CompileError as error:
@@ -109,7 +109,7 @@ def planned_by_setuptools(
     refuse_impossible(project, toolchain)
     with unlinked_stage(project.root) as stage:
         cmake = CMakeInstalls(stage.cleanup, may_build=False)
-        unlinked = ProjectTargets(project, toolchain, stage, False, cmake)
+        unlinked = ProjectTargets(project, toolchain, stage, editable=False, cmake=cmake)
         targets = linked_targets(project, unlinked)
         record = _record(project, unlinked, targets)
         _announce(project, unlinked, targets, uses_cuda=bool(record))

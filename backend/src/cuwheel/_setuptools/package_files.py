@@ -52,7 +52,7 @@ class PackageFiles(_Base):
     def find_data_files(self, package: str, src_dir: str) -> list[str]:
         """List the data files that ship."""
         # setuptools takes every .pyi by itself.
-        listed = set(map(Path, self.manifest_files.get(package, ())))
+        listed = {Path(name) for name in self.manifest_files.get(package, ())}
         private = self._withheld_interfaces().keys() - listed
         names = super().find_data_files(package, src_dir)
         return [name for name in names if self._ships(name) and Path(name) not in private]
@@ -60,7 +60,12 @@ class PackageFiles(_Base):
     def find_package_modules(self, package: str, package_dir: str) -> list[Any]:
         """List the Python files that ship."""
         found = super().find_package_modules(package, package_dir)  # type: ignore[no-untyped-call,unused-ignore]
-        return [module for module in found if self._ships(module[2])]
+        shipped = []
+        for module in found:
+            file_name = module[2]  # After the package's name and the module's.
+            if self._ships(file_name):
+                shipped.append(module)
+        return shipped
 
     def check_module(self, module: str, module_file: str) -> bool:
         """Whether a top-level module has a Python file. A compiled one needs none."""
@@ -88,7 +93,7 @@ class PackageFiles(_Base):
     def _data_of_sdist(self, package: str) -> list[Path]:
         """List the data files that the tree had, if this is an unpacked sdist."""
         if self._record:
-            return list(map(Path, self._record.data.get(package, ())))
+            return [Path(name) for name in self._record.data.get(package, ())]
         # One without a record does not say which of its files version control listed.
         is_sdist = (self.session.root / "PKG-INFO").exists()
         has_data = is_sdist and self.distribution.include_package_data

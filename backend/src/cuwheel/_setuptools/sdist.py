@@ -47,7 +47,7 @@ class Sdist(_Base):
         """Write the archive, with all that a build reads."""
         project = self.session.look_again()
         draft, tree, warnings = self._write_draft(project, ())
-        # Only now, since they may write into the tree that was packed.
+        # The generators run after the packing, since they may write into the tree.
         outcome = try_generators(project, tree)
         self._refuse_for_generator(project, outcome.lacking)
         if outcome.includes:
@@ -63,7 +63,9 @@ class Sdist(_Base):
         """Return an archive, the folder that it was made of, and the warnings that go with it."""
         session = self.session
         script = has_script(session.pyproject)
-        wanted = SdistFiles(project, session.pyproject, script, False, generated_includes)
+        wanted = SdistFiles(
+            project, session.pyproject, script, generated_includes=generated_includes
+        )
         data, in_wheel = self._wheel_files()
         listed = set()
         for name in self.filelist.files:
@@ -84,11 +86,12 @@ class Sdist(_Base):
         self._refuse_if_needed(project, withheld, generated_includes)
         files = _inside(files | (wanted.files - withheld.keys()))
         files.discard(Path(sdist_record.FILE_NAME))
-        # A wheel that is built from the sdist never sees the files that these are about.
+        # Warn of the project now: a build from the sdist never sees the stray files.
         warnings = [*project_warnings(project), *_gaps(wanted, read, files)]
-        # These speak of the running Python alone, and a release builds with others.
-        passed_over = set(session.configuration.notices) if session.is_for_release else set()
-        warnings = [warning for warning in warnings if warning not in passed_over]
+        if session.is_for_release:
+            # The notices speak of the running Python alone, and a release builds with others.
+            notices = set(session.configuration.notices)
+            warnings = [warning for warning in warnings if warning not in notices]
         if pruned:
             warnings.append(
                 f"MANIFEST.in leaves out {listing(sorted(pruned))}, so a wheel from the sdist "
@@ -127,7 +130,8 @@ class Sdist(_Base):
         for major in (None, *project.configuration.majors):
             for command in project.configuration.settings(major).generate:
                 links.difference_update(Path(name) for name in paths_in_command(command))
-        return links - SdistFiles(project, self.session.pyproject, False, certain=True).files
+        certain = SdistFiles(project, self.session.pyproject, has_script=False, certain=True)
+        return links - certain.files
 
     def _refuse_if_needed(
         self, project: Project, withheld: dict[Path, Reason], generated_includes: Collection[str]
@@ -135,14 +139,15 @@ class Sdist(_Base):
         """Refuse an sdist that cannot build without a file which the project keeps to itself."""
         if not withheld:
             return
-        script = has_script(self.session.pyproject)
+        pyproject = self.session.pyproject
+        script = has_script(pyproject)
         certain = SdistFiles(
-            project, self.session.pyproject, script, True, generated_includes
-        ).files
+            project, pyproject, script, certain=True, generated_includes=generated_includes
+        )
         # A script that names such a file is likely to write it.
         script_text = Path("setup.py").read_bytes() if os.path.exists("setup.py") else b""
         needed = {}
-        for file in certain & withheld.keys():
+        for file in certain.files & withheld.keys():
             if os.fsencode(file.name) not in script_text:
                 needed[file] = withheld[file]
         if needed:
@@ -162,7 +167,8 @@ class Sdist(_Base):
         data = {}
         for package, folder, _, names in build_py.data_files:
             if names:
-                data[package] = sorted(os.path.normpath(os.path.join(folder, n)) for n in names)
+                paths = [os.path.normpath(os.path.join(folder, name)) for name in names]
+                data[package] = sorted(paths)
         shipped = list(build_py.get_source_files())
         for names in data.values():
             shipped += names

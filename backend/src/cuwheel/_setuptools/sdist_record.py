@@ -28,7 +28,8 @@ def read_sdist_record(root: Path) -> SdistRecord | None:
         return None
     try:
         content = json.loads(path.read_bytes())
-        return SdistRecord(dict(content["data"]), set(map(Path, content["not_in_wheel"])))
+        not_in_wheel = {Path(name) for name in content["not_in_wheel"]}
+        return SdistRecord(dict(content["data"]), not_in_wheel)
     except (ValueError, KeyError, TypeError):
         raise ProjectError(f"{path} is damaged", "unpack the sdist again") from None
 

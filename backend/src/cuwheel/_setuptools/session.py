@@ -41,7 +41,7 @@ class Session:
     """Watches a build script until setuptools has the configuration, for an sdist."""
     is_for_release: bool = False
     arch_variables: dict[str, tuple[str | None, str]] = field(default_factory=dict)
-    """Those that tell a build script the archs: each with its earlier value, and with ours."""
+    """The variables that tell a build script the archs, each with its earlier value and ours."""
     inputs: "Inputs | None" = None
     """Gathers what the build depends on, for an editable install that rebuilds."""
     placed: list[Path] = field(default_factory=list)

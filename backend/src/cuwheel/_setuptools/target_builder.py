@@ -45,7 +45,8 @@ class TargetBuilder:
         if self._is_msvc and toolchain.archs.names:
             msvc.check_msvc(self.toolchain, settings)
             msvc.check_paths_for_nvcc(self.toolchain, stage.project_root)
-        self._settings, self._stage = settings, stage
+        self._settings = settings
+        self._stage = stage
         self._objects: dict[str, str] = {}
         self._built: dict[str, str] = {}
         """The file by which each library is linked, by its target's name."""
@@ -79,7 +80,7 @@ class TargetBuilder:
         if target.supplied_symbols or (self.toolchain.for_rocm and has_device_code):
             from cuwheel._setuptools.torch_builder import TorchBuilder
 
-            builder = TorchBuilder(self.toolchain, self._settings, self._stage, self._folder())
+            builder = TorchBuilder(self.toolchain, self._settings, self._stage, self._new_folder())
             cpp = [job for job in jobs if not job.path.endswith(".c")]  # PyTorch knows no C.
             builder.compile(extension, cpp, self._command.distribution)
             jobs = [job for job in jobs if job not in cpp]
@@ -93,7 +94,7 @@ class TargetBuilder:
         """Compile a source, unless an earlier target had it with the same options."""
         if repr(job) in self._objects:
             return self._objects[repr(job)]
-        folder = self._folder()
+        folder = self._new_folder()
         if job.is_device_code:
             say(f"cuwheel: nvcc compiles {job.subject}")
             output = str(folder / f"device{self._compiler.obj_extension}")
@@ -108,8 +109,8 @@ class TargetBuilder:
             (output,) = self._compiler.compile(
                 [job.path],
                 str(folder),
-                extra_preargs=self._short(includes, folder / "includes"),
-                extra_postargs=self._short(flags, folder / "flags"),
+                extra_preargs=self._shortened(includes, folder / "includes"),
+                extra_postargs=self._shortened(flags, folder / "flags"),
             )
         self._objects[repr(job)] = output
         return output
@@ -117,28 +118,37 @@ class TargetBuilder:
     def _needs_device_link(self, target: Target) -> bool:
         if self.toolchain.toolkit is None:
             return False
-        return target.links_relocatable or any(map(is_relocatable, target.device_options))
+        if target.links_relocatable:
+            return True
+        return any(is_relocatable(options) for options in target.device_options)
 
     def _device_link(self, target: Target, objects: Sequence[str]) -> str:
         """Link the relocatable GPU code of the objects and of static libraries into one object."""
-        folder, options = self._folder(), target.device_options
+        folder = self._new_folder()
+        options = target.device_options
         output = str(folder / f"device-link{self._compiler.obj_extension}")
         command = [*compiles.nvcc_start(self.toolchain), "-dlink", "-Wno-deprecated-gpu-targets"]
         command += joint_archs(self.toolchain, options).flags
         command += compiles.own_nvcc_flags(target.options, self._stage)
-        if any(map(has_lto, options)) and not has_lto(target.options):
+        if any(has_lto(each) for each in options) and not has_lto(target.options):
             command.append("-dlto")
         for name in (*target.options.libraries, "cudadevrt"):
             file = self._compiler.library_filename(name)
-            paths = [Path(each, file) for each in self._library_dirs(target)]
-            command += [path.as_posix() for path in paths if path.is_file()][:1]
-        command += [*(Path(name).as_posix() for name in objects), "-o", output]
+            for library_dir in self._library_dirs(target):
+                path = Path(library_dir, file)
+                if path.is_file():
+                    command.append(path.as_posix())
+                    break
+        command += [Path(name).as_posix() for name in objects]
+        command += ["-o", output]
         msvc.run_tool(compiles.shortened(command, folder / "flags"), self.toolchain, target.subject)
         return output
 
     def _link(self, target: Target, extension: Extension, own: Sequence[Target]) -> None:
-        options, folder = target.options, self._folder()
-        output, objects = self._stage.path(target.output), extension.extra_objects
+        options = target.options
+        folder = self._new_folder()
+        output = self._stage.path(target.output)
+        objects = extension.extra_objects
         inputs = [self._built[library.name] for library in own]
         names = []
         for name in self._libraries(target, extension):
@@ -153,17 +163,15 @@ class TargetBuilder:
         self._built[target.name] = output
         if self._is_msvc:
             flags = self._msvc_link_flags(target, objects, own, folder)
-            flags += for_this_system(map(self._stage.with_real_paths, options.link_flags))
-            # setuptools wants the first object to be named as such.
-            objects, flags = (
-                objects[:1],
-                self._short(objects[1:] + inputs + flags, folder / "flags"),
-            )
+            flags += self._adapted(options.link_flags)
+            # setuptools needs one object. The others may go into a response file.
+            flags = self._shortened(objects[1:] + inputs + flags, folder / "flags")
+            objects = objects[:1]
         else:
-            for_both = [flag for flag in options.cxx_flags if "fast" not in flag]  # As -fopenmp.
-            flags = for_this_system(
-                map(self._stage.with_real_paths, [*for_both, *options.link_flags])
-            )
+            # The link needs flags such as -fopenmp too. With -ffast-math, loading the binary
+            # would change the floating-point mode of the whole process.
+            for_both = [flag for flag in options.cxx_flags if "fast" not in flag]
+            flags = self._adapted([*for_both, *options.link_flags])
             flags += [f"-Wl,-rpath,{each}" for each in target.run_paths]
             objects = objects + inputs
         self._compiler.link_shared_object(
@@ -183,9 +191,8 @@ class TargetBuilder:
             names = libraries_for_msvc(names, target.options.link_flags)
         toolkit = self.toolchain.toolkit
         if toolkit and "cudart" not in names:
-            runtime = (
-                "cudart" if shares_runtime(self.toolchain, target.options) else "cudart_static"
-            )
+            is_shared = shares_runtime(self.toolchain, target.options)
+            runtime = "cudart" if is_shared else "cudart_static"
             if toolkit.library(runtime):
                 names.append(runtime)
         elif "cudart_static" in names:
@@ -225,13 +232,19 @@ class TargetBuilder:
         for name in target.options.library_dirs:
             folders += self._stage.folders(name)
         toolkit = self.toolchain.toolkit
-        return folders + [str(each) for each in (toolkit.library_dirs if toolkit else ())]
+        if toolkit:
+            folders += [str(each) for each in toolkit.library_dirs]
+        return folders
 
-    def _short(self, words: list[str], file: Path) -> list[str]:
+    def _adapted(self, flags: Sequence[str]) -> list[str]:
+        """Return flags with real paths, as this system's linker takes them."""
+        return for_this_system(self._stage.with_real_paths(flag) for flag in flags)
+
+    def _shortened(self, words: list[str], file: Path) -> list[str]:
         return msvc.in_response_file(words, file) if self._is_msvc else words
 
-    def _folder(self) -> Path:
-        """Make a new folder. Its path is short, since an object's repeats its source's."""
+    def _new_folder(self) -> Path:
+        """Make a folder with a short path, since setuptools repeats a source's path below it."""
         return Path(tempfile.mkdtemp(prefix="", dir=self._stage.temporary))
 
 

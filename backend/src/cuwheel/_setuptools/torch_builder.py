@@ -33,8 +33,10 @@ class TorchBuilder:
     def __init__(
         self, toolchain: Toolchain, settings: Settings, stage: UnlinkedStage, folder: Path
     ) -> None:
-        self._toolchain, self._settings = toolchain, settings
-        self._stage, self._folder = stage, folder
+        self._toolchain = toolchain
+        self._settings = settings
+        self._stage = stage
+        self._folder = folder
         self._torch = toolchain.require_torch()
 
     def compile(self, into: Extension, jobs: Sequence[Compile], of: Distribution) -> None:
@@ -43,7 +45,8 @@ class TorchBuilder:
         start = self._stage.project_root
         not_copied: tuple[str, ...] = ()
         if self._toolchain.for_rocm:
-            start, not_copied = self._folder / "sources", jobs[0].include_dirs
+            start = self._folder / "sources"
+            not_copied = jobs[0].include_dirs
             jobs = copied_for_hipify(jobs, self._stage, start)
         with self._cpp_extension() as cpp_extension, chdir(start):
             extensions = [self._extension(cpp_extension, into.name, each) for each in _groups(jobs)]
@@ -67,17 +70,20 @@ class TorchBuilder:
 
             try:
                 run_build_ext(CompileOnly(of), extensions)
-            except RuntimeError as error:  # All of PyTorch's are.
+            except RuntimeError as error:  # PyTorch reports each failure as one of these.
                 raise CompileError(f"PyTorch could not build {into.name}: {error}") from None
-        into.libraries, into.library_dirs = extensions[0].libraries, extensions[0].library_dirs
+        into.libraries = extensions[0].libraries
+        into.library_dirs = extensions[0].library_dirs
 
     def _extension(self, cpp_extension: Any, name: str, group: Sequence[Compile]) -> Extension:
-        toolchain, stage, first = self._toolchain, self._stage, group[0]
+        toolchain, stage = self._toolchain, self._stage
+        first = group[0]
         host = compiles.host_flags(first, stage, self._torch.cxx_standard)
         device, macros = [], []
         if toolchain.for_rocm:
             device = compiles.hipcc_flags(first, stage)
-            for flag in compiles.macro_flags(first.options):  # Among flags, it would rename them.
+            # PyTorch would rename a macro that it found among the flags.
+            for flag in compiles.macro_flags(first.options):
                 macro, equals, value = flag.removeprefix("-D").partition("=")
                 macros.append((macro, value if equals else None))
         else:
@@ -115,13 +121,16 @@ class TorchBuilder:
         host = standards + in_response_file(includes + others, folder / "host")
         archs = [flag for flag in device if flag.startswith("-gencode")]
         others = [flag for flag in device if flag not in archs]
-        command = ["nvcc", *map(compiles.for_nvcc_exe, includes), *others]
-        return host, archs + compiles.shortened(command, folder / "device")[1:]
+        nvcc_includes = [compiles.for_nvcc_exe(flag) for flag in includes]
+        _, *arguments = compiles.shortened(["nvcc", *nvcc_includes, *others], folder / "device")
+        return host, archs + arguments
 
     @contextmanager
     def _cpp_extension(self) -> Iterator[Any]:
         """Import PyTorch's build code, even from outside an isolated build, and set it up."""
-        toolchain, path, variables = self._toolchain, list(sys.path), dict(os.environ)
+        toolchain = self._toolchain
+        earlier_path = list(sys.path)
+        earlier_variables = dict(os.environ)
         ninja = required_program(toolchain, "ninja", "a PyTorch module")
         try:
             os.environ.update(toolchain.environment)
@@ -137,9 +146,9 @@ class TorchBuilder:
                 _check_rocm(cpp_extension)
             yield cpp_extension
         finally:
-            sys.path[:] = path
+            sys.path[:] = earlier_path
             os.environ.clear()
-            os.environ.update(variables)
+            os.environ.update(earlier_variables)
 
 
 def _check_rocm(cpp_extension: Any) -> None:
