@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuwheel._bindings.placeholders import has_placeholder
 from cuwheel._build.own_reads import OwnReads, is_project_file
@@ -35,9 +35,24 @@ _CODE_ENDINGS = (
 )
 _LISTED_ENDINGS = (*_CODE_ENDINGS, "__init__.py")
 _ANY_ENDING = ("",)
-_CONFIGURATION = ("pyproject.toml", "setup.py", "setup.cfg")
-_SYSTEM = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/lib/locale/", "/usr/share/locale/")
+_CONFIGURATION_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_SYSTEM_FOLDERS = (
+    "/dev/",
+    "/etc/",
+    "/proc/",
+    "/run/",
+    "/sys/",
+    "/usr/lib/locale/",
+    "/usr/share/locale/",
+)
 _CLOCK_TICK_NS = 10**7  # A file's date may lag the clock by this much.
+
+
+class _Listing(NamedTuple):
+    """The names of a folder's subfolders, and of its files with these endings."""
+
+    endings: tuple[str, ...]
+    names: set[str]
 
 
 class Inputs:
@@ -49,7 +64,7 @@ class Inputs:
         self._digests: dict[str, str | None] = {}
         """Each file, with its digest if that is known of the very bytes that were used."""
         self._absent: dict[str, set[str]] = defaultdict(set)
-        self._listings: dict[str, tuple[tuple[str, ...], set[str]]] = {}
+        self._listings: dict[str, _Listing] = {}
         self._outputs: set[str] = set()
         self._named_folders: tuple[str, ...] = ()
         self._cache_folders: tuple[str, ...] = ()
@@ -60,7 +75,7 @@ class Inputs:
         """Add what decides which modules there are. Call it before anything is compiled."""
         home = project.settings.cache_home
         self._cache_folders = (str(home / "steps-v"), str(home / "build-environments"))
-        for name in _CONFIGURATION:
+        for name in _CONFIGURATION_FILES:
             if os.path.exists(self._path(name)):
                 self.add_files([name])
             else:
@@ -101,8 +116,9 @@ class Inputs:
             for folder in {os.path.dirname(path) for path in install.reads.files}:
                 if self._is_own(folder):  # CMake may find its sources by a glob.
                     self._list(folder, _LISTED_ENDINGS)
-            for folder in filter(self._is_own, install.reads.folders):
-                self._list(folder, _ANY_ENDING)
+            for folder in install.reads.folders:
+                if self._is_own(folder):
+                    self._list(folder, _ANY_ENDING)
         if build.toolchain.torch:
             self.add_files([build.toolchain.torch.folder / "version.py"])
 
@@ -120,7 +136,8 @@ class Inputs:
                 continue
             path = _real(name, stage)
             if path:
-                self._add_digest(self._path(path), content.removesuffix("x"))
+                digest = content.removesuffix("x")  # The engine marks an executable file so.
+                self._add_digest(self._path(path), digest)
         for name, leaves in outcome.answers["absent"].items():
             # The system's folders are searched for programs, which may come and go.
             if os.path.isabs(name) and not name.startswith(self._named_folders):
@@ -149,7 +166,8 @@ class Inputs:
 
     def add_output_folder(self, folder: Path) -> None:
         """Add a folder that the build has made, and that must keep its subfolders and binaries."""
-        self._listings[str(folder)] = ((".so",), set(state.listing_of(str(folder), (".so",))))
+        names = set(state.listing_of(str(folder), (".so",)))
+        self._listings[str(folder)] = _Listing((".so",), names)
 
     def watched(self, own: OwnReads) -> state.Watched:
         """Return all that was added, once the build has ended."""
@@ -196,27 +214,30 @@ class Inputs:
                 self.add_absent(path)
         for folder in own.listed:
             if self._is_own(folder):
-                self._listings[folder] = (_ANY_ENDING, set(state.listing_of(folder, _ANY_ENDING)))
+                names = set(state.listing_of(folder, _ANY_ENDING))
+                self._listings[folder] = _Listing(_ANY_ENDING, names)
 
     def _add_folders_to(self, watched: state.Watched) -> None:
         made = self._outputs | {os.path.dirname(path) for path in self._outputs}
         for path in sorted(made):
             folder, name = os.path.split(path)
             self._absent[folder].discard(name)
-            if folder in self._listings and (os.path.isdir(path) or self._lists(folder, name)):
-                self._listings[folder][1].add(name)
+            listing = self._listings.get(folder)
+            if listing and (os.path.isdir(path) or name.endswith(listing.endings)):
+                listing.names.add(name)
         # setuptools makes this for a strict install, after the sources were listed.
         if self._root in self._listings and os.path.isdir(self._path("build")):
-            self._listings[self._root][1].add("build")
+            self._listings[self._root].names.add("build")
         for folder in sorted(self._absent.keys() | self._listings.keys()):
-            endings, names = self._listings.get(folder, (None, set[str]()))
-            watched.folders[folder] = (endings, frozenset(names), frozenset(self._absent[folder]))
+            listing = self._listings.get(folder)
+            absent = frozenset(self._absent[folder])
+            if listing:
+                watched.folders[folder] = (listing.endings, frozenset(listing.names), absent)
+            else:
+                watched.folders[folder] = (None, frozenset(), absent)
             signature = state.signature_of(folder)
             if signature and state.is_settled(signature, self._start):
                 watched.signatures[folder] = signature
-
-    def _lists(self, folder: str, name: str) -> bool:
-        return name.endswith(self._listings[folder][0])
 
     def _add_digest(self, path: str, digest: str) -> None:
         earlier = self._digests.get(path)
@@ -229,7 +250,7 @@ class Inputs:
         for name in state.listing_of(folder, endings):
             if not source_rule.is_generated_package(Path(folder, name)):
                 names.add(name)
-        self._listings[folder] = (endings, names)
+        self._listings[folder] = _Listing(endings, names)
 
     def _list_for_glob(self, pattern: str) -> None:
         """List each folder in which a new file or folder could give the glob another match."""
@@ -265,7 +286,7 @@ def _real(name: str, stage: Stage) -> str | None:
 
 def _is_of_a_tool(path: str) -> bool:
     """Whether a file is part of a program. A binary is not out of date for a newer compiler."""
-    if path.startswith(_SYSTEM):
+    if path.startswith(_SYSTEM_FOLDERS):
         return True
     if path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path:
         return True

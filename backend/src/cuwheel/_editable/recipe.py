@@ -22,7 +22,7 @@ _TEMPORARY = re.compile(r".*build-env-.*|builds-v\d+|tmp\w{8}")
 _NOT_KEPT = ("torch", "direct_url.json")
 _LARGEST_SCRIPT = 2**16
 
-_STEERING = """
+_STEERING_VARIABLES = """
     AR BUILD_PREFIX CC CFLAGS CMAKE_ARGS CMAKE_PREFIX_PATH CONDA_PREFIX CPATH CPLUS_INCLUDE_PATH
     CPPFLAGS CUDAARCHS CUDACXX CUDAHOSTCXX CUDA_HOME CUDA_PATH CXX CXXFLAGS C_INCLUDE_PATH LDFLAGS
     LDSHARED LD_LIBRARY_PATH LIBRARY_PATH NVCC NVCC_APPEND_FLAGS NVCC_CCBIN NVCC_PREPEND_FLAGS PATH
@@ -96,7 +96,7 @@ def _imports(project: Project) -> dict[str, str]:
 
 
 def _variables(environment: Mapping[str, str], scripts: Iterable[str]) -> dict[str, str | None]:
-    variables = {name: environment.get(name) for name in _STEERING.split()}
+    variables = {name: environment.get(name) for name in _STEERING_VARIABLES.split()}
     for name, given in environment.items():
         if name.startswith("CUWHEEL_") and name != VERBOSE_VARIABLE:
             variables[name] = given
@@ -113,7 +113,7 @@ def _variables(environment: Mapping[str, str], scripts: Iterable[str]) -> dict[s
 
 
 def _is_temporary(path: str, root: Path) -> bool:
-    """Whether a path lies in a frontend's environment. What holds the project lasts as it does."""
+    """Whether a path lies in a frontend's environment. A folder that holds the project is none."""
     if _KEPT_FOLDER in Path(path).parts:
         return False
     for folder in Path(path).parents:
@@ -152,7 +152,8 @@ def _keep(site: Path, home: Path) -> Path:
 
     def fill(draft: Path) -> None:
         _copy_packages(site, draft / "site-packages")
-        _copy_programs(site.parents[2] / "bin", draft / "bin")
+        prefix = site.parents[2]  # Above lib/python3.x/site-packages.
+        _copy_programs(prefix / "bin", draft / "bin")
 
     return make_once(kept, fill) / "site-packages"
 
