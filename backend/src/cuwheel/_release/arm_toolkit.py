@@ -19,7 +19,8 @@ from cuwheel._toolchain.toolkit import Toolkit
 from cuwheel.errors import ToolchainError
 
 # nvcc looks under one of these names when its host compiler is for Arm.
-_TARGET, _OTHER_NAME = "targets/sbsa-linux", "targets/aarch64-linux"
+_TARGET = "targets/sbsa-linux"
+_TARGET_ALIAS = "targets/aarch64-linux"
 _GLIBC = "2.28"  # The oldest that NVIDIA builds for.
 _SETUP = 2
 """Part of the folder's name. Raise it with any change to what is done to the packages."""
@@ -107,7 +108,7 @@ def _lay_out(root: Path, native: Toolkit) -> None:
     copy(native.include_dir.with_name("bin"), target / "bin")
     (target / "nvvm").symlink_to("../../nvvm")
     (target / "lib/stubs").mkdir(parents=True)
-    (root / _OTHER_NAME).symlink_to(target.name)
+    (root / _TARGET_ALIAS).symlink_to(target.name)
     for folder in root.glob("pypi0/nvidia/*/include"):
         for header in folder.rglob("*"):
             if not header.is_file():
@@ -122,5 +123,6 @@ def _write_driver_stub(stub: Path, native: Toolkit, gcc: PortableGcc) -> None:
     """Build a library with the driver's function names, since PyPI has none to link against."""
     names = _driver_functions(native)
     source = stub.with_suffix(".c")
+    # 34 is CUDA_ERROR_STUB_LIBRARY.
     source.write_text("".join(f"int {name}(void) {{ return 34; }}\n" for name in names))
     ask(gcc.program("gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", stub)

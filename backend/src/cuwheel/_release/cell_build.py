@@ -1,4 +1,4 @@
-"""A cell of a release, as an order for the ending that every build has."""
+"""One cell of a release as an ``Order``, which ``_build/ending.py`` carries out like any build."""
 
 import contextlib
 import os
@@ -44,7 +44,10 @@ class CellBuild(Order):
     library_dirs: list[Path] = field(default_factory=list)
     """Likewise, the folders of the libraries that it may link."""
     in_other_wheels: list[str] = field(default_factory=list)
-    """Likewise, the libraries in ``{site}``. A copy would not share its state with the first."""
+    """Likewise, the libraries in ``{site}``, which other wheels install.
+
+    The repair must not copy them in: a copy would not share its state with the original.
+    """
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
@@ -56,8 +59,8 @@ class CellBuild(Order):
         """Return the plan with its steps' output in the cell's log."""
         steps = [_logged(step, self.log) for step in plan.steps.values()]
         # A cross compiler cannot build the library that watches this machine's programs.
-        foreign = (self.toolchain.cc.found, self.toolchain.cxx.found)
-        compilers = [path for path in plan.c_compilers if path not in foreign]
+        cell_compilers = (self.toolchain.cc.found, self.toolchain.cxx.found)
+        compilers = [path for path in plan.c_compilers if path not in cell_compilers]
         return Plan(
             plan.stage,
             steps,
@@ -104,13 +107,17 @@ class CellBuild(Order):
             draft.add(path, text.encode())
 
     def _note_libraries(self, build: Build) -> None:
-        stage, theirs = build.plan.stage, self.project.layout.their_options
+        """Set ``library_dirs`` and ``in_other_wheels``, which the repair needs."""
+        stage = build.plan.stage
+        all_options = [self.project.layout.their_options]
+        all_options += [target.options for target in build.targets]
         folders = []
-        for options in (theirs, *(target.options for target in build.targets)):
+        for options in all_options:
             for name in options.library_dirs:
-                folders.append(Path(stage.path(name)))
+                folder = Path(stage.path(name))
+                folders.append(folder)
                 if name.startswith(SITE_DIR):
-                    self.in_other_wheels += [file.name for file in folders[-1].glob("*.so*")]
+                    self.in_other_wheels += [file.name for file in folder.glob("*.so*")]
             for found in paths_in(options.link_flags):
                 path = Path(stage.path(found.path))
                 folders.append(path if found.role is PathRole.LIBRARY_FOLDER else path.parent)

@@ -23,7 +23,7 @@ _GRACE_SECONDS = 3
 
 
 class _Process(NamedTuple):
-    number: int
+    pid: int
     parent: int
     name: str
 
@@ -43,15 +43,15 @@ def leaving_no_children() -> Iterator[None]:
 
 def stop_children() -> None:
     """Ask every program below this process to end, and kill those that do not."""
-    for how in (signal.SIGTERM, signal.SIGKILL):
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + _GRACE_SECONDS
-        told: set[int] = set()
+        signalled: set[int] = set()
         running = _descendants()
         while running and time.monotonic() < deadline:
-            for number in running - told:
+            for pid in running - signalled:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(number, how)
-            told |= running
+                    os.kill(pid, signal_number)
+            signalled |= running
             time.sleep(0.02)
             running = _descendants()
 
@@ -63,7 +63,7 @@ def _descendants() -> set[int]:
         for process in processes:
             # sccache's server is meant to stay, and other builds may be using it.
             if process.parent == parent and process.name != "sccache":
-                family.append(process.number)
+                family.append(process.pid)
     return set(family[1:])
 
 
@@ -73,9 +73,10 @@ def _running_processes() -> Iterator[_Process]:
             status = (folder / "stat").read_text(errors="replace")
         except OSError:
             continue  # It has just ended.
+        # The line starts "PID (NAME) STATE PARENT", and NAME may hold parentheses.
         name, _, fields = status.partition("(")[2].rpartition(")")
         state, parent = fields.split()[:2]
-        if state != "Z":
+        if state != "Z":  # A zombie has ended already.
             yield _Process(int(folder.name), int(parent), name)
 
 

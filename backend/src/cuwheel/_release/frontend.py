@@ -106,7 +106,7 @@ class Frontend:
         return {text for text in declared if not is_torch(text)}
 
     def _require(self, requirements: Iterable[str]) -> None:
-        """Move to the environment that has these requirements too."""
+        """Switch to a build environment that has these requirements as well as the earlier ones."""
         extras = set()
         for text in requirements:
             requirement = parse_requirement(text)
@@ -152,8 +152,9 @@ class Frontend:
 def _refuse_credentials(requirements: Iterable[str]) -> None:
     for requirement in map(parse_requirement, requirements):
         url = requirement.url or ""
+        scheme = url.partition(":")[0]
         # pip fills in a ${VARIABLE} by itself.
-        if "http" in url.partition(":")[0] and "${" not in url and without_credentials(url) != url:
+        if "http" in scheme and "${" not in url and without_credentials(url) != url:
             raise ProjectError(
                 "the sdist would publish pyproject.toml, with the credentials in the address of "
                 f"{requirement.name}",

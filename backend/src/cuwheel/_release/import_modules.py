@@ -36,9 +36,11 @@ def main(mark: str, distribution: str, major: str, *names: str) -> None:
 
 def _of_one_build(files: list[PackagePath], major: int) -> list[PackagePath]:
     """Leave out the other builds of a merged wheel, which lie in folders such as cu12 or cpu."""
-    homes: set[PackagePath] = set()
+    homes: set[PackagePath] = set()  # The folders that hold the builds' folders.
     for file in files:
-        homes.update(each.parent for each in file.parents if re.fullmatch(r"cu\d\d", each.name))
+        for folder in file.parents:
+            if re.fullmatch(r"cu\d\d", folder.name):
+                homes.add(folder.parent)
     own = f"cu{major}" if major else "cpu"
     kept = []
     for file in files:
@@ -49,7 +51,10 @@ def _of_one_build(files: list[PackagePath], major: int) -> list[PackagePath]:
 
 
 def _needs_cuda_torch(error: BaseException | None) -> bool:
-    """Whether the PyTorch loader has said so. A package may have wrapped its error in another."""
+    """Whether an import has failed because the installed PyTorch has no CUDA.
+
+    A PyTorch module's loader marks that error, and a package may have wrapped it in another.
+    """
     while error is not None:
         if getattr(error, "needs_cuda_torch", False):
             return True

@@ -39,9 +39,10 @@ _PAGE_TYPES = (
 )
 _ACCEPT = {"Accept": f"{_PAGE_TYPES[0]}, {_PAGE_TYPES[1]}; q=0.1, {_PAGE_TYPES[2]}; q=0.01"}
 _AS_STORED = {"Accept-Encoding": "identity"}  # A range counts the file's own bytes.
-_FORBIDDEN, _NOT_FOUND = 403, 404
+_FORBIDDEN = 403
+_NOT_FOUND = 404
 _SDISTS = (".tar.gz", ".zip")
-# A project's page may be empty. But such a page has no use for a field for a user or a password.
+# A page without files may be an empty project's. With a field for a user or a password, it is not.
 _SIGN_IN = re.compile(rb"<input\b[^>]*\b(?:password|username|email)\b", re.I)
 
 
@@ -79,7 +80,8 @@ class Pip:
     def files(self, names: list[str]) -> list[dict[str, str]]:
         """List the files on each project's pages, without the yanked ones."""
         for index in self._finder.index_urls:
-            # pip passes over it. It is not shown, since only a URL's password could be hidden.
+            # pip would skip such an index. The error does not quote it, since a password can be
+            # hidden only in a proper URL.
             if "://" not in index and not index.startswith("file:") and not os.path.exists(index):
                 raise OSError("one of pip's indexes is no folder, and does not start with https://")
         links: list[Link] = []
@@ -118,7 +120,10 @@ class Pip:
         return lines
 
     def _links_on(self, page: Link) -> Iterator[Link]:
-        """Read a page. pip passes over an index that fails, and takes what another one has."""
+        """Yield a page's links, and raise if its index fails.
+
+        pip itself would skip that index, and take what another one has under the same name.
+        """
         if page.is_wheel or page.filename.endswith(_SDISTS):
             return
         if page.is_file:

@@ -83,12 +83,12 @@ class Log:
 def log_folder() -> Iterator[Path]:
     """Yield a temporary folder for the logs, which stays if an error has named one of them."""
     folder = Path(tempfile.mkdtemp(prefix="cuwheel-logs-"))
-    is_named = False
+    keep = False
     try:
         yield folder
     except CuwheelError:
-        is_named = (folder / _NAMED).exists()
+        keep = (folder / _NAMED).exists()
         raise
     finally:
-        if not is_named:
+        if not keep:
             shutil.rmtree(folder, ignore_errors=True)

@@ -35,7 +35,7 @@ def default_cuda(project: Project, sdist: Path) -> tuple[CudaRequest, ...]:
         return (_NONE,)
     if settings.cpu_build is not CpuBuild.NEVER:
         return (_NONE, *_BOTH)
-    links_cuda = any(map(is_nvidia_library, linked_libraries(project.all_options())))
+    links_cuda = any(is_nvidia_library(name) for name in linked_libraries(project.all_options()))
     if links_cuda or project.has_device_code(settings) or _has_cuda(sdist):
         return _BOTH
     if asks_for_cuda(project):
@@ -54,7 +54,9 @@ def _has_cuda(sdist: Path) -> bool:
         for member in archive:
             if member.name.endswith((".cu", ".cuh")):
                 return True
-            stream = archive.extractfile(member) if member.name.endswith(_HOST_CODE) else None
+            if not member.name.endswith(_HOST_CODE):
+                continue
+            stream = archive.extractfile(member)
             if stream is None:
                 continue
             text = stream.read().decode(errors="replace")

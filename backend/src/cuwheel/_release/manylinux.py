@@ -47,7 +47,9 @@ def make_manylinux(
 def _check_needed_paths(binaries: Binaries) -> None:
     """Refuse a binary that names one of its libraries by an absolute path."""
     for name, binary in binaries.items():
-        for library in binary.linkage.needed if binary.linkage else ():
+        if binary.linkage is None:
+            continue
+        for library in binary.linkage.needed:
             if library.startswith("/"):
                 raise WheelError(
                     f"{name} loads {library} by its path on this machine",
@@ -91,12 +93,12 @@ def _repair(draft: Draft, build: CellBuild, exclude: Sequence[str]) -> list[Copi
 def _check_glibc(draft: Draft, glibc: str) -> None:
     """Refuse a repaired wheel that needs a later glibc. auditwheel says so in the file name."""
     minors = re.findall(r"manylinux_2_(\d+)", draft.path.name.rpartition("-")[2])
-    needed, own = min(int(minor) for minor in minors), int(glibc.partition(".")[2])
-    if needed <= own:
+    needed = min(int(minor) for minor in minors)
+    allowed = int(glibc.partition(".")[2])
+    if needed <= allowed:
         return
-    newest = dict(
-        zip((b"GLIBC_2", b"GLIBCXX_3.4", b"CXXABI_1.3"), (own, *_NEWEST_CXX[glibc]), strict=True)
-    )
+    glibcxx, cxxabi = _NEWEST_CXX[glibc]
+    newest = {b"GLIBC_2": allowed, b"GLIBCXX_3.4": glibcxx, b"CXXABI_1.3": cxxabi}
     causes = ""
     for name in draft.binaries():
         content = draft.read(name)

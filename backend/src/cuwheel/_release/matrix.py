@@ -53,13 +53,15 @@ def is_foreign(machine: str) -> bool:
 def choose_machines(asked: Sequence[str]) -> tuple[str, ...]:
     """Return the machines, and refuse one that this machine cannot build for."""
     here = os.uname().machine
-    for machine in asked or [here]:
-        if machine != "aarch64" and (machine, here) != ("x86_64", "x86_64"):
+    machines = tuple(asked) or (here,)
+    for machine in machines:
+        can_build = machine == "aarch64" or machine == here == "x86_64"
+        if not can_build:
             raise ToolchainError(
                 f"a release for {machine} cannot be made on {here}",
                 "run it on x86-64, which builds for both x86_64 and aarch64",
             )
-    return tuple(asked) or (here,)
+    return machines
 
 
 def choose_pythons(asked: Sequence[PythonVersion], requires_python: str) -> list[PythonVersion]:
@@ -104,8 +106,8 @@ def choose_variants(
             if python not in served:
                 variants.append(Variant(python, machine, None, (python,)))
             elif python == served[0]:
-                ends = tuple(dict.fromkeys((served[0], served[-1])))
-                variants.append(Variant(python, machine, limited_api, ends))
+                oldest_and_newest = tuple(dict.fromkeys((served[0], served[-1])))
+                variants.append(Variant(python, machine, limited_api, oldest_and_newest))
     return variants
 
 

@@ -16,29 +16,29 @@ def serves_any_python(wheel_name: str) -> bool:
 
 
 def one_for_each_machine(variants: Sequence[Variant]) -> list[Variant]:
-    """Return variants that the oldest Python builds, and that it and the newest test."""
+    """Keep each machine's variant of the oldest Python, tested with that and with the newest."""
     by_machine = defaultdict(list)
     for variant in variants:
         by_machine[variant.machine].append(variant)
     chosen = []
-    for first, *others in by_machine.values():
-        newest = (others[-1] if others else first).tested_with[-1]
+    for of_machine in by_machine.values():
+        first, last = of_machine[0], of_machine[-1]
+        newest = last.tested_with[-1]
         chosen.append(first._replace(tested_with=tuple(dict.fromkeys((first.python, newest)))))
     return chosen
 
 
 def without_repeats(wheels: Mapping[Variant, Path]) -> dict[Variant, Path]:
-    """Keep one of the wheels that have one name. If they differ, tag each for its own Python."""
+    """Keep one of the wheels that share a name. If they differ, tag each for its own Python."""
     by_name = defaultdict(list)
     for variant, wheel in wheels.items():
         by_name[wheel.name].append(variant)
     kept = {}
     for first, *others in by_name.values():
-        is_pure = wheels[first].name.endswith("-any.whl")
-        if is_pure or all(
-            filecmp.cmp(wheels[first], wheels[each], shallow=False) for each in others
-        ):
-            kept[first] = wheels[first]
+        wheel = wheels[first]
+        is_pure = wheel.name.endswith("-any.whl")
+        if is_pure or all(filecmp.cmp(wheel, wheels[each], shallow=False) for each in others):
+            kept[first] = wheel
             continue
         for variant in (first, *others):
             kept[variant] = _for_one_python(wheels[variant], variant)

@@ -35,14 +35,15 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
     with tempfile.TemporaryDirectory(prefix=".cuwheel-release-", dir=folder) as drafts:
         for file in files:
             shutil.copyfile(file, Path(drafts, file.name))
-        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        # Ctrl-C has to wait, or it could leave only some of the files in place.
+        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
         try:
             for path in delivered:
                 if path.exists() and not filecmp.cmp(path, Path(drafts, path.name), shallow=False):
                     _move_to_previous(path)
                 Path(drafts, path.name).replace(path)
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+            signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
     name, version = _name_and_version(delivered[0])
     for other in sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")]):
         other_name, other_version = _name_and_version(other)
@@ -78,7 +79,9 @@ def set_aside_index_files(sdist: Path) -> None:
     """Move an earlier release's ``for-index/`` to ``previous/``, unless another project uses it."""
     stale = sdist.parent / FOR_INDEX
     files = [*stale.glob("*.whl"), *stale.glob("*.tar.gz")]
-    if {_name_and_version(file)[0] for file in files} != {_name_and_version(sdist)[0]}:
+    projects_there = {_name_and_version(file)[0] for file in files}
+    project, _ = _name_and_version(sdist)
+    if projects_there != {project}:
         return
     place = _place_in_previous(stale)
     stale.rename(place / FOR_INDEX)
@@ -94,7 +97,8 @@ def _move_to_previous(file: Path) -> None:
 def _place_in_previous(path: Path) -> Path:
     """Make ``previous/``, or a numbered folder there if something else has the path's name."""
     previous = path.parent / "previous"
-    place, number = previous, 1
+    place = previous
+    number = 1
     # filecmp calls two folders different, so a folder is never replaced.
     while (place / path.name).exists() and not filecmp.cmp(path, place / path.name, shallow=False):
         number += 1

@@ -73,7 +73,8 @@ def pip_variables() -> dict[str, str]:
     options = dict(settings.options)
     for key in _NOT_PASSED_ON.split():
         options.pop(key, None)
-    if "constraint" in options:  # Its files may name indexes, and a build may not be given them.
+    # A constraints file may name indexes, and some installs do not get that file.
+    if "constraint" in options:
         options |= _index_options(settings)
     variables = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}
     if options.get("keyring-provider") == "import":  # Another Python cannot import ours.
@@ -100,7 +101,7 @@ def constraint_on(name: str) -> SpecifierSet:
 
 
 def require_answers(names: Iterable[str]) -> None:
-    """Raise the cause if any index fails to say what it has of these projects."""
+    """Ask every index about these projects, and raise an error if one fails to answer."""
     _files_of(sorted(names))
 
 

@@ -33,9 +33,11 @@ def build_environment(python: Path, label: str, requirements: Iterable[str], log
     """Return a virtual environment of a Python that holds just these requirements."""
     wanted = _listed(requirements)
     description = f"Build requirements for Python {label} ({', '.join(wanted)})"
+    settings = pip_settings()
     # On PYTHONPATH, a package would count as installed.
-    settings, variables = pip_settings(), pip_variables() | {"PYTHONPATH": ""}
-    # As for pip, build constraints take the others' place. `python -m build` takes those too.
+    variables = pip_variables() | {"PYTHONPATH": ""}
+    # As in pip, build constraints replace the ordinary ones. Without any, the ordinary ones hold,
+    # as they do for `python -m build`.
     if settings.build_constraints:
         variables["PIP_CONSTRAINT"] = variables["PIP_BUILD_CONSTRAINT"]
 
@@ -70,7 +72,8 @@ def install_into(
     folder: Path, python: Path, machine: str, glibc: str, requirements: Sequence[str], log: Log
 ) -> None:
     """Install packages into a plain folder. Those for another machine must be wheels."""
-    options, variables = [f"--target={folder}"], pip_variables() | {"PYTHONPATH": ""}
+    options = [f"--target={folder}"]
+    variables = pip_variables() | {"PYTHONPATH": ""}
     if is_foreign(machine):
         # --platform chooses among wheels, but pip would still read markers as this machine.
         variables |= {"PYTHONPATH": posing.PYTHON_PATH, MACHINE_VARIABLE: machine}
@@ -95,7 +98,8 @@ def requirements_for(
     name: str, declared: Sequence[str], extras: Iterable[str], markers: dict[str, str]
 ) -> set[str]:
     """List what the distribution ``name`` needs with some extras, where these markers hold."""
-    needed, pending = set(), ["", *extras]
+    needed = set()
+    pending = ["", *extras]
     for extra in pending:  # The list grows where an extra names others.
         for text in declared:
             requirement = parse_requirement(text)
@@ -125,7 +129,7 @@ def _listed(requirements: Iterable[str]) -> list[str]:
 
 
 def _digest(target: str, wanted: Sequence[str], constraints: Sequence[str]) -> str:
-    """Return a word that changes with all that decides what pip installs, but for new uploads."""
+    """Digest all that decides what pip installs, except what the indexes hold at the moment."""
     # A short password could be guessed from its digest.
     requirements = [split_user(text)[0] for text in wanted]
     facts = [target, requirements, [_local_state(text) for text in wanted]]
@@ -171,7 +175,7 @@ def _count_servers() -> int:
 
 
 def _check_and_clean(folder: Path) -> None:
-    """Keep no package that an index has failed to answer for, and no credential."""
+    """Raise if an index fails to answer for an installed package; else erase any credentials."""
     if _count_servers() > 1:
         sites = [folder, *folder.glob("lib/python*/site-packages")]
         installed = importlib.metadata.distributions(path=[str(site) for site in sites])
@@ -180,11 +184,17 @@ def _check_and_clean(folder: Path) -> None:
 
 
 def _pip_for(python: Path) -> list[str | Path]:
-    """Return our pip's command, or that of the Python's own if it is newer: ours may not run."""
+    """Return the command that runs pip for a Python.
+
+    If that Python bundles a newer pip than ours, it gets its own, since ours may not run there.
+    """
     real = python.resolve()
     ours = Version(importlib.metadata.version("pip"))
     for wheel in real.parents[1].glob("lib/python3*/ensurepip/_bundled/pip-*.whl"):
-        if real != Path(sys.executable).resolve() and parse_wheel_filename(wheel.name)[1] > ours:
+        if real == Path(sys.executable).resolve():
+            break
+        _, bundled, _, _ = parse_wheel_filename(wheel.name)
+        if bundled > ours:
             return [python, "-P", wheel / "pip"]
     return [sys.executable, "-P", "-m", "pip", "--python", python]
 

@@ -45,13 +45,15 @@ def deliver_release(
     limit = settings.size_limit
     too_big = [wheel for wheel in wheels if wheel.stat().st_size > limit]
     if too_big:
-        say(f"cuwheel: {size_report(max(too_big, key=lambda wheel: wheel.stat().st_size))}")
+        biggest = max(too_big, key=lambda wheel: wheel.stat().st_size)
+        say(f"cuwheel: {size_report(biggest)}")
     for_pypi = [sdist, *wheels]
     if settings.index:
         refused = [file for file in for_pypi if any(file_faults(file, limit))]
         if refused:
             stub = write_stub(sdist, wheels, settings.index, sdist.parent / "stub")
-            for_pypi = [stub, *(wheel for wheel in wheels if wheel not in refused)]
+            accepted = [wheel for wheel in wheels if wheel not in refused]
+            for_pypi = [stub, *accepted]
     faults: list[str] = []
     for file in for_pypi:
         faults += file_faults(file, limit)

@@ -15,8 +15,10 @@ from packaging.utils import canonicalize_name
 
 from cuwheel._wheelfile.sizes import format_size
 
-_LONGEST_SUMMARY, _LONGEST_LABEL = 512, 32
-_LARGE_UNPACKED, _HIGHEST_RATIO = 64 * 2**20, 50
+_LONGEST_SUMMARY = 512
+_LONGEST_LABEL = 32
+_LARGE_UNPACKED = 64 * 2**20
+_HIGHEST_RATIO = 50
 _ADDRESS = re.compile(r"[^@\s]+@(?:[\w-]+\.)+(?!(?:invalid|local|localhost|test)$)[\w-]+")
 
 

@@ -48,7 +48,7 @@ def _check_for_machine(project: Project, majors: Sequence[int], machine: str) ->
             "unset it; to release for fewer GPUs, set `archs`",
         )
     archs = [project.configuration.settings(major).archs or "" for major in majors]
-    archs += (options.archs or "" for options in project.all_options())
+    archs += [options.archs or "" for options in project.all_options()]
     if "native" in " ".join(archs).lower():
         raise ProjectError(
             "archs: `native` would tie the release to this machine's GPU",
@@ -72,13 +72,14 @@ def _options_in_use(project: Project) -> list[BuildOptions]:
     for settings in project.all_settings:
         for name, options in (*settings.modules.items(), *settings.shared_libraries.items()):
             if name not in built:
-                unused += [options, *(table.options for table in options.files)]
+                unused.append(options)
+                unused += [table.options for table in options.files]
         for options in settings.all_options():
             for table in options.files:
                 is_used = any(is_match(file, table.pattern) for file in project.module_files)
                 if not is_used and not has_placeholder(table.pattern):
                     unused.append(table.options)
-    # By identity, since another table may say the same.
+    # By identity, since a table that is in use may have equal options.
     unused_ids = {id(each) for each in unused}
     return [each for each in project.all_options() if id(each) not in unused_ids]
 
@@ -97,7 +98,7 @@ def check_stacks(binaries: Binaries) -> None:
 
 
 def check_flags(words: Sequence[str], folder: Path) -> None:
-    """Refuse -march=native and its kin, also in a file of flags that is named from ``folder``."""
+    """Refuse -march=native and its kin, also in an ``@file`` whose path starts at ``folder``."""
     fault = tie_to_this_machine(all_flags(words, str(folder)))
     if fault:
         raise ProjectError(fault, "remove it")
@@ -180,7 +181,8 @@ def check_base_wheel(wheel: Path, machine: str) -> None:
             with archive.open(name) as file:
                 found.setdefault(elf_machine(file.read(HEADER_SIZE)), name)
     others = found.keys() - {None, machine}
-    if others and machine not in found:  # With binaries for both, it chooses by itself.
+    # A package with binaries for both machines chooses among them by itself.
+    if others and machine not in found:
         other = others.pop()
         raise ProjectError(
             f"{found[other]} is for {other}, and comes from the project's tree or build script, so "

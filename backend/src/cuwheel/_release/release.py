@@ -88,13 +88,24 @@ class ReleaseRequest:
     is_shard: bool = False
 
 
+def _may_serve_every_python(project: Project, pyproject: Mapping[str, Any], root: Path) -> bool:
+    """Whether one build is likely to do for all Pythons, as with shared libraries alone."""
+    # A build script or a generator may write something else for each Python.
+    if has_script(pyproject, root) or any(each.generate for each in project.all_settings):
+        return False
+    has_modules = any(each.modules for each in project.on_all_platforms)
+    return not has_modules and not project.layout.extensions
+
+
 class Release:
     """Making it builds the sdist and installs the tools. ``run`` does the rest."""
 
     def __init__(
         self, request: ReleaseRequest, scratch: Path, logs: Path, progress: Progress
     ) -> None:
-        self._request, self._scratch, self._logs = request, scratch, logs
+        self._request = request
+        self._scratch = scratch
+        self._logs = logs
         self._progress = progress
         root, settings = request.root, request.settings
         source_date()  # A bad one is refused here, before the hooks trip over it.
@@ -104,7 +115,8 @@ class Release:
         set_verbose(common.verbose)
         self._jobs = budget_for(common.jobs).steps
         # Cells share their steps through the cache, so `cache = false` gets one for this run.
-        self._cache_dir, self._cache_size = scratch / "cache", common.cache_size
+        self._cache_dir = scratch / "cache"
+        self._cache_size = common.cache_size
         if common.cache:
             self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
 
@@ -126,16 +138,7 @@ class Release:
         self._begin(Phase.TOOLS)
         self._torch = TorchWheels(project, self._source, settings, variants)
         self._variants = self._torch.variants
-        # Shared libraries alone are likely to serve every Python, unless the project's own code
-        # writes something else for each.
-        has_own_code = has_script(configuration.pyproject, root) or any(
-            each.generate for each in project.all_settings
-        )
-        self._may_build_once = not (
-            has_own_code
-            or any(each.modules for each in project.on_all_platforms)
-            or project.layout.extensions
-        )
+        self._may_build_once = _may_serve_every_python(project, configuration.pyproject, root)
         parts = set()
         for machine in machines:
             linked = linked_libraries(project.for_machine(machine).all_options())
@@ -148,9 +151,8 @@ class Release:
         request = self._request
         variants = self._first_variants()
         builds, wheels = self._build(variants)
-        if variants != self._variants and not all(
-            serves_any_python(each.name) for each in wheels.values()
-        ):
+        serve_every_python = all(serves_any_python(wheel.name) for wheel in wheels.values())
+        if variants != self._variants and not serve_every_python:
             say("cuwheel: a library uses Python's API, so each Python gets a wheel of its own")
             builds, wheels = self._build(self._variants)
         wheels = without_repeats(wheels)
@@ -188,7 +190,8 @@ class Release:
         request, source = self._request, self._source
         if request.tag is not None:
             check_tag(request.tag, source.version)
-        requirements = map(parse_requirement, pyproject.get("build-system", {}).get("requires", ()))
+        declared = pyproject.get("build-system", {}).get("requires", ())
+        requirements = map(parse_requirement, declared)
         self._faults = list(project_faults(source.pkg_info, requirements))
         report_faults(self._faults, request.strict)
         self._twine_check([source.sdist])
@@ -214,7 +217,8 @@ class Release:
             build.folder = folder / str(build.cell)
         shards = self._request.shards
         taken = take_in_shards(shards, Store(self._cache_dir, self._cache_size)) if shards else []
-        # The repair may copy a library that a generator or CMake has made.
+        # The repair is inside the block, since it may copy a library that a generator or CMake
+        # has made.
         with carried_out(builds) as results:
             self._tools.check_scripts()
             if shards:
@@ -222,7 +226,8 @@ class Release:
             self._begin(Phase.REPAIR)
             say("cuwheel: repairing, merging and checking")
             outcomes = side_by_side("repairing", self._repair, results, self._jobs)
-        repaired, lines = {}, []
+        repaired = {}
+        lines = []
         for build, (wheel, copied) in zip(builds, outcomes, strict=True):
             repaired[build.cell] = wheel
             lines += [f"cuwheel: {build.cell.variant.machine}: {library}" for library in copied]
@@ -239,7 +244,8 @@ class Release:
         for python in pythons:
             conda_python(python)
         self._begin(Phase.BUILD)
-        # In this order, two that wait for one build environment do not start together.
+        # Neighbours in this order differ in their Python, so they need different build
+        # environments, and neither waits while the other installs one.
         pairs = list(product(self._majors, pythons))
         base_wheels = side_by_side("packing Python files", self._run_hooks, pairs, self._jobs)
         results = dict(zip(pairs, base_wheels, strict=True))

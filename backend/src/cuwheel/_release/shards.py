@@ -51,19 +51,21 @@ class TakenIn(NamedTuple):
 
     shard: Shard
     compiles: list[str]
-    """The cache's folder of each."""
+    """Each compile's folder in the cache."""
     seconds: dict[str, float]
 
 
 def run_shard(cells: Sequence[CellBuild], shard: Shard, root: Path, folder: Path) -> Path:
     """Run one share of the cells' compiles, and return the file that holds them."""
     with planned(cells) as builds:
-        plans, cell_of_each = [], []
+        plans = []
+        cell_of_each = []
         for cell, build in zip(cells, builds, strict=True):
             plans += [cell.adapted(plan) for plan in build.plans]
             cell_of_each += [cell.cell] * len(build.plans)
         pieces = pieces_of(plans, cell_of_each)
-        share = shares_of(pieces, shard.among, recorded_times(root))[shard.number - 1]
+        shares = shares_of(pieces, shard.among, recorded_times(root))
+        share = shares[shard.number - 1]
         say(f"cuwheel: shard {shard} has {len(share)} of the {len(pieces)} files to compile")
         engine = builds[0].engine
         outcomes = engine.run_together(plans_for(share, plans), labels=step_labels(builds))
@@ -88,8 +90,13 @@ def _write(
             seconds[piece.name] = round(sum(each.seconds * each.threads for each in usages), 1)
         if not all(outcome.entry for outcome in own):
             warn(f"{piece.name} cannot be cached, so the release will compile it again")
-    manifest: dict[str, object] = {"format": _FORMAT, "cuwheel": __version__, "cache": cache.FORMAT}
-    manifest |= {"compiles": sorted(compiles), "seconds": seconds}
+    manifest = {
+        "format": _FORMAT,
+        "cuwheel": __version__,
+        "cache": cache.FORMAT,
+        "compiles": sorted(compiles),
+        "seconds": seconds,
+    }
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cuwheel-shard-", dir=file.parent) as drafts:
         draft = Path(drafts, "draft")
@@ -105,7 +112,7 @@ def _write(
 
 
 def take_in_shards(folder: Path, store: cache.Store) -> list[TakenIn]:
-    """Put the entries of all the shards below a folder into the cache, and say which lack."""
+    """Put the entries of the shards below a folder into the cache, and warn of missing shards."""
     files = {}
     for file in sorted(folder.rglob("shard-*.zip")):
         named = _FILE_NAME.fullmatch(file.name)
@@ -134,7 +141,8 @@ def take_in_shards(folder: Path, store: cache.Store) -> list[TakenIn]:
 def _take_in(file: Path, store: cache.Store) -> dict[str, Any] | None:
     with zipfile.ZipFile(file) as archive:
         manifest: dict[str, Any] = json.loads(archive.read(_MANIFEST))
-        if (manifest["format"], manifest["cache"]) != (_FORMAT, cache.FORMAT):
+        formats = (manifest["format"], manifest["cache"])
+        if formats != (_FORMAT, cache.FORMAT):
             return None
         for name in archive.namelist():
             if _ENTRY_NAME.fullmatch(name):
@@ -146,13 +154,17 @@ def _take_in(file: Path, store: cache.Store) -> dict[str, Any] | None:
 
 
 def report_on_shards(taken: Sequence[TakenIn], results: Sequence[Result], folder: Path) -> None:
-    """Warn of each shard that did not serve, and write the times for the next shares."""
+    """Warn of each shard with unused compiles, and write the times for the next shares."""
     served: set[str] = set()
     ran_here: set[str] = set()
     for result in results:
         for of_plan in result.build.outcomes:
             for outcome in of_plan.values():
-                (served if outcome.cached else ran_here).add(os.path.dirname(outcome.entry))
+                cache_folder = os.path.dirname(outcome.entry)
+                if outcome.cached:
+                    served.add(cache_folder)
+                else:
+                    ran_here.add(cache_folder)
     seconds: dict[str, float] = {}
     for shard, compiles, own_seconds in taken:
         seconds |= own_seconds

@@ -23,7 +23,7 @@ class Piece:
     name: str
     tasks: list[Task] = field(default_factory=list)
     guesses: dict[object, float] = field(default_factory=dict)
-    """The seconds for each of them that is likely to run."""
+    """The estimated seconds of each compile. Those that are likely to be equal count once."""
 
 
 def pieces_of(plans: Sequence[Plan], cells: Sequence[Cell]) -> list[Piece]:

@@ -64,7 +64,7 @@ def step_variables() -> dict[str, str]:
 
 def isolated_variables() -> dict[str, str]:
     """Return the variables for a project's own code, under a Python that the release brought."""
-    return {k: v for k, v in os.environ.items() if not _FOR_THIS_PYTHON.fullmatch(k)}
+    return {name: text for name, text in os.environ.items() if not _FOR_THIS_PYTHON.fullmatch(name)}
 
 
 def search_path(*folders: str | os.PathLike[str]) -> str:

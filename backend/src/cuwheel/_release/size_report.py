@@ -28,7 +28,10 @@ _LONGEST_HEADER = 4096
 
 
 class WheelBytes:
-    """A wheel's packed bytes, by build and by arch. A file's are split as its parts compress."""
+    """A wheel's packed bytes, by build and by arch.
+
+    A file's packed size is divided among its parts, by how large each is when compressed alone.
+    """
 
     def __init__(self, wheel: Path) -> None:
         self.sizes: dict[str, Counter[str]] = {}
@@ -53,10 +56,10 @@ class WheelBytes:
             names.update(sizes)
         rows = [["", *builds, "in all"]]
         for name in (*archs_named(names - {_REST}).names, _REST):
-            cells = [self.sizes[build][name] for build in builds]
-            rows.append(
-                [name, *(format_size(size) if size else "" for size in (*cells, sum(cells)))]
-            )
+            figures = [self.sizes[build][name] for build in builds]
+            figures.append(sum(figures))
+            cells = [format_size(size) if size else "" for size in figures]
+            rows.append([name, *cells])
         lines = []
         for label, *columns in rows:
             lines.append(label.ljust(12) + "".join(column.rjust(11) for column in columns))
@@ -86,7 +89,8 @@ class WheelBytes:
                     f"{format_size(oldest[last])} by leaving {last} to {majors[-1]} alone; each "
                     "arch that you drop saves its figure above"
                 )
-            yield f"{format_size(oldest.total())} by releasing with --cuda {majors[-1][2:]} alone"
+            newest_major = majors[-1].removeprefix("cu")
+            yield f"{format_size(oldest.total())} by releasing with --cuda {newest_major} alone"
         elif len(total) > 2:
             yield "the figure above for each arch that you leave out of `archs`"
         if self._line_info.total():
@@ -95,19 +99,23 @@ class WheelBytes:
     def _parts(self, build: str, content: bytes) -> Counter[str]:
         """Weigh a file's code for each arch, and all the rest, by how each compresses."""
         parts: Counter[str] = Counter()
-        view, position = memoryview(content), 0
+        view = memoryview(content)
+        position = 0
         for start, end, arch in _images_in(content):
-            parts[_REST] += _packed(view[position:start])
-            parts[arch or _REST] += _packed(view[start:end])
+            parts[_REST] += _packed_size(view[position:start])
+            parts[arch or _REST] += _packed_size(view[start:end])
             position = end
             self._line_info[build] += _line_info_in(content[start:end])
             sample = self._samples.setdefault(build, bytearray())
             sample += view[start : min(end, start + _SAMPLE - len(sample))]
-        parts[_REST] += _packed(view[position:]) if parts else 1
+        if parts:
+            parts[_REST] += _packed_size(view[position:])
+        else:
+            parts[_REST] = 1  # With no GPU code there is only one part, so any weight will do.
         return parts
 
     def _saved_by_compression(self, build: str) -> int:
-        """Estimate it from a sample. nvcc's compression looks far back, as LZMA does."""
+        """Estimate what nvcc's compression would save. LZMA stands in: both look far back."""
         sample = bytes(self._samples.get(build, b""))
         if not sample:
             return 0
@@ -116,7 +124,7 @@ class WheelBytes:
         return int(gpu_code * (1 - share)) if share < 0.9 else 0
 
 
-def _packed(data: bytes | memoryview) -> int:
+def _packed_size(data: bytes | memoryview) -> int:
     return len(zlib.compress(data))
 
 
@@ -140,13 +148,14 @@ def _line_info_in(image: bytes) -> int:
     header_size = int.from_bytes(image[4:8], "little")
     if not image.startswith(ELF_MAGIC, header_size) or b".debug_line" not in image:
         return 0
+    size = 0
     try:
-        sections = ELFFile(io.BytesIO(image[header_size:])).iter_sections()
-        return sum(
-            _packed(each.data()) for each in sections if re.search(r"debug_(?!frame)", each.name)
-        )
+        for section in ELFFile(io.BytesIO(image[header_size:])).iter_sections():
+            if re.search(r"debug_(?!frame)", section.name):
+                size += _packed_size(section.data())
     except ELFError:
         return 0
+    return size
 
 
 def size_report(wheel: Path) -> str:

@@ -48,7 +48,8 @@ def build_source(root: Path, config_settings: SettingTexts, scratch: Path, log: 
     today = date_for_version(source.version)
     if today:
         dated = _build_sdist(root, config_settings, scratch, log, {"SOURCE_DATE_EPOCH": today})
-        if dated.version != source.version:  # Or it is just like that date, as 20.1.1 is.
+        # A version that stays the same only looks like the default date, as a fixed 20.1.1 does.
+        if dated.version != source.version:
             return dated
     return source
 

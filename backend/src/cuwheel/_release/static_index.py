@@ -58,10 +58,10 @@ def add_to_index(paths: Sequence[Path], folder: Path, files_url: str | None) -> 
             written.append(_write(place.with_name(f"{place.name}.metadata"), file.metadata))
     for project, links in pages.items():
         written.append(_write(folder / project / _PAGE, _page(f"Links for {project}", links)))
-    projects = {
-        page.parent.name: {"href": f"{quote(page.parent.name)}/"}
-        for page in folder.glob(f"*/{_PAGE}")
-    }
+    projects = {}
+    for page in folder.glob(f"*/{_PAGE}"):
+        name = page.parent.name
+        projects[name] = {"href": f"{quote(name)}/"}
     written.append(_write(folder / _PAGE, _page("Projects", projects)))
     return written
 

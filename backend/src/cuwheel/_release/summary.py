@@ -28,10 +28,11 @@ def format_table(sdist: Path, wheels: Sequence[ReleasedWheel], glibc: str) -> st
     for wheel in wheels:
         with open_wheel(wheel.path) as opened:
             builds = opened.recorded_builds()
-        size, driver = format_size(wheel.path.stat().st_size), _driver(builds, wheel.raised_drivers)
+        size = format_size(wheel.path.stat().st_size)
+        driver = _driver(builds, wheel.raised_drivers)
         needed = glibc if "manylinux" in wheel.path.name else "any"
-        facts = [_archs(builds), needed, driver, wheel.torch, wheel.tested]
-        rows.append([str(wheel.path), size, *facts])
+        archs = _archs(builds)
+        rows.append([str(wheel.path), size, archs, needed, driver, wheel.torch, wheel.tested])
     if not any(wheel.torch for wheel in wheels):
         for row in rows:
             del row[_HEADINGS.index("torch")]
@@ -53,8 +54,10 @@ def _archs(builds: Sequence[CudaBuild]) -> str:
     for code in sorted(codes, key=lambda code: (int(code.rstrip("af")), code)):
         if f"sm_{code}" not in names:
             words.append(f"compute_{code}")
+        elif f"compute_{code}" in names:
+            words.append(f"{code}+PTX")
         else:
-            words.append(f"{code}+PTX" if f"compute_{code}" in names else code)
+            words.append(code)
     return ",".join(words) or "none"
 
 

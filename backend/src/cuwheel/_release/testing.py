@@ -83,12 +83,14 @@ class Tester:
     def test_with_a_new_torch(self, wheel: Path, builds: Sequence[CellBuild]) -> list[Tried]:
         """Test a wheel's cells with the newest PyTorch that it was built for, installed for that.
 
-        It is not kept, since one for each Python and machine would fill a runner's disk.
+        That PyTorch is not kept, since one for each Python and machine would fill a runner's disk.
         """
         first = builds[0]
         assert first.torch is not None
-        python, machine = first.cell.variant.tested_with[0], first.cell.variant.machine
-        wanted = f"torch{first.torch.allowed & f'=={max(first.torch.releases)}.*'}"
+        python = first.cell.variant.tested_with[0]
+        machine = first.cell.variant.machine
+        versions = first.torch.allowed & f"=={max(first.torch.releases)}.*"
+        wanted = f"torch{versions}"
         say(f"cuwheel: installing {wanted} to test {first.cell.variant}")
         trials = []
         with tempfile.TemporaryDirectory(prefix="torch-", dir=self.scratch) as packages:
@@ -99,7 +101,7 @@ class Tester:
                 )
             torch = torch_in(Path(packages, "torch"))
             for build in builds:
-                if build.cell.major == CPU or torch.cuda_major in (None, build.cell.major):
+                if _can_test(torch, build.cell.major):
                     folder = Path(tempfile.mkdtemp(prefix="test-", dir=self.scratch))
                     with build.log.naming_errors():
                         ran = self._test(wheel, build, python, torch, folder)
@@ -113,7 +115,7 @@ class Tester:
         found = torches_to_test_with(
             build.torch, self.settings, python, machine, self.scratch, build.log
         )
-        return [each for each in found if major == CPU or each.cuda_major in (None, major)]
+        return [torch for torch in found if _can_test(torch, major)]
 
     def _test(
         self,
@@ -123,14 +125,21 @@ class Tester:
         torch: PyTorch | None,
         folder: Path,
     ) -> bool:
-        """Return False if it could not be tested, for want of a PyTorch with CUDA."""
+        """Test the wheel in ``folder``. Return False if that needs a PyTorch with CUDA."""
         gcc = build.toolchain.portable_gcc
         assert gcc is not None
-        log, major, prefix = build.log, build.cell.major, folder / "environment"
+        log = build.log
+        major = build.cell.major
+        prefix = folder / "environment"
         with open_wheel(wheel) as opened:
-            name, declared = opened.name, opened.metadata.get_all("Requires-Dist", [])
-            # A CPU build has to be chosen only where it is merged with others.
-            choice = str(major or ("cpu" if opened.recorded_builds() else ""))
+            name = opened.name
+            declared = opened.metadata.get_all("Requires-Dist", [])
+            if major != CPU:
+                choice = str(major)
+            elif opened.recorded_builds():
+                choice = "cpu"
+            else:
+                choice = ""  # The wheel has only the CPU build, so there is nothing to choose.
         needed = self._requirements(name, declared, major, python, gcc.machine)
         library_dirs = _driver_stand_in(build, folder)
         _make_environment(prefix, python, gcc, library_dirs)
@@ -184,6 +193,11 @@ class Tester:
         return requirements_for(name, [*declared, *for_tests], [major_name(major)], markers)
 
 
+def _can_test(torch: PyTorch, major: int) -> bool:
+    """Whether a PyTorch can test a major's build. If both have CUDA, their majors must agree."""
+    return major == CPU or torch.cuda_major in (None, major)
+
+
 def _things_to_load(build: CellBuild, wheel: Path) -> Iterator[str]:
     """Yield the name of each compiled module, and each shared library's package and file name."""
     for name in sorted(build.project.layout.extensions):
@@ -209,13 +223,11 @@ def _things_to_load(build: CellBuild, wheel: Path) -> Iterator[str]:
 
 def _holds_module(wheel: Path, name: str) -> bool:
     """Whether a wheel, merged or not, has a binary that Python can import under this name."""
-    leaf = name.rpartition(".")[2]
+    leaf = re.escape(name.rpartition(".")[2])
+    module_file = re.compile(rf"(?:^|/){leaf}(?:/__init__)?\.(?:[^/]+\.)?so$")
     with open_wheel(wheel) as opened:
         for path, member in opened.archive.members.items():
-            is_named_so = re.search(
-                rf"(?:^|/){re.escape(leaf)}(?:/__init__)?\.(?:[^/]+\.)?so$", path
-            )
-            if is_named_so and uses_python(opened.archive.chunks(member)):
+            if module_file.search(path) and uses_python(opened.archive.chunks(member)):
                 return True
     return False
 
@@ -242,7 +254,8 @@ def _make_environment(
     prefix: Path, python: PythonVersion, gcc: PortableGcc, library_dirs: Sequence[Path]
 ) -> None:
     """Make a virtual environment. For another machine, its ``python`` starts qemu."""
-    real, own = conda_python(python, gcc.machine), prefix / "bin/python"
+    real = conda_python(python, gcc.machine)
+    own = prefix / "bin/python"
     own.parent.mkdir(parents=True)
     site_packages(prefix, python).mkdir(parents=True)
     (prefix / "pyvenv.cfg").write_text(
@@ -253,7 +266,8 @@ def _make_environment(
         own.symlink_to(real)
         return
     folders = (*library_dirs, gcc.runtime_dir, gcc.sysroot / "lib64", real.parents[1] / "lib")
-    # With -0 it takes itself for this script, and so finds the environment and can start itself.
+    # -0 makes this script Python's argv[0]. So Python finds the environment, and its
+    # sys.executable can be started.
     command = [str(_qemu(gcc.machine)), "-L", str(gcc.sysroot), "-0", str(own), str(real)]
     search = shlex.quote(_joined(folders))
     own.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={search} exec {shlex.join(command)} "$@"\n')

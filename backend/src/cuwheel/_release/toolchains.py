@@ -73,8 +73,9 @@ class ReleaseTools:
         return folders
 
     def _wrappers(self, tree: Path, gcc: PortableGcc, scratch: Path) -> Path:
-        self._script_tools.append(ScriptTools(tree, gcc, self._any_python, scratch))
-        return self._script_tools[-1].folder
+        tools = ScriptTools(tree, gcc, self._any_python, scratch)
+        self._script_tools.append(tools)
+        return tools.folder
 
     def check_scripts(self) -> None:
         """Raise the refusal of a flag that a project's build script has given to a compiler."""
@@ -124,8 +125,9 @@ class ReleaseTools:
         if project.cmake_cores:
             wrappers = self._wrappers(project.root, gcc, hooks.file.parent)
         if is_foreign(machine):
-            programs.append(hooks.file.with_name(f"as-on-{machine}"))
-            posing.write_programs(programs[-1], machine)
+            posing_programs = hooks.file.with_name(f"as-on-{machine}")
+            posing.write_programs(posing_programs, machine)
+            programs.append(posing_programs)
             variables["PYTHONPATH"] = posing.PYTHON_PATH
         variables["PATH"] = search_path(*programs)
         variables[MACHINE_VARIABLE] = machine
@@ -156,7 +158,7 @@ def _at_home(compiler: HostCompiler, gcc: PortableGcc) -> HostCompiler:
 def _archs(settings: Settings, toolkit: Toolkit) -> Archs:
     default = ["all-major"]
     if toolkit.machine == "aarch64" and not toolkit.excludes_jetson:
-        default += (code for code in JETSON_ARCHS if code in toolkit.gpu_codes)
+        default += [code for code in JETSON_ARCHS if code in toolkit.gpu_codes]
     return parse_archs(settings.archs or ",".join(default), toolkit, "archs")
 
 

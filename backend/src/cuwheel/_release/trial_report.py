@@ -29,7 +29,8 @@ def try_wheels(
 
     testable = [build for build in builds if obstacles.get(build.cell.variant) == ""]
     # A project's tests may share a GPU, a port or their own folder.
-    jobs = 1 if tester.settings.test_command else jobs
+    if tester.settings.test_command:
+        jobs = 1
     trials: dict[Variant, list[Tried]] = {variant: [] for variant in wheels}
     results = side_by_side("testing", test, testable, jobs)
     for build, tried in zip(testable, results, strict=True):
@@ -38,7 +39,8 @@ def try_wheels(
     tested = {}
     for variant, wheel in wheels.items():
         own = [build for build in builds if build.cell.variant == variant]
-        torch, obstacle = own[0].torch, obstacles[variant]
+        torch = own[0].torch
+        obstacle = obstacles[variant]
         if strict and torch and not obstacle and not _any_ran(trials[variant]):
             trials[variant] += tester.test_with_a_new_torch(wheel, own)
         done = "imports, test-command" if tester.settings.test_command else "imports"

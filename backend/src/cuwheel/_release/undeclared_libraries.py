@@ -16,13 +16,14 @@ def undeclared_libraries(project: Project, declared: Sequence[str], majors: Sequ
 
     It is no error, since another dependency may bring the library.
     """
-    if any(map(is_torch, declared)):  # It brings nearly all of them.
+    if any(is_torch(text) for text in declared):  # PyTorch brings nearly all of those libraries.
         return ""
     lines = []
     for major in majors:
         if major == CPU:
             continue
-        settings, extra = project.configuration.settings(major), major_name(major)
+        settings = project.configuration.settings(major)
+        extra = major_name(major)
         libraries = foreign_libraries(settings)
         if settings.cuda_runtime == "shared":
             libraries.add("cudart")

@@ -20,7 +20,7 @@ def extract_checked(archive: ZipFile, pattern: re.Pattern[str], folder: Path) ->
     record = f"{find_dist_info(archive.namelist(), 'the wheel')}/RECORD"
     rows = parse_record(archive.read(record), record)
     if isinstance(archive, remotezip.RemoteZip):
-        archive.fp.set_position_to_size(_runs(members, wanted, archive.start_dir))
+        archive.fp.set_position_to_size(_request_sizes(members, wanted, archive.start_dir))
     for member in wanted:
         row = rows.pop(member.filename, RecordRow("", ""))
         algorithm = row.algorithm or "sha256"
@@ -33,10 +33,12 @@ def extract_checked(archive: ZipFile, pattern: re.Pattern[str], folder: Path) ->
             raise BadZipFile(f"{name} is in the wheel's RECORD, but not in the wheel")
 
 
-def _runs(members: Sequence[ZipInfo], wanted: Sequence[ZipInfo], end: int) -> dict[int, int]:
+def _request_sizes(
+    members: Sequence[ZipInfo], wanted: Sequence[ZipInfo], end: int
+) -> dict[int, int]:
     """Map each wanted file's offset to the bytes from there to the end of its wanted neighbours.
 
-    Left to itself, the library makes one request for each of some ten thousand headers.
+    Left to itself, remotezip makes one request for each of PyTorch's some ten thousand headers.
     """
     starts = [member.header_offset for member in members]
     ends = dict(zip(starts, [*starts[1:], end], strict=True))

@@ -48,14 +48,16 @@ def write_stub(sdist: Path, wheels: Sequence[Path], index: str, folder: Path) ->
     files["pyproject.toml"] = _BUILD_SYSTEM
 
     folder.mkdir(parents=True, exist_ok=True)
-    stub, date = folder / sdist.name, source_date() or 0
+    stub = folder / sdist.name
+    date = source_date() or 0
     with (
         gzip.GzipFile(stub, "wb", mtime=date) as packed,
         tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive,
     ):
         for name, content in sorted(files.items()):
             member = tarfile.TarInfo(f"{top}/{name}")
-            member.size, member.mtime = len(content), date
+            member.size = len(content)
+            member.mtime = date
             archive.addfile(member, io.BytesIO(content))
     return stub
 
