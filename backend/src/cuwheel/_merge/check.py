@@ -79,7 +79,8 @@ def check_wheel(
         modules = module_selectors(wheel)
         packages = _find_packages(wheel)
         has_cpu = any(CPU in folders for folders in (*modules.values(), *packages.values()))
-        default_majors = recorded if len(recorded) > 1 or has_cpu else _DEFAULT_MAJORS
+        records_every_major = len(recorded) > 1 or has_cpu
+        default_majors = recorded if records_every_major else _DEFAULT_MAJORS
         majors = sorted(majors or default_majors)
         (scan,) = scan_wheels([wheel])
         report = CheckReport(majors, list(packages), record=scan.faults, has_cpu=has_cpu)
@@ -232,7 +233,7 @@ def _unmerged_modules(
 
 
 def _is_home(package: str, folders: Mapping[int, str]) -> bool:
-    """Return whether a package's trees are whole, with such folders as ``cu12/demo/``."""
+    """Return whether a package holds each major's whole tree, in folders like ``cu12/demo/``."""
     if is_builds_package(package):
         return True
     return any("/" in folder and not folder.startswith("../") for folder in folders.values())
@@ -240,7 +241,7 @@ def _is_home(package: str, folders: Mapping[int, str]) -> bool:
 
 def _misfits_in(tree: str, binaries: Mapping[str, Binary]) -> list[str]:
     """Describe each binary below a folder such as ``demo/cu12/`` that is of another major."""
-    major = folder_major(tree.split("/")[-2])
+    major = folder_major(_folder_name(tree))
     if major is None:
         return []
     inside = {}
@@ -248,6 +249,11 @@ def _misfits_in(tree: str, binaries: Mapping[str, Binary]) -> list[str]:
         if name.startswith(tree):
             inside[name.removeprefix(tree)] = binary
     return [f"{tree}{misfit}" for misfit in find_misfits(inside, major)]
+
+
+def _folder_name(folder: str) -> str:
+    """Return ``cu12`` for ``demo/cu12/``."""
+    return folder.split("/")[-2]
 
 
 def _find_packages(wheel: Wheel) -> dict[str, dict[int, str]]:
@@ -294,8 +300,8 @@ def _builds_without_code(builds: Sequence[TopLevelEntry], paths: Collection[str]
     """Describe each build that lacks compiled code though another has some, or is empty."""
     by_major: dict[str, list[TopLevelEntry]] = {}
     for folder in builds:
-        by_major.setdefault(folder.path.split("/")[-2], []).append(folder)
-    by_major.pop("cpu", None)  # Every module may need CUDA.
+        by_major.setdefault(_folder_name(folder.path), []).append(folder)
+    by_major.pop("cpu", None)  # The CPU build has no compiled code if every module needs CUDA.
     binaries = [path for path in paths if _COMPILED.search(path)]
     compiled = set()
     for major, folders in by_major.items():

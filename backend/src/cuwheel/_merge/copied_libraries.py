@@ -21,9 +21,9 @@ from cuwheel._wheelfile.rewrite import Draft
 BUNDLED_LICENCES = "licenses/bundled"
 """The folder in ``.dist-info`` with the licences of others' code."""
 
-_RENAMED = re.compile(r"([^.]+)-([0-9a-f]{8})(\..+)")
-# With two of these in a process, the first binds the main thread to one core, and the second
-# then sees no other. Under its usual name, the loader takes just one.
+_RENAMED = re.compile(r"([^.]+)-([0-9a-f]{8})(\..+)")  # As in libgomp-a34b3233.so.1.
+# With two OpenMP runtimes in a process, the first binds the main thread to one core, and the
+# second then sees no other core. If the copy keeps its usual name, the loader takes just one.
 _OPENMP_RUNTIME = re.compile(r"lib(?:gomp|omp|iomp5)\.so")
 
 
@@ -34,9 +34,9 @@ class CopiedLibrary(NamedTuple):
     origin: Origin | None
 
     def __str__(self) -> str:
-        described = (
-            f" ({self.origin.description})" if self.origin and self.origin.description else ""
-        )
+        described = ""
+        if self.origin and self.origin.description:
+            described = f" ({self.origin.description})"
         if self.origin and self.origin.licences:
             return f"copied in {self.name}{described}, with its licence"
         return (
@@ -55,8 +55,9 @@ def complete_repair(draft: Draft, before: Binaries, folders: Sequence[Path]) -> 
         renamed = _RENAMED.fullmatch(name)
         if not renamed:  # It is one of the wheel's own programs, which auditwheel has moved.
             continue
-        original = renamed[1] + renamed[3]
-        source = _source_of(original, renamed[2], folders)
+        stem, start_of_hash, ending = renamed.groups()
+        original = stem + ending
+        source = _source_of(original, start_of_hash, folders)
         origin = origin_of(source) if source else None
         copied.append(CopiedLibrary(original, origin))
         if origin:
@@ -85,7 +86,8 @@ def _patch(now: Linkage, earlier: Linkage | None, usual_names: dict[str, str]) -
         if name in usual_names:
             patch.needed[name] = usual_names[name]
     # auditwheel drops each entry that leaves the wheel, though a dlopen may need it.
-    kept = entries_from_origin([*(earlier.run_path if earlier else ()), *now.run_path])
+    earlier_run_path = earlier.run_path if earlier else ()
+    kept = entries_from_origin([*earlier_run_path, *now.run_path])
     if kept != now.run_path:
         patch.run_path = kept
     return patch
@@ -107,7 +109,11 @@ def _add_licences(draft: Draft, origin: Origin) -> None:
     texts: dict[str, bytes] = {}
     for file in origin.licences:
         text = file.read_bytes()
-        if text not in texts.values():
-            texts[f"{len(texts)}-{file.name}" if file.name in texts else file.name] = text
+        if text in texts.values():
+            continue
+        name = file.name
+        if name in texts:
+            name = f"{len(texts)}-{name}"
+        texts[name] = text
     for name, text in texts.items():
         draft.add(f"{draft.dist_info}/{BUNDLED_LICENCES}/{origin.name}/{name}", text)

@@ -62,8 +62,9 @@ def merge_metadata(
     if len(expressions) > 1:
         expressions = [" AND ".join(f"({expression})" for expression in expressions)]
     formats = [_FIRST_WITH_EXTRAS, *values("Metadata-Version")]
+    newest_format = max(formats, key=lambda text: (len(text), text))  # So 2.10 comes after 2.9.
     combined = {
-        "Metadata-Version": [max(formats, key=lambda text: (len(text), text))],
+        "Metadata-Version": [newest_format],
         "Name": [name],
         "Version": [str(version)],
         "Requires-Python": _common_pythons(values("Requires-Python")),

@@ -140,7 +140,7 @@ def pyinstaller_hooks(
     for package in layout.packages:
         modules = _submodules(wheels, package)
         if len(cuda_builds(wheels)) < len(wheels):
-            # Under that name, PyInstaller must find the CPU build's files.
+            # There is a CPU build, and under that name PyInstaller must find its files.
             modules = [name for name in modules if name != f"{dotted(package)}.cpu"]
         if modules:
             text = _HOOK.format(modules="\n".join(f"    {name!r}," for name in modules))
@@ -166,7 +166,10 @@ def _submodules(wheels: Sequence[InputWheel], package: str) -> list[str]:
 
 
 def _with_entry(entry_points: str, value: str) -> tuple[str, list[str]]:
-    """Return the text with `value` as its ``hook-dirs``, and what it replaces: there can be one."""
+    """Return ``entry_points.txt`` with `value` as its ``hook-dirs``, and the values it replaces.
+
+    A distribution can have only one such entry, so ours has to call the one that it replaces.
+    """
     own = _OWN_ENTRY.search(entry_points)
     if own:
         return entry_points[: own.start(2)] + value + entry_points[own.end(2) :], [own[2]]

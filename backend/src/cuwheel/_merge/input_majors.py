@@ -40,13 +40,15 @@ def find_major(wheel: Wheel, stated: int | None) -> int:
     if len({major for major, _ in evidence}) > 1:
         claims = "; ".join(f"{source} says CUDA {major}" for major, source in evidence)
         # Suggest what the wheel itself says, not what the command line does.
-        major, _ = evidence[1 if stated else 0]
+        of_wheel = evidence[1:] if stated else evidence
+        major, _ = of_wheel[0]
         raise WheelError(
             f"{wheel.path}: the evidence of its major disagrees: {claims}",
             f"if it is the CUDA {major} build, write {shlex.quote(f'{major}={wheel.path}')} and "
             "take any other major out of its file name; if not, build it again",
         )
-    return evidence[0][0]
+    major, _ = evidence[0]
+    return major
 
 
 def major_variable(name: str) -> str:

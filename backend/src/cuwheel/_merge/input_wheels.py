@@ -124,7 +124,7 @@ def _input_wheel(major: int, wheel: Wheel, scan: WheelScan) -> InputWheel:
     if scan.faults:
         heading = f"{wheel.path} does not match its RECORD:"
         raise WheelError(format_faults(heading, scan.faults), GET_IT_AGAIN)
-    if major != CPU:  # That one may hold prebuilt files of any major, as data.
+    if major != CPU:  # The CPU build may hold prebuilt files of any major, as data.
         _check_binaries(major, wheel, scan)
     recorded = wheel.recorded_builds()
     result = InputWheel(

@@ -16,7 +16,7 @@ class Origin(NamedTuple):
     """Where a library comes from."""
 
     name: str
-    """Its package's, for the folder that gets the licences."""
+    """The name of its package, which also names the folder that gets the licences."""
     description: str
     licences: list[Path]
 
@@ -35,9 +35,9 @@ def _in_conda(library: Path) -> Origin | None:
                 continue
             name = record["name"]
             unpacked = Path(record.get("extracted_package_dir") or prefix, "info/licenses")
-            texts = sorted((prefix / CONDA_LICENCES / name).rglob("*")) or sorted(
-                unpacked.rglob("*")
-            )
+            texts = sorted((prefix / CONDA_LICENCES / name).rglob("*"))
+            if not texts:
+                texts = sorted(unpacked.rglob("*"))
             for path in record["files"]:
                 if path.startswith("share/licenses/"):
                     texts.append(prefix / path)
@@ -54,9 +54,10 @@ def _in_system(library: Path) -> Origin | None:
         text = Path("/usr/share/doc", name, "copyright")
         return Origin(name, f"the system's {name}", [text] if text.is_file() else [])
     owners = _ask("rpm", "--query", "--queryformat=%{NAME}\\n", "--file", str(library))
-    if owners and " " not in owners[0]:  # Or it says that no package owns the file.
-        texts = [Path(line) for line in _ask("rpm", "--query", "--licensefiles", owners[0])]
-        return Origin(owners[0], f"the system's {owners[0]}", [t for t in texts if t.is_file()])
+    if owners and " " not in owners[0]:  # With a space, it is rpm saying that there is no owner.
+        name = owners[0]
+        texts = [Path(line) for line in _ask("rpm", "--query", "--licensefiles", name)]
+        return Origin(name, f"the system's {name}", [each for each in texts if each.is_file()])
     return None
 
 

@@ -34,8 +34,8 @@ class LooseFiles:
                 self._add(path)
         self.modules = self._modules_to_select()
         """The modules that must follow the choice of major, each with the majors that have it."""
-        alike = self.paths - self.differing - self.vendored
-        self._moved_names = {posixpath.basename(path) for path in every - alike}
+        same_in_all = self.paths - self.differing - self.vendored
+        self._moved_names = {posixpath.basename(path) for path in every - same_in_all}
 
     def can_stay(self, path: str) -> bool:
         """Return whether one copy of a loose file can also be left in its old place."""

@@ -28,9 +28,9 @@ class MergedLayout:
     packages: tuple[str, ...]
     """The folders that get a selector, the main one first."""
     modules: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """The modules outside packages that get one, each with the majors that have it."""
+    """The modules outside packages that get a selector, each with the majors that have it."""
     home: str | None = None
-    """The package that holds each major's whole tree; None if each holds only its own builds."""
+    """The package that holds each major's whole tree; None if each package holds its own builds."""
     loose: frozenset[str] = frozenset()
     """The files outside packages that go into those trees, and their binaries' folders."""
     staying: frozenset[str] = frozenset()
@@ -131,7 +131,8 @@ def _choose_packages(
     # The CPU build may lack whatever needs CUDA.
     with_cuda = cuda_builds(wheels)
     needed = {wheel.major for wheel in with_cuda}
-    if not packages and not any(needed.issubset(majors) for majors in loose.modules.values()):
+    has_common_module = any(needed.issubset(majors) for majors in loose.modules.values())
+    if not packages and not has_common_module:
         raise WheelError(
             f"{with_cuda[0].path} holds no package or compiled module that the other inputs have "
             "too, so there is nothing to choose at import",

@@ -85,7 +85,7 @@ def rename_self_references(groups: ByExtra, old_name: str, name: str) -> ByExtra
 
 def merge_requirements(builds: Mapping[int, ByExtra], name: str) -> MergedRequirements:
     """Keep what all builds require, and split each extra that differs into one for each major."""
-    # An extra that is named for a major already is that build's business alone.
+    # An extra that is named for a major already, such as test-cu12, comes from that build alone.
     owners = {}
     common = []
     for groups in builds.values():
@@ -99,11 +99,14 @@ def merge_requirements(builds: Mapping[int, ByExtra], name: str) -> MergedRequir
     # An extra that includes a split extra differs too, so go on until nothing changes.
     split: list[str] = []
     while True:
-        own = {major: _redirect_split_extras(split, major, builds[major], name) for major in builds}
+        own = {}
+        for major, groups in builds.items():
+            own[major] = _redirect_split_extras(split, major, groups, name)
         shared = {extra: _common_requirements(own.values(), extra) for extra in common}
         differing = []
         for extra in common:
-            if any(set(groups.get(extra, [])) != set(shared[extra]) for groups in own.values()):
+            in_all = set(shared[extra])
+            if any(set(groups.get(extra, [])) != in_all for groups in own.values()):
                 differing.append(extra)
         if differing == split:
             break

@@ -40,7 +40,10 @@ def is_shared_object(path: str) -> bool:
 def is_surely_extension(path: str) -> bool:
     """Return whether a file's name is one that only extension modules have."""
     extension = _EXTENSION.fullmatch(path.rpartition("/")[2])
-    return bool(extension and (extension[2] or path.endswith(".pyd")))
+    if not extension:
+        return False
+    has_abi_tag = bool(extension[2])
+    return has_abi_tag or path.endswith(".pyd")
 
 
 def parents(path: str) -> Iterator[str]:

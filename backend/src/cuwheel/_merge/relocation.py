@@ -91,7 +91,10 @@ def _origin_entry(folder: str, target: str) -> str:
 
 
 def _without_spare_entries(folder: str, run_path: tuple[str, ...]) -> list[str]:
-    """Drop entries that were written ahead for a merge, and only overshoot site-packages now."""
+    """Drop the entries that a build has added in advance, for the deeper place after a merge.
+
+    From `folder`, such an entry leads to another entry's target, but above site-packages.
+    """
     targets = {entry: _resolve_origin(folder, entry) or "" for entry in run_path}
     kept = []
     for entry, target in targets.items():

@@ -51,7 +51,7 @@ def repair_draft(
         with open_wheel(repaired) as theirs:
             draft.files |= _changed_files(theirs, draft)
             copied = complete_repair(draft, before, search or _loaders_folders(before))
-            # Last, since the step above replaces some of them, and each is compressed once.
+            # Last, since complete_repair replaces some files, which would be compressed in vain.
             _compress_files_from(theirs, draft)
     draft.rename(repaired.name)
     return copied
@@ -92,9 +92,11 @@ def folders_in_run_paths(binaries: Binaries) -> list[Path]:
 
 
 def _loaders_folders(binaries: Binaries) -> list[Path]:
-    by_variable = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    """List the folders in which this machine's loader looks for the binaries' libraries."""
+    entries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    by_variable = [Path(entry) for entry in entries if entry]
     system = system_folders(os.uname().machine)
-    return [*folders_in_run_paths(binaries), *map(Path, by_variable), *system]
+    return [*folders_in_run_paths(binaries), *by_variable, *system]
 
 
 def _run_auditwheel(wheel: Path, folder: Path, exclude: Iterable[str], options: list[str]) -> Path:

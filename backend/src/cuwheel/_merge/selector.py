@@ -124,7 +124,8 @@ def _body() -> str:
         definitions.append((keyword + rest).replace("\n\n\n", "\n\n"))
     code = "".join(definitions).rstrip()
     used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-    built_in = textwrap.fill(", ".join(sorted(used.intersection(dir(builtins)) - {"_"})), 88)
+    used_builtins = used.intersection(dir(builtins)) - {"_"}
+    built_in = textwrap.fill(", ".join(sorted(used_builtins)), 88)
     return "\n".join(
         [
             "# On a reload, the globals hold the build's own names, which may hide these.",

@@ -9,7 +9,8 @@ from cuwheel._torch.installation import LIBRARY_DLLS, LIBRARY_FILES
 from cuwheel._wheelfile.binaries.nvidia import is_nvidia_library, oldest_gpu
 from cuwheel._wheelfile.binaries.sonames import nvidia_library
 
-# Their own major is that of CUDA, and a build works with no other. cuda-python pins cuda-bindings.
+# These distributions' major version is CUDA's, and a build works with no other major of them.
+# cuda-python pins cuda-bindings.
 _BINDINGS = ("cuda_bindings", "cuda_python")
 _TOOLKIT = "cuda_toolkit"
 

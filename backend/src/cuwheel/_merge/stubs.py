@@ -18,7 +18,7 @@ def module_stub(module: str, wheels: Sequence[InputWheel], spool: Spool) -> Pack
             return spool.pack([wheel.read(f"{module}.pyi"), _SELECTOR_ATTRIBUTES])
         if f"{module}.py" in wheel.site_files:
             return spool.pack([_as_stub(wheel.read(f"{module}.py")), _SELECTOR_ATTRIBUTES])
-    # Or they would take the selector's lack of names for the module's.
+    # Without a stub, type checkers would read the selector, and find none of the module's names.
     return spool.pack([_ANYTHING, _SELECTOR_ATTRIBUTES])
 
 

@@ -96,8 +96,9 @@ def merge_tags(wheels: Sequence[Wheel]) -> Tags:
             "merge once for each platform, and run auditwheel on all of the inputs or on none",
         )
     strictest = max(all_tags, key=lambda tags: _parse_platforms(tags.platform).oldest_libc)
-    same_build_tag = len({tags.build for tags in all_tags}) == 1
-    return strictest if same_build_tag else strictest._replace(build="")
+    if len({tags.build for tags in all_tags}) > 1:
+        return strictest._replace(build="")
+    return strictest
 
 
 class _Platforms(NamedTuple):

@@ -75,7 +75,9 @@ def scan_wheels(wheels: Sequence[Wheel]) -> list[WheelScan]:
             raise
 
     # zlib and hashlib release the GIL.
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     threads = min(cores, _MAX_THREADS)
     with progress("verifying", total) as advance, ThreadPoolExecutor(threads) as pool:
         try:
