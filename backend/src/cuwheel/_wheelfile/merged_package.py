@@ -31,7 +31,7 @@ def folders_in_header(first_line: bytes) -> dict[int, str]:
 
 
 def builds_package(stem: str) -> str:
-    """Return the name of the package that holds the builds of a distribution with none to do so."""
+    """Name the package that a merge adds for the builds, if no top-level package can hold them."""
     return f"_{stem}_builds"
 
 
@@ -54,7 +54,7 @@ def is_init(file_name: str) -> bool:
 
 
 def list_majors(majors: Iterable[int]) -> str:
-    """Return the CUDA majors in words, such as ``11, 12 and 13``. The CPU's 0 is none."""
+    """Return the CUDA majors in words, such as ``11, 12 and 13``. The CPU's 0 is left out."""
     *others, last = [str(major) for major in sorted(majors) if major]
     return f"{', '.join(others)} and {last}" if others else last
 

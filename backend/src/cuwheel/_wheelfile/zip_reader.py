@@ -207,7 +207,7 @@ def _name_fault(name: str) -> str:
         return "leaves its folder with '..'"
     if "\\" in name:
         return "has a backslash, where a zip needs '/'"
-    if "" in parts or "." in parts or min(name) < " ":
+    if "" in parts or "." in parts or min(name) < " ":  # Control characters sort before a space.
         return "has an empty part, a '.' part or a control character"
     if len(name) > 4096:
         return "is longer than the limit of 4,096 characters"

@@ -67,7 +67,9 @@ class ZipWriter:
 
     def finish(self) -> None:
         """Write the central directory and the end records."""
-        start, size, count = self._offset, len(self._directory), self._count
+        start = self._offset
+        size = len(self._directory)
+        count = self._count
         self._write(self._directory)
         if count >= _ZIP64_COUNT or max(start, size) >= _ZIP64_SIZE:
             versions = (_MADE_ON_UNIX | _ZIP64_VERSION, _ZIP64_VERSION)
@@ -75,7 +77,9 @@ class ZipWriter:
                 struct.pack("<4sQ2H8x4Q", b"PK\6\6", 44, *versions, count, count, size, start)
                 + struct.pack("<4s4xQI", b"PK\6\7", start + size, 1)
             )
-            count, size, start = min(count, 0xFFFF), min(size, 0xFFFF_FFFF), min(start, 0xFFFF_FFFF)
+            count = min(count, 0xFFFF)
+            size = min(size, 0xFFFF_FFFF)
+            start = min(start, 0xFFFF_FFFF)
         self._write(struct.pack("<4s4x2H2I2x", b"PK\5\6", count, count, size, start))
 
     def _write(self, data: bytes | bytearray) -> None:

@@ -10,13 +10,20 @@ ReadAt = Callable[[int, int], bytes]
 ELF_MAGIC = b"\x7fELF"
 HEADER_SIZE = 64
 FROM_ORIGIN = ("$ORIGIN", "${ORIGIN}")
-"""How a run path's entry starts that counts from the binary's own folder."""
+"""An entry of a run path that starts with one of these is relative to the binary's own folder."""
 
 _ELF_64_LITTLE_ENDIAN = ELF_MAGIC + b"\2\1"
 _MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}  # By e_machine.
-_PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
+_PT_LOAD = 1
+_PT_DYNAMIC = 2
+_PT_GNU_STACK = 0x6474E551
 _PF_X = 1
-_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 14, 15, 29
+_DT_NULL = 0
+_DT_NEEDED = 1
+_DT_STRTAB = 5
+_DT_SONAME = 14
+_DT_RPATH = 15
+_DT_RUNPATH = 29
 _LONGEST_DYNAMIC_SEGMENT = 1 << 16
 _LONGEST_STRING = 1 << 16
 _STRING_STEP = 256
@@ -64,7 +71,7 @@ def read_linkage(read_at: ReadAt) -> Linkage | None:
 
 
 def elf_machine(header: bytes) -> str | None:
-    """Return ``x86_64`` or ``aarch64`` for a file that starts so; None for any other file."""
+    """Return ``x86_64`` or ``aarch64`` by an ELF file's header; None for any other file."""
     if not header.startswith(ELF_MAGIC):
         return None
     return _MACHINES.get(header[18:20])
@@ -100,8 +107,9 @@ def _read_dynamic_segment(read_at: ReadAt, header: bytes) -> Linkage | None:
         # An object file, a cubin or debug symbols: nothing that the loader would link.
         return None
     texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
+    wanted = [(offset, tag) for tag, offset in entries if tag in texts]
     # In the file's order, because going back in a compressed stream means starting again.
-    for offset, tag in sorted((value, tag) for tag, value in entries if tag in texts):
+    for offset, tag in sorted(wanted):
         texts[tag].append(_read_string(read_at, strings + offset))
     # The loader ignores a DT_RPATH where there is a DT_RUNPATH.
     run_path = ":".join(texts[_DT_RUNPATH] or texts[_DT_RPATH])
@@ -118,7 +126,8 @@ def _needs_executable_stack(header: bytes, segments: list[_Segment]) -> bool:
     for segment in segments:
         if segment.kind == _PT_GNU_STACK:
             return bool(segment.flags & _PF_X)
-    return elf_machine(header) == "x86_64"  # There, that is what saying nothing means.
+    # Without that segment, the stack is executable on x86-64, and not on Arm.
+    return elf_machine(header) == "x86_64"
 
 
 def _dynamic_entries(read_at: ReadAt, segments: list[_Segment]) -> list[tuple[int, int]]:

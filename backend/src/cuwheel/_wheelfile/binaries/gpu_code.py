@@ -18,17 +18,20 @@ FATBIN_HEADER = struct.Struct("<4sHHQ")
 # minor and major version, the arch, and flags. A cubin's minor is its ABI.
 _IMAGE_HEADER = struct.Struct("<HHIQ4xIHHI8xQ16x")
 _IMAGE_FORMAT = 0x101
-_PTX, _CUBIN = 1, 2
+_PTX = 1
+_CUBIN = 2
 _ARCH_LETTERS = {0x100000: "a", 0x200000: "f"}
 
 _MAJOR_OF_PTX_ISA = {7: 11, 8: 12, 9: 13}
 # CUDA 12 writes cubins of ABI 7, and of ABI 8 for Blackwell alone. CUDA 13 writes only ABI 8.
-_OLD_ABI, _NEW_ABI = 7, 8
+_OLD_ABI = 7
+_NEW_ABI = 8
 _FIRST_BLACKWELL = 100
 # A Blackwell cubin's header repeats its .nv.compat section, which CUDA 13 starts with a new entry.
 _FIRST_ATTRIBUTE = {b"\0\2\2": (12, 12), b"\0\2\x09": (13, None)}
 
-_CUBIN_HEADER = re.compile(rb"\x7fELF.{4}(.).{9}\xbe\0(.)", re.DOTALL)
+# An ELF header whose machine is CUDA (0xbe).
+_CUBIN_HEADER = re.compile(rb"\x7fELF.{4}(?P<abi>.).{9}\xbe\0(?P<version>.)", re.DOTALL)
 _RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+)\.[0-9]+")
 RELEASE_TEXT = b"Cuda compilation tools, release "
 
@@ -88,9 +91,9 @@ def is_cubin(head: bytes) -> bool:
 def old_cubin_mark(head: bytes) -> Mark | None:
     """Return the mark of a cubin of ABI 7, whose ELF version is its toolkit's: 129 for 12.9."""
     found = _CUBIN_HEADER.match(head)
-    if not found or ord(found[1]) != _OLD_ABI:
+    if not found or ord(found["abi"]) != _OLD_ABI:
         return None
-    major = ord(found[2]) // 10
+    major = ord(found["version"]) // 10
     return Mark(MarkOrigin.GPU_CODE, major, major, "is a cubin") if major else None
 
 
@@ -110,7 +113,7 @@ def _cuda_of(isa_major: int, isa_minor: int) -> int:
     """Return the first CUDA version with this PTX ISA, such as 12090 for 8.8; 0 if unknown."""
     if isa_major not in _MAJOR_OF_PTX_ISA:
         return 0
-    # The minors are equal, but that CUDA 12.6 kept ISA 8.5.
+    # CUDA's minor is the ISA's, except that CUDA 12.6 kept ISA 8.5: so 8.6 came with 12.7.
     minor = isa_minor + 1 if isa_major == 8 and isa_minor > 5 else isa_minor
     return 1000 * _MAJOR_OF_PTX_ISA[isa_major] + 10 * minor
 
@@ -121,8 +124,11 @@ def _first_attribute(header: bytes, stated_at: int) -> bytes:
 
 
 def _cubin_majors(abi: int, arch: int, attribute: bytes) -> tuple[int | None, int | None] | None:
+    """Return the oldest and the newest major that can have made a cubin, if that is known."""
     if abi == _OLD_ABI:
         return None, 12
     if abi != _NEW_ABI:
         return None
-    return (13, None) if arch < _FIRST_BLACKWELL else _FIRST_ATTRIBUTE.get(attribute)
+    if arch < _FIRST_BLACKWELL:
+        return 13, None
+    return _FIRST_ATTRIBUTE.get(attribute)

@@ -57,6 +57,7 @@ def inspect_file(chunks: Iterator[bytes], reopen: Callable[[], Iterator[bytes]])
     stream = searched_chunks()
     read_at = _ForwardReader(stream, reopen).read_at
     linkage = read_dll_linkage(read_at) if head.startswith(PE_MAGIC) else read_linkage(read_at)
+    # Reading a chunk searches it, so read on to the end of what is to be searched.
     while unsearched > 0 and next(stream, b""):
         pass
     search.finish()

@@ -14,7 +14,7 @@ class MarkOrigin(Enum):
 
 
 class Mark(NamedTuple):
-    """A fact that only some majors can have left. A bound is None where it proves none."""
+    """A trace that only the majors from `oldest` to `newest` can have left. None is no bound."""
 
     source: MarkOrigin
     oldest: int | None
@@ -26,7 +26,9 @@ class Mark(NamedTuple):
 
     def fits(self, major: int) -> bool:
         """Whether this major can have left the mark."""
-        return (self.oldest or major) <= major <= (self.newest or major)
+        if self.oldest and major < self.oldest:
+            return False
+        return not self.newest or major <= self.newest
 
     def __str__(self) -> str:
         if self.oldest == self.newest:

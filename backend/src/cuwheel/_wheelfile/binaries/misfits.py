@@ -73,7 +73,7 @@ def fitting_majors(binaries: Mapping[str, Binary]) -> list[int]:
 
 
 def _twins(name: str, binary: Binary, others: Collection[str], major: int) -> list[str]:
-    """List the files whose paths have `major` where this one's has the major that it is of."""
+    """List a file's counterparts for `major`, as ``libx_cu13.so`` is for ``libx_cu12.so``."""
     patterns = set()
     for own in possible_majors({name: binary}):
         if _first_mark_against(binary, own) is None:

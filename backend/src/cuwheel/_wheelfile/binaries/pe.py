@@ -7,6 +7,8 @@ from cuwheel._wheelfile.binaries.elf import Linkage, ReadAt
 PE_MAGIC = b"MZ"
 _PE32_PLUS = 0x20B
 _LONGEST_NAME = 4096
+_DESCRIPTOR_SIZE = 20
+_MOST_IMPORTS = 4096
 
 
 def read_dll_linkage(read_at: ReadAt) -> Linkage | None:
@@ -14,12 +16,13 @@ def read_dll_linkage(read_at: ReadAt) -> Linkage | None:
     try:
         image = _Image(read_at)
         names = []
-        # IMAGE_IMPORT_DESCRIPTORs, up to an empty one.
-        for start in range(image.imports, image.imports + 20 * 4096, 20) if image.imports else ():
-            (name,) = image.unpack("<12xI", start)
-            if not name:
-                break
-            names.append(name)
+        if image.imports:
+            # IMAGE_IMPORT_DESCRIPTORs, up to an empty one. Each has the address of a DLL's name.
+            for index in range(_MOST_IMPORTS):
+                (name,) = image.unpack("<12xI", image.imports + index * _DESCRIPTOR_SIZE)
+                if not name:
+                    break
+                names.append(name)
         # In the file's order, because going back in a compressed stream means starting again.
         needed = tuple(image.text_at(name) for name in sorted(names))
     except (struct.error, ValueError):

@@ -16,7 +16,8 @@ _NUMBERED_BY_MAJOR = re.compile(
     r"cudart|cublas(Lt)?|nvblas|cupti|npp(c|s|i[a-z]*)|nvfatbin|nvJitLink|nvjpeg"
     r"|nvrtc(-builtins)?(\.alt)?"
 )
-# These count by themselves. cuRAND, cuSPARSE and cuFile have one number under CUDA 12 and 13.
+# These libraries have their own numbers: libcufft.so.12 is of CUDA 13 or later. Those of cuRAND,
+# cuSPARSE and cuFile say nothing, since they are the same under CUDA 12 and 13.
 _CUFFT: dict[int, _Bounds] = {11: (None, 12), 12: (13, None)}
 _CUSOLVER: dict[int, _Bounds] = {11: (None, 12), 12: (13, None)}
 _OWN_NUMBERS = {"cufft": _CUFFT, "cufftw": _CUFFT, "cusolver": _CUSOLVER, "cusolverMg": _CUSOLVER}

@@ -10,7 +10,8 @@ _RUNTIME = {
     b"CUDA driver version is insufficient for CUDA runtime version",
     b"CUDA_ENABLE_MODULE_LAZY_LOADING",
 }
-# It names each function that it takes from the driver. CUDA 13 dropped one, and added the other.
+# The runtime names each function that it takes from the driver. CUDA 13 dropped the first of
+# these, and added the second.
 _UNTIL_12 = b"cuLaunchCooperativeKernelMultiDevice"
 _SINCE_13 = b"cuCtxGetDevice_v2"
 # cuBLAS, cuFFT, cuFile and cuSPARSE carry GPU code from toolkits before their own.
@@ -50,13 +51,15 @@ def static_runtime(
     if oldest and newest:
         return None, ""
     mark = Mark(MarkOrigin.RUNTIME, oldest, newest, "holds the static CUDA runtime")
-    fitting = [version for version in versions if mark.fits(version[0])]
+    fitting = [(major, minor) for major, minor in versions if mark.fits(major)]
     if len(fitting) != 1:
-        return (mark if oldest or newest else None), ""
+        if oldest or newest:
+            return mark, ""
+        return None, ""
     major, minor = fitting[0]
     return mark._replace(oldest=major, newest=major), f"{major}.{minor}"
 
 
 def brings_older_code(texts: Collection[bytes]) -> bool:
-    """Whether one of NVIDIA's libraries is in the binary that has older toolkits' code itself."""
+    """Whether the binary holds a library, such as cuBLAS, with GPU code from older toolkits."""
     return not _WITH_OLDER_CODE.isdisjoint(texts)
