@@ -90,7 +90,8 @@ def with_project_torch(toolchain: Toolchain, project: Project) -> Toolchain:
     modules = torch_modules(project)
     if not modules:
         return toolchain
-    allowed, installed = declared_versions(project), installed_torch(project)
+    allowed = declared_versions(project)
+    installed = installed_torch(project)
     releases = project.settings.torch
     if toolchain.by_setuptools:
         torches = [_for_cpp_extension(installed, modules[0], toolchain, releases)]
@@ -132,7 +133,10 @@ def _for_cpp_extension(
     toolchain: Toolchain,
     releases: Sequence[TorchRelease],
 ) -> PyTorch:
-    """Return the installed PyTorch. Its own build code serves no other, nor another device."""
+    """Return the installed PyTorch, for a system where its ``cpp_extension`` does the build.
+
+    That builds only for its own release, and for CUDA only if that PyTorch has CUDA.
+    """
     if installed is None or (releases and installed.release not in releases):
         named = f" {releases[-1]}" if releases else ""
         raise ToolchainError(
@@ -167,9 +171,11 @@ def _compare_with_requirement(
 def _headers(
     release: TorchRelease, installed: PyTorch | None, machine: str, allowed: SpecifierSet
 ) -> PyTorch:
-    is_a_release = installed and not (installed.is_snapshot or installed.other_vendor)
-    if installed and is_a_release and installed.release == release:
-        return installed
+    """Return a PyTorch with a release's headers: the installed one, or else one that is kept."""
+    if installed:
+        is_a_release = not installed.is_snapshot and not installed.other_vendor
+        if is_a_release and installed.release == release:
+            return installed
     for versions in (allowed, SpecifierSet()):
         kept = kept_headers(release, machine, versions)
         if kept:

@@ -35,7 +35,7 @@ class TorchExports(NamedTuple):
         return all(name in self.files for name in CUDA_LIBRARIES)
 
     def symbols(self, *, with_python: bool) -> set[str]:
-        """Return the mangled names. Only a module that links libtorch_python can reach its own."""
+        """Return the mangled names. Those of libtorch_python are only for modules that link it."""
         names: set[str] = set()
         for library, file in self.files.items():
             if with_python or library != "libtorch_python.so":
@@ -74,6 +74,7 @@ def defined_in(library: Path) -> list[str]:
         raise ToolchainError("nm is not installed", "install binutils") from None
     if done.returncode:
         raise UnreadableLibrary(f"nm cannot read {library}: {done.stderr.strip()}")
+    # A line starts with NAME or NAME@VERSION.
     return [line.split()[0].partition("@")[0] for line in done.stdout.splitlines()]
 
 

@@ -13,7 +13,7 @@ from cuwheel._torch.installation import PyTorch
 from cuwheel.errors import ToolchainError
 
 INCLUDED_PARTS = ("cublas", "cusolver", "cusparse")
-"""Those whose headers ``ATen/cuda/CUDAContext.h`` includes."""
+"""The parts of the toolkit whose headers ``ATen/cuda/CUDAContext.h`` includes."""
 
 
 def request_beside(

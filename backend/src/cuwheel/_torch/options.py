@@ -12,7 +12,7 @@ TENSOR_TYPE = re.compile(r"\b(?:at|torch)\s*::\s*Tensor\b")
 STABLE_HEADER = re.compile(
     r"torch/(?:csrc/stable|headeronly|csrc/inductor/aoti_torch/(?:c|generated))/"
 )
-"""How the names start of the headers that keep to the stable ABI."""
+"""Matches the start of a header's name, if that header keeps to the stable ABI."""
 
 # torch.utils.cpp_extension gives these to nvcc. at::Half's operators are ambiguous without them.
 HALF_DEFINES = (
@@ -55,6 +55,8 @@ def torch_options(torch: PyTorch, stage: Stage, module: str, folder: str = "") -
     headers = stage.mount(folder or f"torch-{torch.release}", torch.include_dir)
     stage.write("torch-gaps/ATen/cuda/CUDAContext.h", _CUDA_CONTEXT)
     folders = (f"{WORK_DIR}/torch-gaps", headers, f"{headers}/torch/csrc/api/include")
+    include_flags = [f"-isystem{each}" for each in folders]
+    half_flags = [f"-D{name}" for name in HALF_DEFINES]
     return BuildOptions(
         defines=(
             "_GLIBCXX_USE_CXX11_ABI=1",
@@ -62,8 +64,8 @@ def torch_options(torch: PyTorch, stage: Stage, module: str, folder: str = "") -
             "C10_CUDA_NO_CMAKE_CONFIGURE_FILE",
             f"TORCH_EXTENSION_NAME={module}",
         ),
-        cxx_flags=(f"-std={torch.cxx_standard}", *(f"-isystem{each}" for each in folders)),
-        nvcc_flags=(*(f"-D{name}" for name in HALF_DEFINES), "--expt-relaxed-constexpr"),
+        cxx_flags=(f"-std={torch.cxx_standard}", *include_flags),
+        nvcc_flags=(*half_flags, "--expt-relaxed-constexpr"),
     )
 
 

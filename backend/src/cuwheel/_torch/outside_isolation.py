@@ -30,8 +30,9 @@ def torch_outside_isolation() -> PyTorch | None:
         torch = _torch_of(python)
         if torch:
             locked = version_locked_by_uv()
-            is_about_to_go = locked and torch.version.partition("+")[0] != locked
-            return None if is_about_to_go else torch
+            if locked and torch.version.partition("+")[0] != locked:
+                return None  # uv is about to replace it.
+            return torch
     return None
 
 
@@ -62,7 +63,8 @@ def _likely_pythons() -> list[Path]:
     uv = _uv_process()
     if uv:
         return _pythons_under_uv(uv)
-    # pip only hides its environment from the import path. A new one may record who made it.
+    # pip builds with its own Python, and only hides that environment from the import path.
+    # Other frontends make a new environment, whose pyvenv.cfg may name the Python that made it.
     makers = re.findall(r"^command = (.+[/\\][^/\\]+) -m venv ", _own_configuration(), re.M)
     pythons = [Path(python) for python in (sys.executable, *makers)]
     if os.name == "nt":  # There an environment is on PATH, whoever has started the build.
@@ -88,6 +90,7 @@ def _pythons_under_uv(uv: Path) -> list[Path]:
 
 
 def _active(*variables: str) -> list[Path]:
+    """List the Pythons of the environments that these variables name."""
     return [Path(os.environ[name], "bin/python") for name in variables if os.environ.get(name)]
 
 

@@ -24,7 +24,7 @@ from cuwheel._torch.extension.reading import Entry, TorchUse, is_torch_module, t
 from cuwheel._torch.options import linked_with_torch, torch_options, without_release_in_paths
 from cuwheel.errors import ProjectError
 
-# Weak, so that a project's own wins.
+# The entry point is a weak symbol, so that a project's own wins.
 _EMPTY_MODULE = """\
 #include <Python.h>
 static PyModuleDef_Slot slots[] = {{
@@ -71,7 +71,8 @@ class Torch(Binding):
         toolchain, stage = self.build.toolchain, self.build.stage
         use = self._use_with_libraries(module)
         self._refuse_impossible(module, use)
-        releases, needs = self._releases(module, use), self._needs(module, use)
+        releases = self._releases(module, use)
+        needs = self._needs(module, use)
         binary = f"{module.path}/{binary_stem(releases[0])}{self.binary_suffix}"
         output = f"{BINARIES_DIR}/{binary}"
         target = Target(
@@ -92,7 +93,7 @@ class Torch(Binding):
 
             target = with_generated_binding(target, toolchain, stage)
         if is_looked_for(module, self._code_with_load_library):
-            if os.name == "nt":  # It gets the one binary itself, as from PyTorch's own build.
+            if os.name == "nt":  # There the module is the one binary, as PyTorch would build it.
                 target = replace(target, files={module.path + self.binary_suffix: output})
             else:
                 target = with_loadable_file(target, module, self, releases, needs)
@@ -112,7 +113,7 @@ class Torch(Binding):
         return use
 
     def _releases(self, module: Module, use: TorchUse) -> list[str]:
-        """Name the releases from the toolchain's on, or the one range of the stable ABI."""
+        """Name the toolchain's release and the later ones; or, for the stable ABI, ``2.10+``."""
         if use.is_stable:
             return [f"{self._oldest_served(module, use)}+"]
         toolchain = self.build.toolchain
@@ -124,7 +125,7 @@ class Torch(Binding):
     def _with_gpu_code_apart(
         self, target: Target, module: Module, use: TorchUse, folder: str
     ) -> Target:
-        """Return the target with its GPU code in a library, if it has several binaries to serve."""
+        """Return the target with its GPU code in a library, if several releases may share that."""
         toolchain = self.build.toolchain
         if use.is_stable or not toolchain.shares_gpu_code:
             return target
@@ -165,7 +166,8 @@ class Torch(Binding):
         self, module: Module, use: TorchUse, given: BuildOptions
     ) -> tuple[SourceFile, ...]:
         toolchain, stage = self.build.toolchain, self.build.stage
-        torch, name = toolchain.require_torch(), module.name.rpartition(".")[2]
+        torch = toolchain.require_torch()
+        name = module.name.rpartition(".")[2]
         newest = toolchain.later_torches[-1] if toolchain.later_torches else torch
         # A source that reads none of PyTorch's headers has one command under every release, so
         # the engine compiles it once.
@@ -176,10 +178,10 @@ class Torch(Binding):
         sources = []
         for file in module.files:
             reads_torch = file in use.readers
-            first = torch_options(torch, stage, name) if reads_torch else common
+            base = torch_options(torch, stage, name) if reads_torch else common
             if reads_torch and toolchain.shares_gpu_code and file.suffix == ".cu":
-                first = first.extended(without_release_in_paths(torch))
-            options = given if toolchain.by_setuptools else first.extended(given)
+                base = base.extended(without_release_in_paths(torch))
+            options = given if toolchain.by_setuptools else base.extended(given)
             (source,) = self.source_files(module, [file], options)
             if reads_torch:
                 release = f"PyTorch {torch.release}"

@@ -19,11 +19,11 @@ from cuwheel._torch.requirement import FAR_FUTURE
 
 _SOURCE = Path(__file__).with_name("load_library.c")
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.M)
-_LABEL = r"(\+(cpu|cu[0-9]+|rocm[0-9.]+))?"
+_LOCAL_LABEL = r"(\+(cpu|cu[0-9]+|rocm[0-9.]+))?"  # As in 2.12.0+cu130.
 
 
 def code_with_load_library(build: BuildContext) -> str:
-    """Return the text of the project's Python files, if any of them calls ``load_library``."""
+    """Return, as one text, those of the project's Python files that name ``load_library``."""
     root = build.packages.root
     texts = []
     for folder in build.packages.own.values():
@@ -75,14 +75,17 @@ def _pattern(release: str, needs: Needs) -> str:
     It is matched with ``__version__``, ``cuda``, ``hip`` and ``git_version``, each with a space.
     """
     cuda = rf"(None|{needs.cuda}\.[0-9.]+)" if needs.cuda else "[^ ]+"
-    first = TorchRelease(*map(int, release.removesuffix("+").split(".")))
+    major, minor = release.removesuffix("+").split(".")
+    first = TorchRelease(int(major), int(minor))
     commit = ""
     if release.endswith("+"):
         minors = "|".join(map(str, range(first.minor, FAR_FUTURE.minor)))
-        version = rf"{first.major}\.({minors})\.[^+ ]+{_LABEL}"
+        version = rf"{first.major}\.({minors})\.[^+ ]+{_LOCAL_LABEL}"
     elif needs.snapshot:
-        version, commit = re.escape(needs.snapshot[0]), re.escape(needs.snapshot[1])
+        snapshot_version, snapshot_commit = needs.snapshot
+        version = re.escape(snapshot_version)
+        commit = re.escape(snapshot_commit)
     else:
-        version = rf"{first.major}\.{first.minor}\.[0-9]+{_LABEL}"
+        version = rf"{first.major}\.{first.minor}\.[0-9]+{_LOCAL_LABEL}"
     hip = "[0-9][^ ]*" if needs.rocm else "None"
     return f"^{version} {cuda} {hip} {commit}"

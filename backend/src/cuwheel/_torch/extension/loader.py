@@ -48,7 +48,10 @@ def torch_loader(
 def pybind11_loader(
     module: Module, build: BuildContext, binaries: dict[str, str]
 ) -> dict[str, str]:
-    """Write that of a module which only takes PyTorch's pybind11, given each release's stem."""
+    """Write the package of a module that takes only pybind11 from PyTorch.
+
+    ``binaries`` has the name of each release's binary, with no ending.
+    """
     return _package(module, build, binaries.values(), f"_load_beside(globals(), {binaries!r})")
 
 

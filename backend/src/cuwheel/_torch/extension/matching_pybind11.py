@@ -27,7 +27,7 @@ class MatchingPybind11:
         """Return the include folder of PyTorch's pybind11, if that is the one to take."""
         if self._torch is None:
             return None
-        # It holds none of PyTorch's other headers, which could hide the system's.
+        # Mount only this folder: PyTorch's other headers could hide the system's.
         folder = self._torch.include_dir / "pybind11"
         return os.path.dirname(self._build.stage.mount("torch-pybind11/pybind11", folder))
 
@@ -37,7 +37,8 @@ class MatchingPybind11:
         if torch is None or not torch.among_other_pybind11s:
             return extension
         if all(use.is_stable for use in self._uses):
-            return extension  # Those have the first release's pybind11 under every release.
+            # A stable-ABI module has the first release's pybind11 under every release.
+            return extension
         if module.file.name.startswith("__init__."):
             raise ProjectError(
                 f"{module.file}: these PyTorch releases differ in their pybind11, so the module "

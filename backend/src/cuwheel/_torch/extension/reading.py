@@ -76,8 +76,8 @@ def is_torch_module(module: Module, code: SourceCode, options: BuildOptions) -> 
             return False
     if code.always_includes(HEADER_NAME):
         return not any(_NANOBIND.search(code.text(file)) for file in code.files)
-    # As for `load`, such a file need include nothing.
-    return _is_bare(module) and bool(TENSOR_TYPE.search(code.unconditional_text()))
+    # As with `cuwheel.load`, a .cu file may use at::Tensor and include nothing.
+    return _is_cu_by_rule(module) and bool(TENSOR_TYPE.search(code.unconditional_text()))
 
 
 def torch_use(
@@ -94,7 +94,8 @@ def torch_use(
     has_only_stable = bool(of_torch) and all(STABLE_HEADER.match(name) for name in of_torch)
     is_stable = bool(target) or has_only_stable
     includes_cuda = any("cuda" in name.lower() for name in names)
-    entry = _entry(code, binds_functions=_is_bare(module) and not is_limited and not is_stable)
+    binds_functions = _is_cu_by_rule(module) and not is_limited and not is_stable
+    entry = _entry(code, binds_functions)
     calls_cuda = code.mentions(_CALLS_CUDA)
     return TorchUse(entry, frozenset(readers), is_stable, target, includes_cuda, calls_cuda)
 
@@ -107,7 +108,8 @@ def _entry(code: SourceCode, binds_functions: bool) -> Entry:
     return Entry.OWN if code.mentions(_ENTRY_POINT) else Entry.GENERATED
 
 
-def _is_bare(module: Module) -> bool:
+def _is_cu_by_rule(module: Module) -> bool:
+    """Whether the module is a ``.cu`` file that the source rule has found."""
     return module.by_rule and module.file.suffix == ".cu"
 
 

@@ -20,7 +20,7 @@ from cuwheel.errors import ProjectError
 
 
 class TorchLibrary(Torch):
-    """Only a PyTorch module can load one, since its loader picks the release."""
+    """Only a PyTorch module can load such a library: the module's loader picks the release."""
 
     name = "shared library with PyTorch"
     is_row = False
@@ -106,7 +106,8 @@ def _uses_torch(library: Module, locate: Locate, settings: Settings) -> bool:
             f"{library.key}.binding: a library is not bound to Python",
             'remove it, or give "torch" for one that uses PyTorch',
         )
-    code, options = library.code(locate, settings), library.options_with(settings)
+    code = library.code(locate, settings)
+    options = library.options_with(settings)
     return bool(named) or is_torch_module(library, code, options)
 
 

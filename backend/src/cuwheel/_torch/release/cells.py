@@ -51,7 +51,8 @@ class TorchWheels:
         for variant in variants:
             choice = choose_torch(uses, source, settings.torch or project.settings.torch, variant)
             torches = fetch_choice(choice, variant)
-            if not torches and settings.python:  # Its users may build PyTorch themselves.
+            # A Python that was asked for gets a wheel anyway: its users may build their PyTorch.
+            if not torches and settings.python:
                 for release in choice.releases:
                     torches.append(fetch_torch(release, variant.machine, choice.allowed))
             held = tuple(torch.release for torch in torches)
@@ -80,7 +81,7 @@ class TorchWheels:
 
     @property
     def config_settings(self) -> dict[str, list[str]]:
-        """What tells the hooks to ask for no PyTorch, and to follow none."""
+        """The ``torch`` setting. With it, the hooks neither require a PyTorch nor take its CUDA."""
         releases: set[str] = set()
         for choice in self.choices.values():
             releases.update(str(release) for release in choice.releases)
@@ -97,7 +98,7 @@ class TorchWheels:
 
 
 def _notice(choice: TorchChoice, held: tuple[TorchRelease, ...], variant: Variant) -> str:
-    """Say how a wheel that holds these releases requires less than the project, if it does."""
+    """Say so if a wheel with these releases allows fewer than the project does."""
     lacking = ", ".join(str(release) for release in choice.releases if release not in held)
     cause = f"PyTorch {lacking} has no build for Python {variant.python}"
     if not held:

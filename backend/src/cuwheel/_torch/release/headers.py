@@ -46,7 +46,7 @@ def offered_releases(machine: str) -> list[TorchRelease]:
 
 
 def fetch_torch(release: TorchRelease, machine: str, allowed: SpecifierSet) -> PyTorch:
-    """Return the headers of a release's earliest allowed version, since later ones only add."""
+    """Return the headers of a release's earliest allowed version. Later ones only add to them."""
     # A constraint to one release cannot be meant for the others that a wheel is built for.
     constrained = allowed & constraint_on("torch")
     if allows(constrained, release):
@@ -142,7 +142,7 @@ def _taken_from(torch: PyTorch) -> Version:
 
 @functools.cache
 def _index_failure(machine: str) -> str:
-    """Say why the index cannot be asked, for a question that a release can do without."""
+    """Return why the index cannot be asked, or "" if it can. For callers that can do without it."""
     try:
         _torch_wheels(machine)
     except ToolchainError as error:
@@ -164,7 +164,10 @@ def _is_cpu_build(version: Version) -> bool:
 
 
 def _preference(version: Version) -> tuple[bool, bool, tuple[int, ...], bool]:
-    """Sort CUDA builds first: a CPU build lacks a few headers that are generated for CUDA."""
+    """Sort CUDA builds first: a CPU build lacks a few headers that are generated for CUDA.
+
+    Then unknown labels go last, earlier versions first, and ``2.12.0+cu130`` before ``2.12.0``.
+    """
     names_cuda = bool(re.match(r"cu\d", version.local or ""))
     is_unknown = version.local is not None and not names_cuda
     return _is_cpu_build(version), is_unknown, version.release, not names_cuda

@@ -86,7 +86,8 @@ def choose_torch(
         floor = max(use.target_version or possible[0] for use in uses)
         if _allows_before(allowed, floor):
             raise _overclaim(shown, f"it runs from PyTorch {floor} on", f">={floor}")
-        return TorchChoice((asked[0] if asked else possible[0],), allowed, is_stable=True)
+        built_against = asked[0] if asked else possible[0]
+        return TorchChoice((built_against,), allowed, is_stable=True)
     releases = tuple(asked or possible)
     is_open_ended = FAR_FUTURE in possible
     if declared is None or (_allows_before(allowed, OLDEST_TORCH) and not asked):
@@ -95,7 +96,8 @@ def choose_torch(
     if is_open_ended and not asked:
         # The sdist stays open to later releases, and the wheel holds those that there are.
         offered = offered_releases(variant.machine)
-        releases = tuple(release for release in possible if release in offered) or releases[:1]
+        on_index = tuple(release for release in possible if release in offered)
+        releases = on_index or releases[:1]
     if list(releases) == possible and not _allows_before(allowed, OLDEST_TORCH):
         return TorchChoice(releases, declared, is_stable=False)
     return TorchChoice(releases, declared, is_stable=False, narrowing=specifier_for(releases))
@@ -110,8 +112,9 @@ def fetch_choice(choice: TorchChoice, variant: Variant) -> list[PyTorch]:
         except NotOnTheIndex as error:
             if not torches:
                 raise
-            line = _line(specifier_for(choice.releases[: len(torches)]))
-            raise ToolchainError(f"{error.message}, so no wheel can hold it", line) from None
+            fetched = choice.releases[: len(torches)]
+            hint = _hint_to_require(specifier_for(fetched))
+            raise ToolchainError(f"{error.message}, so no wheel can hold it", hint) from None
     if choice.is_stable:  # Later releases serve later Pythons.
         return torches
     return [each for each in torches if has_build_for(each, variant.python.minor, variant.machine)]
@@ -145,10 +148,12 @@ def narrowed_metadata(metadata: str, narrowing: str) -> str:
 def _tightest(specifier: SpecifierSet) -> SpecifierSet:
     """Keep only the highest ``>=`` and the lowest ``<``, which imply the others."""
     kept = [each for each in specifier if each.operator not in (">=", "<")]
-    for operator, choose in ((">=", max), ("<", min)):
-        bounds = [each for each in specifier if each.operator == operator]
-        if bounds:
-            kept.append(choose(bounds, key=lambda each: Version(each.version)))
+    lower = [each for each in specifier if each.operator == ">="]
+    upper = [each for each in specifier if each.operator == "<"]
+    if lower:
+        kept.append(max(lower, key=lambda each: Version(each.version)))
+    if upper:
+        kept.append(min(upper, key=lambda each: Version(each.version)))
     return SpecifierSet(",".join(map(str, kept)))
 
 
@@ -164,9 +169,9 @@ def _allows_before(allowed: SpecifierSet, floor: TorchRelease) -> bool:
 def _overclaim(shown: str, cause: str, specifier: str) -> ProjectError:
     return ProjectError(
         f"the project {shown}, so the wheel would claim more than it holds: {cause}",
-        _line(specifier),
+        _hint_to_require(specifier),
     )
 
 
-def _line(specifier: str) -> str:
+def _hint_to_require(specifier: str) -> str:
     return f'under [project], write dependencies = ["torch{specifier}"]'

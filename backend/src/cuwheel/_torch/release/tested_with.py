@@ -40,7 +40,7 @@ def torches_to_test_with(
     scratch: Path,
     log: Log,
 ) -> Iterator[PyTorch]:
-    """Yield those that were asked for, and the one beside cuwheel if the wheel is for it.
+    """Yield each PyTorch that was asked for, and the one beside cuwheel if the wheel is for it.
 
     Each lies in a folder with its requirements and nothing else.
     """
@@ -50,14 +50,16 @@ def torches_to_test_with(
     for release in asked:
         if not choice.serves(release):
             continue
-        wanted = [f"torch{choice.allowed & f'=={release}.*'}"]
+        versions = choice.allowed & f"=={release}.*"
+        wanted = [f"torch{versions}"]
         executable = conda_python(python)
         folder = package_folder(executable, str(python), machine, settings.manylinux, wanted, log)
         yield torch_in(folder / "torch")
     own = first_torch(running_python().package_folders("torch"))
-    abi = f"cp{sysconfig.get_config_var('SOABI').split('-')[1]}"
+    soabi = sysconfig.get_config_var("SOABI")  # As in cpython-312-x86_64-linux-gnu.
+    abi = f"cp{soabi.split('-')[1]}"
     fits = abi == python.abi and not is_foreign(machine)
-    # The wheel refuses these, so they could tell nothing about it.
+    # The wheel is not for another vendor's PyTorch, nor for a snapshot unless its ABI is stable.
     if own is None or own.other_vendor or (own.is_snapshot and not choice.is_stable):
         return
     if fits and choice.serves(own.release) and own.release not in asked:
@@ -69,7 +71,8 @@ def torches_to_test_with(
 def placeholder_requirement(torch: PyTorch) -> str:
     """Return a requirement for an empty ``torch``, so that pip fetches none for other packages."""
     version = torch.version.partition("+")[0]
-    name, info = f"torch-{version}-py3-none-any.whl", f"torch-{version}.dist-info"
+    name = f"torch-{version}-py3-none-any.whl"
+    info = f"torch-{version}.dist-info"
 
     def fill(folder: Path) -> None:
         folder.mkdir()
