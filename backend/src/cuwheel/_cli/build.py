@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--torch",
         dest="config_setting",
         action="append",
-        type="torch={}".format,
+        type=_torch_setting,
         metavar="RELEASES",
         help="the PyTorch releases to build for, such as 2.11,2.12; short for -C torch=RELEASES",
     )
@@ -107,6 +107,11 @@ def run(args: argparse.Namespace) -> int:
     say(format_report(output, report))
     print(output)
     return 0
+
+
+def _torch_setting(releases: str) -> str:
+    """Turn ``--torch`` into the ``-C`` setting that it is short for."""
+    return f"torch={releases}"
 
 
 def _requests(text: str) -> list[CudaRequest]:
@@ -165,7 +170,8 @@ def _build_wheel(request: CudaRequest, args: argparse.Namespace, scratch: Path) 
     if not args.no_isolation and importlib.util.find_spec("pip"):
         variables = pip_variables()
     # Standard output is kept for the merged wheel's path.
-    if relay([*command, args.project.absolute()], variables):
+    status = relay([*command, args.project.absolute()], variables)
+    if status:
         raise CompileError(f"the CUDA {request} build failed; the cause is above")
     (path,) = folder.glob("*.whl")
     with open_wheel(path) as wheel:

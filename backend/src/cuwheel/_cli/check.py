@@ -108,14 +108,15 @@ def _format_json(path: Path, report: CheckReport) -> str:
 def cuda_versions(text: str) -> dict[int, str]:
     """Parse ``12,13.1`` into ``{12: "12", 13: "13.1"}``."""
     versions: dict[int, str] = {}
-    for word in re.findall(r"[^,;\s]+", text.lower()) or [""]:
+    words = re.findall(r"[^,;\s]+", text.lower())
+    for word in words or [""]:  # An empty list gets the same error as a wrong word.
         match = re.fullmatch(r"(?:cu)?(([1-9][0-9]?)(?:\.[0-9]+)?)", word)
         if not match:
             raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 12,13 or 12.9,13.0")
-        major = int(match[2])
+        version, major = match[1], int(match[2])
         if major in versions:
             raise argparse.ArgumentTypeError(f"{text!r} names CUDA {major} twice")
-        versions[major] = match[1]
+        versions[major] = version
     return dict(sorted(versions.items()))
 
 

@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
         request = limit.request
     torch = installed_torch()
     if torch:
-        built_for = (
-            f"CUDA {torch.cuda}, whose major its extensions take" if torch.cuda else "no CUDA"
-        )
+        built_for = "no CUDA"
+        if torch.cuda:
+            built_for = f"CUDA {torch.cuda}, whose major its extensions take"
         print(f"{torch} at {torch.folder}: {built_for}")
     chosen = discovery.find_toolkit(request)
     print("toolkits, in the order of the search:")
@@ -97,15 +97,19 @@ def _host_compiler() -> str:
 def _show_driver() -> None:
     version = driver.driver_version()
     if version:
+        major, minor = version
         gpus = ", ".join(f"sm_{each}" for each in driver.gpu_capabilities()) or "none"
-        print(f"driver: serves CUDA {version[0]}.{version[1]}; GPUs: {gpus}")
+        print(f"driver: serves CUDA {major}.{minor}; GPUs: {gpus}")
     else:
         print("driver: none; wheels build without one, but kernels cannot run here")
 
 
 def _show_toolkit(toolkit: Toolkit) -> None:
     print(f"in use: CUDA {toolkit.release}, the first that fits, from {toolkit.origin}")
-    present = [p.name for p in PARTS if p.libraries and toolkit.library(p.libraries[0])]
+    present = []
+    for part in PARTS:
+        if part.libraries and toolkit.library(part.libraries[0]):
+            present.append(part.name)
     print(f"its libraries: {', '.join(present)}")
     for warning in discovery.variable_warnings(toolkit):
         print(f"warning: {warning}")

@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
     for path in args.files:
         if not path.exists():
             raise ProjectError(f"{path} does not exist")
-        # Such a folder is for PyPI. A stub that was listed would keep the real sdist out for good.
+        # A folder with a for-index/ has the files for PyPI. Its sdist may be a stub, and once
+        # the index listed that, it would refuse the real sdist of the same name.
         if (path / FOR_INDEX).is_dir():
             raise ProjectError(f"{path} has the files for PyPI", f"give {path / FOR_INDEX}")
         if path.name.endswith(".tar.gz") and (path.parent / FOR_INDEX / path.name).exists():

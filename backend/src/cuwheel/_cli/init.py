@@ -53,10 +53,11 @@ def _count(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     """Write the files that are not there, and print their paths."""
     root: Path = args.project.resolve()
-    is_new = not any(map(_is_part_of_a_project, root.glob("*")))
+    is_new = not any(_is_part_of_a_project(entry) for entry in root.glob("*"))
     pyproject = read_pyproject(root)
     if is_new:
-        files = starter.new_project(_checked(args.name or root.name), args.binding, args.shards)
+        project_name = _valid_name(args.name or root.name)
+        files = starter.new_project(project_name, args.binding, args.shards)
     else:
         files = starter.project_files(args.shards, requires_torch(pyproject))
     for name, text in files.items():
@@ -82,7 +83,7 @@ def _is_part_of_a_project(entry: Path) -> bool:
     return not is_plain and not (entry / "pyvenv.cfg").exists()
 
 
-def _checked(name: str) -> str:
+def _valid_name(name: str) -> str:
     package = starter.package_name(name)
     is_valid = re.fullmatch(r"[A-Za-z](?:[\w.-]*[A-Za-z\d])?", name, re.ASCII)
     if not is_valid or keyword.iskeyword(package) or package in sys.stdlib_module_names:

@@ -57,12 +57,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _read_project(setuptools: Setuptools) -> Project:
     try:
-        return setuptools.read_project()[0]
+        project, _ = setuptools.read_project()
     except ModuleNotFoundError as error:
         raise ProjectError(
             f"the project's own build code imports {error.name}, which is not installed",
             "`cuwheel plan` runs in this Python, so install the build's requirements here",
         ) from None
+    return project
 
 
 def _plan_of_engine(project: Project, toolchain: Toolchain, write_commands: bool) -> dict[str, Any]:
@@ -150,7 +151,10 @@ def _as_text(plan: dict[str, Any]) -> str:
 
 
 def _step_lines(steps: list[dict[str, Any]]) -> list[str]:
-    """Give each step that would run a line, but only count those with no story of their own."""
+    """List the steps that would run, each with its reason.
+
+    If several are new to the cache, list only those that differ from a cached run, unless verbose.
+    """
     stale = [step for step in steps if not step["cached"]]
     heading = f"{len(stale)} of {len(steps)} steps would run"
     if stale and Cause(stale[0]["cause"]) is Cause.NO_CACHE:

@@ -34,7 +34,7 @@ _OPTIONS = {
     "index": "URL",
     "size-limit": "SIZE",
 }
-_NAMES = ("CPython", "CUDA", "Python", "PyTorch")  # They keep their capitals in a help text.
+_PROPER_NOUNS = ("CPython", "CUDA", "Python", "PyTorch")  # They keep their capitals in a help text.
 _MOST_SHARDS = 1000
 _PACKAGES = (
     "auditwheel",
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, metavar in _OPTIONS.items():
         key = RELEASE_KEYS[name]
         text = f"{key.meaning.removesuffix('.')} (default: {key.default_text})".replace("`", "")
-        if not text.startswith(_NAMES):
+        if not text.startswith(_PROPER_NOUNS):
             text = text[0].lower() + text[1:]
         parser.add_argument(f"--{name}", action="append", dest=name, metavar=metavar, help=text)
     parser.add_argument(
@@ -90,11 +90,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", text, re.ASCII)
-    if not found or not 1 <= int(found[1]) <= int(found[2]) <= _MOST_SHARDS:
-        raise argparse.ArgumentTypeError(
-            f"give I/N, as in 2/8, with I from 1 to N and N up to {_MOST_SHARDS}"
-        )
-    return int(found[1]), int(found[2])
+    if found:
+        number, among = int(found[1]), int(found[2])
+        if 1 <= number <= among <= _MOST_SHARDS:
+            return number, among
+    raise argparse.ArgumentTypeError(
+        f"give I/N, as in 2/8, with I from 1 to N and N up to {_MOST_SHARDS}"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _install(request: values.CudaRequest, names: Sequence[str]) -> Iterator[str]:
-    """Install a toolkit with some parts. Static libraries alone join one that is there."""
+    """Install a toolkit with some parts. For static libraries alone, reuse one that is here."""
     from cuwheel._toolchain.toolkit_download import install_toolkit
 
     static = {name: static_part_with_library(name) for name in names}
@@ -81,7 +81,7 @@ def _install(request: values.CudaRequest, names: Sequence[str]) -> Iterator[str]
         release = present.release
     else:
         install = install_toolkit(request, others)
-        release = "{}.{}".format(*install.version)
+        release = _release_of(install)
         yield _describe(install)
     for name, part in static.items():
         if part:
@@ -120,4 +120,9 @@ def _parsed(parse: Callable[[object], _T], text: str) -> _T:
 
 def _describe(install: Install) -> str:
     parts = f" with {', '.join(install.parts)}" if install.parts else ""
-    return f"CUDA {install.version[0]}.{install.version[1]}{parts}: {install.root}"
+    return f"CUDA {_release_of(install)}{parts}: {install.root}"
+
+
+def _release_of(install: Install) -> str:
+    major, minor = install.version
+    return f"{major}.{minor}"

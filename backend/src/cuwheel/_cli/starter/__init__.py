@@ -18,6 +18,7 @@ _MODULE_FILES = {
 }
 BINDINGS = tuple(_MODULE_FILES)
 _GENERATE_A_FOLDER = ("kernels", "torch")
+"""The bindings whose module is built as a folder, not as one file."""
 
 
 def package_name(project: str) -> str:
@@ -74,7 +75,7 @@ def new_project(name: str, binding: str, shards: int = 0) -> dict[str, str]:
 
 
 def _text(template: str, **words: str) -> str:
-    # A JSON string is one in TOML and in YAML too.
+    # JSON's quoting is valid in TOML and in YAML too.
     words |= {
         "REQUIREMENT": json.dumps(_requirement("")),
         "RELEASE_REQUIREMENT": json.dumps(_requirement("[release]")),
