@@ -106,6 +106,32 @@ def test_delivery_sets_aside_what_an_upload_must_not_take(tmp_path):
     assert set(os.listdir(dist / "previous")) == set(outdated)
 
 
+@pytest.mark.parametrize(
+    ("new", "replaced"),
+    [
+        ("manylinux_2_28_x86_64", {"linux_x86_64", "manylinux2014_x86_64.manylinux_2_17_x86_64"}),
+        ("win_amd64", set()),
+        ("linux_ppc64le", set()),
+        ("macosx_14_0_arm64", {"macosx_11_0_arm64"}),
+        ("musllinux_1_1_x86_64", {"musllinux_1_2_x86_64"}),
+    ],
+)
+def test_a_wheel_replaces_only_those_of_its_system_and_machine(tmp_path, new, replaced):
+    platforms = [
+        "linux_x86_64",
+        "manylinux2014_x86_64.manylinux_2_17_x86_64",
+        "manylinux_2_28_s390x",
+        "musllinux_1_2_x86_64",
+        "macosx_10_9_x86_64",
+        "macosx_11_0_arm64",
+        "win_arm64",
+    ]
+    touch(tmp_path / "dist", *(f"pkg-2-cp312-cp312-{each}.whl" for each in platforms))
+    deliver(touch(tmp_path / "new", f"pkg-2-cp312-cp312-{new}.whl"), tmp_path / "dist")
+    moved = {file.stem.rpartition("-")[2] for file in tmp_path.glob("dist/previous/*")}
+    assert moved == replaced
+
+
 def test_delivery_loses_no_file_and_names_those_of_another_run(tmp_path, capfd):
     name, other = "pkg-2.tar.gz", "pkg-2-cp312-cp312-manylinux_2_28_aarch64.whl"
     touch(dist := tmp_path / "dist", name, other)

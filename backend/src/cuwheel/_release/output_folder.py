@@ -1,6 +1,7 @@
 """Put finished files into the output folder, for ``cuwheel release`` and ``cuwheel build``."""
 
 import filecmp
+import re
 import shutil
 import signal
 import tempfile
@@ -18,8 +19,6 @@ from cuwheel._console.messages import say
 
 FOR_INDEX = "for-index"
 """The output's subfolder for a project's own index."""
-
-_MACHINES = ("x86_64", "aarch64")
 
 
 def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
@@ -61,7 +60,7 @@ def deliver(files: Sequence[Path], folder: Path) -> list[Path]:
 def set_aside_superseded(wheel: Path) -> None:
     """Move the wheels that this one replaces to ``previous/``, so that ``*.whl`` means the new one.
 
-    Wheels for other projects, Pythons and machines stay.
+    Wheels for other projects, Pythons, systems and machines stay.
     """
     for other in sorted(wheel.parent.glob("*.whl")):
         if other != wheel and _identity(other) == _identity(wheel):
@@ -116,13 +115,15 @@ def _name_and_version(file: Path) -> tuple[object, object]:
 
 
 def _identity(wheel: Path) -> object:
-    """Return a key that is equal for wheels of one project, Python and machine."""
+    """Return a key that is equal for wheels of one project, Python, system and machine."""
     try:
         name, _, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return None
     targets = set()
     for tag in tags:
-        machines = tuple(machine for machine in _MACHINES if tag.platform.endswith(machine))
-        targets.add((tag.interpreter, tag.abi, machines))
+        # A repair turns linux into manylinux, and the version of the system may change.
+        platform = re.sub(r"^manylinux(\d+|_\d+_\d+)", "linux", tag.platform)
+        platform = re.sub(r"^(musllinux|macosx)_\d+_\d+", r"\1", platform)
+        targets.add((tag.interpreter, tag.abi, platform))
     return name, targets
