@@ -20,6 +20,7 @@ SIMPLE = {"_m.cpp": plain_module(), "_cpp/m.cpp": returning(1)}
         ("src/space/pkg", "", "space.pkg._m"),
         ("space/pkg", "[tool.setuptools.packages.find]\ninclude = ['space.*']", "space.pkg._m"),
         ("lib", "[tool.setuptools]\npackages = ['pkg']\npackage-dir = {pkg = 'lib'}", "pkg._m"),
+        ("x", "[tool.setuptools]\npackages = ['a.b.c']\npackage-dir = {'a.b.c' = 'x'}", "a.b.c._m"),
     ],
 )
 @pytest.mark.usefixtures("unoptimised")

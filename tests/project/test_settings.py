@@ -8,6 +8,7 @@ import pytest
 
 from cuwheel._settings.configuration import Configuration, setuptools_settings
 from cuwheel._settings.model import CMAKE_KEYS
+from cuwheel._settings.release_table import release_settings
 from cuwheel._settings.values import CudaRequest
 from cuwheel.errors import ProjectError
 from support.projects import PYPROJECT, REPOSITORY, plain_module, returning
@@ -112,6 +113,9 @@ def test_keys_take_underscores_and_module_names_need_no_quotes():
         ("[tool.cuwheel]\nlimited-api = 3.10", {}, ["limited-api:", '"3.11"']),
         ("[tool.cuwheel]\ncu12 = true", {}, ["tool.cuwheel.cu12:", "not a table"]),
         ("[tool.cuwheel]\ncxx_flags = []\ncxx-flags = []", {}, ["set twice"]),
+        ("[tool.cuwheel]\ncu12.archs = '80'\nCU12.defines = ['A']", {}, ["CU12: set twice"]),
+        ("[tool.cuwheel]\nrelease = {}\nRelease = {}", {}, ["Release: set twice"]),
+        ("[tool.cuwheel.cmake.core]\nsource = 'a'\nSource = 'b'", {}, ["core.Source: set twice"]),
         ("[tool.cuwheel]\ncxx-flags = ['-O3 -Wall']", {}, ["one flag for each item"]),
         ("", {"libraries": "libm.so"}, ["-C libraries:", "m for libm.so"]),
         ("", {"cuda": "11"}, ["-C cuda:", "from 12 on"]),
@@ -205,6 +209,39 @@ def test_a_frontend_may_give_json_values():
 )
 def test_a_pyproject_that_setuptools_cannot_read_is_told_why(project, content, message):
     assert message in project.write({"/pyproject.toml": content}).failure()
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("tool.setuptools.dynamic = ['version']", "a table"),
+        ("tool.setuptools.dynamic.version = 1", "a table"),
+        ("tool.setuptools_scm = true", "a table"),
+        ("project.dependencies = 'torch'", "a list of strings"),
+        ("build-system.requires = [3]", "a list of strings"),
+        ("build-system.backend-path = '.'", "a list of strings"),
+        ("build-system.build-backend = ['cuwheel.backend']", "a string"),
+    ],
+)
+def test_a_wrong_type_in_another_tools_table_is_named(project, line, kind):
+    log = project.write({"/pyproject.toml": line}).failure()
+    assert f"pyproject.toml: {line.split()[0]}: " in log
+    assert f"is not {kind}" in log
+
+
+def test_the_release_table_is_read_in_any_letter_case():
+    pyproject = tomllib.loads("[tool.cuwheel.Release]\nTest_Command = 'pytest'")
+    assert release_settings(pyproject, {}).test_command == ("pytest",)
+
+
+def test_a_tilde_that_names_no_user_stays_as_in_a_shell():
+    assert (
+        settings(given={"cache-dir": "~no-such-user/x"}).cache_home.parent.name == "~no-such-user"
+    )
+
+
+def test_a_growing_list_adds_up_when_the_frontend_gives_it_twice():
+    assert settings(given={"exclude-sources": ["a.cu", "b.cu"]}).exclude_sources == ("a.cu", "b.cu")
 
 
 def test_a_mistake_with_no_known_cause_gets_no_guess(project, monkeypatch):

@@ -88,7 +88,8 @@ class Module:
 
     def shown(self, file: Path) -> str:
         """Return a file's path from the top package's folder, which is short and still unique."""
-        depth = self.path.count("/")
+        # `package-dir` may put the package a.b.c into a folder that is only one deep.
+        depth = min(self.path.count("/"), len(self.file.parents))
         top = self.file.parents[depth - 1] if self.by_rule else Path()
         return as_written(file.relative_to(top) if file.is_relative_to(top) else file)
 

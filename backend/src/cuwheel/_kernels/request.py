@@ -100,7 +100,7 @@ def make_request(
 
 def absolute_path(path: StrPath) -> Path:
     """Return a path that the user gave, with ``~`` expanded and with links left as they are."""
-    return Path(os.path.abspath(Path(path).expanduser()))
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _needs_torch(text: str) -> bool:

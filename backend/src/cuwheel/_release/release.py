@@ -1,5 +1,6 @@
 """One release, from the project's folder to the files in ``dist/``."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -118,7 +119,7 @@ class Release:
         self._cache_dir = scratch / "cache"
         self._cache_size = common.cache_size
         if common.cache:
-            self._cache_dir = root / Path(common.cache_dir or common.cache_home).expanduser()
+            self._cache_dir = root / os.path.expanduser(common.cache_dir or common.cache_home)
 
         self._begin(Phase.SDIST)
         say("cuwheel: building the sdist")

@@ -30,6 +30,7 @@ from cuwheel._settings.tables import (
     parse_table,
     parse_value,
     spelled,
+    spelled_entries,
     with_system_headers,
 )
 from cuwheel.errors import ProjectError
@@ -50,6 +51,16 @@ _OTHER_VARIABLES = {
     "CUWHEEL_SYSTEM_DIRS",
     "CUWHEEL_TOOLKITS_DIR",
 }
+_OTHERS_TABLES = (
+    "build-system",
+    "project",
+    "tool",
+    "tool.setuptools",
+    "tool.setuptools.dynamic",
+    "tool.setuptools_scm",
+    "tool.vcs-versioning",
+)
+_OTHERS_LISTS = ("build-system.requires", "build-system.backend-path", "project.dependencies")
 
 
 @dataclass
@@ -235,10 +246,22 @@ def read_pyproject(root: Path) -> Table:
         pyproject = tomllib.loads(content.decode())
     except ValueError as error:
         raise _toml_error(path, content, error) from None
-    for name in ("build-system", "project", "tool"):
-        entries(pyproject.get(name, {}), f"pyproject.toml: {name}")
-    entries(pyproject.get("tool", {}).get("setuptools", {}), "pyproject.toml: tool.setuptools")
+    _check_others_keys(pyproject, "")
     return pyproject
+
+
+def _check_others_keys(table: Table, prefix: str) -> None:
+    """Check the types of what cuwheel reads before setuptools has checked it."""
+    for key, value in table.items():
+        name = prefix + key
+        where = f"pyproject.toml: {name}"
+        if name in _OTHERS_TABLES or prefix == "tool.setuptools.dynamic.":
+            _check_others_keys(entries(value, where), f"{name}.")
+        elif name in _OTHERS_LISTS:
+            if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+                raise ProjectError(f"{where}: {value!r} is not a list of strings")
+        elif name == "build-system.build-backend" and not isinstance(value, str):
+            raise ProjectError(f"{where}: {value!r} is not a string")
 
 
 def setuptools_settings(config_settings: ConfigSettings | None) -> dict[str, Any]:
@@ -288,8 +311,8 @@ def _belongs_to_setuptools(key: str) -> bool:
 def _from_pyproject(pyproject: Mapping[str, Any]) -> _Layer:
     layer = _Layer()
     general: Table = {}
-    for name, value in entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP).items():
-        where = f"{TOP}.{name}"
+    for name, given, value in spelled_entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP):
+        where = f"{TOP}.{given}"
         major = major_of_table(name)
         platform = platform_table(name)
         if major is not None:
@@ -298,8 +321,8 @@ def _from_pyproject(pyproject: Mapping[str, Any]) -> _Layer:
             raise ProjectError(f"{where}: another table is for {platform} too", "keep one")
         elif platform is not None:
             layer.platforms[platform] = parse_table(value, Scope.PLATFORM, where)
-        elif spelled(name) != "release":  # Only that command reads it.
-            general[name] = value
+        elif name != "release":  # Only that command reads it.
+            general[given] = value
     layer.general = parse_table(general, Scope.PROJECT, TOP)
     return layer
 

@@ -1,5 +1,6 @@
 """The one model of the settings. The parser, the schema and the reference all read it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Flag, auto
@@ -322,7 +323,9 @@ class Settings:
     @property
     def cache_home(self) -> Path:
         """The cache's folder, as an absolute path."""
-        return Path(self.cache_dir).expanduser().absolute() if self.cache_dir else user_cache_dir()
+        if not self.cache_dir:
+            return user_cache_dir()
+        return Path(os.path.expanduser(self.cache_dir)).absolute()
 
     @property
     def cache_in_use(self) -> Path | None:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from cuwheel._settings import values
 from cuwheel._settings.model import CPU, Key
 from cuwheel._settings.platforms import MACHINES
-from cuwheel._settings.tables import TOP, entries, parse_among, spelled
+from cuwheel._settings.tables import TOP, parse_among, spelled_entries
 from cuwheel._settings.values import CudaRequest, TorchRelease, ValueType
-from cuwheel.errors import ProjectError
 
 _T = TypeVar("_T")
 _WHERE = f"{TOP}.release"
@@ -200,12 +199,12 @@ RELEASE_KEYS: dict[str, Key] = {
 
 def release_settings(pyproject: Mapping[str, Any], options: Mapping[str, str]) -> ReleaseSettings:
     """Read the table. The command's ``options``, by their keys' names, take its values' place."""
-    table = pyproject.get("tool", {}).get("cuwheel", {}).get("release", {})
+    table = {}
+    for name, _, value in spelled_entries(pyproject.get("tool", {}).get("cuwheel", {}), TOP):
+        if name == "release":
+            table = value
     chosen = {}
-    for given, value in entries(table, _WHERE).items():
-        name = spelled(given)
-        if name in chosen:
-            raise ProjectError(f"{_WHERE}.{given}: set twice, in two spellings", "keep one")
+    for name, given, value in spelled_entries(table, _WHERE):
         chosen[name] = parse_among(RELEASE_KEYS, name, value, f"{_WHERE}.{given}")
     for name, value in options.items():
         chosen[name] = parse_among(RELEASE_KEYS, name, value, f"--{name}")

@@ -1,7 +1,7 @@
 """Check one table of settings, and read its values."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -73,6 +73,17 @@ def entries(table: object, where: str) -> Table:
     return table
 
 
+def spelled_entries(table: object, where: str) -> Iterator[tuple[str, str, Any]]:
+    """Yield each key of a table in its usual spelling, then as it is written, then its value."""
+    seen = set()
+    for given, value in entries(table, where).items():
+        name = spelled(given)
+        if name in seen:
+            raise ProjectError(f"{where}.{given}: set twice, in two spellings", "keep one")
+        seen.add(name)
+        yield name, given, value
+
+
 def parse_value(name: str, value: object, scope: Scope, where: str) -> Any:
     """Check that a key belongs in its table, and read its value."""
     key = KEYS.get(name)
@@ -118,11 +129,8 @@ def parse_among(keys: Mapping[str, Key], name: str, value: object, where: str) -
 def parse_table(table: object, scope: Scope, where: str) -> Table:
     """Read a table's values, by the usual spelling of their keys."""
     parsed: Table = {}
-    for given, value in entries(table, where).items():
-        name = spelled(given)
+    for name, given, value in spelled_entries(table, where):
         dotted = f"{where}.{given}"
-        if name in parsed:
-            raise ProjectError(f"{dotted}: set twice, in two spellings", "keep one")
         if name == "files" and scope is not Scope.FILES:
             parsed[name] = _file_tables(value, dotted)
         elif name in TARGET_TABLES and scope in Scope.WHOLE_BUILDS:
@@ -165,8 +173,7 @@ def _cmake_tables(tables: object, where: str) -> dict[str, CMakeTable]:
                 "write [tool.cuwheel.cmake.core]",
             )
         values = {}
-        for given, value in entries(table, dotted).items():
-            key = spelled(given)
+        for key, given, value in spelled_entries(table, dotted):
             values[key.replace("-", "_")] = parse_among(CMAKE_KEYS, key, value, f"{dotted}.{given}")
         found[name] = CMakeTable(**values)
     return found

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class Source(NamedTuple):
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:
     """Return the source that a path stands for. From a ``.py``, that is its ``CUDA_SRC``."""
-    path = path.expanduser()
+    path = Path(os.path.expanduser(path))
     if path.is_file() and path.suffix not in (".cu", ".py"):
         raise ProjectError(
             f"{path} is neither a .cu nor a .py",
@@ -45,7 +46,7 @@ def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]
 
 def read_python(file: Path) -> str:
     """Return the text of a Python file, having checked its syntax."""
-    file = file.expanduser()
+    file = Path(os.path.expanduser(file))
     if not file.is_file():
         raise ProjectError(f"{file}: no such file")
     if any(getattr(each, "module", "") == "__future__" for each in _parsed(file).body):

@@ -1,6 +1,7 @@
 """``cuwheel.torch.override``: a folder of implementations takes the place of ATen's kernels."""
 
 import inspect
+import os
 import re
 import sys
 import traceback
@@ -54,7 +55,7 @@ def override(
     if device is not None and str(device).lower() not in ("cuda", "cpu"):
         raise ProjectError(f"device={device!r} is not valid", 'give "cuda" or "cpu"')
     failures: Failures = {}
-    entries = _find_files(Path(root).expanduser().absolute(), failures)
+    entries = _find_files(Path(os.path.expanduser(root)).absolute(), failures)
     implementations = _load(entries, archs, load_cpp_source, failures)
     reports = [f"{folder}: {error}" for folder, error in sorted(failures.items())]
     if failures and not skip_failed:

@@ -97,9 +97,9 @@ def _address(settings: dict[str, Any]) -> str:
     """Return the first address that is not public, since Miniforge itself lists public ones."""
     addresses = []
     for text in _named_addresses(settings):
-        address = str(text).strip().rstrip("/")
-        if address.startswith(("/", "~")):
-            address = Path(address).expanduser().as_uri()
+        address = os.path.expanduser(str(text).strip().rstrip("/"))
+        if os.path.isabs(address):
+            address = Path(address).as_uri()
         if not _URL.match(address) or re.search(r"\$\{\w+\}", address):
             # Taken for a channel's name, it would be sent to the public server.
             raise ToolchainError(
