@@ -2,7 +2,8 @@
 
 It runs at every import of somebody else's package, on Python 3.9 or newer. So it loads as few
 modules as it can, and its annotations quote every type that is not built in.
-Start at ``activation.py``.
+Since the files become one, they share their top-level names, and only imports may stand before a
+file's first ``def``. Start at ``activation.py``.
 """
 
 from collections.abc import Callable as Callable
@@ -10,4 +11,4 @@ from types import ModuleType as ModuleType
 from typing import Any
 
 Facts = dict[str, Any]
-"""What is known of one distribution."""
+"""What is known of one distribution, or of its selector. ``relatives.py`` explains both."""

@@ -30,6 +30,7 @@ def activate(
     requires: list[str],
     extras: dict[int, tuple[str, list[str]]],
 ) -> None:
+    """Choose a build, and run its code as the module that has `namespace`. Major 0 is the CPU."""
     is_reload = "__cuda_major__" in namespace
     major, reason = earlier_choice(namespace, siblings, [0, *gpu_code])
     if not reason:
@@ -65,17 +66,17 @@ def activate(
     spec = namespace.get("__spec__")
     if not isinstance(spec, machinery.ModuleSpec):  # It is run as a script.
         spec = machinery.ModuleSpec(name, None)
-    if is_reload:  # What shows the add-ons in that folder would hide the builds.
+    if is_reload:  # The finder that show_add_ons left for this folder would hide the builds.
         sys.path_importer_cache.pop(here, None)
-    recipe = ""
-    if "__compiled__" in namespace:
+    nuitka_hint = ""
+    if "__compiled__" in namespace:  # Nuitka sets this.
         search_files_below(folder, os.path.dirname(folder) if is_package else folder)
-        recipe = (
+        nuitka_hint = (
             f"\nA standalone program of Nuitka's needs the builds as files. Give Nuitka "
             f"{nuitka_options}, with the site-packages folder for $SITE."
         )
     if not point_at(spec, folder, is_package):
-        raise ImportError(f"the {build} of {name} is not in {folder}{recipe}", name=name)
+        raise ImportError(f"the {build} of {name} is not in {folder}{nuitka_hint}", name=name)
     load_own_libraries(here, libraries[major])
     namespace.update(__file__=spec.origin, __loader__=spec.loader)
     extra, nvidia_libraries = extras.get(major, ("", []))
@@ -97,7 +98,7 @@ def activate(
     except ImportError as error:
         name_the_extra(error, nvidia_libraries, extra)
         if hasattr(error, "add_note"):
-            error.add_note(note + recipe)
+            error.add_note(note + nuitka_hint)
         raise
     # A lazy package puts another module in its own place.
     successor = sys.modules.get(spec.name)
@@ -108,7 +109,7 @@ def activate(
 def earlier_choice(
     namespace: dict[str, object], siblings: list[str], majors: list[int]
 ) -> tuple[int, str]:
-    """A reload keeps the choice, and so do the distribution's other modules. Else no reason."""
+    """The major and reason from before a reload, or of an imported sibling; else no reason."""
     namespaces = [namespace]
     for name in siblings:
         namespaces.append(getattr(sys.modules.get(name), "__dict__", {}))
@@ -125,7 +126,7 @@ def run_build(
     report: dict[str, object],
     is_reload: bool,
 ) -> None:
-    """Run the code that the spec now points at. An extension gets a new module, and `report`."""
+    """Run the code that the spec points at. An extension gets a new module, with `report` in it."""
     if not isinstance(spec.loader, machinery.ExtensionFileLoader):
         exec(spec.loader.get_code(spec.name), namespace)  # type: ignore[union-attr]
     elif is_reload:
@@ -149,6 +150,7 @@ def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
 
     Python's own search finds them, so a build may also lie in a zip or in a frozen program.
     """
+    # The alias is the name by which the search knows the build: cu12 for the folder demo/cu12.
     if is_package:
         parent, alias = os.path.split(folder)
     else:
@@ -161,7 +163,7 @@ def point_at(spec: machinery.ModuleSpec, folder: str, is_package: bool) -> bool:
     loader = found.loader
 
     class RenamingLoader:
-        """Answers for the package what the real loader knows of its folder, such as cu12."""
+        """Passes each call on to the real loader, with the alias for the package's name."""
 
         def __getattr__(self, attribute: str) -> object:
             member = getattr(loader, attribute)

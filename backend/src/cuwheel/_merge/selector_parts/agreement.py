@@ -83,6 +83,7 @@ def agree(selector: "Facts") -> tuple[int, str]:
     """Choose the major of the distribution whose selector is running, and say why."""
     own = selector["distribution"]
     majors = list(selector["gpu_code"])
+    # The selectors of all merged distributions share this, whichever cuwheel wrote them.
     imported = vars(sys).setdefault("_cuwheel_distributions", {})
     imported[own] = {
         "majors": majors,
@@ -98,23 +99,25 @@ def agree(selector: "Facts") -> tuple[int, str]:
     used = in_use(own, family)
     major, reason = common_choice(own, used, installed)
     if len(used) < len(family):
-        # A dependent may be imported later. It has a say, unless that would break these.
+        # The other relatives may be imported later. Suit them too, unless that conflicts with
+        # those in use, or takes a newer major than the driver supports.
         try:
-            wish, why = common_choice(own, family, installed)
+            major_for_all, reason_for_all = common_choice(own, family, installed)
         except ImportError:
             family = used
         else:
-            if wish <= major or not 0 < driver_version() < 1000 * wish:
-                major, reason = wish, why
+            is_too_new = major_for_all > major and 0 < driver_version() < 1000 * major_for_all
+            if not is_too_new:
+                major, reason = major_for_all, reason_for_all
     for facts in family.values():
         steer_earlier_release(facts, major, installed)
     return major, reason
 
 
 def steer_earlier_release(facts: "Facts", major: int, installed: dict[str, str]) -> None:
-    """An earlier release's selector knows no relatives, and heeds only its variable."""
+    """Set the variable of a relative whose selector is too old to look for relatives itself."""
     selector = facts["selector"]
-    if not selector or "requires" in selector:
+    if not selector or "requires" in selector:  # Only those old selectors lack this key.
         return
     demanded, _ = demand_of(facts, installed)
     if demanded:

@@ -18,7 +18,7 @@ def why_cpu(selector: "Facts") -> str:
     variable = selector["variable"]
     override = os.environ.get(variable, "").strip()
     if override:
-        return f"{variable} is {override}" if names_cpu(override) else ""
+        return f"{variable} is {override}" if means_cpu(override) else ""
     cuda = torch_cuda() if selector["links_torch"] else ""
     if cuda == "none":
         return "the installed PyTorch has no CUDA"
@@ -27,7 +27,7 @@ def why_cpu(selector: "Facts") -> str:
     return "" if driver_version() else "no CUDA driver was found"
 
 
-def names_cpu(value: str) -> bool:
+def means_cpu(value: str) -> bool:
     return value.lower() in ("cpu", "none", "0")
 
 
@@ -43,7 +43,7 @@ def choose(
     variable = selector["variable"]
     override = os.environ.get(variable, "").strip()
     has_cpu = selector.get("has_cpu")  # An earlier release's selector does not say.
-    if override and not (has_cpu and names_cpu(override)):
+    if override and not (has_cpu and means_cpu(override)):
         major = valid.get(override.lower().removeprefix("cu"))
         if major is None:
             values = ", ".join([*valid, "cpu"] if has_cpu else valid)
@@ -76,15 +76,15 @@ def choose_by_needs(
     needs = {major: selector["needs"][major] for major in majors}
     in_environment, anywhere = installed_needs(needs, distributions)
     found = {}
-    near = {}
+    found_in_environment = {}
     shares = {}
     for major, names in needs.items():
         found[major] = [name for name in names if name in anywhere]
-        near[major] = [name for name in names if name in in_environment]
+        found_in_environment[major] = [name for name in names if name in in_environment]
         shares[major] = len(found[major]) / len(names) if names else 1
 
     def rank(major: int) -> tuple[float, bool, int]:
-        return shares[major], bool(near[major]), major
+        return shares[major], bool(found_in_environment[major]), major
 
     ranking = sorted(majors, key=rank, reverse=True)
     best = ranking[0]
@@ -98,7 +98,7 @@ def choose_by_needs(
 
     gpu_code = {major: selector["gpu_code"][major] for major in majors}
     chosen, passed_over, default_reason = first_that_runs(candidates, gpu_code)
-    # The reason is why each build has lost that is newer, or that would otherwise have won.
+    # Explain the choice by why each newer or better ranked build has lost.
     reasons = []
     for major in ranking:
         if major <= chosen and rank(major) <= rank(chosen):
@@ -109,7 +109,7 @@ def choose_by_needs(
             absent = [name for name in needs[major] if name not in anywhere]
             reasons.append(f"{absent[0]} is not installed, and the CUDA {major} build needs it")
         else:
-            reasons.append(f"{near[chosen][0]} is installed in this environment")
+            reasons.append(f"{found_in_environment[chosen][0]} is installed in this environment")
     return chosen, "; ".join(dict.fromkeys(reasons)) or default_reason
 
 
@@ -131,24 +131,27 @@ def installed_needs(
 def first_that_runs(
     candidates: list[int], gpu_code: dict[int, tuple[int, list[str], int]]
 ) -> tuple[int, dict[int, str], str]:
-    """The first major that the driver and the GPUs allow, why others lost, and the driver."""
+    """The first major that the driver and the GPUs allow, and why each rejected one lost.
+
+    The third result says what the driver supports, as the reason if there is no other.
+    """
     driver = driver_version()
     if not driver:
         return candidates[0], {}, "no CUDA driver was found"
     supports = f"the driver supports CUDA {release(driver)}"
     passed_over = {}
-    codes = {}
+    allowed_by_driver = {}
     for major in candidates:
         if major > driver // 1000:
             passed_over[major] = supports
         else:
-            codes[major] = gpu_code[major]
-    if not codes:
+            allowed_by_driver[major] = gpu_code[major]
+    if not allowed_by_driver:
         supports += ", which is too old for every build"
         if min(gpu_code) <= driver // 1000:
             supports += " whose libraries are installed"
         return min(candidates), dict.fromkeys(candidates, supports), supports
-    if len(codes) > 1:
-        passed_over.update(worse_builds(codes, gpu_capabilities(), driver))
-    remaining = [major for major in codes if major not in passed_over]
+    if len(allowed_by_driver) > 1:
+        passed_over.update(worse_builds(allowed_by_driver, gpu_capabilities(), driver))
+    remaining = [major for major in allowed_by_driver if major not in passed_over]
     return remaining[0], passed_over, supports

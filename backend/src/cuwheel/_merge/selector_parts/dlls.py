@@ -18,7 +18,8 @@ def nvidia_dll_folders(major: int) -> tuple[list[str], list[str]]:
     in_environment += [f"{sys.prefix}/Library/bin/x64", f"{sys.prefix}/Library/bin"]  # conda's.
 
     # NVIDIA's installer sets CUDA_PATH_V13_0 for each release, and CUDA_PATH for the last.
-    variables = [name for name in os.environ if name.startswith(f"CUDA_PATH_V{major or ''}")]
+    prefix = f"CUDA_PATH_V{major or ''}"
+    variables = [name for name in os.environ if name.startswith(prefix)]
     of_toolkits = []
     for variable in [*sorted(variables, reverse=True), "CUDA_PATH", "CUDA_HOME"]:
         for root in os.environ.get(variable, "").split(os.pathsep):

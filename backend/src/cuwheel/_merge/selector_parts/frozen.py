@@ -1,4 +1,4 @@
-"""What a selector must do besides in a program that PyInstaller or Nuitka has made."""
+"""A selector's extra work in a program that PyInstaller or Nuitka has made."""
 
 import os
 import sys
@@ -35,9 +35,9 @@ def load_own_libraries(here: str, libraries: list[str]) -> None:
 
 
 def search_files_below(folder: str, start: str) -> None:
-    """Have Python's own finder search a build's folder, and the one from which it is found.
+    """Have Python's own finder search a build's folder, and `start`, where the build is looked up.
 
-    Nuitka's would claim them, but what it has compiled can only run as demo.cu12.x, not demo.x.
+    Nuitka's finder would claim both, but its compiled code can only run as demo.cu12.x, not demo.x.
     """
     find_files = machinery.FileFinder.path_hook(*file_loaders())
 

@@ -37,7 +37,7 @@ def obstacle(code: tuple[int, list[str], int], gpu: int, driver: int) -> str:
         oldest = min(number_of(arch) for arch in archs)
     fitting = [arch for arch in archs if covers(arch, gpu)]
     if is_jetson(gpu) and ptx_version < 13000:
-        # Before CUDA 13 Jetson had its own toolkit, of which only machine code for it is a sign.
+        # Before CUDA 13, Jetson had its own toolkit. Only machine code shows that a build used it.
         fitting = [arch for arch in fitting if arch.startswith("sm_")]
     if gpu < oldest:
         return f"needs {oldest / 10}"
@@ -56,13 +56,14 @@ def worse_builds(
     codes: dict[int, tuple[int, list[str], int]], gpus: list[int], driver: int
 ) -> dict[int, str]:
     """The builds that run on fewer of the GPUs than another does, each with the reason."""
+    oldest_gpus = {major: oldest for major, (oldest, _, _) in codes.items()}
     with_code = {}
     supported = {}
     scores = {}
     for major, code in codes.items():
         with_code[major] = [gpu for gpu in gpus if not obstacle(code, gpu, driver)]
         # Without code of its own for a GPU, a build may still use it through NVIDIA's libraries.
-        supported[major] = [gpu for gpu in gpus if gpu >= code[0]]
+        supported[major] = [gpu for gpu in gpus if gpu >= oldest_gpus[major]]
         scores[major] = (len(with_code[major]), len(supported[major]))
     best = max(codes, key=lambda major: (scores[major], major))
     worse = {}
@@ -74,7 +75,7 @@ def worse_builds(
             fault = obstacle(code, gpu, driver)
         else:
             gpu = min(set(supported[best]) - set(supported[major]))
-            fault = f"needs {code[0] / 10}"
+            fault = f"needs {oldest_gpus[major] / 10}"
         worse[major] = (
             f"a GPU has compute capability {gpu / 10}, and the CUDA {major} build {fault}"
         )

@@ -65,9 +65,11 @@ def torch_cuda() -> str:
         target, _, value = line.partition("=")  # As in: cuda: Optional[str] = '12.8'
         if target.partition(":")[0].strip() != "cuda":
             continue
-        if value.strip().startswith(("'", '"')):
-            return ".".join(value.split()[0].strip("'\"").split(".")[:2])
-        if value.strip().startswith("None"):
+        value = value.strip()
+        if value.startswith(("'", '"')):
+            version = value.split()[0].strip("'\"")
+            return ".".join(version.split(".")[:2])
+        if value.startswith("None"):
             return "none"
     return ""
 
@@ -86,10 +88,12 @@ def installed_libraries(sonames: set[str]) -> tuple[set[str], set[str]]:
         return present
 
     if os.name == "nt":
-        near, far = nvidia_dll_folders(0)
-        return present_in([*near, sys.prefix]), present_in([*near, sys.prefix, *far])
+        folders, of_toolkits = nvidia_dll_folders(0)
+        folders.append(sys.prefix)
+        return present_in(folders), present_in(folders + of_toolkits)
 
-    folders = [f"{sys.prefix}/lib", sys.prefix]  # A frozen program keeps its own in the second.
+    # A frozen program keeps its libraries in sys.prefix itself.
+    folders = [f"{sys.prefix}/lib", sys.prefix]
     for site in sys.path:
         root = os.path.join(site, "nvidia")
         for part in names_in(root):

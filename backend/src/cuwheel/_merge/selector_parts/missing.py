@@ -7,16 +7,17 @@ from cuwheel._merge.selector_parts.machine import installed_libraries
 
 
 def name_the_extra(error: Exception, libraries: list[str], extra: str) -> None:
-    """Add the remedy to an error in which the loader names one of these libraries as missing."""
+    """If an error is about one of these libraries missing, add the pip command that brings it."""
     quote = '"' if sys.platform == "win32" else "'"  # cmd.exe knows no other.
     remedy = f"; `pip install {quote}{extra}{quote}` brings NVIDIA's libraries for this build"
     text = str(error)
-    is_named = any(text.startswith(f"{name}: ") for name in libraries)
+    is_about_library = any(text.startswith(f"{name}: ") for name in libraries)
     if text.startswith(("DLL load failed", "Could not find module")):  # Windows names none.
-        absent = sorted(set(libraries) - installed_libraries(set(libraries))[1])
+        _, found = installed_libraries(set(libraries))
+        absent = sorted(set(libraries) - found)
         remedy = f" {', '.join(absent)} was not found{remedy}"
-        is_named = bool(absent)
-    if remedy in text or not is_named:
+        is_about_library = bool(absent)
+    if remedy in text or not is_about_library:
         return
     error.args = (text + remedy,)
     if isinstance(error, ImportError):

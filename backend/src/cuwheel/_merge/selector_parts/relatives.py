@@ -26,8 +26,8 @@ def recorded_majors(info: str) -> list[int]:
     return majors
 
 
-def required_by(info: str) -> list[str]:
-    """The distributions that one requires, plainly or in an extra such as cu12."""
+def requirements_of(info: str) -> list[str]:
+    """The names that a distribution requires, outside any extra or in an extra such as cu12."""
     # Importing re would take longer than all of this.
     names = []
     for line in lines_of(f"{info}/METADATA", is_header=True):
@@ -61,6 +61,7 @@ def selector_arguments(path: str) -> "Facts":
 
     import ast
 
+    # The file ends in the call of activate, with a line for each argument: name=value,
     arguments = {}
     for line in reversed(lines_of(path)):
         name, equals, value = line.partition("=")
@@ -68,14 +69,14 @@ def selector_arguments(path: str) -> "Facts":
             break
         if equals:
             arguments[name] = ast.literal_eval(value.removesuffix(","))
-    if "oldest_gpus" in arguments:  # The first release's.
-        floors = arguments["oldest_gpus"].items()
-        arguments["gpu_code"] = {major: (oldest, [], 0) for major, oldest in floors}
+    if "oldest_gpus" in arguments:  # cuwheel's first release had other arguments.
+        oldest_gpus = arguments["oldest_gpus"].items()
+        arguments["gpu_code"] = {major: (oldest, [], 0) for major, oldest in oldest_gpus}
         arguments.update(siblings=arguments["packages"], links_torch=False)
     return arguments
 
 
-def described(info: str, majors: list[int]) -> "Facts":
+def describe(info: str, majors: list[int]) -> "Facts":
     """Describe an installed distribution by its files."""
     modules = []
     selector: Facts = {}
@@ -120,16 +121,16 @@ def find_relatives(
     needed = {}
     for start in names:
         reached = [start]
-        for name in reached:  # It grows.
+        for name in reached:  # The loop also visits what it appends.
             if name not in requires:
-                requires[name] = required_by(installed[name]) if name in installed else []
+                requires[name] = requirements_of(installed[name]) if name in installed else []
             for other in requires[name]:
                 if other not in reached:
                     reached.append(other)
         needed[start] = set(reached).intersection(names)
 
     family = [own]
-    for member in family:  # It grows.
+    for member in family:  # The loop also visits what it appends.
         for name in names:
             if name not in family and (name in needed[member] or member in needed[name]):
                 family.append(name)
@@ -137,6 +138,6 @@ def find_relatives(
         return {}
     relatives = {}
     for name in family:
-        facts = imported.get(name) or described(installed[name], majors[name])
+        facts = imported.get(name) or describe(installed[name], majors[name])
         relatives[name] = {**facts, "needed": needed[name]}
     return relatives
