@@ -8,27 +8,28 @@ from cuwheel._merge.selector_parts.failed_imports import watch_extensions
 
 
 def add_dll_folders(own_folders: list[str], of_nvidia: list[str], major: int) -> list[str]:
-    """Python looks for a binary's DLLs only beside it, in the system's folders and in these.
+    """Add the folders of the package's DLLs and of NVIDIA's. Return NVIDIA's that are nowhere.
 
-    Returns those of NVIDIA's DLLs that are in none of these.
+    Python looks for a binary's DLLs only beside it, in the system's folders and in added ones.
     """
     absent = []
     folders = [os.path.join(os.path.dirname(__file__), folder) for folder in own_folders]
     in_environment, of_toolkits = nvidia_dll_folders(major)
+    candidates = in_environment + of_toolkits
     for name in of_nvidia:
-        holders = [
-            each for each in in_environment + of_toolkits if os.path.isfile(f"{each}/{name}")
-        ]
+        holders = [each for each in candidates if os.path.isfile(f"{each}/{name}")]
         if not holders:
             absent.append(name)
             continue
-        folders.append(holders[0])
+        holder = holders[0]
+        folders.append(holder)
         # For CUDA 12, PyPI keeps the DLLs that this one needs in other folders.
-        if major == 12 and holders[0] in in_environment:
+        if major == 12 and holder in in_environment:
             folders += [each for each in in_environment if os.path.basename(each) == "bin"]
         if name.startswith(("nvrtc", "cudnn")):  # They load their own parts through PATH.
-            os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + holders[0]
-    for folder in dict.fromkeys(map(os.path.abspath, folders)):
+            os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + holder
+    absolute = [os.path.abspath(folder) for folder in folders]
+    for folder in dict.fromkeys(absolute):
         if os.path.isdir(folder):
             vars(os)["add_dll_directory"](folder)
     return absent
@@ -48,7 +49,7 @@ def name_absent_dlls(absent: list[str], modules: list[str]) -> None:
 
 
 def become_binary(name: str, file: str) -> None:
-    """Import the binary beside this file in its place, where no package could add the folders."""
+    """Replace this module with the binary beside it, which has no package to add its folders."""
     import importlib.util
 
     path = os.path.join(os.path.dirname(__file__), file)

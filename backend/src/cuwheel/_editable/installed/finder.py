@@ -19,7 +19,7 @@ class Rebuilder:
         self._recipe = recipe
         self._is_current = False
         self.cuwheel_packages = []
-        """By these, another project's build finds the install's headers."""
+        """The install's packages. Another project's build reads this to find their headers."""
         for name, folder in recipe.imports.items():
             if os.path.basename(folder) == name.rpartition(".")[2]:
                 self.cuwheel_packages.append(name)
@@ -43,7 +43,7 @@ class Rebuilder:
         for outermost, folder in self._recipe.imports.items():
             if name == outermost or name.startswith(f"{outermost}."):
                 origin = self._origin(name, path)
-                if origin is None:
+                if origin is None:  # As for a module that is not built yet.
                     return True
                 build = os.path.realpath(os.path.join(self._recipe.root, "build"))
                 links = os.path.join(build, "__editable__")  # Those of a strict install.

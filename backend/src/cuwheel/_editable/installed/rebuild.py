@@ -44,7 +44,10 @@ backend.build_editable(folder, ast.literal_eval(settings))
 
 
 class _Failure:
-    """The last failed rebuild. pytest imports a package anew for each test file."""
+    """The last failed rebuild, whose error is raised again if an import soon finds no new change.
+
+    pytest retries a failed import for each test file, and would otherwise build each time.
+    """
 
     message = ""
     signatures: object = None
@@ -66,7 +69,7 @@ def rebuild(recipe: state.Recipe, name: str) -> None:
 
 @contextlib.contextmanager
 def building(root: str) -> Iterator[None]:
-    """Wait until no other process builds the project in place, and keep it so for a while."""
+    """Hold the project's lock, so that no other process builds it in place at the same time."""
     if is_being_built(root):
         yield
         return
@@ -109,7 +112,10 @@ def _locked(root: str) -> Iterator[None]:
 
 
 def _show_python_the_new_files(recipe: state.Recipe) -> None:
-    """Have Python list its folders anew, with a strict install's if that was gone at its start."""
+    """Have Python list its folders anew.
+
+    A strict install's folder of links is not on ``sys.path`` if it was gone when Python started.
+    """
     links = os.path.join(recipe.root, "build", "__editable__")
     for path_file in Path(_FOLDER).parent.glob("__editable__.*.pth"):
         for line in os.fsdecode(path_file.read_bytes()).splitlines():
@@ -134,7 +140,7 @@ def _rebuild_once(recipe: state.Recipe, name: str) -> str:
         _show(f"cuwheel: rebuilding {name}, since {change}\n")
         status, output = _run_build(recipe, folder)
         if status == 0:
-            _take_over(folder)
+            _update_install(folder)
             return ""
     for site in recipe.sites:
         if not os.path.isdir(site):
@@ -159,12 +165,12 @@ def _run_build(recipe: state.Recipe, folder: str) -> tuple[int, str]:
         text=True,
         errors="replace",
     )
-    is_watched = sys.stderr is not None and sys.stderr.isatty()
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
     messages = []
     with process:
         try:
             for line in process.stdout or ():
-                if is_watched:
+                if is_terminal:
                     _show(line)
                 if not _PROGRESS_LINE.match(line):
                     messages.append(line)
@@ -180,18 +186,18 @@ def _variables(recipe: state.Recipe) -> dict[str, str]:
     for name, value in os.environ.items():
         if name == "CUWHEEL_VERBOSE" or not name.startswith("CUWHEEL_"):
             variables[name] = value
-    for name, then in recipe.variables.items():
-        if then is None:
+    for name, at_install in recipe.variables.items():
+        if at_install is None:
             variables.pop(name, None)
         else:
-            variables[name] = then
+            variables[name] = at_install
     return variables
 
 
-def _take_over(folder: str) -> None:
+def _update_install(folder: str) -> None:
     """Install the new wheel's copy of this folder, and delete the binaries that it lacks."""
     old = state.parse_watched(state.read_state())
-    (wheel,) = (name for name in os.listdir(folder) if name.endswith(".whl"))
+    (wheel,) = [name for name in os.listdir(folder) if name.endswith(".whl")]
     files = {}
     with zipfile.ZipFile(os.path.join(folder, wheel)) as archive:
         for name in archive.namelist():
@@ -203,9 +209,10 @@ def _take_over(folder: str) -> None:
             os.unlink(f"{_FOLDER}.pth")
         return
     new = state.parse_watched(files[state.FILE_NAME])
-    if new.files:  # Or it is of a format that this code cannot read.
+    if new.files:  # It is empty if the new state has a format that this code cannot read.
         for path in set(old.outputs) - set(new.outputs):
-            if state.digest_of(path) == old.files[path][0]:
+            built_digest, _ = old.files[path]
+            if state.digest_of(path) == built_digest:
                 os.unlink(path)
     for name, content in files.items():
         state.replace_own_file(name, content)

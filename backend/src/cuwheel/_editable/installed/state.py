@@ -18,8 +18,9 @@ _FORMAT = 1
 _SETTLED_NS = 2 * 10**9
 
 Signature = tuple[int, int, int, int]
+"""A path's inode, size, mtime and ctime."""
 WatchedFile = tuple[str, bool]
-"""Its digest, and whether it must exist. Others' headers need not, as in an image for running."""
+"""Its digest, and whether it must exist. Others' headers need not: a runtime image lacks them."""
 WatchedFolder = tuple[tuple[str, ...] | None, frozenset[str], frozenset[str]]
 """The endings to list, if any; what that listing gave; and names that must not appear."""
 
@@ -99,8 +100,9 @@ def signature_of(path: str) -> Signature | None:
 
 
 def is_settled(signature: Signature, moment_ns: int) -> bool:
-    """Whether the last change came so long before a moment that a later one would show."""
-    return max(signature[2:]) < moment_ns - _SETTLED_NS
+    """Whether a path's last change is so old at a moment that another would alter its signature."""
+    _, _, mtime_ns, ctime_ns = signature
+    return max(mtime_ns, ctime_ns) < moment_ns - _SETTLED_NS
 
 
 def digest_of(path: str) -> str:
@@ -146,17 +148,18 @@ def _change_in(path: str, folder: WatchedFolder) -> str:
 
 
 def dump_state(recipe: Recipe, watched: Watched) -> bytes:
-    """Return the content of the file. The long part is packed apart, as most runs never need it."""
+    """Return the state file's content. ``watched`` is packed apart, as most runs never need it."""
     return marshal.dumps((_FORMAT, vars(recipe), marshal.dumps(vars(watched))))
 
 
 def parse_recipe(content: bytes) -> Recipe:
-    """Read the recipe from the content of the file."""
-    return Recipe(**marshal.loads(content)[1])
+    """Read the recipe from the state file's content."""
+    fields = marshal.loads(content)[1]
+    return Recipe(**fields)
 
 
 def parse_watched(content: bytes) -> Watched:
-    """Read the watched paths from the content of the file."""
+    """Read the watched paths from the state file's content."""
     watched = Watched()
     version, _, packed = marshal.loads(content)
     if version == _FORMAT:
@@ -183,7 +186,7 @@ def first_change() -> str:
 
 
 def read_state() -> bytes:
-    """Return the content of the file that lies beside this code."""
+    """Return the content of the state file that lies beside this code."""
     with open(os.path.join(os.path.dirname(__file__), FILE_NAME), "rb") as stream:
         return stream.read()
 
@@ -193,7 +196,7 @@ def replace_own_file(name: str, content: bytes) -> None:
     path = os.path.join(os.path.dirname(__file__), name)
     partial = f"{path}.{os.getpid()}"
     try:
-        # By renaming also because uv links installed files to those in its cache.
+        # Writing in place would also change uv's cache, to which it links installed files.
         with open(partial, "wb") as stream:
             stream.write(content)
         os.replace(partial, path)

@@ -21,7 +21,8 @@ from packaging.utils import parse_wheel_filename
 _HERE = Path(__file__).parent
 _FACTS = json.loads((_HERE / "wheels.json").read_bytes())
 _PAGE = os.environ.get("CUWHEEL_STUB_PAGE") or _FACTS["page"]
-_TRIES, _TIMEOUT_SECONDS = 3, 60
+_TRIES = 3
+_TIMEOUT_SECONDS = 60
 
 
 def prepare_metadata_for_build_wheel(
@@ -29,7 +30,8 @@ def prepare_metadata_for_build_wheel(
 ) -> str:
     """Write the wheel's metadata, so that a resolver need not download it."""
     wheel = _best_wheel() or min(_FACTS["wheels"])
-    folder = Path(metadata_directory, "-".join(wheel.split("-")[:2]) + ".dist-info")
+    name_and_version = "-".join(wheel.split("-")[:2])
+    folder = Path(metadata_directory, f"{name_and_version}.dist-info")
     folder.mkdir()
     (folder / "METADATA").write_bytes((_HERE / "metadata" / wheel).read_bytes())
     return folder.name
@@ -64,8 +66,12 @@ def build_wheel(
 def _best_wheel() -> str | None:
     by_tag: dict[object, str] = {}
     for name in _FACTS["wheels"]:
-        by_tag.update(dict.fromkeys(parse_wheel_filename(name)[3], name))
-    return next((by_tag[tag] for tag in sys_tags() if tag in by_tag), None)
+        _, _, _, tags = parse_wheel_filename(name)
+        by_tag.update(dict.fromkeys(tags, name))
+    for tag in sys_tags():  # This Python's tags, the best first.
+        if tag in by_tag:
+            return by_tag[tag]
+    return None
 
 
 def _download(wheel: str, destination: Path) -> None:
@@ -98,4 +104,5 @@ class _Links(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         address = dict(attrs).get("href")
         if tag == "a" and address:
-            self.by_name[unquote(urlsplit(address).path.rpartition("/")[2])] = address
+            file_name = unquote(urlsplit(address).path.rpartition("/")[2])
+            self.by_name[file_name] = address

@@ -26,69 +26,79 @@ def _load(
     """
     if "__torch_release__" in namespace:  # A reload, which leaves an extension as it is.
         return
-    name, folder = namespace["__name__"], os.path.dirname(namespace["__file__"])
-    held = "PyTorch " + ", ".join(each.replace("+", " or newer") for each in binaries)
+    name = namespace["__name__"]
+    folder = os.path.dirname(namespace["__file__"])
+    wanted = "PyTorch " + ", ".join(each.replace("+", " or newer") for each in binaries)
     install = f"run `pip install {_requirement(list(binaries))}`"
     if snapshot:
-        held, install = f"PyTorch {snapshot[0]} (commit {snapshot[1][:10]})", "install that one"
+        snapshot_version, commit = snapshot
+        wanted = f"PyTorch {snapshot_version} (commit {commit[:10]})"
+        install = "install that one"
     try:
         import torch  # Which loads the libraries that the binary needs.
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        message = f"{name} is built for {held}, and none is installed; {install}"
+        message = f"{name} is built for {wanted}, and none is installed; {install}"
         raise ModuleNotFoundError(message, name="torch") from None
-    version, vendor = str(torch.__version__), _other_vendor(torch.version)
+    version = str(torch.__version__)
+    vendor = _other_vendor(torch.version)
 
     def refusal(problem: str, remedy: str, can_build: bool = False) -> ImportError:
         built_for = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
         kind = ", a nightly or a build from source" if _is_snapshot(version) else ""
-        other = f"install a build of {name.partition('.')[0]} for this PyTorch"
-        if can_build and buildable[0] <= tuple(_numbers(version)) <= buildable[1]:
-            other = _how_to_build(name) or other
+        alternative = f"install a build of {name.partition('.')[0]} for this PyTorch"
+        oldest, newest = buildable
+        if can_build and oldest <= tuple(_major_and_minor(version)) <= newest:
+            alternative = _how_to_build(name) or alternative
         return ImportError(
             f"{name} {problem}, but the one installed is {version} ({vendor or built_for}){kind}; "
-            f"{remedy}, or {other}",
+            f"{remedy}, or {alternative}",
             name=name,
         )
 
     if nvidia and vendor:
-        raise refusal(f"is built for {held} on NVIDIA's GPUs", "install a PyTorch for CUDA")
+        raise refusal(f"is built for {wanted} on NVIDIA's GPUs", "install a PyTorch for CUDA")
     if rocm and vendor != "ROCm":
-        raise refusal(f"is built for {held} with ROCm", "install a PyTorch for ROCm", True)
-    release = next((each for each in binaries if _serves(each, version)), None)
+        raise refusal(
+            f"is built for {wanted} with ROCm", "install a PyTorch for ROCm", can_build=True
+        )
+    release = _release_for(version, binaries)
     if release is None:
-        raise refusal(f"is built for {held}", install, can_build=True)
+        raise refusal(f"is built for {wanted}", install, can_build=True)
     is_stable = release.endswith("+")
     if not is_stable and not _has_same_abi(torch, snapshot):
-        raise refusal(f"needs the very ABI of {held}", install, can_build=True)
+        raise refusal(f"needs the very ABI of {wanted}", install, can_build=True)
     if cuda and torch.version.cuda and not torch.version.cuda.startswith(f"{cuda}."):
-        raise refusal(f"is built for {held} with CUDA {cuda}", f"install one for CUDA {cuda}")
+        raise refusal(f"is built for {wanted} with CUDA {cuda}", f"install one for CUDA {cuda}")
     try:
         module = _import(name, os.path.join(folder, binaries[release]))
     except ImportError as error:
         # The dynamic loader tells what it missed only in its text.
-        symbol = re.search(r"undefined symbol: (\w+)(, version libcudart)?", str(error))
+        symbol = re.search(
+            r"undefined symbol: (?P<name>\w+)(?P<of_runtime>, version libcudart)?", str(error)
+        )
         lacks_runtime = runtime and f"libcudart.so.{runtime}: cannot open" in str(error)
         # Windows does not say which DLL it missed.
         lacks_library = nvidia and re.search("DLL load failed|_cuda.so", str(error))
-        lacks_function = symbol and "cuda" in symbol[1].lower()
+        lacks_function = symbol and "cuda" in symbol["name"].lower()
         if not (torch.version.cuda or rocm) and (lacks_runtime or lacks_library or lacks_function):
             remedy = f"install one, as for CUDA {cuda}" if cuda else "install one"
-            refused = refusal(f"is built for {held}, and needs a PyTorch with CUDA", remedy)
+            refused = refusal(f"is built for {wanted}, and needs a PyTorch with CUDA", remedy)
             # A release's import test reads this, to tell the case from a broken wheel.
             refused.needs_cuda_torch = True  # type: ignore[attr-defined]
             raise refused from None
         if lacks_runtime:
-            problem = f"is built for {held} with the shared runtime of CUDA {runtime}"
+            problem = f"is built for {wanted} with the shared runtime of CUDA {runtime}"
             raise refusal(problem, f"install one for CUDA {runtime}") from None
         if symbol is None:
             raise
-        if symbol[2]:
-            problem = f"needs a PyTorch whose CUDA runtime has the function {symbol[1]}"
+        if symbol["of_runtime"]:
+            problem = f"needs a PyTorch whose CUDA runtime has the function {symbol['name']}"
             raise refusal(problem, "install one for a later minor of that CUDA") from None
+        problem = f"is built for {wanted}, with the function {symbol['name']}"
         remedy = install.replace("pip install", "pip install --force-reinstall")
-        raise refusal(f"is built for {held}, with the function {symbol[1]}", remedy) from None
+        raise refusal(problem, remedy) from None
     module.__torch_release__ = release
     namespace.update(vars(module))  # For whoever holds this package already.
 
@@ -126,8 +136,9 @@ def _load_beside(namespace: dict[str, Any], binaries: dict[str, str]) -> None:
     """Load the binary that has the installed PyTorch's pybind11. Each works without PyTorch."""
     if "__torch_release__" in namespace:
         return
-    version = _installed_version()
-    release = next((each for each in binaries if _serves(each, version)), list(binaries)[-1])
+    release = _release_for(_installed_version(), binaries)
+    if release is None:
+        release = list(binaries)[-1]
     folder = os.path.dirname(namespace["__file__"])
     module = _import(namespace["__name__"], os.path.join(folder, binaries[release]))
     module.__torch_release__ = release
@@ -148,11 +159,13 @@ def _installed_version() -> str:
 
 
 def _other_vendor(facts: Any) -> str:
-    """Name the GPUs that PyTorch is built for, unless they are NVIDIA's."""
+    """Name the GPUs that PyTorch is built for, unless NVIDIA's. ``facts`` is ``torch.version``."""
     label = facts.__version__.partition("+")[2]
     if getattr(facts, "hip", None) or getattr(facts, "rocm", None) or label.startswith("rocm"):
         return "ROCm"
-    return "XPU" if getattr(facts, "xpu", None) or label.startswith("xpu") else ""
+    if getattr(facts, "xpu", None) or label.startswith("xpu"):
+        return "XPU"
+    return ""
 
 
 def _is_snapshot(version: str) -> bool:
@@ -160,7 +173,10 @@ def _is_snapshot(version: str) -> bool:
 
 
 def _has_same_abi(torch: Any, snapshot: tuple[str, str] | None) -> bool:
-    """Whether a PyTorch of the right minor is a release, or the very snapshot, as is needed."""
+    """Whether a PyTorch of the right minor has the binary's ABI.
+
+    A binary for a release fits that minor's releases. One for a snapshot fits only that snapshot.
+    """
     if snapshot is None:
         return not _is_snapshot(torch.__version__)
     version, commit = snapshot
@@ -172,13 +188,16 @@ def _has_same_abi(torch: Any, snapshot: tuple[str, str] | None) -> bool:
 
 def _import(name: str, stem: str) -> Any:
     """Import an extension's file under a name, in place of the module that has it."""
-    paths = [stem + suffix for suffix in importlib.machinery.EXTENSION_SUFFIXES]
-    spec = importlib.util.spec_from_file_location(
-        name, next(filter(os.path.isfile, paths), paths[0])
-    )
+    suffixes = importlib.machinery.EXTENSION_SUFFIXES
+    path = stem + suffixes[0]  # The one that the error names, if there is no file.
+    for suffix in suffixes:
+        if os.path.isfile(stem + suffix):
+            path = stem + suffix
+            break
+    spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     assert spec.loader is not None
-    # pybind11 would take a module of its name that it finds there for its own.
+    # pybind11 would mistake this package in sys.modules for its own module of that name.
     package = sys.modules.pop(name, None)
     try:
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
@@ -190,13 +209,18 @@ def _import(name: str, stem: str) -> Any:
     return module
 
 
-def _numbers(version: str) -> list[int]:
+def _major_and_minor(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
-def _serves(release: str, version: str) -> bool:
-    built, installed = _numbers(release), _numbers(version)
-    return built <= installed if release.endswith("+") else built == installed
+def _release_for(version: str, binaries: dict[str, str]) -> str | None:
+    """Return the first release whose binary serves this version of PyTorch."""
+    installed = _major_and_minor(version)
+    for release in binaries:
+        built = _major_and_minor(release)
+        if built == installed or (release.endswith("+") and built < installed):
+            return release
+    return None
 
 
 def _requirement(releases: list[str]) -> str:
