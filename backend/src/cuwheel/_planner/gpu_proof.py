@@ -15,7 +15,7 @@ from cuwheel._engine.stage import WORK_DIR
 
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)"[ \d]*$', re.MULTILINE)
 _OF_CUDA_OR_PYTORCH = re.compile(rf"{re.escape(WORK_DIR)}/(?:cuda|torch)[/-]".encode())
-# Whole lines only, since inline assembly may put an instruction behind one.
+# It must match a whole line, since inline assembly may put an instruction behind a `.loc`.
 _LINE_INFORMATION = re.compile(
     rb"\.loc\s[ \d]+(?:, function_name [\w$+]+, inlined_at [ \d]+)?|\.file\s+\d+ \"[^\"]*\"[, \d]*"
 )
@@ -56,7 +56,7 @@ def difference(one: Proof, other: Proof) -> str | None:
     for ours, theirs in zip(one, other, strict=True):
         arch = f"compute_{ours['archs'][0]}"
         names = {*ours["functions"], *theirs["functions"]}
-        # The rest of the file last, since a function's name says more.
+        # In reverse, _OUTSIDE_FUNCTIONS comes last: a function's name makes a better message.
         for name in sorted(names, reverse=True):
             if ours["functions"].get(name) == theirs["functions"].get(name):
                 continue
@@ -69,6 +69,7 @@ def difference(one: Proof, other: Proof) -> str | None:
 def _digest_of_own_text(preprocessed: Path) -> str:
     """Hash all of the preprocessor's output that comes neither from CUDA nor from PyTorch."""
     digest = hashlib.sha256()
+    # Each marker's file name, and then the text up to the next marker.
     _, *pieces = _LINE_MARKER.split(preprocessed.read_bytes())
     for file, text in zip(pieces[::2], pieces[1::2], strict=True):
         if not _OF_CUDA_OR_PYTORCH.search(file):

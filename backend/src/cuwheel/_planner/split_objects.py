@@ -26,7 +26,7 @@ from cuwheel._settings.model import BuildOptions
 from cuwheel._toolchain.archs import Archs
 
 HOST_HALF = "-host.o"
-"""What the name of a host half has after that of its object."""
+"""Added to an object's name, it gives the name of its host half."""
 
 _UNNAMED = f"{GPU_CODE_SYMBOL}unnamed"
 # nvcc defines `fatbinData` in a line of assembly and uses it in C, so a macro renames only the use.
@@ -42,7 +42,7 @@ class ObjectFacts(TypedDict):
     symbol: str | None
     """Its GPU code's name. None if this nvcc's objects cannot be split, so that it is whole."""
     proof: Proof | None
-    """Only where the GPU code was compiled with it, and other compiles may ask to share that."""
+    """None unless this compile made the GPU code, and other PyTorch releases may share that."""
 
 
 class SplitObject(NamedTuple):
@@ -60,7 +60,7 @@ class SplitObject(NamedTuple):
 
     @property
     def fatbin(self) -> str:
-        """Its GPU code, if that was compiled with it."""
+        """Its GPU code. There is no such file if it shares another compile's."""
         return f"{self.output}-gpu-code"
 
     @property
@@ -75,10 +75,13 @@ class SplitObject(NamedTuple):
 
     def whole_step(self, options: BuildOptions) -> Step:
         """Return the step that compiles for every arch, and takes the GPU code out."""
-        tools, archs = self.tools, archs_of(self.tools.toolchain, options)
+        tools = self.tools
+        archs = archs_of(tools.toolchain, options)
         kept = _KeptFiles(tools, self.output)
         needs_proof = bool(self.source.compiled_for)
-        flags = [*archs.flags, *_POINTING_OUTSIDE, *(["--keep"] if needs_proof else [])]
+        flags = [*archs.flags, *_POINTING_OUTSIDE]
+        if needs_proof:
+            flags.append("--keep")
         step = nvcc_step(tools, self.source, self.output, options, self.after, flags, archs)
 
         def perform(ready: Step, runner: Runner) -> Report:
@@ -87,7 +90,7 @@ class SplitObject(NamedTuple):
             if needs_symbol(runner, self.output, _UNNAMED):
                 facts["symbol"] = self._take_out_gpu_code(ready, runner)
             if facts["symbol"] and needs_proof:
-                facts["proof"] = read_proof(_in_order(archs), kept.preprocessed, kept.ptx)
+                facts["proof"] = read_proof(_host_arch_first(archs), kept.preprocessed, kept.ptx)
             kept.remove()
             Path(tools.stage.path(self.facts)).write_text(json.dumps(facts))
             return report
@@ -99,27 +102,29 @@ class SplitObject(NamedTuple):
 
     def host_half_step(self, options: BuildOptions) -> Step:
         """Return the step that compiles the host code, and only as much PTX as the proof needs."""
-        tools, all_archs = self.tools, archs_of(self.tools.toolchain, options)
-        archs = _in_order(all_archs)
+        tools = self.tools
+        archs = _host_arch_first(archs_of(tools.toolchain, options))
+        host_arch = archs[0]
         kept = _KeptFiles(tools, self.host_half)
         source = self.source._replace(shown_as=f"{self.source.subject} (host half)")
-        flags = [*_as_one_of(archs[0], archs), *_POINTING_OUTSIDE, "--keep"]
+        flags = [*_flags_for_one_arch(host_arch, archs), *_POINTING_OUTSIDE, "--keep"]
         step = nvcc_step(
-            tools, source, self.host_half, options, self.after, flags, Archs(ptx=(archs[0],))
+            tools, source, self.host_half, options, self.after, flags, Archs(ptx=(host_arch,))
         )
 
         def perform(ready: Step, runner: Runner) -> Report:
             def made_for(arch: str, mode: str) -> Path:
-                output, flags = f"{self.host_half}.other-arch", ["-w", *_as_one_of(arch, archs)]
+                output = f"{self.host_half}.other-arch"
+                flags = ["-w", *_flags_for_one_arch(arch, archs)]
                 command = nvcc_command(tools, source, output, options, mode, flags)
                 run_or_fail(tools.toolchain, runner, ready, command)
                 return Path(tools.stage.path(output))
 
             def preprocessed(arch: str) -> Path:
-                return kept.preprocessed(arch) if arch == archs[0] else made_for(arch, "-E")
+                return kept.preprocessed(arch) if arch == host_arch else made_for(arch, "-E")
 
             def ptx(arch: str) -> Path:
-                return kept.ptx(arch) if arch == archs[0] else made_for(arch, "-ptx")
+                return kept.ptx(arch) if arch == host_arch else made_for(arch, "-ptx")
 
             report = step.perform(ready, runner)
             proof = read_proof(archs, preprocessed, ptx)
@@ -127,7 +132,7 @@ class SplitObject(NamedTuple):
             Path(tools.stage.path(self.proof)).write_text(json.dumps(proof))
             return report
 
-        # The other archs are in its flags only as numbers, without their letters.
+        # The flags spell the other archs without their letters, so 90 and 90a would share a key.
         context = {**step.context, "the archs": " ".join(archs)}
         outputs = (self.host_half, self.proof)
         return replace(step, perform=perform, outputs=outputs, context=context, code=_OWN_CODE)
@@ -144,7 +149,7 @@ class SplitObject(NamedTuple):
         return Step(
             tool="objcopy",
             subject=self.source.subject,
-            command=(*_pointing_at(symbol), self.host_half, self.output),
+            command=(*_objcopy_pointing_at(symbol), self.host_half, self.output),
             perform=perform,
             inputs=(self.host_half,),
             outputs=(self.output, self.facts),
@@ -157,7 +162,7 @@ class SplitObject(NamedTuple):
         run_or_fail(toolchain, runner, step, dump)
         with open(runner.stage.path(self.fatbin), "rb") as file:
             symbol = GPU_CODE_SYMBOL + hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        run_or_fail(toolchain, runner, step, (*_pointing_at(symbol), self.output))
+        run_or_fail(toolchain, runner, step, (*_objcopy_pointing_at(symbol), self.output))
         return symbol
 
 
@@ -184,20 +189,21 @@ class _KeptFiles:
         return named if named.exists() else Path(f"{self._object}.{ending}")
 
 
-def _in_order(archs: Archs) -> list[str]:
-    """List the archs, and first the one from which nvcc writes the host code: its last."""
+def _host_arch_first(archs: Archs) -> list[str]:
+    """List the archs in reverse, since nvcc writes the host code from its last one."""
     return list(reversed(dict.fromkeys((*archs.machine, *archs.ptx))))
 
 
-def _as_one_of(arch: str, archs: Sequence[str]) -> list[str]:
+def _flags_for_one_arch(arch: str, archs: Sequence[str]) -> list[str]:
     """Return the flags that compile one arch's PTX as if all were compiled.
 
     The names of CUB's and Thrust's kernels, and their host code, depend on the list of archs.
     """
     numbers = sorted({10 * int(each.rstrip("af")) for each in archs})
-    macro = ["-U__CUDA_ARCH_LIST__", f"-D__CUDA_ARCH_LIST__={','.join(map(str, numbers))}"]
+    arch_list = ",".join(str(number) for number in numbers)
+    macro = ["-U__CUDA_ARCH_LIST__", f"-D__CUDA_ARCH_LIST__={arch_list}"]
     return [*Archs(ptx=(arch,)).flags, *through_nvcc(macro)]
 
 
-def _pointing_at(symbol: str) -> tuple[str, ...]:
+def _objcopy_pointing_at(symbol: str) -> tuple[str, ...]:
     return "objcopy", f"-R{_SECTION}", f"--redefine-sym={_UNNAMED}={symbol}"
