@@ -11,10 +11,13 @@ from ._torch_guards import has_backward, missing_shape, torch
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def obstacle(name: str, needs_shape: bool, needs_grad: bool) -> str:
     """Say why a call cannot be traced, or return "" if it can."""
-    operator, key = getattr(ops, name).default, torch.DispatchKey
-    has = operator.has_kernel_for_dispatch_key
+    operator = getattr(ops, name).default
+    has_kernel = operator.has_kernel_for_dispatch_key
+    keys = torch.DispatchKey
+    has_shape = has_kernel(keys.Meta)
     # Without a kernel for CUDA, the composite one is the C++ function and gives no shape.
-    has_shape = has(key.Meta) or (has(key.CUDA) and has(key.CompositeExplicitAutograd))
+    if not has_shape and has_kernel(keys.CUDA):
+        has_shape = has_kernel(keys.CompositeExplicitAutograd)
     if needs_shape and not has_shape:
         return missing_shape(name, f"kernel.ops.{name}.default")
     if needs_grad and not has_backward(operator):

@@ -28,8 +28,9 @@ def needs_grad(values: Sequence[Any]) -> bool:
 
 def has_backward(operator: Any) -> bool:
     """Return whether someone has told autograd about an operator."""
-    has = operator.has_kernel_for_dispatch_key
-    return bool(has(torch.DispatchKey.Autograd) or has(torch.DispatchKey.AutogradCUDA))
+    has_kernel = operator.has_kernel_for_dispatch_key
+    keys = torch.DispatchKey
+    return bool(has_kernel(keys.Autograd) or has_kernel(keys.AutogradCUDA))
 
 
 def missing_shape(name: str, operator: str) -> str:
@@ -69,7 +70,7 @@ def _through_copies(mode: Any, operator: Any, types: Any, given: Any, named: Any
     copies = {}
     with mode:
         for key, tensor in written.items():
-            if _is_misplaced(tensor, alone=len(written) == 1):
+            if _is_misplaced(tensor, is_only_one_written=len(written) == 1):
                 # Inductor would drop a clone().
                 copies[key] = torch.ops.prims.copy_strided(tensor, tensor.stride())
     if copies:
@@ -87,9 +88,12 @@ def _with_copies(value: Any, copies: Mapping[int, Any]) -> Any:
     return copies.get(id(value), value)
 
 
-def _is_misplaced(tensor: Any, alone: bool) -> bool:
-    """Return whether a written tensor needs the copy. Here a graph's input has no base."""
+def _is_misplaced(tensor: Any, is_only_one_written: bool) -> bool:
+    """Return whether Inductor would misplace a written tensor, as ``guard_writes`` describes."""
     base = private.base_of(tensor)
     if base is not None:
         return bool(base.storage_offset() != 0)
-    return not alone and torch.__version__ < "2.13" and bool(tensor.storage_offset() != 0)
+    # It may be one of the graph's inputs, which have no base here even if they share a storage.
+    if is_only_one_written:
+        return False
+    return torch.__version__ < "2.13" and bool(tensor.storage_offset() != 0)

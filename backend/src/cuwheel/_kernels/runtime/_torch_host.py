@@ -45,7 +45,8 @@ class HostFunction:
         self.__text_signature__ = getattr(function, "__text_signature__", None)
         self._description = description
         self._parameters = tuple(description.parameters)
-        self._returned, self._wraps_result = description.returned, description.wraps_result
+        self._returned = description.returned
+        self._wraps_result = description.wraps_result
         self._name = self.__name__
         self._operator_name = operator_name(self._name, description)
         self._definition: Any = None
@@ -67,10 +68,11 @@ class HostFunction:
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
-            return self(*given, **named)
+            return self(*given, **named)  # No recursion: this goes to the call slot in C++.
         rest = self._parameters[len(given) :]
-        values = (*given, *[named[name] for name in rest if name in named])
-        if len(values) == len(given) + len(named) == len(self._parameters):
+        by_keyword = [named[name] for name in rest if name in named]
+        values = (*given, *by_keyword)
+        if len(by_keyword) == len(named) and len(values) == len(self._parameters):
             obstacle = _prepare(self._name, needs_grad(values))
         else:
             obstacle = f"{self._name}() takes ({', '.join(self._parameters)})"
@@ -98,11 +100,13 @@ class HostFunction:
 
     def _obstacle(self, has_gradients: bool) -> str:
         """Say why a call cannot go into a graph, or return "" if it can."""
-        name, description = self._name, self._description
+        name = self._name
+        description = self._description
         if description.obstacle:
             return f"{name} cannot be traced or compiled: {description.obstacle}"
         if description.has_results:
-            if private.fake_of(self._definition, self._refuse_fake) != self._refuse_fake:
+            fake = private.fake_of(self._definition, default=self._refuse_fake)
+            if fake != self._refuse_fake:  # The user has registered one.
                 return ""
             return missing_shape(name, f"{name}.torch_operator()")
         if has_gradients:

@@ -27,7 +27,7 @@ def define(
     """Define an operator unless it exists, and return its name.
 
     Besides a schema's own, ``types`` may be ``Tensor!``, which is written to, and ``CPU_TENSOR``.
-    ``for_autograd`` makes that kernel from the operator.
+    ``for_autograd`` takes the operator, and returns its kernel for autograd.
     """
     name = operator_name(title, (identity, types))
     with _lock:
@@ -91,7 +91,9 @@ def _schema(types: Sequence[str], result_count: int) -> str:
     for index, kind in enumerate(types):
         spelled = "Tensor" if kind == CPU_TENSOR else kind.replace("!", f"(a{index}!)")
         parameters.append(f"{spelled} x{index}")
-    results = "Tensor" if result_count == 1 else f"({', '.join(['Tensor'] * result_count)})"
+    results = ", ".join(["Tensor"] * result_count)
+    if result_count != 1:
+        results = f"({results})"
     return f"({', '.join(parameters)}) -> {results}"
 
 
@@ -103,7 +105,9 @@ def schema_type(value: object) -> str | None:
         return "bool"
     if isinstance(value, (int, torch.SymInt)):
         return "SymInt"
-    return "float" if isinstance(value, (float, torch.SymFloat)) else None
+    if isinstance(value, (float, torch.SymFloat)):
+        return "float"
+    return None
 
 
 def native(function: str, name: str, value: Any) -> Any:
@@ -121,4 +125,6 @@ def native(function: str, name: str, value: Any) -> Any:
         return float(value)
     if hasattr(value, "__dlpack__"):
         return torch.from_dlpack(value)
-    return torch.as_tensor(value) if hasattr(value, "__cuda_array_interface__") else value
+    if hasattr(value, "__cuda_array_interface__"):
+        return torch.as_tensor(value)
+    return value

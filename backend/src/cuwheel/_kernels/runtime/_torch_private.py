@@ -19,9 +19,9 @@ PYTREE_MODULE = "torch.utils._pytree"
 TYPE_TESTS = ("is_tensor_like", "_isinstance")
 """The names of functions with which PyTorch asks for a value's type on its caller's behalf."""
 BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
-"""The attributes in which a ``torch.nn.Module`` keeps those."""
+"""The attributes in which a ``torch.nn.Module`` keeps its backward hooks."""
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")
-"""The dicts in which it keeps its children and its tensors, the children's first."""
+"""The dicts in which a ``torch.nn.Module`` keeps its children and its tensors, in that order."""
 
 
 def _torch() -> Any:

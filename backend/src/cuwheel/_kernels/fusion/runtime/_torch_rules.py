@@ -12,7 +12,7 @@ from ._torch_private import arguments_of, below_autograd  # type: ignore[import-
 
 
 def is_array(argument: Any) -> bool:
-    """Return whether it is a tensor that does not count as a number."""
+    """Return whether it is a tensor. A 0-dim one on the CPU counts as a number instead."""
     return isinstance(argument, torch.Tensor) and (argument.ndim > 0 or not argument.is_cpu)
 
 
@@ -22,15 +22,18 @@ def dtype_name(tensor: Any) -> str:
 
 
 def new_result(dtype: str, positions: Sequence[int], arguments: Sequence[Any]) -> Any:
-    """Allocate the result of some arguments, in the memory order of the first that fills it."""
+    """Allocate a result that is computed from the arguments at these positions.
+
+    It gets the memory order of the first of them that has its whole shape, and is not expanded.
+    """
     tensors = [arguments[each] for each in positions]
-    kind = getattr(torch, dtype)
+    torch_dtype = getattr(torch, dtype)
     shape = torch.broadcast_shapes(*(each.shape for each in tensors))
     for tensor in tensors:
         if tensor.shape == shape and not _is_expanded(tensor):
-            return torch.empty_like(tensor, dtype=kind)
+            return torch.empty_like(tensor, dtype=torch_dtype)
     first_array = next(each for each in arguments if is_array(each))
-    return first_array.new_empty(shape, dtype=kind)
+    return first_array.new_empty(shape, dtype=torch_dtype)
 
 
 def _is_expanded(tensor: Any) -> bool:
@@ -79,7 +82,10 @@ def recording(
                     f"{name}(): '{parameters[position]}' requires a gradient, but {reason}"
                 )
         results = returned if isinstance(returned, tuple) else (returned,)
-        context.sources, context.saved, context.numbers = sources, [], {}
+        # Keep the arguments that the backward reads: the tensors' positions, and the numbers.
+        context.sources = sources
+        context.saved = []
+        context.numbers = {}
         for kind, position in sources:
             if kind != "argument":
                 continue
@@ -89,9 +95,9 @@ def recording(
                 context.numbers[position] = arguments[position]
         context.save_for_backward(*[arguments[position] for position in context.saved])
         context.terms = []
-        for position, index, gradients in terms:
+        for position, index, made_from in terms:
             if position in wanted:
-                context.terms.append((position, index, gradients, arguments[position].shape))
+                context.terms.append((position, index, made_from, arguments[position].shape))
         context.results = [(each.ndim, each.dtype) for each in results]
         constant = [each for index, each in enumerate(results) if not differentiable[index]]
         context.mark_non_differentiable(*constant)
@@ -104,29 +110,37 @@ def recording(
 
 
 def _backward(context: Any, *given: Any) -> tuple[Any, ...]:
-    """Launch the backward once, and sum each of its results to its argument's shape."""
+    """Launch the backward once, and sum each of its results to its argument's shape.
+
+    ``given`` has the gradient of each forward result, or None. A term says that the backward's
+    result ``index``, which is ``made_from`` some of those, adds to the argument at ``position``.
+    """
     gradients: list[Any] = [None] * len(context.needs_input_grad)
     terms = []
-    for position, index, read, shape in context.terms:
-        if any(given[each] is not None for each in read):
+    for position, index, made_from, shape in context.terms:
+        if any(given[each] is not None for each in made_from):
             terms.append((position, index, shape))
     if not terms:
         return tuple(gradients)
     arguments = dict(zip(context.saved, context.saved_tensors, strict=True)) | context.numbers
-    like = next(each for each in given if each is not None)
+    first_given = next(each for each in given if each is not None)
 
-    def source(kind: str, index: int) -> Any:
+    def backward_input(kind: str, index: int) -> Any:
         if kind == "argument":
             return arguments[index]
         if kind == "present":
             return given[index] is not None
+        if given[index] is not None:
+            return given[index]
         ndim, dtype = context.results[index]
-        return like.new_zeros((1,) * ndim, dtype=dtype) if given[index] is None else given[index]
+        return first_given.new_zeros((1,) * ndim, dtype=dtype)
 
-    results = context.call(*(source(*each) for each in context.sources))
+    inputs = [backward_input(kind, index) for kind, index in context.sources]
+    results = context.call(*inputs)
     results = results if isinstance(results, tuple) else (results,)
     for position, index, shape in terms:
-        part, earlier = results[index].sum_to_size(shape), gradients[position]
+        part = results[index].sum_to_size(shape)
+        earlier = gradients[position]
         gradients[position] = part if earlier is None else earlier + part
     return tuple(gradients)
 
@@ -172,10 +186,14 @@ def register(library: Any, operator: Any, variants: Mapping[tuple[str, ...], Any
         results = tuple(new_result(dtype, read, arguments) for dtype, read in described)
         return results if len(results) > 1 else results[0]
 
+    def backward_for(arguments: Sequence[Any], wanted: tuple[int, ...]) -> Any:
+        _, backward = variant(arguments)
+        return backward
+
     # Not by register_fake, after which PyTorch 2.11 would refuse the user's own.
     library.impl(name, fake, "CompositeExplicitAutograd")
     parameters = [each.name for each in arguments_of(operator)]
-    kernel = autograd_kernel(name, parameters, operator, lambda given, _: variant(given)[1])
+    kernel = autograd_kernel(name, parameters, operator, backward_for)
     library.impl(name, kernel, "Autograd")
 
 
