@@ -32,7 +32,8 @@ _COMMANDS_HEAD = """\
 This page lists every option of the `cuwheel` command. `cuwheel COMMAND --help` prints the same for
 one command, and `cuwheel --version` prints the version. `python -m cuwheel` is the same program.
 """
-# What is code already, an option, or a word in which Markdown would see emphasis or HTML.
+# What to show as code: what is in backticks, an option, or a word in which Markdown would see
+# emphasis or HTML.
 _CODE = re.compile(r"""`[^`]*`|(?<!\S)--?\w[\w-]*(?:="[^"]*")?|[^\s(]*(?:__|[*<])[^\s,;)]*""")
 _READ_MORE = {
     "init": "[the tutorial](../tutorial.md)",
@@ -77,8 +78,10 @@ def markdown_table() -> str:
     """Return the manual's table of every key."""
     rows = ["| Key | Type | Meaning | Default | Tables |", "|---|---|---|---|---|"]
     for name, key in KEYS.items():
-        tables = ", ".join(text for scope, text in _SCOPE_NAMES.items() if scope in key.scope)
-        tables = "all" if key.scope is Scope.ANY else tables
+        if key.scope is Scope.ANY:
+            tables = "all"
+        else:
+            tables = ", ".join(text for scope, text in _SCOPE_NAMES.items() if scope in key.scope)
         rows.append(
             f"| `{name}` | {key.kind.name} | {key.meaning} | {key.default_text} | {tables} |"
         )
@@ -96,7 +99,8 @@ def commands_page() -> str:
 
     argparse's own help differs between Python versions, so this reads the parser's actions.
     """
-    overview, sections = ["| Command | What it does |", "|---|---|"], []
+    overview = ["| Command | What it does |", "|---|---|"]
+    sections: list[str] = []
     for name, summary, parser in _subcommands(full_parser()):
         overview.append(f"| [`{name}`](#cuwheel-{name}) | {_sentence(summary)} |")
         opening = f"{_sentence(summary)} See {_READ_MORE[name]}."
@@ -125,7 +129,9 @@ def _section(
         is_special = isinstance(action, argparse._HelpAction | argparse._SubParsersAction)
         if not is_special and action.help != argparse.SUPPRESS:
             arguments.append(action)
-    words = [command, *_usage(arguments), *(["COMMAND"] if subcommands else [])]
+    words = [command, *_usage(arguments)]
+    if subcommands:
+        words.append("COMMAND")
     yield f"```text\n{' '.join(words)}\n```"
     if arguments:
         rows = [f"| {_spellings(each)} | {_meaning(each)} |" for each in arguments]
@@ -155,27 +161,32 @@ def _value(action: argparse.Action) -> str:
 
 
 def _spellings(action: argparse.Action) -> str:
+    """Return a text such as "`-o`, `--output DIR`", or only "`DIR`" for a positional argument."""
     *short, long = action.option_strings or [""]
-    return ", ".join(f"`{each}`" for each in (*short, f"{long} {_value(action)}".strip()))
+    with_value = f"{long} {_value(action)}".strip()
+    return ", ".join(f"`{each}`" for each in (*short, with_value))
 
 
 def _meaning(action: argparse.Action) -> str:
     text = _sentence((action.help or "") % vars(action))
     if action.choices:
-        text += f" One of {', '.join(f'`{each}`' for each in action.choices)}."
+        choices = ", ".join(f"`{each}`" for each in action.choices)
+        text += f" One of {choices}."
     return text.strip()
 
 
 def _sentence(text: str) -> str:
     """Turn a help text into Markdown."""
+    if not text:
+        return text
     text = _CODE.sub(lambda found: f"`{found[0].strip('`')}`", text)
-    return text and f"{text[0].upper()}{text[1:]}.".replace("|", r"\|")
+    return f"{text[0].upper()}{text[1:]}.".replace("|", r"\|")
 
 
 def _schema_of(keys: dict[str, Key]) -> dict[str, Any]:
-    properties = {
-        name: {"description": key.meaning, **key.kind.schema} for name, key in keys.items()
-    }
+    properties = {}
+    for name, key in keys.items():
+        properties[name] = {"description": key.meaning, **key.kind.schema}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
