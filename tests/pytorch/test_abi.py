@@ -14,14 +14,12 @@ from cuwheel._torch.exports import (
     exports_name,
 )
 from cuwheel._torch.installation import headers_name, torch_in
-from support.projects import plain_module
-from support.torch_sources import claimed_torch
+from support.torch_sources import LIGHT_MODULE, claimed_torch
 
 pytestmark = pytest.mark.slow
 
 MACHINE = platform.machine()
 WITHOUT_CUDA = '[tool.cuwheel]\ncuda = "none"\ncxx-flags = ["-O0"]\n'
-LIGHT_MODULE = "#include <c10/macros/Macros.h>\n" + plain_module()
 
 
 def calling(namespace, declaration, call):
@@ -148,3 +146,10 @@ def test_pybind11_modules_share_their_types_under_each_release(project, installe
         "import sys; sys.modules['torch'] = None; import pkg._core; print(pkg._core.Shape)"
     )
     assert for_two.output(without_torch) == "<class 'pkg._core.Shape'>"
+    for namesake in ("torch.py", "torch/__init__.py"):
+        folder = project.output_folder()
+        (folder / namesake).parent.mkdir(exist_ok=True)
+        (folder / namesake).touch()
+        (folder / "version.py").write_text("raise SystemExit('not PyTorch')")
+        path = f"{folder}:{for_two.site}"
+        assert for_two.output("import pkg._core; print('loads')", PYTHONPATH=path) == "loads"

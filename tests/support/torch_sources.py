@@ -1,9 +1,12 @@
 """Small PyTorch extensions. Each includes little, since headers are most of the wait."""
 
 from cuwheel._settings.values import TorchRelease
+from support.projects import plain_module
 
 NEWEST_TORCH = TorchRelease(2, 16)
 """The newest that cuwheel is tested with. Later ones are not refused."""
+
+LIGHT_MODULE = "#include <c10/macros/Macros.h>\n" + plain_module()
 
 REGISTERED = """\
 #include <ATen/core/Tensor.h>

@@ -150,12 +150,15 @@ def _installed_version() -> str:
     if "torch" in sys.modules:
         return str(getattr(sys.modules["torch"], "__version__", ""))
     spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
+    # A user's own torch.py is no PyTorch, and a version.py beside it is not to be run.
+    if spec is None or spec.origin is None or not spec.submodule_search_locations:
+        return ""
+    file = os.path.join(os.path.dirname(spec.origin), "version.py")
+    if not os.path.isfile(file):
         return ""
     import runpy
 
-    facts = runpy.run_path(os.path.join(os.path.dirname(spec.origin), "version.py"))
-    return str(facts["__version__"])
+    return str(runpy.run_path(file).get("__version__", ""))
 
 
 def _other_vendor(facts: Any) -> str:
