@@ -53,6 +53,8 @@ def test_the_export_loads_without_cuwheel(tmp_path):
     need_module("kernels")
     need_module("torch")
     assert "cuwheel: warning" not in run(sys.executable, "-c", EXPORT, cwd=tmp_path).stderr
+    (copy,) = tmp_path.glob("hub/gated/*/kernels.cu")
+    assert "torch/types.h" not in copy.read_text()  # It would take nvcc another minute.
     schema = run(sys.executable, "-c", LOAD_EXPORT, cwd=tmp_path, env={"HF_HUB_OFFLINE": 1}).stdout
     assert f"The operator is `{schema.strip().partition('::')[2]}`" in PAGE
 

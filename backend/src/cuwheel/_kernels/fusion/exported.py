@@ -44,7 +44,7 @@ def exported_source(name: str, graph: Graph, variants: Sequence[Sequence[Argumen
     python = _PYTHON.substitute(
         rules=textwrap.indent(rules, "    "), calls=textwrap.indent("\n".join(calls), "    ")
     )
-    return Source(text=torch_source(functions), python=python)
+    return Source(text=torch_source(functions), python=python, has_all_includes=True)
 
 
 def _registrations(

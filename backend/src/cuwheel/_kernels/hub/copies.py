@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cuwheel._kernels.core import HALF_DEFINES, cpp, quoted_names
 from cuwheel._kernels.handles.naming import distinct
+from cuwheel._kernels.hub.given_source import Source
 from cuwheel._kernels.hub.trial_build import Inspection
 from cuwheel._kernels.pytorch import includes
 from cuwheel._kernels.pytorch.forms import Form, own_code
@@ -25,11 +26,9 @@ class Copies(NamedTuple):
     include_dirs: list[str]
 
 
-def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
-    """Return the sources and their headers as they go into the project's ``folder``.
-
-    ``text`` is the source that is no file, without the #line that names a file on this machine.
-    """
+def copy_sources(found: Inspection, source: Source, folder: str) -> Copies:
+    """Return the sources and their headers as they go into the project's ``folder``."""
+    text = source.text  # The request's own starts with a #line that names a file on this machine.
     request, options = found.request, found.request.settings.options
     sources: list[Path | None] = list(request.files)
     if not sources:
@@ -71,7 +70,12 @@ def copy_sources(found: Inspection, text: str | None, folder: str) -> Copies:
             beside = f"{placed(path.parent)}/{includes.REGISTRATION.name}"
             files[beside] = includes.REGISTRATION.read_bytes()
         code = f"{in_headers}\n{content.decode('latin-1')}"
-        content = _preamble(found, code, cuda).encode() + content.removeprefix(codecs.BOM_UTF8)
+        preamble = _macros(found, code, cuda)
+        if not source.has_all_includes:
+            preamble += _prelude(found, code, cuda)
+        if preamble:
+            preamble += "\n"
+        content = preamble.encode() + content.removeprefix(codecs.BOM_UTF8)
         # The text's ending is kept under its path in the stage, but it is then the only ending.
         endings = found.binding.endings
         ending = endings.get(str(path)) if path else "".join(endings.values())
@@ -196,8 +200,8 @@ def _undefined(found: Inspection, code: str) -> list[str]:
     return [name for name in includes.BUILDER_DEFINES if name in code and name not in flags]
 
 
-def _preamble(found: Inspection, code: str, cuda: bool) -> str:
-    """Return a copy's first lines, which give it the macros and includes of the trial build."""
+def _macros(found: Inspection, code: str, cuda: bool) -> str:
+    """Return a copy's first lines, which give it the macros of the trial build."""
     text = ""
     for name in _undefined(found, code):
         text += f"#undef {name}\n"
@@ -206,5 +210,4 @@ def _preamble(found: Inspection, code: str, cuda: bool) -> str:
     for define in defines:
         name, equals, value = define.partition("=")
         text += f"#define {name} {value if equals else 1}\n"
-    text += _prelude(found, code, cuda)
-    return f"{text}\n" if text else ""
+    return text

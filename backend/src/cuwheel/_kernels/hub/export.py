@@ -56,7 +56,7 @@ def export_project(
         subject = str(python_file)
     found = in_its_form(request, partial(inspect_sources, subject=subject, to_build=build))
     toolchain = found.toolchain
-    copies = copy_sources(found, source.text, identity.sources_folder)
+    copies = copy_sources(found, source, identity.sources_folder)
     chosen_archs = toolchain.archs if archs else None
     nvcc_flags = request.settings.options.nvcc_flags
     files = project_files(identity, found.binding, copies, chosen_archs, nvcc_flags, source.python)

@@ -27,6 +27,8 @@ class Source(NamedTuple):
     """Code to end the package's ``__init__.py`` with. It may use ``torch`` and ``ops``."""
     cpp_files: Sequence[Path] = ()
     """Host code that is exported too, and that names the functions to make operators of."""
+    has_all_includes: bool = False
+    """Whether ``text`` is known to name each header that it needs, so that its copy gets none."""
 
 
 def read_source(path: Path, include_dirs: Sequence[Path], defines: Sequence[str]) -> Source:
