@@ -232,7 +232,7 @@ def test_an_exported_kernel_may_wait_for_its_grid(numbers, torch):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "opening",
-    ["", "#include <ATen/core/Tensor.h>\n[[maybe_unused]] static void check(at::Tensor) {}"],
+    ["", "#include <ATen/core/TensorBase.h>\n[[maybe_unused]] static void f(const at::Tensor&) {}"],
     ids=["no header", "ATen"],
 )
 def test_kernels_with_no_host_function_get_handles(load, opening):

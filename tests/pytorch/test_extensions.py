@@ -33,7 +33,7 @@ def every_kind(tmp_path_factory, archs):
             "_cpp/C/kernel.cu": KERNEL,
             "_bound.cpp": sources.PYBIND11,
             "_bound.pyi": "from . import other\nminor: int\n",
-            "_ops.cu": sources.FUNCTIONS,
+            "_ops.cpp": sources.FUNCTIONS,
             "_stable.cpp": sources.STABLE,
             "_gpu.cpp": plain_module("_gpu") + COUNTS_GPUS,
         }
@@ -123,7 +123,7 @@ def test_nothing_runs_again_and_an_editable_install_loads(every_kind, built, arc
 
 
 def test_a_function_that_nothing_defines_still_fails_the_build(project, archs):
-    project.configure(UNOPTIMISED).write({"_C.cpp": sources.REGISTERED})
+    project.configure(UNOPTIMISED).write({"_m.cpp": sources.LIGHT_MODULE})
     assert "nothing defines\n  value()" in project.failure()
 
 
@@ -141,19 +141,23 @@ def test_a_shared_library_serves_an_abi3_extension(project, archs):
 
 CHECKED_LAUNCHES = """\
 #include <c10/cuda/CUDAException.h>
-#include <torch/library.h>
 void launch_in_library(int threads);
 cudaError_t allocate_in_library(size_t bytes);
 __global__ void nothing() {}
-static void launch(int64_t threads, bool in_library) {
+void launch(int64_t threads, bool in_library) {
   if (in_library) launch_in_library(threads);
   else nothing<<<1, threads>>>();
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 }
-static void allocate(int64_t bytes, bool in_library) {
+void allocate(int64_t bytes, bool in_library) {
   void* memory;
   C10_CUDA_CHECK(in_library ? allocate_in_library(bytes) : cudaMalloc(&memory, bytes));
 }
+"""
+CHECKED_OPERATORS = """\
+#include <torch/library.h>
+void launch(int64_t threads, bool in_library);
+void allocate(int64_t bytes, bool in_library);
 TORCH_LIBRARY(checked, m) { m.def("launch", launch).def("allocate", allocate); }
 """
 LAUNCHING_LIBRARY = """\
@@ -180,12 +184,11 @@ torch.cuda.synchronize()
 def checking(tmp_path_factory):
     """A module that checks errors with PyTorch, a library that it links, and one it does not."""
     project = Project(tmp_path_factory.mktemp("checking") / "project")
-    project.write(
-        {"/checked.cu": CHECKED_LAUNCHES, "/launching.cu": LAUNCHING_LIBRARY, "/apart.cu": KERNEL}
-    )
+    project.write({"/checked.cu": CHECKED_LAUNCHES, "/operators.cpp": CHECKED_OPERATORS})
+    project.write({"/launching.cu": LAUNCHING_LIBRARY, "/apart.cu": KERNEL})
     return project.configure(
         f'{UNOPTIMISED}[tool.cuwheel.modules."pkg._checked"]\n'
-        'sources = ["checked.cu"]\nlibraries = ["pkg.launching"]\n'
+        'sources = ["checked.cu", "operators.cpp"]\nlibraries = ["pkg.launching"]\n'
         '[tool.cuwheel.shared-libraries]\n"pkg.launching".sources = ["launching.cu"]\n'
         '"pkg.apart".sources = ["apart.cu"]\n'
     )

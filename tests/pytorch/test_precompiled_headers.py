@@ -8,7 +8,7 @@ from support.projects import plain_module, returning
 
 pytestmark = pytest.mark.slow
 
-FILES = 7
+FILES = 6  # The fewest that get a precompiled header.
 
 
 @pytest.fixture
@@ -46,15 +46,22 @@ def test_it_is_made_once_changes_no_byte_and_its_headers_are_watched(many):
     assert sum("-include" in line.split() for line in ran) == FILES
     assert built.value() == FILES
 
-    all_at_once = many.build(jobs=str(FILES + 2), cache="false")
+    # A file that is compiled alone reads the headers itself.
+    first = many.package / "_cpp/m/f0.cpp"
+    first.write_text(first.read_text() + "// Edited.\n")
+    alone = many.build(jobs="1")
+    assert "c++ _cpp/m/f0.cpp" in alone.ran
     assert not any("precompiled" in line for line in commands(many))
-    assert all_at_once.wheel.read_bytes() == built.wheel.read_bytes()
-
-    many.write({"_cpp/m/f0.cpp": "#include <torch/library.h>\n" + returning(2, "f0")})
-    assert many.build(jobs="1").value() == FILES + 1
-    assert not any("precompiled" in line for line in commands(many))
+    assert alone.wheel.read_bytes() == built.wheel.read_bytes()
 
     many.write({"_include/cassert": "#include_next <cassert>\n#define NUMBER 2\n"})
     assert (
         sum(not step["cached"] and "/f" in step["step"] for step in many.plan()["steps"]) == FILES
     )
+
+
+@pytest.mark.parametrize(("jobs", "is_tried"), [(1, True), (FILES + 2, False)])
+def test_it_is_not_made_where_all_files_start_at_once(many, jobs, is_tried):
+    many.write({"_include/cassert": "#include <absent.h>\n"})  # So each compile ends early.
+    assert "absent.h" in many.failure(jobs=str(jobs))
+    assert any("c++-header" in line for line in commands(many)) is is_tried

@@ -1,5 +1,6 @@
 """Run Python for Windows under Wine, with this library, setuptools and packaging on its path."""
 
+import atexit
 import functools
 import importlib.util
 import os
@@ -14,6 +15,11 @@ from support.projects import REPOSITORY
 _PYTHON = REPOSITORY / ".tools/windows/python.exe"
 # Outside the checkout, since it holds a link to the root folder.
 _PREFIX = Path.home() / ".cache/cuwheel-tests/wine"
+_WINE_VARIABLES = {
+    "WINEPREFIX": str(_PREFIX),
+    "WINEDEBUG": "-all",
+    "WINEDLLOVERRIDES": "mscoree,mshtml=",  # Or it would offer to download .NET and a browser.
+}
 # Wine's WMI is incomplete and it lacks CopyFile2. Python does without what it cannot find.
 _SITECUSTOMIZE = """\
 import _winapi, os, sys
@@ -38,16 +44,12 @@ def windows_python(*arguments, cwd, path=(), packages=(), programs=(), check=Tru
     wine = need_program("wine")
     if not _PYTHON.exists():
         missing("no Python for Windows; run .ci/install-tools")
-    settings = os.environ | {
-        "WINEPREFIX": str(_PREFIX),
-        "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml=",  # Or it would offer to download .NET and a browser.
+    _keep_running(wine)
+    settings = os.environ | _WINE_VARIABLES
+    settings |= {
         "WINEPATH": ";".join(map(windows_path, [_PYTHON.with_name("Library") / "bin", *programs])),
         "PYTHONIOENCODING": "utf-8",
     }
-    _PREFIX.parent.mkdir(parents=True, exist_ok=True)
-    once(_PREFIX, lambda _: _start(wine, settings))  # The first start fills the prefix.
-    _start(wine, settings)
     words = [windows_path(each) if isinstance(each, Path) else str(each) for each in arguments]
     folders = [*path, REPOSITORY / "backend/src", _libraries(*packages)]
     settings["PYTHONPATH"] = ";".join(map(windows_path, folders))
@@ -88,3 +90,15 @@ def _start(wine, variables):
     command = [wine, "cmd", "/c", "exit"]
     if subprocess.run(command, env=variables, **nowhere).returncode:  # They were just ending.
         subprocess.run(command, env=variables, check=True, **nowhere)
+
+
+@functools.cache
+def _keep_running(wine):
+    """Leave a shell open as long as this process lives, or Wine would restart between programs."""
+    variables = os.environ | _WINE_VARIABLES
+    _PREFIX.parent.mkdir(parents=True, exist_ok=True)
+    once(_PREFIX, lambda _: _start(wine, variables))  # The first start fills the prefix.
+    _start(wine, variables)
+    nowhere = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    shell = subprocess.Popen([wine, "cmd"], env=variables, stdin=subprocess.PIPE, **nowhere)
+    atexit.register(shell.communicate, b"exit\n")
