@@ -125,7 +125,7 @@ def carried_out(orders: Sequence[Order]) -> Iterator[list[Result]]:
                     base_wheel = order.base_wheel.result()
                     rewriting = rewrite_wheel(base_wheel, order.folder, date=wheel_date())
                     result.draft = drafts.enter_context(rewriting)
-                    _pack(result, result.draft)
+                    _name_and_complete(result, result.draft)
         yield results
 
 
@@ -169,7 +169,7 @@ def _may_serve_any_python(result: Result) -> bool:
     return not any(name.endswith("/Python.h") for name in result.build.files_read)
 
 
-def _pack(result: Result, draft: Draft) -> None:
+def _name_and_complete(result: Result, draft: Draft) -> None:
     """Name the draft of setuptools' wheel, and make it whole."""
     order, build = result.order, result.build
     name = order.wheel_name(draft.path.name)
@@ -206,7 +206,7 @@ def complete_draft(
     record = check_binaries(project, own_record, binaries, draft.binaries(skipped=built))
     draft.add(f"{draft.dist_info}/{build_record.FILE_NAME}", build_record.dump(record))
 
-    # The draft is whole. A check that every wheel must pass goes here.
+    # A check of what a build has made goes here.
     if not built:
         refuse_empty_wheel(project, draft.files)
     return record

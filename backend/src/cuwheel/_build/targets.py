@@ -178,21 +178,32 @@ def _on_torchs_runtime(build: BuildContext) -> set[str]:
     return names
 
 
-def _with_libraries(target: Target, built: dict[str, Target], unlinked: ProjectTargets) -> Target:
-    """Link the project's libraries that a target names, and those that they link."""
-    from_cmake = unlinked.from_cmake
-    built = dict(built)
-    for name, library in from_cmake.libraries.items():  # These also go by CMake's own names.
-        if name in built:
+def _by_linkable_name(libraries: dict[str, Target], unlinked: ProjectTargets) -> dict[str, Target]:
+    """Return the libraries, with CMake's also under its own names: ``core`` for libcore.so."""
+    by_name = dict(libraries)
+    for name, library in unlinked.from_cmake.libraries.items():
+        if name in by_name:
             leaf = Path(library.name).stem.removeprefix("lib")
-            built.setdefault(leaf, built[name])
+            by_name.setdefault(leaf, by_name[name])
+    return by_name
+
+
+def _with_libraries(
+    target: Target, libraries: dict[str, Target], unlinked: ProjectTargets
+) -> Target:
+    """Link the project's libraries that a target names, and those that they link.
+
+    Only others' libraries stay in its ``libraries`` option, and become ``-l`` flags.
+    """
+    from_cmake = unlinked.from_cmake
+    built = _by_linkable_name(libraries, unlinked)
     direct = [built[name] for name in target.options.libraries if name in built]
     links = {library.name: library for library in direct}
     for library in direct:
         for part in library.links:
             if part.kind is Kind.SHARED_LIBRARY and part.files:
                 links[part.name] = part
-    # A `# distutils: libraries` may still call such a library by the name that it once had.
+    # A `# distutils: libraries` may call pkg.core just `core`, as it did under setup.py.
     short_names = {name.rpartition(".")[2] for name in target.options.libraries if name in built}
     # A .pxd may bring one of NVIDIA's into a CPU build. PyTorch for ROCm loads AMD's by itself.
     is_without_nvidia = unlinked.is_cpu_build or unlinked.context.toolchain.for_rocm

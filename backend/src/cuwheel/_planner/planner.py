@@ -101,6 +101,7 @@ class _Planner:
         leaf = plain_name(os.path.basename(source.name))[:_LONGEST_NAME]
         unique = digest_of(os.fsencode(source.name))[:12]
         step = self._compile(target, source, f"{WORK_DIR}/objects/{leaf}-{unique}.o")
+        # Planned under the plain name first, so that two targets' equal commands compare equal.
         key = step.command, step.after, source.gpu_library
         if key not in self._step_by_command:
             if source.name in self._sources_seen:  # With other options, so it needs another object.

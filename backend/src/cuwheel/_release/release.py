@@ -227,6 +227,7 @@ class Release:
             self._begin(Phase.REPAIR)
             say("cuwheel: repairing, merging and checking")
             outcomes = side_by_side("repairing", self._repair, results, self._jobs)
+        # The end of the block has written each cell's wheel.
         repaired = {}
         lines = []
         for build, (wheel, copied) in zip(builds, outcomes, strict=True):
@@ -245,8 +246,8 @@ class Release:
         for python in pythons:
             conda_python(python)
         self._begin(Phase.BUILD)
-        # Neighbours in this order differ in their Python, so they need different build
-        # environments, and neither waits while the other installs one.
+        # With several Pythons, neighbours in this order need different build environments,
+        # so neither waits while the other installs one.
         pairs = list(product(self._majors, pythons))
         base_wheels = side_by_side("packing Python files", self._run_hooks, pairs, self._jobs)
         results = dict(zip(pairs, base_wheels, strict=True))
@@ -306,11 +307,11 @@ class Release:
 
     def _repair(self, result: Result) -> tuple[Path, list[CopiedLibrary]]:
         """Repair a cell's draft, and return where its wheel will be and what was copied in."""
-        build = result.order
-        assert isinstance(build, CellBuild)
+        order = result.order
+        assert isinstance(order, CellBuild)
         assert result.draft is not None
-        with build.log.naming_errors():
-            copied = make_manylinux(result.draft, build, self._request.settings)
+        with order.log.naming_errors():
+            copied = make_manylinux(result.draft, order, self._request.settings)
         return result.draft.path, copied
 
     def _merge(self, repaired: dict[Cell, Path], folder: Path, variant: Variant) -> Path:

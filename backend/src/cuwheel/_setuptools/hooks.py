@@ -90,6 +90,8 @@ class Setuptools:
             if project.absent and not may_write_sources(self.pyproject):
                 project.require_complete()
             return project, []
+        # setuptools cannot be asked only to read. So `attach.py` stops it with an exception,
+        # which carries the project.
         requirements: list[str] = []
         try:
             requirements = self.call("get_requires_for_build_wheel", read_only=True)

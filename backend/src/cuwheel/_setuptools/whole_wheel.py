@@ -56,8 +56,9 @@ def build_wheel(setuptools: Setuptools, folder: Path, metadata_directory: str | 
             private_among=_private_among,
         )
         with carried_out([order]) as (result,):
-            assert result.draft is not None
-            return result.draft.path.name
+            draft = result.draft
+        assert draft is not None  # The end of that block has written it.
+        return draft.path.name
 
 
 def _private_among(files: Collection[Path]) -> set[Path]:

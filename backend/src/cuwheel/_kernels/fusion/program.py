@@ -58,7 +58,7 @@ class Program(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """Elements for each thread: 16 bytes of the narrowest input, at most 32 of any array."""
+        """Elements per thread: 16 bytes of the narrowest non-bool input, 32 at most of an array."""
         widest = max(self._element_sizes())
         read = [SIZES[each.dtype] for each in self.arrays if each.dtype != "bool"]
         return min(16 // min(read, default=widest), 32 // widest)
