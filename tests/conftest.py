@@ -24,13 +24,6 @@ def pytest_addoption(parser):
     parser.addoption("--rest", action="store_true", help="leave out what passed in the last run")
 
 
-@pytest.hookimpl(wrapper=True, optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since many tests wait for a download, a lock or a timeout."""
-    cores = yield
-    return cores + 1
-
-
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--rest"):
         passed = set(config.cache.get(_PASSED, []))
