@@ -50,7 +50,7 @@ def test_it_is_made_once_changes_no_byte_and_its_headers_are_watched(many):
     first = many.package / "_cpp/m/f0.cpp"
     first.write_text(first.read_text() + "// Edited.\n")
     alone = many.build(jobs="1")
-    assert "c++ _cpp/m/f0.cpp" in alone.ran
+    assert any(title.startswith("c++ _cpp/m/f0.cpp") for title in alone.ran)
     assert not any("precompiled" in line for line in commands(many))
     assert alone.wheel.read_bytes() == built.wheel.read_bytes()
 
