@@ -281,3 +281,21 @@ def test_a_step_that_is_always_killed_fails_at_its_third_run(shop, monkeypatch):
     with pytest.raises(KilledError):
         shop.run([shop.joining(A, "a", first=dies)])
     assert shop.ran == ["killed"] * 3
+
+
+def test_a_step_counts_all_its_kin_even_if_another_step_stands_between_them(shop):
+    waiting = []
+
+    def of_the_kin(name, seconds):
+        step = shop.joining(f".cuwheel/{name}", "a")
+
+        def perform(ready, runner):
+            waiting.append(runner.usage.kin_waiting)
+            return step.perform(ready, runner)
+
+        return replace(step, perform=perform, kin="header", seconds=seconds)
+
+    between = replace(shop.joining(B, "b"), seconds=20)
+    steps = [of_the_kin("long", 30), between, of_the_kin("short", 2), of_the_kin("shorter", 1)]
+    shop.run(steps, output=B, jobs=1)
+    assert waiting == [2, 1, 0]

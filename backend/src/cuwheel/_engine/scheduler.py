@@ -70,7 +70,7 @@ class Scheduler:
                 self._look_up(task)
                 # Start misses at once, unless their number of threads or of waiting kin depends
                 # on the look-ups that are still to come.
-                if not self._missed.next_is_divisible and self._steps[task].kin is None:
+                if not self._missed.next_is_divisible and not self._has_waiting_kin():
                     self._fill_free_slots()
             if not ready:
                 self._fill_free_slots()
@@ -121,6 +121,9 @@ class Scheduler:
     def _queue(self, task: Task) -> None:
         self._missed.add(task, self._jobs[task])
         self._waiting_by_kin[self._steps[task].kin] += 1
+
+    def _has_waiting_kin(self) -> bool:
+        return any(count for kin, count in self._waiting_by_kin.items() if kin is not None)
 
     def _fill_free_slots(self) -> None:
         # Choose them all first, so that none counts another of them as waiting kin.
