@@ -7,6 +7,7 @@ from cuwheel._settings.values import CudaRequest
 from cuwheel._toolchain.discovery import find_toolkit
 from support.needs import has_gpu, missing
 from support.projects import Project, run
+from support.releases import need_release_tools
 
 # What a developer's shell may hold, and would change what the tests build.
 _SETTINGS = (
@@ -72,6 +73,11 @@ def cuda12():
 @pytest.fixture(scope="session")
 def cuda13():
     return _toolkit(13)
+
+
+@pytest.fixture(scope="session")
+def release_tools():
+    need_release_tools()
 
 
 @pytest.fixture

@@ -12,13 +12,12 @@ from support.releases import (
     ONE,
     checked_by,
     delivered,
-    need_release_tools,
     release,
     rows,
     unpacked,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("release_tools")]
 
 FFTW = """
 #include <fftw3.h>
@@ -30,11 +29,6 @@ int value() {
 """
 ZLIB = '#include <zlib.h>\nint value() { return adler32(1, (const Bytef*)"a", 1); }\n'
 PYTHONS = ("--python", "3.12,3.14t")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _tools():
-    need_release_tools()
 
 
 def module(project, code):

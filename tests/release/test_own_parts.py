@@ -13,17 +13,11 @@ from support.releases import (
     BOTH,
     ONE,
     checked_by,
-    need_release_tools,
     release,
     rows,
 )
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _tools():
-    need_release_tools()
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("release_tools")]
 
 
 def refusal_for_both_machines(project, **settings):

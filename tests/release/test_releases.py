@@ -18,14 +18,13 @@ from support.releases import (
     ONE,
     checked_by,
     delivered,
-    need_release_tools,
     release,
     rows,
     unpacked,
 )
 from support.standin import compile_driver
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("release_tools")]
 
 SHELL = {
     "CC": "false",
@@ -36,11 +35,6 @@ SHELL = {
     "LDFLAGS": "-Wl,-rpath,/from/the/shell",
     "TORCH_CUDA_ARCH_LIST": "9.0a",
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _tools():
-    need_release_tools()
 
 
 def cuda_project(root):

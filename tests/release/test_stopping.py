@@ -9,21 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from support.releases import (
-    ONE,
-    checked_by,
-    delivered,
-    need_release_tools,
-    release,
-    rows,
-)
+from support.releases import ONE, checked_by, delivered, release, rows
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _tools():
-    need_release_tools()
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("release_tools")]
 
 
 LINGERING = """

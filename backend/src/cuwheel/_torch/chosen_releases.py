@@ -135,7 +135,7 @@ def _for_cpp_extension(
 ) -> PyTorch:
     """Return the installed PyTorch, for a system where its ``cpp_extension`` does the build.
 
-    That builds only for its own release, and for CUDA only if that PyTorch has CUDA.
+    ``cpp_extension`` cannot build for another release, nor for CUDA under a CPU build of PyTorch.
     """
     if installed is None or (releases and installed.release not in releases):
         named = f" {releases[-1]}" if releases else ""
